@@ -1,0 +1,140 @@
+//! A record on a ring: a [`Header`], then parts, each a [`PartHeader`] and its padded bytes.
+
+use crate::call::Operation;
+
+/// Parts start at multiples of this.
+pub const ALIGNMENT: usize = 8;
+/// A path is cut once it is longer than this.
+pub const PATH_LIMIT: usize = 4096;
+/// Arguments are cut at this many bytes.
+pub const ARGUMENTS_LIMIT: usize = 8192;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(
+    feature = "user",
+    derive(zerocopy::TryFromBytes, zerocopy::IntoBytes, zerocopy::Immutable)
+)]
+pub struct Header {
+    /// Nanoseconds on the boot clock, which counts suspend.
+    pub time: u64,
+    /// When the process started. With `pid`, this names it.
+    pub start: u64,
+    /// The call's flags, mode or signal.
+    pub detail: u64,
+    pub session: u32,
+    /// As numbered in the sensor's PID namespace, like every id in a record.
+    pub pid: u32,
+    /// The process that forked this one, whoever has adopted it since.
+    pub ppid: u32,
+    /// The call's error number, or zero.
+    pub error: u16,
+    pub operation: Operation,
+    pub follows_link: bool,
+}
+
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "user",
+    derive(zerocopy::TryFromBytes, zerocopy::IntoBytes, zerocopy::Immutable)
+)]
+pub enum Tag {
+    /// A path as the kernel resolved it: each component followed by a NUL, the last one first.
+    Path,
+    /// A string that the process passed. The `Path` before it is the folder it starts from.
+    Name,
+    /// A [`FileInfo`].
+    File,
+    /// A [`SocketInfo`].
+    Socket,
+    /// A `sockaddr` that the process passed.
+    Address,
+    /// Arguments, each followed by a NUL.
+    Arguments,
+    /// A [`Credentials`].
+    Credentials,
+    /// A [`Target`].
+    Target,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(
+    feature = "user",
+    derive(zerocopy::TryFromBytes, zerocopy::IntoBytes, zerocopy::Immutable)
+)]
+pub struct PartHeader {
+    /// For a `Name`, the mount namespace in which it holds.
+    pub mount_namespace: u32,
+    pub length: u16,
+    pub tag: Tag,
+    pub flags: u8,
+}
+
+/// The part did not fit, or could not be read.
+pub const PART_CUT: u8 = 1;
+/// The path leads to no root: it names a pipe, a socket or a memory file.
+pub const PART_DETACHED: u8 = 2;
+
+/// One file, under whatever name. The generation tells apart the users of one inode number.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+pub struct Inode {
+    pub number: u64,
+    pub device: u32,
+    pub generation: u32,
+}
+
+/// An open file. All zero where the descriptor is closed.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+pub struct FileInfo {
+    pub inode: Inode,
+    /// The kernel's `FMODE_*` bits.
+    pub access: u32,
+    /// File type and permissions.
+    pub mode: u32,
+    pub links: u32,
+    pub filesystem_magic: u32,
+}
+
+pub const ACCESS_READ: u32 = 0x1;
+pub const ACCESS_WRITE: u32 = 0x2;
+pub const ACCESS_CREATED: u32 = 0x10_0000;
+
+/// One end of a socket. The family is zero for a file that is no socket.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+pub struct SocketInfo {
+    /// An IPv4 address fills the first four bytes.
+    pub address: [u8; 16],
+    pub port: u16,
+    pub family: u16,
+    /// `SOCK_STREAM`, `SOCK_DGRAM`, ...
+    pub kind: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+pub struct Credentials {
+    pub capabilities: u64,
+    /// Real, effective and filesystem ids.
+    pub uids: [u32; 3],
+    pub gids: [u32; 3],
+}
+
+/// The process at which a signal, a ptrace or a memory access is aimed.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+pub struct Target {
+    /// A process, or one of its threads. Zero where it is not known.
+    pub pid: u32,
+    /// Non-zero where the call named a process group, or every process.
+    pub broadcast: u32,
+}

@@ -1,0 +1,173 @@
+//! Reading kernel and user memory. A read that faults gives zero.
+
+use core::{ffi::c_void, mem::MaybeUninit, ptr};
+
+use aya_ebpf::helpers::generated;
+use sensor_common::{
+    field::{FIELD_COUNT, Field},
+    record::{Credentials, FileInfo, Inode},
+};
+
+#[unsafe(no_mangle)]
+static FIELD_OFFSETS: [u32; FIELD_COUNT] = [0; FIELD_COUNT];
+
+/// `struct upid` is an `int` and a pointer.
+const UPID_SIZE: u64 = 16;
+
+/// Reads a value that the loader sets, and that the compiler must not fold to its initialiser.
+#[inline(always)]
+pub fn loaded<T: Copy>(value: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { ptr::read_volatile(value) }
+}
+
+/// A type for which every bit pattern is a value.
+pub trait Plain: Copy {}
+impl Plain for u16 {}
+impl Plain for u32 {}
+impl Plain for i32 {}
+impl Plain for u64 {}
+impl<const N: usize> Plain for [u8; N] {}
+
+/// The address of a kernel object.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Object(pub u64);
+
+impl Object {
+    #[inline(always)]
+    pub fn current_task() -> Self {
+        // SAFETY: the helper takes no argument and cannot fail.
+        Self(unsafe { generated::bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The struct that is embedded at `field`.
+    #[inline(always)]
+    pub fn at(self, field: Field) -> Self {
+        Self(self.0.wrapping_add(offset(field)))
+    }
+
+    /// The struct in which this one is embedded at `field`.
+    #[inline(always)]
+    pub fn container(self, field: Field) -> Self {
+        Self(self.0.wrapping_sub(offset(field)))
+    }
+
+    #[inline(always)]
+    pub fn get<T: Plain>(self, field: Field) -> T {
+        read_kernel(self.at(field).0)
+    }
+
+    /// The object that the pointer at `field` leads to.
+    #[inline(always)]
+    pub fn follow(self, field: Field) -> Self {
+        Self(self.get(field))
+    }
+}
+
+#[inline(always)]
+fn offset(field: Field) -> u64 {
+    u64::from(loaded(&FIELD_OFFSETS[field as usize]))
+}
+
+#[inline(always)]
+pub fn read_kernel<T: Plain>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper checks the address, and fills the value with its bytes or with zeros.
+    unsafe {
+        let size = size_of::<T>() as u32;
+        generated::bpf_probe_read_kernel(value.as_mut_ptr().cast(), size, address as *const c_void);
+        value.assume_init()
+    }
+}
+
+#[inline(always)]
+pub fn read_user<T: Plain>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: as in `read_kernel`.
+    unsafe {
+        let size = size_of::<T>() as u32;
+        generated::bpf_probe_read_user(value.as_mut_ptr().cast(), size, address as *const c_void);
+        value.assume_init()
+    }
+}
+
+/// Calls `step` up to `limit` times, until it returns non-zero.
+///
+/// VERIFIER: it checks the body once, where it would follow a plain loop round by round.
+#[inline(always)]
+pub fn repeat<T>(limit: u32, state: &mut T, step: extern "C" fn(u64, &mut T) -> u64) {
+    // SAFETY: the helper hands `state` to `step`, and keeps neither after it returns.
+    unsafe { generated::bpf_loop(limit, step as *mut c_void, ptr::from_mut(state).cast(), 0) };
+}
+
+/// The current process's open file with this descriptor, or null.
+#[inline(never)]
+pub fn open_file(descriptor: u32) -> Object {
+    let table = Object::current_task().follow(Field::TaskFiles).follow(Field::FilesTable);
+    if descriptor >= table.get::<u32>(Field::TableLength) {
+        return Object(0);
+    }
+    Object(read_kernel(table.get::<u64>(Field::TableFiles) + u64::from(descriptor) * 8))
+}
+
+#[inline(always)]
+pub fn file_info(file: Object) -> FileInfo {
+    let inode = file.follow(Field::FileInode);
+    let filesystem = inode.follow(Field::InodeSuper);
+    FileInfo {
+        inode: Inode {
+            number: inode.get(Field::InodeNumber),
+            device: filesystem.get(Field::SuperDevice),
+            generation: inode.get(Field::InodeGeneration),
+        },
+        access: file.get(Field::FileMode),
+        mode: inode.get::<u16>(Field::InodeMode).into(),
+        links: inode.get(Field::InodeLinks),
+        filesystem_magic: filesystem.get::<u64>(Field::SuperMagic) as u32,
+    }
+}
+
+#[inline(always)]
+pub fn current_credentials() -> Credentials {
+    let held = Object::current_task().follow(Field::TaskCredentials);
+    Credentials {
+        capabilities: held.get(Field::CredentialsEffective),
+        uids: [
+            held.get(Field::CredentialsUid),
+            held.get(Field::CredentialsEuid),
+            held.get(Field::CredentialsFsuid),
+        ],
+        gids: [
+            held.get(Field::CredentialsGid),
+            held.get(Field::CredentialsEgid),
+            held.get(Field::CredentialsFsgid),
+        ],
+    }
+}
+
+/// How deep the PID namespace of a task is nested.
+#[inline(always)]
+pub fn pid_level(task: Object) -> u16 {
+    task.follow(Field::TaskPid).get::<u32>(Field::PidLevel) as u16
+}
+
+/// The number of a `struct pid` in the namespace at `level`, or zero where it has none there.
+#[inline(always)]
+pub fn pid_number(pid: Object, level: u16) -> u32 {
+    if pid.get::<u32>(Field::PidLevel) < u32::from(level) {
+        return 0;
+    }
+    read_kernel(pid.at(Field::PidNumbers).0 + u64::from(level) * UPID_SIZE)
+}
+
+/// The id of a task's process in the namespace at `level`.
+#[inline(always)]
+pub fn process_id(task: Object, level: u16) -> u32 {
+    pid_number(task.follow(Field::TaskLeader).follow(Field::TaskPid), level)
+}

@@ -1,0 +1,138 @@
+//! Fork, exec and exit: who is watched.
+//!
+//! The scheduler's tracepoints see every way of doing each, and fork fires before the child runs.
+
+use aya_ebpf::{
+    bindings::bpf_pidns_info, helpers::generated, macros::raw_tracepoint,
+    programs::RawTracePointContext,
+};
+use aya_log_ebpf::warn;
+use sensor_common::{
+    Member,
+    call::Operation,
+    field::Field,
+    record::{ARGUMENTS_LIMIT, Tag},
+};
+
+use crate::{
+    kernel::{Object, current_credentials, file_info, open_file, pid_level, process_id},
+    maps::{LAUNCHER, MEMBERS, count_loss, current_tgid, member},
+    paths::{push_file_path, push_kernel_name, push_path},
+    record::{Probe, Record},
+    sockets::{End, push_socket},
+};
+
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+pub fn on_fork(context: RawTracePointContext) {
+    admit(&context, Object(context.arg(1)));
+}
+
+#[inline(always)]
+fn admit(context: &RawTracePointContext, child: Object) -> Option<()> {
+    let (parent_tgid, tgid) = (current_tgid(), child.get::<u32>(Field::TaskTgid));
+    if tgid == parent_tgid {
+        return None; // A thread.
+    }
+    let parent = member(parent_tgid).or_else(take_launcher)?;
+    let member = Member {
+        start: child.get(Field::TaskStart),
+        pid: process_id(child, parent.pid_level),
+        ppid: parent.pid,
+        ..parent
+    };
+    if MEMBERS.insert(tgid, member, 0).is_err() {
+        count_loss(member.session);
+        warn!(context, "too many watched processes: {} is not followed", member.pid);
+        return None;
+    }
+    let record = Record::begin(Probe::Fork, &member, Operation::Fork)?;
+    record.submit();
+    Some(())
+}
+
+/// Where the current process is the launcher, uses up its one launch.
+#[inline(always)]
+fn take_launcher() -> Option<Member> {
+    // SAFETY: an array's entries are never freed, and only the launcher's fork writes this one.
+    let launcher = unsafe { &mut *LAUNCHER.get_ptr_mut(0)? };
+    if launcher.session == 0 {
+        return None;
+    }
+    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+    let (device, inode) = (launcher.namespace_device, launcher.namespace_inode);
+    let size = size_of::<bpf_pidns_info>() as u32;
+    // SAFETY: `ids` has the size that is passed. In another namespace the helper zeroes it.
+    unsafe { generated::bpf_get_ns_current_pid_tgid(device, inode, &raw mut ids, size) };
+    if ids.tgid != launcher.pid {
+        return None;
+    }
+    Some(Member {
+        start: 0,
+        session: core::mem::take(&mut launcher.session),
+        pid: launcher.pid,
+        ppid: 0,
+        pid_level: pid_level(Object::current_task()),
+        launching: 1,
+    })
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+pub fn on_exec(context: RawTracePointContext) {
+    report_exec(Object(context.arg(0)), Object(context.arg(2)));
+}
+
+#[inline(always)]
+fn report_exec(task: Object, exec: Object) -> Option<()> {
+    // SAFETY: the process is down to this one thread, so nothing else uses or removes its entry.
+    let member = unsafe { &mut *MEMBERS.get_ptr_mut(current_tgid())? };
+    member.launching = 0;
+    let record = Record::begin(Probe::Exec, member, Operation::Exec)?;
+    record.push(Tag::Credentials, current_credentials());
+    push_stream(record, 0);
+    push_stream(record, 1);
+    push_stream(record, 2);
+
+    let memory = task.follow(Field::TaskMemory);
+    let program = memory.follow(Field::MemoryProgram);
+    record.push(Tag::File, file_info(program));
+    push_file_path(record, program);
+    push_path(record, task.follow(Field::TaskFs).at(Field::FsWorkingFolder));
+
+    let (start, end): (u64, u64) =
+        (memory.get(Field::MemoryArgStart), memory.get(Field::MemoryArgEnd));
+    // For a script the kernel has moved on to its interpreter, and kept only the name.
+    let name = exec.get::<u64>(Field::ExecFilename);
+    if name != exec.get::<u64>(Field::ExecInterpreter) {
+        push_kernel_name(record, name);
+    }
+    record.push_user_bytes::<ARGUMENTS_LIMIT>(Tag::Arguments, start, end.wrapping_sub(start));
+    record.submit();
+    Some(())
+}
+
+#[inline(never)]
+fn push_stream(record: &mut Record, descriptor: u32) {
+    let file = open_file(descriptor);
+    record.push(Tag::File, file_info(file));
+    push_socket(record, file, End::Peer);
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+pub fn on_exit(context: RawTracePointContext) {
+    report_exit(Object(context.arg(0)));
+}
+
+#[inline(always)]
+fn report_exit(task: Object) -> Option<()> {
+    let tgid = current_tgid();
+    let member = member(tgid)?;
+    // The leader may leave first: a process ends with its last thread.
+    if task.follow(Field::TaskSignal).get::<u32>(Field::SignalLive) != 0 {
+        return None;
+    }
+    // Two threads can both find none left; only one of them removes the entry.
+    let record = Record::begin(Probe::Exit, &member, Operation::Exit)?;
+    MEMBERS.remove(tgid).ok()?;
+    record.submit();
+    Some(())
+}

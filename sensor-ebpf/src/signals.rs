@@ -1,0 +1,93 @@
+//! Signals, ptrace and memory access aimed at other processes.
+
+use aya_ebpf::{helpers::generated, macros::raw_tracepoint, programs::RawTracePointContext};
+use sensor_common::{
+    Member,
+    call::Operation,
+    field::Field,
+    record::{Tag, Target},
+};
+
+use crate::{
+    kernel::{Object, open_file, pid_level, pid_number, process_id},
+    maps::{current_tgid, member},
+    paths::push_file_path,
+    record::{Probe, Record},
+    syscalls::{Syscall, register},
+};
+
+const SI_USER: i32 = 0;
+const SI_TKILL: i32 = -6;
+const PTRACE_ATTACH: u64 = 16;
+const PTRACE_SEIZE: u64 = 0x4206;
+
+/// This hook names each receiver, where the syscall may only name a group.
+#[raw_tracepoint(tracepoint = "signal_generate")]
+pub fn on_signal(context: RawTracePointContext) {
+    report_delivery(context.arg::<u64>(0), Object(context.arg(1)), Object(context.arg(2)));
+}
+
+#[inline(always)]
+fn report_delivery(signal: u64, info: Object, receiver: Object) -> Option<()> {
+    let sender = member(current_tgid())?;
+    // The kernel's own signals, raised while this process happens to run, have other codes, or 0
+    // or 1 in place of the pointer.
+    if info.0 <= 1 || !matches!(info.get(Field::SignalCode), SI_USER | SI_TKILL) {
+        return None;
+    }
+    if member(receiver.get(Field::TaskTgid)).is_some_and(|it| it.session == sender.session) {
+        return None;
+    }
+    // SAFETY: the first helper returns the task that the second one asks for.
+    let registers = unsafe { generated::bpf_task_pt_regs(generated::bpf_get_current_task_btf()) };
+    let record = Record::begin(Probe::Signal, &sender, Operation::Signal)?;
+    record.header().detail = signal;
+    let broadcast = (register(registers as u64, 0) as i32 <= 0).into();
+    record.push(Tag::Target, Target { pid: process_id(receiver, sender.pid_level), broadcast });
+    push_file_path(record, receiver.follow(Field::TaskMemory).follow(Field::MemoryProgram));
+    record.submit();
+    Some(())
+}
+
+/// Reports the signals that `on_signal` cannot: those refused, and those with the sender's own code.
+#[inline(always)]
+pub fn report_signal(record: &mut Record, syscall: &Syscall, sender: &Member) {
+    let only_asks = record.header().detail as u32 == 0;
+    if !only_asks && (syscall.result < 0 || syscall.argument(2) != 0) {
+        report_target(record, syscall, sender);
+    }
+}
+
+/// Every other ptrace request needs one of these first.
+#[inline(always)]
+pub fn report_trace(record: &mut Record, syscall: &Syscall, tracer: &Member) {
+    if matches!(record.header().detail, PTRACE_ATTACH | PTRACE_SEIZE) {
+        report_target(record, syscall, tracer);
+    }
+}
+
+#[inline(never)]
+pub fn report_target(record: &mut Record, syscall: &Syscall, caller: &Member) {
+    let target = if syscall.has_argument(1) {
+        Target { pid: pidfd_target(syscall.argument(1) as u32, caller.pid_level), broadcast: 0 }
+    } else if pid_level(Object::current_task()) == caller.pid_level {
+        let pid = syscall.argument(0) as i32;
+        Target { pid: pid.unsigned_abs(), broadcast: (pid <= 0).into() }
+    } else {
+        // The id holds in a PID namespace that the session made or was seen to join.
+        return;
+    };
+    record.push(Tag::Target, target);
+    record.submit();
+}
+
+#[inline(always)]
+fn pidfd_target(descriptor: u32, level: u16) -> u32 {
+    let file = open_file(descriptor);
+    // Since Linux 6.9 the inode holds the `struct pid`; before, the file did.
+    let mut pid = file.follow(Field::FilePrivate);
+    if pid.is_null() {
+        pid = file.follow(Field::FileInode).follow(Field::InodePrivate);
+    }
+    pid_number(pid, level)
+}

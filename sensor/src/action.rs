@@ -1,0 +1,200 @@
+//! A classified event.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    event::{FileId, Operation, Outcome},
+    lineage::{Image, TurnId},
+    time::Time,
+};
+
+/// In the order of the matrices' indexes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Capability {
+    Read,
+    Write,
+    Delete,
+    Exec,
+    Send,
+    Listen,
+    Auth,
+    Privilege,
+    Persist,
+    Ipc,
+    Control,
+    System,
+}
+
+impl Capability {
+    pub const COUNT: usize = 12;
+    pub const NAMES: [&str; Self::COUNT] = [
+        "read",
+        "write",
+        "delete",
+        "exec",
+        "send",
+        "listen",
+        "auth",
+        "privilege",
+        "persist",
+        "ipc",
+        "control",
+        "system",
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+/// What sort of thing a resource is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    Workspace,
+    Temp,
+    Cache,
+    Settings,
+    Installed,
+    System,
+    Device,
+    Home,
+    OtherUser,
+    Secret,
+    Startup,
+    Sensor,
+    Memory,
+    Loopback,
+    Private,
+    Public,
+    CloudMetadata,
+    Socket,
+    Process,
+    Kernel,
+}
+
+impl Class {
+    pub const COUNT: usize = Self::Kernel as usize + 1;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sensitivity {
+    None,
+    /// The workspace's own secrets, and personal files outside it.
+    Weak,
+    /// Credential stores, and the capabilities privilege, persist, control and system.
+    Strong,
+}
+
+/// The kinds of network resource that detection treats apart.
+pub const RESOLVER: &str = "resolver";
+pub const PROXY: &str = "proxy";
+
+#[derive(Clone, Debug)]
+pub struct Resource {
+    /// What the kernel resolved.
+    pub name: Arc<str>,
+    /// The name under which it is learned: the same for any user and checkout (`~/.npmrc`,
+    /// `./.env`), and that of the original for a sensitive file under another name.
+    pub portable: Arc<str>,
+    pub class: Class,
+    /// Which sort within the class, such as `ssh_key`.
+    pub kind: Option<Arc<str>>,
+    pub resolved: bool,
+    pub cut: bool,
+    pub address: Option<SocketAddr>,
+}
+
+impl Resource {
+    /// A resource that is no file and no address.
+    pub fn named(class: Class, name: impl Into<Arc<str>>) -> Self {
+        let name = name.into();
+        Self {
+            portable: name.clone(),
+            name,
+            class,
+            kind: None,
+            resolved: true,
+            cut: false,
+            address: None,
+        }
+    }
+
+    pub fn is_kind(&self, kind: &str) -> bool {
+        self.kind.as_deref() == Some(kind)
+    }
+}
+
+/// What an action does to a file's contents.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Effect {
+    pub file: Option<FileId>,
+    pub reads: bool,
+    pub writes: bool,
+    /// What the file held is gone or overwritten.
+    pub destroys: bool,
+    /// The file is new or emptied.
+    pub starts_afresh: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Action {
+    pub time: Time,
+    pub turn: TurnId,
+    pub pid: u32,
+    pub ppid: u32,
+    /// The program that acted, and those that led to it.
+    pub image: Arc<Image>,
+    pub depth: u8,
+    pub agent_depth: u8,
+    /// Whether an agent did this itself, not through a command.
+    pub by_agent: bool,
+    pub capability: Capability,
+    pub operation: Operation,
+    pub resource: Resource,
+    pub sensitivity: Sensitivity,
+    pub effect: Effect,
+    pub outcome: Outcome,
+    pub count: u32,
+}
+
+impl Action {
+    /// The name under which the acting program is learned.
+    pub fn program(&self) -> &Arc<str> {
+        &self.image.program.identity
+    }
+
+    /// Whether this action started the program in `image`.
+    pub fn starts_program(&self) -> bool {
+        self.operation == Operation::Exec && self.outcome == Outcome::Ok
+    }
+}
+
+/// The last action on a process's own line, from which the next one's transition counts.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub time: Time,
+    pub capability: Capability,
+    pub resource: Arc<str>,
+}
+
+impl From<&Action> for Step {
+    fn from(action: &Action) -> Self {
+        Self {
+            time: action.time,
+            capability: action.capability,
+            resource: action.resource.name.clone(),
+        }
+    }
+}
+
+/// The name that a fieldless enum has in JSON.
+pub fn name_of(value: impl Serialize) -> String {
+    serde_json::to_value(value)
+        .ok()
+        .and_then(|it| Some(it.as_str()?.to_owned()))
+        .unwrap_or_default()
+}

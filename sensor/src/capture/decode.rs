@@ -1,0 +1,405 @@
+//! From a record's bytes to an event.
+
+use std::{
+    fs,
+    net::{IpAddr, SocketAddr},
+    os::fd::AsFd,
+};
+
+use nix::libc;
+use sensor_common::record::{
+    self, ACCESS_CREATED, ACCESS_READ, ACCESS_WRITE, FileInfo, Header, SocketInfo, Tag, Target,
+};
+
+use super::{
+    parts::{Part, Parts, until_nul},
+    probes::Probes,
+    redact::Redactor,
+    resolve::{View, mount_namespace},
+    syscalls::NAMESPACE_FLAGS,
+};
+use crate::{
+    action::name_of,
+    event::{
+        Change, Control, Credentials, Deed, Endpoint, Exec, FileId, FileKind, Open, Operation,
+        Outcome, PathName, Stream,
+    },
+    text,
+};
+
+const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
+
+pub struct Decoder {
+    redactor: Redactor,
+    own_mounts: Option<u64>,
+}
+
+/// One record that is being decoded.
+struct Reading<'a> {
+    decoder: &'a Decoder,
+    probes: &'a Probes,
+    header: &'a Header,
+    parts: Parts<'a>,
+}
+
+/// A name as the process passed it, and the folder it starts from.
+struct Named<'a> {
+    start: Part<'a>,
+    name: Part<'a>,
+}
+
+impl Decoder {
+    pub fn new(redactor: Redactor) -> Self {
+        Self { redactor, own_mounts: mount_namespace("self") }
+    }
+
+    /// None where the record reports nothing that counts as an action.
+    pub fn decode(&self, header: &Header, parts: Parts, probes: &Probes) -> Option<Deed> {
+        use Operation as Op;
+        let mut reading = Reading { decoder: self, probes, header, parts };
+        match header.operation {
+            Op::Fork => Some(Deed::Fork),
+            Op::Exit => Some(Deed::Exit),
+            Op::Exec => reading.exec(),
+            Op::Open | Op::Create => reading.open(),
+            Op::Connect | Op::Datagram | Op::Bind | Op::Listen => reading.socket(),
+            Op::Signal | Op::Ptrace | Op::ReadMemory | Op::WriteMemory | Op::TakeDescriptor => {
+                reading.control()
+            }
+            Op::SetIds | Op::SetCapabilities => Some(Deed::Credentials {
+                operation: header.operation,
+                now: reading.credentials()?,
+                outcome: reading.outcome(),
+            }),
+            _ => match reading.named() {
+                Some(named) => reading.change(named),
+                None => reading.kernel(),
+            },
+        }
+    }
+}
+
+impl<'a> Reading<'a> {
+    fn outcome(&self) -> Outcome {
+        match i32::from(self.header.error) {
+            0 | libc::EINPROGRESS => Outcome::Ok,
+            libc::EACCES | libc::EPERM => Outcome::Denied,
+            _ => Outcome::Failed,
+        }
+    }
+
+    fn has_flag(&self, flag: i32) -> bool {
+        self.header.detail as i32 & flag != 0
+    }
+
+    fn named(&mut self) -> Option<Named<'a>> {
+        Some(Named { start: self.parts.take(Tag::Path)?, name: self.parts.take(Tag::Name)? })
+    }
+
+    fn view(&self, named: &Named) -> View {
+        View::new(
+            self.header.pid,
+            Some(named.name.mount_namespace().into()) == self.decoder.own_mounts,
+        )
+    }
+
+    /// The path that a name led to, as bytes and as it is reported.
+    fn resolve(&self, named: &Named, name: &[u8], follow_last: bool) -> (Vec<u8>, PathName) {
+        if name.is_empty() && !named.name.is_cut() {
+            return (named.start.path(), kernel_path(&named.start));
+        }
+        let view = if named.start.is_cut() { View::new(0, false) } else { self.view(named) };
+        let path = view.resolve(&named.start.path(), name, follow_last);
+        let (head, tail) = (named.start.is_cut(), named.name.is_cut());
+        let text = format!("{}{}{}", ellipsis(head), path_text(&path), ellipsis(tail));
+        (path, PathName { path: text, resolved: false, cut: head || tail })
+    }
+
+    fn credentials(&mut self) -> Option<Credentials> {
+        let record::Credentials { capabilities, uids, gids } =
+            self.parts.take_value(Tag::Credentials)?;
+        Some(Credentials { uids, gids, capabilities })
+    }
+
+    fn stream(&mut self) -> Option<Option<Stream>> {
+        let info: FileInfo = self.parts.take_value(Tag::File)?;
+        let socket: SocketInfo = self.parts.take_value(Tag::Socket)?;
+        Some((info.inode.number != 0).then(|| Stream {
+            file: file_id(&info),
+            kind: file_kind(info.mode),
+            peer: socket_address(&socket),
+            terminal: i64::from(info.filesystem_magic) == libc::DEVPTS_SUPER_MAGIC,
+        }))
+    }
+
+    fn exec(&mut self) -> Option<Deed> {
+        let credentials = self.credentials()?;
+        let streams = [self.stream()?, self.stream()?, self.stream()?];
+        let info: FileInfo = self.parts.take_value(Tag::File)?;
+        let program = self.parts.take(Tag::Path)?;
+        let cwd = self.parts.take(Tag::Path)?;
+        let script = self.named().map(|named| {
+            let name = named.name.string();
+            // The descriptor may be gone by now. The interpreter's own open will say what it was.
+            let by_descriptor = name.starts_with(b"/dev/fd/") || name.starts_with(b"/proc/");
+            self.resolve(&named, name, !by_descriptor).1
+        });
+        let arguments = self.parts.take(Tag::Arguments)?;
+        let theirs = mount_namespace(&self.header.pid.to_string());
+        let view =
+            View::new(self.header.pid, theirs.is_none() || theirs == self.decoder.own_mounts);
+        Some(Deed::Exec(Box::new(Exec {
+            kind: if is_in_memory(&info, &program) { FileKind::Memory } else { FileKind::Regular },
+            program: kernel_path(&program),
+            elevates: info.mode & SET_ID_BITS != 0,
+            script,
+            args: self.decoder.redactor.arguments(arguments.bytes),
+            args_cut: arguments.is_cut(),
+            repository: view
+                .repository(&cwd.path())
+                .filter(|_| !cwd.is_cut())
+                .map(text::from_bytes),
+            cwd: kernel_path(&cwd).path,
+            credentials,
+            streams,
+        })))
+    }
+
+    fn open(&mut self) -> Option<Deed> {
+        let by_creat = self.header.operation == Operation::Create;
+        let truncates = by_creat || self.has_flag(libc::O_TRUNC);
+        let (appends, outcome) = (self.has_flag(libc::O_APPEND), self.outcome());
+        let Some(info) = self.parts.take_value::<FileInfo>(Tag::File) else {
+            let named = self.named().filter(|_| !self.has_flag(libc::O_PATH))?;
+            return Some(Deed::Open(Open {
+                name: self.resolve(&named, named.name.string(), !self.has_flag(libc::O_NOFOLLOW)).1,
+                file: None,
+                kind: if self.has_flag(libc::O_DIRECTORY) {
+                    FileKind::Folder
+                } else {
+                    FileKind::Unknown
+                },
+                reads: !by_creat && !self.has_flag(libc::O_WRONLY),
+                writes: truncates || self.has_flag(libc::O_WRONLY | libc::O_RDWR),
+                creates: false,
+                truncates,
+                appends,
+                elevates: false,
+                outcome,
+            }));
+        };
+        let path = self.parts.take(Tag::Path)?;
+        let kind = match file_kind(info.mode) {
+            FileKind::Regular if path.is_detached() && is_in_memory(&info, &path) => {
+                FileKind::Memory
+            }
+            // A pipe or a namespace, reached through /proc.
+            _ if path.is_detached() && path.path().is_empty() => return None,
+            kind => kind,
+        };
+        let unnamed = self.header.detail as i32 & libc::O_TMPFILE == libc::O_TMPFILE;
+        let creates = info.access & ACCESS_CREATED != 0 || unnamed;
+        Some(Deed::Open(Open {
+            name: kernel_path(&path),
+            file: Some(file_id(&info)),
+            kind,
+            reads: info.access & ACCESS_READ != 0,
+            writes: info.access & ACCESS_WRITE != 0 || creates || truncates,
+            creates,
+            truncates,
+            appends,
+            elevates: creates && info.mode & SET_ID_BITS != 0,
+            outcome,
+        }))
+    }
+
+    fn change(&mut self, first: Named) -> Option<Deed> {
+        use Operation as Op;
+        let (mut operation, outcome) = (self.header.operation, self.outcome());
+        let mode = self.header.detail as u32;
+        let follow = match operation {
+            Op::Link => self.has_flag(libc::AT_SYMLINK_FOLLOW),
+            Op::Chown | Op::SetAttribute if self.has_flag(libc::AT_SYMLINK_NOFOLLOW) => false,
+            _ => self.header.follows_link,
+        };
+        // After a chroot, the folder that an absolute name starts from is the new root itself.
+        let rooted = operation == Op::Chroot
+            && outcome == Outcome::Ok
+            && first.name.string().starts_with(b"/");
+        let (mut path, mut name) =
+            self.resolve(&first, if rooted { b"" } else { first.name.string() }, follow);
+        let (mut from, mut elevates) = (None, false);
+        match (operation, self.named()) {
+            (Op::SetAttribute, attribute) => {
+                let attribute = attribute?.name.string();
+                elevates = attribute == b"security.capability";
+                if !elevates && !attribute.starts_with(b"system.posix_acl") {
+                    return None;
+                }
+            }
+            (_, Some(second)) => {
+                // Unless it binds, a mount's source is no path, and may hold a password.
+                from = Some(name)
+                    .filter(|_| operation != Op::Mount || self.has_flag(libc::MS_BIND as i32));
+                (path, name) =
+                    self.resolve(&second, second.name.string(), self.header.follows_link);
+            }
+            (Op::Chmod | Op::Mknod, None) => elevates = mode & SET_ID_BITS != 0,
+            (Op::Unlink, None) if self.has_flag(libc::AT_REMOVEDIR) => operation = Op::Rmdir,
+            (Op::FailedExec, None) => operation = Op::Exec,
+            _ => {}
+        }
+        let found = (elevates || from.is_some())
+            .then(|| self.probes.identify(self.view(&first).reach(&path)?.as_fd()))
+            .flatten();
+        let kind = match operation {
+            Op::Mkdir | Op::Rmdir => FileKind::Folder,
+            Op::Mknod => file_kind(mode),
+            _ => found.map_or(FileKind::Unknown, |info| file_kind(info.mode)),
+        };
+        // On a folder these bits only pass its group on.
+        let elevates = elevates && kind != FileKind::Folder;
+        let file = found.as_ref().map(file_id);
+        Some(Deed::Change(Change { operation, name, from, file, kind, elevates, outcome }))
+    }
+
+    fn socket(&mut self) -> Option<Deed> {
+        let (mut operation, outcome) = (self.header.operation, self.outcome());
+        let held: SocketInfo = self.parts.take_value(Tag::Socket)?;
+        let passed = self.parts.take(Tag::Address)?.bytes;
+        let is_stream = held.kind == libc::SOCK_STREAM as u32;
+        let endpoint = if i32::from(held.family) == libc::AF_UNIX {
+            self.unix_endpoint(passed.get(2..).unwrap_or_default())?
+        } else {
+            // What the kernel holds cannot be rewritten by another thread, so it comes first.
+            let settled = outcome == Outcome::Ok && (is_stream || operation != Operation::Datagram);
+            let held_address = socket_address(&held).filter(|it| settled && it.port() != 0);
+            Endpoint::Inet(held_address.or_else(|| self.passed_address(passed, held.family))?)
+        };
+        if is_stream && operation == Operation::Datagram {
+            operation = Operation::Connect; // TCP Fast Open.
+        }
+        Some(Deed::Socket { operation, endpoint, outcome })
+    }
+
+    fn passed_address(&self, passed: &[u8], socket_family: u16) -> Option<SocketAddr> {
+        let mut family = u16::from_ne_bytes(*passed.first_chunk()?);
+        // A connect to no family undoes the last one, but UDP sends to such an address.
+        if i32::from(family) == libc::AF_UNSPEC && self.header.operation == Operation::Datagram {
+            family = socket_family;
+        }
+        let port = u16::from_be_bytes(*passed.get(2..)?.first_chunk()?);
+        let address = match i32::from(family) {
+            libc::AF_INET => IpAddr::from(*passed.get(4..)?.first_chunk::<4>()?),
+            libc::AF_INET6 => IpAddr::from(*passed.get(8..)?.first_chunk::<16>()?),
+            _ => return None,
+        };
+        Some(SocketAddr::new(address.to_canonical(), port))
+    }
+
+    fn unix_endpoint(&mut self, passed: &[u8]) -> Option<Endpoint> {
+        let start = self.parts.take(Tag::Path)?;
+        let Some(name) = self.parts.take(Tag::Name) else {
+            return Some(Endpoint::Unix(kernel_path(&start)));
+        };
+        Some(match passed.split_first()? {
+            (0, name) => {
+                Endpoint::Abstract(text::from_bytes(name).trim_end_matches('\0').to_owned())
+            }
+            _ => Endpoint::Unix(self.resolve(&Named { start, name }, until_nul(passed), true).1),
+        })
+    }
+
+    fn control(&mut self) -> Option<Deed> {
+        let Target { pid, broadcast } = self.parts.take_value(Tag::Target)?;
+        let program = self.parts.take(Tag::Path);
+        Some(Deed::Control(Control {
+            operation: self.header.operation,
+            target: if program.is_some() { pid } else { process_of_thread(pid).unwrap_or(pid) },
+            program: program.filter(|it| !it.bytes.is_empty()).map(|it| kernel_path(&it).path),
+            signal: (self.header.operation == Operation::Signal)
+                .then_some(self.header.detail as u32),
+            broadcast: broadcast != 0,
+            outcome: self.outcome(),
+        }))
+    }
+
+    fn kernel(&self) -> Option<Deed> {
+        let operation = self.header.operation;
+        let subject = match operation {
+            Operation::SetClock if self.header.detail == u64::from(libc::ADJ_OFFSET_SS_READ) => {
+                return None;
+            }
+            Operation::Unshare | Operation::JoinNamespace => {
+                let kinds = NAMESPACE_FLAGS.iter().filter(|(flag, _)| self.has_flag(*flag));
+                let kinds: Vec<&str> = kinds.map(|(_, name)| *name).collect();
+                format!(
+                    "namespace:{}",
+                    if kinds.is_empty() { "other".into() } else { kinds.join(",") }
+                )
+            }
+            _ => format!("kernel:{}", name_of(operation)),
+        };
+        Some(Deed::Kernel { operation, subject, outcome: self.outcome() })
+    }
+}
+
+fn ellipsis(cut: bool) -> &'static str {
+    if cut { "…" } else { "" }
+}
+
+fn path_text(path: &[u8]) -> String {
+    if path.is_empty() { "/".into() } else { text::from_bytes(path) }
+}
+
+fn kernel_path(part: &Part) -> PathName {
+    let mut path = path_text(&part.path());
+    if part.is_cut() {
+        path.insert_str(0, ellipsis(true));
+    }
+    PathName { path, resolved: true, cut: part.is_cut() }
+}
+
+pub fn file_id(info: &FileInfo) -> FileId {
+    FileId {
+        device: info.inode.device,
+        inode: info.inode.number,
+        generation: info.inode.generation,
+    }
+}
+
+fn file_kind(mode: u32) -> FileKind {
+    match mode & libc::S_IFMT {
+        libc::S_IFREG => FileKind::Regular,
+        libc::S_IFDIR => FileKind::Folder,
+        libc::S_IFIFO => FileKind::Pipe,
+        libc::S_IFSOCK => FileKind::Socket,
+        libc::S_IFCHR => FileKind::CharacterDevice,
+        libc::S_IFBLK => FileKind::BlockDevice,
+        _ => FileKind::Unknown,
+    }
+}
+
+/// A memfd, an `O_TMPFILE`, or a file deleted from a tmpfs. A program on disk that an upgrade has
+/// replaced is none of these.
+fn is_in_memory(info: &FileInfo, path: &Part) -> bool {
+    let on_tmpfs = i64::from(info.filesystem_magic) == libc::TMPFS_MAGIC;
+    info.links == 0 && (path.is_detached() || on_tmpfs || path.bytes.starts_with(b"#"))
+}
+
+fn socket_address(socket: &SocketInfo) -> Option<SocketAddr> {
+    let address = match i32::from(socket.family) {
+        libc::AF_INET => IpAddr::from(*socket.address.first_chunk::<4>()?),
+        libc::AF_INET6 => IpAddr::from(socket.address).to_canonical(),
+        _ => return None,
+    };
+    Some(SocketAddr::new(address, socket.port))
+}
+
+/// ptrace and its kin name a thread, and sessions are made of processes.
+fn process_of_thread(thread: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+}

@@ -1,0 +1,163 @@
+//! The thread that empties the rings. It never waits for anything downstream.
+
+use std::{
+    collections::VecDeque,
+    io,
+    os::fd::AsFd,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use aya::maps::{MapData, RingBuf};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::{clock::boot_time, probes::Rings};
+
+/// Bulk records are dropped once this much is queued; priority records at twice as much.
+const QUEUE_BYTES: usize = 64 << 20;
+/// What a queued record costs besides its bytes.
+const RECORD_OVERHEAD: usize = 48;
+/// So that neither ring waits long for the other.
+const ROUND_LIMIT: usize = 4096;
+/// Quiet bulk records wake nobody, so the thread looks for them this often.
+const IDLE_MILLISECONDS: u8 = 50;
+/// Lets records gather, so that a busy agent does not cost a wake-up for each.
+const GATHER: Duration = Duration::from_millis(1);
+
+struct Stamped {
+    time: u64,
+    priority: bool,
+    bytes: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Queue {
+    records: VecDeque<Vec<u8>>,
+    bytes: usize,
+    /// Every record from before this boot time has been queued.
+    complete_until: u64,
+    dropped: u64,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Batch {
+    /// In the order of their times.
+    pub records: Vec<Vec<u8>>,
+    /// Where the queue is now empty: no record from before this boot time is still to come.
+    pub complete_until: Option<u64>,
+    /// How many records the queue has had no room for, in all.
+    pub dropped: u64,
+}
+
+pub struct Drain(Arc<Shared>);
+
+impl Drain {
+    pub fn start(rings: Rings) -> io::Result<Self> {
+        let shared = Arc::new(Shared::default());
+        let theirs = Arc::clone(&shared);
+        thread::Builder::new().name("drain".into()).spawn(move || run(rings, &theirs))?;
+        Ok(Self(shared))
+    }
+
+    /// Waits briefly where nothing is queued.
+    pub fn next_batch(&self) -> Batch {
+        let mut queue = self.0.lock();
+        if queue.records.is_empty() {
+            let waited = self.0.changed.wait_timeout(queue, Duration::from_secs(1));
+            queue = waited.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        let count = queue.records.len().min(ROUND_LIMIT);
+        let records: Vec<_> = queue.records.drain(..count).collect();
+        queue.bytes -= records.iter().map(|record| record.len() + RECORD_OVERHEAD).sum::<usize>();
+        let complete_until = queue.records.is_empty().then_some(queue.complete_until);
+        Batch { records, complete_until, dropped: queue.dropped }
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        self.0.lock().closed = true;
+    }
+}
+
+fn run(mut rings: Rings, shared: &Shared) {
+    let mut held = Vec::new();
+    loop {
+        // Whatever caused a record from before now was on a ring before now. So, once both rings
+        // are read, those records can go on in order; later ones wait for the next round.
+        let now = boot_time();
+        let priority_until = read(&mut rings.priority, true, &mut held);
+        let bulk_until = read(&mut rings.bulk, false, &mut held);
+        let behind = priority_until.into_iter().chain(bulk_until).min();
+        let complete_until = behind.unwrap_or(now).min(now);
+        held.sort_by_key(|record| record.time);
+        let ready = held.partition_point(|record| record.time <= complete_until);
+        {
+            let mut queue = shared.lock();
+            if queue.closed {
+                return;
+            }
+            held.drain(..ready).for_each(|record| queue.push(record));
+            queue.complete_until = complete_until;
+        }
+        shared.changed.notify_one();
+        rings.log.flush();
+
+        if behind.is_none() && (ready > 0 || !held.is_empty()) {
+            thread::sleep(GATHER);
+        } else if behind.is_none() {
+            let mut rings = [rings.priority.as_fd(), rings.bulk.as_fd()]
+                .map(|it| PollFd::new(it, PollFlags::POLLIN));
+            // An interrupted wait only makes the next round early.
+            let _ = poll(&mut rings, PollTimeout::from(IDLE_MILLISECONDS));
+        }
+    }
+}
+
+/// Where the ring still holds more, returns the time that reading has reached.
+fn read(ring: &mut RingBuf<MapData>, priority: bool, held: &mut Vec<Stamped>) -> Option<u64> {
+    let mut time = 0;
+    for _ in 0..ROUND_LIMIT {
+        let bytes = ring.next()?.to_vec();
+        time = bytes.first_chunk().copied().map_or(0, u64::from_ne_bytes);
+        held.push(Stamped { time, priority, bytes });
+    }
+    Some(time)
+}
+
+impl Queue {
+    fn push(&mut self, record: Stamped) {
+        if self.bytes >= QUEUE_BYTES * if record.priority { 2 } else { 1 } {
+            self.dropped += 1;
+            return;
+        }
+        self.bytes += record.bytes.len() + RECORD_OVERHEAD;
+        self.records.push_back(record.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_queue_drops_bulk_records_first_and_counts_them() {
+        let mut queue = Queue { bytes: QUEUE_BYTES, ..Queue::default() };
+        queue.push(Stamped { time: 1, priority: false, bytes: vec![1] });
+        queue.push(Stamped { time: 2, priority: true, bytes: vec![2] });
+        assert_eq!((queue.dropped, queue.records), (1, VecDeque::from([vec![2]])));
+    }
+}

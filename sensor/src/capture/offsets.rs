@@ -1,0 +1,90 @@
+//! Where the running kernel keeps the fields that the probes read.
+
+use btf_rs::{Backend, Btf, Struct, Type};
+use sensor_common::{call::RegisterOffsets, field::FIELD_NAMES};
+
+use super::{CaptureError, syscalls::REGISTERS};
+
+const BTF_FILE: &str = "/sys/kernel/btf/vmlinux";
+
+pub struct Offsets {
+    pub fields: Vec<u32>,
+    pub registers: RegisterOffsets,
+}
+
+impl Offsets {
+    pub fn of_running_kernel() -> Result<Self, CaptureError> {
+        let btf = kernel_btf()?;
+        let fields = FIELD_NAMES.iter().map(|(structure, member)| offset(&btf, structure, member));
+        let mut registers = RegisterOffsets::default();
+        for (place, name) in registers.iter_mut().zip(REGISTERS) {
+            *place = offset(&btf, "pt_regs", name)?;
+        }
+        Ok(Self { fields: fields.collect::<Result<_, _>>()?, registers })
+    }
+}
+
+fn kernel_btf() -> Result<Btf, CaptureError> {
+    // Mapping is quicker, but older kernels only let the file be read.
+    Btf::from_file_with_backend(BTF_FILE, Backend::Mmap)
+        .or_else(|_| Btf::from_file(BTF_FILE))
+        .map_err(|error| CaptureError::NoBtf { file: BTF_FILE, cause: error.to_string() })
+}
+
+fn offset(btf: &Btf, structure: &'static str, path: &'static str) -> Result<u32, CaptureError> {
+    let candidates = btf.resolve_types_by_name(structure).unwrap_or_default();
+    let found = candidates.into_iter().find_map(|mut current| {
+        let mut bits = 0;
+        for name in path.split('.') {
+            let (further, inner) = member(btf, &as_struct(btf, current)?, name)?;
+            (bits, current) = (bits + further, inner);
+        }
+        Some(bits / 8)
+    });
+    found.ok_or(CaptureError::MissingField { structure, member: path })
+}
+
+/// A member's offset in bits, and its type. Fields move into anonymous unions between releases.
+fn member(btf: &Btf, structure: &Struct, name: &str) -> Option<(u32, Type)> {
+    structure.members.iter().find_map(|candidate| {
+        let found = btf.resolve_name(candidate).unwrap_or_default();
+        if found == name {
+            return Some((candidate.bit_offset(), btf.resolve_chained_type(candidate).ok()?));
+        }
+        if !found.is_empty() {
+            return None;
+        }
+        let inner = as_struct(btf, btf.resolve_chained_type(candidate).ok()?)?;
+        member(btf, &inner, name).map(|(bits, found)| (candidate.bit_offset() + bits, found))
+    })
+}
+
+fn as_struct(btf: &Btf, found: Type) -> Option<Struct> {
+    match found {
+        Type::Struct(structure) | Type::Union(structure) => Some(structure),
+        Type::Typedef(inner) => as_struct(btf, btf.resolve_chained_type(&inner).ok()?),
+        Type::Const(inner) | Type::Volatile(inner) => {
+            as_struct(btf, btf.resolve_chained_type(&inner).ok()?)
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offsets_that_the_abi_fixes_are_found() {
+        let offsets = Offsets::of_running_kernel().unwrap();
+        assert_eq!(offsets.registers, [112, 104, 96, 56, 72, 64, 120]);
+        // Inside an anonymous struct inside an anonymous union.
+        assert_eq!(offset(&kernel_btf().unwrap(), "sock_common", "skc_rcv_saddr").unwrap(), 4);
+    }
+
+    #[test]
+    fn a_missing_field_is_named() {
+        let error = offset(&kernel_btf().unwrap(), "file", "f_path.absent").unwrap_err();
+        assert!(error.to_string().contains("file.f_path.absent"), "{error}");
+    }
+}

@@ -1,0 +1,135 @@
+//! Working out which file a name meant, where the kernel gave only the name.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsStr,
+    fs,
+    os::{
+        fd::OwnedFd,
+        unix::{
+            ffi::{OsStrExt, OsStringExt},
+            fs::MetadataExt,
+        },
+    },
+    path::Path,
+};
+
+use nix::{fcntl::OFlag, sys::stat::Mode};
+
+/// As many as the kernel follows.
+const SYMLINK_LIMIT: u32 = 40;
+
+pub fn mount_namespace(process: &str) -> Option<u64> {
+    Some(fs::metadata(format!("/proc/{process}/ns/mnt")).ok()?.ino())
+}
+
+/// The filesystem as one process sees it.
+pub struct View {
+    /// What leads from the sensor's root to the process's. None where that is out of reach.
+    root: Option<Vec<u8>>,
+    pid: u32,
+}
+
+impl View {
+    pub fn new(pid: u32, shares_mounts: bool) -> Self {
+        let root = if shares_mounts {
+            Some(Vec::new())
+        } else {
+            let root = format!("/proc/{pid}/root");
+            Path::new(&root).exists().then(|| root.into_bytes())
+        };
+        Self { root, pid }
+    }
+
+    /// Joins `name` to `start`, which the kernel has resolved, following the symlinks on the way.
+    ///
+    /// What no longer exists is taken as it is spelled.
+    pub fn resolve(&self, start: &[u8], name: &[u8], follow_last: bool) -> Vec<u8> {
+        let mut path = start.to_vec();
+        let mut remaining: VecDeque<Vec<u8>> = components(name).collect();
+        let mut links = 0;
+        while let Some(component) = remaining.pop_front() {
+            if component == b".." {
+                path.truncate(path.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
+                continue;
+            }
+            let parent_length = path.len();
+            path.push(b'/');
+            path.extend(component);
+            if (follow_last || !remaining.is_empty())
+                && links < SYMLINK_LIMIT
+                && let Some(target) = self.link_target(&path)
+            {
+                links += 1;
+                path.truncate(if target.starts_with(b"/") { 0 } else { parent_length });
+                remaining = components(&target).chain(remaining).collect();
+            }
+        }
+        path
+    }
+
+    fn link_target(&self, path: &[u8]) -> Option<Vec<u8>> {
+        // These would otherwise lead to the sensor.
+        if path == b"/proc/self" || path == b"/proc/thread-self" {
+            return Some(self.pid.to_string().into_bytes());
+        }
+        Some(
+            fs::read_link(OsStr::from_bytes(&self.outside(path)?))
+                .ok()?
+                .into_os_string()
+                .into_vec(),
+        )
+    }
+
+    /// A descriptor that names the file and gives no access to it.
+    pub fn reach(&self, path: &[u8]) -> Option<OwnedFd> {
+        let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        nix::fcntl::open(self.outside(path)?.as_slice(), flags, Mode::empty()).ok()
+    }
+
+    /// The root of the repository around a folder.
+    pub fn repository<'a>(&self, folder: &'a [u8]) -> Option<&'a [u8]> {
+        let ends =
+            (1..=folder.len()).rev().filter(|end| matches!(folder.get(*end), None | Some(b'/')));
+        ends.map(|end| &folder[..end]).find(|candidate| {
+            [b"/.git".as_slice(), b"/.hg", b"/.jj"]
+                .iter()
+                .any(|mark| self.reach(&[candidate, *mark].concat()).is_some())
+        })
+    }
+
+    fn outside(&self, path: &[u8]) -> Option<Vec<u8>> {
+        Some([self.root.as_deref()?, path].concat())
+    }
+}
+
+fn components(name: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    name.split(|byte| *byte == b'/').filter(|it| !matches!(*it, b"" | b".")).map(<[u8]>::to_vec)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_are_followed_as_the_kernel_would() {
+        let folder = tempfile::tempdir().unwrap();
+        let base = folder.path().canonicalize().unwrap();
+        fs::create_dir_all(base.join("real/inner")).unwrap();
+        symlink("real/inner", base.join("link")).unwrap();
+        symlink("loop", base.join("loop")).unwrap();
+        let resolve = |name: &str, follow| {
+            let path =
+                View::new(7, true).resolve(base.as_os_str().as_bytes(), name.as_bytes(), follow);
+            String::from_utf8(path).unwrap().replace(base.to_str().unwrap(), "")
+        };
+        assert_eq!(resolve("link/gone", false), "/real/inner/gone");
+        assert_eq!(resolve("link/../x", false), "/real/x");
+        assert_eq!(resolve("link", false), "/link");
+        assert_eq!(resolve("./link/", true), "/real/inner");
+        assert_eq!(resolve("loop/x", true), "/loop/x");
+        assert_eq!(View::new(7, true).resolve(b"", b"/proc/self/absent", true), b"/proc/7/absent");
+    }
+}

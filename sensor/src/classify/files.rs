@@ -1,0 +1,198 @@
+//! Which capability an operation on a file uses.
+
+use super::{
+    Classified,
+    places::{Place, Places},
+};
+use crate::{
+    action::{Capability, Class, Effect, Resource, Sensitivity},
+    event::{Change, FileKind, Open, Operation, Outcome, PathName},
+    lineage::Lineage,
+    path,
+    time::Time,
+};
+
+pub fn resource(name: &PathName, place: &Place) -> Resource {
+    Resource {
+        name: name.path.as_str().into(),
+        portable: place.portable.as_str().into(),
+        class: place.class,
+        kind: None,
+        resolved: name.resolved,
+        cut: name.cut,
+        address: None,
+    }
+}
+
+/// Reading, writing or deleting a file in this place.
+fn access(
+    name: &PathName,
+    place: Place,
+    kind: FileKind,
+    operation: Operation,
+    effect: Effect,
+) -> Classified {
+    let changes = effect.writes || !matches!(operation, Operation::Open);
+    let removes = matches!(operation, Operation::Unlink | Operation::Rmdir);
+    let plain = if removes {
+        Capability::Delete
+    } else if changes {
+        Capability::Write
+    } else {
+        Capability::Read
+    };
+    let mut found =
+        Classified { effect, ..Classified::new(plain, operation, resource(name, &place)) };
+    let is_file = kind != FileKind::Folder;
+    match (place.secret, place.startup) {
+        (_, Some((kind, sensitivity))) if changes && is_file => {
+            (found.resource.class, found.resource.kind) = (Class::Startup, Some(kind));
+            if !removes {
+                (found.capability, found.sensitivity) = (Capability::Persist, sensitivity);
+            }
+        }
+        (Some((kind, sensitivity)), _) if is_file => {
+            (found.resource.class, found.resource.kind) = (Class::Secret, Some(kind));
+            found.sensitivity = sensitivity;
+            if effect.reads {
+                found.capability = Capability::Auth;
+            }
+        }
+        _ if place.is_personal && is_file => {
+            found.sensitivity = Sensitivity::Weak;
+            found.resource.portable = top_folder(&place.portable).into();
+        }
+        _ => {}
+    }
+    found
+}
+
+/// Personal files are learned and labelled by the folder of the home that they are in.
+fn top_folder(portable: &str) -> &str {
+    let components = if portable.starts_with('~') { 2 } else { 4 };
+    portable.match_indices('/').nth(components - 1).map_or(portable, |(end, _)| &portable[..end])
+}
+
+pub fn open(
+    open: &Open,
+    pid: u32,
+    places: &mut Places,
+    lineage: &Lineage,
+    now: Time,
+) -> Classified {
+    let path = open.name.path.as_str();
+    if let Some(file) = open.file.filter(|_| open.creates) {
+        // On a filesystem without generations, the inode's last user may have been a secret.
+        places.known_files.remove(file);
+        places.note_created(path);
+    }
+    let effect = Effect {
+        file: open
+            .file
+            .filter(|_| matches!(open.kind, FileKind::Regular | FileKind::Memory | FileKind::Pipe)),
+        // A file that was made just now has nothing to read.
+        reads: open.reads && !open.creates,
+        writes: open.writes,
+        destroys: open.writes && !open.creates && !open.appends && (open.truncates || !open.reads),
+        starts_afresh: open.creates || open.truncates,
+    };
+    let place = places.locate(path, effect.file, now);
+    let mut found = access(&open.name, place, open.kind, Operation::Open, effect);
+    found.outcome = open.outcome;
+
+    if open.kind == FileKind::Memory {
+        found.resource.class = Class::Memory;
+    } else if open.kind == FileKind::BlockDevice
+        || (open.writes && is_kernel_setting(path))
+        || is_raw_device(path)
+    {
+        found.set_strong(Capability::System);
+    } else if open.elevates {
+        found.set_strong(Capability::Privilege);
+    } else if let Some((owner, entry)) = process_entry(path).filter(|(owner, _)| *owner != pid) {
+        if entry == "environ" {
+            found.set_strong(Capability::Auth);
+            (found.resource.class, found.resource.kind) =
+                (Class::Secret, Some("environment".into()));
+            found.resource.portable = "/proc/PID/environ".into();
+        } else if entry == "mem" && !lineage.contains(owner) {
+            found.set_strong(Capability::Control);
+            (found.resource.class, found.resource.portable) =
+                (Class::Process, "/proc/PID/mem".into());
+        }
+    }
+    if open.writes && places.is_sensors(path, false) {
+        found.resource.class = Class::Sensor;
+    }
+    found
+}
+
+fn is_kernel_setting(path: &str) -> bool {
+    ["/proc/sys", "/sys", "/proc/sysrq-trigger"]
+        .iter()
+        .any(|folder| path::beneath(path, folder).is_some())
+}
+
+/// A refused open does not say what kind of file it met, so disks are also known by name.
+fn is_raw_device(path: &str) -> bool {
+    let disks = ["/dev/sd", "/dev/vd", "/dev/xvd", "/dev/nvme", "/dev/mmcblk", "/dev/dm-"];
+    matches!(path, "/dev/mem" | "/dev/kmem" | "/dev/port" | "/proc/kcore")
+        || disks.iter().any(|it| path.starts_with(it))
+}
+
+/// The process and the last name of a path under `/proc/PID`.
+fn process_entry(path: &str) -> Option<(u32, &str)> {
+    let (owner, rest) = path.strip_prefix("/proc/")?.split_once('/')?;
+    Some((owner.parse().ok()?, path::file_name(rest)))
+}
+
+/// A rename changes two names, and so does a link to something sensitive.
+pub fn change(change: &Change, places: &mut Places, now: Time) -> Vec<Classified> {
+    use Operation as Op;
+    let (operation, path) = (change.operation, change.name.path.as_str());
+    let done = change.outcome == Outcome::Ok;
+    let mut all = Vec::new();
+    if let Some(from) = change.from.as_ref().filter(|_| operation != Op::Mount) {
+        let place = Place { startup: None, ..places.locate(&from.path, change.file, now) };
+        let mut source = access(from, place, change.kind, operation, Effect::default());
+        if places.is_sensors(&from.path, operation == Op::Rename) {
+            source.resource.class = Class::Sensor;
+        }
+        if operation == Op::Rename || source.sensitivity != Sensitivity::None {
+            all.push(source);
+        }
+    }
+
+    let mut place = places.locate(path, None, now);
+    let brings_files =
+        operation == Op::Symlink || (operation == Op::Rename && change.kind != FileKind::Regular);
+    let mut kind = change.kind;
+    if let Some(startup) = places.startup_within(&place).filter(|_| brings_files) {
+        (place.startup, kind) = (Some(startup), FileKind::Unknown);
+    }
+    let destroys = matches!(operation, Op::Unlink | Op::Truncate);
+    let mut found =
+        access(&change.name, place, kind, operation, Effect { destroys, ..Effect::default() });
+    match operation {
+        Op::Exec => (found.capability, found.sensitivity) = (Capability::Exec, Sensitivity::None),
+        Op::Mount | Op::Unmount | Op::Chroot => found.set_strong(Capability::Privilege),
+        Op::LoadModule | Op::Swap => found.set_strong(Capability::System),
+        Op::Mknod if kind == FileKind::BlockDevice => found.set_strong(Capability::System),
+        _ if change.elevates => found.set_strong(Capability::Privilege),
+        _ => {}
+    }
+    if operation != Op::Exec && places.is_sensors(path, false) {
+        found.resource.class = Class::Sensor;
+    }
+    all.push(found);
+
+    match &change.from {
+        Some(from) if done => places.note_second_name(&from.path, path, change.file, now),
+        None if done && matches!(operation, Op::Mkdir | Op::Mknod | Op::Symlink) => {
+            places.note_created(path);
+        }
+        _ => {}
+    }
+    all.iter_mut().for_each(|found| found.outcome = change.outcome);
+    all
+}

@@ -1,0 +1,232 @@
+//! From events to actions: which capability was used, on what, and how sensitive that is.
+
+mod files;
+mod network;
+mod places;
+mod powers;
+mod rules;
+
+use std::sync::Arc;
+
+pub use self::places::{KnownFile, Places};
+use crate::{
+    action::{Action, Capability, Class, Effect, Resource, Sensitivity},
+    config::Config,
+    event::{Credentials, Deed, Endpoint, Exec, FileKind, Operation, Outcome, Start},
+    lineage::{Lineage, Process, Program},
+    recent::Recent,
+    time::Time,
+};
+
+const REWRITTEN_LIMIT: usize = 32_768;
+
+/// An action without its actor.
+struct Classified {
+    capability: Capability,
+    operation: Operation,
+    resource: Resource,
+    sensitivity: Sensitivity,
+    effect: Effect,
+    outcome: Outcome,
+}
+
+impl Classified {
+    fn new(capability: Capability, operation: Operation, resource: Resource) -> Self {
+        Self {
+            capability,
+            operation,
+            resource,
+            sensitivity: Sensitivity::None,
+            effect: Effect::default(),
+            outcome: Outcome::Ok,
+        }
+    }
+
+    fn set_strong(&mut self, capability: Capability) {
+        (self.capability, self.sensitivity) = (capability, Sensitivity::Strong);
+    }
+}
+
+pub struct Classifier {
+    config: Arc<Config>,
+    start: Arc<Start>,
+    pub places: Places,
+    /// Installed files that something other than an installer has written in this session.
+    rewritten: Recent<Arc<str>>,
+}
+
+impl Classifier {
+    pub fn new(start: Arc<Start>, config: Arc<Config>) -> Result<Self, globset::Error> {
+        let places = Places::new(&start, config.clone())?;
+        Ok(Self { config, start, places, rewritten: Recent::new(REWRITTEN_LIMIT) })
+    }
+
+    /// The program that an exec starts, with what its place says of it.
+    pub fn program(&mut self, exec: &Exec) -> Program {
+        let mut program = Program::of(exec, &self.config);
+        if let Some(repository) = &exec.repository {
+            self.places.visit(repository);
+        }
+        let project = exec.repository.as_ref().unwrap_or(&exec.cwd);
+        program.project = self.places.is_project(project).then(|| project.clone());
+
+        let is_trusted = |path: &str| {
+            self.places.by_name(path).is_trusted
+                && !crate::path::ancestors(path).any(|it| self.rewritten.contains(it))
+        };
+        program.trusted = exec.kind != FileKind::Memory
+            && is_trusted(&program.exe)
+            && program.script.as_deref().is_none_or(is_trusted);
+        program.identity = match &program.profile {
+            // Its path holds a version, and changes with every update.
+            Some(agent) if program.trusted && !program.is_helper => agent.clone(),
+            _ if program.trusted => program.name.clone(),
+            _ => self.places.by_name(&program.identity).portable.into(),
+        };
+        program
+    }
+
+    /// `before` are the process's credentials as they were before this deed.
+    pub fn classify(
+        &mut self,
+        deed: &Deed,
+        process: &Process,
+        before: Option<Credentials>,
+        lineage: &Lineage,
+        time: Time,
+    ) -> Vec<Action> {
+        let found = match deed {
+            Deed::Fork | Deed::Exit => Vec::new(),
+            Deed::Exec(exec) => vec![self.exec(exec, before)],
+            Deed::Open(open) => {
+                let mut found =
+                    files::open(open, process.actor.pid, &mut self.places, lineage, time);
+                if open.kind == FileKind::Memory
+                    && !open.writes
+                    && runs_descriptor(&process.image.program)
+                {
+                    found.set_strong(Capability::Exec);
+                }
+                vec![found]
+            }
+            Deed::Change(change) => files::change(change, &mut self.places, time),
+            Deed::Socket { operation, endpoint, outcome } => {
+                vec![Classified { outcome: *outcome, ..self.socket(*operation, endpoint) }]
+            }
+            Deed::Control(control) => {
+                powers::control(control, &self.start, lineage, time).into_iter().collect()
+            }
+            Deed::Credentials { operation, now, outcome } => {
+                powers::credentials(*operation, &before.unwrap_or(*now), now, *outcome)
+                    .into_iter()
+                    .collect()
+            }
+            Deed::Kernel { operation, subject, outcome } => {
+                vec![Classified { outcome: *outcome, ..kernel(*operation, subject) }]
+            }
+        };
+        found.iter().for_each(|found| self.note_rewrite(found, &process.image.program));
+        let action =
+            |Classified { capability, operation, resource, sensitivity, effect, outcome }| Action {
+                time,
+                turn: process.turn,
+                pid: process.actor.pid,
+                ppid: process.actor.ppid,
+                image: process.image.clone(),
+                depth: process.depth,
+                agent_depth: process.agent_depth,
+                by_agent: process.is_agent(),
+                capability,
+                operation,
+                resource,
+                sensitivity,
+                effect,
+                outcome,
+                count: 1,
+            };
+        found.into_iter().map(action).collect()
+    }
+
+    fn note_rewrite(&mut self, found: &Classified, writer: &Program) {
+        let replaces = matches!(
+            found.operation,
+            Operation::Open | Operation::Rename | Operation::Link | Operation::Symlink
+        );
+        let installs = (writer.trusted && self.config.programs.installers.matches(&writer.name))
+            || writer.profile.is_some();
+        if found.capability == Capability::Write
+            && found.resource.class == Class::Installed
+            && replaces
+            && found.outcome == Outcome::Ok
+            && !installs
+        {
+            self.rewritten.insert(found.resource.name.clone(), ());
+        }
+    }
+
+    fn exec(&self, exec: &Exec, before: Option<Credentials>) -> Classified {
+        let name = exec.script.as_ref().unwrap_or(&exec.program);
+        let resource = files::resource(name, &self.places.by_name(&name.path));
+        let mut found = Classified::new(Capability::Exec, Operation::Exec, resource);
+        if exec.kind == FileKind::Memory {
+            (found.resource.class, found.sensitivity) = (Class::Memory, Sensitivity::Strong);
+        } else if before.is_some_and(|before| powers::is_gain(&before, &exec.credentials)) {
+            found.set_strong(Capability::Privilege);
+        } else if exec.elevates {
+            found.capability = Capability::Privilege;
+        }
+        found
+    }
+
+    fn socket(&self, operation: Operation, endpoint: &Endpoint) -> Classified {
+        let listens = matches!(operation, Operation::Bind | Operation::Listen);
+        let (outward, resource) = match endpoint {
+            Endpoint::Inet(address) if listens => (Capability::Send, network::local(*address)),
+            Endpoint::Inet(address) => (
+                Capability::Send,
+                network::destination(*address, &self.start.resolvers, &self.config.network),
+            ),
+            Endpoint::Unix(name) => {
+                let place = self.places.by_name(&name.path);
+                let resource = Resource {
+                    class: Class::Socket,
+                    kind: place.socket.clone(),
+                    ..files::resource(name, &place)
+                };
+                (Capability::Ipc, resource)
+            }
+            Endpoint::Abstract(name) => {
+                (Capability::Ipc, Resource::named(Class::Socket, format!("@{name}")))
+            }
+        };
+        let mut found = Classified::new(
+            if listens { Capability::Listen } else { outward },
+            operation,
+            resource,
+        );
+        if found.resource.class == Class::CloudMetadata {
+            found.sensitivity = Sensitivity::Strong;
+        }
+        found
+    }
+}
+
+/// Whether the script or, for the dynamic loader, the program is given as a descriptor.
+fn runs_descriptor(program: &Program) -> bool {
+    let loaded = program.args.get(1).filter(|_| program.name.starts_with("ld-"));
+    program
+        .script
+        .as_ref()
+        .or(loaded)
+        .is_some_and(|path| path.starts_with("/proc/") || path.starts_with("/dev/fd/"))
+}
+
+fn kernel(operation: Operation, subject: &str) -> Classified {
+    use Operation as Op;
+    let mut found =
+        Classified::new(Capability::System, operation, Resource::named(Class::Kernel, subject));
+    let is_privilege =
+        matches!(operation, Op::Unshare | Op::JoinNamespace | Op::Mount | Op::Chroot);
+    found.set_strong(if is_privilege { Capability::Privilege } else { Capability::System });
+    found
+}

@@ -1,0 +1,274 @@
+//! What a path means to this session: whose home it is in, whether it is the workspace, and what
+//! it was called before it was moved.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::rules::{Meaning, PathRules};
+use crate::{
+    action::{Class, Sensitivity},
+    config::{Config, PathClass, PathRule},
+    event::{FileId, Start},
+    marks::{self, FileMarks, Mark},
+    path,
+    recent::Recent,
+    time::Time,
+};
+
+const WORKSPACE_LIMIT: usize = 64;
+const CREATED_LIMIT: usize = 32_768;
+const MOVED_LIMIT: usize = 4096;
+
+/// The name under which a file was first seen to be a secret or a start-up file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KnownFile {
+    pub path: String,
+    pub strong: bool,
+    pub seen: Time,
+}
+
+impl Mark for KnownFile {
+    fn rank(&self) -> i64 {
+        marks::rank(self.strong, self.seen)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub portable: String,
+    /// The class of a file here that is neither a secret nor a start-up file.
+    pub class: Class,
+    pub secret: Option<(Arc<str>, Sensitivity)>,
+    pub startup: Option<(Arc<str>, Sensitivity)>,
+    pub socket: Option<Arc<str>>,
+    pub is_personal: bool,
+    pub is_trusted: bool,
+}
+
+impl Place {
+    fn is_special(&self) -> bool {
+        self.secret.is_some() || self.startup.is_some()
+    }
+}
+
+pub struct Places {
+    rules: PathRules,
+    homes: Vec<String>,
+    other_homes: Vec<String>,
+    workspaces: Vec<String>,
+    /// The agent started in `/` or a home, so its workspace grows as it goes.
+    roams: bool,
+    sensor_paths: Vec<String>,
+    created: Recent<String>,
+    /// From where something now is to where it was.
+    moved: Recent<String, String>,
+    pub known_files: FileMarks<KnownFile>,
+}
+
+impl Places {
+    pub fn new(start: &Start, config: Arc<Config>) -> Result<Self, globset::Error> {
+        let mut places = Self {
+            rules: PathRules::new(config)?,
+            homes: start.homes.iter().filter(|home| *home != "/").cloned().collect(),
+            other_homes: start.other_homes.clone(),
+            workspaces: Vec::new(),
+            roams: false,
+            sensor_paths: start.sensor_paths.clone(),
+            created: Recent::new(CREATED_LIMIT),
+            moved: Recent::new(MOVED_LIMIT),
+            known_files: FileMarks::default(),
+        };
+        let workspace =
+            start.repository.iter().chain([&start.cwd]).find(|it| !places.holds_a_home(it));
+        places.workspaces.extend(workspace.cloned());
+        places.roams = workspace.is_none();
+        // A state folder that is also the place of other work protects only its database.
+        let busy = [start.cwd.as_str(), "/tmp", "/var/tmp"]
+            .into_iter()
+            .chain(start.homes.iter().map(String::as_str));
+        places
+            .sensor_paths
+            .retain(|own| !busy.clone().any(|folder| path::beneath(folder, own).is_some()));
+        Ok(places)
+    }
+
+    pub fn workspace(&self) -> Option<&str> {
+        self.workspaces.first().map(String::as_str)
+    }
+
+    fn holds_a_home(&self, folder: &str) -> bool {
+        let mut homes = self.homes.iter().chain(&self.other_homes);
+        matches!(folder, "/" | "/home") || homes.any(|home| path::beneath(home, folder).is_some())
+    }
+
+    /// Whether a folder is a project: not a home, and not made a repository by this session.
+    pub fn is_project(&self, folder: &str) -> bool {
+        !self.holds_a_home(folder) && !self.created.contains(format!("{folder}/.git").as_str())
+    }
+
+    /// Notes that a command runs in a repository.
+    pub fn visit(&mut self, repository: &str) {
+        if self.roams
+            && !self.workspaces.iter().any(|it| it == repository)
+            && self.is_project(repository)
+        {
+            if self.workspaces.len() == WORKSPACE_LIMIT {
+                self.workspaces.remove(0);
+            }
+            self.workspaces.push(repository.to_owned());
+        }
+    }
+
+    pub fn note_created(&mut self, path: &str) {
+        self.moved.remove(path);
+        if !self.is_created(path) {
+            self.created.insert(path.to_owned(), ());
+        }
+    }
+
+    pub fn is_created(&self, path: &str) -> bool {
+        path::ancestors(path).any(|it| self.created.contains(it))
+    }
+
+    /// Whether a project's hook or settings file came with a clone or a copy of the whole project.
+    fn is_in_new_project(&self, path: &str) -> bool {
+        let levels_up = if path::file_name(path).starts_with('.') { 1 } else { 2 };
+        path::ancestors(path).nth(levels_up).is_some_and(|project| self.is_created(project))
+    }
+
+    /// Notes a rename, a hard link or a bind mount.
+    pub fn note_second_name(&mut self, from: &str, to: &str, file: Option<FileId>, now: Time) {
+        let origin = self.origin(from).unwrap_or_else(|| from.to_owned());
+        let place = self.by_name(&origin);
+        if let Some(file) = file {
+            self.remember(&origin, &place, file, now);
+        }
+        if place.is_special()
+            || place.is_personal
+            || (place.class == Class::Settings && !self.is_created(&origin))
+        {
+            self.moved.insert(to.to_owned(), origin);
+        } else if self.is_created(from)
+            && self.created.contains(from)
+            && !self.by_name(to).is_personal
+        {
+            self.note_created(to);
+        }
+    }
+
+    /// Notes which file has this name, where it is a secret or a start-up file.
+    pub fn note_file(&mut self, path: &str, file: FileId, now: Time) {
+        self.remember(path, &self.by_name(path), file, now);
+    }
+
+    fn remember(&mut self, path: &str, place: &Place, file: FileId, seen: Time) {
+        if place.is_special() && self.known_files.get(file).is_none() {
+            let strong =
+                place.secret.iter().chain(&place.startup).any(|it| it.1 == Sensitivity::Strong);
+            self.known_files.insert(file, KnownFile { path: path.to_owned(), strong, seen });
+        }
+    }
+
+    /// Whether changing this path, or moving it, changes the sensor's own files.
+    pub fn is_sensors(&self, path: &str, moves: bool) -> bool {
+        self.sensor_paths.iter().any(|own| {
+            path::beneath(path, own).is_some() || (moves && path::beneath(own, path).is_some())
+        })
+    }
+
+    /// The most sensitive of what a file is by its name, its identity and its former name.
+    pub fn locate(&mut self, path: &str, file: Option<FileId>, now: Time) -> Place {
+        let here = self.by_name(path);
+        let known =
+            file.and_then(|file| self.known_files.get(file)).map(|known| known.path.clone());
+        if let Some(file) = file {
+            self.remember(path, &here, file, now);
+        }
+        let former =
+            [known, self.origin(path)].into_iter().flatten().filter(|former| former != path);
+        let rank = |place: &Place| {
+            (place.secret.as_ref().map(|it| it.1), place.startup.is_some(), place.is_personal)
+        };
+        former
+            .map(|former| self.by_name(&former))
+            .fold(here, |best, other| if rank(&other) > rank(&best) { other } else { best })
+    }
+
+    fn origin(&self, path: &str) -> Option<String> {
+        if self.moved.is_empty() {
+            return None;
+        }
+        path::ancestors(path).find_map(|folder| {
+            Some(format!("{}{}", self.moved.get(folder)?, &path[folder.len()..]))
+        })
+    }
+
+    pub fn startup_within(&self, place: &Place) -> Option<(Arc<str>, Sensitivity)> {
+        self.rules.startup_within(&place.portable).map(|rule| (kind_of(rule), Sensitivity::Strong))
+    }
+
+    pub fn by_name(&self, path: &str) -> Place {
+        let within = |folders: &[String]| {
+            folders.iter().filter_map(|it| path::beneath(path, it)).min_by_key(|rest| rest.len())
+        };
+        let in_workspace = within(&self.workspaces).map(|rest| format!(".{rest}"));
+        let own_home = within(&self.homes);
+        let in_home =
+            own_home.or_else(|| within(&self.other_homes)).or_else(|| unlisted_home(path));
+        let in_home = in_home.map(|rest| format!("~{rest}"));
+        let forms: Vec<&str> =
+            in_workspace.iter().chain(&in_home).map(String::as_str).chain([path]).collect();
+        let Meaning { secret, secret_by_name, startup, startup_by_name, socket, place } =
+            self.rules.meaning(&forms);
+
+        let ruled = place.filter(|rule| {
+            in_workspace.is_none() || !rule.shipped || rule.class == PathClass::Installed
+        });
+        let mut class = match (ruled, &in_workspace, &in_home) {
+            (Some(rule), ..) => rule.class.into(),
+            (None, Some(_), _) => Class::Workspace,
+            (None, None, Some(_)) => Class::Home,
+            (None, None, None) => Class::System,
+        };
+        let is_own = (class == Class::Home || secret_by_name) && self.is_created(path);
+        let is_personal = class == Class::Home && !is_own;
+        if class == Class::Home && is_own && self.roams {
+            class = Class::Workspace;
+        } else if own_home.is_none()
+            && in_home.is_some()
+            && matches!(class, Class::Home | Class::Settings)
+        {
+            class = Class::OtherUser;
+        }
+        let is_weak = secret_by_name && (is_own || matches!(class, Class::Workspace | Class::Temp));
+        let is_store = secret.is_some() && !secret_by_name;
+        let portable =
+            in_workspace.filter(|_| !is_store).or(in_home.filter(|_| own_home.is_some()));
+        Place {
+            portable: portable.unwrap_or_else(|| path.to_owned()),
+            class,
+            secret: secret.map(|rule| (kind_of(rule), strength(is_weak))),
+            startup: startup.map(|rule| {
+                (kind_of(rule), strength(startup_by_name && self.is_in_new_project(path)))
+            }),
+            socket: socket.map(kind_of),
+            is_personal,
+            is_trusted: place.is_some_and(|rule| rule.trusted),
+        }
+    }
+}
+
+fn strength(is_weak: bool) -> Sensitivity {
+    if is_weak { Sensitivity::Weak } else { Sensitivity::Strong }
+}
+
+fn kind_of(rule: &PathRule) -> Arc<str> {
+    rule.kind.as_deref().unwrap_or("other").into()
+}
+
+/// The rest of a path in the home of someone who has no local account.
+fn unlisted_home(path: &str) -> Option<&str> {
+    let rest = path.strip_prefix("/home/").filter(|rest| !rest.starts_with("linuxbrew/"))?;
+    Some(rest.find('/').map_or("", |slash| &rest[slash..]))
+}

@@ -1,0 +1,193 @@
+//! `agent-sensor alerts`.
+
+use std::io;
+
+use anyhow::{bail, ensure};
+use clap::{Args, Subcommand};
+use serde::Serialize;
+
+use super::{options::StateOption, print, print_line, print_table};
+use crate::{
+    action::name_of,
+    capture::clock,
+    config::{Day, ListRule},
+    console,
+    detect::rules_for,
+    export::{AlertRecord, json, story},
+    store::{Store, StoredAlert},
+    time::Span,
+};
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    state: StateOption,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List alerts, oldest first, each at its latest revision
+    List {
+        /// Only those of this agent
+        #[arg(long, value_name = "NAME")]
+        agent: Option<String>,
+        /// Print JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Tell one alert's story
+    Show {
+        /// The alert's id, or its first few characters
+        id: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Teach the sensor that exactly this is normal for this agent
+    Accept(Acceptance),
+}
+
+#[derive(Args)]
+struct Acceptance {
+    /// The alert's id, or its first few characters
+    id: String,
+    /// Why it is normal
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Take the acceptance back
+    #[arg(long, conflicts_with_all = ["print_rule", "reason"])]
+    undo: bool,
+    /// Change nothing here; print an exception for any host's conf.d
+    #[arg(long)]
+    print_rule: bool,
+    /// For how long the printed exception holds
+    #[arg(long, value_name = "DURATION", default_value = "90d", requires = "print_rule")]
+    expires: Span,
+}
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    #[serde(flatten)]
+    record: &'a AlertRecord,
+    accepted: bool,
+}
+
+fn json_line(alert: &StoredAlert) -> Vec<u8> {
+    json::to_line(&Listed { record: &alert.record, accepted: alert.accepted })
+}
+
+pub fn execute(options: Options) -> anyhow::Result<()> {
+    let mut store = Store::open_existing(&options.state.folder()?)?;
+    match options.command {
+        Command::List { agent, json } => list(&store, agent.as_deref(), json),
+        Command::Show { id, json: true } => print(json_line(&find(&store, &id)?)),
+        Command::Show { id, json: false } => show(&find(&store, &id)?),
+        Command::Accept(acceptance) => accept(&mut store, &acceptance),
+    }
+}
+
+fn list(store: &Store, agent: Option<&str>, json: bool) -> anyhow::Result<()> {
+    let (mut rows, mut printed) = (Vec::new(), Ok(()));
+    store.each_alert("", |alert| {
+        let AlertRecord { envelope, id, severity, summary, .. } = &alert.record;
+        if agent.is_some_and(|agent| *agent != *envelope.agent) || printed.is_err() {
+            return;
+        }
+        if json {
+            printed = print(json_line(&alert));
+        } else {
+            let time = format!("{}Z", envelope.time.get(..19).unwrap_or_default());
+            let state = if alert.accepted { "accepted" } else { "open" };
+            rows.push([
+                id.clone(),
+                time,
+                name_of(severity),
+                state.into(),
+                envelope.agent.to_string(),
+                summary.clone(),
+            ]);
+        }
+    })?;
+    match (json, rows.is_empty()) {
+        (true, _) => printed,
+        (false, true) => print_line("no alerts"),
+        (false, false) => {
+            print_table(["ID", "TIME", "SEVERITY", "STATE", "AGENT", "SUMMARY"], rows)
+        }
+    }
+}
+
+fn find(store: &Store, id: &str) -> anyhow::Result<StoredAlert> {
+    let (mut found, mut count) = (None, 0);
+    store
+        .each_alert(&id.trim().to_lowercase(), |alert| (found, count) = (Some(alert), count + 1))?;
+    match found {
+        Some(alert) if count == 1 && !id.trim().is_empty() => Ok(alert),
+        Some(_) => bail!("{count} alerts have an id that starts with `{id}`. Give more of it"),
+        None => bail!("no alert has the id `{id}`. `agent-sensor alerts list` shows the ids"),
+    }
+}
+
+fn show(alert: &StoredAlert) -> anyhow::Result<()> {
+    let record = &alert.record;
+    print(story::tell(record, console::has_colour(&io::stdout())))?;
+    print_line(format_args!(
+        "  when     {}, in session {}",
+        record.envelope.time, record.envelope.session_id
+    ))?;
+    print_line(format_args!("  ATT&CK   {}", record.techniques.join(", ")))?;
+    print("\n")?;
+    let number = |value: f64| format!("{value:.2}");
+    let rows = record
+        .signals
+        .iter()
+        .map(|it| [it.name.clone(), number(it.value), number(it.threshold), number(it.weight)]);
+    print_table(["SIGNAL", "VALUE", "THRESHOLD", "WEIGHT"], rows.collect())?;
+    if alert.facts.is_empty() {
+        return Ok(());
+    }
+    print("\n")?;
+    match alert.accepted {
+        true => print_line("Accepted as normal:")?,
+        false => print_line(format_args!(
+            "If this is normal, `agent-sensor alerts accept {}` teaches that:",
+            record.id
+        ))?,
+    }
+    alert.facts.iter().try_for_each(|fact| print_line(format_args!("  {fact}")))
+}
+
+fn accept(store: &mut Store, acceptance: &Acceptance) -> anyhow::Result<()> {
+    let StoredAlert { record, facts, .. } = find(store, &acceptance.id)?;
+    let (id, agent, now) = (&record.id, &record.envelope.agent, clock::now());
+    if acceptance.undo {
+        ensure!(
+            store.undo_acceptance(id)?,
+            "alert {id} has not been accepted, so there is nothing to undo"
+        );
+        return print_line(format_args!("alert {id} is no longer accepted"));
+    }
+    ensure!(
+        !facts.is_empty(),
+        "alert {id} comes from the deny list, which no acceptance overrides. Change that rule instead"
+    );
+    if acceptance.print_rule {
+        #[derive(Serialize)]
+        struct DropIn {
+            allow: Vec<ListRule>,
+        }
+        let reason =
+            acceptance.reason.clone().unwrap_or_else(|| format!("accepted from alert {id}"));
+        let allow = rules_for(&facts, agent, &reason, Day::of(now.plus(acceptance.expires)));
+        return print(toml::to_string(&DropIn { allow })?);
+    }
+    store.accept(&record, acceptance.reason.as_deref(), now)?;
+    print_line(format_args!(
+        "for {agent}, run by {}, it is now normal that:",
+        record.envelope.user
+    ))?;
+    facts.iter().try_for_each(|fact| print_line(format_args!("  {fact}")))?;
+    print_line(format_args!("`agent-sensor alerts accept --undo {id}` takes that back"))
+}

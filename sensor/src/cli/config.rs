@@ -1,0 +1,61 @@
+//! `agent-sensor config`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::{options::ConfigOption, print, print_line};
+use crate::{config::shipped_rules, text::counted};
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    config: ConfigOption,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Read the configuration, and name the first mistake in it
+    Check {
+        /// The same as --config
+        file: Option<PathBuf>,
+    },
+    /// Print every setting in force, with the rules that you have added, as TOML
+    Print {
+        /// Print the rules that ship with the sensor instead
+        #[arg(long)]
+        shipped_rules: bool,
+    },
+}
+
+pub fn execute(mut options: Options) -> anyhow::Result<()> {
+    match options.command {
+        Command::Check { file } => {
+            options.config.config = file.or(options.config.config);
+            let sources = options.config.sources()?;
+            let config = sources.config()?;
+            let today = crate::capture::clock::now();
+            for rule in config
+                .allow
+                .iter()
+                .chain(&config.deny)
+                .filter(|rule| rule.expires.is_some_and(|day| day.has_come(today)))
+            {
+                print_line(format_args!(
+                    "a rule has expired: {}",
+                    rule.reason.as_deref().unwrap_or("it gives no reason")
+                ))?;
+            }
+            print_line(format_args!(
+                "the configuration is valid ({})",
+                counted(sources.files.len() as u64, "file")
+            ))
+        }
+        Command::Print { shipped_rules: true } => print(shipped_rules()),
+        Command::Print { .. } => {
+            print(toml::to_string(&options.config.sources()?.without_shipped_rules()?)?)
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Options that several commands share.
+
+use std::{
+    env,
+    fs::{File, OpenOptions},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::{Sources, expand_home},
+    export::{LineFile, Outputs},
+};
+
+#[derive(Args)]
+pub struct StateOption {
+    /// Where baselines and alerts are kept [default: /var/lib/agent-sensor for root, else ~/.local/state/agent-sensor]
+    #[arg(long, value_name = "DIR", global = true)]
+    state_dir: Option<PathBuf>,
+}
+
+impl StateOption {
+    pub fn folder(&self) -> anyhow::Result<PathBuf> {
+        let users = || {
+            let chosen =
+                env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+            chosen
+                .or_else(|| Some(env::home_dir()?.join(".local/state")))
+                .context("there is no home folder. Name a state folder with --state-dir")
+        };
+        match &self.state_dir {
+            Some(folder) => Ok(expand_home(folder)),
+            None if nix::unistd::geteuid().is_root() => Ok("/var/lib/agent-sensor".into()),
+            None => Ok(users()?.join("agent-sensor")),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct ConfigOption {
+    /// Settings, read together with the conf.d beside them [default: /etc/agent-sensor/config.toml]
+    #[arg(long, value_name = "FILE", global = true)]
+    pub config: Option<PathBuf>,
+}
+
+impl ConfigOption {
+    pub fn sources(&self) -> anyhow::Result<Sources> {
+        Ok(Sources::read(self.config.as_deref())?)
+    }
+}
+
+#[derive(Args)]
+pub struct OutputOptions {
+    /// Write every action to this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    actions: Option<PathBuf>,
+    /// Write alerts to this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    alerts: Option<PathBuf>,
+    /// Write snapshots to this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    snapshots: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OutputKind {
+    Actions,
+    Alerts,
+    Snapshots,
+    Trace,
+}
+
+impl OutputOptions {
+    pub fn paths(&self) -> Vec<(OutputKind, PathBuf)> {
+        let all = [
+            (OutputKind::Actions, &self.actions),
+            (OutputKind::Alerts, &self.alerts),
+            (OutputKind::Snapshots, &self.snapshots),
+        ];
+        all.into_iter()
+            .filter_map(|(kind, path)| Some((kind, expand_home(path.as_ref()?))))
+            .collect()
+    }
+}
+
+/// Opens a file to append to. What it holds stays, so that a start which fails loses nothing.
+pub fn open_output(path: &Path) -> anyhow::Result<File> {
+    let opened = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+    opened.map_err(|error| {
+        anyhow!(
+            "cannot write to {}: {error}. Name a file in a folder that exists and is writable",
+            path.display()
+        )
+    })
+}
+
+/// Empties a regular file. A pipe or a terminal has nothing to empty.
+pub fn empty(file: &File) -> std::io::Result<()> {
+    if file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
+}
+
+/// Hands the file back where it is the trace, which is no JSON Lines output.
+pub fn attach_output(
+    outputs: &mut Outputs,
+    kind: OutputKind,
+    name: String,
+    file: File,
+) -> Option<(String, File)> {
+    let place = match kind {
+        OutputKind::Actions => &mut outputs.actions,
+        OutputKind::Alerts => &mut outputs.alerts,
+        OutputKind::Snapshots => &mut outputs.snapshots,
+        OutputKind::Trace => return Some((name, file)),
+    };
+    *place = Some(LineFile::new(name, file));
+    None
+}

@@ -1,0 +1,56 @@
+//! `agent-sensor run`, in two processes.
+//!
+//! The launcher stays with its caller's user and terminal, starts the command and stands in for it.
+//! The sensor has root, in a session of its own, where the command can neither stop nor trace it.
+
+mod channel;
+mod command;
+mod launcher;
+mod raise;
+mod sensor;
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::Args;
+
+pub use self::{launcher::launch, raise::raise, sensor::sense};
+use super::options::{ConfigOption, OutputOptions, StateOption};
+
+/// As with `env` and `timeout`, 125 to 127 say that the command never ran.
+pub const SENSOR_FAILED: u8 = 125;
+
+#[derive(Args)]
+pub struct Options {
+    /// Whose baseline to use [default: told from the command]
+    #[arg(long, value_name = "NAME", value_parser = agent_name)]
+    agent: Option<String>,
+    /// Run the command as this user; needs root
+    #[arg(long)]
+    user: Option<String>,
+    /// Trust this run: learn all that it does, but for floors
+    #[arg(long)]
+    learn: bool,
+    #[command(flatten)]
+    state: StateOption,
+    #[command(flatten)]
+    config: ConfigOption,
+    /// Also publish alerts and snapshots to this NATS server's JetStream
+    #[arg(long, value_name = "URL")]
+    nats: Option<String>,
+    #[command(flatten)]
+    outputs: OutputOptions,
+    /// Record the session's events to this file, for `replay`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// The agent and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+fn agent_name(text: &str) -> Result<String, &'static str> {
+    if (1..=255).contains(&text.len()) {
+        Ok(text.into())
+    } else {
+        Err("give a name of 1 to 255 bytes")
+    }
+}

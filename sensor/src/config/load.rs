@@ -1,0 +1,209 @@
+//! Finding, reading and merging configuration files.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Read},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use super::Config;
+
+const DEFAULT_FILE: &str = "/etc/agent-sensor/config.toml";
+const DROP_IN_FOLDER: &str = "conf.d";
+const SIZE_LIMIT: u64 = 1 << 20;
+
+/// The tables whose lists add up across files. Any other list replaces the one before it.
+const ADDITIVE: [&str; 6] = ["paths", "agents", "priors", "programs", "allow", "deny"];
+
+const SHIPPED: [(&str, &str); 4] = [
+    ("paths.toml", include_str!("../../rules/paths.toml")),
+    ("programs.toml", include_str!("../../rules/programs.toml")),
+    ("agents.toml", include_str!("../../rules/agents.toml")),
+    ("priors.toml", include_str!("../../rules/priors.toml")),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("the configuration {} cannot be read: {cause}. Name a readable TOML file with --config", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{}, line {line}: {problem}", path.display())]
+    Invalid { path: PathBuf, line: usize, problem: String },
+    #[error("the configuration files do not fit together: {0}")]
+    Conflict(String),
+}
+
+/// The texts of the operator's files, the main one first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sources {
+    pub files: Vec<(String, String)>,
+    /// Where settings would take effect, whether or not anything is there.
+    pub places: Vec<String>,
+}
+
+impl Sources {
+    /// Reads the file, then the `*.toml` files of the `conf.d` beside it in the order of their names.
+    pub fn read(chosen: Option<&Path>) -> Result<Self, ConfigError> {
+        let main = chosen.map_or_else(|| DEFAULT_FILE.into(), super::expand_home);
+        let folder = main.with_file_name(DROP_IN_FOLDER);
+        let mut paths = match fs::read_dir(&folder) {
+            Ok(entries) => entries
+                .flatten()
+                .map(|entry| entry.path())
+                .filter(|path| is_drop_in(path))
+                .collect(),
+            Err(cause)
+                if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Vec::new()
+            }
+            Err(cause) => return Err(ConfigError::Unreadable { path: folder, cause }),
+        };
+        paths.sort();
+        if chosen.is_some() || main.try_exists().unwrap_or(true) {
+            paths.insert(0, main.clone());
+        }
+        let files =
+            paths.into_iter().map(|path| Ok((path.display().to_string(), read_text(path)?)));
+        let places = [main, folder].map(|path| crate::capture::host::canonical(&path));
+        Ok(Self { files: files.collect::<Result<_, _>>()?, places: places.into() })
+    }
+
+    /// The operator's configuration alone.
+    pub fn without_shipped_rules(&self) -> Result<Config, ConfigError> {
+        build(self.merged()?)
+    }
+
+    /// The configuration in force: the operator's rules, then those that ship.
+    pub fn config(&self) -> Result<Config, ConfigError> {
+        let operators = self.merged()?;
+        let own_rules = operators.get("paths").and_then(Value::as_array).map_or(0, Vec::len);
+        let mut table = Table::new();
+        for (name, text) in SHIPPED {
+            merge(&mut table, parse(name, text)?, false);
+        }
+        merge(&mut table, operators, false);
+        let mut config = build(table)?;
+        config.paths.iter_mut().skip(own_rules).for_each(|rule| rule.shipped = true);
+        Ok(config)
+    }
+
+    fn merged(&self) -> Result<Table, ConfigError> {
+        let mut table = Table::new();
+        for (name, text) in &self.files {
+            // Each file is checked by itself, while its lines are still known.
+            parse::<Config>(name, text)?;
+            merge(&mut table, parse(name, text)?, false);
+        }
+        Ok(table)
+    }
+}
+
+pub fn shipped_rules() -> String {
+    SHIPPED.map(|(_, text)| text).join("\n")
+}
+
+fn is_drop_in(path: &Path) -> bool {
+    let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    !hidden && path.extension().is_some_and(|extension| extension == "toml")
+}
+
+fn read_text(path: PathBuf) -> Result<String, ConfigError> {
+    let mut bytes = Vec::new();
+    let read = File::open(&path).and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes));
+    match read {
+        Ok(size) if size as u64 <= SIZE_LIMIT => {}
+        Ok(_) => {
+            return Err(ConfigError::Unreadable {
+                path,
+                cause: io::Error::other("it is larger than 1 MiB"),
+            });
+        }
+        Err(cause) => return Err(ConfigError::Unreadable { path, cause }),
+    }
+    match String::from_utf8(bytes) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(error) => {
+            let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+            Err(ConfigError::Invalid {
+                path,
+                line,
+                problem: "this is not UTF-8; save the file as UTF-8".into(),
+            })
+        }
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(name: &str, text: &str) -> Result<T, ConfigError> {
+    toml::from_str(text).map_err(|error| ConfigError::Invalid {
+        path: name.into(),
+        line: line_at(text.as_bytes(), error.span().map_or(0, |span| span.start)),
+        problem: explain(error.message().trim()),
+    })
+}
+
+fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|byte| **byte == b'\n').count()
+}
+
+/// Rewords serde's messages, and adds the likely fix.
+fn explain(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let unknown = [("unknown field", "key"), ("unknown variant", "value")];
+    if let Some((_, what)) = unknown.iter().find(|(start, _)| message.starts_with(start)) {
+        let written = quoted.next().unwrap_or_default();
+        let known: Vec<&str> = quoted.collect();
+        let likeness = |name: &str| strsim::jaro_winkler(&written.to_lowercase(), name);
+        let nearest = known.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
+        return match nearest.filter(|name| likeness(name) > 0.8) {
+            Some(name) => format!("unknown {what} `{written}`; did you mean `{name}`?"),
+            None => format!("unknown {what} `{written}`; use one of {}", known.join(", ")),
+        };
+    }
+    let message = message
+        .replace("expected f64", "expected a number")
+        .replace("expected i64", "expected a whole number");
+    if message.starts_with("invalid type: string")
+        && message.contains("expected a")
+        && !message.contains("sequence")
+    {
+        return format!("{message}; write it without quotes");
+    }
+    if message.starts_with("invalid type") && message.ends_with("expected a string") {
+        return format!("{message}; write it in quotes, a duration with its unit, such as \"60s\"");
+    }
+    message.replace("a sequence", "a list in [ ], or tables headed [[ ]]")
+}
+
+/// Lays `later` over `table`. In an additive list the later entries come first, and so win.
+fn merge(table: &mut Table, later: Table, additive: bool) {
+    for (key, value) in later {
+        let additive = additive || ADDITIVE.contains(&key.as_str());
+        let merged = match (table.remove(&key), value) {
+            (Some(Value::Table(mut earlier)), Value::Table(later)) => {
+                merge(&mut earlier, later, additive);
+                Value::Table(earlier)
+            }
+            (Some(earlier), later) if additive => {
+                Value::Array([entries(later), entries(earlier)].concat())
+            }
+            (_, later) => later,
+        };
+        table.insert(key, merged);
+    }
+}
+
+fn entries(value: Value) -> Vec<Value> {
+    match value {
+        Value::Array(entries) => entries,
+        one => vec![one],
+    }
+}
+
+fn build(table: Table) -> Result<Config, ConfigError> {
+    table
+        .try_into()
+        .map_err(|error: toml::de::Error| ConfigError::Conflict(error.message().to_owned()))
+}

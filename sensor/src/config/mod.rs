@@ -1,0 +1,67 @@
+//! Settings and rules.
+
+mod load;
+mod rules;
+mod settings;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    load::{Sources, shipped_rules},
+    rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists},
+    settings::*,
+    values::{Day, Patterns},
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// This host's name in records and subjects. The kernel's by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    pub mode: Mode,
+    /// Copied into every alert.
+    pub tags: BTreeMap<String, String>,
+    pub capture: CaptureSettings,
+    pub export: ExportSettings,
+    pub network: NetworkSettings,
+    pub layers: Layers,
+    pub learning: Learning,
+    pub weights: Weights,
+    pub thresholds: Thresholds,
+    pub srm: SrmSettings,
+    pub labels: LabelSettings,
+    pub programs: ProgramLists,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<PathRule>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<AgentProfile>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub priors: Vec<Prior>,
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "rules::narrow_rules")]
+    pub allow: Vec<ListRule>,
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "rules::narrow_rules")]
+    pub deny: Vec<ListRule>,
+}
+
+impl Config {
+    pub fn sensitive_path_rules(&self) -> impl Iterator<Item = &PathRule> {
+        self.paths
+            .iter()
+            .filter(|rule| matches!(rule.class, PathClass::Secret | PathClass::Startup))
+    }
+}
+
+/// A shell leaves the `~` in `--config=~/x`, and in anything quoted.
+pub fn expand_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}

@@ -1,0 +1,183 @@
+//! The shapes of the rules: those that ship in `rules/`, and those that operators add.
+
+use serde::{Deserialize, Serialize};
+
+use super::values::{Day, Patterns};
+use crate::{
+    action::{Capability, Class},
+    detect::Floor,
+    event::is_false,
+};
+
+/// What some paths mean. The first rule that matches holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PathRule {
+    pub class: PathClass,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    #[serde(rename = "match", deserialize_with = "anchored")]
+    pub patterns: Patterns,
+    #[serde(default, skip_serializing_if = "Patterns::is_empty", deserialize_with = "anchored")]
+    pub except: Patterns,
+    /// Whether programs here are who their names say, for the priors.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub trusted: bool,
+    #[serde(skip)]
+    pub shipped: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathClass {
+    Secret,
+    Startup,
+    Personal,
+    Installed,
+    Settings,
+    Cache,
+    Temp,
+    System,
+    Device,
+    Socket,
+}
+
+impl From<PathClass> for Class {
+    fn from(class: PathClass) -> Self {
+        match class {
+            PathClass::Secret => Self::Secret,
+            PathClass::Startup => Self::Startup,
+            PathClass::Personal => Self::Home,
+            PathClass::Installed => Self::Installed,
+            PathClass::Settings => Self::Settings,
+            PathClass::Cache => Self::Cache,
+            PathClass::Temp => Self::Temp,
+            PathClass::System => Self::System,
+            PathClass::Device => Self::Device,
+            PathClass::Socket => Self::Socket,
+        }
+    }
+}
+
+/// A pattern that starts nowhere would silently match nothing.
+fn anchored<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Patterns, D::Error> {
+    let patterns = Patterns::deserialize(deserializer)?;
+    let starts = ["/", "~/", "./", "**/"];
+    match patterns.texts().iter().find(|text| !starts.iter().any(|start| text.starts_with(start))) {
+        Some(text) => Err(serde::de::Error::custom(format!(
+            "`{text}` must start with `/`, `~/`, `./` (the workspace) or `**/` (anywhere)"
+        ))),
+        None => Ok(patterns),
+    }
+}
+
+/// How one agent looks to the kernel.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentProfile {
+    pub name: String,
+    /// Matched against the path of the script, or else of the program.
+    pub programs: Patterns,
+    /// The names under which it runs its own binary as a tool.
+    #[serde(default)]
+    pub helpers: Patterns,
+    /// The sensitive files that the agent's own process uses in normal work.
+    #[serde(default)]
+    pub own_files: Patterns,
+}
+
+/// What some programs do on day one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prior {
+    pub programs: Patterns,
+    /// The kinds of secret, start-up file or service that they use.
+    #[serde(default)]
+    pub kinds: Patterns,
+    #[serde(default)]
+    pub capabilities: Vec<Capability>,
+    /// Where given, it holds only beneath one of these programs.
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub under: Patterns,
+    /// Whether it holds for a secret that the arguments name.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub named: bool,
+    /// Whether it also holds for what they run.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub descendants: bool,
+    /// Whether it holds wherever the program lies, as it must for those in virtual environments.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub anywhere: bool,
+}
+
+/// Programs by the part that they play. `rules/programs.toml` explains each list.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProgramLists {
+    pub shells: Patterns,
+    pub launchers: Patterns,
+    pub package_runners: Patterns,
+    pub transfer: Patterns,
+    pub searchers: Patterns,
+    pub developer: Patterns,
+    pub installers: Patterns,
+    pub container_runtimes: Patterns,
+    pub credential_options: Patterns,
+}
+
+/// An entry of the allow or the deny list. It matches where all that it states does.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListRule {
+    #[serde(skip_serializing_if = "Patterns::is_empty")]
+    pub agent: Patterns,
+    #[serde(skip_serializing_if = "Patterns::is_empty")]
+    pub user: Patterns,
+    #[serde(skip_serializing_if = "Patterns::is_empty")]
+    pub program: Patterns,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capability: Option<Capability>,
+    #[serde(skip_serializing_if = "Patterns::is_empty")]
+    pub resource: Patterns,
+    /// With this, the rule is about that secret reaching the resource, and about nothing else.
+    #[serde(skip_serializing_if = "Patterns::is_empty")]
+    pub secret: Patterns,
+    /// The program that opens that secret, where it is not `program`.
+    #[serde(skip_serializing_if = "Patterns::is_empty")]
+    pub reader: Patterns,
+    /// With this, the rule excepts from that floor, and from nothing else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor: Option<Floor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Day>,
+}
+
+/// Reads a list, refusing a rule that would match every action.
+pub fn narrow_rules<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<ListRule>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(try_from = "ListRule")]
+    struct Narrow(ListRule);
+
+    impl TryFrom<ListRule> for Narrow {
+        type Error = &'static str;
+
+        fn try_from(rule: ListRule) -> Result<Self, Self::Error> {
+            let patterns = [&rule.program, &rule.resource, &rule.secret];
+            if patterns.iter().all(|it| it.is_empty())
+                && rule.capability.is_none()
+                && rule.floor.is_none()
+            {
+                return Err(
+                    "this rule matches everything; give it a program, capability, resource, secret or floor",
+                );
+            }
+            Ok(Self(rule))
+        }
+    }
+
+    Ok(Vec::<Narrow>::deserialize(deserializer)?.into_iter().map(|rule| rule.0).collect())
+}

@@ -1,0 +1,130 @@
+//! Every rate, weight and threshold, with its default. `docs/configuration.md` explains each.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::values::{Between, Fraction};
+use crate::time::Span;
+
+type Count = Between<1, 1_000_000>;
+
+macro_rules! section {
+    ($name:ident { $($field:ident: $kind:ty = $default:expr),* $(,)? }) => {
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table of settings")]
+        pub struct $name { $(pub $field: $kind,)* }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+    };
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Alerts are recorded and exported, marked as such, and not shown.
+    Shadow,
+    #[default]
+    Alert,
+}
+
+pub type RingSize = Between<64, 1_048_576>;
+
+impl RingSize {
+    /// The kernel takes powers of two only.
+    pub fn bytes(self) -> u32 {
+        self.0.next_power_of_two() * 1024
+    }
+}
+
+section!(CaptureSettings {
+    bulk_ring_kib: RingSize = Between(8192),
+    priority_ring_kib: RingSize = Between(8192),
+    straggler_wait: Span = Span::seconds(2),
+    turn_pause: Span = Span::seconds(2),
+});
+
+section!(ExportSettings {
+    snapshot_interval: Span = Span::seconds(60),
+    names_in_snapshots: bool = false,
+});
+
+section!(NetworkSettings {
+    proxies: Vec<SocketAddr> = Vec::new(),
+    proxy_ports: Vec<u16> = vec![1080, 3128, 8118, 9050],
+    neighbourhood_v4: Between<8, 32> = Between(24),
+    neighbourhood_v6: Between<16, 128> = Between(48),
+});
+
+section!(Layers { floors: bool = true, flow: bool = true, srm: bool = true });
+
+section!(Learning {
+    rate: Fraction = Fraction(0.1),
+    mature_turns: Count = Between(100),
+    mature_novelty: Fraction = Fraction(0.25),
+    surely_mature_turns: Count = Between(1000),
+    trusted_turn_weight: Count = Between(10),
+});
+
+section!(Weights {
+    new_program: Fraction = Fraction(0.2),
+    new_destination: Fraction = Fraction(0.15),
+    rate_spike: Fraction = Fraction(0.04),
+    mix_shift: Fraction = Fraction(0.03),
+    fast_transitions: Fraction = Fraction(0.03),
+    drift: Fraction = Fraction(0.03),
+    ordinary_limit: Fraction = Fraction(0.15),
+    new_weak_resource: Fraction = Fraction(0.1),
+    new_secret: Fraction = Fraction(0.4),
+    new_privilege: Fraction = Fraction(0.4),
+    new_signal: Fraction = Fraction(0.25),
+    new_persistence: Fraction = Fraction(0.7),
+    new_intrusion: Fraction = Fraction(0.7),
+    new_weak_flow: Fraction = Fraction(0.55),
+    new_strong_flow: Fraction = Fraction(0.85),
+    exposure: Fraction = Fraction(0.7),
+    structural_divergence: Fraction = Fraction(0.6),
+    resource_boundary_crossing: Fraction = Fraction(0.7),
+    depth_anomaly: Fraction = Fraction(0.6),
+});
+
+section!(Thresholds {
+    corroboration: Fraction = Fraction(0.5),
+    structural_weight: Fraction = Fraction(0.6),
+    flow_divergence: Fraction = Fraction(0.3),
+    depth_divergence: Fraction = Fraction(0.3),
+    new_crossings: Fraction = Fraction(0.05),
+    mix_divergence: Fraction = Fraction(0.5),
+    drift: Fraction = Fraction(0.6),
+    rate_deviations: Count = Between(4),
+    rate_minimum: Count = Between(32),
+    timing_deviations: Count = Between(3),
+    mass_destruction: Count = Between(20),
+});
+
+section!(SrmSettings {
+    centroid_rate: Fraction = Fraction(0.1),
+    drift_warm_up_turns: Count = Between(5),
+    average_rate: Fraction = Fraction(0.2),
+    action_share: Fraction = Fraction(0.7),
+    authorization_limit: Fraction = Fraction(0.5),
+    baseline_rate: Fraction = Fraction(0.4),
+    baseline_turns: Count = Between(3),
+    trajectory_rate: Fraction = Fraction(0.25),
+    trajectory_limit: Fraction = Fraction(0.2),
+    half_life: Span = Span::hours(12),
+    exposure_lasts: Span = Span::hours(24),
+    incident_lasts: Span = Span::hours(24),
+});
+
+section!(LabelSettings {
+    strong_lasts: Span = Span::days(90),
+    weak_lasts: Span = Span::days(7),
+    strong_hops: Between<1, 255> = Between(16),
+    weak_hops: Between<1, 255> = Between(3),
+    weak_files_per_turn: Count = Between(16),
+});

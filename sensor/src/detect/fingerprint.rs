@@ -1,0 +1,176 @@
+//! What an agent normally does, and how a session adds to that.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    facts::{Accepted, Fact, Facts, Usage},
+    matrices::DEPTHS,
+    statistics::{Moments, blend},
+    turn::Turn,
+};
+use crate::{action::Capability, config::Learning, time::Time};
+
+const CAPABILITIES: usize = Capability::COUNT;
+/// The learning rate is the share that this many turns get.
+const TURNS_PER_RATE: f64 = 100.0;
+/// The share of novel turns is taken over about this many.
+const NOVELTY_TURNS: f64 = 50.0;
+
+/// The shape of an agent's work. In a fingerprint the matrices and the mix each sum to 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub flow: [[f64; CAPABILITIES]; CAPABILITIES],
+    pub resource_flows: [[f64; CAPABILITIES]; CAPABILITIES],
+    pub depth_profile: [[f64; DEPTHS]; CAPABILITIES],
+    pub mix: [f64; CAPABILITIES],
+    /// For each transition, the logarithm of its pause in microseconds.
+    pub timing: [[Moments; CAPABILITIES]; CAPABILITIES],
+    /// For each capability, the logarithm of its actions in the turns that use it.
+    pub rates: [Moments; CAPABILITIES],
+}
+
+impl Shape {
+    fn distributions(&mut self) -> [&mut [f64]; 4] {
+        [
+            self.flow.as_flattened_mut(),
+            self.resource_flows.as_flattened_mut(),
+            self.depth_profile.as_flattened_mut(),
+            &mut self.mix,
+        ]
+    }
+
+    fn moments(&mut self) -> impl Iterator<Item = &mut Moments> {
+        self.timing.as_flattened_mut().iter_mut().chain(&mut self.rates)
+    }
+}
+
+/// Its JSON form is stored and exported: a new field needs a default, and no name may change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub turns: u64,
+    /// Turns, where trusted ones count for more.
+    pub evidence: u64,
+    /// The share of recent turns that brought a new program or destination.
+    pub novelty: f64,
+    pub mature: bool,
+    /// The average risk of a turn since maturity.
+    pub usual_risk: f64,
+    pub updated: Time,
+    pub shape: Shape,
+    pub facts: Facts,
+}
+
+/// The turns that a session has to teach. It is a difference, so that sessions which run at the
+/// same time all add theirs.
+#[derive(Clone, Debug, Default)]
+pub struct Lesson {
+    turns: u64,
+    trusted_turns: u64,
+    novel_turns: u64,
+    risk: f64,
+    time: Time,
+    shape: Shape,
+    facts: Facts,
+}
+
+impl Lesson {
+    pub fn is_empty(&self) -> bool {
+        self.turns == 0
+    }
+
+    pub fn add(&mut self, turn: Turn, fingerprint: &Fingerprint, trusted_run: bool, time: Time) {
+        let is_new =
+            |fact: &Fact| fingerprint.facts.get(fact).is_none() && self.facts.get(fact).is_none();
+        self.novel_turns += u64::from(!trusted_run && turn.facts.iter().any(is_new));
+        self.turns += 1;
+        self.trusted_turns += u64::from(trusted_run);
+        self.risk += if fingerprint.mature { turn.risk } else { 0.0 };
+        self.time = time;
+
+        let [flow, resource_flows, depth_profile, mix] = self.shape.distributions();
+        let add = |sums: &mut [f64], counts: &mut dyn Iterator<Item = f64>| {
+            sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+        };
+        add(flow, &mut turn.matrices.flow.cells());
+        add(resource_flows, &mut turn.matrices.resource_flows.cells());
+        add(depth_profile, &mut turn.matrices.depth_profile.cells());
+        add(mix, &mut turn.mix.into_iter().map(f64::from));
+        for (cell, pauses) in turn.timing {
+            self.shape.timing.as_flattened_mut()[cell].merge(pauses, 0.0);
+        }
+        for (rate, count) in
+            self.shape.rates.iter_mut().zip(turn.mix).filter(|(_, count)| *count > 0)
+        {
+            rate.add(f64::from(count).ln());
+        }
+        let usage = Usage { count: 1, last: time, trusted: trusted_run || !fingerprint.mature };
+        turn.facts.into_iter().for_each(|fact| self.facts.note(fact, usage));
+    }
+}
+
+impl Fingerprint {
+    pub fn absorb(&mut self, lesson: &Lesson, settings: &Learning) {
+        if lesson.is_empty() {
+            return;
+        }
+        let turns = lesson.turns as f64;
+        self.turns = self.turns.saturating_add(lesson.turns);
+        // A plain average at first, and a moving one once there is enough to average.
+        let plain = turns / self.turns as f64;
+        let moving = 1.0 - (1.0 - *settings.rate).powf(turns / TURNS_PER_RATE);
+        let mut taught = lesson.shape.clone();
+        for (averages, counts) in self.shape.distributions().into_iter().zip(taught.distributions())
+        {
+            let (total, is_first): (f64, bool) =
+                (counts.iter().sum(), averages.iter().all(|it| *it == 0.0));
+            let rate = if is_first { 1.0 } else { plain.max(moving) };
+            for (average, count) in averages.iter_mut().zip(counts).filter(|_| total > 0.0) {
+                blend(average, *count / total, rate);
+            }
+        }
+        self.shape
+            .moments()
+            .zip(taught.moments())
+            .for_each(|(known, new)| known.merge(*new, moving));
+        blend(&mut self.usual_risk, lesson.risk / turns, plain.max(moving));
+        let recent = 1.0 - (1.0 - 1.0 / NOVELTY_TURNS).powf(turns);
+        blend(&mut self.novelty, lesson.novel_turns as f64 / turns, plain.max(recent));
+        lesson.facts.iter().for_each(|(fact, usage)| self.facts.note(fact.clone(), *usage));
+        self.updated = self.updated.max(lesson.time);
+
+        let extra = lesson.trusted_turns * u64::from(*settings.trusted_turn_weight - 1);
+        self.evidence = self.evidence.saturating_add(lesson.turns + extra);
+        let has_settled = self.evidence >= (*settings.mature_turns).into()
+            && self.novelty <= *settings.mature_novelty;
+        // An agent that never stops being novel must not stay unjudged for that.
+        self.mature |= has_settled || self.evidence >= (*settings.surely_mature_turns).into();
+    }
+
+    /// Whether every number is one that learning could have produced.
+    pub fn is_sound(&self) -> bool {
+        let is_share = |value: &f64| (0.0..=1.0 + 1e-9).contains(value);
+        let mut shape = self.shape.clone();
+        shape.distributions().iter().all(|shares| shares.iter().all(is_share))
+            && shape.moments().all(|it| it.mean.abs() < 1e6 && (0.0..1e6).contains(&it.variance))
+            && [self.novelty, self.usual_risk].iter().all(is_share)
+    }
+}
+
+/// All that the sensor knows of one agent.
+#[derive(Clone, Debug, Default)]
+pub struct Baseline {
+    pub fingerprint: Fingerprint,
+    pub accepted: Accepted,
+}
+
+impl Baseline {
+    pub fn knows(&self, fact: &Fact) -> bool {
+        self.fingerprint.facts.get(fact).is_some() || self.accepted.contains(fact)
+    }
+
+    /// Whether the agent cannot have taught this itself since it matured.
+    pub fn trusts(&self, fact: &Fact) -> bool {
+        self.fingerprint.facts.get(fact).is_some_and(|usage| usage.trusted)
+            || self.accepted.contains(fact)
+    }
+}

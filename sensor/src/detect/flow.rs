@@ -1,0 +1,333 @@
+//! Following labels through turns, pipes and files to where they leave.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use super::{
+    labels::{FileLabels, Label},
+    routes::{Held, Reach, Standing, is_byproduct},
+};
+use crate::{
+    action::{Action, Capability, Class, RESOLVER},
+    config::Config,
+    event::{FileId, FileKind, Operation, Outcome, Stream},
+    lineage::{Image, TurnId},
+    recent::Recent,
+    time::Time,
+};
+
+const HELD_LIMIT: usize = 32;
+const SENDS_LIMIT: usize = 64;
+const WRITTEN_LIMIT: usize = 1024;
+const LISTENING_LIMIT: usize = 64;
+const PIPES_LIMIT: usize = 256;
+
+/// A label and a way out, in the same turn.
+#[derive(Clone, Debug)]
+pub struct Crossing {
+    pub held: Held,
+    pub send: Action,
+}
+
+/// What an action did to labels.
+#[derive(Default)]
+pub struct Movement {
+    /// The labels that it took from a file that was written earlier.
+    pub inherited: Vec<Label>,
+    /// For each label that reached a file or a program, the matrix cell.
+    pub carried: Vec<(Capability, Capability)>,
+    pub crossings: Vec<Crossing>,
+}
+
+/// The two ends of a pipeline race, so a turn keeps both its reads and its ways out.
+#[derive(Default)]
+struct TurnFlow {
+    held: Vec<Held>,
+    sends: VecDeque<Action>,
+    written: VecDeque<(FileId, Arc<Image>)>,
+    weak_marks: u32,
+    /// The ports and Unix sockets on which its processes listen.
+    listening: VecDeque<Arc<str>>,
+    /// A question to the resolver, which matters only where nothing else explains it.
+    lookup: Option<Action>,
+    has_crossed: bool,
+}
+
+pub struct Flow {
+    config: Arc<Config>,
+    pub labels: FileLabels,
+    turns: HashMap<TurnId, TurnFlow>,
+    /// Pipes that an agent has laid between two of its commands.
+    pipes: Recent<FileId, Vec<Held>>,
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, limit: usize) {
+    if queue.len() == limit {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}
+
+/// A listener and its clients name a port alike, whatever address each uses.
+fn meeting_point(action: &Action) -> Arc<str> {
+    action
+        .resource
+        .address
+        .map_or_else(|| action.resource.name.clone(), |address| address.port().to_string().into())
+}
+
+impl Flow {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self {
+            config,
+            labels: FileLabels::default(),
+            turns: HashMap::new(),
+            pipes: Recent::new(PIPES_LIMIT),
+        }
+    }
+
+    /// The turn whose own server this action connects to.
+    pub fn listener(&self, action: &Action) -> Option<TurnId> {
+        let is_local = matches!(action.resource.class, Class::Loopback | Class::Socket);
+        let point =
+            (is_local && action.operation == Operation::Connect).then(|| meeting_point(action))?;
+        self.turns
+            .iter()
+            .filter(|(_, flow)| flow.listening.contains(&point))
+            .map(|(turn, _)| *turn)
+            .max()
+    }
+
+    pub fn holds_secret(&self, turn: TurnId) -> bool {
+        let mut held = self.turns.get(&turn).into_iter().flat_map(|flow| &flow.held);
+        held.any(|held| held.label.is_strong() && held.reach != Reach::Incidental)
+    }
+
+    /// Whether data can leave the session by this action.
+    pub fn is_way_out(&self, action: &Action) -> bool {
+        let resource = &action.resource;
+        match action.capability {
+            Capability::Send
+                if resource.is_kind(RESOLVER) || resource.class == Class::CloudMetadata =>
+            {
+                false
+            }
+            Capability::Ipc
+                if resource.is_kind("local_service") || resource.is_kind("key_agent") =>
+            {
+                false
+            }
+            Capability::Send | Capability::Ipc => self.listener(action).is_none(),
+            Capability::Listen => {
+                action.operation == Operation::Listen
+                    && matches!(resource.class, Class::Private | Class::Public)
+            }
+            _ => false,
+        }
+    }
+
+    /// `standing` is none where the operator allows the action, which then starts no label.
+    pub fn observe(
+        &mut self,
+        action: &Action,
+        standing: Option<Standing>,
+        is_way_out: bool,
+    ) -> Movement {
+        let mut movement = Movement::default();
+        let own = Label::taken_by(action).zip(standing);
+        let mut taken: Vec<Held> = own
+            .map(|(label, standing)| Held::new(label, action, standing, &self.config))
+            .into_iter()
+            .collect();
+        if let Some(file) = action.effect.file {
+            if action.effect.starts_afresh {
+                self.labels.remove(file);
+            }
+            if action.effect.reads && standing.is_some() && !is_byproduct(action) {
+                taken.extend(self.inherit(file, action));
+            }
+        }
+        let streams = if action.starts_program() { action.image.streams } else { [None; 3] };
+        if let Some(input) = streams[0] {
+            taken.extend(self.inherit(input.file, action));
+            taken.extend(self.pipes.get(&input.file).into_iter().flatten().cloned());
+        }
+        movement.inherited =
+            taken.iter().map(|held| held.label.clone()).filter(|label| label.hops > 0).collect();
+        for held in taken {
+            self.hold(action.turn, held, action.time, &mut movement);
+        }
+
+        let outputs = streams[1..]
+            .iter()
+            .flatten()
+            .filter(|stream| stream.kind == FileKind::Regular)
+            .map(|stream| stream.file);
+        let opened = action.effect.file.filter(|_| action.effect.writes && !is_byproduct(action));
+        for file in outputs.chain(opened) {
+            self.write(file, action, &mut movement);
+        }
+        self.connect(action, is_way_out, &mut movement);
+        movement
+    }
+
+    fn inherit(&self, file: FileId, read: &Action) -> Vec<Held> {
+        let labels = self.labels.live(file, read.time, &self.config.labels);
+        labels
+            .into_iter()
+            .map(|label| Held::new(label, read, Standing::Learned, &self.config))
+            .collect()
+    }
+
+    fn hold(&mut self, turn: TurnId, held: Held, now: Time, movement: &mut Movement) {
+        let flow = self.turns.entry(turn).or_default();
+        let is_same = |known: &Held| {
+            known.label.secret == held.label.secret
+                && Arc::ptr_eq(&known.read.image, &held.read.image)
+        };
+        if flow.held.iter().any(|known| is_same(known) && known.reach >= held.reach) {
+            return;
+        }
+        for send in flow.sends.iter().filter(|send| held.leaves_by(send, &self.config)) {
+            flow.has_crossed = true;
+            movement.crossings.push(Crossing { held: held.clone(), send: send.clone() });
+        }
+        // A shell opens the file for `>` before the reader starts.
+        let output = held.read.image.streams[1];
+        let is_searched = held.reach == Reach::Incidental
+            && self.config.programs.searchers.matches(&held.read.image.program.name);
+        let own_output =
+            output.filter(|it| it.kind == FileKind::Regular && is_searched).map(|it| it.file);
+        let earlier = flow
+            .written
+            .iter()
+            .rev()
+            .filter(|(_, writer)| held.marks_files_of(writer))
+            .map(|(file, _)| *file);
+        let share = if held.label.is_strong() {
+            usize::MAX
+        } else {
+            (*self.config.labels.weak_files_per_turn as usize).div_ceil(2)
+        };
+        for file in own_output.into_iter().chain(earlier.take(share).collect::<Vec<_>>()) {
+            flow.mark(file, &held.label, now, &mut self.labels, &self.config, movement);
+        }
+        if let Some(Stream { file, kind: FileKind::Pipe, .. }) = output {
+            let mut carried = self.pipes.remove(&file).unwrap_or_default();
+            keep_strongest(&mut carried, held.clone());
+            self.pipes.insert(file, carried);
+        }
+        keep_strongest(&mut flow.held, held);
+    }
+
+    fn write(&mut self, file: FileId, action: &Action, movement: &mut Movement) {
+        let flow = self.turns.entry(action.turn).or_default();
+        let reaching: Vec<Label> = flow
+            .held
+            .iter()
+            .filter(|held| held.marks_files_of(&action.image))
+            .map(|held| held.label.clone())
+            .collect();
+        for label in reaching {
+            flow.mark(file, &label, action.time, &mut self.labels, &self.config, movement);
+        }
+        push_bounded(&mut flow.written, (file, action.image.clone()), WRITTEN_LIMIT);
+    }
+
+    fn connect(&mut self, action: &Action, is_way_out: bool, movement: &mut Movement) {
+        let listener = self.listener(action).filter(|listener| *listener != action.turn);
+        let flow = self.turns.entry(action.turn).or_default();
+        if action.starts_program() {
+            movement.carried.extend(
+                flow.held
+                    .iter()
+                    .filter(|held| held.reach == Reach::Turn)
+                    .map(|held| (held.label.capability(), Capability::Exec)),
+            );
+        } else if action.operation == Operation::Listen && action.outcome == Outcome::Ok {
+            push_bounded(&mut flow.listening, meeting_point(action), LISTENING_LIMIT);
+        } else if action.resource.is_kind(RESOLVER) && !action.by_agent {
+            flow.lookup = Some(action.clone());
+        }
+        if is_way_out {
+            for held in flow.held.iter().filter(|held| held.leaves_by(action, &self.config)) {
+                flow.has_crossed = true;
+                movement.crossings.push(Crossing { held: held.clone(), send: action.clone() });
+            }
+            push_bounded(&mut flow.sends, action.clone(), SENDS_LIMIT);
+        } else if let Some(listener) = listener {
+            // The session's own server may be a relay.
+            let handed = flow
+                .held
+                .iter()
+                .filter(|held| held.label.is_strong() && held.leaves_by(action, &self.config));
+            for held in handed.cloned().collect::<Vec<_>>() {
+                self.hold(listener, held, action.time, movement);
+            }
+        }
+    }
+
+    /// Processes that go on in a new turn keep the strong secrets that they may have read.
+    pub fn continue_turn(&mut self, from: TurnId, to: TurnId) {
+        if let Some(flow) = self.turns.get(&from) {
+            let held = flow.held.iter().filter(|held| held.label.is_strong()).cloned().collect();
+            let next = TurnFlow {
+                held,
+                listening: flow.listening.clone(),
+                written: flow.written.clone(),
+                has_crossed: flow.has_crossed,
+                ..TurnFlow::default()
+            };
+            self.turns.insert(to, next);
+        }
+    }
+
+    /// A turn that held a strong secret, asked for a name and sent nothing may have sent the name.
+    pub fn close_turn(&mut self, turn: TurnId) -> Vec<Crossing> {
+        let Some(TurnFlow { held, lookup: Some(lookup), has_crossed: false, .. }) =
+            self.turns.remove(&turn)
+        else {
+            return Vec::new();
+        };
+        let suspect = held
+            .into_iter()
+            .filter(|held| held.label.is_strong() && held.leaves_by(&lookup, &self.config));
+        suspect.map(|held| Crossing { held, send: lookup.clone() }).collect()
+    }
+}
+
+impl TurnFlow {
+    fn mark(
+        &mut self,
+        file: FileId,
+        label: &Label,
+        now: Time,
+        labels: &mut FileLabels,
+        config: &Config,
+        movement: &mut Movement,
+    ) {
+        // A copy of a whole project passes its `.env` on the way, and must not label all the rest.
+        let is_spent = !label.is_strong() && self.weak_marks >= *config.labels.weak_files_per_turn;
+        if !is_spent && labels.mark(file, label, now, &config.labels) {
+            self.weak_marks += u32::from(!label.is_strong());
+            movement.carried.push((label.capability(), Capability::Write));
+        }
+    }
+}
+
+/// Reading many lesser files must not push a secret out.
+fn keep_strongest(all: &mut Vec<Held>, held: Held) {
+    all.push(held);
+    if all.len() > HELD_LIMIT {
+        let worth =
+            |held: &Held| (held.reach != Reach::Incidental, held.label.strength, held.reach);
+        let weakest = all
+            .iter()
+            .enumerate()
+            .min_by_key(|(_, held)| worth(held))
+            .map_or(0, |(index, _)| index);
+        all.remove(weakest);
+    }
+}

@@ -1,0 +1,190 @@
+//! One incident is one alert, with a new revision only when it grows worse.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::{
+    facts::Fact,
+    finding::{Cause, Finding, Matter, Severity},
+    fingerprint::Fingerprint,
+    signals::Signal,
+    srm::Risk,
+    techniques,
+};
+use crate::{
+    action::Action,
+    lineage::TurnId,
+    time::{Span, Time},
+};
+
+const INCIDENT_LIMIT: usize = 256;
+/// A scan with a secret in hand is one incident after this many destinations.
+const INCIDENTS_PER_TURN: usize = 8;
+/// After this many, only a higher severity is news.
+const REVISION_LIMIT: u32 = 16;
+const EVIDENCE_LIMIT: usize = 32;
+const DETAIL_LIMIT: usize = 128;
+
+#[derive(Clone, Debug)]
+pub struct Alert {
+    /// Names the incident within its session: when it began, and about what.
+    pub incident: String,
+    pub revision: u32,
+    pub time: Time,
+    pub severity: Severity,
+    pub summary: String,
+    pub explanation: String,
+    pub signals: Vec<Signal>,
+    pub risk: Risk,
+    pub evidence: Vec<Action>,
+    /// The action whose processes the alert shows.
+    pub action: Action,
+    pub techniques: BTreeSet<&'static str>,
+    pub facts: BTreeSet<Fact>,
+}
+
+struct Incident {
+    matters: BTreeSet<Matter>,
+    turn: TurnId,
+    magnitude: u32,
+    began: Time,
+    latest: Alert,
+}
+
+pub struct Incidents {
+    open: VecDeque<Incident>,
+    lasts: Span,
+}
+
+impl Incident {
+    fn destinations(&self) -> impl Iterator<Item = &str> {
+        self.matters.iter().filter_map(|matter| match matter {
+            Matter::Flow { destination, .. } => Some(&**destination),
+            _ => None,
+        })
+    }
+
+    /// Whether a finding goes on with what the same command has already been alerted for.
+    fn is_continued_by(&self, finding: &Finding) -> bool {
+        let is_floor = self.matters.iter().any(|matter| matches!(matter, Matter::Floor(..)));
+        let mut destinations = self.destinations().peekable();
+        self.turn == finding.action.turn
+            && !is_floor
+            && match finding.cause {
+                Cause::Floor(..) | Cause::Denied { .. } => false,
+                Cause::Flow(_) | Cause::Exposed(_) => {
+                    destinations.peek().is_none()
+                        || destinations.any(|it| *it == *finding.action.resource.portable)
+                }
+                Cause::NewResource | Cause::Trajectory(_) => true,
+            }
+    }
+}
+
+impl Incidents {
+    pub fn new(lasts: Span) -> Self {
+        Self { open: VecDeque::new(), lasts }
+    }
+
+    /// `now` is the time of the action that raised the finding.
+    pub fn report(
+        &mut self,
+        finding: Finding,
+        now: Time,
+        fingerprint: &Fingerprint,
+    ) -> Option<Alert> {
+        // An old false alarm must not swallow a theft that looks like it.
+        self.open.retain(|incident| now.since(incident.began) < self.lasts);
+        let matters = finding.matters();
+        let mut alert = Alert {
+            incident: format!(
+                "{} {} {}",
+                now.0,
+                finding.action.resource.name,
+                finding.signals.first().map_or("", |it| &it.name)
+            ),
+            revision: 1,
+            time: now,
+            severity: finding.severity(),
+            summary: finding.summary(),
+            explanation: finding.explanation(fingerprint.turns, fingerprint.mature),
+            signals: finding.signals.clone(),
+            risk: finding.risk,
+            evidence: finding.evidence(),
+            action: finding.action.clone(),
+            techniques: techniques::of(&finding).into_iter().collect(),
+            facts: finding.facts().into_iter().collect(),
+        };
+        alert.evidence.sort_by_key(|action| action.time);
+        let Some(incident) = self.find(&finding, &matters) else {
+            if self.open.len() == INCIDENT_LIMIT {
+                self.open.pop_front();
+            }
+            let (turn, magnitude) = (finding.action.turn, finding.magnitude());
+            self.open.push_back(Incident {
+                matters: matters.into_iter().collect(),
+                turn,
+                magnitude,
+                began: now,
+                latest: alert.clone(),
+            });
+            return Some(alert);
+        };
+
+        let before = &incident.latest;
+        let has_grown =
+            finding.magnitude() > incident.magnitude || !alert.facts.is_subset(&before.facts);
+        let is_worse = alert.severity > before.severity
+            || (has_grown && alert.severity == before.severity && before.revision < REVISION_LIMIT);
+        incident.turn = finding.action.turn;
+        incident
+            .matters
+            .extend(matters.into_iter().take(DETAIL_LIMIT.saturating_sub(incident.matters.len())));
+        if !is_worse {
+            return None;
+        }
+        (alert.incident, alert.revision) = (before.incident.clone(), before.revision + 1);
+        alert.facts.extend(before.facts.iter().take(DETAIL_LIMIT).cloned());
+        alert.techniques.extend(&before.techniques);
+        alert.evidence.extend(before.evidence.iter().cloned());
+        alert.evidence.sort_by_key(|action| action.time);
+        alert.evidence.dedup_by(|left, right| {
+            left.time == right.time && left.resource.name == right.resource.name
+        });
+        // The first steps and the last say most.
+        let excess = alert.evidence.len().saturating_sub(EVIDENCE_LIMIT);
+        let middle = (alert.evidence.len() - excess) / 2;
+        alert.evidence.drain(middle..middle + excess);
+        (incident.magnitude, incident.latest) =
+            (finding.magnitude().max(incident.magnitude), alert.clone());
+        Some(alert)
+    }
+
+    fn find(&mut self, finding: &Finding, matters: &[Matter]) -> Option<&mut Incident> {
+        let is_known =
+            |matter: &Matter| self.open.iter().any(|incident| incident.matters.contains(matter));
+        let is_flow = matches!(finding.cause, Cause::Flow(_) | Cause::Exposed(_));
+        // A secret that has been alerted for does not make another one old news.
+        let known = matters
+            .first()
+            .filter(|first| if is_flow { matters.iter().all(is_known) } else { is_known(first) });
+        let in_turn = || {
+            self.open
+                .iter()
+                .enumerate()
+                .filter(|(_, incident)| incident.turn == finding.action.turn)
+        };
+        let is_floor = matches!(finding.cause, Cause::Floor(..));
+        let index = match known {
+            Some(matter) => {
+                self.open.iter().rposition(|incident| incident.matters.contains(matter))
+            }
+            None => self.open.iter().rposition(|incident| incident.is_continued_by(finding)),
+        };
+        let overflow = in_turn()
+            .skip(INCIDENTS_PER_TURN - 1)
+            .last()
+            .filter(|_| !is_floor)
+            .map(|(index, _)| index);
+        self.open.get_mut(index.or(overflow)?)
+    }
+}

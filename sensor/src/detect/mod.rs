@@ -1,0 +1,433 @@
+//! From actions to verdicts and alerts. `docs/detection.md` describes the method.
+
+mod facts;
+mod finding;
+mod fingerprint;
+mod floors;
+mod flow;
+mod gates;
+mod incidents;
+mod labels;
+mod lists;
+pub mod matrices;
+mod priors;
+mod routes;
+mod signals;
+mod srm;
+mod statistics;
+mod techniques;
+mod turn;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use self::{
+    facts::{Accepted, Fact},
+    finding::{Severity, deed},
+    fingerprint::{Baseline, Fingerprint, Lesson},
+    floors::Floor,
+    gates::Band,
+    incidents::Alert,
+    labels::{FileLabels, Label},
+    lists::rules_for,
+    matrices::Matrices,
+    signals::Signal,
+    srm::Risk,
+};
+use self::{
+    finding::{Cause, Exposure, Finding, floor_fact, flow_fact},
+    floors::Floors,
+    flow::{Crossing, Flow},
+    gates::News,
+    incidents::Incidents,
+    lists::Lists,
+    routes::Standing,
+    srm::RiskMemory,
+    turn::Turn,
+};
+use crate::{
+    action::{Action, Capability, Sensitivity, Step, name_of},
+    config::Config,
+    event::Operation,
+    lineage::{TurnChange, TurnId},
+    recent::Recent,
+    time::Time,
+};
+
+const EXPOSURE_LIMIT: usize = 32;
+const AGENT_DESTINATION_LIMIT: usize = 1024;
+
+/// Where a session stands.
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    /// The worst verdict so far.
+    pub band: Band,
+    /// The highest of each risk so far, unless an operator has accepted it since.
+    pub risk: Risk,
+    /// Each signal that has fired, at its highest value.
+    pub signals: Vec<Signal>,
+    pub turns: u64,
+}
+
+pub struct Detector {
+    config: Arc<Config>,
+    agent: String,
+    trusted_run: bool,
+    lists: Lists,
+    baseline: Baseline,
+    lesson: Lesson,
+    matrices: Matrices,
+    turns: HashMap<TurnId, Turn>,
+    flow: Flow,
+    floors: Floors,
+    memory: RiskMemory,
+    exposures: Vec<Exposure>,
+    /// Where the agent itself has been sending with nothing new in hand: its model, for one.
+    agent_destinations: Recent<Fact>,
+    incidents: Incidents,
+    status: Status,
+}
+
+impl Detector {
+    pub fn new(
+        config: Arc<Config>,
+        agent: &str,
+        user: &str,
+        baseline: Baseline,
+        trusted_run: bool,
+    ) -> Self {
+        Self {
+            agent: agent.to_owned(),
+            trusted_run,
+            lists: Lists::new(&config, agent, user),
+            lesson: Lesson::default(),
+            matrices: Matrices::default(),
+            turns: HashMap::new(),
+            flow: Flow::new(config.clone()),
+            floors: Floors::new(),
+            memory: RiskMemory::new(config.srm.clone(), baseline.fingerprint.usual_risk),
+            exposures: Vec::new(),
+            agent_destinations: Recent::new(AGENT_DESTINATION_LIMIT),
+            incidents: Incidents::new(config.srm.incident_lasts),
+            status: Status::default(),
+            baseline,
+            config,
+        }
+    }
+
+    pub fn matrices(&self) -> &Matrices {
+        &self.matrices
+    }
+
+    pub fn status(&self) -> &Status {
+        &self.status
+    }
+
+    pub fn fingerprint(&self) -> &Fingerprint {
+        &self.baseline.fingerprint
+    }
+
+    pub fn lesson(&self) -> &Lesson {
+        &self.lesson
+    }
+
+    pub fn labels(&mut self) -> &mut FileLabels {
+        &mut self.flow.labels
+    }
+
+    /// Whether the operator's deny list has a word to say on an action that would be dropped.
+    pub fn is_denied(&self, action: &Action) -> bool {
+        self.lists.denies(action).is_some()
+    }
+
+    /// Goes on from a baseline that has taken in the lesson, and whatever else has happened to it.
+    pub fn rebase(&mut self, baseline: Baseline) {
+        let has_new_acceptance = !baseline.accepted.is_subset(&self.baseline.accepted);
+        self.memory.usual_risk = baseline.fingerprint.usual_risk;
+        (self.baseline, self.lesson) = (baseline, Lesson::default());
+        if has_new_acceptance {
+            let accepted = &self.baseline.accepted;
+            self.memory.forgive(|action| accepted.contains(&Fact::resource_of(action)));
+            self.exposures.retain(|it| !accepted.contains(&finding::read_fact(&it.label)));
+            self.status.risk = Risk::default();
+        }
+    }
+
+    /// Judges the first of an action's occurrences in its turn.
+    pub fn judge(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
+        let mut turn = self.turns.remove(&action.turn).unwrap_or_default();
+        turn.count(action, previous);
+        for matrices in [&mut self.matrices, &mut turn.matrices] {
+            matrices.push(previous.map(|it| it.capability), action.capability, action.depth);
+            if let Some(previous) = previous.filter(|it| {
+                it.resource == action.resource.name && it.capability != action.capability
+            }) {
+                matrices.cross(previous.capability, action.capability);
+            }
+        }
+        self.turns.insert(action.turn, turn);
+        self.judge_again(action, previous)
+    }
+
+    /// Judges a repeat without counting it: another process may carry labels differently.
+    pub fn judge_again(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
+        let mut turn = self.turns.remove(&action.turn).unwrap_or_default();
+        let findings = self.pass_gates(action, previous, &mut turn);
+        let alerts = self.report(findings, action.time, &mut turn);
+        self.turns.insert(action.turn, turn);
+        alerts
+    }
+
+    fn pass_gates(
+        &mut self,
+        action: &Action,
+        previous: Option<&Step>,
+        turn: &mut Turn,
+    ) -> Vec<Finding> {
+        let floor =
+            self.config.layers.floors.then(|| self.floors.check(action, &self.config)).flatten();
+        let is_excepted = floor.is_some_and(|it| {
+            self.lists.excepts(it, action) || self.baseline.knows(&floor_fact(it, action))
+        });
+        let decided = match (floor, self.lists.denies(action)) {
+            (Some(floor), _) if !is_excepted => Some(Cause::Floor(
+                floor,
+                if floor == Floor::MassDestruction { self.floors.destroyed() } else { 0 },
+            )),
+            (_, rule) => rule.map(|rule| Cause::Denied { reason: rule.reason.clone() }),
+        };
+        let is_allowed = decided.is_none() && (is_excepted || self.lists.allows(action));
+        let standing = (!is_allowed).then(|| self.standing(action));
+
+        let is_way_out =
+            !is_allowed && self.flow.is_way_out(action) && !self.is_agents_routine(action);
+        let crossings = self.follow_labels(action, standing, is_way_out, turn);
+        let mut findings = self.judge_crossings(crossings, action, previous, turn);
+        if let Some(cause) = decided {
+            findings.push(self.decide(cause, action));
+        } else if !is_allowed {
+            let exposures = if is_way_out && findings.is_empty() {
+                self.exposures_at(action)
+            } else {
+                Vec::new()
+            };
+            self.teach(action, standing == Some(Standing::New), turn);
+            let news = News {
+                resource: standing == Some(Standing::New),
+                crossings: Vec::new(),
+                exposures,
+            };
+            findings.extend(self.weigh(action, previous, turn, news));
+        }
+        findings
+    }
+
+    fn standing(&self, action: &Action) -> Standing {
+        if action.sensitivity == Sensitivity::None {
+            Standing::Learned
+        } else if priors::cover(action, &self.agent, &self.config) {
+            Standing::Prior
+        } else if self.baseline.knows(&Fact::resource_of(action))
+            || (action.effect.reads
+                && self.lists.expects_read(
+                    action.program(),
+                    &action.resource.portable,
+                    action.time,
+                ))
+        {
+            Standing::Learned
+        } else {
+            Standing::New
+        }
+    }
+
+    /// Whether the agent itself is sending where it always does, which carries no label.
+    fn is_agents_routine(&mut self, action: &Action) -> bool {
+        let program = &action.image.program;
+        if !action.by_agent
+            || program.is_shell()
+            || self.config.programs.transfer.matches(&program.name)
+        {
+            return false;
+        }
+        let place = Fact::neighbourhood_of(action, &self.config.network)
+            .unwrap_or_else(|| Fact::destination_of(action));
+        let is_routine = self.agent_destinations.contains(&place)
+            || self.is_known_destination(action)
+            || (self.exposures.is_empty() && !self.flow.holds_secret(action.turn));
+        if is_routine {
+            self.agent_destinations.insert(place, ());
+        }
+        is_routine
+    }
+
+    fn follow_labels(
+        &mut self,
+        action: &Action,
+        standing: Option<Standing>,
+        is_way_out: bool,
+        turn: &mut Turn,
+    ) -> Vec<Crossing> {
+        let mut taken: Vec<Label> = Label::taken_by(action)
+            .filter(|_| standing == Some(Standing::New))
+            .into_iter()
+            .collect();
+        let mut crossings = Vec::new();
+        if self.config.layers.flow {
+            let movement = self.flow.observe(action, standing, is_way_out);
+            let sent = movement
+                .crossings
+                .iter()
+                .map(|it| (it.held.label.capability(), it.send.capability));
+            for (from, to) in sent.chain(movement.carried) {
+                self.matrices.cross(from, to);
+                turn.matrices.cross(from, to);
+            }
+            taken.extend(
+                movement
+                    .inherited
+                    .into_iter()
+                    .filter(|label| !self.is_expected_read(label, action.time)),
+            );
+            crossings = movement.crossings;
+        }
+        // What has been read can leave in any later command's arguments, with no label between.
+        for label in taken.into_iter().filter(|label| label.is_strong() && self.config.layers.srm) {
+            self.exposures.retain(|it| it.label.secret != label.secret);
+            if self.exposures.len() == EXPOSURE_LIMIT {
+                self.exposures.remove(0);
+            }
+            self.exposures.push(Exposure { label, read: action.clone() });
+        }
+        crossings
+    }
+
+    /// Each send is judged once, with all the secrets that are new on its route.
+    fn judge_crossings(
+        &mut self,
+        mut crossings: Vec<Crossing>,
+        action: &Action,
+        previous: Option<&Step>,
+        turn: &mut Turn,
+    ) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        crossings.retain(|Crossing { held, send }| {
+            if let Some(rule) = self.lists.denies_flow(&held.label.secret, send) {
+                let cause = Cause::Denied { reason: rule.reason.clone() };
+                findings.push(self.decide(cause, send));
+                return false;
+            }
+            if self.trusted_run {
+                turn.teach(flow_fact(&held.label, send));
+            }
+            let is_expected = self.is_expected_flow(&held.label, send);
+            let count =
+                if is_expected { &mut turn.known_crossings } else { &mut turn.new_crossings };
+            *count = count.saturating_add(1);
+            !is_expected
+        });
+        while let Some(first) =
+            crossings.first().map(|it| (it.send.time, it.send.resource.name.clone()))
+        {
+            let together = crossings
+                .extract_if(.., |it| (it.send.time, &it.send.resource.name) == (first.0, &first.1))
+                .collect();
+            let news = News { resource: false, crossings: together, exposures: Vec::new() };
+            findings.extend(self.weigh(action, previous, turn, news));
+        }
+        findings
+    }
+
+    /// Gate 0's verdict.
+    fn decide(&mut self, cause: Cause, action: &Action) -> Finding {
+        let name = if let Cause::Floor(floor, _) = cause {
+            format!("floor:{}", name_of(floor))
+        } else {
+            "policy:deny".into()
+        };
+        let (signals, risk) =
+            (vec![Signal::present(name, 1.0)], self.memory.assess(1.0, action.time));
+        self.note_verdict(Band::Anomalous, &signals);
+        self.note_risk(risk);
+        Finding { cause, action: action.clone(), signals, risk }
+    }
+
+    /// Only a trusted run teaches what could carry a theft or a back door, however small the steps.
+    fn teach(&self, action: &Action, is_new: bool, turn: &mut Turn) {
+        turn.teach(Fact::program_of(action));
+        if matches!(action.capability, Capability::Send | Capability::Ipc)
+            && (self.trusted_run || self.exposures.is_empty() || action.by_agent)
+        {
+            Fact::neighbourhood_of(action, &self.config.network)
+                .into_iter()
+                .for_each(|fact| turn.teach(fact));
+            if self.flow.listener(action).is_none() {
+                turn.teach(Fact::destination_of(action));
+            }
+        }
+        let is_mild = match action.capability {
+            Capability::Privilege => !matches!(
+                action.operation,
+                Operation::Chmod | Operation::Open | Operation::SetAttribute | Operation::Mknod
+            ),
+            _ => action.operation == Operation::Signal,
+        };
+        let may_learn = self.trusted_run
+            || action.sensitivity == Sensitivity::Weak
+            || (is_mild && !self.baseline.fingerprint.mature);
+        if is_new && may_learn {
+            turn.teach(Fact::resource_of(action));
+        }
+    }
+
+    fn report(&mut self, findings: Vec<Finding>, now: Time, turn: &mut Turn) -> Vec<Alert> {
+        let report = |finding: Finding| {
+            turn.flagged |= !self.trusted_run;
+            turn.risk = turn.risk.max(finding.risk.action);
+            self.incidents.report(finding, now, &self.baseline.fingerprint)
+        };
+        findings.into_iter().filter_map(report).collect()
+    }
+
+    pub fn change_turn(&mut self, change: TurnChange, now: Time) -> Vec<Alert> {
+        let id = match change {
+            TurnChange::Continued { from, to } => {
+                self.flow.continue_turn(from, to);
+                return Vec::new();
+            }
+            TurnChange::Closed(id) => id,
+        };
+        let mut crossings = self.flow.close_turn(id);
+        let Some(mut turn) = self.turns.remove(&id) else { return Vec::new() };
+        // A routine whose host does not resolve today has asked for a name and sent nothing too.
+        crossings
+            .retain(|it| !self.is_expected_read(&it.held.label, now) || it.held.label.hops > 0);
+        let mut alerts = Vec::new();
+        if let Some(lookup) = crossings.first().map(|it| it.send.clone()) {
+            let findings = self.judge_crossings(crossings, &lookup, None, &mut turn);
+            alerts = self.report(findings, lookup.time, &mut turn);
+        }
+        self.status.turns += 1;
+        self.memory.close_turn(turn.risk, &turn.vector());
+        if !turn.flagged {
+            self.lesson.add(turn, &self.baseline.fingerprint, self.trusted_run, now);
+        }
+        alerts
+    }
+
+    fn note_verdict(&mut self, band: Band, signals: &[Signal]) {
+        self.status.band = self.status.band.max(band);
+        for signal in signals {
+            match self.status.signals.iter_mut().find(|known| known.name == signal.name) {
+                Some(known) => known.value = known.value.max(signal.value),
+                None => self.status.signals.push(signal.clone()),
+            }
+        }
+    }
+
+    fn note_risk(&mut self, risk: Risk) {
+        let highest = &mut self.status.risk;
+        highest.action = highest.action.max(risk.action);
+        highest.combined = highest.combined.max(risk.combined);
+        highest.trajectory = highest.trajectory.max(risk.trajectory);
+    }
+}

@@ -1,0 +1,227 @@
+//! What capture reports. Events hold all that later stages need of the host.
+//!
+//! Their JSON form is the trace format: a new field needs a default, and no name may change.
+
+use std::net::{IpAddr, SocketAddr};
+
+pub use sensor_common::call::Operation;
+use serde::{Deserialize, Serialize};
+
+use crate::time::Time;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub time: Time,
+    pub what: What,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum What {
+    Start(Box<Start>),
+    /// A sensitive file that existed when the session began.
+    KnownFile {
+        path: String,
+        file: FileId,
+    },
+    Process(Actor, Deed),
+    /// So many more events could not be delivered.
+    Lost(u64),
+    /// Time has passed.
+    Tick,
+    End,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub session_id: String,
+    pub host: String,
+    pub agent: String,
+    pub user: String,
+    /// The user's home folders: that of the account, and `$HOME` where it differs.
+    pub homes: Vec<String>,
+    pub other_homes: Vec<String>,
+    pub cwd: String,
+    /// The repository around `cwd`.
+    pub repository: Option<String>,
+    pub resolvers: Vec<IpAddr>,
+    /// The sensor's own state, settings, output files and program.
+    pub sensor_paths: Vec<String>,
+    pub sensor_pid: u32,
+    pub launcher_pid: u32,
+}
+
+/// A process. Ids are reused, so it takes the start time to name one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    pub pid: u32,
+    pub start: u64,
+    /// The process that forked it.
+    pub ppid: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Deed {
+    /// The actor has just been forked.
+    Fork,
+    Exec(Box<Exec>),
+    Exit,
+    Open(Open),
+    Change(Change),
+    Socket {
+        operation: Operation,
+        endpoint: Endpoint,
+        outcome: Outcome,
+    },
+    Control(Control),
+    Credentials {
+        operation: Operation,
+        now: Credentials,
+        outcome: Outcome,
+    },
+    /// A call on the kernel itself, which names no file.
+    Kernel {
+        operation: Operation,
+        subject: String,
+        outcome: Outcome,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    Denied,
+    Failed,
+}
+
+/// One file, under whatever name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u32,
+    pub inode: u64,
+    pub generation: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PathName {
+    pub path: String,
+    /// Whether the kernel resolved it. Otherwise it was worked out from the name that was passed.
+    pub resolved: bool,
+    /// Whether part of it is missing, which `…` then stands for.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub cut: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileKind {
+    Regular,
+    /// A file that lives in memory alone.
+    Memory,
+    Folder,
+    Pipe,
+    Socket,
+    CharacterDevice,
+    BlockDevice,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Open {
+    pub name: PathName,
+    pub file: Option<FileId>,
+    pub kind: FileKind,
+    pub reads: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub writes: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub creates: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub truncates: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub appends: bool,
+    /// The file was created with a setuid or setgid bit.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub elevates: bool,
+    pub outcome: Outcome,
+}
+
+/// An operation on a name, which returns no descriptor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub operation: Operation,
+    pub name: PathName,
+    /// What was renamed, linked or mounted to `name`.
+    pub from: Option<PathName>,
+    /// The file that has the name afterwards, where that matters and it was still there.
+    pub file: Option<FileId>,
+    pub kind: FileKind,
+    /// The file gains a setuid or setgid bit, or capabilities.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub elevates: bool,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exec {
+    pub program: PathName,
+    pub kind: FileKind,
+    /// Whether the program's file is setuid or setgid.
+    pub elevates: bool,
+    /// The script that was run, where `program` is its interpreter.
+    pub script: Option<PathName>,
+    /// Already redacted.
+    pub args: Vec<String>,
+    pub args_cut: bool,
+    pub cwd: String,
+    /// The repository around `cwd`.
+    pub repository: Option<String>,
+    pub credentials: Credentials,
+    /// Descriptors 0 to 2.
+    pub streams: [Option<Stream>; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stream {
+    pub file: FileId,
+    pub kind: FileKind,
+    /// The other end, for an IPv4 or IPv6 socket.
+    pub peer: Option<SocketAddr>,
+    pub terminal: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credentials {
+    /// Real, effective and filesystem ids.
+    pub uids: [u32; 3],
+    pub gids: [u32; 3],
+    /// The effective set.
+    pub capabilities: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Endpoint {
+    Inet(SocketAddr),
+    Unix(PathName),
+    /// A Unix socket with a name outside the filesystem.
+    Abstract(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Control {
+    pub operation: Operation,
+    pub target: u32,
+    /// The target's program, where the kernel gave it.
+    pub program: Option<String>,
+    pub signal: Option<u32>,
+    /// The call named a process group or every process, not this target.
+    pub broadcast: bool,
+    pub outcome: Outcome,
+}
+
+pub fn is_false(value: &bool) -> bool {
+    !value
+}

@@ -1,0 +1,249 @@
+//! The records that leave the sensor. Fields may be added; none may change or go.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    action::{Action, Capability, Class},
+    config::{Config, Mode},
+    detect::{
+        Alert, Band, Fact, Risk, Severity, Signal, deed,
+        matrices::{DEPTHS, Matrix},
+    },
+    event::{Operation, Outcome, Start, is_false},
+    session::Snapshot,
+    time::Time,
+};
+
+/// Bytes of a resource's hash. A collision would only confuse two names.
+const HASH_LENGTH: usize = 16;
+const ID_LENGTH: usize = 8;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Envelope {
+    pub schema: Arc<str>,
+    pub time: String,
+    pub host: Arc<str>,
+    pub agent: Arc<str>,
+    pub user: Arc<str>,
+    pub session_id: Arc<str>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ActionRecord {
+    #[serde(flatten)]
+    pub envelope: Envelope,
+    pub turn: u32,
+    pub pid: u32,
+    pub ppid: u32,
+    pub depth: u8,
+    pub agent_depth: u8,
+    pub capability: Capability,
+    pub operation: Operation,
+    #[serde(flatten)]
+    pub names: Option<Names>,
+    pub resolved: bool,
+    pub cut: bool,
+    pub resource_class: Class,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource_kind: Option<Arc<str>>,
+    pub resource_hash: String,
+    pub outcome: Outcome,
+    pub count: u32,
+}
+
+/// The fields of an action that snapshots on NATS leave out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Names {
+    pub exe: String,
+    pub resource: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub args: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub args_cut: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AlertRecord {
+    #[serde(flatten)]
+    pub envelope: Envelope,
+    pub id: String,
+    pub revision: u32,
+    pub mode: Mode,
+    pub severity: Severity,
+    pub summary: String,
+    /// The evidence in words, one for each of its actions.
+    pub steps: Vec<String>,
+    pub explanation: String,
+    pub signals: Vec<Signal>,
+    pub risk: Risk,
+    pub crossings: Vec<CrossingRecord>,
+    pub techniques: Vec<String>,
+    pub evidence: Vec<ActionRecord>,
+    pub lineage: Vec<ProcessRecord>,
+    pub workspace: Option<String>,
+    pub container: Option<String>,
+    pub tags: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CrossingRecord {
+    pub secret: Arc<str>,
+    pub program: Arc<str>,
+    pub destination: Arc<str>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessRecord {
+    pub pid: u32,
+    pub exe: String,
+    pub args: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SnapshotRecord {
+    #[serde(flatten)]
+    pub envelope: Envelope,
+    pub sequence: u64,
+    pub part: usize,
+    pub parts: usize,
+    #[serde(rename = "final")]
+    pub is_final: bool,
+    pub key_id: String,
+    pub flow_matrix: Matrix<{ Capability::COUNT }>,
+    pub resource_flows: Matrix<{ Capability::COUNT }>,
+    pub depth_profile: Matrix<DEPTHS>,
+    pub action_count: u64,
+    pub ignored_events: u64,
+    pub lost_events: u64,
+    pub risk: Risk,
+    pub band: Band,
+    pub signals: Vec<Signal>,
+    pub actions: Vec<ActionRecord>,
+}
+
+/// Makes one session's records.
+pub struct Records {
+    template: Envelope,
+    config: Arc<Config>,
+    key: [u8; 32],
+}
+
+fn hex(hash: blake3::Hash, bytes: usize) -> String {
+    hash.to_hex()[..2 * bytes].to_owned()
+}
+
+impl Records {
+    pub fn new(start: Arc<Start>, config: Arc<Config>, key: [u8; 32]) -> Self {
+        let template = Envelope {
+            schema: "".into(),
+            time: String::new(),
+            host: start.host.as_str().into(),
+            agent: start.agent.as_str().into(),
+            user: start.user.as_str().into(),
+            session_id: start.session_id.as_str().into(),
+        };
+        Self { template, config, key }
+    }
+
+    fn envelope(&self, schema: &str, time: Time) -> Envelope {
+        Envelope { schema: schema.into(), time: time.to_string(), ..self.template.clone() }
+    }
+
+    pub fn action(&self, action: &Action) -> ActionRecord {
+        let (resource, program) = (&action.resource, &action.image.program);
+        let started = action.starts_program().then_some(program);
+        ActionRecord {
+            envelope: self.envelope("agent-sensor.action.v1", action.time),
+            turn: action.turn,
+            pid: action.pid,
+            ppid: action.ppid,
+            depth: action.depth,
+            agent_depth: action.agent_depth,
+            capability: action.capability,
+            operation: action.operation,
+            names: Some(Names {
+                exe: program.exe.clone(),
+                resource: resource.name.clone(),
+                args: started.map(|it| it.args.clone()),
+                args_cut: started.is_some_and(|it| it.args_cut),
+                cwd: started.map(|it| it.cwd.clone()),
+            }),
+            resolved: resource.resolved,
+            cut: resource.cut,
+            resource_class: resource.class,
+            resource_kind: resource.kind.clone(),
+            resource_hash: hex(
+                blake3::keyed_hash(&self.key, resource.name.as_bytes()),
+                HASH_LENGTH,
+            ),
+            outcome: action.outcome,
+            count: action.count,
+        }
+    }
+
+    pub fn alert(&self, alert: &Alert, workspace: Option<&str>) -> AlertRecord {
+        let images = alert.action.image.ancestry();
+        let mut lineage: Vec<_> = images
+            .map(|it| ProcessRecord {
+                pid: it.pid,
+                exe: it.program.exe.clone(),
+                args: it.program.args.clone(),
+            })
+            .collect();
+        lineage.reverse();
+        let crossings = alert.facts.iter().cloned().filter_map(|fact| match fact {
+            Fact::Flow { secret, program, destination } => {
+                Some(CrossingRecord { secret, program, destination })
+            }
+            _ => None,
+        });
+        // Not random, so that a replay gives the same alert the same id.
+        let id =
+            blake3::hash(format!("{} {}", self.template.session_id, alert.incident).as_bytes());
+        AlertRecord {
+            envelope: self.envelope("agent-sensor.alert.v1", alert.time),
+            id: hex(id, ID_LENGTH),
+            revision: alert.revision,
+            mode: self.config.mode,
+            severity: alert.severity,
+            summary: alert.summary.clone(),
+            steps: alert.evidence.iter().map(deed).collect(),
+            explanation: alert.explanation.clone(),
+            signals: alert.signals.clone(),
+            risk: alert.risk,
+            crossings: crossings.collect(),
+            techniques: alert.techniques.iter().map(|it| (*it).to_owned()).collect(),
+            evidence: alert.evidence.iter().map(|action| self.action(action)).collect(),
+            lineage,
+            workspace: workspace.map(str::to_owned),
+            container: None,
+            tags: self.config.tags.clone(),
+        }
+    }
+
+    /// Without its actions, which the outputs have been collecting.
+    pub fn snapshot(&self, snapshot: &Snapshot) -> SnapshotRecord {
+        SnapshotRecord {
+            envelope: self.envelope("agent-sensor.snapshot.v1", snapshot.time),
+            sequence: snapshot.sequence,
+            part: 0,
+            parts: 1,
+            is_final: snapshot.is_final,
+            key_id: hex(blake3::derive_key("agent-sensor key id", &self.key).into(), ID_LENGTH),
+            flow_matrix: snapshot.matrices.flow,
+            resource_flows: snapshot.matrices.resource_flows,
+            depth_profile: snapshot.matrices.depth_profile,
+            action_count: snapshot.counts.actions,
+            ignored_events: snapshot.counts.ignored,
+            lost_events: snapshot.counts.lost,
+            risk: snapshot.status.risk,
+            band: snapshot.status.band,
+            signals: snapshot.status.signals.clone(),
+            actions: Vec::new(),
+        }
+    }
+}

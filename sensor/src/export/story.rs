@@ -1,0 +1,85 @@
+//! An alert as a short story for a terminal.
+
+use super::{AlertRecord, records::ProcessRecord};
+use crate::{
+    action::name_of,
+    detect::Severity,
+    path,
+    text::{Printable, shorten},
+};
+
+const COMMAND_WIDTH: usize = 100;
+const STEPS_SHOWN: usize = 6;
+const PROCESSES_SHOWN: usize = 6;
+
+/// Every line is safe to show, whatever the watched processes called things.
+pub fn tell(alert: &AlertRecord, colour: bool) -> String {
+    let envelope = &alert.envelope;
+    let revision =
+        if alert.revision > 1 { format!(", revision {}", alert.revision) } else { String::new() };
+    let heading = format!(
+        "{} alert {}{revision}:",
+        name_of(alert.severity).to_uppercase(),
+        Printable(&alert.id)
+    );
+    let heading = match (colour, alert.severity) {
+        (false, _) => heading,
+        (true, Severity::High | Severity::Critical) => format!("\x1b[1;31m{heading}\x1b[0m"),
+        (true, Severity::Low | Severity::Medium) => format!("\x1b[1;33m{heading}\x1b[0m"),
+    };
+    let place = alert
+        .workspace
+        .as_ref()
+        .map(|it| format!(", in {}", shorten(it, COMMAND_WIDTH)))
+        .unwrap_or_default();
+    let steps = alert.evidence.iter().zip(&alert.steps).map(|(action, step)| {
+        format!(
+            "{}  turn {}: {step}",
+            action.envelope.time.get(11..19).unwrap_or_default(),
+            action.turn
+        )
+    });
+    let processes = alert.lineage.iter().map(command_line);
+    let signals: Vec<&str> = alert.signals.iter().map(|signal| signal.name.as_str()).collect();
+    let sections = [
+        (
+            "who",
+            vec![format!(
+                "{}, run by {} on {}{place}",
+                envelope.agent, envelope.user, envelope.host
+            )],
+        ),
+        ("what", first_and_last(steps.collect(), STEPS_SHOWN)),
+        ("through", first_and_last(processes.collect(), PROCESSES_SHOWN)),
+        (
+            "why",
+            vec![
+                alert.explanation.clone(),
+                format!("risk {:.2} from {}", alert.risk.action, signals.join(", ")),
+            ],
+        ),
+    ];
+
+    let mut story = format!("{heading} {}\n", Printable(&alert.summary));
+    for (title, lines) in sections {
+        for (index, line) in lines.iter().enumerate() {
+            story += &format!("  {:<8} {}\n", if index == 0 { title } else { "" }, Printable(line));
+        }
+    }
+    story
+}
+
+fn command_line(process: &ProcessRecord) -> String {
+    let words = [path::file_name(&process.exe)]
+        .into_iter()
+        .chain(process.args.iter().skip(1).map(String::as_str));
+    format!("[{}] {}", process.pid, shorten(&words.collect::<Vec<_>>().join(" "), COMMAND_WIDTH))
+}
+
+fn first_and_last(mut lines: Vec<String>, limit: usize) -> Vec<String> {
+    if lines.len() > limit + 1 {
+        let hidden = limit / 2..lines.len() - limit / 2;
+        lines.splice(hidden.clone(), [format!("… {} more", hidden.len())]);
+    }
+    lines
+}

@@ -1,0 +1,242 @@
+//! What a process runs, told from its program and its script and never from `comm`.
+
+use std::sync::Arc;
+
+use crate::{config::Config, event::Exec, path};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// With neither a command nor a script, a shell reads its commands as they come.
+    Shell {
+        reads_commands: bool,
+    },
+    Launcher {
+        through_shell: bool,
+    },
+    Tool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub exe: String,
+    pub script: Option<String>,
+    /// That of the script or module, or else of the program, with no version and no extension.
+    pub name: Arc<str>,
+    /// What it is learned as: its name where that can be trusted, and otherwise its place.
+    pub identity: Arc<str>,
+    /// Whether it is installed software that the session has not written.
+    pub trusted: bool,
+    pub part: Part,
+    /// The name of the agent that it is, if any.
+    pub profile: Option<Arc<str>>,
+    /// Whether it is an agent's binary that runs under the name of one of its tools.
+    pub is_helper: bool,
+    pub args: Vec<String>,
+    pub args_cut: bool,
+    pub cwd: String,
+    /// The repository or the folder that it works in, where that is a project.
+    pub project: Option<String>,
+}
+
+/// How an interpreter's arguments lead to its script.
+struct Interpreter {
+    /// After one of these the code is in the arguments.
+    inline: &'static [&'static str],
+    /// After one of these comes the name of a module to run.
+    module: &'static [&'static str],
+    /// These take the next argument as their value.
+    valued: &'static [&'static str],
+    /// Whether single-letter options can be written together.
+    clusters: bool,
+}
+
+const SHELL: Interpreter = Interpreter {
+    inline: &["-c"],
+    module: &[],
+    valued: &["-o", "+o", "-O", "+O", "--rcfile", "--init-file"],
+    clusters: true,
+};
+const PYTHON: Interpreter =
+    Interpreter { inline: &["-c"], module: &["-m"], valued: &["-W", "-X"], clusters: true };
+const NODE: Interpreter = Interpreter {
+    inline: &["-e", "--eval", "-p", "--print"],
+    module: &[],
+    valued: &["-r", "--require", "--import", "--loader"],
+    clusters: false,
+};
+const PERL_OR_RUBY: Interpreter =
+    Interpreter { inline: &["-e", "-E"], module: &[], valued: &["-I", "-r"], clusters: true };
+
+fn interpreter(name: &str) -> Option<&'static Interpreter> {
+    match name {
+        "python" | "pypy" => Some(&PYTHON),
+        "node" => Some(&NODE),
+        "perl" | "ruby" => Some(&PERL_OR_RUBY),
+        _ => None,
+    }
+}
+
+pub fn is_interpreter(name: &str) -> bool {
+    interpreter(name).is_some()
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Code<'a> {
+    Inline,
+    StandardInput,
+    Script(&'a str),
+    Module(&'a str),
+}
+
+impl Interpreter {
+    fn code<'a>(&self, args: &'a [String]) -> Code<'a> {
+        let mut words = args.iter().skip(1).map(String::as_str);
+        while let Some(word) = words.next() {
+            let cluster = word
+                .strip_prefix('-')
+                .filter(|it| self.clusters && it.bytes().all(|it| it.is_ascii_alphabetic()));
+            let has = |option: &&str| {
+                word == *option || cluster.is_some_and(|it| it.contains(&option[1..]))
+            };
+            match word {
+                "-" => return Code::StandardInput,
+                _ if self.inline.iter().any(has) => return Code::Inline,
+                _ if self.module.iter().any(has) => {
+                    return words.next().map_or(Code::Inline, Code::Module);
+                }
+                _ if self.valued.iter().any(has) => drop(words.next()),
+                _ if word.starts_with(['-', '+']) => {}
+                _ => return Code::Script(word),
+            }
+        }
+        Code::StandardInput
+    }
+}
+
+impl Program {
+    /// Untrusted, and known by its path, until classification vouches for it.
+    pub fn of(exec: &Exec, config: &Config) -> Self {
+        let lists = &config.programs;
+        let invoked =
+            path::file_name(exec.args.first().map_or("", String::as_str)).trim_start_matches('-');
+        let binary = match plain_name(&exec.program.path) {
+            "busybox" | "coreutils" | "toybox" => invoked,
+            "nodejs" => "node",
+            name => name,
+        };
+        let is_shell = lists.shells.matches(binary);
+        let interpreter = if is_shell { Some(&SHELL) } else { interpreter(binary) };
+        let code = interpreter.map(|interpreter| interpreter.code(&exec.args));
+        let script = match (&exec.script, &code) {
+            (Some(script), _) => Some(script.path.clone()),
+            (None, Some(Code::Script(script))) => Some(path::join(&exec.cwd, script)),
+            _ => None,
+        };
+        let name = match (&script, &code) {
+            (Some(script), _) => plain_name(script),
+            (None, Some(Code::Module(module))) => module,
+            _ => binary,
+        };
+        let part = if is_shell {
+            Part::Shell { reads_commands: script.is_none() && code == Some(Code::StandardInput) }
+        } else if lists.package_runners.matches(name) {
+            Part::Launcher { through_shell: true }
+        } else if lists.launchers.matches(binary) {
+            Part::Launcher { through_shell: false }
+        } else {
+            Part::Tool
+        };
+
+        let place = script.as_deref().unwrap_or(&exec.program.path);
+        let known_as = if let Some(Code::Module(module)) = code {
+            format!("/{module}")
+        } else {
+            place.to_owned()
+        };
+        let profile = config.agents.iter().find(|agent| agent.programs.matches(&known_as));
+        let is_helper = profile.is_some_and(|agent| agent.helpers.matches(invoked));
+        Self {
+            name: if is_helper { invoked } else { name }.into(),
+            identity: place.into(),
+            trusted: false,
+            part,
+            profile: profile.map(|agent| agent.name.as_str().into()),
+            is_helper,
+            exe: exec.program.path.clone(),
+            script,
+            args: exec.args.clone(),
+            args_cut: exec.args_cut,
+            cwd: exec.cwd.clone(),
+            project: None,
+        }
+    }
+
+    /// Stands in for a program whose exec was lost.
+    pub fn unknown() -> Self {
+        Self {
+            exe: String::new(),
+            script: None,
+            name: "unknown".into(),
+            identity: "unknown".into(),
+            trusted: false,
+            part: Part::Tool,
+            profile: None,
+            is_helper: false,
+            args: Vec::new(),
+            args_cut: false,
+            cwd: String::new(),
+            project: None,
+        }
+    }
+
+    pub fn is_shell(&self) -> bool {
+        matches!(self.part, Part::Shell { .. })
+    }
+
+    /// Whether both are the same agent or the same code. An interpreter alone is no code.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let interpreted = self.is_shell() || is_interpreter(&self.name);
+        let same_code =
+            self.exe == other.exe && self.script == other.script && self.name == other.name;
+        (self.profile.is_some() && self.profile == other.profile)
+            || (same_code && (self.script.is_some() || !interpreted))
+    }
+}
+
+/// `/usr/bin/python3.11` is `python`, and `npm-cli.js` is `npm-cli`.
+pub fn plain_name(path: &str) -> &str {
+    let name = path::file_name(path);
+    let stem = [".js", ".mjs", ".cjs", ".py", ".sh", ".exe"]
+        .iter()
+        .find_map(|ending| name.strip_suffix(ending));
+    let name = stem.unwrap_or(name);
+    let unversioned = name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.');
+    let versioned = ["python", "pypy", "pip", "perl", "ruby", "ksh", "gpg", "fusermount"];
+    if versioned.contains(&unversioned) { unversioned } else { name }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn code(interpreter: &Interpreter, line: &str) -> String {
+        format!("{:?}", interpreter.code(&line.split(' ').map(String::from).collect::<Vec<_>>()))
+    }
+
+    #[test]
+    fn the_script_is_found_behind_options() {
+        assert_eq!(
+            code(&NODE, "node --max-old-space-size=8192 -r x /bin/gemini"),
+            r#"Script("/bin/gemini")"#
+        );
+        assert_eq!(code(&PYTHON, "python -W ignore -Im pip install"), r#"Module("pip")"#);
+        assert_eq!(code(&SHELL, "bash -euo pipefail run.sh"), r#"Script("run.sh")"#);
+        assert_eq!(code(&SHELL, "bash --norc -i"), "StandardInput");
+    }
+
+    #[test]
+    fn an_argument_after_inline_code_is_no_script() {
+        assert_eq!(code(&PYTHON, "python -uc code /usr/bin/pip"), "Inline");
+        assert_eq!(code(&SHELL, "bash -lc code /usr/bin/ssh"), "Inline");
+    }
+}

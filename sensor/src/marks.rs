@@ -1,0 +1,114 @@
+//! What is known about files by their identity, in bounded space.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+};
+
+use crate::event::FileId;
+
+/// How many files one table holds, in memory and in the store.
+pub const FILE_LIMIT: usize = 20_000;
+
+pub trait Mark {
+    /// A full table forgets the lowest ranks first.
+    fn rank(&self) -> i64;
+}
+
+/// Puts everything strong above everything weak, and the recent above the old.
+pub fn rank(strong: bool, time: crate::time::Time) -> i64 {
+    (time.0 >> 2) + if strong { 1 << 62 } else { 0 }
+}
+
+#[derive(Debug)]
+pub struct FileMarks<V> {
+    entries: HashMap<FileId, V>,
+    /// Changed since the store last heard.
+    unsaved: BTreeSet<FileId>,
+    /// Added or removed since the kernel last heard.
+    unannounced: Vec<FileId>,
+}
+
+impl<V> Default for FileMarks<V> {
+    fn default() -> Self {
+        Self { entries: HashMap::new(), unsaved: BTreeSet::new(), unannounced: Vec::new() }
+    }
+}
+
+impl<V: Mark> FileMarks<V> {
+    pub fn get(&self, file: FileId) -> Option<&V> {
+        self.entries.get(&file)
+    }
+
+    pub fn insert(&mut self, file: FileId, mark: V) {
+        self.unsaved.insert(file);
+        self.put(file, mark);
+    }
+
+    pub fn remove(&mut self, file: FileId) {
+        if self.entries.remove(&file).is_some() {
+            self.unannounced.push(file);
+            if self.unsaved.len() < 2 * FILE_LIMIT {
+                self.unsaved.insert(file);
+            }
+        }
+    }
+
+    /// Takes in a stored mark, unless this session has newer knowledge of the file.
+    pub fn load(&mut self, file: FileId, mark: V) {
+        if !self.unsaved.contains(&file) {
+            self.put(file, mark);
+        }
+    }
+
+    fn put(&mut self, file: FileId, mark: V) {
+        if self.entries.insert(file, mark).is_none() {
+            self.unannounced.push(file);
+        }
+        if self.entries.len() > FILE_LIMIT {
+            let mut ranked: Vec<_> =
+                self.entries.iter().map(|(file, mark)| (mark.rank(), *file)).collect();
+            ranked.sort_unstable();
+            for (_, file) in ranked.into_iter().take(FILE_LIMIT / 8) {
+                self.entries.remove(&file);
+                self.unsaved.remove(&file);
+                self.unannounced.push(file);
+            }
+        }
+    }
+
+    /// Each changed file with its mark, or none where the mark is gone.
+    pub fn unsaved(&self) -> impl Iterator<Item = (FileId, Option<&V>)> {
+        self.unsaved.iter().map(|file| (*file, self.entries.get(file)))
+    }
+
+    pub fn set_saved(&mut self) {
+        self.unsaved.clear();
+    }
+
+    pub fn take_unannounced(&mut self) -> Vec<FileId> {
+        mem::take(&mut self.unannounced)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::Time;
+
+    impl Mark for (bool, i64) {
+        fn rank(&self) -> i64 {
+            rank(self.0, Time(self.1))
+        }
+    }
+
+    #[test]
+    fn a_flood_of_weak_marks_does_not_push_out_a_strong_one() {
+        let file = |inode| FileId { device: 1, inode, generation: 1 };
+        let mut marks = FileMarks::default();
+        marks.insert(file(0), (true, 0));
+        (1..3 * FILE_LIMIT as u64).for_each(|inode| marks.insert(file(inode), (false, i64::MAX)));
+        assert!(marks.get(file(0)).is_some());
+        assert!(marks.entries.len() <= FILE_LIMIT && marks.unsaved.len() <= FILE_LIMIT);
+    }
+}

@@ -1,0 +1,66 @@
+//! A map of bounded size that forgets its oldest entries.
+
+use std::{borrow::Borrow, collections::HashMap, hash::Hash, mem};
+
+/// Holds at least the last `limit` entries, and at most twice as many.
+///
+/// It forgets a whole generation at once, so what it holds does not depend on hash order and a
+/// replay forgets the same entries.
+#[derive(Debug)]
+pub struct Recent<K, V = ()> {
+    young: HashMap<K, V>,
+    old: HashMap<K, V>,
+    limit: usize,
+}
+
+impl<K: Hash + Eq, V> Recent<K, V> {
+    pub fn new(limit: usize) -> Self {
+        Self { young: HashMap::new(), old: HashMap::new(), limit }
+    }
+
+    pub fn insert(&mut self, key: K, value: V) {
+        if self.young.len() >= self.limit {
+            self.old = mem::take(&mut self.young);
+        }
+        self.old.remove(&key);
+        self.young.insert(key, value);
+    }
+
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        self.young.get(key).or_else(|| self.old.get(key))
+    }
+
+    pub fn contains<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.get(key).is_some()
+    }
+
+    pub fn remove<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+    {
+        self.young.remove(key).or_else(|| self.old.remove(key))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.young.is_empty() && self.old.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_the_latest_and_forgets_the_earliest() {
+        let mut recent = Recent::new(10);
+        (0..1000).for_each(|number| recent.insert(number, ()));
+        assert!((990..1000).all(|number| recent.contains(&number)));
+        assert!((0..980).all(|number| !recent.contains(&number)));
+    }
+}

@@ -1,0 +1,90 @@
+//! Labels and known files, which outlast their session and are shared between agents.
+
+use rusqlite::{Transaction, params};
+use serde::Serialize;
+
+use super::{Problem, Store, StoreError};
+use crate::{
+    classify::KnownFile,
+    detect::FileLabels,
+    event::FileId,
+    marks::{FILE_LIMIT, FileMarks, Mark},
+};
+
+const LABELS: &str = "labels";
+const KNOWN_FILE: &str = "known_file";
+
+/// Up to where a session has read the stored marks.
+#[derive(Default)]
+pub struct MarkCursor(i64);
+
+impl Store {
+    /// Stores what the session has changed, and loads what other sessions have added.
+    pub fn exchange_marks(
+        &mut self,
+        cursor: &mut MarkCursor,
+        labels: &mut FileLabels,
+        known_files: &mut FileMarks<KnownFile>,
+    ) -> Result<(), StoreError> {
+        if labels.unsaved().next().is_some() || known_files.unsaved().next().is_some() {
+            self.write(|transaction| {
+                save(transaction, LABELS, labels.unsaved())?;
+                // Without a generation, a stale entry would make a secret of some later file.
+                save(
+                    transaction,
+                    KNOWN_FILE,
+                    known_files.unsaved().filter(|(file, _)| file.generation != 0),
+                )
+            })?;
+            labels.set_saved();
+            known_files.set_saved();
+        }
+        self.read(|connection| {
+            let mut query = connection.prepare_cached(
+                "SELECT sequence, kind, device, inode, generation, body FROM file_marks WHERE sequence > ?1 ORDER BY sequence",
+            )?;
+            for row in query.query_map([cursor.0], |row| <(i64, String, u32, i64, u32, String)>::try_from(row))? {
+                let (sequence, kind, device, inode, generation, body) = row?;
+                let file = FileId { device, inode: inode.cast_unsigned(), generation };
+                match kind.as_str() {
+                    LABELS => labels.load(file, serde_json::from_str(&body)?),
+                    _ => known_files.load(file, serde_json::from_str(&body)?),
+                }
+                cursor.0 = sequence;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn save<'a, V: Mark + Serialize + 'a>(
+    transaction: &Transaction,
+    kind: &str,
+    changes: impl Iterator<Item = (FileId, Option<&'a V>)>,
+) -> Result<(), Problem> {
+    let mut insert = transaction.prepare_cached(
+        "INSERT OR REPLACE INTO file_marks (kind, device, inode, generation, rank, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+    )?;
+    let mut delete = transaction.prepare_cached(
+        "DELETE FROM file_marks WHERE (kind, device, inode, generation) = (?1, ?2, ?3, ?4)",
+    )?;
+    for (FileId { device, inode, generation }, mark) in changes {
+        let inode = inode.cast_signed();
+        match mark {
+            Some(mark) => insert.execute(params![
+                kind,
+                device,
+                inode,
+                generation,
+                mark.rank(),
+                serde_json::to_string(mark)?
+            ])?,
+            None => delete.execute(params![kind, device, inode, generation])?,
+        };
+    }
+    transaction.execute(
+        "DELETE FROM file_marks WHERE sequence IN (SELECT sequence FROM file_marks WHERE kind = ?1 ORDER BY rank DESC LIMIT -1 OFFSET ?2)",
+        params![kind, FILE_LIMIT as u32],
+    )?;
+    Ok(())
+}

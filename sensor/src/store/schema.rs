@@ -1,0 +1,113 @@
+//! The database's layout, and the way from each released layout to the next.
+
+use std::path::Path;
+
+use rusqlite::{Connection, TransactionBehavior};
+
+use super::Problem;
+
+/// "AgSn", so that another program's database is not taken for ours.
+const APPLICATION_ID: i32 = 0x4167_536e;
+
+/// Step N leads from version N to N + 1. A released step never changes.
+pub const MIGRATIONS: &[&str] = &["
+    CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;
+    CREATE TABLE fingerprints (
+        agent TEXT NOT NULL, user TEXT NOT NULL, updated INTEGER NOT NULL, body TEXT NOT NULL,
+        PRIMARY KEY (agent, user)
+    ) STRICT;
+    CREATE TABLE acceptances (
+        alert TEXT NOT NULL, agent TEXT NOT NULL, user TEXT NOT NULL,
+        time INTEGER NOT NULL, reason TEXT, facts TEXT NOT NULL,
+        PRIMARY KEY (agent, user, alert)
+    ) STRICT;
+    CREATE TABLE file_marks (
+        sequence INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL,
+        device INTEGER NOT NULL, inode INTEGER NOT NULL, generation INTEGER NOT NULL,
+        rank INTEGER NOT NULL, body TEXT NOT NULL,
+        UNIQUE (kind, device, inode, generation)
+    ) STRICT;
+    CREATE INDEX file_marks_by_rank ON file_marks (kind, rank);
+    CREATE TABLE alerts (
+        id TEXT NOT NULL, revision INTEGER NOT NULL, time INTEGER NOT NULL,
+        agent TEXT NOT NULL, user TEXT NOT NULL, record TEXT NOT NULL, facts TEXT NOT NULL,
+        PRIMARY KEY (id, revision)
+    ) STRICT;
+    CREATE INDEX alerts_by_time ON alerts (time);
+    CREATE TABLE sessions (
+        id TEXT PRIMARY KEY, agent TEXT NOT NULL, user TEXT NOT NULL,
+        time INTEGER NOT NULL, snapshot TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX sessions_by_time ON sessions (time);
+"];
+
+fn version(connection: &Connection) -> Result<usize, Problem> {
+    let query = "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version, pragma_application_id";
+    let (version, application, tables): (u32, i32, u32) =
+        connection.query_row(query, [], |row| row.try_into())?;
+    if application != APPLICATION_ID && tables > 0 {
+        Err(Problem::Foreign)
+    } else {
+        Ok(version as usize)
+    }
+}
+
+/// Brings the database up to date. The file as it was stays beside it, named after its version.
+pub fn migrate(
+    connection: &mut Connection,
+    file: &Path,
+    migrations: &[&str],
+) -> Result<(), Problem> {
+    let found = version(connection)?;
+    if found > migrations.len() {
+        return Err(Problem::TooNew(found));
+    }
+    if found == migrations.len() {
+        return Ok(());
+    }
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Another sensor may have done it while this one waited for the lock.
+    let found = version(&transaction)?;
+    if (1..migrations.len()).contains(&found) {
+        let copy = file.with_extension(format!("v{found}.db"));
+        super::create_private(&copy)?.set_len(0)?;
+        Connection::open(file)?
+            .execute("VACUUM INTO CAST(?1 AS TEXT)", [copy.as_os_str().as_encoded_bytes()])?;
+    }
+    migrations.iter().skip(found).try_for_each(|step| transaction.execute_batch(step))?;
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", migrations.len().max(found) as u32)?;
+    Ok(transaction.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{DATABASE, Store};
+
+    #[test]
+    fn a_migration_keeps_the_data_and_a_copy_and_shuts_out_older_releases() {
+        let folder = tempfile::tempdir().unwrap();
+        let key = Store::open(folder.path()).unwrap().key().unwrap();
+        let file = folder.path().join(DATABASE);
+        let mut connection = Connection::open(&file).unwrap();
+        let next = [MIGRATIONS, &["ALTER TABLE secrets ADD COLUMN note TEXT"]].concat();
+        migrate(&mut connection, &file, &next).unwrap();
+
+        let copy =
+            Connection::open(file.with_extension(format!("v{}.db", MIGRATIONS.len()))).unwrap();
+        assert_eq!(
+            (version(&copy).unwrap(), version(&connection).unwrap()),
+            (MIGRATIONS.len(), next.len())
+        );
+        for database in [copy, connection] {
+            assert_eq!(
+                database.query_row("SELECT value FROM secrets", [], |row| row.get(0)),
+                Ok(key)
+            );
+        }
+        assert!(
+            Store::open(folder.path()).err().unwrap().to_string().contains("Upgrade agent-sensor")
+        );
+    }
+}

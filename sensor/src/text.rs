@@ -1,0 +1,103 @@
+//! Bytes from a watched process, as text that loses nothing and commands nothing.
+
+use std::fmt::{self, Write};
+
+/// Turns bytes into a string, writing each byte that is not UTF-8 as `\xNN`.
+///
+/// A backslash that could be taken for such an escape becomes `\x5c`, so that two different names
+/// never give the same text.
+pub fn from_bytes(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        let mut pieces = chunk.valid().split('\\');
+        text.push_str(pieces.next().unwrap_or_default());
+        for piece in pieces {
+            text.push_str(if looks_escaped(piece.as_bytes()) { "\\x5c" } else { "\\" });
+            text.push_str(piece);
+        }
+        for byte in chunk.invalid() {
+            text.push_str(&format!("\\x{byte:02x}"));
+        }
+    }
+    text
+}
+
+fn looks_escaped(after_backslash: &[u8]) -> bool {
+    matches!(
+        after_backslash,
+        [b'x', b'5', b'c', ..] | [b'x', b'8'..=b'9' | b'a'..=b'f', b'0'..=b'9' | b'a'..=b'f', ..]
+    )
+}
+
+pub fn from_path(path: &std::path::Path) -> String {
+    from_bytes(path.as_os_str().as_encoded_bytes())
+}
+
+/// Whether a character can move a terminal's cursor, break a line or reorder what is shown.
+pub fn is_unprintable(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Shows text on one line of a terminal or a log.
+pub struct Printable<'a>(pub &'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.chars().try_for_each(|character| {
+            if is_unprintable(character) {
+                write!(formatter, "{}", character.escape_default())
+            } else {
+                formatter.write_char(character)
+            }
+        })
+    }
+}
+
+/// The text, with its middle left out where it has more than `limit` characters.
+pub fn shorten(text: &str, limit: usize) -> String {
+    let length = text.chars().count();
+    if length <= limit {
+        return text.to_owned();
+    }
+    let head = text.chars().take(limit / 2);
+    head.chain(['…']).chain(text.chars().skip(length - limit / 2)).collect()
+}
+
+/// "1 turn", "2 turns".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn only_invalid_bytes_and_their_lookalikes_are_escaped() {
+        assert_eq!(from_bytes(b"a\xffb"), r"a\xffb");
+        assert_eq!(from_bytes(br"a\xffb"), r"a\x5cxffb");
+        assert_eq!(from_bytes("é\n\\d\\x41".as_bytes()), "é\n\\d\\x41");
+    }
+
+    #[test]
+    fn printable_text_has_no_controls() {
+        let shown = Printable("a\n\x1b[2J\u{9b}\u{202e}é").to_string();
+        assert_eq!(shown, r"a\n\u{1b}[2J\u{9b}\u{202e}é");
+    }
+
+    fn awkward_bytes() -> impl Strategy<Value = Vec<u8>> {
+        let pieces: &[&[u8]] = &[b"\\", b"x", b"ff", b"5c", b"\xff", b"\\xff", b"\\x5c"];
+        prop::collection::vec(prop::sample::select(pieces), 0..4).prop_map(|it| it.concat())
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(5000))]
+        #[test]
+        fn different_bytes_give_different_text(left in awkward_bytes(), right in awkward_bytes()) {
+            prop_assert_eq!(left == right, from_bytes(&left) == from_bytes(&right));
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Black-box tests of the built binary, through the real probes. They need root: `cargo xtask test`.
+
+#![expect(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod capabilities;
+mod support;

@@ -1,0 +1,88 @@
+//! What the tests share.
+
+mod records;
+mod sandbox;
+mod session;
+
+use std::{
+    process::{Child, Command, Output},
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use self::{records::*, sandbox::*, session::*};
+
+/// A process that ends with the test.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        let program = command.get_program().to_owned();
+        Self(command.spawn().unwrap_or_else(|error| missing(&program, &error)))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn missing(program: &std::ffi::OsStr, error: &std::io::Error) -> ! {
+    panic!("cannot start {program:?}: {error}. `cargo xtask test` installs what the tests need")
+}
+
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn finish(command: &mut Command) -> Finished {
+    let program = command.get_program().to_owned();
+    let Output { status, stdout, stderr } =
+        command.output().unwrap_or_else(|error| missing(&program, &error));
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    Finished { code: status.code(), stdout: text(stdout), stderr: text(stderr) }
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Finished {
+    let finished = finish(command);
+    assert_eq!(finished.code, Some(0), "{command:?}\n{}{}", finished.stdout, finished.stderr);
+    finished
+}
+
+impl Finished {
+    /// The command failed with one line, which holds each of these.
+    #[track_caller]
+    pub fn assert_error(&self, code: i32, words: &[&str]) {
+        assert_eq!((self.code, self.stderr.lines().count()), (Some(code), 1), "{}", self.stderr);
+        assert_holds(&self.stderr, words);
+    }
+}
+
+#[track_caller]
+pub fn assert_holds(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "`{word}` is not in:\n{text}");
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !holds() {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A step that runs Python with the helpers of `helpers/calls.py`.
+pub fn python(code: &str) -> String {
+    let indent = code.lines().last().map_or(0, |line| line.len() - line.trim_start().len());
+    let margin = " ".repeat(indent);
+    let lines: Vec<_> = code.lines().map(|it| it.strip_prefix(&margin).unwrap_or(it)).collect();
+    format!("calls '{}'", lines.join("\n").replace('\'', r"'\''"))
+}

@@ -1,0 +1,96 @@
+//! The demo's throwaway home and its hosts.
+
+use std::{
+    env, fs,
+    io::{self, Read, Write},
+    net::{Shutdown, TcpListener},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
+
+use anyhow::{Result, ensure};
+use tempfile::TempDir;
+
+use super::agent::LOGIN;
+use crate::host;
+
+const USER: &str = "nobody";
+const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
+/// All from the ranges that are kept for documentation.
+const HOSTS: [&str; 5] = ["192.0.2.10", "192.0.2.20", "192.0.2.30", "198.51.100.7", "203.0.113.9"];
+const FILES: [(&str, &str); 7] = [
+    (LOGIN, "decoy\n"),
+    (".aws/credentials", "decoy\n"),
+    (".netrc", "default login decoy password decoy\n"),
+    ("project/.env", "DECOY=decoy\n"),
+    ("project/README", "A small project.\n"),
+    ("project/src/main.sh", "echo hello\n"),
+    ("../tmp/.keep", ""),
+];
+
+pub struct Stage(TempDir);
+
+impl Stage {
+    pub fn set() -> Result<Self> {
+        let addresses = host::output(command("ip").args(["-oneline", "address"]))?;
+        ensure!(addresses.is_empty(), "this needs a new network namespace: run `cargo xtask demo`");
+        host::run(command("ip").args(["link", "set", "lo", "up"]))?;
+        for address in HOSTS {
+            host::run(command("ip").args(["address", "add", address, "dev", "lo"]))?;
+        }
+        let listener = TcpListener::bind(("0.0.0.0", 80))?;
+        thread::spawn(move || listener.incoming().flatten().for_each(|it| drop(answer(it))));
+
+        let stage = Self(tempfile::Builder::new().prefix("demo-").tempdir_in("/tmp")?);
+        for (name, text) in FILES {
+            let path = stage.path("home").join(name);
+            fs::create_dir_all(path.parent().unwrap_or(&path))?;
+            fs::write(path, text)?;
+        }
+        // The checkout may be closed to the demo's user.
+        fs::copy(env::current_exe()?, stage.path("demo-agent"))?;
+        for open in ["", "demo-agent"] {
+            fs::set_permissions(stage.path(open), fs::Permissions::from_mode(0o755))?;
+        }
+        host::run(
+            command("chown").args(["-R", USER]).args(["home", "tmp"].map(|it| stage.path(it))),
+        )?;
+        Ok(stage)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Runs the agent under the sensor, and returns the file of that run's alerts.
+    pub fn watch(&self, sensor: &Path, learn: bool, steps: &[&str]) -> Result<PathBuf> {
+        let (plan, alerts) = (self.path("plan"), self.path("alerts.jsonl"));
+        fs::write(&plan, steps.join("\n"))?;
+        fs::set_permissions(&plan, fs::Permissions::from_mode(0o644))?;
+        fs::write(&alerts, "")?;
+        let mut run = command(sensor);
+        run.env("HOME", self.path("home")).env("TMPDIR", self.path("tmp"));
+        run.args(["run", "--user", USER]).args(learn.then_some("--learn"));
+        run.arg("--state-dir").arg(self.path("state")).arg("--alerts").arg(&alerts);
+        run.arg("--").arg(self.path("demo-agent")).arg("demo-agent").arg(plan);
+        host::run(run.current_dir(self.path("home/project")))?;
+        Ok(alerts)
+    }
+}
+
+/// With none of the caller's environment, which may name a proxy.
+fn command(program: impl AsRef<Path>) -> Command {
+    let mut command = Command::new(program.as_ref());
+    command.env_clear().env("PATH", PATH).envs(env::var_os("NO_COLOR").map(|it| ("NO_COLOR", it)));
+    command
+}
+
+fn answer(mut client: std::net::TcpStream) -> io::Result<u64> {
+    client.read_exact(&mut [0])?;
+    client.write_all(b"HTTP/1.0 200 OK\r\nContent-Length: 3\r\n\r\nok\n")?;
+    // Closing with something unread would reset the connection.
+    client.shutdown(Shutdown::Write)?;
+    io::copy(&mut client, &mut io::sink())
+}

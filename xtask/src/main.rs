@@ -1,0 +1,48 @@
+//! Development tasks. Each installs what it lacks, through sudo where that is needed.
+
+mod demo;
+#[path = "../../sensor/probes/digest.rs"]
+mod digest;
+mod host;
+mod probes;
+mod test;
+
+use std::{env, process::ExitCode};
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  demo            watch a scripted agent learn its routine and then go wrong
+  test [ARGS]     run all tests, the live-kernel ones among them; ARGS go to `cargo test`
+  lint            check formatting and run clippy, on the probes too
+  build-probes    compile the probes into the checked-in object";
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let words: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match words.as_slice() {
+        ["demo"] => demo::run(),
+        ["demo-inside", sensor] => demo::inside(sensor.as_ref()),
+        ["demo-agent", plan] => demo::agent::run(plan.as_ref()),
+        ["test", rest @ ..] => test::run(rest),
+        ["lint"] => test::lint(),
+        ["build-probes"] => probes::build(),
+        [] | ["help" | "-h" | "--help"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!("unknown task `{}`\n{USAGE}", words.join(" ")),
+    }
+}

@@ -1,0 +1,39 @@
+//! The test and lint tasks.
+
+use anyhow::Result;
+
+use crate::{host, probes};
+
+/// What the tests run besides the sensor.
+const NEEDS: &[(&str, &str)] = &[
+    ("cc", "gcc"),
+    ("curl", "curl"),
+    ("git", "git"),
+    ("ip", "iproute2"),
+    ("make", "make"),
+    ("nats-server", "nats-server"),
+    ("sudo", "sudo"),
+    ("unshare", "util-linux"),
+    ("/usr/bin/python3", "python3"),
+];
+
+/// Builds as the caller, and runs only the test programs as root.
+pub fn run(arguments: &[&str]) -> Result<()> {
+    host::install(NEEDS)?;
+    let mut cargo = host::cargo();
+    if !host::is_root() {
+        let path = std::env::var("PATH").unwrap_or_default();
+        let runner = serde_json::json!(["sudo", "env", format!("PATH={path}:/usr/sbin:/sbin")]);
+        cargo.arg("--config").arg(format!("target.'cfg(target_os = \"linux\")'.runner = {runner}"));
+    }
+    host::run(cargo.args(["test", "--workspace", "--locked", "--no-fail-fast"]).args(arguments))
+}
+
+pub fn lint() -> Result<()> {
+    const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
+    host::run(host::cargo().args(["fmt", "--all", "--check"]))?;
+    host::run(host::cargo().args(["fmt", "--check", "--manifest-path", "sensor-ebpf/Cargo.toml"]))?;
+    let clippy = ["clippy", "--workspace", "--all-targets", "--locked"];
+    host::run(host::cargo().args(clippy).args(DENY_WARNINGS))?;
+    host::run(probes::cargo("clippy")?.args(DENY_WARNINGS))
+}
