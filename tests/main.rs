@@ -3,4 +3,12 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
 
 mod capabilities;
+mod detection;
+mod errors;
+mod hostile_text;
+mod lineage;
+mod nats;
+mod paths;
+mod replay;
+mod run;
 mod support;

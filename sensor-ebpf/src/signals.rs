@@ -3,19 +3,22 @@
 use aya_ebpf::{helpers::generated, macros::raw_tracepoint, programs::RawTracePointContext};
 use sensor_common::{
     Member,
-    call::Operation,
+    call::{Operation, Shape},
     field::Field,
     record::{Tag, Target},
 };
 
 use crate::{
-    kernel::{Object, open_file, pid_level, pid_number, process_id},
+    kernel::{Object, loaded, open_file, pid_level, pid_number, process_id},
     maps::{current_tgid, member},
     paths::push_file_path,
     record::{Probe, Record},
-    syscalls::{Syscall, register},
+    syscalls::{Syscall, call_in, register},
 };
 
+/// What the kernel passes in place of a `siginfo`.
+const INFO_OF_USER: u64 = 0;
+const INFO_OF_KERNEL: u64 = 1;
 const SI_USER: i32 = 0;
 const SI_TKILL: i32 = -6;
 const PTRACE_ATTACH: u64 = 16;
@@ -30,16 +33,17 @@ pub fn on_signal(context: RawTracePointContext) {
 #[inline(always)]
 fn report_delivery(signal: u64, info: Object, receiver: Object) -> Option<()> {
     let sender = member(current_tgid())?;
-    // The kernel's own signals, raised while this process happens to run, have other codes, or 0
-    // or 1 in place of the pointer.
-    if info.0 <= 1 || !matches!(info.get(Field::SignalCode), SI_USER | SI_TKILL) {
+    // SAFETY: the first helper returns the task that the second one asks for.
+    let registers = unsafe { generated::bpf_task_pt_regs(generated::bpf_get_current_task_btf()) };
+    // The kernel also raises signals of its own while this process happens to run.
+    let is_users = info.0 == INFO_OF_USER
+        || (info.0 != INFO_OF_KERNEL && matches!(info.get(Field::SignalCode), SI_USER | SI_TKILL));
+    if !is_users || loaded(&call_in(registers as u64)?.shape) != Shape::Signal {
         return None;
     }
     if member(receiver.get(Field::TaskTgid)).is_some_and(|it| it.session == sender.session) {
         return None;
     }
-    // SAFETY: the first helper returns the task that the second one asks for.
-    let registers = unsafe { generated::bpf_task_pt_regs(generated::bpf_get_current_task_btf()) };
     let record = Record::begin(Probe::Signal, &sender, Operation::Signal)?;
     record.header().detail = signal;
     let broadcast = (register(registers as u64, 0) as i32 <= 0).into();

@@ -73,6 +73,12 @@ pub fn register(registers: u64, position: usize) -> u64 {
     }
 }
 
+#[inline(always)]
+pub fn call_in(registers: u64) -> Option<&'static Call> {
+    // The kernel ignores the upper half of the number, so that half must hide nothing here.
+    CALLS.get(register(registers, NUMBER_REGISTER) as u32 as usize)
+}
+
 #[raw_tracepoint(tracepoint = "sys_exit")]
 pub fn on_syscall(context: RawTracePointContext) {
     report(context.arg(0), context.arg(1));
@@ -81,9 +87,7 @@ pub fn on_syscall(context: RawTracePointContext) {
 #[inline(always)]
 fn report(registers: u64, result: i64) -> Option<()> {
     let member = member(current_tgid())?;
-    let number = register(registers, NUMBER_REGISTER);
-    // The kernel ignores the upper half of the number, so that half must hide nothing here.
-    let call = CALLS.get(number as u32 as usize)?;
+    let call = call_in(registers)?;
     let shape = loaded(&call.shape);
     if shape == Shape::Ignored || member.launching != 0 {
         return None;

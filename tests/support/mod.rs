@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod nats;
 mod records;
 mod sandbox;
 mod session;
@@ -10,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::{records::*, sandbox::*, session::*};
+pub use self::{nats::*, records::*, sandbox::*, session::*};
 
 /// A process that ends with the test.
 pub struct Background(pub Child);

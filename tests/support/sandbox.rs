@@ -149,6 +149,16 @@ impl Sandbox {
             format!("{USER}:x:{UID}:{UID}::{}:/bin/bash\n", self.home.display()),
         );
         extended("/etc/group", format!("{USER}:x:{UID}:\n"));
+        set_mode(&self.cover("/etc/shadow", &format!("root:*:::::::\n{USER}:*:::::::\n")), 0o600);
+    }
+
+    /// Gives sudo Debian's stock settings, with or without a rule for the test's user.
+    pub fn allow_sudo(&self, is_allowed: bool) {
+        let rule =
+            if is_allowed { format!("{USER} ALL=(ALL:ALL) NOPASSWD: ALL") } else { String::new() };
+        let stock = "Defaults env_reset\nDefaults use_pty\nDefaults !fqdn\n\
+            Defaults secure_path=\"/usr/sbin:/usr/bin:/sbin:/bin\"";
+        set_mode(&self.cover("/etc/sudoers", &format!("{stock}\n{rule}\n")), 0o440);
     }
 
     /// Lays a text over one of the machine's files, for this test alone.
@@ -164,7 +174,9 @@ impl Sandbox {
         fs::write(self.path("network"), format!("link set lo up\n{}", addresses.concat())).unwrap();
         succeed(self.as_root("ip").arg("-batch").arg(self.path("network")));
         let names = HOSTS.map(|(name, address)| format!("{address} {name}\n"));
-        self.cover("/etc/hosts", &format!("127.0.0.1 localhost\n{}", names.concat()));
+        let own_name = nix::unistd::gethostname().unwrap();
+        let local = format!("127.0.0.1 localhost {}\n", own_name.display());
+        self.cover("/etc/hosts", &(local + &names.concat()));
         self.cover("/etc/resolv.conf", "nameserver 127.0.0.1\n");
         for port in PORTS {
             let listener = TcpListener::bind(("::", port)).unwrap();

@@ -24,8 +24,10 @@ const PATTERNS: &[&str] = &[
     r"(?i)https?://([^\s\x00/:@]{12,})[@:]",
     r#"(?i)(?:authorization|cookie)["']?\s*:\s*["']?([^"'\x00\n]+)"#,
     r#"(?i)\bbearer\s+([^\s"'\x00]+)"#,
-    // NAME=value as a whole argument, then anywhere.
+    // NAME=value as a whole argument, as a quoted word, then anywhere.
     r"(?i)\x00-{0,2}(?:{name})=([^\s\x00][^\x00]*)",
+    r#"(?i)'-{0,2}(?:{name})=([^'\x00]+)"#,
+    r#"(?i)"-{0,2}(?:{name})=([^"\x00]+)"#,
     r#"(?i)(?:\b|-)(?:{name}|sig|key)=({word})"#,
     r#"(?i)\b(?:{name})(?:\\?["']\]?)?\s*(?::|\s=|=\s)\s*({word})"#,
     r"(?i)[\s\x00]--?(?:{name}|key){next}",

@@ -96,11 +96,12 @@ mod tests {
 
         #[test]
         fn overflow_halves_one_matrix_and_loses_no_cell(
-            before in prop::array::uniform12(prop::array::uniform12(prop_oneof![0..3u16, any::<u16>()])),
+            cells in prop::collection::vec(prop_oneof![0..3u16, any::<u16>()], 144),
             from in capability(),
             to in capability(),
         ) {
-            let mut before = before;
+            let mut before = [[0; 12]; 12];
+            before.as_flattened_mut().copy_from_slice(&cells);
             before[from as usize][to as usize] = u16::MAX;
             let mut matrices = Matrices { flow: Matrix(before), resource_flows: Matrix(before), ..Matrices::default() };
             matrices.cross(from, to);

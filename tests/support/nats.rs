@@ -1,0 +1,63 @@
+//! A real `nats-server` with JetStream, on a free loopback port of the test's own namespace.
+
+use std::{fs, net::TcpStream, process::Stdio};
+
+use async_nats::jetstream;
+use serde_json::Value;
+
+use super::{Background, Sandbox, wait_until};
+
+pub struct Nats {
+    pub url: String,
+    _server: Background,
+}
+
+pub struct Message {
+    pub subject: String,
+    pub id: String,
+    pub body: Value,
+}
+
+pub fn free_address() -> String {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}
+
+impl Nats {
+    pub fn start(sandbox: &Sandbox, settings: &str) -> Self {
+        Self::start_at(sandbox, &free_address(), settings)
+    }
+
+    pub fn start_at(sandbox: &Sandbox, address: &str, settings: &str) -> Self {
+        let folder = sandbox.new_folder();
+        let file = folder.join("nats.conf");
+        fs::write(
+            &file,
+            format!("listen: {address}\njetstream {{ store_dir: {folder:?} }}\n{settings}"),
+        )
+        .unwrap();
+        let server = Background::start(
+            sandbox.as_root("nats-server").arg("-c").arg(file).stderr(Stdio::null()),
+        );
+        wait_until("nats-server listens", || TcpStream::connect(address).is_ok());
+        Self { url: format!("nats://{address}"), _server: server }
+    }
+
+    /// All that the sensor's stream holds, oldest first.
+    pub fn messages(&self) -> Vec<Message> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let context = jetstream::new(async_nats::connect(&self.url).await.unwrap());
+            let Ok(stream) = context.get_stream("AGENT_SENSOR").await else { return Vec::new() };
+            let mut messages = Vec::new();
+            for sequence in 1..=stream.cached_info().state.last_sequence {
+                let message = stream.get_raw_message(sequence).await.unwrap();
+                messages.push(Message {
+                    subject: message.subject.to_string(),
+                    id: message.headers.get("Nats-Msg-Id").unwrap().to_string(),
+                    body: serde_json::from_slice(&message.payload).unwrap(),
+                });
+            }
+            messages
+        })
+    }
+}
