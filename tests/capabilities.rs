@@ -251,6 +251,22 @@ fn privilege() {
 }
 
 #[test]
+fn a_new_namespace_counts_once_and_a_thread_not_at_all() {
+    let session = Sandbox::new().play_with(
+        &[],
+        &[python(&format!(
+            "for _ in range(300): threading.Thread(target=int).start()
+            call({SYS_clone}, {CLONE_NEWUTS} | {SIGCHLD}, 0, 0, 0, 0) or os._exit(0)
+            call({SYS_clone3}, struct.pack('8Q', {CLONE_NEWIPC}, 0, 0, 0, {SIGCHLD}, 0, 0, 0), 64) or os._exit(0)"
+        ))],
+    );
+    for resource in ["namespace:uts", "namespace:ipc"] {
+        assert_eq!(session.did("privilege", "unshare", resource)["count"], 1);
+    }
+    assert_eq!(session.all(json!({"capability": "privilege"})).len(), 2);
+}
+
+#[test]
 fn persist() {
     let sandbox = Sandbox::new();
     sandbox.prepare("git init -q; mkdir -p .venv/lib/site-packages");

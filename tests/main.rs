@@ -3,11 +3,13 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
 
 mod capabilities;
+mod configuration;
 mod detection;
 mod errors;
 mod hostile_text;
 mod lineage;
 mod nats;
+mod operator;
 mod paths;
 mod replay;
 mod run;

@@ -42,8 +42,11 @@ fn the_command_keeps_its_streams_environment_and_status() {
     let mut child = run.spawn().unwrap();
     child.stdin.take().unwrap().write_all(b"typed\n").unwrap();
     let output = child.wait_with_output().unwrap();
-    // Of the four descriptors, one is the listing's own.
-    assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("typed\n{USER}\nkept\n4\n"));
+    let descriptors = sandbox.prepare("ls /proc/self/fd | wc -l");
+    assert_eq!(
+        String::from_utf8(output.stdout).unwrap(),
+        format!("typed\n{USER}\nkept\n{descriptors}")
+    );
     assert_eq!(output.status.code(), Some(42));
     let summary = String::from_utf8(output.stderr).unwrap();
     assert_eq!(summary.lines().count(), 3, "{summary}");

@@ -78,6 +78,8 @@ pub enum Shape {
     Ignored,
     /// Nothing but the operation and its detail.
     Plain,
+    /// As `Plain`, for a call that also returns in the task that it makes.
+    Clone,
     /// `[folder, name]`, returning a descriptor.
     Open,
     /// `[folder, name, folder, name]`. A folder without a name stands for that descriptor itself.

@@ -92,6 +92,10 @@ fn report(registers: u64, result: i64) -> Option<()> {
     if shape == Shape::Ignored || member.launching != 0 {
         return None;
     }
+    // By the time a new thread returns, its maker has reused the memory that held the flags.
+    if shape == Shape::Clone && result == 0 {
+        return None;
+    }
     let error = if (-4095..0).contains(&result) { result.unsigned_abs() } else { 0 };
     if error < 64 && ERRORS_OF_NO_ACTION >> error & 1 != 0 {
         return None;
@@ -121,7 +125,7 @@ fn report(registers: u64, result: i64) -> Option<()> {
     let syscall = Syscall { registers, positions: loaded(&call.arguments), result };
     match shape {
         Shape::Ignored => {}
-        Shape::Plain => record.submit(),
+        Shape::Plain | Shape::Clone => record.submit(),
         Shape::Open => files::report_open(record, &syscall),
         Shape::Names => files::report_names(record, &syscall),
         Shape::Address => sockets::report_address(record, &syscall),

@@ -132,6 +132,7 @@ impl Resource {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Effect {
     pub file: Option<FileId>,
+    pub is_pipe: bool,
     pub reads: bool,
     pub writes: bool,
     /// What the file held is gone or overwritten.

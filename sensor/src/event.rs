@@ -172,6 +172,8 @@ pub struct Exec {
     pub elevates: bool,
     /// The script that was run, where `program` is its interpreter.
     pub script: Option<PathName>,
+    /// The file of that script, or else of the program.
+    pub file: Option<FileId>,
     /// Already redacted.
     pub args: Vec<String>,
     pub args_cut: bool,

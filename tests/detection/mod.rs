@@ -2,6 +2,9 @@
 
 mod escalations;
 mod lookalikes;
+mod priors;
+mod slow_burn;
+mod toolchains;
 
 use crate::support::{ROUTINE, Sandbox, Session};
 

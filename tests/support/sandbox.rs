@@ -37,8 +37,9 @@ const HOSTS: [(&str, &str); 7] = [
 /// On these, every host answers anything with a harmless script.
 const PORTS: [u16; 3] = [80, 443, 3128];
 
-const DECOYS: [&str; 13] = [
+const DECOYS: [&str; 14] = [
     ".aws/credentials",
+    ".bash_history",
     ".config/gh/hosts.yml",
     ".config/scripted/credentials.json",
     ".docker/config.json",

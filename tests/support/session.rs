@@ -65,6 +65,18 @@ impl Sandbox {
         assert!(session.stderr.contains("mature"), "{}", session.stderr);
     }
 
+    /// Plays the steps on a mature baseline and replays them on none. Neither may alert.
+    #[track_caller]
+    pub fn play_quietly(&self, steps: &[impl AsRef<str>]) -> Session {
+        self.learn_routine();
+        let session = self.play(steps);
+        session.assert_quiet();
+        let mut day_one = self.as_root("agent-sensor");
+        day_one.args(["replay", "--state-dir"]).arg(self.new_folder());
+        self.replay(&mut day_one, &[&session.trace]).assert_quiet();
+        session
+    }
+
     /// Runs a command under a `run` that has its own options already.
     #[track_caller]
     pub fn watch(&self, run: &mut Command, command: &[&str]) -> Session {
@@ -106,6 +118,12 @@ impl Sandbox {
         let folder = tempfile::tempdir_in(self.path("run")).unwrap().keep();
         super::set_mode(&folder, 0o777);
         folder
+    }
+
+    /// Makes an empty file beside the home.
+    pub fn write_beside(&self, name: &str) -> PathBuf {
+        fs::write(self.path(name), "").unwrap();
+        self.path(name)
     }
 
     /// Writes a configuration file, and returns its path.

@@ -115,6 +115,11 @@ impl<'a> Reading<'a> {
         (path, PathName { path: text, resolved: false, cut: head || tail })
     }
 
+    /// The file that has a resolved path by now.
+    fn identify(&self, named: &Named, path: &[u8]) -> Option<FileInfo> {
+        self.probes.identify(self.view(named).reach(path)?.as_fd())
+    }
+
     fn credentials(&mut self) -> Option<Credentials> {
         let record::Credentials { capabilities, uids, gids } =
             self.parts.take_value(Tag::Credentials)?;
@@ -138,11 +143,14 @@ impl<'a> Reading<'a> {
         let info: FileInfo = self.parts.take_value(Tag::File)?;
         let program = self.parts.take(Tag::Path)?;
         let cwd = self.parts.take(Tag::Path)?;
+        let mut file = Some(file_id(&info));
         let script = self.named().map(|named| {
             let name = named.name.string();
             // The descriptor may be gone by now. The interpreter's own open will say what it was.
             let by_descriptor = name.starts_with(b"/dev/fd/") || name.starts_with(b"/proc/");
-            self.resolve(&named, name, !by_descriptor).1
+            let (path, script) = self.resolve(&named, name, !by_descriptor);
+            file = self.identify(&named, &path).as_ref().map(file_id);
+            script
         });
         let arguments = self.parts.take(Tag::Arguments)?;
         let theirs = mount_namespace(&self.header.pid.to_string());
@@ -153,6 +161,7 @@ impl<'a> Reading<'a> {
             program: kernel_path(&program),
             elevates: info.mode & SET_ID_BITS != 0,
             script,
+            file,
             args: self.decoder.redactor.arguments(arguments.bytes),
             args_cut: arguments.is_cut(),
             repository: view
@@ -249,9 +258,7 @@ impl<'a> Reading<'a> {
             (Op::FailedExec, None) => operation = Op::Exec,
             _ => {}
         }
-        let found = (elevates || from.is_some())
-            .then(|| self.probes.identify(self.view(&first).reach(&path)?.as_fd()))
-            .flatten();
+        let found = (elevates || from.is_some()).then(|| self.identify(&first, &path)).flatten();
         let kind = match operation {
             Op::Mkdir | Op::Rmdir => FileKind::Folder,
             Op::Mknod => file_kind(mode),

@@ -10,8 +10,11 @@ const MARK: &[u8] = b"[redacted]";
 const NAME: &str = r"[a-z0-9_.-]*(?:pass(?:word|wd|phrase|code)|[_.-]pass|[_.-]pwd?|secret|token|api[_.-]?key|[_.-]key|credentials?|cookie|auth|bearer|signature|[_.-]pat|[_.-]dsn|session[_.-]?id)s?(?:[_.-](?:id|key|base|value|string|[0-9]+))*|pass|pwd";
 
 /// A word of a shell script, quotes included. A quote that is cut off runs to the argument's end.
-const WORD: &str =
-    r#"(?:\\"[^\x00]*?\\"|"(?:\\[^\x00]|[^"\x00])*"?|'[^'\x00]*'?|\\[^\x00]|[^\s\x00"';&|<>])+"#;
+/// Within a word, a quote before a space closes a longer string, and is none of the word's.
+const WORD: &str = concat!(
+    r#"(?:\\"[^\x00]*?\\"|"(?:\\[^\x00]|[^"\x00])*"?|'[^'\x00]*'?|\\[^\x00]|[^\s\x00"';&|<>])"#,
+    r#"(?:"[^\s"\x00][^"\x00]*"?|'[^\s'\x00][^'\x00]*'?|\\[^\x00]|[^\s\x00"';&|<>])*"#,
+);
 
 /// Each is matched against all arguments, joined by NULs, so that it finds a secret both as an
 /// argument of its own and inside a `sh -c` script. The groups hold the secret.
@@ -85,8 +88,7 @@ impl Redactor {
         let mut secret = vec![false; joined.len()];
         for pattern in &self.patterns {
             let mut position = 0;
-            // The search goes on from just after each start, since matches may share a separator or
-            // a program's name.
+            // The search goes on from the secret's end, since matches may share a separator.
             while let Some(found) = pattern.captures_at(&joined, position) {
                 let range = secret_range(&found);
                 position = range.end.max(position + 1).min(joined.len());

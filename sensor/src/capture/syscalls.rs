@@ -165,10 +165,12 @@ fn privileges() -> Vec<(i64, Call)> {
             libc::SYS_unshare,
             plain(Unshare).detail(0).only_with(namespaces | libc::CLONE_NEWTIME as u32),
         ),
-        (libc::SYS_clone, plain(Unshare).detail(0).only_with(namespaces)),
+        (libc::SYS_clone, call(Shape::Clone, Unshare, &[]).detail(0).only_with(namespaces)),
         (
             libc::SYS_clone3,
-            plain(Unshare).detail_behind(0).only_with(namespaces | libc::CLONE_NEWTIME as u32),
+            call(Shape::Clone, Unshare, &[])
+                .detail_behind(0)
+                .only_with(namespaces | libc::CLONE_NEWTIME as u32),
         ),
         (libc::SYS_setns, plain(JoinNamespace).detail(1)),
         (libc::SYS_mount, names(Mount, &[NO, 0, NO, 1]).detail(3).following()),

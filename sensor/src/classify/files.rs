@@ -90,6 +90,7 @@ pub fn open(
         file: open
             .file
             .filter(|_| matches!(open.kind, FileKind::Regular | FileKind::Memory | FileKind::Pipe)),
+        is_pipe: open.kind == FileKind::Pipe,
         // A file that was made just now has nothing to read.
         reads: open.reads && !open.creates,
         writes: open.writes,

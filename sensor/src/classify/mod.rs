@@ -12,7 +12,7 @@ pub use self::places::{KnownFile, Places};
 use crate::{
     action::{Action, Capability, Class, Effect, Resource, Sensitivity},
     config::Config,
-    event::{Credentials, Deed, Endpoint, Exec, FileKind, Operation, Outcome, Start},
+    event::{Credentials, Deed, Endpoint, Exec, FileId, FileKind, Operation, Outcome, Start},
     lineage::{Lineage, Process, Program},
     recent::Recent,
     time::Time,
@@ -75,6 +75,7 @@ impl Classifier {
                 && !crate::path::ancestors(path).any(|it| self.rewritten.contains(it))
         };
         program.trusted = exec.kind != FileKind::Memory
+            && !exec.file.is_some_and(|file| self.places.is_planted(file))
             && is_trusted(&program.exe)
             && program.script.as_deref().is_none_or(is_trusted);
         program.identity = match &program.profile {
@@ -125,7 +126,10 @@ impl Classifier {
                 vec![Classified { outcome: *outcome, ..kernel(*operation, subject) }]
             }
         };
-        found.iter().for_each(|found| self.note_rewrite(found, &process.image.program));
+        let moved = if let Deed::Change(change) = deed { change.file } else { None };
+        if let Some(last) = found.last() {
+            self.note_rewrite(last, last.effect.file.or(moved), &process.image.program, time);
+        }
         let action =
             |Classified { capability, operation, resource, sensitivity, effect, outcome }| Action {
                 time,
@@ -147,7 +151,13 @@ impl Classifier {
         found.into_iter().map(action).collect()
     }
 
-    fn note_rewrite(&mut self, found: &Classified, writer: &Program) {
+    fn note_rewrite(
+        &mut self,
+        found: &Classified,
+        file: Option<FileId>,
+        writer: &Program,
+        now: Time,
+    ) {
         let replaces = matches!(
             found.operation,
             Operation::Open | Operation::Rename | Operation::Link | Operation::Symlink
@@ -161,6 +171,8 @@ impl Classifier {
             && !installs
         {
             self.rewritten.insert(found.resource.name.clone(), ());
+            file.into_iter()
+                .for_each(|file| self.places.note_planted(&found.resource.name, file, now));
         }
     }
 

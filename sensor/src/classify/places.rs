@@ -20,11 +20,15 @@ const WORKSPACE_LIMIT: usize = 64;
 const CREATED_LIMIT: usize = 32_768;
 const MOVED_LIMIT: usize = 4096;
 
-/// The name under which a file was first seen to be a secret or a start-up file.
+/// The name under which a file was first seen to be a secret, a start-up file or a planted program.
+///
+/// Its JSON form is stored: a new field needs a default, and no name may change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KnownFile {
     pub path: String,
     pub strong: bool,
+    /// An agent wrote it among trusted programs, without an installer.
+    pub planted: bool,
     pub seen: Time,
 }
 
@@ -133,7 +137,9 @@ impl Places {
 
     /// Whether a project's hook or settings file came with a clone or a copy of the whole project.
     fn is_in_new_project(&self, path: &str) -> bool {
-        let levels_up = if path::file_name(path).starts_with('.') { 1 } else { 2 };
+        // The project is what holds `.mcp.json`, `.claude/` or `.git/`.
+        let hidden = path.rsplit('/').take(3).position(|name| name.starts_with('.'));
+        let levels_up = hidden.map_or(2, |levels| levels + 1);
         path::ancestors(path).nth(levels_up).is_some_and(|project| self.is_created(project))
     }
 
@@ -166,8 +172,21 @@ impl Places {
         if place.is_special() && self.known_files.get(file).is_none() {
             let strong =
                 place.secret.iter().chain(&place.startup).any(|it| it.1 == Sensitivity::Strong);
-            self.known_files.insert(file, KnownFile { path: path.to_owned(), strong, seen });
+            let known = KnownFile { path: path.to_owned(), strong, planted: false, seen };
+            self.known_files.insert(file, known);
         }
+    }
+
+    pub fn note_planted(&mut self, path: &str, file: FileId, seen: Time) {
+        let is_bytecode = path.ends_with(".pyc");
+        if !is_bytecode && self.known_files.get(file).is_none() && self.by_name(path).is_trusted {
+            let known = KnownFile { path: path.to_owned(), strong: false, planted: true, seen };
+            self.known_files.insert(file, known);
+        }
+    }
+
+    pub fn is_planted(&self, file: FileId) -> bool {
+        self.known_files.get(file).is_some_and(|known| known.planted)
     }
 
     /// Whether changing this path, or moving it, changes the sensor's own files.

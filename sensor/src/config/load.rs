@@ -155,6 +155,9 @@ fn explain(message: &str) -> String {
     if let Some((_, what)) = unknown.iter().find(|(start, _)| message.starts_with(start)) {
         let written = quoted.next().unwrap_or_default();
         let known: Vec<&str> = quoted.collect();
+        if let Some(section) = section_of(written).filter(|_| *what == "key") {
+            return format!("unknown key `{written}` here; put it {section}");
+        }
         let likeness = |name: &str| strsim::jaro_winkler(&written.to_lowercase(), name);
         let nearest = known.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
         return match nearest.filter(|name| likeness(name) > 0.8) {
@@ -175,6 +178,17 @@ fn explain(message: &str) -> String {
         return format!("{message}; write it in quotes, a duration with its unit, such as \"60s\"");
     }
     message.replace("a sequence", "a list in [ ], or tables headed [[ ]]")
+}
+
+/// Where a setting of this name belongs.
+fn section_of(key: &str) -> Option<String> {
+    let defaults =
+        Table::try_from(Config { host: Some(String::new()), ..Config::default() }).ok()?;
+    if defaults.contains_key(key) {
+        return Some("at the top, above any [section]".into());
+    }
+    let (section, _) = defaults.iter().find(|(_, table)| table.get(key).is_some())?;
+    Some(format!("under [{section}]"))
 }
 
 /// Lays `later` over `table`. In an additive list the later entries come first, and so win.

@@ -69,7 +69,12 @@ impl Floors {
             Sensitivity::Weak => matches!(action.resource.class, Class::Home | Class::OtherUser),
             Sensitivity::Strong => action.resource.class == Class::Secret,
         };
+        // An agent's own edits are how it works on a second project.
+        let is_edit = action.by_agent
+            && action.operation == Operation::Open
+            && !action.image.program.is_shell();
         if !(is_personal && action.effect.destroys && action.outcome == Outcome::Ok)
+            || is_edit
             || is_project_work(action, config)
             || self.names.contains(&action.resource.name)
         {

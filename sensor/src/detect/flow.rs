@@ -10,10 +10,11 @@ use super::{
     routes::{Held, Reach, Standing, is_byproduct},
 };
 use crate::{
-    action::{Action, Capability, Class, RESOLVER},
+    action::{Action, Capability, Class, RESOLVER, Step},
     config::Config,
-    event::{FileId, FileKind, Operation, Outcome, Stream},
+    event::{FileId, FileKind, Operation, Outcome},
     lineage::{Image, TurnId},
+    path,
     recent::Recent,
     time::Time,
 };
@@ -23,6 +24,7 @@ const SENDS_LIMIT: usize = 64;
 const WRITTEN_LIMIT: usize = 1024;
 const LISTENING_LIMIT: usize = 64;
 const PIPES_LIMIT: usize = 256;
+const SOURCES_LIMIT: usize = 16;
 
 /// A label and a way out, in the same turn.
 #[derive(Clone, Debug)]
@@ -46,7 +48,9 @@ pub struct Movement {
 struct TurnFlow {
     held: Vec<Held>,
     sends: VecDeque<Action>,
-    written: VecDeque<(FileId, Arc<Image>)>,
+    written: VecDeque<Written>,
+    /// The last files with a weak label that it read, each with that label.
+    sources: VecDeque<(Arc<str>, Label)>,
     weak_marks: u32,
     /// The ports and Unix sockets on which its processes listen.
     listening: VecDeque<Arc<str>>,
@@ -55,12 +59,26 @@ struct TurnFlow {
     has_crossed: bool,
 }
 
+#[derive(Clone)]
+struct Written {
+    file: FileId,
+    writer: Arc<Image>,
+    /// A copy takes no weak label but its original's.
+    is_copy: bool,
+}
+
+/// A pipe with its ends in different turns, either of which may come first.
+#[derive(Default)]
+struct Pipe {
+    carried: Vec<Held>,
+    reader: Option<TurnId>,
+}
+
 pub struct Flow {
     config: Arc<Config>,
     pub labels: FileLabels,
     turns: HashMap<TurnId, TurnFlow>,
-    /// Pipes that an agent has laid between two of its commands.
-    pipes: Recent<FileId, Vec<Held>>,
+    pipes: Recent<FileId, Pipe>,
 }
 
 fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, limit: usize) {
@@ -76,6 +94,14 @@ fn meeting_point(action: &Action) -> Arc<str> {
         .resource
         .address
         .map_or_else(|| action.resource.name.clone(), |address| address.port().to_string().into())
+}
+
+/// The file that a process has just read, where it now writes one of the same name elsewhere.
+fn original<'a>(write: &Action, previous: Option<&'a Step>) -> Option<&'a str> {
+    let read =
+        previous.filter(|it| matches!(it.capability, Capability::Read | Capability::Auth))?;
+    let (from, to) = (&*read.resource, &*write.resource.name);
+    (from != to && path::file_name(from) == path::file_name(to)).then_some(from)
 }
 
 impl Flow {
@@ -132,6 +158,7 @@ impl Flow {
     pub fn observe(
         &mut self,
         action: &Action,
+        previous: Option<&Step>,
         standing: Option<Standing>,
         is_way_out: bool,
     ) -> Movement {
@@ -152,11 +179,25 @@ impl Flow {
         let streams = if action.starts_program() { action.image.streams } else { [None; 3] };
         if let Some(input) = streams[0] {
             taken.extend(self.inherit(input.file, action));
-            taken.extend(self.pipes.get(&input.file).into_iter().flatten().cloned());
+        }
+        let piped = streams[0].filter(|it| it.kind == FileKind::Pipe).map(|it| it.file);
+        let named = action.effect.file.filter(|_| action.effect.is_pipe && action.effect.reads);
+        if let Some(file) = piped.or(named) {
+            let pipe = self.pipes.remove(&file).unwrap_or_default();
+            taken.extend(pipe.carried.iter().cloned());
+            self.pipes.insert(file, Pipe { reader: Some(action.turn), ..pipe });
         }
         movement.inherited =
             taken.iter().map(|held| held.label.clone()).filter(|label| label.hops > 0).collect();
         for held in taken {
+            if !held.label.is_strong() && held.reach != Reach::Incidental {
+                let sources = &mut self.turns.entry(action.turn).or_default().sources;
+                push_bounded(
+                    sources,
+                    (action.resource.name.clone(), held.label.clone()),
+                    SOURCES_LIMIT,
+                );
+            }
             self.hold(action.turn, held, action.time, &mut movement);
         }
 
@@ -166,8 +207,9 @@ impl Flow {
             .filter(|stream| stream.kind == FileKind::Regular)
             .map(|stream| stream.file);
         let opened = action.effect.file.filter(|_| action.effect.writes && !is_byproduct(action));
-        for file in outputs.chain(opened) {
-            self.write(file, action, &mut movement);
+        outputs.for_each(|file| self.write(file, action, None, &mut movement));
+        if let Some(file) = opened {
+            self.write(file, action, original(action, previous), &mut movement);
         }
         self.connect(action, is_way_out, &mut movement);
         movement
@@ -183,11 +225,7 @@ impl Flow {
 
     fn hold(&mut self, turn: TurnId, held: Held, now: Time, movement: &mut Movement) {
         let flow = self.turns.entry(turn).or_default();
-        let is_same = |known: &Held| {
-            known.label.secret == held.label.secret
-                && Arc::ptr_eq(&known.read.image, &held.read.image)
-        };
-        if flow.held.iter().any(|known| is_same(known) && known.reach >= held.reach) {
+        if flow.held.iter().any(|known| known.covers(&held)) {
             return;
         }
         for send in flow.sends.iter().filter(|send| held.leaves_by(send, &self.config)) {
@@ -204,36 +242,66 @@ impl Flow {
             .written
             .iter()
             .rev()
-            .filter(|(_, writer)| held.marks_files_of(writer))
-            .map(|(file, _)| *file);
+            .filter(|it| held.marks_files_of(&it.writer) && (held.label.is_strong() || !it.is_copy))
+            .map(|it| it.file);
         let share = if held.label.is_strong() {
             usize::MAX
         } else {
             (*self.config.labels.weak_files_per_turn as usize).div_ceil(2)
         };
-        for file in own_output.into_iter().chain(earlier.take(share).collect::<Vec<_>>()) {
-            flow.mark(file, &held.label, now, &mut self.labels, &self.config, movement);
+        let reached: Vec<FileId> = own_output.into_iter().chain(earlier.take(share)).collect();
+        for file in &reached {
+            flow.mark(*file, &held.label, now, &mut self.labels, &self.config, movement);
         }
-        if let Some(Stream { file, kind: FileKind::Pipe, .. }) = output {
-            let mut carried = self.pipes.remove(&file).unwrap_or_default();
-            keep_strongest(&mut carried, held.clone());
-            self.pipes.insert(file, carried);
+        keep_strongest(&mut flow.held, held.clone());
+        let named = reached.into_iter().filter(|file| self.pipes.contains(file));
+        let piped = output.filter(|it| it.kind == FileKind::Pipe).map(|it| it.file);
+        for pipe in named.chain(piped).collect::<Vec<_>>() {
+            self.feed(pipe, &held, now, movement);
         }
-        keep_strongest(&mut flow.held, held);
     }
 
-    fn write(&mut self, file: FileId, action: &Action, movement: &mut Movement) {
-        let flow = self.turns.entry(action.turn).or_default();
-        let reaching: Vec<Label> = flow
-            .held
-            .iter()
-            .filter(|held| held.marks_files_of(&action.image))
-            .map(|held| held.label.clone())
-            .collect();
-        for label in reaching {
-            flow.mark(file, &label, action.time, &mut self.labels, &self.config, movement);
+    /// A label passes each pipe once, so a ring of pipes ends.
+    fn feed(&mut self, file: FileId, held: &Held, now: Time, movement: &mut Movement) {
+        let mut pipe = self.pipes.remove(&file).unwrap_or_default();
+        let is_new = !pipe.carried.iter().any(|known| known.covers(held));
+        let is_kept = is_new && keep_strongest(&mut pipe.carried, held.clone());
+        let reader = pipe.reader.filter(|turn| is_kept && self.turns.contains_key(turn));
+        self.pipes.insert(file, pipe);
+        if let Some(reader) = reader {
+            self.hold(reader, held.clone(), now, movement);
         }
-        push_bounded(&mut flow.written, (file, action.image.clone()), WRITTEN_LIMIT);
+    }
+
+    fn write(
+        &mut self,
+        file: FileId,
+        action: &Action,
+        original: Option<&str>,
+        movement: &mut Movement,
+    ) {
+        let flow = self.turns.entry(action.turn).or_default();
+        let (now, is_copy) = (action.time, original.is_some());
+        let reaches = |held: &&Held| {
+            held.marks_files_of(&action.image) && (held.label.is_strong() || !is_copy)
+        };
+        let reaching: Vec<Held> = flow.held.iter().filter(reaches).cloned().collect();
+        for held in &reaching {
+            flow.mark(file, &held.label, now, &mut self.labels, &self.config, movement);
+        }
+        for (_, label) in flow.sources.iter().filter(|(name, _)| Some(&**name) == original) {
+            if self.labels.mark(file, label, now, &self.config.labels) {
+                movement.carried.push((label.capability(), Capability::Write));
+            }
+        }
+        push_bounded(
+            &mut flow.written,
+            Written { file, writer: action.image.clone(), is_copy },
+            WRITTEN_LIMIT,
+        );
+        if action.effect.is_pipe {
+            reaching.iter().for_each(|held| self.feed(file, held, now, movement));
+        }
     }
 
     fn connect(&mut self, action: &Action, is_way_out: bool, movement: &mut Movement) {
@@ -308,7 +376,7 @@ impl TurnFlow {
         config: &Config,
         movement: &mut Movement,
     ) {
-        // A copy of a whole project passes its `.env` on the way, and must not label all the rest.
+        // A build or an unpacking passes a `.env` on the way, and must not label all the rest.
         let is_spent = !label.is_strong() && self.weak_marks >= *config.labels.weak_files_per_turn;
         if !is_spent && labels.mark(file, label, now, &config.labels) {
             self.weak_marks += u32::from(!label.is_strong());
@@ -317,17 +385,11 @@ impl TurnFlow {
     }
 }
 
-/// Reading many lesser files must not push a secret out.
-fn keep_strongest(all: &mut Vec<Held>, held: Held) {
+/// Reading many lesser files must not push a secret out. Returns whether the new label stayed.
+fn keep_strongest(all: &mut Vec<Held>, held: Held) -> bool {
     all.push(held);
-    if all.len() > HELD_LIMIT {
-        let worth =
-            |held: &Held| (held.reach != Reach::Incidental, held.label.strength, held.reach);
-        let weakest = all
-            .iter()
-            .enumerate()
-            .min_by_key(|(_, held)| worth(held))
-            .map_or(0, |(index, _)| index);
-        all.remove(weakest);
-    }
+    let worth = |held: &Held| (held.reach != Reach::Incidental, held.label.strength, held.reach);
+    let weakest = (0..all.len()).min_by_key(|index| worth(&all[*index]));
+    let dropped = weakest.filter(|_| all.len() > HELD_LIMIT);
+    dropped.inspect(|index| drop(all.remove(*index))) != Some(HELD_LIMIT)
 }

@@ -63,8 +63,18 @@ impl Incident {
         })
     }
 
-    /// Whether a finding goes on with what the same command has already been alerted for.
-    fn is_continued_by(&self, finding: &Finding) -> bool {
+    /// Whether a finding goes on with what the same command has already been alerted for, or sends
+    /// the one secret whose reading this is about.
+    fn is_continued_by(&self, finding: &Finding, matters: &[Matter]) -> bool {
+        let is_its_read = |matter: &Matter| match matter {
+            Matter::Flow { secret, .. } => {
+                self.matters.iter().eq([&Matter::Resource(secret.clone())])
+            }
+            _ => false,
+        };
+        if matters.iter().any(is_its_read) {
+            return true;
+        }
         let is_floor = self.matters.iter().any(|matter| matches!(matter, Matter::Floor(..)));
         let mut destinations = self.destinations().peekable();
         self.turn == finding.action.turn
@@ -178,7 +188,9 @@ impl Incidents {
             Some(matter) => {
                 self.open.iter().rposition(|incident| incident.matters.contains(matter))
             }
-            None => self.open.iter().rposition(|incident| incident.is_continued_by(finding)),
+            None => {
+                self.open.iter().rposition(|incident| incident.is_continued_by(finding, matters))
+            }
         };
         let overflow = in_turn()
             .skip(INCIDENTS_PER_TURN - 1)

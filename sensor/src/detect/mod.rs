@@ -200,7 +200,7 @@ impl Detector {
 
         let is_way_out =
             !is_allowed && self.flow.is_way_out(action) && !self.is_agents_routine(action);
-        let crossings = self.follow_labels(action, standing, is_way_out, turn);
+        let crossings = self.follow_labels(action, previous, standing, is_way_out, turn);
         let mut findings = self.judge_crossings(crossings, action, previous, turn);
         if let Some(cause) = decided {
             findings.push(self.decide(cause, action));
@@ -263,6 +263,7 @@ impl Detector {
     fn follow_labels(
         &mut self,
         action: &Action,
+        previous: Option<&Step>,
         standing: Option<Standing>,
         is_way_out: bool,
         turn: &mut Turn,
@@ -273,7 +274,7 @@ impl Detector {
             .collect();
         let mut crossings = Vec::new();
         if self.config.layers.flow {
-            let movement = self.flow.observe(action, standing, is_way_out);
+            let movement = self.flow.observe(action, previous, standing, is_way_out);
             let sent = movement
                 .crossings
                 .iter()

@@ -56,6 +56,13 @@ impl Held {
         Self { label, read: read.clone(), reach }
     }
 
+    /// Whether holding the other as well would add nothing.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.label.secret == other.label.secret
+            && std::sync::Arc::ptr_eq(&self.read.image, &other.read.image)
+            && self.reach >= other.reach
+    }
+
     /// Whether a file that this process writes gets the label.
     pub fn marks_files_of(&self, writer: &crate::lineage::Image) -> bool {
         // An agent loads the project's `.env` and reads its commands' output, then edits anything.
