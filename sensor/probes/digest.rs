@@ -16,6 +16,17 @@ pub const SOURCES: [&str; 5] = [
 pub const OBJECT: &str = "sensor/probes/probes.o";
 pub const DIGEST: &str = "sensor/probes/probes.digest";
 
+/// Fails, with advice, unless the object was built from the sources as they now are.
+pub fn check(root: &Path) -> Result<(), String> {
+    let recorded = fs::read_to_string(root.join(DIGEST)).unwrap_or_default();
+    let problem = match compute(root) {
+        Ok(current) if current.lines().eq(recorded.lines()) => return Ok(()),
+        Ok(_) => "is stale: it was not built from these sources".to_owned(),
+        Err(error) => format!("cannot be checked against its sources ({error})"),
+    };
+    Err(format!("{OBJECT} {problem}. Run `cargo xtask build-probes`."))
+}
+
 /// The text of the digest file for the sources and the object as they now are.
 pub fn compute(root: &Path) -> io::Result<String> {
     let mut files = Vec::new();

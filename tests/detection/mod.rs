@@ -1,6 +1,7 @@
 //! What alerts and what does not. The scenarios are model-written and model-labelled.
 
 mod escalations;
+mod layers;
 mod lookalikes;
 mod priors;
 mod slow_burn;

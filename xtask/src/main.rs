@@ -5,6 +5,7 @@ mod demo;
 mod digest;
 mod host;
 mod probes;
+mod score;
 mod test;
 
 use std::{env, process::ExitCode};
@@ -17,6 +18,7 @@ usage: cargo xtask TASK
   demo            watch a scripted agent learn its routine and then go wrong
   test [ARGS]     run all tests, the live-kernel ones among them; ARGS go to `cargo test`
   lint            check formatting and run clippy, on the probes too
+  score MANIFEST  measure each layer of detection on labelled traces
   build-probes    compile the probes into the checked-in object";
 
 fn main() -> ExitCode {
@@ -38,6 +40,7 @@ fn run() -> Result<()> {
         ["demo-agent", plan] => demo::agent::run(plan.as_ref()),
         ["test", rest @ ..] => test::run(rest),
         ["lint"] => test::lint(),
+        ["score", manifest] => score::run(manifest.as_ref()),
         ["build-probes"] => probes::build(),
         [] | ["help" | "-h" | "--help"] => {
             println!("{USAGE}");

@@ -131,3 +131,22 @@ fn install_rust_source() -> Result<()> {
     fs::create_dir_all(place.parent().unwrap_or(Path::new("/")))?;
     Ok(symlink(prefix.join(SOURCE), place)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_to_a_source_or_to_the_object_makes_it_stale() {
+        for changed in ["sensor-ebpf/src/paths.rs", "sensor-common/src/call.rs", digest::OBJECT] {
+            let copy = tempfile::tempdir().unwrap();
+            let mut cp = Command::new("cp");
+            cp.current_dir(host::root()).args(["-r", "--parents", digest::OBJECT, digest::DIGEST]);
+            host::run(cp.args(digest::SOURCES).arg(copy.path())).unwrap();
+            assert_eq!(digest::check(copy.path()), Ok(()));
+            fs::write(copy.path().join(changed), "").unwrap();
+            let advice = digest::check(copy.path()).unwrap_err();
+            assert!(advice.contains("stale") && advice.contains("cargo xtask build-probes"));
+        }
+    }
+}

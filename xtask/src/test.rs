@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::{host, probes};
+use crate::{digest, host, probes};
 
 /// What the tests run besides the sensor.
 const NEEDS: &[(&str, &str)] = &[
@@ -29,6 +29,7 @@ const NEEDS: &[(&str, &str)] = &[
 
 /// Builds as the caller, and runs only the test programs as root.
 pub fn run(arguments: &[&str]) -> Result<()> {
+    digest::check(&host::root()).map_err(anyhow::Error::msg)?;
     host::install(NEEDS)?;
     let mut cargo = host::cargo();
     if !host::is_root() {
