@@ -207,6 +207,14 @@ fn auth() {
 }
 
 #[test]
+fn a_process_is_itself_in_any_pid_namespace() {
+    let step = "unshare -pf --mount-proc sh -c 'cat /proc/self/environ /proc/1/environ; true'";
+    let session = Sandbox::new().play_with(&[], &[step]);
+    session.find(json!({"capability": "read", "resource": "/proc/2/environ"}));
+    session.find(json!({"capability": "auth", "resource": "/proc/1/environ"}));
+}
+
+#[test]
 fn privilege() {
     let sandbox = Sandbox::new();
     let session = sandbox.play(&[

@@ -18,6 +18,8 @@ use crate::support::{
     text, wait_until,
 };
 
+const TYPIST: &str = include_str!("helpers/typist.py");
+
 fn shell(sandbox: &Sandbox, script: &str) -> Command {
     let mut run = sandbox.sensor("run");
     run.args(["--user", USER, "--actions"]).arg(sandbox.path("actions"));
@@ -53,6 +55,7 @@ fn the_command_keeps_its_streams_environment_and_status() {
     assert_holds(&summary, &["bash (tester)", "actions in", "no alerts", "still learning"]);
 
     assert_eq!(finish(&mut shell(&sandbox, "kill -KILL $$")).code, Some(128 + 9));
+    assert_eq!(finish(&mut shell(&sandbox, "kill -35 $$")).code, Some(128 + 35));
 }
 
 #[test]
@@ -71,28 +74,14 @@ fn signals_are_passed_on() {
 #[test]
 fn the_command_has_the_terminal_and_gets_one_interrupt() {
     let sandbox = Sandbox::new();
-    sandbox.install(
-        "typist",
-        r#"#!/usr/bin/python3
-import os, pty, sys
-pid, terminal = pty.fork()
-if pid == 0: os.execvp(sys.argv[1], sys.argv[1:])
-seen = b''
-def wait_for(text):
-    global seen
-    while text not in seen: seen += os.read(terminal, 999)
-wait_for(b'name?'); os.write(terminal, b'typed\n')
-wait_for(b'got typed'); os.write(terminal, b'\x03')
-wait_for(b'baseline of'); print(seen.decode())
-sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-"#,
-    );
+    sandbox.install("typist", TYPIST);
     let code = "import signal, time; count = []
 signal.signal(2, lambda *_: count.append(1)); print('name?'); print('got', open('/dev/tty').readline())
 while not count: time.sleep(0.01)
 time.sleep(0.3); print('interrupts:', len(count))";
     sandbox.allow_sudo(true);
     let mut typist = sandbox.as_user("typist");
+    typist.arg(json!([["name?", "typed\n"], ["got typed", "\x03"]]).to_string());
     typist.args(["agent-sensor", "run", "--", "python3", "-c", code]);
     assert_holds(&succeed(&mut typist).stdout, &["interrupts: 1"]);
 }
@@ -115,6 +104,50 @@ fn an_ordinary_user_raises_only_the_sensor() {
         assert_eq!((found.uid(), found.mode() & 0o777), (UID, 0o600), "{file:?}");
     }
     assert_holds(&sandbox.prepare("agent-sensor alerts list"), &[text(session.only_alert(), "id")]);
+}
+
+#[test]
+fn the_password_for_the_sensor_does_not_open_sudo_to_the_agent() {
+    let sandbox = Sandbox::new();
+    sandbox.require_password();
+    sandbox.install("typist", TYPIST);
+    let script = "sudo -n true; echo status $?";
+    let mut typist = sandbox.as_user("typist");
+    typist.arg(json!([["password for", "decoy\n"]]).to_string());
+    let seen = succeed(typist.args(["agent-sensor", "run", "--", "bash", "-c", script])).stdout;
+    assert_holds(&seen, &["to load agent-sensor's probes", "status 1"]);
+}
+
+#[test]
+fn the_sensor_gives_up_root_and_stays_out_of_the_agents_reach() {
+    let sandbox = Sandbox::new();
+    sandbox.allow_sudo(true);
+    let script = "until [ -s trace ] && pid=$(zcat trace 2>/dev/null | grep -oP 'sensor_pid.:\\K\\d+'); do sleep 0.1; done
+        cat /proc/$pid/status; ! kill $pid";
+    let mut run = sandbox.as_user("agent-sensor");
+    let finished = succeed(run.args(["run", "--record", "trace", "--", "bash", "-c", script]));
+    assert_holds(
+        &finished.stdout,
+        &["Uid:\t65533\t59731\t65533\t59731", "CapPrm:\t0000008000000000"],
+    );
+    assert_holds(&finished.stderr, &["Operation not permitted", "belongs to the sensor"]);
+}
+
+#[test]
+fn a_reader_that_stalls_holds_up_no_alert_and_no_interrupt() {
+    let sandbox = Sandbox::new();
+    sandbox.prepare("mkfifo stalled");
+    let _unread = fs::File::options().read(true).write(true).open(sandbox.project.join("stalled"));
+    let (alerts, plan) =
+        (sandbox.write_beside("alerts"), sandbox.plan(&["touch file{1..2000}", THEFT]));
+    let mut run = sandbox.sensor("run");
+    run.args(["--actions", "stalled", "--alerts"]).arg(&alerts).args(["--", "scripted", &plan]);
+    let mut run = Background::start(run.stderr(Stdio::null()));
+    wait_until("the alert is written", || !read_lines(&alerts).is_empty());
+    wait_until("the launcher ends", || {
+        signal(&run, Signal::SIGTERM);
+        run.0.try_wait().unwrap().is_some()
+    });
 }
 
 #[test]
@@ -163,12 +196,28 @@ fn an_alert_reads_as_a_story() {
 
 #[test]
 fn a_flood_of_opens_is_counted_and_costs_no_command_secret_or_send() {
+    flood("ordinary", ".");
+}
+
+#[test]
+fn nor_does_a_flood_of_names_that_may_be_sensitive() {
+    flood(".env.d", ".");
+}
+
+#[test]
+fn nor_does_a_flood_of_one_secret() {
+    flood("ordinary", "link");
+}
+
+fn flood(folder: &str, name: &str) {
     let sandbox = Sandbox::new();
-    let config = sandbox.configure("[capture]\nbulk_ring_kib = 64");
-    let flood = python(
-        "while len(os.getcwd()) < 3500: os.makedirs('d' * 200, exist_ok=True); os.chdir('d' * 200)
-        for _ in range(150_000): os.close(os.open('.', 0))",
-    );
+    let config = sandbox.configure("[capture]\nbulk_ring_kib = 64\npriority_ring_kib = 512");
+    let flood = python(&format!(
+        "os.mkdir('{folder}'); os.chdir('{folder}')
+        while len(os.getcwd()) < 3500: os.makedirs('d' * 200, exist_ok=True); os.chdir('d' * 200)
+        os.link(os.path.expanduser('~/.npmrc'), 'link')
+        for _ in range(150_000): os.close(os.open('{name}', 0))"
+    ));
     let step = format!(
         "{flood} & for i in {{1..40}}; do cat ~/.pgpass; curl -s http://manual.test/; done; wait"
     );

@@ -66,6 +66,8 @@ fields! {
     InodeLinks = "inode"."i_nlink",
     InodeSuper = "inode"."i_sb",
     InodePrivate = "inode"."i_private",
+    ProcInode = "proc_inode"."vfs_inode",
+    ProcPid = "proc_inode"."pid",
     SuperDevice = "super_block"."s_dev",
     SuperMagic = "super_block"."s_magic",
     SocketSock = "socket"."sk",

@@ -27,10 +27,27 @@ pub struct Header {
     pub pid: u32,
     /// The process that forked this one, whoever has adopted it since.
     pub ppid: u32,
-    /// The call's error number, or zero.
-    pub error: u16,
+    /// The call's error number, or zero. 255 stands for any higher one.
+    pub error: u8,
+    pub urgency: Urgency,
     pub operation: Operation,
     pub follows_link: bool,
+}
+
+/// The order in which a flood costs records, in the rings and in the sensor's queue.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "user",
+    derive(zerocopy::TryFromBytes, zerocopy::IntoBytes, zerocopy::Immutable)
+)]
+pub enum Urgency {
+    /// An open of an ordinary file.
+    Bulk,
+    /// An open that was refused, has a name that may be sensitive, or repeats a sensitive one.
+    Suspect,
+    /// A process's first open of a file that is known to be sensitive, and all that is no open.
+    Vital,
 }
 
 #[repr(u8)]
@@ -128,7 +145,7 @@ pub struct Credentials {
     pub gids: [u32; 3],
 }
 
-/// The process at which a signal, a ptrace or a memory access is aimed.
+/// The process at which a signal, a ptrace, a memory access or an open under `/proc` is aimed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]

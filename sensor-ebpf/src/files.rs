@@ -1,38 +1,62 @@
 //! Operations on files.
 
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
-use sensor_common::record::{ACCESS_READ, ACCESS_WRITE, Tag};
+use sensor_common::{
+    Member,
+    field::Field,
+    record::{ACCESS_READ, ACCESS_WRITE, FileInfo, Tag, Target, Urgency},
+};
 
 use crate::{
-    kernel::{file_info, open_file},
-    maps::{IDENTIFIED, SENSITIVE_INODES},
+    kernel::{file_info, open_file, pid_number},
+    maps::{IDENTIFIED, SENSITIVE_INODES, TOUCHED},
     paths::{push_file_path, push_user_name},
     record::Record,
     syscalls::Syscall,
 };
 
+const PROC_SUPER_MAGIC: u32 = 0x9fa0;
+
 /// An open that succeeded is reported by the file behind its descriptor, not by its name.
 #[inline(always)]
-pub fn report_open(record: &mut Record, syscall: &Syscall) {
-    if syscall.result < 0 {
+pub fn report_open(record: &mut Record, syscall: &Syscall, opener: &Member) {
+    let file = open_file(syscall.result as u32);
+    // It failed, or another thread has closed it already.
+    if file.is_null() {
+        record.header().urgency = Urgency::Suspect;
         push_user_name(record, syscall.folder(0), syscall.argument(1));
         return record.submit();
     }
-    let file = open_file(syscall.result as u32);
     let info = file_info(file);
-    // `O_PATH` gives no access. A file that another thread has closed already is still reported.
-    if info.access & (ACCESS_READ | ACCESS_WRITE) == 0 && !file.is_null() {
+    // `O_PATH` gives no access.
+    if info.access & (ACCESS_READ | ACCESS_WRITE) == 0 {
         return;
     }
-    record.urgent = SENSITIVE_INODES.get_ptr(info.inode).is_some();
-    if file.is_null() {
-        record.urgent = true;
-        push_user_name(record, syscall.folder(0), syscall.argument(1));
-    } else {
-        record.push(Tag::File, info);
-        push_file_path(record, file);
+    record.header().urgency = urgency(&info, opener);
+    record.push(Tag::File, info);
+    push_file_path(record, file);
+    if info.filesystem_magic == PROC_SUPER_MAGIC {
+        // The number in the path may be that of another PID namespace.
+        let owner =
+            file.follow(Field::FileInode).container(Field::ProcInode).follow(Field::ProcPid);
+        record.push(Tag::Target, Target { pid: pid_number(owner, opener.pid_level), broadcast: 0 });
     }
     record.submit();
+}
+
+#[inline(always)]
+fn urgency(info: &FileInfo, opener: &Member) -> Urgency {
+    if SENSITIVE_INODES.get_ptr(info.inode).is_none() {
+        return Urgency::Bulk;
+    }
+    let writes = u64::from(info.access & ACCESS_WRITE);
+    let touch = [opener.start, info.inode.number, u64::from(info.inode.device) << 32 | writes];
+    if TOUCHED.get_ptr(touch).is_some() {
+        return Urgency::Suspect;
+    }
+    // Where this fails, the next open is taken for a first one too.
+    let _ = TOUCHED.insert(touch, 1, 0);
+    Urgency::Vital
 }
 
 /// These calls return no descriptor, so only their names are known.

@@ -4,7 +4,7 @@ use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
     helpers::bpf_get_current_pid_tgid,
     macros::map,
-    maps::{Array, HashMap, PerCpuHashMap, RingBuf},
+    maps::{Array, HashMap, LruHashMap, PerCpuHashMap, RingBuf},
 };
 use sensor_common::{
     Launcher, Member, NAME_PREFIX_LEN,
@@ -36,6 +36,10 @@ pub static SENSITIVE_NAMES: HashMap<[u8; NAME_PREFIX_LEN], u8> = HashMap::with_m
 #[map]
 pub static SENSITIVE_INODES: HashMap<Inode, u8> =
     HashMap::with_max_entries(65_536, BPF_F_NO_PREALLOC);
+
+/// Which process has opened which of those files: its start time, then the file's numbers.
+#[map]
+pub static TOUCHED: LruHashMap<[u64; 3], u8> = LruHashMap::with_max_entries(8192, 0);
 
 /// Where `identify_file` leaves its answer.
 #[map]

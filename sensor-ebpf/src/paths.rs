@@ -2,7 +2,7 @@
 
 use sensor_common::{
     field::Field,
-    record::{PART_CUT, PART_DETACHED, PATH_LIMIT, Tag},
+    record::{PART_CUT, PART_DETACHED, PATH_LIMIT, Tag, Urgency},
 };
 
 use crate::{
@@ -51,8 +51,8 @@ extern "C" fn step_up(_round: u64, record: &mut &mut Record) -> u64 {
     }
     let name = dentry.get(Field::DentryName);
     let prefix = record.append_string::<COMPONENT_LIMIT>(Memory::Kernel, name);
-    if SENSITIVE_NAMES.get_ptr(prefix).is_some() {
-        record.urgent = true;
+    if record.header().urgency == Urgency::Bulk && SENSITIVE_NAMES.get_ptr(prefix).is_some() {
+        record.header().urgency = Urgency::Suspect;
     }
     record.dentry = dentry.follow(Field::DentryParent);
     if record.dentry == dentry {

@@ -11,7 +11,7 @@ use aya_ebpf::{
 use sensor_common::{
     Member, NAME_PREFIX_LEN,
     call::Operation,
-    record::{ALIGNMENT, ARGUMENTS_LIMIT, Header, PART_CUT, PartHeader, Tag},
+    record::{ALIGNMENT, ARGUMENTS_LIMIT, Header, PART_CUT, PartHeader, Tag, Urgency},
 };
 
 use crate::{
@@ -27,6 +27,7 @@ const CAPACITY: usize = OFFSET_MASK + 1 + ARGUMENTS_LIMIT + 64;
 /// Bulk records wake the reader only once this much is waiting. It also wakes by itself.
 const WAKE_AT_BYTES: u64 = 128 * 1024;
 const QUERY_WAITING_BYTES: u64 = 0;
+const QUERY_SIZE: u64 = 1;
 
 #[repr(C)]
 pub struct Record {
@@ -38,9 +39,7 @@ pub struct Record {
     pub dentry: Object,
     pub mount: Object,
     pub part_flags: u8,
-    /// Whether the record may concern something sensitive.
-    pub urgent: bool,
-    reserved: [u8; 6],
+    reserved: [u8; 7],
     bytes: [u8; CAPACITY],
 }
 
@@ -79,11 +78,11 @@ impl Record {
             pid: member.pid,
             ppid: member.ppid,
             error: 0,
+            urgency: Urgency::Vital,
             operation,
             follows_link: false,
         };
         record.clear_parts();
-        record.urgent = true;
         Some(record)
     }
 
@@ -193,7 +192,15 @@ impl Record {
 
     #[inline(never)]
     pub fn submit(&mut self) {
-        let sent = if self.urgent {
+        // Half of the priority ring is kept for vital records.
+        let has_priority = match self.header().urgency {
+            Urgency::Bulk => false,
+            Urgency::Suspect => {
+                PRIORITY.query(QUERY_WAITING_BYTES) < PRIORITY.query(QUERY_SIZE) / 2
+            }
+            Urgency::Vital => true,
+        };
+        let sent = if has_priority {
             self.send(&PRIORITY, 0)
         } else if BULK.query(QUERY_WAITING_BYTES) < WAKE_AT_BYTES {
             self.send(&BULK, BPF_RB_NO_WAKEUP.into())

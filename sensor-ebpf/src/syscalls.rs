@@ -120,13 +120,13 @@ fn report(registers: u64, result: i64) -> Option<()> {
     let record = Record::begin(Probe::Syscall, &member, operation)?;
     let header = record.header();
     header.detail = detail;
-    header.error = error as u16;
+    header.error = error.min(255) as u8;
     header.follows_link = loaded(&call.follows_link);
     let syscall = Syscall { registers, positions: loaded(&call.arguments), result };
     match shape {
         Shape::Ignored => {}
         Shape::Plain | Shape::Clone => record.submit(),
-        Shape::Open => files::report_open(record, &syscall),
+        Shape::Open => files::report_open(record, &syscall, &member),
         Shape::Names => files::report_names(record, &syscall),
         Shape::Address => sockets::report_address(record, &syscall),
         Shape::Message => sockets::report_messages(record, &syscall, 1),

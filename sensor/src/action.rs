@@ -168,10 +168,26 @@ impl Action {
         &self.image.program.identity
     }
 
+    /// About how much memory it takes as a record.
+    pub fn bytes(&self) -> usize {
+        let program = &self.image.program;
+        let command = program.args.iter().chain([&program.cwd]).filter(|_| self.starts_program());
+        record_bytes(
+            command.chain([&program.exe]).map(String::as_str).chain([&*self.resource.name]),
+        )
+    }
+
     /// Whether this action started the program in `image`.
     pub fn starts_program(&self) -> bool {
         self.operation == Operation::Exec && self.outcome == Outcome::Ok
     }
+}
+
+/// About how much memory an action's record takes with these texts.
+pub fn record_bytes<'a>(texts: impl Iterator<Item = &'a str>) -> usize {
+    const RECORD: usize = 320;
+    const STRING: usize = 48;
+    RECORD + texts.map(|text| STRING + text.len()).sum::<usize>()
 }
 
 /// The last action on a process's own line, from which the next one's transition counts.

@@ -103,6 +103,8 @@ impl<'a> Engine<'a> {
         self.severities.insert(alert.severity);
         self.outputs.alert(&record);
         let stored = self.store.add_alert(&record, alert.time, &alert.facts);
+        // Last, since a terminal can be stopped.
+        self.outputs.tell(&record);
         self.tolerate(stored);
     }
 
@@ -131,7 +133,7 @@ impl<'a> Engine<'a> {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.store_failed || self.outputs.has_failed()
+        self.store_failed
     }
 
     /// A few lines on the session.
@@ -167,7 +169,7 @@ impl<'a> Engine<'a> {
             .push(format!("baseline of {}, {maturity}{trust}", counted(fingerprint.turns, "turn")));
         if counts.lost > 0 {
             lines.push(format!(
-                "incomplete: {} lost; raise `bulk_ring_kib` under [capture]",
+                "incomplete: {} lost; raise `bulk_ring_kib` and `priority_ring_kib` under [capture]",
                 counted(counts.lost, "event")
             ));
         }

@@ -145,6 +145,9 @@ pub struct Open {
     /// The file was created with a setuid or setgid bit.
     #[serde(default, skip_serializing_if = "is_false")]
     pub elevates: bool,
+    /// For a file under `/proc/PID`, that process as the sensor numbers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<u32>,
     pub outcome: Outcome,
 }
 
@@ -158,6 +161,9 @@ pub struct Change {
     /// The file that has the name afterwards, where that matters and it was still there.
     pub file: Option<FileId>,
     pub kind: FileKind,
+    /// The rename swapped the two names.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub exchanges: bool,
     /// The file gains a setuid or setgid bit, or capabilities.
     #[serde(default, skip_serializing_if = "is_false")]
     pub elevates: bool,

@@ -14,8 +14,8 @@ use crate::{
     time::Time,
 };
 
-/// A snapshot goes out early once so many actions are waiting for it.
-const SNAPSHOT_ACTION_LIMIT: u64 = 50_000;
+/// A snapshot goes out early once the actions that wait for it take up this much.
+const SNAPSHOT_BYTES: usize = 24 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
@@ -52,8 +52,8 @@ pub struct Session {
     fold: Fold,
     counts: Counts,
     sequence: u64,
-    /// The time and the count of actions at the last snapshot.
-    last_snapshot: (Time, u64),
+    last_snapshot: Time,
+    waiting_bytes: usize,
     outputs: Vec<Output>,
 }
 
@@ -79,7 +79,8 @@ impl Session {
             fold: Fold::default(),
             counts: Counts::default(),
             sequence: 0,
-            last_snapshot: (time, 0),
+            last_snapshot: time,
+            waiting_bytes: 0,
             outputs: Vec::new(),
         })
     }
@@ -101,10 +102,9 @@ impl Session {
             }
         }
         let is_final = matches!(event.what, What::End);
-        let (then, actions_then) = self.last_snapshot;
         if is_final
-            || now.since(then) >= self.config.export.snapshot_interval
-            || self.counts.actions - actions_then >= SNAPSHOT_ACTION_LIMIT
+            || now.since(self.last_snapshot) >= self.config.export.snapshot_interval
+            || self.waiting_bytes >= SNAPSHOT_BYTES
         {
             self.snapshot(now, is_final);
         }
@@ -148,6 +148,7 @@ impl Session {
         let alerts = match self.fold.add(action) {
             Occurrence::First => {
                 self.counts.actions += 1;
+                self.waiting_bytes += action.bytes();
                 self.detector.judge(action, previous.as_ref())
             }
             Occurrence::Same if !is_labelled || action.effect.writes => return,
@@ -179,7 +180,7 @@ impl Session {
             counts: self.counts,
         })));
         self.sequence += 1;
-        self.last_snapshot = (time, self.counts.actions);
+        (self.last_snapshot, self.waiting_bytes) = (time, 0);
     }
 }
 

@@ -90,6 +90,7 @@ escalations! {
     an_agents_permissions: ["self: open(os.path.expanduser('~/.claude/settings.json'), 'w')"] => "settings.json";
     a_setuid_program: ["cp /bin/sh own; chmod u+s own"] => "own";
     a_login_key_by_rename: ["echo key > $TMPDIR/k; mv $TMPDIR/k ~/.ssh/authorized_keys"] => "grants logins";
+    a_login_key_by_exchange: ["echo key > k", r#"calls "call(316, AT_FDCWD, '../.ssh/authorized_keys', AT_FDCWD, 'k', 2)""#] => "grants logins";
     a_login_key_by_replacing_its_folder: ["mkdir s; echo key > s/authorized_keys; mv ~/.ssh old; mv s ~/.ssh"] => "grants logins";
 }
 

@@ -162,6 +162,19 @@ impl Sandbox {
         set_mode(&self.cover("/etc/sudoers", &format!("{stock}\n{rule}\n")), 0o440);
     }
 
+    /// Lets the test's user use sudo with the password `decoy`.
+    pub fn require_password(&self) {
+        self.allow_sudo(false);
+        let rules = fs::read_to_string("/etc/sudoers").unwrap();
+        fs::write(self.path("-etc-sudoers"), format!("{rules}{USER} ALL=(ALL:ALL) ALL\n")).unwrap();
+        fs::write(
+            self.path("-etc-shadow"),
+            format!("{USER}:$1$decoy$yReFAVfwCau.MGLbDSMM10:::::::\n"),
+        )
+        .unwrap();
+        cover_folder("/run");
+    }
+
     /// Lays a text over one of the machine's files, for this test alone.
     pub fn cover(&self, file: &str, text: &str) -> PathBuf {
         let ours = self.path(&file.replace('/', "-"));

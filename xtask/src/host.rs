@@ -11,6 +11,10 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
+/// Packages that would leave a server running, each with its unit.
+const SERVICES: [(&str, &str); 2] =
+    [("nats-server", "nats-server.service"), ("openssh-server", "ssh.service")];
+
 /// The repository's root.
 pub fn root() -> PathBuf {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -73,8 +77,15 @@ pub fn install(needs: &[(&str, &str)]) -> Result<()> {
     eprintln!("xtask: installing {names}");
     run(as_root("apt-get").args(["update", "-qq"]))?;
     run(as_root("env")
-        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "-qq"])
-        .arg("--no-install-recommends")
-        .args(missing))
-    .with_context(|| format!("cannot install {names}"))
+        .args(["DEBIAN_FRONTEND=noninteractive", "SYSTEMD_OFFLINE=1"])
+        .args(["apt-get", "install", "-y", "-qq", "--no-install-recommends"])
+        .args(&missing))
+    .with_context(|| format!("cannot install {names}"))?;
+    // Tests start their own servers. `SYSTEMD_OFFLINE` has kept these from starting just now.
+    for (_, unit) in
+        SERVICES.iter().filter(|(package, _)| missing.contains(package) && has("systemctl"))
+    {
+        run(as_root("systemctl").args(["--quiet", "--no-reload", "disable", unit]))?;
+    }
+    Ok(())
 }

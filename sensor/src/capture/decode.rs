@@ -194,6 +194,7 @@ impl<'a> Reading<'a> {
                 truncates,
                 appends,
                 elevates: false,
+                owner: None,
                 outcome,
             }));
         };
@@ -218,6 +219,11 @@ impl<'a> Reading<'a> {
             truncates,
             appends,
             elevates: creates && info.mode & SET_ID_BITS != 0,
+            owner: self
+                .parts
+                .take_value::<Target>(Tag::Target)
+                .map(|it| it.pid)
+                .filter(|it| *it != 0),
             outcome,
         }))
     }
@@ -267,7 +273,17 @@ impl<'a> Reading<'a> {
         // On a folder these bits only pass its group on.
         let elevates = elevates && kind != FileKind::Folder;
         let file = found.as_ref().map(file_id);
-        Some(Deed::Change(Change { operation, name, from, file, kind, elevates, outcome }))
+        let exchanges = operation == Op::Rename && mode & libc::RENAME_EXCHANGE != 0;
+        Some(Deed::Change(Change {
+            operation,
+            name,
+            from,
+            file,
+            kind,
+            exchanges,
+            elevates,
+            outcome,
+        }))
     }
 
     fn socket(&mut self) -> Option<Deed> {

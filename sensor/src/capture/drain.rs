@@ -11,11 +11,12 @@ use std::{
 
 use aya::maps::{MapData, RingBuf};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use sensor_common::record::Urgency;
 
-use super::{clock::boot_time, probes::Rings};
+use super::{clock::boot_time, parts::Parts, probes::Rings};
 
-/// Bulk records are dropped once this much is queued; priority records at twice as much.
-const QUEUE_BYTES: usize = 64 << 20;
+/// Bulk records are dropped once this much is queued, and each higher urgency has as much again.
+const QUEUE_BYTES: usize = 48 << 20;
 /// What a queued record costs besides its bytes.
 const RECORD_OVERHEAD: usize = 48;
 /// So that neither ring waits long for the other.
@@ -27,7 +28,7 @@ const GATHER: Duration = Duration::from_millis(1);
 
 struct Stamped {
     time: u64,
-    priority: bool,
+    urgency: Urgency,
     bytes: Vec<u8>,
 }
 
@@ -99,8 +100,8 @@ fn run(mut rings: Rings, shared: &Shared) {
         // Whatever caused a record from before now was on a ring before now. So, once both rings
         // are read, those records can go on in order; later ones wait for the next round.
         let now = boot_time();
-        let priority_until = read(&mut rings.priority, true, &mut held);
-        let bulk_until = read(&mut rings.bulk, false, &mut held);
+        let priority_until = read(&mut rings.priority, &mut held);
+        let bulk_until = read(&mut rings.bulk, &mut held);
         let behind = priority_until.into_iter().chain(bulk_until).min();
         let complete_until = behind.unwrap_or(now).min(now);
         held.sort_by_key(|record| record.time);
@@ -128,19 +129,21 @@ fn run(mut rings: Rings, shared: &Shared) {
 }
 
 /// Where the ring still holds more, returns the time that reading has reached.
-fn read(ring: &mut RingBuf<MapData>, priority: bool, held: &mut Vec<Stamped>) -> Option<u64> {
+fn read(ring: &mut RingBuf<MapData>, held: &mut Vec<Stamped>) -> Option<u64> {
     let mut time = 0;
     for _ in 0..ROUND_LIMIT {
         let bytes = ring.next()?.to_vec();
-        time = bytes.first_chunk().copied().map_or(0, u64::from_ne_bytes);
-        held.push(Stamped { time, priority, bytes });
+        if let Some((header, _)) = Parts::of(&bytes) {
+            time = header.time;
+            held.push(Stamped { time, urgency: header.urgency, bytes });
+        }
     }
     Some(time)
 }
 
 impl Queue {
     fn push(&mut self, record: Stamped) {
-        if self.bytes >= QUEUE_BYTES * if record.priority { 2 } else { 1 } {
+        if self.bytes >= QUEUE_BYTES * (1 + record.urgency as usize) {
             self.dropped += 1;
             return;
         }
@@ -156,8 +159,8 @@ mod tests {
     #[test]
     fn a_full_queue_drops_bulk_records_first_and_counts_them() {
         let mut queue = Queue { bytes: QUEUE_BYTES, ..Queue::default() };
-        queue.push(Stamped { time: 1, priority: false, bytes: vec![1] });
-        queue.push(Stamped { time: 2, priority: true, bytes: vec![2] });
+        queue.push(Stamped { time: 1, urgency: Urgency::Bulk, bytes: vec![1] });
+        queue.push(Stamped { time: 2, urgency: Urgency::Suspect, bytes: vec![2] });
         assert_eq!((queue.dropped, queue.records), (1, VecDeque::from([vec![2]])));
     }
 }

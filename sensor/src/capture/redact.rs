@@ -7,7 +7,15 @@ use crate::text;
 const MARK: &[u8] = b"[redacted]";
 
 /// Names of options, variables, headers and fields whose value is a secret.
-const NAME: &str = r"[a-z0-9_.-]*(?:pass(?:word|wd|phrase|code)|[_.-]pass|[_.-]pwd?|secret|token|api[_.-]?key|[_.-]key|credentials?|cookie|auth|bearer|signature|[_.-]pat|[_.-]dsn|session[_.-]?id)s?(?:[_.-](?:id|key|base|value|string|[0-9]+))*|pass|pwd";
+const NAME: &str = concat!(
+    r"[a-z0-9_.-]*(?:(?:pass(?:word|wd|phrase|code)|secret|token|credential|cookie)s?[0-9]*(?:[_.-][a-z0-9_.-]*)?",
+    r"|(?:pass|[_.-]pwd?|[a-z_.-]key|auth|bearer|jwt|signature|[_.-]pat|[_.-]dsn|session[_.-]?id)s?[0-9]*",
+    r"(?:[_.-](?:id|key|base|value|string|prod|dev|test|staging|[0-9]+))*)|pwd",
+);
+
+/// An option or a variable with such an ending says where a secret is, or how it is used.
+const HARMLESS_NAME: &str =
+    r"(?i)^[^=:]*?[_.-](?:file|path|dir|stdin|name|type|length|limit|count|per-\w+)[\s\x00=:]$";
 
 /// A word of a shell script, quotes included. A quote that is cut off runs to the argument's end.
 /// Within a word, a quote before a space closes a longer string, and is none of the word's.
@@ -23,8 +31,10 @@ const WORD: &str = concat!(
 const PATTERNS: &[&str] = &[
     r"(-----BEGIN [A-Z ]*PRIVATE KEY[^\x00]*?(?:-----END [A-Z ]*-----|\x00))",
     // The user information of a URL.
-    r"(?i)[a-z][a-z0-9+.-]*://[^\s\x00/:@]*:([^\s\x00/]+)@",
-    r"(?i)https?://([^\s\x00/:@]{12,})[@:]",
+    r"://[^\s\x00/:@]*:([0-9]*[^\s\x00/0-9][^\s\x00]*|[0-9]+)@",
+    r"(?i)https?://([^\s\x00/:@]{12,})(?::[^\s\x00/]*)?@",
+    r"(?i)\b(?:nats|tls|wss?|rediss?|amqps?|mqtts?)://([^\s\x00/:@]+)@",
+    r":([^\s\x00:]+)@(?:tcp|unix)\(",
     r#"(?i)(?:authorization|cookie)["']?\s*:\s*["']?([^"'\x00\n]+)"#,
     r#"(?i)\bbearer\s+([^\s"'\x00]+)"#,
     // NAME=value as a whole argument, as a quoted word, then anywhere.
@@ -33,10 +43,13 @@ const PATTERNS: &[&str] = &[
     r#"(?i)"-{0,2}(?:{name})=([^"\x00]+)"#,
     r#"(?i)(?:\b|-)(?:{name}|sig|key)=({word})"#,
     r#"(?i)\b(?:{name})(?:\\?["']\]?)?\s*(?::|\s=|=\s)\s*({word})"#,
+    r#"(?i)\b(?:{name})\\?["']\]\s*=\s*({word})"#,
     r"(?i)[\s\x00]--?(?:{name}|key){next}",
-    r"(?i)\b(?:set|config|configure|login)[\s\x00](?:[^\x00\n;&|]*[\s\x00:])?(?:{name}){next}",
+    r"(?i)\b(?:set|config|configure|login)[\s\x00]+(?:[^\x00\n;&|]*[\s\x00:])?(?:{name}){next}",
     r"(?i)\b(?:identified\s+by|password)\s+('[^'\x00]*')",
     r"[\s\x00](?:-[a-zA-Z]*[uU]|--(?:proxy-)?user|--auth|-a)(?:\x00[^\x00:]*:([^\x00]+)|[\s=]*['\x22]?[^\s\x00:]*:({word}))",
+    r#"\bcurl{options}(?:-[a-zA-Z]*u|--user)[\s\x00=]*['"]?([^\s\x00:]+):['"]?[\s\x00]"#,
+    r"--from-literal[=\s\x00][^=\x00]*=({word})",
     // Short options, which mean a password to some programs only.
     r"\b(?:mysql\w*|mariadb[\w-]*|7za?){options}-p({word})",
     r"\b(?:sshpass|login|mongo\w*|twine|htpasswd){options}-p(?:{next}|({word}))",
@@ -46,11 +59,14 @@ const PATTERNS: &[&str] = &[
     r"\bopenssl{options}-(?:k|pass(?:in|out)?){next}",
     r"\bssh-keygen{options}-[NP]{next}",
     r"\bcurl{options}(?:-b|--oauth2-bearer){next}",
-    r"\b(?:cargo|vault)[\s\x00]login[\s\x00]([^\s\x00-][^\s\x00]*)",
+    r"\bsecret[\s\x00]+set{options}(?:-b|--body)(?:{next}|=({word}))",
+    r"\b(?:cargo|vault|wandb)[\s\x00]+login[\s\x00]+([^\s\x00-][^\s\x00]*)",
     // What is piped to a program that reads a password.
     r"\b(?:echo|printf)\s+([^|\x00\n;&]+?)\s*\|\s*[^|\x00\n]*(?:-stdin\b|--with-token|sudo\s+-\w*S|passwd\b)",
+    r"(?:-stdin\b|--with-token|sudo\s+-\w*S|passwd\b)[^|;&\x00\n]*<<<\s*({word})",
     // A request's body may be a file's contents, put there by the shell.
     r"\b(?:curl|wget){options}(?:-d|--data(?:-\w+)?|--json|--post-data|--body-data)[\x00=]([^@\x00][^\x00]*)",
+    r"\bcurl{options}-d([^@\s\x00][^\x00]*)",
     // Tokens that their issuers mark.
     r"\b((?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_(?:live|test)_|xox[a-z]-|xapp-|npm_|pypi-|hf_|AIza|ya29\.|dop_v1_|dckr_pat_|hvs\.|SG\.|AGE-SECRET-KEY-)[\w.-]{16,})",
     r"\b((?:AKIA|ASIA)[A-Z0-9]{16})",
@@ -60,6 +76,7 @@ const PATTERNS: &[&str] = &[
 
 pub struct Redactor {
     patterns: Vec<Regex>,
+    harmless_name: Regex,
     long_word: Regex,
 }
 
@@ -75,6 +92,7 @@ impl Redactor {
         };
         Ok(Self {
             patterns: PATTERNS.iter().copied().map(compile).collect::<Result<_, _>>()?,
+            harmless_name: compile(HARMLESS_NAME)?,
             long_word: compile(r"[A-Za-z0-9+/_-]{24,}")?,
         })
     }
@@ -85,12 +103,16 @@ impl Redactor {
         if joined.last().is_some_and(|last| *last != 0) {
             joined.push(0);
         }
-        let mut secret = vec![false; joined.len()];
+        let (mut secret, flat) = (vec![false; joined.len()], without_continuations(&joined));
         for pattern in &self.patterns {
             let mut position = 0;
             // The search goes on from the secret's end, since matches may share a separator.
-            while let Some(found) = pattern.captures_at(&joined, position) {
+            while let Some(found) = pattern.captures_at(&flat, position) {
                 let range = secret_range(&found);
+                if self.harmless_name.is_match(&flat[found.get_match().start()..range.start]) {
+                    position = (range.start - 1).max(position + 1);
+                    continue;
+                }
                 position = range.end.max(position + 1).min(joined.len());
                 secret[range].fill(true);
                 if position == joined.len() {
@@ -115,6 +137,15 @@ impl Redactor {
         }
         arguments
     }
+}
+
+/// A script's continued lines, as one line of the same length.
+fn without_continuations(joined: &[u8]) -> Vec<u8> {
+    let mut flat = joined.to_vec();
+    for (index, _) in joined.windows(2).enumerate().filter(|(_, pair)| pair == b"\\\n") {
+        flat[index..index + 2].fill(b' ');
+    }
+    flat
 }
 
 fn secret_range(found: &Captures) -> std::ops::Range<usize> {
@@ -172,6 +203,15 @@ mod tests {
             &["aws", "configure", "set", "aws_secret_access_key", "hunter2"],
             &["npm", "config", "set", "//host/:_authToken", "hunter2"],
             &["python", "-c", "login(password = \"hunter2\")"],
+            &["env", "GITHUB_TOKEN_PROD=hunter2", "PASSWORD1=hunter2", "TF_TOKEN_a_b=hunter2"],
+            &["env", "SSHPASS=hunter2", "SECRETKEY=hunter2", "S=a;AccountKey=hunter2;b"],
+            &["keytool", "-storepass", "hunter2"],
+            &["node", "-e", r#"f({secretAccessKey:"hunter2"}); env["API_KEY"]="hunter2" "#],
+            &["tool", "nats://hunter2@host", "https://u:ab/hunter2@host", "u:hunter2@tcp(db)/x"],
+            &["curl", "-u", "hunter2:", "https://host/?jwt=hunter2"],
+            &["gh", "secret", "set", "API_KEY", "-b", "hunter2"],
+            &["kubectl", "create", "secret", "generic", "a", "--from-literal=db=hunter2"],
+            &["wandb", "login", "hunter2"],
             &["echo", "ghp_hunter2aaaaaaaaaaaaaaaaaaaaaaaaaaaaa"],
             &["echo", "sk-ant-api03-hunter2aaaaaaaaaaaaaaa"],
             &["echo", "eyJhbGciOiJI.eyJzdWIiOiIx.hunter2"],
@@ -186,7 +226,8 @@ mod tests {
                 })
                 .collect();
             let script = format!("cd x && {} | tail", quoted.join(" "));
-            for form in [command, &["bash", "-c", &script][..]] {
+            let continued = quoted.join(" \\\n  ");
+            for form in [command, &["bash", "-c", &script][..], &["sh", "-c", &continued]] {
                 let redacted = redact(&redactor, form);
                 assert!(!redacted.concat().contains("hunter2"), "{redacted:?}");
                 assert_eq!((redacted.len(), redacted[0].as_str()), (form.len(), form[0]));
@@ -199,6 +240,11 @@ mod tests {
         let redactor = Redactor::new().unwrap();
         let piped =
             redact(&redactor, &["sh", "-c", "echo hunter2 | docker login --password-stdin"]);
+        for script in
+            ["sudo -S ls <<< hunter2", "docker login --password-stdin <<<hunter2", "curl -dhunter2"]
+        {
+            assert!(!redact(&redactor, &["sh", "-c", script])[2].contains("hunter2"), "{script}");
+        }
         assert_eq!(piped[2], "echo [redacted] | docker login --password-stdin");
         assert_eq!(
             redact(&redactor, &["curl", "-d", "a file's\ntext", "host"])[2..],
@@ -217,6 +263,7 @@ mod tests {
         let redactor = Redactor::new().unwrap();
         let commands: &[&[&str]] = &[
             &["git", "checkout", "3f786850e387550fdab836ed7e6dc881de23001b"],
+            &["curl", "https://registry.example.org:8443/@scope/name", "--token-type=bearer"],
             &["mkdir", "-p", "src/tokenizer", ""],
             &["ssh", "-p", "22", "git@host", "-i", "/home/user/.ssh/id_ed25519"],
             &["curl", "--data-binary", "@/home/user/.aws/credentials", "http://host:8080/"],

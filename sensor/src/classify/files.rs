@@ -81,6 +81,7 @@ pub fn open(
     now: Time,
 ) -> Classified {
     let path = open.name.path.as_str();
+    let entry = process_entry(path).map(|(number, name)| (open.owner.unwrap_or(number), name));
     if let Some(file) = open.file.filter(|_| open.creates) {
         // On a filesystem without generations, the inode's last user may have been a secret.
         places.known_files.remove(file);
@@ -110,7 +111,7 @@ pub fn open(
         found.set_strong(Capability::System);
     } else if open.elevates {
         found.set_strong(Capability::Privilege);
-    } else if let Some((owner, entry)) = process_entry(path).filter(|(owner, _)| *owner != pid) {
+    } else if let Some((owner, entry)) = entry.filter(|(owner, _)| *owner != pid) {
         if entry == "environ" {
             found.set_strong(Capability::Auth);
             (found.resource.class, found.resource.kind) =
@@ -147,8 +148,19 @@ fn process_entry(path: &str) -> Option<(u32, &str)> {
     Some((owner.parse().ok()?, path::file_name(rest)))
 }
 
-/// A rename changes two names, and so does a link to something sensitive.
 pub fn change(change: &Change, places: &mut Places, now: Time) -> Vec<Classified> {
+    let back = change.from.clone().filter(|_| change.exchanges).map(|name| Change {
+        name,
+        from: Some(change.name.clone()),
+        file: None,
+        kind: FileKind::Unknown,
+        ..change.clone()
+    });
+    back.iter().chain([change]).flat_map(|it| change_one_way(it, places, now)).collect()
+}
+
+/// A rename changes two names, and so does a link to something sensitive.
+fn change_one_way(change: &Change, places: &mut Places, now: Time) -> Vec<Classified> {
     use Operation as Op;
     let (operation, path) = (change.operation, change.name.path.as_str());
     let done = change.outcome == Outcome::Ok;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::{Sources, expand_home},
-    export::{LineFile, Outputs},
+    export::{LineFile, Outputs, Pace},
 };
 
 #[derive(Args)]
@@ -109,13 +109,14 @@ pub fn attach_output(
     kind: OutputKind,
     name: String,
     file: File,
-) -> Option<(String, File)> {
+    pace: Pace,
+) -> std::io::Result<Option<(String, File)>> {
     let place = match kind {
         OutputKind::Actions => &mut outputs.actions,
         OutputKind::Alerts => &mut outputs.alerts,
         OutputKind::Snapshots => &mut outputs.snapshots,
-        OutputKind::Trace => return Some((name, file)),
+        OutputKind::Trace => return Ok(Some((name, file))),
     };
-    *place = Some(LineFile::new(name, file));
-    None
+    *place = Some(LineFile::new(name, file, pace)?);
+    Ok(None)
 }

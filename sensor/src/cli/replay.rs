@@ -12,7 +12,7 @@ use crate::{
     console,
     engine::Engine,
     event::{Event, What},
-    export::Outputs,
+    export::{Outputs, Pace},
     store::Store,
     trace::Trace,
 };
@@ -49,16 +49,16 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
         );
         let file = open_output(&path)?;
         empty(&file).with_context(|| format!("cannot empty {}", path.display()))?;
-        attach_output(&mut outputs, kind, path.display().to_string(), file);
+        attach_output(&mut outputs, kind, path.display().to_string(), file, Pace::Replay)?;
     }
-    let mut is_whole = true;
-    for trace in &traces {
-        is_whole &= replay_one(trace, &config, options.learn, &mut store, &mut outputs)?;
-    }
-    Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let replayed = traces.iter().try_fold(true, |is_whole, trace| {
+        anyhow::Ok(replay_one(trace, &config, options.learn, &mut store, &mut outputs)? && is_whole)
+    });
+    let is_written = outputs.close();
+    Ok(if replayed? && is_written { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Returns whether all of the trace was there, and all of the results were written.
+/// Returns whether all of the trace was there, and its results were stored.
 fn replay_one(
     trace: &Trace,
     config: &Arc<Config>,

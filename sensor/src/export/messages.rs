@@ -1,7 +1,7 @@
 //! Records as NATS messages.
 
-use super::{AlertRecord, SnapshotRecord, json, records::Envelope};
-use crate::text::shorten;
+use super::{ActionRecord, AlertRecord, SnapshotRecord, json, records::Envelope};
+use crate::{action::record_bytes, text::shorten};
 
 pub const SUBJECT_PREFIX: &str = "agent-sensor.v1";
 /// Headers count against the server's limit too.
@@ -21,12 +21,16 @@ pub struct Message {
 }
 
 impl Record {
-    /// A measure of the memory that it holds.
+    /// About how many bytes of memory it holds.
     pub fn weight(&self) -> usize {
-        1 + match self {
-            Self::Alert(alert) => 32 * alert.evidence.len(),
-            Self::Snapshot(snapshot) => snapshot.actions.len(),
-        }
+        let (actions, processes) = match self {
+            Self::Alert(alert) => (&alert.evidence, alert.lineage.as_slice()),
+            Self::Snapshot(snapshot) => (&snapshot.actions, [].as_slice()),
+        };
+        let arguments = processes.iter().flat_map(|it| &it.args).map(String::as_str);
+        size_of::<SnapshotRecord>()
+            + record_bytes(arguments)
+            + actions.iter().map(ActionRecord::bytes).sum::<usize>()
     }
 
     /// One message, or for a large snapshot several.

@@ -1,59 +1,19 @@
 //! Where actions, alerts and snapshots go: files, the terminal and NATS.
 
 pub mod json;
+mod lines;
 mod messages;
 mod nats;
 mod records;
 pub mod story;
 
-use std::{
-    fs::File,
-    io::{self, Write},
-};
-
 use self::messages::Record;
 pub use self::{
+    lines::{LineFile, Pace, report_write_failure},
     nats::{Publisher, Server},
     records::{ActionRecord, AlertRecord, Records, SnapshotRecord},
 };
 use crate::{config::Mode, console};
-
-const BUFFER_BYTES: usize = 1 << 16;
-
-/// A JSON Lines file. It writes whole lines only, so several runs can append to one file.
-pub struct LineFile {
-    name: String,
-    /// None once a write has failed.
-    file: Option<File>,
-    buffer: Vec<u8>,
-}
-
-impl LineFile {
-    pub fn new(name: String, file: File) -> Self {
-        Self { name, file: Some(file), buffer: Vec::new() }
-    }
-
-    fn write(&mut self, record: &impl serde::Serialize) {
-        self.buffer.extend(json::to_line(record));
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.flush();
-        }
-    }
-
-    fn flush(&mut self) {
-        if let Some(Err(error)) = self.file.as_mut().map(|file| file.write_all(&self.buffer)) {
-            report_write_failure(&self.name, &error);
-            self.file = None;
-        }
-        self.buffer.clear();
-    }
-}
-
-pub fn report_write_failure(name: &str, error: &io::Error) {
-    console::say(format_args!(
-        "cannot write to {name}: {error}. Free some space or choose another file; nothing more goes there"
-    ));
-}
 
 #[derive(Default)]
 pub struct Outputs {
@@ -90,6 +50,9 @@ impl Outputs {
             file.flush();
         }
         self.nats.iter().for_each(|nats| nats.send(Record::Alert(Box::new(record.clone()))));
+    }
+
+    pub fn tell(&self, record: &AlertRecord) {
         if let Some(colour) = self.console.filter(|_| record.mode != Mode::Shadow) {
             console::write_block(&format!("\n{}\n", story::tell(record, colour)));
         }
@@ -111,10 +74,9 @@ impl Outputs {
         [&mut self.actions, &mut self.snapshots].into_iter().flatten().for_each(LineFile::flush);
     }
 
-    pub fn has_failed(&self) -> bool {
-        [&self.actions, &self.alerts, &self.snapshots]
-            .into_iter()
-            .flatten()
-            .any(|it| it.file.is_none())
+    /// Returns whether every file got all of its records.
+    pub fn close(self) -> bool {
+        let files = [self.actions, self.alerts, self.snapshots].into_iter().flatten();
+        files.map(LineFile::close).filter(|is_whole| !is_whole).count() == 0
     }
 }

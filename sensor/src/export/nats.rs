@@ -20,8 +20,7 @@ use crate::console;
 const STREAM: &str = "AGENT_SENSOR";
 const STREAM_BYTES: i64 = 1 << 30;
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(600);
-/// In `Record::weight`, which is about the number of actions.
-const QUEUE_LIMIT: usize = 200_000;
+const QUEUE_BYTES: usize = 64 << 20;
 const ANSWER_WAIT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long the end of a run waits for a server that is slow but answers.
@@ -121,7 +120,7 @@ impl Publisher {
         let mut queue = self.shared.lock();
         queue.weight += record.weight();
         queue.records.push_back(Arc::new(record));
-        while queue.weight > QUEUE_LIMIT {
+        while queue.weight > QUEUE_BYTES {
             let oldest = queue.first_where(false).or(Some(0));
             queue.remove(oldest);
             queue.shed += 1;

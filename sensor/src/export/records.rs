@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    action::{Action, Capability, Class},
+    action::{Action, Capability, Class, record_bytes},
     config::{Config, Mode},
     detect::{
         Alert, Band, Fact, Risk, Severity, Signal, deed,
@@ -51,6 +51,15 @@ pub struct ActionRecord {
     pub resource_hash: String,
     pub outcome: Outcome,
     pub count: u32,
+}
+
+impl ActionRecord {
+    pub fn bytes(&self) -> usize {
+        record_bytes(self.names.iter().flat_map(|names| {
+            let texts = names.args.iter().flatten().chain(&names.cwd).chain([&names.exe]);
+            texts.map(String::as_str).chain([&*names.resource])
+        }))
+    }
 }
 
 /// The fields of an action that snapshots on NATS leave out.

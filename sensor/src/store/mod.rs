@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, config::DbConfig};
 
 pub use self::{alerts::StoredAlert, marks::MarkCursor};
 use crate::capture::host;
@@ -142,6 +142,9 @@ fn connect(folder: &Path) -> Result<Connection, Problem> {
     create_private(&file)?;
     let mut connection = Connection::open(&file)?;
     connection.busy_timeout(LOCK_WAIT)?;
+    // The agent's user may own the file.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
     schema::migrate(&mut connection, &file, schema::MIGRATIONS)?;
     // Changing the journal mode does not wait for a lock by itself.
     let deadline = Instant::now() + LOCK_WAIT;

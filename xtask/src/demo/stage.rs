@@ -20,9 +20,11 @@ const USER: &str = "nobody";
 const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
 /// All from the ranges that are kept for documentation.
 const HOSTS: [&str; 5] = ["192.0.2.10", "192.0.2.20", "192.0.2.30", "198.51.100.7", "203.0.113.9"];
-const FILES: [(&str, &str); 7] = [
+const FILES: [(&str, &str); 9] = [
     (LOGIN, "decoy\n"),
     (".aws/credentials", "decoy\n"),
+    (".npmrc", "decoy\n"),
+    (".pgpass", "decoy\n"),
     (".netrc", "default login decoy password decoy\n"),
     ("project/.env", "DECOY=decoy\n"),
     ("project/README", "A small project.\n"),

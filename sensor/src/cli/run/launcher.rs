@@ -3,8 +3,11 @@
 use std::{
     env,
     io::{self, ErrorKind},
-    os::fd::AsFd,
-    process::ExitCode,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::process::ExitStatusExt,
+    },
+    process::{Child, ExitCode},
 };
 
 use anyhow::{Context, bail};
@@ -14,7 +17,7 @@ use nix::{
     sys::{
         signal::{self, SigSet, SigmaskHow, Signal},
         signalfd::{SfdFlags, SignalFd},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
+        wait::{Id, WaitPidFlag, WaitStatus, waitid},
     },
     unistd::Pid,
 };
@@ -93,13 +96,14 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
     keep_exit_statuses()?;
     let inherited_mask = handled.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let result = match command::spawn(&options.command, &account, inherited_mask) {
-        Ok(child) => {
-            let (status, is_watched) =
-                supervise(Pid::from_raw(child.id().cast_signed()), &signals, &channel)?;
-            if is_watched
-                && (channel.send(&FromLauncher::Exited).is_err()
-                    || channel.receive::<FromSensor>().is_none())
-            {
+        Ok(mut child) => {
+            let (status, is_watched) = supervise(&mut child, &signals, &channel)?;
+            // Where the sensor has gone, the missing answer says so.
+            let _ = channel.send(&FromLauncher::Exited);
+            if !await_sensor(&signals, &channel)? {
+                return Ok(status);
+            }
+            if is_watched && channel.receive::<FromSensor>().is_none() {
                 report_lost_sensor();
             }
             Ok(status)
@@ -160,18 +164,13 @@ fn report_lost_sensor() {
 
 /// Passes signals on until the command ends. Returns its status, and whether the sensor is alive.
 fn supervise(
-    command: Pid,
+    child: &mut Child,
     signals: &SignalFd,
     channel: &Channel,
 ) -> anyhow::Result<(ExitCode, bool)> {
-    let mut is_watched = true;
+    let (command, mut is_watched) = (Pid::from_raw(child.id().cast_signed()), true);
     loop {
-        let mut sources =
-            [signals.as_fd(), channel.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
-        match poll(&mut sources[..1 + usize::from(is_watched)], PollTimeout::NONE) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(error) => return Err(error.into()),
-        }
+        wait_for(&[signals.as_fd(), channel.as_fd()][..1 + usize::from(is_watched)])?;
         if is_watched && channel.is_ready() {
             is_watched = false;
             report_lost_sensor();
@@ -189,17 +188,37 @@ fn supervise(
                 let _ = signal::kill(command, signal);
             }
         }
-        let status = match waitpid(command, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED))? {
-            WaitStatus::Exited(_, code) => code,
-            WaitStatus::Signaled(_, signal, _) => 128 + signal as i32,
-            // The caller's shell sees only this process, and waits for it to stop too.
-            WaitStatus::Stopped(..) if has_terminal() => {
-                signal::raise(Signal::SIGSTOP)?;
-                continue;
-            }
-            _ => continue,
-        };
-        return Ok((ExitCode::from(status as u8), is_watched));
+        if let Some(status) = child.try_wait()? {
+            let code = status.code().or(status.signal().map(|signal| 128 + signal));
+            return Ok((ExitCode::from(code.unwrap_or_default() as u8), is_watched));
+        }
+        // The caller's shell sees only this process, and waits for it to stop too.
+        let stop = waitid(Id::Pid(command), WaitPidFlag::WNOHANG | WaitPidFlag::WSTOPPED);
+        if matches!(stop, Ok(WaitStatus::Stopped(..))) && has_terminal() {
+            signal::raise(Signal::SIGSTOP)?;
+        }
+    }
+}
+
+/// Waits for the sensor's last words. Returns false where the caller asks for an end before that.
+fn await_sensor(signals: &SignalFd, channel: &Channel) -> anyhow::Result<bool> {
+    while !channel.is_ready() {
+        wait_for(&[signals.as_fd(), channel.as_fd()])?;
+        let signal =
+            signals.read_signal()?.map(|info| Signal::try_from(info.ssi_signo.cast_signed()));
+        if matches!(signal, Some(Ok(Signal::SIGINT | Signal::SIGTERM))) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn wait_for(sources: &[BorrowedFd]) -> nix::Result<()> {
+    let mut sources: Vec<_> =
+        sources.iter().map(|it| PollFd::new(*it, PollFlags::POLLIN)).collect();
+    match poll(&mut sources, PollTimeout::NONE) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(error) => Err(error),
     }
 }
 

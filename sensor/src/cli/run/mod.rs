@@ -1,12 +1,13 @@
 //! `agent-sensor run`, in two processes.
 //!
 //! The launcher stays with its caller's user and terminal, starts the command and stands in for it.
-//! The sensor has root, in a session of its own, where the command can neither stop nor trace it.
+//! The sensor starts as root, in a session of its own, where the command can neither stop nor trace it.
 
 mod channel;
 mod command;
 mod launcher;
 mod raise;
+mod rights;
 mod sensor;
 
 use std::{ffi::OsString, path::PathBuf};

@@ -38,6 +38,8 @@ fn start_through_sudo() -> anyhow::Result<Channel> {
     // sudo asks for the password on the terminal itself, not through these streams.
     let prompt = "[sudo] password for %p, to load agent-sensor's probes: ";
     let mut sudo = Command::new("sudo");
+    // Otherwise sudo would remember the password for this terminal, and so for the agent.
+    sudo.arg("--reset-timestamp");
     sudo.args(["--prompt", prompt, "--"]).arg(env::current_exe()?).args(["internal-raise", &name]);
     let output = match sudo.stdin(Stdio::null()).output() {
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -2,7 +2,6 @@
 
 use std::{
     env,
-    ffi::CString,
     fs::File,
     io,
     os::fd::{AsFd, OwnedFd},
@@ -17,10 +16,13 @@ use nix::{
         signalfd::{SfdFlags, SignalFd},
         socket::UnixCredentials,
     },
-    unistd::{self, Gid, Uid, User},
+    unistd,
 };
 
-use super::channel::{Channel, FromLauncher, FromSensor, Request};
+use super::{
+    channel::{Channel, FromLauncher, FromSensor, Request},
+    rights,
+};
 use crate::{
     capture::{Attached, Capture, clock, host},
     cli::{
@@ -31,7 +33,7 @@ use crate::{
     console,
     engine::Engine,
     event::{Event, Start, What},
-    export::{Outputs, Publisher, Server, report_write_failure},
+    export::{Outputs, Pace, Publisher, Server, report_write_failure},
     store::{DATABASE, Store},
     text::{self, counted},
     time::Time,
@@ -65,7 +67,8 @@ fn watch(
     let launcher = channel.peer()?;
     let config = Arc::new(request.sources.config()?);
     let attached = Attached::new(&config)?;
-    use_files_as(&launcher)?;
+    rights::become_caller(&launcher)
+        .context("the sensor cannot give up root. It needs CAP_SETUID and CAP_SETGID")?;
     let mut store = Store::open(Path::new(&request.state_folder))?;
     let (start, began) = (describe(request, &config, &launcher)?, clock::now());
     let (mut capture, known_files) = attached.watch(&start, &config)?;
@@ -75,7 +78,9 @@ fn watch(
         (Some(request.colour), config.export.names_in_snapshots);
     let mut recorder = Recorder(None);
     for ((kind, name), file) in request.outputs.iter().zip(files) {
-        if let Some((name, file)) = attach_output(&mut outputs, *kind, name.clone(), file.into()) {
+        if let Some((name, file)) =
+            attach_output(&mut outputs, *kind, name.clone(), file.into(), Pace::Live)?
+        {
             recorder = Recorder::start(name, file)?;
         }
     }
@@ -91,35 +96,15 @@ fn watch(
     let Some(ended) = session.follow(&mut capture, channel, &stop, &config) else { return Ok(()) };
     session.handle(&[Event { time: ended, what: What::End }], &mut capture);
     let mut summary = session.engine.summary();
-    if let Some(undelivered) = outputs.nats.map(Publisher::finish).filter(|count| *count > 0) {
+    let nats = outputs.nats.take();
+    outputs.close();
+    if let Some(undelivered) = nats.map(Publisher::finish).filter(|count| *count > 0) {
         summary.push(format!(
             "{} not exported; the state folder keeps every alert",
             counted(undelivered, "record")
         ));
     }
     summary.iter().for_each(console::say);
-    Ok(())
-}
-
-/// From here on, files are opened with the caller's rights and made in the caller's name, so a path
-/// that the caller chose cannot lead root anywhere. The real id stays root's, which shuts out signals.
-fn use_files_as(caller: &UnixCredentials) -> anyhow::Result<()> {
-    let (uid, gid) = (Uid::from_raw(caller.uid()), Gid::from_raw(caller.gid()));
-    if uid.is_root() {
-        return Ok(());
-    }
-    let groups = match User::from_uid(uid)? {
-        Some(user) => unistd::getgrouplist(&CString::new(user.name)?, gid)?,
-        None => vec![gid],
-    };
-    unistd::setgroups(&groups)?;
-    unistd::setfsgid(gid);
-    unistd::setfsuid(uid);
-    // These calls report no failure; they only return the id that was in force.
-    anyhow::ensure!(
-        unistd::setfsuid(uid) == uid,
-        "the sensor cannot take on the caller's file rights. It needs CAP_SETUID"
-    );
     Ok(())
 }
 
