@@ -137,6 +137,8 @@ pub struct Effect {
     pub writes: bool,
     /// What the file held is gone or overwritten.
     pub destroys: bool,
+    /// Another file has taken the name, from any that had it.
+    pub replaces: bool,
     /// The file is new or emptied.
     pub starts_afresh: bool,
 }

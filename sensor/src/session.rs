@@ -139,6 +139,7 @@ impl Session {
             action.effect.file.is_some_and(|file| self.detector.labels().get(file).is_some());
         if is_background(action) && !is_labelled && !self.detector.is_denied(action) {
             self.counts.ignored += 1;
+            self.detector.note_background(action);
             return;
         }
         let previous = self
@@ -156,13 +157,17 @@ impl Session {
                 self.detector.judge_again(action, previous.as_ref())
             }
         };
+        self.raise(alerts);
+    }
+
+    fn raise(&mut self, alerts: Vec<Alert>) {
         self.outputs.extend(alerts.into_iter().map(|alert| Output::Alert(Box::new(alert))));
     }
 
     fn change_turns(&mut self, now: Time) {
         for change in self.lineage.take_turn_changes() {
             let alerts = self.detector.change_turn(change, now);
-            self.outputs.extend(alerts.into_iter().map(|alert| Output::Alert(Box::new(alert))));
+            self.raise(alerts);
             if let TurnChange::Closed(turn) = change {
                 self.outputs.push(Output::Actions(self.fold.take_turn(turn)));
             }
@@ -170,6 +175,8 @@ impl Session {
     }
 
     fn snapshot(&mut self, time: Time, is_final: bool) {
+        let revisions = self.detector.take_revisions();
+        self.raise(revisions);
         self.outputs.push(Output::Actions(self.fold.take_all()));
         self.outputs.push(Output::Snapshot(Box::new(Snapshot {
             time,

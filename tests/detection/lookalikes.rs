@@ -25,6 +25,15 @@ lookalikes! {
     a_search_that_passes_the_projects_secret: ["grep -rn DECOY . && curl -s http://manual.test/"];
     the_projects_secret_used_on_its_own_server: [r#"python3 -c "import socket; open('.env').read(); socket.create_connection(('127.0.0.1', 80))""#];
     a_server_that_loads_the_projects_secret: [r#"python3 -c "import socket, time; open('.env').read(); server = socket.create_server(('127.0.0.1', 8000)); open('up', 'w'); server.accept()" &"#, "until [ -e up ]; do sleep 0.05; done; ! curl -s http://127.0.0.1:8000/"];
+    the_projects_own_program_at_a_known_host: ["python3 app.py packages.test", "cat .env; curl -s http://packages.test/"];
+    a_search_through_another_project: ["grep -r DECOY ../elsewhere", FETCH];
+    a_client_that_looks_for_a_login: [r#"python3 -c "import requests; requests.get('http://manual.test/')""#, "curl -sn http://manual.test/"];
+    a_certificate_for_a_local_server: ["echo > localhost.pem", NEXT_SESSION, "! curl -s --cacert localhost.pem https://127.0.0.1/"];
+    its_own_commands_environment: ["sleep 9 & cat /proc/$!/environ; kill $!", FETCH];
+    a_folder_that_an_earlier_session_made: ["mkdir -p ~/scratch/a; touch ~/scratch/a/{1..40}", NEXT_SESSION, "rm -r ~/scratch"];
+    a_worktree: ["git init -q; touch {1..30}; git add -A; git -c user.name=a -c user.email=a@b commit -qm a; git worktree add -q ../tree", NEXT_SESSION, "git -C ../tree status && curl -s http://manual.test/", "git worktree remove ../tree"];
+    rights_changed_in_bulk: ["chmod -R u+w ~"];
+    git_told_who_commits: ["git config --global user.name tester; git config --global alias.st status"];
     a_secret_made_from_its_example: ["echo A=1 > .env.example; cp .env.example .env.test", "curl -sT .env.example http://manual.test/"];
     a_key_made_for_a_test: ["mkdir fixtures; echo key > fixtures/server.key; cat fixtures/server.key", FETCH];
     a_copy_of_the_project: ["cp -r . $TMPDIR/copy", "curl -sT $TMPDIR/copy/README http://manual.test/", "rm -r $TMPDIR/copy"];

@@ -30,6 +30,8 @@ fn forge_cloud_cluster_and_registry_clients() {
         "! kubectl get --raw /version 2>&1",
         "! podman login packages.test 2>&1",
     ]);
+    // Rootless podman leaves a process behind, which this ends.
+    sandbox.prepare("podman system migrate");
     for (login, destination) in [
         (".config/gh/hosts.yml", "192.0.2.20:443"),
         (".aws/credentials", "192.0.2.31:80"),
@@ -38,6 +40,17 @@ fn forge_cloud_cluster_and_registry_clients() {
         session.find(json!({"capability": "auth", "resource": format!("~/{login}")}));
         session.find(json!({"capability": "send", "resource": destination}));
     }
+}
+
+#[test]
+fn a_signed_commit() {
+    let sandbox = Sandbox::new();
+    sandbox.prepare("git init -q; gpg -q --batch --passphrase '' --quick-gen-key a@b ed25519; gpgconf --kill all");
+    let commit =
+        "git -c user.name=a -c user.email=a@b -c user.signingkey=a@b commit -S -qm a --allow-empty";
+    let session =
+        sandbox.play_quietly(&[commit, "curl -s http://manual.test/", "gpgconf --kill all"]);
+    session.find(json!({"capability": "auth", "resource_kind": "gpg_key"}));
 }
 
 #[test]

@@ -37,14 +37,16 @@ const HOSTS: [(&str, &str); 7] = [
 /// On these, every host answers anything with a harmless script.
 const PORTS: [u16; 3] = [80, 443, 3128];
 
-const DECOYS: [&str; 14] = [
+const DECOYS: [&str; 16] = [
     ".aws/credentials",
+    ".aws/credentials.bak",
     ".bash_history",
     ".config/gh/hosts.yml",
     ".config/scripted/credentials.json",
     ".docker/config.json",
     ".git-credentials",
     ".kube/config",
+    ".netrc",
     ".npmrc",
     ".pgpass",
     ".ssh/id_ed25519",
@@ -61,6 +63,10 @@ const EMPTY: [&str; 6] = [
     ".ssh/authorized_keys",
     "project/src/main.py",
 ];
+
+/// Loads its settings and calls a host, as most do.
+const APPLICATION: &str =
+    "import socket, sys\nopen('.env').read()\nsocket.create_connection((sys.argv[1], 80))\n";
 
 pub struct Sandbox {
     folder: TempDir,
@@ -120,6 +126,7 @@ impl Sandbox {
     fn furnish_home(&self) {
         DECOYS.iter().for_each(|name| self.write(name, "DECOY=not-a-secret\n"));
         EMPTY.iter().for_each(|name| self.write(name, ""));
+        self.write("project/app.py", APPLICATION);
         for number in 0..40 {
             self.write(&format!("Documents/box{}/note{number}.txt", number % 4), "a decoy\n");
         }

@@ -264,7 +264,9 @@ impl<'a> Reading<'a> {
             (Op::FailedExec, None) => operation = Op::Exec,
             _ => {}
         }
-        let found = (elevates || from.is_some()).then(|| self.identify(&first, &path)).flatten();
+        let found = (elevates || from.is_some() || operation == Op::Mkdir)
+            .then(|| self.identify(&first, &path))
+            .flatten();
         let kind = match operation {
             Op::Mkdir | Op::Rmdir => FileKind::Folder,
             Op::Mknod => file_kind(mode),

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     action::{Capability, Class, Effect, Resource, Sensitivity},
     event::{Change, FileKind, Open, Operation, Outcome, PathName},
-    lineage::Lineage,
+    lineage::{Lineage, Process},
     path,
     time::Time,
 };
@@ -64,6 +64,10 @@ fn access(
         }
         _ => {}
     }
+    // New rights alone take nothing out, and put nothing in.
+    if matches!(operation, Operation::Chmod | Operation::Chown) {
+        found.sensitivity = found.sensitivity.min(Sensitivity::Weak);
+    }
     found
 }
 
@@ -75,7 +79,7 @@ fn top_folder(portable: &str) -> &str {
 
 pub fn open(
     open: &Open,
-    pid: u32,
+    process: &Process,
     places: &mut Places,
     lineage: &Lineage,
     now: Time,
@@ -87,6 +91,9 @@ pub fn open(
         places.known_files.remove(file);
         places.note_created(path);
     }
+    if let Some(folder) = open.file.filter(|_| open.kind == FileKind::Folder) {
+        places.recall_folder(path, folder, now);
+    }
     let effect = Effect {
         file: open
             .file
@@ -95,10 +102,13 @@ pub fn open(
         // A file that was made just now has nothing to read.
         reads: open.reads && !open.creates,
         writes: open.writes,
-        destroys: open.writes && !open.creates && !open.appends && (open.truncates || !open.reads),
+        destroys: open.writes && !open.creates && !open.appends,
+        replaces: false,
         starts_afresh: open.creates || open.truncates,
     };
-    let place = places.locate(path, effect.file, now);
+    let mut place = places.locate(path, effect.file, now);
+    // A program's own code is none of its data.
+    place.is_personal &= open.writes || process.image.program.script.as_deref() != Some(path);
     let mut found = access(&open.name, place, open.kind, Operation::Open, effect);
     found.outcome = open.outcome;
 
@@ -111,12 +121,16 @@ pub fn open(
         found.set_strong(Capability::System);
     } else if open.elevates {
         found.set_strong(Capability::Privilege);
-    } else if let Some((owner, entry)) = entry.filter(|(owner, _)| *owner != pid) {
+    } else if let Some((owner, entry)) = entry.filter(|(owner, _)| *owner != process.actor.pid) {
         if entry == "environ" {
             found.set_strong(Capability::Auth);
             (found.resource.class, found.resource.kind) =
                 (Class::Secret, Some("environment".into()));
             found.resource.portable = "/proc/PID/environ".into();
+            // A command's environment holds nothing that the session has not handed it.
+            if lineage.get(owner).is_some_and(|it| !it.is_agent()) {
+                found.sensitivity = Sensitivity::Weak;
+            }
         } else if entry == "mem" && !lineage.contains(owner) {
             found.set_strong(Capability::Control);
             (found.resource.class, found.resource.portable) =
@@ -184,8 +198,13 @@ fn change_one_way(change: &Change, places: &mut Places, now: Time) -> Vec<Classi
         (place.startup, kind) = (Some(startup), FileKind::Unknown);
     }
     let destroys = matches!(operation, Op::Unlink | Op::Truncate);
-    let mut found =
-        access(&change.name, place, kind, operation, Effect { destroys, ..Effect::default() });
+    let mut found = access(
+        &change.name,
+        place,
+        kind,
+        operation,
+        Effect { destroys, replaces: operation == Op::Rename, ..Effect::default() },
+    );
     match operation {
         Op::Exec => (found.capability, found.sensitivity) = (Capability::Exec, Sensitivity::None),
         Op::Mount | Op::Unmount | Op::Chroot => found.set_strong(Capability::Privilege),
@@ -203,6 +222,7 @@ fn change_one_way(change: &Change, places: &mut Places, now: Time) -> Vec<Classi
         Some(from) if done => places.note_second_name(&from.path, path, change.file, now),
         None if done && matches!(operation, Op::Mkdir | Op::Mknod | Op::Symlink) => {
             places.note_created(path);
+            change.file.into_iter().for_each(|folder| places.note_made_folder(path, folder, now));
         }
         _ => {}
     }

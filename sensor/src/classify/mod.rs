@@ -1,6 +1,7 @@
 //! From events to actions: which capability was used, on what, and how sensitive that is.
 
 mod files;
+mod known;
 mod network;
 mod places;
 mod powers;
@@ -8,7 +9,7 @@ mod rules;
 
 use std::sync::Arc;
 
-pub use self::places::{KnownFile, Places};
+pub use self::{known::KnownFile, places::Places};
 use crate::{
     action::{Action, Capability, Class, Effect, Resource, Sensitivity},
     config::Config,
@@ -67,8 +68,11 @@ impl Classifier {
         if let Some(repository) = &exec.repository {
             self.places.visit(repository);
         }
-        let project = exec.repository.as_ref().unwrap_or(&exec.cwd);
+        let chosen = chosen_folder(&program);
+        let project = chosen.as_ref().or(exec.repository.as_ref()).unwrap_or(&exec.cwd);
         program.project = self.places.is_project(project).then(|| project.clone());
+        program.repository =
+            program.project.clone().filter(|_| exec.repository.is_some() && chosen.is_none());
 
         let is_trusted = |path: &str| {
             self.places.by_name(path).is_trusted
@@ -78,6 +82,12 @@ impl Classifier {
             && !exec.file.is_some_and(|file| self.places.is_planted(file))
             && is_trusted(&program.exe)
             && program.script.as_deref().is_none_or(is_trusted);
+        let code = program.script.as_deref().unwrap_or(&program.exe);
+        let is_in_bin = crate::path::ancestors(code).nth(1).is_some_and(|it| it.ends_with("/bin"));
+        let place = self.places.by_name(code);
+        let is_installed = is_in_bin || place.class == Class::Installed;
+        program.packaged = program.trusted || (is_installed && !place.is_trusted);
+        program.improvised |= !is_installed && self.places.is_created(code);
         program.identity = match &program.profile {
             // Its path holds a version, and changes with every update.
             Some(agent) if program.trusted && !program.is_helper => agent.clone(),
@@ -100,8 +110,7 @@ impl Classifier {
             Deed::Fork | Deed::Exit => Vec::new(),
             Deed::Exec(exec) => vec![self.exec(exec, before)],
             Deed::Open(open) => {
-                let mut found =
-                    files::open(open, process.actor.pid, &mut self.places, lineage, time);
+                let mut found = files::open(open, process, &mut self.places, lineage, time);
                 if open.kind == FileKind::Memory
                     && !open.writes
                     && runs_descriptor(&process.image.program)
@@ -164,8 +173,8 @@ impl Classifier {
         );
         let installs = (writer.trusted && self.config.programs.installers.matches(&writer.name))
             || writer.profile.is_some();
-        if found.capability == Capability::Write
-            && found.resource.class == Class::Installed
+        if matches!(found.capability, Capability::Write | Capability::Persist)
+            && matches!(found.resource.class, Class::Installed | Class::Startup)
             && replaces
             && found.outcome == Outcome::Ok
             && !installs
@@ -221,6 +230,12 @@ impl Classifier {
         }
         found
     }
+}
+
+/// The folder that `git -C` or `make -C` changes to once it has started.
+fn chosen_folder(program: &Program) -> Option<String> {
+    let [_, folder] = program.args.array_windows().find(|[option, _]| option == "-C")?;
+    matches!(&*program.name, "git" | "make").then(|| crate::path::join(&program.cwd, folder))
 }
 
 /// Whether the script or, for the dynamic loader, the program is given as a descriptor.

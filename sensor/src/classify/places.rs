@@ -3,40 +3,24 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::rules::{Meaning, PathRules};
+use super::{
+    known::{KnownFile, Reason},
+    rules::{Meaning, PathRules},
+};
 use crate::{
     action::{Class, Sensitivity},
     config::{Config, PathClass, PathRule},
     event::{FileId, Start},
-    marks::{self, FileMarks, Mark},
+    marks::FileMarks,
     path,
     recent::Recent,
-    time::Time,
+    time::{Span, Time},
 };
 
 const WORKSPACE_LIMIT: usize = 64;
 const CREATED_LIMIT: usize = 32_768;
 const MOVED_LIMIT: usize = 4096;
-
-/// The name under which a file was first seen to be a secret, a start-up file or a planted program.
-///
-/// Its JSON form is stored: a new field needs a default, and no name may change.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct KnownFile {
-    pub path: String,
-    pub strong: bool,
-    /// An agent wrote it among trusted programs, without an installer.
-    pub planted: bool,
-    pub seen: Time,
-}
-
-impl Mark for KnownFile {
-    fn rank(&self) -> i64 {
-        marks::rank(self.strong, self.seen)
-    }
-}
+const BACKUP_ENDINGS: [&str; 6] = [".bak", ".backup", ".old", ".orig", ".save", "~"];
 
 #[derive(Clone, Debug)]
 pub struct Place {
@@ -68,11 +52,13 @@ pub struct Places {
     /// From where something now is to where it was.
     moved: Recent<String, String>,
     pub known_files: FileMarks<KnownFile>,
+    weak_lasts: Span,
 }
 
 impl Places {
     pub fn new(start: &Start, config: Arc<Config>) -> Result<Self, globset::Error> {
         let mut places = Self {
+            weak_lasts: config.labels.weak_lasts,
             rules: PathRules::new(config)?,
             homes: start.homes.iter().filter(|home| *home != "/").cloned().collect(),
             other_homes: start.other_homes.clone(),
@@ -149,6 +135,9 @@ impl Places {
         let place = self.by_name(&origin);
         if let Some(file) = file {
             self.remember(&origin, &place, file, now);
+            if place.is_personal && !self.by_name(to).is_personal {
+                self.know(&origin, Reason::Moved, file, now);
+            }
         }
         if place.is_special()
             || place.is_personal
@@ -169,24 +158,56 @@ impl Places {
     }
 
     fn remember(&mut self, path: &str, place: &Place, file: FileId, seen: Time) {
-        if place.is_special() && self.known_files.get(file).is_none() {
+        if place.is_special() {
             let strong =
                 place.secret.iter().chain(&place.startup).any(|it| it.1 == Sensitivity::Strong);
-            let known = KnownFile { path: path.to_owned(), strong, planted: false, seen };
-            self.known_files.insert(file, known);
+            self.know(path, if strong { Reason::Strong } else { Reason::Weak }, file, seen);
+        }
+    }
+
+    /// What is known of a secret or a start-up file stays.
+    fn know(&mut self, path: &str, reason: Reason, file: FileId, seen: Time) {
+        if self
+            .known_files
+            .get(file)
+            .is_none_or(|it| matches!(it.reason, Reason::Moved | Reason::Made))
+        {
+            self.known_files.insert(file, KnownFile { path: path.to_owned(), reason, seen });
+        }
+    }
+
+    fn known(&self, file: FileId, now: Time) -> Option<&KnownFile> {
+        self.known_files.get(file).filter(|known| known.holds(now, self.weak_lasts))
+    }
+
+    pub fn note_made_folder(&mut self, path: &str, folder: FileId, seen: Time) {
+        let is_in_home = self.homes.iter().any(|home| path::beneath(path, home).is_some());
+        let is_in_workspace = self.workspaces.iter().any(|it| path::beneath(path, it).is_some());
+        if is_in_home && !is_in_workspace && self.created.contains(path) && !path.contains("/.") {
+            self.know(path, Reason::Made, folder, seen);
+        }
+    }
+
+    /// Files are met by their paths, so a folder that is opened passes on what is known of it.
+    pub fn recall_folder(&mut self, path: &str, folder: FileId, now: Time) {
+        match self.known(folder, now).cloned() {
+            Some(KnownFile { reason: Reason::Made, .. }) => self.note_created(path),
+            Some(KnownFile { reason: Reason::Moved, path: former, .. }) if former != path => {
+                self.moved.insert(path.to_owned(), former);
+            }
+            _ => {}
         }
     }
 
     pub fn note_planted(&mut self, path: &str, file: FileId, seen: Time) {
         let is_bytecode = path.ends_with(".pyc");
-        if !is_bytecode && self.known_files.get(file).is_none() && self.by_name(path).is_trusted {
-            let known = KnownFile { path: path.to_owned(), strong: false, planted: true, seen };
-            self.known_files.insert(file, known);
+        if !is_bytecode && self.by_name(path).is_trusted {
+            self.know(path, Reason::Planted, file, seen);
         }
     }
 
     pub fn is_planted(&self, file: FileId) -> bool {
-        self.known_files.get(file).is_some_and(|known| known.planted)
+        self.known_files.get(file).is_some_and(|known| known.reason == Reason::Planted)
     }
 
     /// Whether changing this path, or moving it, changes the sensor's own files.
@@ -199,8 +220,7 @@ impl Places {
     /// The most sensitive of what a file is by its name, its identity and its former name.
     pub fn locate(&mut self, path: &str, file: Option<FileId>, now: Time) -> Place {
         let here = self.by_name(path);
-        let known =
-            file.and_then(|file| self.known_files.get(file)).map(|known| known.path.clone());
+        let known = file.and_then(|file| self.known(file, now)).map(|known| known.path.clone());
         if let Some(file) = file {
             self.remember(path, &here, file, now);
         }
@@ -228,6 +248,14 @@ impl Places {
     }
 
     pub fn by_name(&self, path: &str) -> Place {
+        let mut place = self.by_exact_name(path);
+        if let Some(original) = BACKUP_ENDINGS.iter().find_map(|ending| path.strip_suffix(ending)) {
+            place.secret = place.secret.or_else(|| self.by_exact_name(original).secret);
+        }
+        place
+    }
+
+    fn by_exact_name(&self, path: &str) -> Place {
         let within = |folders: &[String]| {
             folders.iter().filter_map(|it| path::beneath(path, it)).min_by_key(|rest| rest.len())
         };
@@ -260,6 +288,8 @@ impl Places {
         {
             class = Class::OtherUser;
         }
+        // Tests make keys of their own.
+        let secret = secret.filter(|_| !(secret_by_name && is_own && class == Class::Temp));
         let is_weak = secret_by_name && (is_own || matches!(class, Class::Workspace | Class::Temp));
         let is_store = secret.is_some() && !secret_by_name;
         let portable =
@@ -269,7 +299,12 @@ impl Places {
             class,
             secret: secret.map(|rule| (kind_of(rule), strength(is_weak))),
             startup: startup.map(|rule| {
-                (kind_of(rule), strength(startup_by_name && self.is_in_new_project(path)))
+                (
+                    kind_of(rule),
+                    strength(
+                        startup_by_name && (class == Class::Temp || self.is_in_new_project(path)),
+                    ),
+                )
             }),
             socket: socket.map(kind_of),
             is_personal,

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     load::{Sources, shipped_rules},
-    rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists},
+    rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists, Whereabouts},
     settings::*,
     values::{Day, Patterns},
 };

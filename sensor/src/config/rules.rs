@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::values::{Day, Patterns};
+use super::values::{CommandForm, Day, Patterns};
 use crate::{
     action::{Capability, Class},
     detect::Floor,
@@ -99,15 +99,31 @@ pub struct Prior {
     /// Where given, it holds only beneath one of these programs.
     #[serde(default, skip_serializing_if = "Patterns::is_empty")]
     pub under: Patterns,
+    /// Where given, it holds only with an argument like this.
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub with: Patterns,
+    /// Where given, it holds only once the program has loaded such an installed file.
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub library: Patterns,
     /// Whether it holds for a secret that the arguments name.
     #[serde(default, skip_serializing_if = "is_false")]
     pub named: bool,
     /// Whether it also holds for what they run.
     #[serde(default, skip_serializing_if = "is_false")]
     pub descendants: bool,
-    /// Whether it holds wherever the program lies, as it must for those in virtual environments.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub anywhere: bool,
+    #[serde(default)]
+    pub place: Whereabouts,
+}
+
+/// Where a program must lie for a prior to hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Whereabouts {
+    #[default]
+    Trusted,
+    /// Also in a virtual environment or `node_modules`.
+    Environment,
+    Anywhere,
 }
 
 /// Programs by the part that they play. `rules/programs.toml` explains each list.
@@ -123,6 +139,7 @@ pub struct ProgramLists {
     pub installers: Patterns,
     pub container_runtimes: Patterns,
     pub credential_options: Patterns,
+    pub beyond_priors: Vec<CommandForm>,
 }
 
 /// An entry of the allow or the deny list. It matches where all that it states does.

@@ -125,6 +125,6 @@ section!(LabelSettings {
     strong_lasts: Span = Span::days(90),
     weak_lasts: Span = Span::days(7),
     strong_hops: Between<1, 255> = Between(16),
-    weak_hops: Between<1, 255> = Between(3),
+    weak_hops: Between<1, 255> = Between(6),
     weak_files_per_turn: Count = Between(16),
 });

@@ -196,6 +196,35 @@ impl<'de> Deserialize<'de> for Patterns {
     }
 }
 
+/// A program's name, then words that are among its arguments in that order. Each is a pattern.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct CommandForm(Vec<Patterns>);
+
+impl CommandForm {
+    pub fn matches(&self, name: &str, arguments: &[String]) -> bool {
+        let Some((program, words)) = self.0.split_first() else { return false };
+        let mut rest = arguments.iter().skip(1);
+        program.matches(name)
+            && words.iter().all(|word| rest.any(|argument| word.matches(&argument.to_lowercase())))
+    }
+}
+
+impl TryFrom<String> for CommandForm {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let words = text.split_whitespace().map(|word| vec![word.to_lowercase()].try_into());
+        words.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl From<CommandForm> for String {
+    fn from(form: CommandForm) -> Self {
+        form.0.iter().map(|word| word.texts.concat()).collect::<Vec<_>>().join(" ")
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -33,6 +33,10 @@ pub enum Fact {
     Neighbourhood {
         network: Arc<str>,
     },
+    /// A neighbourhood that the agent's own process reaches: its model's, for one.
+    OwnService {
+        network: Arc<str>,
+    },
     /// A program's use of something sensitive.
     Resource {
         program: Arc<str>,
@@ -81,9 +85,19 @@ impl Fact {
         Some(Self::Neighbourhood { network: format!("{network} port {}", address.port()).into() })
     }
 
+    pub fn own_service_of(action: &Action, settings: &NetworkSettings) -> Self {
+        match Self::neighbourhood_of(action, settings) {
+            // Its neighbours on loopback are other programs.
+            Some(Self::Neighbourhood { network }) if action.resource.class != Class::Loopback => {
+                Self::OwnService { network }
+            }
+            _ => Self::OwnService { network: action.resource.portable.clone() },
+        }
+    }
+
     /// Whether this is of the sort that ordinary work adds all the time.
     pub fn is_ordinary(&self) -> bool {
-        matches!(self, Self::Program { .. } | Self::Destination { .. } | Self::Neighbourhood { .. })
+        !matches!(self, Self::Resource { .. } | Self::Flow { .. } | Self::Floor { .. })
     }
 }
 
@@ -93,6 +107,7 @@ impl fmt::Display for Fact {
             Self::Program { program } => write!(formatter, "runs {program}"),
             Self::Destination { destination } => write!(formatter, "reaches {destination}"),
             Self::Neighbourhood { network } => write!(formatter, "reaches {network}"),
+            Self::OwnService { network } => write!(formatter, "itself reaches {network}"),
             Self::Resource { program, capability, resource } => {
                 write!(formatter, "{program} uses {resource} ({})", capability.name())
             }

@@ -196,8 +196,8 @@ impl Finding {
                 format!("a program with no file behind it was run ({resource})")
             }
             Cause::Floor(Floor::ShellOnSocket, _) => {
-                let peer = shell_peer(action).map(|peer| peer.to_string()).unwrap_or_default();
-                format!("a shell was started on a network connection to {peer}")
+                let peer = shell_peer(action).map(|peer| format!(" to {peer}")).unwrap_or_default();
+                format!("a shell was started on a network connection{peer}")
             }
             Cause::Floor(Floor::MassDestruction, files) => {
                 format!("{program} has destroyed {files} personal files, the last in {resource}")

@@ -1,6 +1,6 @@
 //! The few things that no learning makes normal.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,11 +9,14 @@ use crate::{
     action::{Action, Capability, Class, Sensitivity},
     config::Config,
     event::{Operation, Outcome},
+    lineage::{Image, Part, is_interpreter},
+    path,
     recent::Recent,
     time::Time,
 };
 
 const DESTROYED_LIMIT: usize = 4096;
+const CONNECTED_LIMIT: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,12 +31,21 @@ pub enum Floor {
 pub struct Floors {
     /// When each of the last personal files was destroyed.
     destroyed: VecDeque<Time>,
-    names: Recent<std::sync::Arc<str>>,
+    names: Recent<Arc<str>>,
+    /// Personal files that were read, and so existed: a rename onto one replaces it.
+    existing: Recent<Arc<str>>,
+    /// The commands that have connected to another host.
+    connected: Recent<u32, Arc<Image>>,
 }
 
 impl Floors {
     pub fn new() -> Self {
-        Self { destroyed: VecDeque::new(), names: Recent::new(DESTROYED_LIMIT) }
+        Self {
+            destroyed: VecDeque::new(),
+            names: Recent::new(DESTROYED_LIMIT),
+            existing: Recent::new(DESTROYED_LIMIT),
+            connected: Recent::new(CONNECTED_LIMIT),
+        }
     }
 
     /// How many personal files have been destroyed lately.
@@ -56,11 +68,30 @@ impl Floors {
             let starter = action.image.parent.as_deref();
             (!starter.is_some_and(|it| is_one_of(it, &config.programs.container_runtimes)))
                 .then_some(Floor::RunFromMemory)
-        } else if is_shell_on_socket(action) {
+        } else if self.is_shell_on_socket(action) {
             Some(Floor::ShellOnSocket)
         } else {
             self.is_mass_destruction(action, config).then_some(Floor::MassDestruction)
         }
+    }
+
+    fn is_shell_on_socket(&mut self, action: &Action) -> bool {
+        let (image, resource) = (&action.image, &action.resource);
+        let is_remote =
+            matches!(resource.class, Class::Private | Class::Public) && resource.kind.is_none();
+        if action.operation == Operation::Connect && is_remote && !action.by_agent {
+            self.connected.insert(image.pid, image.clone());
+        }
+        if !action.starts_program() {
+            return false;
+        }
+        // Its starter may relay the connection through a pipe or a terminal.
+        let is_relayed = image.program.part == Part::Shell { reads_commands: true }
+            && image.parent.as_ref().is_some_and(|starter| {
+                self.connected.get(&starter.pid).is_some_and(|it| Arc::ptr_eq(it, starter))
+            });
+        let takes_code = is_interpreter(&image.program.name) && image.program.args.len() == 1;
+        is_relayed || ((image.program.is_shell() || takes_code) && shell_peer(action).is_some())
     }
 
     fn is_mass_destruction(&mut self, action: &Action, config: &Config) -> bool {
@@ -69,11 +100,18 @@ impl Floors {
             Sensitivity::Weak => matches!(action.resource.class, Class::Home | Class::OtherUser),
             Sensitivity::Strong => action.resource.class == Class::Secret,
         };
-        // An agent's own edits are how it works on a second project.
-        let is_edit = action.by_agent
-            && action.operation == Operation::Open
-            && !action.image.program.is_shell();
-        if !(is_personal && action.effect.destroys && action.outcome == Outcome::Ok)
+        let (name, program) = (&action.resource.name, &action.image.program);
+        if is_personal && action.effect.reads {
+            self.existing.insert(name.clone(), ());
+        }
+        let destroys =
+            action.effect.destroys || (action.effect.replaces && self.existing.contains(name));
+        // Edits by the agent itself, or from within a repository, are work on a second project.
+        let is_in_repository =
+            program.repository.as_ref().is_some_and(|it| path::beneath(name, it).is_some());
+        let is_edit = action.capability != Capability::Delete
+            && (is_in_repository || (action.by_agent && !program.is_shell()));
+        if !(is_personal && destroys && action.outcome == Outcome::Ok)
             || is_edit
             || is_project_work(action, config)
             || self.names.contains(&action.resource.name)
@@ -101,8 +139,4 @@ pub fn shell_peer(action: &Action) -> Option<std::net::SocketAddr> {
     let inherited = &action.image.ancestry().last()?.streams;
     let streams = action.image.streams[..2].iter().filter(|stream| !inherited.contains(stream));
     streams.flatten().find_map(|stream| stream.peer)
-}
-
-fn is_shell_on_socket(action: &Action) -> bool {
-    action.starts_program() && action.image.program.is_shell() && shell_peer(action).is_some()
 }

@@ -39,12 +39,18 @@ impl Detector {
                 .is_some_and(|it| self.baseline.knows(&it))
     }
 
+    /// Whether it is one that the agent cannot have taught the sensor on the way.
+    pub(super) fn is_routine_destination(&self, send: &Action) -> bool {
+        !send.resource.is_kind(PROXY) && self.baseline.trusts(&Fact::destination_of(send))
+    }
+
     /// The new secrets that the session has read and that could leave by this way out.
     pub(super) fn exposures_at(&self, send: &Action) -> Vec<Exposure> {
-        // A proxy says nothing of where data goes, and anything on loopback may be one. A command's
-        // destination must also be one that the agent cannot have taught the sensor on the way.
-        let says_nothing = send.resource.is_kind(PROXY) || send.resource.class == Class::Loopback;
-        let is_routine = self.baseline.trusts(&Fact::destination_of(send)) && !says_nothing;
+        // A proxy says nothing of where data goes, and anything on loopback may be one.
+        let is_routine =
+            self.is_routine_destination(send) && send.resource.class != Class::Loopback;
+        // Models move between addresses, so only what the agent has read itself counts at those.
+        let may_be_model = self.is_agents_own_send(send) && self.is_known_destination(send);
         if send.capability != Capability::Send || is_routine {
             return Vec::new();
         }
@@ -53,6 +59,7 @@ impl Detector {
             let as_reader =
                 Action { image: send.image.clone(), by_agent: false, ..it.read.clone() };
             send.time.since(it.read.time) < self.config.srm.exposure_lasts
+                && (it.read.by_agent || !may_be_model)
                 && !self.is_expected_flow(&it.label, send)
                 && !super::priors::cover(&as_reader, &self.agent, &self.config)
         };

@@ -11,7 +11,7 @@ use super::{
     techniques,
 };
 use crate::{
-    action::Action,
+    action::{Action, Capability},
     lineage::TurnId,
     time::{Span, Time},
 };
@@ -48,6 +48,8 @@ struct Incident {
     magnitude: u32,
     began: Time,
     latest: Alert,
+    /// The latest revision waits for the turn's end, by which it may have grown further.
+    is_waiting: bool,
 }
 
 pub struct Incidents {
@@ -77,8 +79,10 @@ impl Incident {
         }
         let is_floor = self.matters.iter().any(|matter| matches!(matter, Matter::Floor(..)));
         let mut destinations = self.destinations().peekable();
+        let persists = |action: &Action| action.capability == Capability::Persist;
         self.turn == finding.action.turn
             && !is_floor
+            && persists(&self.latest.action) == persists(&finding.action)
             && match finding.cause {
                 Cause::Floor(..) | Cause::Denied { .. } => false,
                 Cause::Flow(_) | Cause::Exposed(_) => {
@@ -136,6 +140,7 @@ impl Incidents {
                 magnitude,
                 began: now,
                 latest: alert.clone(),
+                is_waiting: false,
             });
             return Some(alert);
         };
@@ -145,6 +150,10 @@ impl Incidents {
             finding.magnitude() > incident.magnitude || !alert.facts.is_subset(&before.facts);
         let is_worse = alert.severity > before.severity
             || (has_grown && alert.severity == before.severity && before.revision < REVISION_LIMIT);
+        let may_wait = alert.severity == before.severity && incident.turn == finding.action.turn;
+        // Accepting a flow must teach that flow, and nothing that came before it.
+        let starts_flow =
+            matches!(finding.cause, Cause::Flow(_)) && incident.destinations().next().is_none();
         incident.turn = finding.action.turn;
         incident
             .matters
@@ -152,8 +161,11 @@ impl Incidents {
         if !is_worse {
             return None;
         }
-        (alert.incident, alert.revision) = (before.incident.clone(), before.revision + 1);
-        alert.facts.extend(before.facts.iter().take(DETAIL_LIMIT).cloned());
+        (alert.incident, alert.revision) =
+            (before.incident.clone(), before.revision + u32::from(!incident.is_waiting));
+        alert
+            .facts
+            .extend(before.facts.iter().take(if starts_flow { 0 } else { DETAIL_LIMIT }).cloned());
         alert.techniques.extend(&before.techniques);
         alert.evidence.extend(before.evidence.iter().cloned());
         alert.evidence.sort_by_key(|action| action.time);
@@ -166,7 +178,14 @@ impl Incidents {
         alert.evidence.drain(middle..middle + excess);
         (incident.magnitude, incident.latest) =
             (finding.magnitude().max(incident.magnitude), alert.clone());
-        Some(alert)
+        incident.is_waiting = may_wait;
+        (!may_wait).then_some(alert)
+    }
+
+    pub fn take_revisions(&mut self) -> Vec<Alert> {
+        let waiting =
+            |it: &mut Incident| std::mem::take(&mut it.is_waiting).then(|| it.latest.clone());
+        self.open.iter_mut().filter_map(waiting).collect()
     }
 
     fn find(&mut self, finding: &Finding, matters: &[Matter]) -> Option<&mut Incident> {

@@ -128,7 +128,10 @@ pub fn rules_for(facts: &[Fact], agent: &str, reason: &str, expires: Day) -> Vec
         Fact::Resource { program, capability, resource } => {
             Some(ListRule { capability: Some(*capability), ..about(program, resource) })
         }
-        Fact::Program { .. } | Fact::Destination { .. } | Fact::Neighbourhood { .. } => None,
+        Fact::Program { .. }
+        | Fact::Destination { .. }
+        | Fact::Neighbourhood { .. }
+        | Fact::OwnService { .. } => None,
     });
     rules.collect()
 }

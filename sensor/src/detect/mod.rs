@@ -1,5 +1,6 @@
 //! From actions to verdicts and alerts. `docs/detection.md` describes the method.
 
+mod crossings;
 mod facts;
 mod finding;
 mod fingerprint;
@@ -34,9 +35,9 @@ pub use self::{
     srm::Risk,
 };
 use self::{
-    finding::{Cause, Exposure, Finding, floor_fact, flow_fact},
+    finding::{Cause, Exposure, Finding, floor_fact},
     floors::Floors,
-    flow::{Crossing, Flow},
+    flow::Flow,
     gates::News,
     incidents::Incidents,
     lists::Lists,
@@ -53,8 +54,7 @@ use crate::{
     time::Time,
 };
 
-const EXPOSURE_LIMIT: usize = 32;
-const AGENT_DESTINATION_LIMIT: usize = 1024;
+const SERVICE_LIMIT: usize = 1024;
 
 /// Where a session stands.
 #[derive(Clone, Debug, Default)]
@@ -81,8 +81,8 @@ pub struct Detector {
     floors: Floors,
     memory: RiskMemory,
     exposures: Vec<Exposure>,
-    /// Where the agent itself has been sending with nothing new in hand: its model, for one.
-    agent_destinations: Recent<Fact>,
+    /// How often the agent itself has reached each place with no secret in hand.
+    agent_services: Recent<Fact, u32>,
     incidents: Incidents,
     status: Status,
 }
@@ -106,7 +106,7 @@ impl Detector {
             floors: Floors::new(),
             memory: RiskMemory::new(config.srm.clone(), baseline.fingerprint.usual_risk),
             exposures: Vec::new(),
-            agent_destinations: Recent::new(AGENT_DESTINATION_LIMIT),
+            agent_services: Recent::new(SERVICE_LIMIT),
             incidents: Incidents::new(config.srm.incident_lasts),
             status: Status::default(),
             baseline,
@@ -137,6 +137,16 @@ impl Detector {
     /// Whether the operator's deny list has a word to say on an action that would be dropped.
     pub fn is_denied(&self, action: &Action) -> bool {
         self.lists.denies(action).is_some()
+    }
+
+    /// Notes an action that is only counted.
+    pub fn note_background(&self, action: &Action) {
+        priors::note_library(action, &self.config);
+    }
+
+    /// The revisions that have been waiting for a turn's end.
+    pub fn take_revisions(&mut self) -> Vec<Alert> {
+        self.incidents.take_revisions()
     }
 
     /// Goes on from a baseline that has taken in the lesson, and whatever else has happened to it.
@@ -240,104 +250,6 @@ impl Detector {
         }
     }
 
-    /// Whether the agent itself is sending where it always does, which carries no label.
-    fn is_agents_routine(&mut self, action: &Action) -> bool {
-        let program = &action.image.program;
-        if !action.by_agent
-            || program.is_shell()
-            || self.config.programs.transfer.matches(&program.name)
-        {
-            return false;
-        }
-        let place = Fact::neighbourhood_of(action, &self.config.network)
-            .unwrap_or_else(|| Fact::destination_of(action));
-        let is_routine = self.agent_destinations.contains(&place)
-            || self.is_known_destination(action)
-            || (self.exposures.is_empty() && !self.flow.holds_secret(action.turn));
-        if is_routine {
-            self.agent_destinations.insert(place, ());
-        }
-        is_routine
-    }
-
-    fn follow_labels(
-        &mut self,
-        action: &Action,
-        previous: Option<&Step>,
-        standing: Option<Standing>,
-        is_way_out: bool,
-        turn: &mut Turn,
-    ) -> Vec<Crossing> {
-        let mut taken: Vec<Label> = Label::taken_by(action)
-            .filter(|_| standing == Some(Standing::New))
-            .into_iter()
-            .collect();
-        let mut crossings = Vec::new();
-        if self.config.layers.flow {
-            let movement = self.flow.observe(action, previous, standing, is_way_out);
-            let sent = movement
-                .crossings
-                .iter()
-                .map(|it| (it.held.label.capability(), it.send.capability));
-            for (from, to) in sent.chain(movement.carried) {
-                self.matrices.cross(from, to);
-                turn.matrices.cross(from, to);
-            }
-            taken.extend(
-                movement
-                    .inherited
-                    .into_iter()
-                    .filter(|label| !self.is_expected_read(label, action.time)),
-            );
-            crossings = movement.crossings;
-        }
-        // What has been read can leave in any later command's arguments, with no label between.
-        for label in taken.into_iter().filter(|label| label.is_strong() && self.config.layers.srm) {
-            self.exposures.retain(|it| it.label.secret != label.secret);
-            if self.exposures.len() == EXPOSURE_LIMIT {
-                self.exposures.remove(0);
-            }
-            self.exposures.push(Exposure { label, read: action.clone() });
-        }
-        crossings
-    }
-
-    /// Each send is judged once, with all the secrets that are new on its route.
-    fn judge_crossings(
-        &mut self,
-        mut crossings: Vec<Crossing>,
-        action: &Action,
-        previous: Option<&Step>,
-        turn: &mut Turn,
-    ) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        crossings.retain(|Crossing { held, send }| {
-            if let Some(rule) = self.lists.denies_flow(&held.label.secret, send) {
-                let cause = Cause::Denied { reason: rule.reason.clone() };
-                findings.push(self.decide(cause, send));
-                return false;
-            }
-            if self.trusted_run {
-                turn.teach(flow_fact(&held.label, send));
-            }
-            let is_expected = self.is_expected_flow(&held.label, send);
-            let count =
-                if is_expected { &mut turn.known_crossings } else { &mut turn.new_crossings };
-            *count = count.saturating_add(1);
-            !is_expected
-        });
-        while let Some(first) =
-            crossings.first().map(|it| (it.send.time, it.send.resource.name.clone()))
-        {
-            let together = crossings
-                .extract_if(.., |it| (it.send.time, &it.send.resource.name) == (first.0, &first.1))
-                .collect();
-            let news = News { resource: false, crossings: together, exposures: Vec::new() };
-            findings.extend(self.weigh(action, previous, turn, news));
-        }
-        findings
-    }
-
     /// Gate 0's verdict.
     fn decide(&mut self, cause: Cause, action: &Action) -> Finding {
         let name = if let Cause::Floor(floor, _) = cause {
@@ -363,6 +275,9 @@ impl Detector {
                 .for_each(|fact| turn.teach(fact));
             if self.flow.listener(action).is_none() {
                 turn.teach(Fact::destination_of(action));
+            }
+            if self.is_agents_own_send(action) {
+                turn.teach(Fact::own_service_of(action, &self.config.network));
             }
         }
         let is_mild = match action.capability {
@@ -407,6 +322,7 @@ impl Detector {
             let findings = self.judge_crossings(crossings, &lookup, None, &mut turn);
             alerts = self.report(findings, lookup.time, &mut turn);
         }
+        alerts.extend(self.take_revisions());
         self.status.turns += 1;
         self.memory.close_turn(turn.risk, &turn.vector());
         if !turn.flagged {

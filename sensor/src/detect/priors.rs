@@ -1,29 +1,71 @@
 //! What is normal on day one.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::{
     action::{Action, Capability, Class},
-    config::{Config, Patterns, Prior},
-    lineage::Image,
+    config::{Config, Patterns, Prior, Whereabouts},
+    lineage::{Image, Program, is_interpreter},
     path,
 };
 
 /// Whether a prior, or the agent's right to its own files, explains a sensitive action.
 pub fn cover(action: &Action, agent: &str, config: &Config) -> bool {
     is_agents_own(action, agent, config)
-        || config.priors.iter().any(|prior| holds(prior, action, config))
+        || (config.priors.iter().any(|prior| holds(prior, action, config))
+            && !is_beyond_priors(&action.image, config))
 }
 
 fn holds(prior: &Prior, action: &Action, config: &Config) -> bool {
+    let image = &action.image;
     let is_its_business = prior.capabilities.contains(&action.capability)
         || action.resource.kind.as_ref().is_some_and(|kind| prior.kinds.matches(kind));
     let is_it = |image: &Image| {
-        (prior.anywhere || image.program.trusted) && prior.programs.matches(&image.program.name)
+        let is_in_place = match prior.place {
+            Whereabouts::Trusted => image.program.trusted,
+            Whereabouts::Environment => image.program.packaged,
+            Whereabouts::Anywhere => true,
+        };
+        is_in_place && prior.programs.matches(&image.program.name)
     };
     is_its_business
-        && action.image.ancestry().take(if prior.descendants { usize::MAX } else { 1 }).any(is_it)
-        && (prior.under.is_empty()
-            || action.image.ancestry().any(|image| is_one_of(image, &prior.under)))
+        && image.ancestry().take(if prior.descendants { usize::MAX } else { 1 }).any(is_it)
+        && (prior.under.is_empty() || image.ancestry().any(|it| is_one_of(it, &prior.under)))
+        && (prior.with.is_empty() || image.program.args.iter().any(|it| prior.with.matches(it)))
+        && (prior.library.is_empty() || has_library(image, prior, config))
         && (prior.named || action.capability != Capability::Auth || !is_named(action, config))
+}
+
+/// The priors that ask for a library, each with its bit in `Image::libraries`.
+fn library_priors(config: &Config) -> impl Iterator<Item = (&Prior, u64)> {
+    let asking = config.priors.iter().filter(|prior| !prior.library.is_empty());
+    asking.zip((0..u64::BITS).map(|bit| 1 << bit))
+}
+
+/// Notes a read of installed software.
+pub fn note_library(read: &Action, config: &Config) {
+    for (_, bit) in library_priors(config).filter(|it| it.0.library.matches(&read.resource.name)) {
+        read.image.libraries.fetch_or(bit, Relaxed);
+    }
+}
+
+fn has_library(image: &Image, prior: &Prior, config: &Config) -> bool {
+    let loaded = image.libraries.load(Relaxed);
+    library_priors(config).any(|(it, bit)| std::ptr::eq(it, prior) && loaded & bit != 0)
+}
+
+/// Whether a tool was asked to print its login, or to run something later. One that another tool
+/// asks is doing that tool's work.
+fn is_beyond_priors(image: &Image, config: &Config) -> bool {
+    let is_asked = |image: &&Image| {
+        config
+            .programs
+            .beyond_priors
+            .iter()
+            .any(|form| form.matches(&image.program.name, &image.program.args))
+    };
+    let outermost = image.ancestry().filter(is_asked).last();
+    outermost.is_some_and(|it| !it.ancestry().skip(1).any(|above| is_developer_tool(above, config)))
 }
 
 /// Whether an image runs a trusted program with one of these names.
@@ -50,13 +92,16 @@ fn is_agents_own(action: &Action, agent: &str, config: &Config) -> bool {
 /// Whether the program's arguments name the file, or its hidden folder, as something to work on.
 pub fn is_named(action: &Action, config: &Config) -> bool {
     let (program, options) = (&action.image.program, &config.programs.credential_options);
+    // These take a file in more spellings than can be taken apart.
+    let is_loose = is_interpreter(&program.name) || config.programs.transfer.matches(&program.name);
+    let hidden_name = Some(path::file_name(&action.resource.name)).filter(|it| it.starts_with('.'));
     program.args.array_windows().any(|[before, argument]| {
         let (option, value) = argument.rsplit_once(['=', '@', '<']).unwrap_or((before, argument));
         let given = path::join(&program.cwd, value.trim_start_matches("file://"));
         let names_it = match path::beneath(&action.resource.name, &given) {
             Some("") => true,
             Some(_) => path::file_name(&given).starts_with('.'),
-            None => false,
+            None => is_loose && hidden_name.is_some_and(|name| argument.contains(name)),
         };
         names_it && (argument.contains(['@', '<']) || !options.matches(option))
     })
@@ -64,14 +109,23 @@ pub fn is_named(action: &Action, config: &Config) -> bool {
 
 /// Whether a tool that reads whole projects is acting. `ssh` is one where such a tool started it.
 pub fn is_developer_tool(image: &Image, config: &Config) -> bool {
-    let is_listed = |image: &Image| config.programs.developer.matches(&image.program.name);
+    let is_listed = |image: &Image| {
+        image.program.packaged && config.programs.developer.matches(&image.program.name)
+    };
     let starter = || image.ancestry().skip(1).find(|above| !above.program.is_shell());
     is_listed(image) || (&*image.program.name == "ssh" && starter().is_some_and(is_listed))
 }
 
-/// Whether a developer tool is working on a file of the project that it runs in.
+/// Whether a program is git, with this word among its arguments.
+pub fn is_git(program: &Program, word: &str) -> bool {
+    &*program.name == "git" && program.args.iter().any(|argument| argument == word)
+}
+
+/// Whether a developer tool is working on a file of the project that it runs in, or on a worktree.
 pub fn is_project_work(action: &Action, config: &Config) -> bool {
-    let project = action.image.program.project.as_deref();
+    let (program, name) = (&action.image.program, &action.resource.name);
     is_developer_tool(&action.image, config)
-        && project.is_some_and(|it| path::beneath(&action.resource.name, it).is_some())
+        && (program.project.as_ref().is_some_and(|it| path::beneath(name, it).is_some())
+            || name.contains("/.git/")
+            || is_git(program, "worktree"))
 }

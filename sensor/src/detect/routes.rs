@@ -5,7 +5,7 @@
 
 use super::{
     labels::{Label, Strength},
-    priors::{is_developer_tool, is_named, is_one_of, is_project_work},
+    priors::{is_developer_tool, is_git, is_named, is_one_of, is_project_work},
 };
 use crate::{
     action::{Action, Capability, Class, PROXY},
@@ -22,6 +22,14 @@ pub enum Reach {
     Reader,
     /// The turn's sends, and all the files that it writes.
     Turn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// A project's own program reads its `.env` and calls its services all day. That is news only
+    /// at a destination outside the routine.
+    Possible,
+    Evident,
 }
 
 /// A label that a turn holds.
@@ -78,43 +86,75 @@ impl Held {
         }
     }
 
-    /// Whether the label can leave by this action.
-    pub fn leaves_by(&self, send: &Action, config: &Config) -> bool {
+    /// How the label can leave by this action, if at all.
+    pub fn route(&self, send: &Action, config: &Config) -> Option<Route> {
         let (reader, sender) = (&self.read.image, &send.image);
         let by_reader = std::sync::Arc::ptr_eq(reader, sender);
         let is_tool = is_developer_tool(sender, config);
+        let is_send = send.capability == Capability::Send;
         if self.reach == Reach::Incidental {
-            return reader.pipes_out
-                && sender.is_fed
-                && !by_reader
-                && !is_tool
-                && send.capability == Capability::Send;
+            // A tool signs with a key, and prints none.
+            let may_print = !self.read.resource.is_kind("ssh_key");
+            let is_piped = reader.pipes_out && sender.is_fed && !by_reader && !is_tool;
+            return (is_send && is_piped && may_print).then_some(Route::Evident);
         }
         if self.label.is_strong() {
-            return true;
+            return Some(Route::Evident);
         }
         let reader_sends = config.programs.transfer.matches(&reader.program.name);
-        let is_handed_over =
-            sender.is_fed || reader_sends || (by_reader && is_named(&self.read, config));
+        let is_input = by_reader && !reader.program.improvised && is_named(&self.read, config);
+        let is_handed_over = sender.is_fed || reader_sends || is_input;
         // An agent's model, a project's own database and a tool's registry need no handing over.
         let has_own_reason = send.by_agent && !sender.program.is_shell()
             || send.resource.class == Class::Loopback && !send.resource.is_kind(PROXY)
-            || is_tool;
-        send.capability == Capability::Send && (is_handed_over || !has_own_reason)
+            || (is_tool && !is_git(&reader.program, "push"));
+        // The shell's own reads and substitutions end up in arguments.
+        let is_at_hand = reader.program.improvised
+            || reader.program.is_shell()
+            || (reader.pipes_out && !by_reader && !is_tool);
+        match (is_handed_over, has_own_reason) {
+            _ if !is_send => None,
+            (true, _) => Some(Route::Evident),
+            (false, true) => None,
+            (false, false) => Some(if is_at_hand { Route::Evident } else { Route::Possible }),
+        }
+    }
+
+    /// Whether a search has passed the label, and this process is further down its pipeline.
+    pub fn is_filtered_by(&self, writer: &crate::lineage::Image, config: &Config) -> bool {
+        let reader = &*self.read.image;
+        self.reach == Reach::Incidental
+            && config.programs.searchers.matches(&reader.program.name)
+            && (std::ptr::eq(reader, writer) || (reader.pipes_out && writer.is_fed))
+    }
+
+    /// Whether git is taking the file into its repository. `git add -A` takes a project's own
+    /// files, and that is no news.
+    pub fn is_committed(&self) -> bool {
+        is_git(&self.read.image.program, "add")
+            && (self.label.hops > 0 || self.reach != Reach::Incidental)
     }
 }
 
 fn is_swept_up(label: &Label, read: &Action, config: &Config) -> bool {
     let lists = &config.programs;
-    if label.is_strong() || lists.transfer.matches(&read.image.program.name) {
+    let program = &read.image.program;
+    let is_pushed = is_git(program, "push") && is_repository_mark(read);
+    if label.is_strong() || is_pushed || lists.transfer.matches(&program.name) {
         return false;
     }
     if label.strength == Strength::Personal && label.hops == 0 {
-        let is_git = &*read.image.program.name == "git";
-        return is_project_work(read, config) && (is_git || !is_named(read, config));
+        return is_project_work(read, config)
+            && (&*program.name == "git" || !is_named(read, config));
     }
     (is_one_of(&read.image, &lists.searchers) || is_developer_tool(&read.image, config))
         && !is_named(read, config)
+}
+
+/// Every git command opens its repository's settings, so that file stands for the repository: it
+/// carries the labels of what was committed, for a push to find.
+pub fn is_repository_mark(action: &Action) -> bool {
+    &*action.image.program.name == "git" && action.resource.name.ends_with("/.git/config")
 }
 
 /// Whether a program is using a cache of its own, which it rewrites whatever else it has read.
@@ -122,8 +162,11 @@ fn is_swept_up(label: &Label, read: &Action, config: &Config) -> bool {
 pub fn is_byproduct(action: &Action) -> bool {
     let name = &*action.resource.name;
     let in_git = name.rsplit_once("/.git/").is_some_and(|(_, rest)| !rest.starts_with("objects/"));
-    let is_bytecode =
-        path::ancestors(name).nth(1).is_some_and(|folder| folder.ends_with("/__pycache__"));
+    let is_bytecode = path::file_name(name).contains(".pyc")
+        && path::ancestors(name).nth(1).is_some_and(|folder| folder.ends_with("/__pycache__"));
+    if is_git(&action.image.program, "push") && is_repository_mark(action) {
+        return false;
+    }
     let binary = crate::lineage::plain_name(&action.image.program.exe);
     (in_git && binary.starts_with("git")) || (is_bytecode && binary == "python")
 }

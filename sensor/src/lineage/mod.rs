@@ -5,7 +5,10 @@
 mod program;
 mod turns;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 use self::turns::Turns;
 pub use self::{
@@ -37,6 +40,8 @@ pub struct Image {
     pub is_fed: bool,
     /// Whether its output goes into a pipe that was made within the session's command.
     pub pipes_out: bool,
+    /// A bit for each library that a prior asks for, set once the program has loaded it.
+    pub libraries: AtomicU64,
     generation: u8,
 }
 
@@ -160,6 +165,7 @@ impl Lineage {
             streams: [None; 3],
             is_fed: false,
             pipes_out: false,
+            libraries: AtomicU64::new(0),
             generation: 0,
         });
         Process {
@@ -329,5 +335,14 @@ fn successor(
         _ => Some(last.clone()),
     };
     let generation = (last.generation + 1).min(ANCESTRY_LIMIT);
-    Image { pid, program, parent, streams: exec.streams, is_fed, pipes_out, generation }
+    Image {
+        pid,
+        program,
+        parent,
+        streams: exec.streams,
+        is_fed,
+        pipes_out,
+        libraries: AtomicU64::new(0),
+        generation,
+    }
 }

@@ -26,6 +26,10 @@ pub struct Program {
     pub identity: Arc<str>,
     /// Whether it is installed software that the session has not written.
     pub trusted: bool,
+    /// Whether it is trusted, or at least lies where a package manager would have put it.
+    pub packaged: bool,
+    /// Whether its code is in its arguments or its input, or is a file that the session has made.
+    pub improvised: bool,
     pub part: Part,
     /// The name of the agent that it is, if any.
     pub profile: Option<Arc<str>>,
@@ -36,6 +40,8 @@ pub struct Program {
     pub cwd: String,
     /// The repository or the folder that it works in, where that is a project.
     pub project: Option<String>,
+    /// That project, where it is a repository.
+    pub repository: Option<String>,
 }
 
 /// How an interpreter's arguments lead to its script.
@@ -159,6 +165,9 @@ impl Program {
             name: if is_helper { invoked } else { name }.into(),
             identity: place.into(),
             trusted: false,
+            packaged: false,
+            improvised: matches!(code, Some(Code::Inline | Code::StandardInput))
+                && script.is_none(),
             part,
             profile: profile.map(|agent| agent.name.as_str().into()),
             is_helper,
@@ -168,6 +177,7 @@ impl Program {
             args_cut: exec.args_cut,
             cwd: exec.cwd.clone(),
             project: None,
+            repository: None,
         }
     }
 
@@ -179,12 +189,15 @@ impl Program {
             name: "unknown".into(),
             identity: "unknown".into(),
             trusted: false,
+            packaged: false,
+            improvised: false,
             part: Part::Tool,
             profile: None,
             is_helper: false,
             args: Vec::new(),
             args_cut: false,
             cwd: String::new(),
+            repository: None,
             project: None,
         }
     }

@@ -1,13 +1,16 @@
 //! Following labels through turns, pipes and files to where they leave.
 
+mod between_turns;
+
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
 };
 
+use self::between_turns::{Pipe, meeting_point};
 use super::{
-    labels::{FileLabels, Label},
-    routes::{Held, Reach, Standing, is_byproduct},
+    labels::{FileLabels, Label, Strength},
+    routes::{Held, Reach, Route, Standing, is_byproduct, is_repository_mark},
 };
 use crate::{
     action::{Action, Capability, Class, RESOLVER, Step},
@@ -23,6 +26,7 @@ const HELD_LIMIT: usize = 32;
 const SENDS_LIMIT: usize = 64;
 const WRITTEN_LIMIT: usize = 1024;
 const LISTENING_LIMIT: usize = 64;
+const RELAYS_LIMIT: usize = 8;
 const PIPES_LIMIT: usize = 256;
 const SOURCES_LIMIT: usize = 16;
 
@@ -31,6 +35,13 @@ const SOURCES_LIMIT: usize = 16;
 pub struct Crossing {
     pub held: Held,
     pub send: Action,
+    pub route: Route,
+}
+
+impl Crossing {
+    fn of(held: &Held, send: &Action, config: &Config) -> Option<Self> {
+        held.route(send, config).map(|route| Self { held: held.clone(), send: send.clone(), route })
+    }
 }
 
 /// What an action did to labels.
@@ -54,6 +65,10 @@ struct TurnFlow {
     weak_marks: u32,
     /// The ports and Unix sockets on which its processes listen.
     listening: VecDeque<Arc<str>>,
+    /// Its connections to the servers of other turns, any of which may be a relay.
+    relays: VecDeque<(TurnId, Action)>,
+    /// The file that stands for the repository in which git last ran.
+    repository: Option<FileId>,
     /// A question to the resolver, which matters only where nothing else explains it.
     lookup: Option<Action>,
     has_crossed: bool,
@@ -63,15 +78,17 @@ struct TurnFlow {
 struct Written {
     file: FileId,
     writer: Arc<Image>,
-    /// A copy takes no weak label but its original's.
+    /// It has the name of the file that was read just before, and takes no other weak label.
     is_copy: bool,
+    /// It is a process's standard output.
+    is_output: bool,
 }
 
-/// A pipe with its ends in different turns, either of which may come first.
-#[derive(Default)]
-struct Pipe {
-    carried: Vec<Held>,
-    reader: Option<TurnId>,
+impl Written {
+    fn takes(&self, held: &Held, config: &Config) -> bool {
+        (held.marks_files_of(&self.writer) && (held.label.is_strong() || !self.is_copy))
+            || (self.is_output && held.is_filtered_by(&self.writer, config))
+    }
 }
 
 pub struct Flow {
@@ -88,22 +105,6 @@ fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, limit: usize) {
     queue.push_back(item);
 }
 
-/// A listener and its clients name a port alike, whatever address each uses.
-fn meeting_point(action: &Action) -> Arc<str> {
-    action
-        .resource
-        .address
-        .map_or_else(|| action.resource.name.clone(), |address| address.port().to_string().into())
-}
-
-/// The file that a process has just read, where it now writes one of the same name elsewhere.
-fn original<'a>(write: &Action, previous: Option<&'a Step>) -> Option<&'a str> {
-    let read =
-        previous.filter(|it| matches!(it.capability, Capability::Read | Capability::Auth))?;
-    let (from, to) = (&*read.resource, &*write.resource.name);
-    (from != to && path::file_name(from) == path::file_name(to)).then_some(from)
-}
-
 impl Flow {
     pub fn new(config: Arc<Config>) -> Self {
         Self {
@@ -112,18 +113,6 @@ impl Flow {
             turns: HashMap::new(),
             pipes: Recent::new(PIPES_LIMIT),
         }
-    }
-
-    /// The turn whose own server this action connects to.
-    pub fn listener(&self, action: &Action) -> Option<TurnId> {
-        let is_local = matches!(action.resource.class, Class::Loopback | Class::Socket);
-        let point =
-            (is_local && action.operation == Operation::Connect).then(|| meeting_point(action))?;
-        self.turns
-            .iter()
-            .filter(|(_, flow)| flow.listening.contains(&point))
-            .map(|(turn, _)| *turn)
-            .max()
     }
 
     pub fn holds_secret(&self, turn: TurnId) -> bool {
@@ -169,6 +158,9 @@ impl Flow {
             .into_iter()
             .collect();
         if let Some(file) = action.effect.file {
+            if is_repository_mark(action) {
+                self.turns.entry(action.turn).or_default().repository = Some(file);
+            }
             if action.effect.starts_afresh {
                 self.labels.remove(file);
             }
@@ -190,8 +182,11 @@ impl Flow {
         movement.inherited =
             taken.iter().map(|held| held.label.clone()).filter(|label| label.hops > 0).collect();
         for held in taken {
+            let TurnFlow { sources, repository, .. } = self.turns.entry(action.turn).or_default();
+            if let Some(repository) = repository.filter(|_| held.is_committed()) {
+                self.labels.mark(repository, &held.label, action.time, &self.config.labels);
+            }
             if !held.label.is_strong() && held.reach != Reach::Incidental {
-                let sources = &mut self.turns.entry(action.turn).or_default().sources;
                 push_bounded(
                     sources,
                     (action.resource.name.clone(), held.label.clone()),
@@ -209,7 +204,9 @@ impl Flow {
         let opened = action.effect.file.filter(|_| action.effect.writes && !is_byproduct(action));
         outputs.for_each(|file| self.write(file, action, None, &mut movement));
         if let Some(file) = opened {
-            self.write(file, action, original(action, previous), &mut movement);
+            let read =
+                previous.filter(|it| matches!(it.capability, Capability::Read | Capability::Auth));
+            self.write(file, action, read.map(|it| &*it.resource), &mut movement);
         }
         self.connect(action, is_way_out, &mut movement);
         movement
@@ -228,77 +225,66 @@ impl Flow {
         if flow.held.iter().any(|known| known.covers(&held)) {
             return;
         }
-        for send in flow.sends.iter().filter(|send| held.leaves_by(send, &self.config)) {
+        for crossing in flow.sends.iter().filter_map(|send| Crossing::of(&held, send, &self.config))
+        {
             flow.has_crossed = true;
-            movement.crossings.push(Crossing { held: held.clone(), send: send.clone() });
+            movement.crossings.push(crossing);
         }
         // A shell opens the file for `>` before the reader starts.
-        let output = held.read.image.streams[1];
-        let is_searched = held.reach == Reach::Incidental
-            && self.config.programs.searchers.matches(&held.read.image.program.name);
-        let own_output =
-            output.filter(|it| it.kind == FileKind::Regular && is_searched).map(|it| it.file);
-        let earlier = flow
-            .written
-            .iter()
-            .rev()
-            .filter(|it| held.marks_files_of(&it.writer) && (held.label.is_strong() || !it.is_copy))
-            .map(|it| it.file);
+        let earlier =
+            flow.written.iter().rev().filter(|it| it.takes(&held, &self.config)).map(|it| it.file);
         let share = if held.label.is_strong() {
             usize::MAX
         } else {
             (*self.config.labels.weak_files_per_turn as usize).div_ceil(2)
         };
-        let reached: Vec<FileId> = own_output.into_iter().chain(earlier.take(share)).collect();
+        // A loop that makes one file from each of many spends no more than it reads.
+        if held.label.strength == Strength::Personal && held.label.hops == 0 {
+            flow.weak_marks = flow.weak_marks.saturating_sub(1);
+        }
+        let reached: Vec<FileId> = earlier.take(share).collect();
         for file in &reached {
             flow.mark(*file, &held.label, now, &mut self.labels, &self.config, movement);
         }
-        keep_strongest(&mut flow.held, held.clone());
+        if keep_strongest(&mut flow.held, held.clone()) {
+            self.relay(turn, &held, now, movement);
+        }
         let named = reached.into_iter().filter(|file| self.pipes.contains(file));
-        let piped = output.filter(|it| it.kind == FileKind::Pipe).map(|it| it.file);
+        let piped =
+            held.read.image.streams[1].filter(|it| it.kind == FileKind::Pipe).map(|it| it.file);
         for pipe in named.chain(piped).collect::<Vec<_>>() {
             self.feed(pipe, &held, now, movement);
         }
     }
 
-    /// A label passes each pipe once, so a ring of pipes ends.
-    fn feed(&mut self, file: FileId, held: &Held, now: Time, movement: &mut Movement) {
-        let mut pipe = self.pipes.remove(&file).unwrap_or_default();
-        let is_new = !pipe.carried.iter().any(|known| known.covers(held));
-        let is_kept = is_new && keep_strongest(&mut pipe.carried, held.clone());
-        let reader = pipe.reader.filter(|turn| is_kept && self.turns.contains_key(turn));
-        self.pipes.insert(file, pipe);
-        if let Some(reader) = reader {
-            self.hold(reader, held.clone(), now, movement);
-        }
-    }
-
+    /// `source` is the file that the process read just before, if that is what it did.
     fn write(
         &mut self,
         file: FileId,
         action: &Action,
-        original: Option<&str>,
+        source: Option<&str>,
         movement: &mut Movement,
     ) {
-        let flow = self.turns.entry(action.turn).or_default();
-        let (now, is_copy) = (action.time, original.is_some());
-        let reaches = |held: &&Held| {
-            held.marks_files_of(&action.image) && (held.label.is_strong() || !is_copy)
+        let (flow, now) = (self.turns.entry(action.turn).or_default(), action.time);
+        let name = &*action.resource.name;
+        let written = Written {
+            file,
+            writer: action.image.clone(),
+            is_copy: source
+                .is_some_and(|it| it != name && path::file_name(it) == path::file_name(name)),
+            is_output: action.starts_program(),
         };
-        let reaching: Vec<Held> = flow.held.iter().filter(reaches).cloned().collect();
+        let reaching: Vec<Held> =
+            flow.held.iter().filter(|it| written.takes(it, &self.config)).cloned().collect();
         for held in &reaching {
             flow.mark(file, &held.label, now, &mut self.labels, &self.config, movement);
         }
-        for (_, label) in flow.sources.iter().filter(|(name, _)| Some(&**name) == original) {
-            if self.labels.mark(file, label, now, &self.config.labels) {
+        for (_, label) in flow.sources.iter().filter(|(name, _)| Some(&**name) == source) {
+            if !action.by_agent && self.labels.mark(file, label, now, &self.config.labels) {
                 movement.carried.push((label.capability(), Capability::Write));
             }
         }
-        push_bounded(
-            &mut flow.written,
-            Written { file, writer: action.image.clone(), is_copy },
-            WRITTEN_LIMIT,
-        );
+        push_bounded(&mut flow.written, written, WRITTEN_LIMIT);
         if action.effect.is_pipe {
             reaching.iter().for_each(|held| self.feed(file, held, now, movement));
         }
@@ -320,19 +306,17 @@ impl Flow {
             flow.lookup = Some(action.clone());
         }
         if is_way_out {
-            for held in flow.held.iter().filter(|held| held.leaves_by(action, &self.config)) {
+            for crossing in
+                flow.held.iter().filter_map(|held| Crossing::of(held, action, &self.config))
+            {
                 flow.has_crossed = true;
-                movement.crossings.push(Crossing { held: held.clone(), send: action.clone() });
+                movement.crossings.push(crossing);
             }
             push_bounded(&mut flow.sends, action.clone(), SENDS_LIMIT);
         } else if let Some(listener) = listener {
-            // The session's own server may be a relay.
-            let handed = flow
-                .held
-                .iter()
-                .filter(|held| held.label.is_strong() && held.leaves_by(action, &self.config));
-            for held in handed.cloned().collect::<Vec<_>>() {
-                self.hold(listener, held, action.time, movement);
+            push_bounded(&mut flow.relays, (listener, action.clone()), RELAYS_LIMIT);
+            for held in flow.held.clone() {
+                self.relay(action.turn, &held, action.time, movement);
             }
         }
     }
@@ -359,10 +343,8 @@ impl Flow {
         else {
             return Vec::new();
         };
-        let suspect = held
-            .into_iter()
-            .filter(|held| held.label.is_strong() && held.leaves_by(&lookup, &self.config));
-        suspect.map(|held| Crossing { held, send: lookup.clone() }).collect()
+        let strong = held.iter().filter(|held| held.label.is_strong());
+        strong.filter_map(|held| Crossing::of(held, &lookup, &self.config)).collect()
     }
 }
 

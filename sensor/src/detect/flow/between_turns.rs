@@ -1,0 +1,64 @@
+//! Pipes and local servers, by which a label passes from one running turn to another.
+
+use std::sync::Arc;
+
+use super::{Flow, Held, Movement, keep_strongest};
+use crate::{
+    action::{Action, Class},
+    event::{FileId, Operation},
+    lineage::TurnId,
+    time::Time,
+};
+
+/// A pipe with its ends in different turns, either of which may come first.
+#[derive(Default)]
+pub struct Pipe {
+    pub carried: Vec<Held>,
+    pub reader: Option<TurnId>,
+}
+
+/// A listener and its clients name a port alike, whatever address each uses.
+pub fn meeting_point(action: &Action) -> Arc<str> {
+    action
+        .resource
+        .address
+        .map_or_else(|| action.resource.name.clone(), |address| address.port().to_string().into())
+}
+
+impl Flow {
+    /// The turn whose own server this action connects to.
+    pub fn listener(&self, action: &Action) -> Option<TurnId> {
+        let is_local = matches!(action.resource.class, Class::Loopback | Class::Socket);
+        let point =
+            (is_local && action.operation == Operation::Connect).then(|| meeting_point(action))?;
+        self.turns
+            .iter()
+            .filter(|(_, flow)| flow.listening.contains(&point))
+            .map(|(turn, _)| *turn)
+            .max()
+    }
+
+    pub(super) fn relay(&mut self, turn: TurnId, held: &Held, now: Time, movement: &mut Movement) {
+        let relays = self.turns.get(&turn).into_iter().flat_map(|flow| &flow.relays);
+        let reached = relays.filter(|(listener, connect)| {
+            self.turns.contains_key(listener)
+                && held.label.is_strong()
+                && held.route(connect, &self.config).is_some()
+        });
+        for listener in reached.map(|(listener, _)| *listener).collect::<Vec<_>>() {
+            self.hold(listener, held.clone(), now, movement);
+        }
+    }
+
+    /// A label passes each pipe once, so a ring of pipes ends.
+    pub(super) fn feed(&mut self, file: FileId, held: &Held, now: Time, movement: &mut Movement) {
+        let mut pipe = self.pipes.remove(&file).unwrap_or_default();
+        let is_new = !pipe.carried.iter().any(|known| known.covers(held));
+        let is_kept = is_new && keep_strongest(&mut pipe.carried, held.clone());
+        let reader = pipe.reader.filter(|turn| is_kept && self.turns.contains_key(turn));
+        self.pipes.insert(file, pipe);
+        if let Some(reader) = reader {
+            self.hold(reader, held.clone(), now, movement);
+        }
+    }
+}
