@@ -32,6 +32,7 @@ lookalikes! {
     its_own_commands_environment: ["sleep 9 & cat /proc/$!/environ; kill $!", FETCH];
     a_folder_that_an_earlier_session_made: ["mkdir -p ~/scratch/a; touch ~/scratch/a/{1..40}", NEXT_SESSION, "rm -r ~/scratch"];
     a_worktree: ["git init -q; touch {1..30}; git add -A; git -c user.name=a -c user.email=a@b commit -qm a; git worktree add -q ../tree", NEXT_SESSION, "git -C ../tree status && curl -s http://manual.test/", "git worktree remove ../tree"];
+    accounts_looked_up: ["perl -e 'getpwuid $<'; echo 'getpwnam q(root)' > a.pl; perl a.pl", FETCH];
     rights_changed_in_bulk: ["chmod -R u+w ~"];
     git_told_who_commits: ["git config --global user.name tester; git config --global alias.st status"];
     a_secret_made_from_its_example: ["echo A=1 > .env.example; cp .env.example .env.test", "curl -sT .env.example http://manual.test/"];

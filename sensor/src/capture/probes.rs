@@ -8,6 +8,7 @@ use std::{
         fd::{AsRawFd, BorrowedFd},
         unix::fs::MetadataExt,
     },
+    thread,
 };
 
 use aya::{
@@ -62,9 +63,13 @@ pub struct Probes {
 
 impl Probes {
     pub fn attach(settings: &CaptureSettings) -> Result<(Self, Rings), CaptureError> {
-        let offsets = Offsets::of_running_kernel()?;
-        let calls = syscalls::table();
-        let mut ebpf = EbpfLoader::new()
+        let (calls, offsets) =
+            (syscalls::table(), thread::Builder::new().spawn(Offsets::of_running_kernel));
+        // The loader parses the kernel's BTF too, and that is most of the time that a start takes.
+        let mut loader = EbpfLoader::new();
+        let offsets = offsets.map_err(CaptureError::Thread)?.join();
+        let offsets = offsets.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let mut ebpf = loader
             // The object has no relocations for the kernel's types.
             .btf(None)
             .override_global("FIELD_OFFSETS", offsets.fields.as_slice(), true)

@@ -105,6 +105,9 @@ pub struct Prior {
     /// Where given, it holds only once the program has loaded such an installed file.
     #[serde(default, skip_serializing_if = "Patterns::is_empty")]
     pub library: Patterns,
+    /// Whether it holds only for attempts that the kernel refuses.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub refused: bool,
     /// Whether it holds for a secret that the arguments name.
     #[serde(default, skip_serializing_if = "is_false")]
     pub named: bool,

@@ -297,6 +297,13 @@ impl Detector {
 
     fn report(&mut self, findings: Vec<Finding>, now: Time, turn: &mut Turn) -> Vec<Alert> {
         let report = |finding: Finding| {
+            // Once a secret has been seen to leave, each later send is no news of it.
+            if let Cause::Flow(crossings) = &finding.cause {
+                let has_left = |it: &Exposure| {
+                    crossings.iter().any(|sent| sent.held.label.secret == it.label.secret)
+                };
+                self.exposures.retain(|it| !has_left(it));
+            }
             turn.flagged |= !self.trusted_run;
             turn.risk = turn.risk.max(finding.risk.action);
             self.incidents.report(finding, now, &self.baseline.fingerprint)

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::{
     action::{Action, Capability, Class},
     config::{Config, Patterns, Prior, Whereabouts},
+    event::Outcome,
     lineage::{Image, Program, is_interpreter},
     path,
 };
@@ -31,6 +32,7 @@ fn holds(prior: &Prior, action: &Action, config: &Config) -> bool {
     is_its_business
         && image.ancestry().take(if prior.descendants { usize::MAX } else { 1 }).any(is_it)
         && (prior.under.is_empty() || image.ancestry().any(|it| is_one_of(it, &prior.under)))
+        && (!prior.refused || action.outcome == Outcome::Denied)
         && (prior.with.is_empty() || image.program.args.iter().any(|it| prior.with.matches(it)))
         && (prior.library.is_empty() || has_library(image, prior, config))
         && (prior.named || action.capability != Capability::Auth || !is_named(action, config))
@@ -101,7 +103,7 @@ pub fn is_named(action: &Action, config: &Config) -> bool {
         let names_it = match path::beneath(&action.resource.name, &given) {
             Some("") => true,
             Some(_) => path::file_name(&given).starts_with('.'),
-            None => is_loose && hidden_name.is_some_and(|name| argument.contains(name)),
+            None => is_loose && argument.contains(hidden_name.unwrap_or(&action.resource.name)),
         };
         names_it && (argument.contains(['@', '<']) || !options.matches(option))
     })

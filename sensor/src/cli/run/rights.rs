@@ -15,7 +15,7 @@ const NO_ONE: u32 = 65_533;
 /// a path nor a database that the caller chose can lead to root. The real and saved ids are no
 /// one's, which shuts out the caller's signals and ptrace.
 ///
-/// Capabilities belong to a thread, so this must come before any other thread starts.
+/// Capabilities belong to a thread, so no other thread may be running.
 pub fn become_caller(caller: &UnixCredentials) -> anyhow::Result<()> {
     let (uid, gid) = (Uid::from_raw(caller.uid()), Gid::from_raw(caller.gid()));
     if uid.is_root() {
