@@ -11,6 +11,7 @@ mod lineage;
 mod nats;
 mod operator;
 mod paths;
+mod released;
 mod replay;
 mod run;
 mod support;

@@ -1,5 +1,7 @@
 //! Where the running kernel keeps the fields that the probes read.
 
+use std::collections::HashMap;
+
 use btf_rs::{Backend, Btf, Struct, Type};
 use sensor_common::{call::RegisterOffsets, field::FIELD_NAMES};
 
@@ -14,34 +16,45 @@ pub struct Offsets {
 
 impl Offsets {
     pub fn of_running_kernel() -> Result<Self, CaptureError> {
-        let btf = kernel_btf()?;
-        let fields = FIELD_NAMES.iter().map(|(structure, member)| offset(&btf, structure, member));
+        let mut types = KernelTypes::read()?;
         let mut registers = RegisterOffsets::default();
         for (place, name) in registers.iter_mut().zip(REGISTERS) {
-            *place = offset(&btf, "pt_regs", name)?;
+            *place = types.offset("pt_regs", name)?;
         }
+        let fields = FIELD_NAMES.iter().map(|(structure, member)| types.offset(structure, member));
         Ok(Self { fields: fields.collect::<Result<_, _>>()?, registers })
     }
 }
 
-fn kernel_btf() -> Result<Btf, CaptureError> {
-    // Mapping is quicker, but older kernels only let the file be read.
-    Btf::from_file_with_backend(BTF_FILE, Backend::Mmap)
-        .or_else(|_| Btf::from_file(BTF_FILE))
-        .map_err(|error| CaptureError::NoBtf { file: BTF_FILE, cause: error.to_string() })
+struct KernelTypes {
+    btf: Btf,
+    /// Finding a name takes a pass over all types.
+    found: HashMap<&'static str, Vec<Type>>,
 }
 
-fn offset(btf: &Btf, structure: &'static str, path: &'static str) -> Result<u32, CaptureError> {
-    let candidates = btf.resolve_types_by_name(structure).unwrap_or_default();
-    let found = candidates.into_iter().find_map(|mut current| {
-        let mut bits = 0;
-        for name in path.split('.') {
-            let (further, inner) = member(btf, &as_struct(btf, current)?, name)?;
-            (bits, current) = (bits + further, inner);
-        }
-        Some(bits / 8)
-    });
-    found.ok_or(CaptureError::MissingField { structure, member: path })
+impl KernelTypes {
+    fn read() -> Result<Self, CaptureError> {
+        // Mapping is quicker, but older kernels only let the file be read.
+        let btf = Btf::from_file_with_backend(BTF_FILE, Backend::Mmap)
+            .or_else(|_| Btf::from_file(BTF_FILE))
+            .map_err(|error| CaptureError::NoBtf { file: BTF_FILE, cause: error.to_string() })?;
+        Ok(Self { btf, found: HashMap::new() })
+    }
+
+    fn offset(&mut self, structure: &'static str, path: &'static str) -> Result<u32, CaptureError> {
+        let btf = &self.btf;
+        let search = || btf.resolve_types_by_name(structure).unwrap_or_default();
+        let candidates = self.found.entry(structure).or_insert_with(search);
+        let found = candidates.iter().cloned().find_map(|mut current| {
+            let mut bits = 0;
+            for name in path.split('.') {
+                let (further, inner) = member(btf, &as_struct(btf, current)?, name)?;
+                (bits, current) = (bits + further, inner);
+            }
+            Some(bits / 8)
+        });
+        found.ok_or(CaptureError::MissingField { structure, member: path })
+    }
 }
 
 /// A member's offset in bits, and its type. Fields move into anonymous unions between releases.
@@ -79,12 +92,12 @@ mod tests {
         let offsets = Offsets::of_running_kernel().unwrap();
         assert_eq!(offsets.registers, [112, 104, 96, 56, 72, 64, 120]);
         // Inside an anonymous struct inside an anonymous union.
-        assert_eq!(offset(&kernel_btf().unwrap(), "sock_common", "skc_rcv_saddr").unwrap(), 4);
+        assert_eq!(KernelTypes::read().unwrap().offset("sock_common", "skc_rcv_saddr").unwrap(), 4);
     }
 
     #[test]
     fn a_missing_field_is_named() {
-        let error = offset(&kernel_btf().unwrap(), "file", "f_path.absent").unwrap_err();
+        let error = KernelTypes::read().unwrap().offset("file", "f_path.absent").unwrap_err();
         assert!(error.to_string().contains("file.f_path.absent"), "{error}");
     }
 }

@@ -1,0 +1,46 @@
+//! What each release has stored opens whole. The files in `released/` never change.
+
+use std::{fs, path::PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, assert_holds, fits, parse_lines, read_lines, succeed};
+
+fn stored(name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../tests/released").join(name)
+}
+
+fn say(sandbox: &Sandbox, command: &str) -> Vec<Value> {
+    parse_lines(&succeed(&mut sandbox.sensor(command)).stdout)
+}
+
+/// Fields may have been added since.
+#[track_caller]
+fn assert_keeps(records: &[Value], name: &str) {
+    let earlier = read_lines(&stored(name));
+    assert!(!earlier.is_empty() && records.len() == earlier.len(), "{records:?}");
+    for (now, then) in records.iter().zip(&earlier) {
+        assert!(fits(now, then), "{now}\n{then}");
+    }
+}
+
+#[test]
+fn a_database_of_version_1() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(&sandbox.state).unwrap();
+    fs::copy(stored("v1/agent-sensor.db"), sandbox.state.join("agent-sensor.db")).unwrap();
+    assert_keeps(&say(&sandbox, "alerts list --json"), "v1/alerts.jsonl");
+    assert_keeps(&say(&sandbox, "baseline export"), "v1/baseline.json");
+
+    // The trace sends a file that only the database knows to be labelled, under the database's key.
+    let replayed = sandbox.replay(&mut sandbox.sensor("replay"), &[&stored("v1/session.trace")]);
+    assert_keeps(&replayed.actions, "v1/actions.jsonl");
+    assert_holds(&json!(replayed.alerts).to_string(), &["made from ~/.pgpass"]);
+}
+
+#[test]
+fn an_exported_baseline_of_version_1() {
+    let sandbox = Sandbox::new();
+    succeed(sandbox.sensor("baseline import").arg(stored("v1/baseline.json")));
+    assert_keeps(&say(&sandbox, "baseline export"), "v1/baseline.json");
+}
