@@ -176,7 +176,9 @@ impl Detector {
             _ if !alerts => return None,
             Some(send) => (Cause::Flow(news.crossings), send),
             None if !news.exposures.is_empty() => (Cause::Exposed(news.exposures), action.clone()),
-            None if stands_alone || self.memory.novelties(action.time).count() == 1 => (Cause::NewResource, action.clone()),
+            None if stands_alone || self.memory.novelties(action.time).count() == 1 => {
+                (Cause::NewResource, action.clone())
+            }
             None => (
                 Cause::Trajectory(
                     self.memory.novelties(action.time).map(|it| it.action.clone()).collect(),
