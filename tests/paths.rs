@@ -34,12 +34,12 @@ fn relative_names_start_from_the_working_folder_or_the_descriptor() {
 #[test]
 fn symlinks_lead_to_their_target_but_for_calls_on_the_link_itself() {
     let sandbox = Sandbox::new();
-    sandbox.prepare("ln -s ../.ssh/id_ed25519 key; ln -s ~/Documents/box0 box; ln -s README link");
-    let session = sandbox.play(&["cat key; rm box/note0.txt; chmod 600 link; rm link"]);
+    sandbox.prepare("ln -s ../.ssh/id_ed25519 key; ln -s ~/Documents/box0 box; ln -s README link; cp -P link spare");
+    let session = sandbox.play(&["cat key; rm box/note0.txt; chmod 600 link; rm spare"]);
     session.did("auth", "open", "~/.ssh/id_ed25519");
     session.did("delete", "unlink", "~/Documents/box0/note0.txt");
     session.did("write", "chmod", "~/project/README");
-    session.did("delete", "unlink", "~/project/link");
+    session.did("delete", "unlink", "~/project/spare");
 }
 
 #[test]
