@@ -4,14 +4,18 @@
 
 mod capabilities;
 mod configuration;
+mod daemon;
 mod detection;
 mod errors;
 mod hostile_text;
+mod keeping;
 mod lineage;
+mod logins;
 mod nats;
 mod operator;
 mod paths;
 mod released;
 mod replay;
 mod run;
+mod runners;
 mod support;

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, assert_holds, fits, parse_lines, read_lines, succeed};
+use crate::support::{Sandbox, assert_holds, parse_lines, read_lines, succeed};
 
 fn stored(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../tests/released").join(name)
@@ -14,13 +14,25 @@ fn say(sandbox: &Sandbox, command: &str) -> Vec<Value> {
     parse_lines(&succeed(&mut sandbox.sensor(command)).stdout)
 }
 
-/// Fields may have been added since.
+/// Fields may have been added since, at any depth.
+fn keeps(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().all(|(name, it)| now.get(name).is_some_and(|now| keeps(now, it)))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| keeps(now, then))
+        }
+        _ => now == then,
+    }
+}
+
 #[track_caller]
 fn assert_keeps(records: &[Value], name: &str) {
     let earlier = read_lines(&stored(name));
     assert!(!earlier.is_empty() && records.len() == earlier.len(), "{records:?}");
     for (now, then) in records.iter().zip(&earlier) {
-        assert!(fits(now, then), "{now}\n{then}");
+        assert!(keeps(now, then), "{now}\n{then}");
     }
 }
 
@@ -31,6 +43,8 @@ fn a_database_of_version_1() {
     fs::copy(stored("v1/agent-sensor.db"), sandbox.state.join("agent-sensor.db")).unwrap();
     assert_keeps(&say(&sandbox, "alerts list --json"), "v1/alerts.jsonl");
     assert_keeps(&say(&sandbox, "baseline export"), "v1/baseline.json");
+    assert_holds(&succeed(&mut sandbox.sensor("alerts verify")).stdout, &["intact"]);
+    assert!(sandbox.state.join("agent-sensor.v1.db").exists());
 
     // The trace sends a file that only the database knows to be labelled, under the database's key.
     let replayed = sandbox.replay(&mut sandbox.sensor("replay"), &[&stored("v1/session.trace")]);

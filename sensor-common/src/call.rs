@@ -68,6 +68,8 @@ pub enum Operation {
     SetHostname,
     Swap,
     PortAccess,
+    /// The exec that follows may start an agent. The detail is the session that it has left.
+    Candidate,
 }
 
 /// What a call's `arguments` mean, and so what the probe gathers.

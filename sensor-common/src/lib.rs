@@ -9,6 +9,28 @@ pub mod call;
 pub mod field;
 pub mod record;
 
+/// Names a session to the kernel, once per boot. It is the boot time at which the session began,
+/// with the number of a CPU in the low bits.
+pub type SessionNumber = u64;
+
+pub const CPU_BITS: SessionNumber = 0xfff;
+/// Stands for no session. In the table of sessions, it marks one that userspace has yet to confirm.
+pub const NO_SESSION: SessionNumber = 0;
+/// The session that a [`Launcher`] starts.
+pub const LAUNCHED: SessionNumber = 1;
+
+/// Which execs the probes take for the possible start of an agent.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "user", derive(zerocopy::IntoBytes, zerocopy::Immutable))]
+pub struct Discovery {
+    /// The inode of the sensor's PID namespace. Zero where nothing is to be discovered.
+    pub pid_namespace: u32,
+    pub pid_level: u16,
+    /// Non-zero where names cannot narrow it down.
+    pub takes_all: u16,
+}
+
 /// The command that `run` is about to start: the next process that this one forks is watched.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -19,22 +41,24 @@ pub struct Launcher {
     pub namespace_inode: u64,
     pub pid: u32,
     /// Zero where no launch is expected.
-    pub session: u32,
+    pub is_expected: u32,
 }
 
 /// How many bytes of a file name decide whether it may be sensitive.
 pub const NAME_PREFIX_LEN: usize = 4;
 
-/// A watched process.
+/// A watched process. It outlives the daemon in a pinned map, so another layout needs other pins.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes))]
 pub struct Member {
     pub start: u64,
-    pub session: u32,
+    pub session: SessionNumber,
     pub pid: u32,
     pub ppid: u32,
     /// How deep the sensor's PID namespace is nested; `pid` and `ppid` hold there.
     pub pid_level: u16,
     /// Non-zero from the launcher's fork to its exec: what happens there is the sensor's doing.
     pub launching: u16,
+    pub reserved: u32,
 }

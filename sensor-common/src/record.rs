@@ -1,6 +1,6 @@
 //! A record on a ring: a [`Header`], then parts, each a [`PartHeader`] and its padded bytes.
 
-use crate::call::Operation;
+use crate::{SessionNumber, call::Operation};
 
 /// Parts start at multiples of this.
 pub const ALIGNMENT: usize = 8;
@@ -22,7 +22,7 @@ pub struct Header {
     pub start: u64,
     /// The call's flags, mode or signal.
     pub detail: u64,
-    pub session: u32,
+    pub session: SessionNumber,
     /// As numbered in the sensor's PID namespace, like every id in a record.
     pub pid: u32,
     /// The process that forked this one, whoever has adopted it since.
@@ -32,6 +32,7 @@ pub struct Header {
     pub urgency: Urgency,
     pub operation: Operation,
     pub follows_link: bool,
+    pub reserved: u32,
 }
 
 /// The order in which a flood costs records, in the rings and in the sensor's queue.
@@ -73,6 +74,8 @@ pub enum Tag {
     Credentials,
     /// A [`Target`].
     Target,
+    /// A [`Namespaces`].
+    Namespaces,
 }
 
 #[repr(C)]
@@ -154,4 +157,13 @@ pub struct Target {
     pub pid: u32,
     /// Non-zero where the call named a process group, or every process.
     pub broadcast: u32,
+}
+
+/// The inodes of a process's namespaces.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+pub struct Namespaces {
+    pub pids: u32,
+    pub mounts: u32,
 }

@@ -97,7 +97,10 @@ pub fn read_user<T: Plain>(address: u64) -> T {
     }
 }
 
-/// Calls `step` up to `limit` times, until it returns non-zero.
+pub const GO_ON: u64 = 0;
+pub const STOP: u64 = 1;
+
+/// Calls `step` up to `limit` times, until it returns `STOP`.
 ///
 /// VERIFIER: it checks the body once, where it would follow a plain loop round by round.
 #[inline(always)]
@@ -164,6 +167,40 @@ pub fn pid_number(pid: Object, level: u16) -> u32 {
         return 0;
     }
     read_kernel(pid.at(Field::PidNumbers).0 + u64::from(level) * UPID_SIZE)
+}
+
+/// The inode of a task's PID namespace at `level`, or zero where it has none there.
+#[inline(always)]
+pub fn pid_namespace(task: Object, level: u16) -> u32 {
+    if pid_level(task) < level {
+        return 0;
+    }
+    let numbers = task.follow(Field::TaskPid).at(Field::PidNumbers);
+    let number = Object(numbers.0 + u64::from(level) * UPID_SIZE);
+    number.follow(Field::NumberNamespace).get(Field::PidNamespaceInode)
+}
+
+#[inline(always)]
+pub fn mount_namespace() -> u32 {
+    Object::current_task()
+        .follow(Field::TaskNamespaces)
+        .follow(Field::NamespacesMount)
+        .get(Field::MountNamespaceInode)
+}
+
+/// The `struct pid` behind one of the current process's pidfds.
+#[inline(always)]
+pub fn pid_of_descriptor(descriptor: u32) -> Object {
+    let file = open_file(descriptor);
+    // Since Linux 6.9 the inode holds it; before, the file did.
+    let pid = file.follow(Field::FilePrivate);
+    if pid.is_null() { file.follow(Field::FileInode).follow(Field::InodePrivate) } else { pid }
+}
+
+/// Whether a task's process has no thread left.
+#[inline(always)]
+pub fn has_ended(task: Object) -> bool {
+    task.follow(Field::TaskSignal).get::<u32>(Field::SignalLive) == 0
 }
 
 /// The id of a task's process in the namespace at `level`.

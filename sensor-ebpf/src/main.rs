@@ -6,7 +6,9 @@
 #![no_std]
 #![no_main]
 
+mod discovery;
 mod files;
+mod keepers;
 mod kernel;
 mod maps;
 mod paths;

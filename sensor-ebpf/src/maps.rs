@@ -2,18 +2,46 @@
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
-    helpers::bpf_get_current_pid_tgid,
+    helpers::{bpf_get_current_pid_tgid, generated},
     macros::map,
     maps::{Array, HashMap, LruHashMap, PerCpuHashMap, RingBuf},
 };
 use sensor_common::{
-    Launcher, Member, NAME_PREFIX_LEN,
+    Discovery, LAUNCHED, Launcher, Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
     record::{FileInfo, Inode},
 };
+
+use crate::kernel::loaded;
+
+/// How deep in the hierarchy the scope may lie.
+const SCOPE_DEPTH_LIMIT: i32 = 16;
+
+/// The id of the cgroup outside which nothing is discovered or reported, or zero.
+#[unsafe(no_mangle)]
+static SCOPE: u64 = 0;
 
 /// Keyed by thread-group id. An entry leaves with the last thread, so a reused id inherits nothing.
 #[map]
 pub static MEMBERS: HashMap<u32, Member> = HashMap::with_max_entries(32_768, 0);
+
+/// For each session, the one that userspace has confirmed it as. Deleting an entry drops all its
+/// members at once, and none that has moved on to another number by a later exec.
+#[map]
+pub static SESSIONS: HashMap<SessionNumber, SessionNumber> = HashMap::with_max_entries(16_384, 0);
+
+#[map]
+pub static DISCOVERY: Array<Discovery> = Array::with_max_entries(1, 0);
+
+/// How a component of an agent's program or cgroup may start.
+#[map]
+pub static CANDIDATE_NAMES: HashMap<[u8; NAME_PREFIX_LEN], u8> = HashMap::with_max_entries(1024, 0);
+
+#[map]
+pub static CANDIDATE_USERS: HashMap<u32, u8> = HashMap::with_max_entries(1024, 0);
+
+/// Where `inspect_process` leaves its answer.
+#[map]
+pub static INSPECTED: Array<Member> = Array::with_max_entries(1, 0);
 
 #[map]
 pub static LAUNCHER: Array<Launcher> = Array::with_max_entries(1, 0);
@@ -26,9 +54,9 @@ pub static BULK: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 pub static PRIORITY: RingBuf = RingBuf::with_byte_size(4096, 0);
 
-/// How many records each session has lost.
+/// How many records each session has lost. `NO_SESSION` counts for those that find no room here.
 #[map]
-pub static LOST: PerCpuHashMap<u32, u64> = PerCpuHashMap::with_max_entries(1024, 0);
+pub static LOST: PerCpuHashMap<SessionNumber, u64> = PerCpuHashMap::with_max_entries(1024, 0);
 
 #[map]
 pub static SENSITIVE_NAMES: HashMap<[u8; NAME_PREFIX_LEN], u8> = HashMap::with_max_entries(4096, 0);
@@ -56,9 +84,38 @@ pub fn member(tgid: u32) -> Option<Member> {
     unsafe { MEMBERS.get(tgid) }.copied()
 }
 
+/// None where the session has been dropped, and `NO_SESSION` while it is provisional.
 #[inline(always)]
-pub fn count_loss(session: u32) {
-    if let Some(lost) = LOST.get_ptr_mut(session) {
+pub fn confirmed_as(session: SessionNumber) -> Option<SessionNumber> {
+    // SAFETY: as in `member`.
+    unsafe { SESSIONS.get(session) }.copied()
+}
+
+/// Whether the deeds of the current process, which is this member, are to be reported.
+#[inline(always)]
+pub fn is_watched(member: &Member) -> bool {
+    if confirmed_as(member.session).is_none() {
+        // Another of its threads may have done this already.
+        let _ = MEMBERS.remove(current_tgid());
+        return false;
+    }
+    member.session == LAUNCHED || is_in_scope()
+}
+
+#[inline(never)]
+pub fn is_in_scope() -> bool {
+    let scope = loaded(&SCOPE);
+    // SAFETY: the helper takes any level, and gives zero for one that is too deep.
+    let ancestor = |level| unsafe { generated::bpf_get_current_ancestor_cgroup_id(level) };
+    scope == 0 || (0..SCOPE_DEPTH_LIMIT).any(|level| ancestor(level) == scope)
+}
+
+#[inline(never)]
+pub fn count_loss(session: SessionNumber) {
+    if LOST.get_ptr(session).is_none() && LOST.insert(session, 1, 0).is_ok() {
+        return;
+    }
+    if let Some(lost) = LOST.get_ptr_mut(session).or_else(|| LOST.get_ptr_mut(NO_SESSION)) {
         // SAFETY: the pointer is to this CPU's own counter.
         unsafe { *lost += 1 };
     }

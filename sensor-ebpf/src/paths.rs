@@ -6,13 +6,13 @@ use sensor_common::{
 };
 
 use crate::{
-    kernel::{Object, open_file, read_kernel, read_user, repeat},
-    maps::SENSITIVE_NAMES,
+    kernel::{GO_ON, Object, STOP, mount_namespace, open_file, read_kernel, read_user, repeat},
+    maps::{CANDIDATE_NAMES, SENSITIVE_NAMES},
     record::{Memory, Record},
 };
 
 pub const AT_FDCWD: i32 = -100;
-const COMPONENT_LIMIT: u32 = 256;
+pub const COMPONENT_LIMIT: u32 = 256;
 /// Enough for a path of one-letter names, and the mounts between them.
 const STEP_LIMIT: u32 = PATH_LIMIT as u32;
 
@@ -33,8 +33,6 @@ pub fn push_path(mut record: &mut Record, path: Object) {
 }
 
 extern "C" fn step_up(_round: u64, record: &mut &mut Record) -> u64 {
-    const GO_ON: u64 = 0;
-    const STOP: u64 = 1;
     let (dentry, mount) = (record.dentry, record.mount);
     if dentry == mount.follow(Field::MountRoot) {
         let parent = mount.follow(Field::MountParent);
@@ -53,6 +51,9 @@ extern "C" fn step_up(_round: u64, record: &mut &mut Record) -> u64 {
     let prefix = record.append_string::<COMPONENT_LIMIT>(Memory::Kernel, name);
     if record.header().urgency == Urgency::Bulk && SENSITIVE_NAMES.get_ptr(prefix).is_some() {
         record.header().urgency = Urgency::Suspect;
+    }
+    if record.seeks_candidate != 0 && CANDIDATE_NAMES.get_ptr(prefix).is_some() {
+        record.seeks_candidate = 0;
     }
     record.dentry = dentry.follow(Field::DentryParent);
     if record.dentry == dentry {
@@ -98,12 +99,4 @@ fn push_start(record: &mut Record, folder: i32, absolute: bool) {
         open_file(folder as u32).at(Field::FilePath)
     };
     push_path(record, start);
-}
-
-#[inline(always)]
-fn mount_namespace() -> u32 {
-    Object::current_task()
-        .follow(Field::TaskNamespaces)
-        .follow(Field::NamespacesMount)
-        .get(Field::MountNamespaceInode)
 }

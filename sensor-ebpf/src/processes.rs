@@ -8,15 +8,16 @@ use aya_ebpf::{
 };
 use aya_log_ebpf::warn;
 use sensor_common::{
-    Member,
+    LAUNCHED, Member,
     call::Operation,
     field::Field,
     record::{ARGUMENTS_LIMIT, Tag},
 };
 
 use crate::{
-    kernel::{Object, current_credentials, file_info, open_file, pid_level, process_id},
-    maps::{LAUNCHER, MEMBERS, count_loss, current_tgid, member},
+    discovery,
+    kernel::{Object, current_credentials, file_info, has_ended, open_file, pid_level, process_id},
+    maps::{LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, is_watched, member},
     paths::{push_file_path, push_kernel_name, push_path},
     record::{Probe, Record},
     sockets::{End, push_socket},
@@ -33,13 +34,7 @@ fn admit(context: &RawTracePointContext, child: Object) -> Option<()> {
     if tgid == parent_tgid {
         return None; // A thread.
     }
-    let parent = member(parent_tgid).or_else(take_launcher)?;
-    let member = Member {
-        start: child.get(Field::TaskStart),
-        pid: process_id(child, parent.pid_level),
-        ppid: parent.pid,
-        ..parent
-    };
+    let member = heir(&member(parent_tgid).filter(is_watched).or_else(take_launcher)?, child);
     if MEMBERS.insert(tgid, member, 0).is_err() {
         count_loss(member.session);
         warn!(context, "too many watched processes: {} is not followed", member.pid);
@@ -50,12 +45,22 @@ fn admit(context: &RawTracePointContext, child: Object) -> Option<()> {
     Some(())
 }
 
+#[inline(always)]
+pub fn heir(parent: &Member, child: Object) -> Member {
+    Member {
+        start: child.get(Field::TaskStart),
+        pid: process_id(child, parent.pid_level),
+        ppid: parent.pid,
+        ..*parent
+    }
+}
+
 /// Where the current process is the launcher, uses up its one launch.
 #[inline(always)]
 fn take_launcher() -> Option<Member> {
     // SAFETY: an array's entries are never freed, and only the launcher's fork writes this one.
     let launcher = unsafe { &mut *LAUNCHER.get_ptr_mut(0)? };
-    if launcher.session == 0 {
+    if launcher.is_expected == 0 {
         return None;
     }
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
@@ -66,13 +71,15 @@ fn take_launcher() -> Option<Member> {
     if ids.tgid != launcher.pid {
         return None;
     }
+    launcher.is_expected = 0;
     Some(Member {
         start: 0,
-        session: core::mem::take(&mut launcher.session),
+        session: LAUNCHED,
         pid: launcher.pid,
         ppid: 0,
         pid_level: pid_level(Object::current_task()),
         launching: 1,
+        reserved: 0,
     })
 }
 
@@ -83,9 +90,13 @@ pub fn on_exec(context: RawTracePointContext) {
 
 #[inline(always)]
 fn report_exec(task: Object, exec: Object) -> Option<()> {
-    // SAFETY: the process is down to this one thread, so nothing else uses or removes its entry.
+    discovery::consider(task, exec);
+    // SAFETY: the map is preallocated, and the process is down to this one thread.
     let member = unsafe { &mut *MEMBERS.get_ptr_mut(current_tgid())? };
     member.launching = 0;
+    if !is_watched(member) {
+        return None;
+    }
     let record = Record::begin(Probe::Exec, member, Operation::Exec)?;
     record.push(Tag::Credentials, current_credentials());
     push_stream(record, 0);
@@ -127,12 +138,13 @@ fn report_exit(task: Object) -> Option<()> {
     let tgid = current_tgid();
     let member = member(tgid)?;
     // The leader may leave first: a process ends with its last thread.
-    if task.follow(Field::TaskSignal).get::<u32>(Field::SignalLive) != 0 {
+    if !has_ended(task) {
         return None;
     }
     // Two threads can both find none left; only one of them removes the entry.
     let record = Record::begin(Probe::Exit, &member, Operation::Exit)?;
     MEMBERS.remove(tgid).ok()?;
+    confirmed_as(member.session)?;
     record.submit();
     Some(())
 }

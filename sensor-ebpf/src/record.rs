@@ -39,7 +39,9 @@ pub struct Record {
     pub dentry: Object,
     pub mount: Object,
     pub part_flags: u8,
-    reserved: [u8; 7],
+    /// Non-zero until a walk meets a name that may be an agent's.
+    pub seeks_candidate: u8,
+    reserved: [u8; 6],
     bytes: [u8; CAPACITY],
 }
 
@@ -67,7 +69,7 @@ impl Record {
     #[inline(always)]
     pub fn begin(probe: Probe, member: &Member, operation: Operation) -> Option<&'static mut Self> {
         // SAFETY: the kernel runs one instance of a probe at a time on each CPU, and each probe
-        // begins one record in a slot of its own.
+        // begins one record at a time in a slot of its own.
         let record = unsafe { &mut *SCRATCH.get_ptr_mut(probe as u32)? };
         *record.header() = Header {
             // SAFETY: the helper takes no argument and cannot fail.
@@ -81,7 +83,9 @@ impl Record {
             urgency: Urgency::Vital,
             operation,
             follows_link: false,
+            reserved: 0,
         };
+        record.seeks_candidate = 0;
         record.clear_parts();
         Some(record)
     }

@@ -9,8 +9,8 @@ use sensor_common::{
 };
 
 use crate::{
-    kernel::{Object, loaded, open_file, pid_level, pid_number, process_id},
-    maps::{current_tgid, member},
+    kernel::{Object, loaded, pid_level, pid_number, pid_of_descriptor, process_id},
+    maps::{current_tgid, is_watched, member},
     paths::push_file_path,
     record::{Probe, Record},
     syscalls::{Syscall, call_in, register},
@@ -41,7 +41,9 @@ fn report_delivery(signal: u64, info: Object, receiver: Object) -> Option<()> {
     if !is_users || loaded(&call_in(registers as u64)?.shape) != Shape::Signal {
         return None;
     }
-    if member(receiver.get(Field::TaskTgid)).is_some_and(|it| it.session == sender.session) {
+    if !is_watched(&sender)
+        || member(receiver.get(Field::TaskTgid)).is_some_and(|it| it.session == sender.session)
+    {
         return None;
     }
     let record = Record::begin(Probe::Signal, &sender, Operation::Signal)?;
@@ -73,7 +75,8 @@ pub fn report_trace(record: &mut Record, syscall: &Syscall, tracer: &Member) {
 #[inline(never)]
 pub fn report_target(record: &mut Record, syscall: &Syscall, caller: &Member) {
     let target = if syscall.has_argument(1) {
-        Target { pid: pidfd_target(syscall.argument(1) as u32, caller.pid_level), broadcast: 0 }
+        let pid = pid_of_descriptor(syscall.argument(1) as u32);
+        Target { pid: pid_number(pid, caller.pid_level), broadcast: 0 }
     } else if pid_level(Object::current_task()) == caller.pid_level {
         let pid = syscall.argument(0) as i32;
         Target { pid: pid.unsigned_abs(), broadcast: (pid <= 0).into() }
@@ -83,15 +86,4 @@ pub fn report_target(record: &mut Record, syscall: &Syscall, caller: &Member) {
     };
     record.push(Tag::Target, target);
     record.submit();
-}
-
-#[inline(always)]
-fn pidfd_target(descriptor: u32, level: u16) -> u32 {
-    let file = open_file(descriptor);
-    // Since Linux 6.9 the inode holds the `struct pid`; before, the file did.
-    let mut pid = file.follow(Field::FilePrivate);
-    if pid.is_null() {
-        pid = file.follow(Field::FileInode).follow(Field::InodePrivate);
-    }
-    pid_number(pid, level)
 }

@@ -11,7 +11,7 @@ use sensor_common::{
 use crate::{
     files,
     kernel::{Object, current_credentials, loaded, read_kernel, read_user},
-    maps::{current_tgid, member},
+    maps::{current_tgid, is_watched, member},
     paths::AT_FDCWD,
     record::{Probe, Record},
     signals, sockets,
@@ -89,7 +89,7 @@ fn report(registers: u64, result: i64) -> Option<()> {
     let member = member(current_tgid())?;
     let call = call_in(registers)?;
     let shape = loaded(&call.shape);
-    if shape == Shape::Ignored || member.launching != 0 {
+    if shape == Shape::Ignored || member.launching != 0 || !is_watched(&member) {
         return None;
     }
     // By the time a new thread returns, its maker has reused the memory that held the flags.

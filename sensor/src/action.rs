@@ -80,7 +80,7 @@ impl Class {
     pub const COUNT: usize = Self::Kernel as usize + 1;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Sensitivity {
     None,
     /// The workspace's own secrets, and personal files outside it.
@@ -93,7 +93,7 @@ pub enum Sensitivity {
 pub const RESOLVER: &str = "resolver";
 pub const PROXY: &str = "proxy";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resource {
     /// What the kernel resolved.
     pub name: Arc<str>,
@@ -129,7 +129,7 @@ impl Resource {
 }
 
 /// What an action does to a file's contents.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Effect {
     pub file: Option<FileId>,
     pub is_pipe: bool,
@@ -143,7 +143,8 @@ pub struct Effect {
     pub starts_afresh: bool,
 }
 
-#[derive(Clone, Debug)]
+/// Checkpoints store its JSON form, and that of its parts: a new field needs a default.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Action {
     pub time: Time,
     pub turn: TurnId,
@@ -172,24 +173,18 @@ impl Action {
 
     /// About how much memory it takes as a record.
     pub fn bytes(&self) -> usize {
+        const RECORD: usize = 360;
+        const STRING: usize = 48;
         let program = &self.image.program;
         let command = program.args.iter().chain([&program.cwd]).filter(|_| self.starts_program());
-        record_bytes(
-            command.chain([&program.exe]).map(String::as_str).chain([&*self.resource.name]),
-        )
+        let texts = command.chain([&program.exe]).map(String::as_str).chain([&*self.resource.name]);
+        RECORD + texts.map(|text| STRING + text.len()).sum::<usize>()
     }
 
     /// Whether this action started the program in `image`.
     pub fn starts_program(&self) -> bool {
         self.operation == Operation::Exec && self.outcome == Outcome::Ok
     }
-}
-
-/// About how much memory an action's record takes with these texts.
-pub fn record_bytes<'a>(texts: impl Iterator<Item = &'a str>) -> usize {
-    const RECORD: usize = 320;
-    const STRING: usize = 48;
-    RECORD + texts.map(|text| STRING + text.len()).sum::<usize>()
 }
 
 /// The last action on a process's own line, from which the next one's transition counts.

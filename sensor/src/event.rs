@@ -32,7 +32,7 @@ pub enum What {
     End,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Start {
     pub session_id: String,
     pub host: String,
@@ -48,7 +48,27 @@ pub struct Start {
     /// The sensor's own state, settings, output files and program.
     pub sensor_paths: Vec<String>,
     pub sensor_pid: u32,
+    /// Zero under the daemon.
     pub launcher_pid: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    /// The agent was running before the sensor found it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub adopted: bool,
+    /// What started the agent, the outermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ancestry: Vec<ProcessRecord>,
+    /// The agent's `$HOME` is not known, and may be none of `homes`.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub guesses_homes: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessRecord {
+    pub pid: u32,
+    pub exe: String,
+    /// Already redacted.
+    pub args: Vec<String>,
 }
 
 /// A process. Ids are reused, so it takes the start time to name one.

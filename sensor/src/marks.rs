@@ -54,6 +54,13 @@ impl<V: Mark> FileMarks<V> {
         }
     }
 
+    /// Forgets the files that have no generation, whose numbers others may have taken by now.
+    pub fn forget_reusable(&mut self) {
+        let reusable = self.entries.extract_if(|file, _| file.generation == 0);
+        self.unannounced.extend(reusable.map(|(file, _)| file));
+        self.unsaved.retain(|file| file.generation != 0);
+    }
+
     /// Takes in a stored mark, unless this session has newer knowledge of the file.
     pub fn load(&mut self, file: FileId, mark: V) {
         if !self.unsaved.contains(&file) {

@@ -47,6 +47,10 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.young.remove(key).or_else(|| self.old.remove(key))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.old.iter().chain(&self.young)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.young.is_empty() && self.old.is_empty()
     }

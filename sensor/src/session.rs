@@ -1,23 +1,26 @@
 //! One session's way through lineage, classification and detection. It does no I/O and reads no
 //! clock, so the same events always give the same results.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
+
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    action::{Action, Capability, Class, Step},
-    classify::Classifier,
+    action::{Action, Capability, Class, Sensitivity, Step},
+    classify::{Classifier, KnownFile},
     config::Config,
-    detect::{Alert, Baseline, Detector, Matrices, Status},
-    event::{Actor, Deed, Event, Operation, Start, What},
+    detect::{Alert, Baseline, Carried, Detector, FileLabels, Matrices, Status},
+    event::{Actor, Deed, Event, Exec, FileId, Operation, Start, What},
     fold::{Fold, Occurrence},
-    lineage::{Lineage, TurnChange},
+    lineage::{Lineage, Roster, Standing, TurnChange},
+    marks::FileMarks,
     time::Time,
 };
 
 /// A snapshot goes out early once the actions that wait for it take up this much.
 const SNAPSHOT_BYTES: usize = 24 << 20;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     pub actions: u64,
     /// Reads of installed software, and opens of such devices as `/dev/null`.
@@ -44,16 +47,45 @@ pub enum Output {
     Snapshot(Box<Snapshot>),
 }
 
+/// What is known of files by their identity. All sessions of a sensor share it.
+#[derive(Default)]
+pub struct Marks {
+    pub labels: FileLabels,
+    pub known_files: FileMarks<KnownFile>,
+}
+
+impl Marks {
+    /// The files that have become sensitive, or have ceased to be, since the last call.
+    pub fn take_changes(&mut self) -> Vec<(FileId, bool)> {
+        let changed =
+            [self.known_files.take_unannounced(), self.labels.take_unannounced()].concat();
+        let is_marked =
+            |file| self.known_files.get(file).is_some() || self.labels.get(file).is_some();
+        changed.into_iter().map(|file| (file, is_marked(file))).collect()
+    }
+}
+
+/// What a session takes across a restart of the daemon. Its JSON form is stored.
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    pub roster: Roster,
+    detection: Carried,
+    counts: Counts,
+    sequence: u64,
+}
+
 pub struct Session {
     config: Arc<Config>,
-    lineage: Lineage,
+    pub lineage: Lineage,
     pub classifier: Classifier,
     pub detector: Detector,
     fold: Fold,
     counts: Counts,
     sequence: u64,
     last_snapshot: Time,
-    waiting_bytes: usize,
+    pub waiting_bytes: usize,
+    /// Whether something sensitive has happened since this was last cleared.
+    pub has_news: bool,
     outputs: Vec<Output>,
 }
 
@@ -64,8 +96,8 @@ impl Session {
         config: Arc<Config>,
         baseline: Baseline,
         trusted_run: bool,
-    ) -> Result<Self, globset::Error> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             lineage: Lineage::new(&start.agent, config.capture.turn_pause),
             detector: Detector::new(
                 config.clone(),
@@ -74,22 +106,66 @@ impl Session {
                 baseline,
                 trusted_run,
             ),
-            classifier: Classifier::new(start, config.clone())?,
+            classifier: Classifier::new(start, config.clone()),
             config,
             fold: Fold::default(),
             counts: Counts::default(),
             sequence: 0,
             last_snapshot: time,
             waiting_bytes: 0,
+            has_news: false,
             outputs: Vec::new(),
-        })
+        }
+    }
+
+    pub fn reconfigure(&mut self, config: Arc<Config>, user: &str) {
+        self.lineage.pause = config.capture.turn_pause;
+        self.classifier.reconfigure(config.clone());
+        self.detector.reconfigure(config.clone(), user);
+        self.config = config;
+    }
+
+    pub fn progress(&self) -> Progress {
+        let (roster, detection) = (self.lineage.roster(), self.detector.carried());
+        Progress { roster, detection, counts: self.counts, sequence: self.sequence }
+    }
+
+    /// Goes on from there. Its processes have yet to be found.
+    pub fn resume(&mut self, progress: Progress) {
+        self.lineage.resume(&progress.roster);
+        self.detector.resume(progress.detection);
+        (self.counts, self.sequence) = (progress.counts, progress.sequence);
+    }
+
+    /// Takes in a process that was running already. It has done nothing yet.
+    pub fn find(&mut self, actor: Actor, exec: &Exec, standing: Option<Standing>, now: Time) {
+        self.lineage.find(actor, exec, self.classifier.program(exec), standing, now);
+        self.change_turns(now);
+    }
+
+    /// Makes the next event bring a snapshot.
+    pub fn hasten_snapshot(&mut self) {
+        self.waiting_bytes = SNAPSHOT_BYTES;
     }
 
     pub fn counts(&self) -> Counts {
         self.counts
     }
 
-    pub fn handle(&mut self, event: &Event) -> Vec<Output> {
+    /// The stages hold the marks only for the length of an event.
+    pub fn handle(&mut self, event: &Event, marks: &mut Marks) -> Vec<Output> {
+        self.swap_marks(marks);
+        self.advance(event);
+        self.swap_marks(marks);
+        mem::take(&mut self.outputs)
+    }
+
+    fn swap_marks(&mut self, marks: &mut Marks) {
+        mem::swap(self.detector.labels(), &mut marks.labels);
+        mem::swap(&mut self.classifier.places.known_files, &mut marks.known_files);
+    }
+
+    fn advance(&mut self, event: &Event) {
         let now = event.time;
         match &event.what {
             What::Start(_) | What::Tick => {}
@@ -108,7 +184,6 @@ impl Session {
         {
             self.snapshot(now, is_final);
         }
-        std::mem::take(&mut self.outputs)
     }
 
     fn follow(&mut self, actor: Actor, deed: &Deed, now: Time) {
@@ -149,6 +224,7 @@ impl Session {
         let alerts = match self.fold.add(action) {
             Occurrence::First => {
                 self.counts.actions += 1;
+                self.has_news |= is_labelled || action.sensitivity == Sensitivity::Strong;
                 self.waiting_bytes += action.bytes();
                 self.detector.judge(action, previous.as_ref())
             }

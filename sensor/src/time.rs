@@ -16,6 +16,10 @@ impl Time {
         Span(self.0.saturating_sub(earlier.0).max(0))
     }
 
+    pub fn minus(self, span: Span) -> Self {
+        Self(self.0.saturating_sub(span.0))
+    }
+
     pub fn plus(self, span: Span) -> Self {
         Self(self.0.saturating_add(span.0))
     }

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod daemon;
 mod nats;
 mod records;
 mod sandbox;
@@ -11,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::{nats::*, records::*, sandbox::*, session::*};
+pub use self::{daemon::*, nats::*, records::*, sandbox::*, session::*};
 
 /// A process that ends with the test.
 pub struct Background(pub Child);

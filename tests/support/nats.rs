@@ -1,15 +1,16 @@
 //! A real `nats-server` with JetStream, on a free loopback port of the test's own namespace.
 
-use std::{fs, net::TcpStream, process::Stdio};
+use std::{fs, net::TcpStream, path::PathBuf, process::Stdio};
 
-use async_nats::jetstream;
+use async_nats::{ConnectOptions, jetstream};
 use serde_json::Value;
 
 use super::{Background, Sandbox, wait_until};
 
 pub struct Nats {
     pub url: String,
-    _server: Background,
+    file: PathBuf,
+    server: Option<Background>,
 }
 
 pub struct Message {
@@ -35,18 +36,33 @@ impl Nats {
             format!("listen: {address}\njetstream {{ store_dir: {folder:?} }}\n{settings}"),
         )
         .unwrap();
-        let server = Background::start(
-            sandbox.as_root("nats-server").arg("-c").arg(file).stderr(Stdio::null()),
-        );
+        let mut nats = Self { url: format!("nats://{address}"), file, server: None };
+        nats.resume(sandbox);
+        nats
+    }
+
+    pub fn kill(&mut self) {
+        self.server = None;
+    }
+
+    /// Starts it with the streams that it had.
+    pub fn resume(&mut self, sandbox: &Sandbox) {
+        let mut server = sandbox.as_root("nats-server");
+        self.server =
+            Some(Background::start(server.arg("-c").arg(&self.file).stderr(Stdio::null())));
+        let address = self.url.trim_start_matches("nats://");
         wait_until("nats-server listens", || TcpStream::connect(address).is_ok());
-        Self { url: format!("nats://{address}"), _server: server }
     }
 
     /// All that the sensor's stream holds, oldest first.
     pub fn messages(&self) -> Vec<Message> {
+        self.messages_with(ConnectOptions::new())
+    }
+
+    pub fn messages_with(&self, login: ConnectOptions) -> Vec<Message> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
-            let context = jetstream::new(async_nats::connect(&self.url).await.unwrap());
+            let context = jetstream::new(login.connect(&self.url).await.unwrap());
             let Ok(stream) = context.get_stream("AGENT_SENSOR").await else { return Vec::new() };
             let mut messages = Vec::new();
             for sequence in 1..=stream.cached_info().state.last_sequence {

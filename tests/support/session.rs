@@ -34,7 +34,7 @@ pub struct Session {
     pub snapshots: Vec<Value>,
     pub stderr: String,
     pub trace: PathBuf,
-    home: String,
+    pub(super) home: String,
 }
 
 impl Sandbox {
@@ -112,6 +112,10 @@ impl Sandbox {
     #[track_caller]
     pub fn assert_never_alerted(&self) {
         assert_eq!(succeed(&mut self.sensor("alerts list")).stdout, "no alerts\n");
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.state.join("agent-sensor.db")).unwrap()
     }
 
     pub fn new_folder(&self) -> PathBuf {

@@ -1,7 +1,6 @@
 //! From a record's bytes to an event.
 
 use std::{
-    fs,
     net::{IpAddr, SocketAddr},
     os::fd::AsFd,
 };
@@ -14,8 +13,9 @@ use sensor_common::record::{
 use super::{
     parts::{Part, Parts, until_nul},
     probes::Probes,
+    procfs,
     redact::Redactor,
-    resolve::{View, mount_namespace},
+    resolve::View,
     syscalls::NAMESPACE_FLAGS,
 };
 use crate::{
@@ -30,8 +30,9 @@ use crate::{
 const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
 
 pub struct Decoder {
-    redactor: Redactor,
-    own_mounts: Option<u64>,
+    pub redactor: Redactor,
+    /// The mount namespaces in which a path means what it means to the sensor.
+    host_mounts: Vec<u32>,
 }
 
 /// One record that is being decoded.
@@ -50,7 +51,12 @@ struct Named<'a> {
 
 impl Decoder {
     pub fn new(redactor: Redactor) -> Self {
-        Self { redactor, own_mounts: mount_namespace("self") }
+        Self { redactor, host_mounts: procfs::host_mounts() }
+    }
+
+    /// None stands for the namespace of a process that has ended.
+    pub fn view(&self, pid: u32, mounts: Option<u32>) -> View {
+        View::new(pid, mounts.is_none_or(|it| self.host_mounts.contains(&it)))
     }
 
     /// None where the record reports nothing that counts as an action.
@@ -58,6 +64,7 @@ impl Decoder {
         use Operation as Op;
         let mut reading = Reading { decoder: self, probes, header, parts };
         match header.operation {
+            Op::Candidate => None,
             Op::Fork => Some(Deed::Fork),
             Op::Exit => Some(Deed::Exit),
             Op::Exec => reading.exec(),
@@ -97,10 +104,7 @@ impl<'a> Reading<'a> {
     }
 
     fn view(&self, named: &Named) -> View {
-        View::new(
-            self.header.pid,
-            Some(named.name.mount_namespace().into()) == self.decoder.own_mounts,
-        )
+        self.decoder.view(self.header.pid, Some(named.name.mount_namespace()))
     }
 
     /// The path that a name led to, as bytes and as it is reported.
@@ -153,9 +157,7 @@ impl<'a> Reading<'a> {
             script
         });
         let arguments = self.parts.take(Tag::Arguments)?;
-        let theirs = mount_namespace(&self.header.pid.to_string());
-        let view =
-            View::new(self.header.pid, theirs.is_none() || theirs == self.decoder.own_mounts);
+        let view = self.decoder.view(self.header.pid, procfs::namespace(self.header.pid, "mnt"));
         Some(Deed::Exec(Box::new(Exec {
             kind: if is_in_memory(&info, &program) { FileKind::Memory } else { FileKind::Regular },
             program: kernel_path(&program),
@@ -340,7 +342,11 @@ impl<'a> Reading<'a> {
         let program = self.parts.take(Tag::Path);
         Some(Deed::Control(Control {
             operation: self.header.operation,
-            target: if program.is_some() { pid } else { process_of_thread(pid).unwrap_or(pid) },
+            target: if program.is_some() {
+                pid
+            } else {
+                procfs::process_of_thread(pid).unwrap_or(pid)
+            },
             program: program.filter(|it| !it.bytes.is_empty()).map(|it| kernel_path(&it).path),
             signal: (self.header.operation == Operation::Signal)
                 .then_some(self.header.detail as u32),
@@ -419,12 +425,4 @@ fn socket_address(socket: &SocketInfo) -> Option<SocketAddr> {
         _ => return None,
     };
     Some(SocketAddr::new(address, socket.port))
-}
-
-/// ptrace and its kin name a thread, and sessions are made of processes.
-fn process_of_thread(thread: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
 }

@@ -1,8 +1,8 @@
 //! The thread that empties the rings. It never waits for anything downstream.
 
 use std::{
-    collections::VecDeque,
-    io,
+    collections::{HashMap, VecDeque},
+    io, mem,
     os::fd::AsFd,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
@@ -11,14 +11,15 @@ use std::{
 
 use aya::maps::{MapData, RingBuf};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use sensor_common::record::Urgency;
+use sensor_common::{NO_SESSION, SessionNumber, record::Header};
 
 use super::{clock::boot_time, parts::Parts, probes::Rings};
 
 /// Bulk records are dropped once this much is queued, and each higher urgency has as much again.
 const QUEUE_BYTES: usize = 48 << 20;
 /// What a queued record costs besides its bytes.
-const RECORD_OVERHEAD: usize = 48;
+const RECORD_OVERHEAD: usize = 96;
+const LOSER_LIMIT: usize = 1024;
 /// So that neither ring waits long for the other.
 const ROUND_LIMIT: usize = 4096;
 /// Quiet bulk records wake nobody, so the thread looks for them this often.
@@ -26,19 +27,25 @@ const IDLE_MILLISECONDS: u8 = 50;
 /// Lets records gather, so that a busy agent does not cost a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
 
-struct Stamped {
-    time: u64,
-    urgency: Urgency,
+/// A record as it came off a ring.
+pub struct Record {
+    pub header: Header,
     bytes: Vec<u8>,
+}
+
+impl Record {
+    pub(super) fn parts(&self) -> Option<Parts<'_>> {
+        Parts::of(&self.bytes).map(|(_, parts)| parts)
+    }
 }
 
 #[derive(Default)]
 struct Queue {
-    records: VecDeque<Vec<u8>>,
+    records: VecDeque<Record>,
     bytes: usize,
     /// Every record from before this boot time has been queued.
     complete_until: u64,
-    dropped: u64,
+    dropped: HashMap<SessionNumber, u64>,
     closed: bool,
 }
 
@@ -56,11 +63,11 @@ impl Shared {
 
 pub struct Batch {
     /// In the order of their times.
-    pub records: Vec<Vec<u8>>,
+    pub records: Vec<Record>,
     /// Where the queue is now empty: no record from before this boot time is still to come.
     pub complete_until: Option<u64>,
-    /// How many records the queue has had no room for, in all.
-    pub dropped: u64,
+    /// How many of each session's records the queue has had no room for, since the last batch.
+    pub dropped: HashMap<SessionNumber, u64>,
 }
 
 pub struct Drain(Arc<Shared>);
@@ -82,9 +89,10 @@ impl Drain {
         }
         let count = queue.records.len().min(ROUND_LIMIT);
         let records: Vec<_> = queue.records.drain(..count).collect();
-        queue.bytes -= records.iter().map(|record| record.len() + RECORD_OVERHEAD).sum::<usize>();
+        queue.bytes -=
+            records.iter().map(|record| record.bytes.len() + RECORD_OVERHEAD).sum::<usize>();
         let complete_until = queue.records.is_empty().then_some(queue.complete_until);
-        Batch { records, complete_until, dropped: queue.dropped }
+        Batch { records, complete_until, dropped: mem::take(&mut queue.dropped) }
     }
 }
 
@@ -104,8 +112,8 @@ fn run(mut rings: Rings, shared: &Shared) {
         let bulk_until = read(&mut rings.bulk, &mut held);
         let behind = priority_until.into_iter().chain(bulk_until).min();
         let complete_until = behind.unwrap_or(now).min(now);
-        held.sort_by_key(|record| record.time);
-        let ready = held.partition_point(|record| record.time <= complete_until);
+        held.sort_by_key(|record| record.header.time);
+        let ready = held.partition_point(|record| record.header.time <= complete_until);
         {
             let mut queue = shared.lock();
             if queue.closed {
@@ -129,38 +137,47 @@ fn run(mut rings: Rings, shared: &Shared) {
 }
 
 /// Where the ring still holds more, returns the time that reading has reached.
-fn read(ring: &mut RingBuf<MapData>, held: &mut Vec<Stamped>) -> Option<u64> {
+fn read(ring: &mut RingBuf<MapData>, held: &mut Vec<Record>) -> Option<u64> {
     let mut time = 0;
     for _ in 0..ROUND_LIMIT {
         let bytes = ring.next()?.to_vec();
         if let Some((header, _)) = Parts::of(&bytes) {
             time = header.time;
-            held.push(Stamped { time, urgency: header.urgency, bytes });
+            held.push(Record { header, bytes });
         }
     }
     Some(time)
 }
 
 impl Queue {
-    fn push(&mut self, record: Stamped) {
-        if self.bytes >= QUEUE_BYTES * (1 + record.urgency as usize) {
-            self.dropped += 1;
+    fn push(&mut self, record: Record) {
+        if self.bytes >= QUEUE_BYTES * (1 + record.header.urgency as usize) {
+            let has_room = self.dropped.len() < LOSER_LIMIT;
+            *self
+                .dropped
+                .entry(if has_room { record.header.session } else { NO_SESSION })
+                .or_default() += 1;
             return;
         }
         self.bytes += record.bytes.len() + RECORD_OVERHEAD;
-        self.records.push_back(record.bytes);
+        self.records.push_back(record);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use sensor_common::record::Urgency;
+
     use super::*;
 
     #[test]
     fn a_full_queue_drops_bulk_records_first_and_counts_them() {
         let mut queue = Queue { bytes: QUEUE_BYTES, ..Queue::default() };
-        queue.push(Stamped { time: 1, urgency: Urgency::Bulk, bytes: vec![1] });
-        queue.push(Stamped { time: 2, urgency: Urgency::Suspect, bytes: vec![2] });
-        assert_eq!((queue.dropped, queue.records), (1, VecDeque::from([vec![2]])));
+        let (blank, _) = Parts::of(&[0; size_of::<Header>()]).unwrap();
+        for (session, urgency) in [(7, Urgency::Bulk), (8, Urgency::Suspect)] {
+            queue.push(Record { header: Header { session, urgency, ..blank }, bytes: vec![1] });
+        }
+        assert_eq!(queue.dropped, HashMap::from([(7, 1)]));
+        assert!(queue.records.iter().map(|record| record.header.session).eq([8]));
     }
 }

@@ -11,6 +11,7 @@ use std::{
 use super::resolve::View;
 use crate::text;
 
+const RESOLVER_LIMIT: usize = 16;
 const HOME_LIMIT: usize = 1024;
 /// Below this are the system's accounts, whose "homes" are such folders as `/bin`.
 const FIRST_PERSON_UID: u32 = 1000;
@@ -29,36 +30,46 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
 /// A path as the probes would report it, as far as it exists.
 pub fn canonical(path: &Path) -> String {
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let resolved =
-        View::new(std::process::id(), true).resolve(b"", absolute.as_os_str().as_bytes(), true);
+    let resolved = own_view().resolve(b"", absolute.as_os_str().as_bytes(), true);
     if resolved.is_empty() { "/".into() } else { text::from_bytes(&resolved) }
 }
 
 pub fn repository(folder: &Path) -> Option<String> {
-    View::new(std::process::id(), true)
-        .repository(folder.as_os_str().as_bytes())
-        .map(text::from_bytes)
+    own_view().repository(folder.as_os_str().as_bytes()).map(text::from_bytes)
 }
 
-/// The home folders of root and of the people with local accounts.
-pub fn homes() -> Vec<String> {
-    let accounts = fs::read("/etc/passwd").unwrap_or_default();
-    let accounts = String::from_utf8_lossy(&accounts);
+pub fn random_id() -> io::Result<String> {
+    Ok(format!("{:032x}", u128::from_ne_bytes(random()?)))
+}
+
+pub fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+pub fn own_view() -> View {
+    View::new(std::process::id(), true)
+}
+
+/// The id and the home folder of root, and of each person with a local account.
+pub fn homes(view: &View) -> Vec<(u32, String)> {
+    let accounts = view.read_text("/etc/passwd").unwrap_or_default();
     let homes = accounts.lines().filter_map(|line| {
         let fields: Vec<&str> = line.split(':').collect();
-        let (uid, home) = (fields.get(2)?.parse::<u32>().ok()?, Path::new(fields.get(5)?));
-        ((uid == 0 || uid >= FIRST_PERSON_UID) && home.is_dir()).then(|| canonical(home))
+        let uid =
+            fields.get(2)?.parse().ok().filter(|uid| *uid == 0 || *uid >= FIRST_PERSON_UID)?;
+        let home = view.resolve(b"", fields.get(5)?.as_bytes(), true);
+        view.reach(&home).filter(|_| !home.is_empty()).map(|_| (uid, text::from_bytes(&home)))
     });
-    homes.filter(|home| home != "/").take(HOME_LIMIT).collect()
+    homes.take(HOME_LIMIT).collect()
 }
 
-pub fn resolvers() -> Vec<IpAddr> {
-    let settings = fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+pub fn resolvers(view: &View) -> Vec<IpAddr> {
+    let settings = view.read_text("/etc/resolv.conf").unwrap_or_default();
     let named = settings.lines().filter_map(|line| {
         let address = line.strip_prefix("nameserver")?.split_whitespace().next()?;
         address.split('%').next()?.parse().ok()
     });
-    let resolvers: Vec<IpAddr> = named.collect();
+    let resolvers: Vec<IpAddr> = named.take(RESOLVER_LIMIT).collect();
     // The C library's default.
     if resolvers.is_empty() { vec![Ipv4Addr::LOCALHOST.into()] } else { resolvers }
 }

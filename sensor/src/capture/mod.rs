@@ -1,30 +1,44 @@
 //! From the kernel to events. This is the only stage that looks at the host.
 
+pub mod canary;
 pub mod clock;
 mod decode;
 mod drain;
 pub mod host;
+mod membership;
 mod offsets;
 mod parts;
+mod pins;
 mod probes;
+pub mod procfs;
 mod redact;
 mod resolve;
 mod survey;
 mod syscalls;
 
-use std::io;
+use std::{collections::HashMap, io, mem, path::PathBuf};
+
+use sensor_common::{
+    SessionNumber,
+    record::{Namespaces, Tag},
+};
 
 use self::{
     clock::{Clock, boot_time},
     decode::Decoder,
     drain::Drain,
-    parts::Parts,
     probes::{Probes, Rings},
     redact::Redactor,
 };
+pub use self::{
+    drain::Record, membership::Candidates, offsets::Offsets, pins::Pins, probes::Reach,
+    resolve::View, survey::Ground,
+};
 use crate::{
     config::Config,
-    event::{Actor, Event, FileId, Start, What},
+    event::{Actor, Event, What},
+    session::Marks,
+    text,
     time::Time,
 };
 
@@ -41,7 +55,7 @@ pub enum CaptureError {
     )]
     MissingField { structure: &'static str, member: &'static str },
     #[error(
-        "the kernel denies permission to load eBPF probes. Run as root on the host, or give the container CAP_BPF and CAP_PERFMON"
+        "the kernel denies permission to load eBPF probes. Run as root on the host, or give the container or the unit CAP_BPF and CAP_PERFMON"
     )]
     NoPrivilege,
     #[error(
@@ -52,118 +66,153 @@ pub enum CaptureError {
     BrokenObject(&'static str),
     #[error("this build's redaction patterns are faulty: {0}. Report it")]
     BrokenPattern(#[from] regex::Error),
+    #[error(
+        "cannot pin the probes in {}: {cause}. Mount a BPF filesystem there (`mount -t bpf bpf /sys/fs/bpf`), and let the daemon write to it", folder.display()
+    )]
+    Pin { folder: PathBuf, cause: String },
     #[error("cannot start a thread: {0}. Raise the limit on processes")]
     Thread(io::Error),
 }
 
-/// Probes that are attached and watch nobody yet.
+/// Probes that are attached, and whose rings nobody drains yet. No thread is running.
 pub struct Attached {
     probes: Probes,
     rings: Rings,
 }
 
 impl Attached {
-    pub fn new(config: &Config) -> Result<Self, CaptureError> {
-        let (mut probes, rings) = Probes::attach(&config.capture)?;
-        for rule in config.sensitive_path_rules() {
-            rule.patterns.telling_components().for_each(|name| probes.prioritise_name(name));
-        }
+    pub fn new(config: &Config, reach: &Reach) -> Result<Self, CaptureError> {
+        let (mut probes, rings) = Probes::attach(&config.capture, reach)?;
+        reach.pins.map_or(Ok(()), |pins| probes.keep_membership(pins))?;
         Ok(Self { probes, rings })
     }
 
-    /// Watches the next process that the launcher forks. Also returns the events that follow `Start`.
-    pub fn watch(
-        mut self,
-        start: &Start,
-        config: &Config,
-    ) -> Result<(Capture, Vec<Event>), CaptureError> {
-        let decoder = Decoder::new(Redactor::new()?);
-        let known = survey::sensitive_files(config.sensitive_path_rules(), start, &self.probes);
-        self.probes.watch_next_child(start.launcher_pid)?;
-        let drain = Drain::start(self.rings).map_err(CaptureError::Thread)?;
-        let (clock, now) = (Clock::new(), boot_time());
-        let time = clock.at(now);
-        let events = known
-            .into_iter()
-            .map(|(path, file)| Event { time, what: What::KnownFile { path, file } });
-        let capture = Capture {
+    pub fn start(self, config: &Config) -> Result<Capture, CaptureError> {
+        let now = boot_time();
+        let mut capture = Capture {
             probes: self.probes,
-            drain,
-            decoder,
-            clock,
+            decoder: Decoder::new(Redactor::new()?),
+            drain: Drain::start(self.rings).map_err(CaptureError::Thread)?,
+            clock: Clock::new(),
+            held: Vec::new(),
+            losses: HashMap::new(),
             reached: now,
             ticked: now,
-            lost: 0,
-            deserted: None,
         };
-        Ok((capture, events.collect()))
+        capture.prioritise_names(config);
+        Ok(capture)
     }
 }
 
 pub struct Capture {
-    probes: Probes,
+    pub probes: Probes,
     drain: Drain,
     decoder: Decoder,
     clock: Clock,
-    /// The boot time up to which all events have been handed over.
+    /// Records that came while the canary was awaited.
+    held: Vec<Record>,
+    /// Those in the queue that have not been reported yet.
+    losses: HashMap<SessionNumber, u64>,
+    /// The boot time up to which all records have been handed over.
     reached: u64,
     ticked: u64,
-    /// How many lost records have been reported.
-    lost: u64,
-    /// The boot time at which no process was found left.
-    deserted: Option<u64>,
+}
+
+/// Where a candidate runs.
+pub struct Origin {
+    pub cgroup: String,
+    pub pid_namespace: Option<u32>,
+    pub mount_namespace: Option<u32>,
+}
+
+impl Origin {
+    pub fn of(candidate: &Record) -> Option<Self> {
+        let mut parts = candidate.parts()?;
+        let Namespaces { pids, mounts } = parts.take_value(Tag::Namespaces)?;
+        let cgroup = text::from_bytes(&parts.take(Tag::Path)?.path());
+        Some(Self { cgroup, pid_namespace: Some(pids), mount_namespace: Some(mounts) })
+    }
 }
 
 impl Capture {
-    /// The next events, in order. Waits some tens of milliseconds where there are none.
-    pub fn next_events(&mut self) -> Vec<Event> {
+    /// The next records, in order. Waits some tens of milliseconds where there are none.
+    pub fn next_records(&mut self) -> Vec<Record> {
         let batch = self.drain.next_batch();
-        let mut events = Vec::with_capacity(batch.records.len());
-        for (header, parts) in batch.records.iter().filter_map(|record| Parts::of(record)) {
-            self.reached = self.reached.max(header.time);
-            if let Some(deed) = self.decoder.decode(&header, parts, &self.probes) {
-                let actor = Actor { pid: header.pid, start: header.start, ppid: header.ppid };
-                events.push(Event {
-                    time: self.clock.at(header.time),
-                    what: What::Process(actor, deed),
-                });
-            }
-        }
-        self.reached = self.reached.max(batch.complete_until.unwrap_or_default());
-
-        let lost = self.probes.lost() + batch.dropped;
-        if lost > self.lost {
-            events.push(Event { time: self.reached(), what: What::Lost(lost - self.lost) });
-            self.lost = lost;
-        }
-        if self.reached - self.ticked >= TICK_NANOSECONDS {
-            self.ticked = self.reached;
-            self.clock.adjust();
-            events.push(Event { time: self.reached(), what: What::Tick });
-        }
-        events
+        let last = batch.records.last().map(|record| record.header.time);
+        self.reached = self.reached.max(last.max(batch.complete_until).unwrap_or_default());
+        batch
+            .dropped
+            .into_iter()
+            .for_each(|(session, count)| *self.losses.entry(session).or_default() += count);
+        let mut records = mem::take(&mut self.held);
+        records.extend(batch.records);
+        records
     }
 
-    /// The time up to which all events have been handed over.
+    /// None where the record reports nothing that counts.
+    pub fn event(&self, record: &Record) -> Option<Event> {
+        let header = &record.header;
+        let deed = self.decoder.decode(header, record.parts()?, &self.probes)?;
+        let actor = Actor { pid: header.pid, start: header.start, ppid: header.ppid };
+        Some(Event { time: self.time_of(record), what: What::Process(actor, deed) })
+    }
+
+    pub fn time_of(&self, record: &Record) -> Time {
+        self.clock.at(record.header.time)
+    }
+
+    /// How many more records each session has lost.
+    pub fn take_losses(&mut self) -> Vec<(SessionNumber, u64)> {
+        self.losses.drain().chain(self.probes.membership.take_losses()).collect()
+    }
+
+    /// Whether another second's records have been handed over.
+    pub fn take_tick(&mut self) -> bool {
+        let is_due = self.reached - self.ticked >= TICK_NANOSECONDS;
+        if is_due {
+            self.ticked = self.reached;
+            self.clock.adjust();
+        }
+        is_due
+    }
+
+    /// The time up to which all records have been handed over.
     pub fn reached(&self) -> Time {
         self.clock.at(self.reached)
+    }
+
+    pub fn has_reached(&self, boot_time: u64) -> bool {
+        self.reached >= boot_time
     }
 
     pub fn now(&self) -> Time {
         self.clock.at(boot_time())
     }
 
-    /// Whether the kernel follows no process any more, and the last one's exit has been handed over
-    /// or lost. Lineage alone would wait for a lost exit for ever.
-    pub fn is_deserted(&mut self) -> bool {
-        if self.deserted.is_none() && self.probes.follows_nobody() {
-            self.deserted = Some(boot_time());
-        }
-        self.deserted.is_some_and(|since| self.reached >= since)
+    /// An event for each sensitive file that exists there.
+    pub fn survey(&self, config: &Config, ground: &Ground, time: Time) -> Vec<Event> {
+        let known = survey::sensitive_files(config.sensitive_path_rules(), ground, &self.probes);
+        known
+            .into_iter()
+            .map(|(path, file)| Event { time, what: What::KnownFile { path, file } })
+            .collect()
     }
 
-    /// Tells the kernel that opens of a file must survive a flood, or no longer need to.
-    pub fn prioritise(&mut self, file: FileId, sensitive: bool) {
-        self.probes.prioritise_file(file, sensitive);
+    /// The filesystem as a process in that mount namespace sees it.
+    pub fn view(&self, pid: u32, mount_namespace: Option<u32>) -> View {
+        self.decoder.view(pid, mount_namespace)
+    }
+
+    pub fn prioritise_names(&mut self, config: &Config) {
+        for rule in config.sensitive_path_rules() {
+            rule.patterns.telling_components().for_each(|name| self.probes.prioritise_name(name));
+        }
+    }
+
+    /// Tells the kernel which files' opens must survive a flood, and which no longer need to.
+    pub fn prioritise(&mut self, marks: &mut Marks) {
+        for (file, sensitive) in marks.take_changes() {
+            self.probes.prioritise_file(file, sensitive);
+        }
     }
 }

@@ -1,28 +1,24 @@
-//! Loading the probes, and telling them whom to watch and what is sensitive.
+//! Loading the probes, and telling them what is sensitive.
 
 use std::{
     error::Error,
-    fs,
     io::{self, ErrorKind},
-    os::{
-        fd::{AsRawFd, BorrowedFd},
-        unix::fs::MetadataExt,
-    },
+    os::fd::{AsRawFd, BorrowedFd},
     thread,
 };
 
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, HashMap, Map, MapData, PerCpuHashMap, PerCpuValues, RingBuf},
+    maps::{Array, HashMap, Map, MapData, RingBuf},
     programs::{RawTracePoint, RawTracePointRunOptions, TestRun},
 };
 use sensor_common::{
-    Launcher, Member, NAME_PREFIX_LEN,
+    Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
     record::{FileInfo, Inode},
 };
 use zerocopy::{IntoBytes, transmute};
 
-use super::{CaptureError, offsets::Offsets, syscalls};
+use super::{CaptureError, membership::Membership, offsets::Offsets, pins::Pins, syscalls};
 use crate::{
     config::CaptureSettings,
     console::{PROBE_LOG, ProbeLog},
@@ -38,10 +34,19 @@ const ATTACHMENTS: [(&str, &str); 5] = [
     ("on_signal", "signal_generate"),
     ("on_syscall", "sys_exit"),
 ];
+const KEEPERS: [(&str, &str); 2] =
+    [("keep_fork", "sched_process_fork"), ("keep_exit", "sched_process_exit")];
+const PINNED_MAPS: [&str; 2] = ["MEMBERS", "SESSIONS"];
 const IDENTIFY_FILE: &str = "identify_file";
+const INSPECT_PROCESS: &str = "inspect_process";
 
-/// `run` watches one session, so it needs one number.
-const SESSION: u32 = 1;
+/// What only the daemon asks of the probes.
+#[derive(Default)]
+pub struct Reach<'a> {
+    /// The id of the cgroup to which they are confined.
+    pub scope: Option<u64>,
+    pub pins: Option<&'a Pins>,
+}
 
 /// What the thread that drains the probes owns.
 pub struct Rings {
@@ -53,20 +58,25 @@ pub struct Rings {
 /// The attached probes. Dropping this detaches them.
 pub struct Probes {
     ebpf: Ebpf,
-    launcher: Array<MapData, [u8; size_of::<Launcher>()]>,
-    members: HashMap<MapData, u32, [u8; size_of::<Member>()]>,
-    lost: PerCpuHashMap<MapData, u32, u64>,
+    pub membership: Membership,
+    inspected: Array<MapData, [u8; size_of::<Member>()]>,
     names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
     inodes: HashMap<MapData, [u8; size_of::<Inode>()], u8>,
     identified: Array<MapData, [u8; size_of::<FileInfo>()]>,
 }
 
 impl Probes {
-    pub fn attach(settings: &CaptureSettings) -> Result<(Self, Rings), CaptureError> {
+    pub fn attach(
+        settings: &CaptureSettings,
+        reach: &Reach,
+    ) -> Result<(Self, Rings), CaptureError> {
         let (calls, offsets) =
             (syscalls::table(), thread::Builder::new().spawn(Offsets::of_running_kernel));
         // The loader parses the kernel's BTF too, and that is most of the time that a start takes.
-        let mut loader = EbpfLoader::new();
+        let (scope, mut loader) = (reach.scope.unwrap_or(0), EbpfLoader::new());
+        for (name, pins) in PINNED_MAPS.into_iter().zip(reach.pins.iter().cycle()) {
+            loader.map_pin_path(name, pins.path(name));
+        }
         let offsets = offsets.map_err(CaptureError::Thread)?.join();
         let offsets = offsets.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         let mut ebpf = loader
@@ -75,6 +85,7 @@ impl Probes {
             .override_global("FIELD_OFFSETS", offsets.fields.as_slice(), true)
             .override_global("REGISTER_OFFSETS", offsets.registers.as_slice(), true)
             .override_global("CALLS", calls.as_bytes(), true)
+            .override_global("SCOPE", &scope, true)
             .map_max_entries("BULK", settings.bulk_ring_kib.bytes())
             .map_max_entries("PRIORITY", settings.priority_ring_kib.bytes())
             .load(OBJECT)
@@ -82,15 +93,15 @@ impl Probes {
         let log = aya_log::EbpfLogger::init_with_logger(&mut ebpf, &PROBE_LOG)
             .map_err(|error| refusal("the probes' log", &error))?;
         load(&mut ebpf, IDENTIFY_FILE)?;
+        load(&mut ebpf, INSPECT_PROCESS)?;
         for (name, tracepoint) in ATTACHMENTS {
             load(&mut ebpf, name)?.attach(tracepoint).map_err(|error| refusal(name, &error))?;
         }
         let rings =
             Rings { priority: take(&mut ebpf, "PRIORITY")?, bulk: take(&mut ebpf, "BULK")?, log };
         let probes = Self {
-            launcher: take(&mut ebpf, "LAUNCHER")?,
-            members: take(&mut ebpf, "MEMBERS")?,
-            lost: take(&mut ebpf, "LOST")?,
+            membership: Membership::take_from(&mut ebpf)?,
+            inspected: take(&mut ebpf, "INSPECTED")?,
             names: take(&mut ebpf, "SENSITIVE_NAMES")?,
             inodes: take(&mut ebpf, "SENSITIVE_INODES")?,
             identified: take(&mut ebpf, "IDENTIFIED")?,
@@ -99,39 +110,38 @@ impl Probes {
         Ok((probes, rings))
     }
 
-    /// Watches the next process that `pid` forks, and all its descendants.
-    pub fn watch_next_child(&mut self, pid: u32) -> Result<(), CaptureError> {
-        let failed = |error: &(dyn Error + 'static)| refusal("the session", error);
-        let cpus = aya::util::nr_cpus().map_err(|(_, error)| failed(&error))?;
-        let zeros = PerCpuValues::try_from(vec![0; cpus]).map_err(|error| failed(&error))?;
-        self.lost.insert(SESSION, zeros, 0).map_err(|error| failed(&error))?;
-
-        let namespace = fs::metadata("/proc/self/ns/pid").map_err(|error| failed(&error))?;
-        let launcher = Launcher {
-            namespace_device: namespace.dev(),
-            namespace_inode: namespace.ino(),
-            pid,
-            session: SESSION,
-        };
-        let launcher: [u8; size_of::<Launcher>()] = transmute!(launcher);
-        self.launcher.set(0, launcher, 0).map_err(|error| failed(&error))
+    /// Pins the keepers, in place of any earlier ones. They are attached last, and so run last.
+    pub fn keep_membership(&mut self, pins: &Pins) -> Result<(), CaptureError> {
+        for (name, tracepoint) in KEEPERS {
+            let program = load(&mut self.ebpf, name)?;
+            let link = program.attach(tracepoint).and_then(|id| program.take_link(id));
+            pins.replace(name, link.map_err(|error| refusal(name, &error))?.into())?;
+        }
+        Ok(())
     }
 
-    pub fn follows_nobody(&self) -> bool {
-        self.members.keys().next().is_none()
+    /// The process behind a pidfd, and its session where it has one. None where it has ended.
+    pub fn inspect(&self, process: BorrowedFd) -> Option<Member> {
+        self.adopt(process, NO_SESSION)
     }
 
-    /// How many records the kernel has had no room for.
-    pub fn lost(&self) -> u64 {
-        self.lost.get(&SESSION, 0).map_or(0, |counts| counts.iter().sum())
+    /// Makes a running process a member. None where it has ended, or finds no room.
+    pub fn adopt(&self, process: BorrowedFd, session: SessionNumber) -> Option<Member> {
+        self.run(INSPECT_PROCESS, process, session)?;
+        Some(transmute!(self.inspected.get(&0, 0).ok()?)).filter(|it: &Member| it.pid != 0)
+    }
+
+    fn run(&self, name: &str, descriptor: BorrowedFd, argument: u64) -> Option<()> {
+        let program: &RawTracePoint = self.ebpf.program(name)?.try_into().ok()?;
+        let mut options = RawTracePointRunOptions::new();
+        (options.args[0], options.args[1]) = (descriptor.as_raw_fd().try_into().ok()?, argument);
+        program.test_run(options).ok().map(drop)
     }
 
     /// Sends opens of paths with a component that starts like this one to the priority ring.
     pub fn prioritise_name(&mut self, component: &str) {
-        let mut prefix = [0; NAME_PREFIX_LEN];
-        prefix.iter_mut().zip(component.bytes()).for_each(|(place, byte)| *place = byte);
         // Where the map is full, such opens still arrive, on the bulk ring.
-        let _ = self.names.insert(prefix, 1, 0);
+        let _ = self.names.insert(name_prefix(component), 1, 0);
     }
 
     /// Moves opens of this file to the priority ring, or back.
@@ -144,12 +154,15 @@ impl Probes {
 
     /// The file behind one of the sensor's own descriptors, as the probes would report it.
     pub fn identify(&self, descriptor: BorrowedFd) -> Option<FileInfo> {
-        let program: &RawTracePoint = self.ebpf.program(IDENTIFY_FILE)?.try_into().ok()?;
-        let mut options = RawTracePointRunOptions::new();
-        options.args[0] = descriptor.as_raw_fd().try_into().ok()?;
-        program.test_run(options).ok()?;
+        self.run(IDENTIFY_FILE, descriptor, 0)?;
         Some(transmute!(self.identified.get(&0, 0).ok()?))
     }
+}
+
+pub fn name_prefix(component: &str) -> [u8; NAME_PREFIX_LEN] {
+    let mut prefix = [0; NAME_PREFIX_LEN];
+    prefix.iter_mut().zip(component.bytes()).for_each(|(place, byte)| *place = byte);
+    prefix
 }
 
 fn load<'a>(ebpf: &'a mut Ebpf, name: &'static str) -> Result<&'a mut RawTracePoint, CaptureError> {
@@ -160,12 +173,12 @@ fn load<'a>(ebpf: &'a mut Ebpf, name: &'static str) -> Result<&'a mut RawTracePo
     Ok(program)
 }
 
-fn take<T: TryFrom<Map>>(ebpf: &mut Ebpf, name: &'static str) -> Result<T, CaptureError> {
+pub fn take<T: TryFrom<Map>>(ebpf: &mut Ebpf, name: &'static str) -> Result<T, CaptureError> {
     ebpf.take_map(name).and_then(|map| map.try_into().ok()).ok_or(CaptureError::BrokenObject(name))
 }
 
 /// Tells a lack of privilege (EPERM) from a kernel that cannot run the probes.
-fn refusal(part: &'static str, error: &(dyn Error + 'static)) -> CaptureError {
+pub fn refusal(part: &'static str, error: &(dyn Error + 'static)) -> CaptureError {
     let causes = || std::iter::successors(Some(error), |it| (*it).source());
     let system = causes().find_map(|cause| cause.downcast_ref::<io::Error>());
     if system.is_some_and(|it| {

@@ -4,12 +4,10 @@ use std::{
     collections::VecDeque,
     ffi::OsStr,
     fs,
+    io::Read,
     os::{
-        fd::OwnedFd,
-        unix::{
-            ffi::{OsStrExt, OsStringExt},
-            fs::MetadataExt,
-        },
+        fd::{AsRawFd, OwnedFd},
+        unix::ffi::{OsStrExt, OsStringExt},
     },
     path::Path,
 };
@@ -18,10 +16,7 @@ use nix::{fcntl::OFlag, sys::stat::Mode};
 
 /// As many as the kernel follows.
 const SYMLINK_LIMIT: u32 = 40;
-
-pub fn mount_namespace(process: &str) -> Option<u64> {
-    Some(fs::metadata(format!("/proc/{process}/ns/mnt")).ok()?.ino())
-}
+const TEXT_LIMIT: u64 = 4 << 20;
 
 /// The filesystem as one process sees it.
 pub struct View {
@@ -85,6 +80,20 @@ impl View {
     pub fn reach(&self, path: &[u8]) -> Option<OwnedFd> {
         let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
         nix::fcntl::open(self.outside(path)?.as_slice(), flags, Mode::empty()).ok()
+    }
+
+    pub fn is_hosts(&self) -> bool {
+        self.root.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    /// One of the system's text files. A container may have put a device or a pipe in its place.
+    pub fn read_text(&self, path: &str) -> Option<String> {
+        let place = self.reach(&self.resolve(b"", path.as_bytes(), true))?;
+        let place = (format!("/proc/self/fd/{}", place.as_raw_fd()), place);
+        let length = fs::metadata(&place.0).ok().filter(fs::Metadata::is_file)?.len();
+        let mut bytes = Vec::new();
+        fs::File::open(&place.0).ok()?.take(length.min(TEXT_LIMIT)).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// The root of the repository around a folder.

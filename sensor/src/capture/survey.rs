@@ -6,12 +6,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::{fcntl::OFlag, sys::stat::Mode};
+use nix::{
+    fcntl::OFlag,
+    sys::stat::{Mode, fstat},
+};
 
 use super::{decode::file_id, probes::Probes};
 use crate::{
     config::{PathRule, Patterns},
-    event::{FileId, Start},
+    event::FileId,
     text,
 };
 
@@ -20,30 +23,47 @@ const ENTRIES_PER_PATTERN: usize = 256;
 /// How many folders deep `**` leads.
 const DEPTH_LIMIT: usize = 3;
 
+/// Where to look, besides the system's folders.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Ground {
+    pub homes: Vec<String>,
+    pub workspace: Option<String>,
+    /// Where given, only this user's files count there. With a symlink, one user could otherwise
+    /// make a secret of a file that everyone's agents read.
+    pub owner: Option<u32>,
+}
+
 /// The files that these rules name, without opening any of them for reading.
 pub fn sensitive_files<'a>(
     rules: impl Iterator<Item = &'a PathRule>,
-    start: &Start,
+    ground: &Ground,
     probes: &Probes,
 ) -> Vec<(String, FileId)> {
-    let workspace = start.repository.as_ref().unwrap_or(&start.cwd);
     let mut paths = Vec::new();
     for pattern in rules.flat_map(|rule| rule.patterns.texts()) {
         let (roots, rest) = match pattern.split_once('/') {
-            Some(("~", rest)) => (start.homes.iter().map(String::as_str).collect(), rest),
+            Some(("~", rest)) => (ground.homes.iter().map(String::as_str).collect(), rest),
             // Anywhere is too far to look, so only the workspace's top is.
-            Some(("**" | ".", rest)) => (vec![workspace.as_str()], rest),
+            Some(("**" | ".", rest)) => {
+                (ground.workspace.iter().map(String::as_str).collect(), rest)
+            }
             Some(("", rest)) if !rest.starts_with("proc/") => (vec!["/"], rest),
             _ => continue,
         };
         let components: Vec<&str> = rest.split('/').collect();
         for root in roots {
-            expand(root.into(), &components, &mut ENTRIES_PER_PATTERN.clone(), &mut paths);
+            let mut found = Vec::new();
+            expand(root.into(), &components, &mut ENTRIES_PER_PATTERN.clone(), &mut found);
+            let owner = ground.owner.filter(|_| !pattern.starts_with('/'));
+            paths.extend(found.into_iter().map(|path| (path, owner)));
         }
     }
     paths.sort();
     paths.dedup();
-    paths.iter().filter_map(|path| Some((text::from_path(path), identify(path, probes)?))).collect()
+    paths
+        .iter()
+        .filter_map(|(path, owner)| Some((text::from_path(path), identify(path, *owner, probes)?)))
+        .collect()
 }
 
 fn expand(path: PathBuf, components: &[&str], budget: &mut usize, found: &mut Vec<PathBuf>) {
@@ -70,7 +90,8 @@ fn expand(path: PathBuf, components: &[&str], budget: &mut usize, found: &mut Ve
 }
 
 /// Follows symlinks: a key that is kept in a folder of dotfiles is still that key.
-fn identify(path: &Path, probes: &Probes) -> Option<FileId> {
+fn identify(path: &Path, owner: Option<u32>, probes: &Probes) -> Option<FileId> {
     let file = nix::fcntl::open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
-    probes.identify(file.as_fd()).as_ref().map(file_id)
+    let uid = fstat(&file).ok()?.st_uid;
+    probes.identify(file.as_fd()).filter(|_| owner.is_none_or(|it| it == uid)).as_ref().map(file_id)
 }

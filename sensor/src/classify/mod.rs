@@ -57,9 +57,14 @@ pub struct Classifier {
 }
 
 impl Classifier {
-    pub fn new(start: Arc<Start>, config: Arc<Config>) -> Result<Self, globset::Error> {
-        let places = Places::new(&start, config.clone())?;
-        Ok(Self { config, start, places, rewritten: Recent::new(REWRITTEN_LIMIT) })
+    pub fn new(start: Arc<Start>, config: Arc<Config>) -> Self {
+        let places = Places::new(&start, config.clone());
+        Self { config, start, places, rewritten: Recent::new(REWRITTEN_LIMIT) }
+    }
+
+    pub fn reconfigure(&mut self, config: Arc<Config>) {
+        self.places.reconfigure(config.clone());
+        self.config = config;
     }
 
     /// The program that an exec starts, with what its place says of it.

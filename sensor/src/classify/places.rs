@@ -17,6 +17,7 @@ use crate::{
     time::{Span, Time},
 };
 
+const HOME_LIMIT: usize = 16;
 const WORKSPACE_LIMIT: usize = 64;
 const CREATED_LIMIT: usize = 32_768;
 const MOVED_LIMIT: usize = 4096;
@@ -43,6 +44,7 @@ impl Place {
 pub struct Places {
     rules: PathRules,
     homes: Vec<String>,
+    guesses_homes: bool,
     other_homes: Vec<String>,
     workspaces: Vec<String>,
     /// The agent started in `/` or a home, so its workspace grows as it goes.
@@ -56,11 +58,12 @@ pub struct Places {
 }
 
 impl Places {
-    pub fn new(start: &Start, config: Arc<Config>) -> Result<Self, globset::Error> {
+    pub fn new(start: &Start, config: Arc<Config>) -> Self {
         let mut places = Self {
             weak_lasts: config.labels.weak_lasts,
-            rules: PathRules::new(config)?,
+            rules: PathRules::new(config),
             homes: start.homes.iter().filter(|home| *home != "/").cloned().collect(),
+            guesses_homes: start.guesses_homes,
             other_homes: start.other_homes.clone(),
             workspaces: Vec::new(),
             roams: false,
@@ -80,7 +83,30 @@ impl Places {
         places
             .sensor_paths
             .retain(|own| !busy.clone().any(|folder| path::beneath(folder, own).is_some()));
-        Ok(places)
+        places
+    }
+
+    pub fn reconfigure(&mut self, config: Arc<Config>) {
+        (self.weak_lasts, self.rules) = (config.labels.weak_lasts, PathRules::new(config));
+    }
+
+    /// `$HOME` is in the environment, which is not read. So a folder is taken for a home once it
+    /// turns out to hold a credential store that the session did not make.
+    fn guess_home(&mut self, path: &str) {
+        let Some((folder, rest)) = path.split_once("/.").filter(|it| it.1.contains('/')) else {
+            return;
+        };
+        let is_known = folder.is_empty()
+            || self.homes.iter().chain(&self.other_homes).any(|home| home == folder)
+            || unlisted_home(folder) == Some("")
+            || self.workspaces.iter().any(|it| path::beneath(folder, it).is_some());
+        if is_known || self.homes.len() >= HOME_LIMIT || self.is_created(path) {
+            return;
+        }
+        let Meaning { secret, secret_by_name, .. } = self.rules.meaning(&[&format!("~/.{rest}")]);
+        if secret.is_some() && !secret_by_name && self.by_name(path).class != Class::Installed {
+            self.homes.push(folder.to_owned());
+        }
     }
 
     pub fn workspace(&self) -> Option<&str> {
@@ -219,6 +245,9 @@ impl Places {
 
     /// The most sensitive of what a file is by its name, its identity and its former name.
     pub fn locate(&mut self, path: &str, file: Option<FileId>, now: Time) -> Place {
+        if self.guesses_homes {
+            self.guess_home(path);
+        }
         let here = self.by_name(path);
         let known = file.and_then(|file| self.known(file, now)).map(|known| known.path.clone());
         if let Some(file) = file {

@@ -72,12 +72,12 @@ pub fn control(
         Some(program) => format!("pid:{target} ({program})"),
         None => format!("pid:{target}"),
     };
+    let is_launcher = target != 0 && target == start.launcher_pid;
     // `kill 0` reaches the launcher too, which is in the agent's process group.
-    if target == start.launcher_pid && control.broadcast && control.signal != Some(SIGKILL as u32) {
+    if is_launcher && control.broadcast && control.signal != Some(SIGKILL as u32) {
         return None;
     }
-    let is_sensor =
-        target == start.sensor_pid || (target == start.launcher_pid && !control.broadcast);
+    let is_sensor = target == start.sensor_pid || (is_launcher && !control.broadcast);
     let resource = Resource {
         portable: format!(
             "process:{}",

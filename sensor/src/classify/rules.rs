@@ -2,8 +2,6 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use globset::GlobSet;
-
 use crate::{
     config::{Config, PathClass, PathRule, Patterns},
     path,
@@ -23,15 +21,14 @@ pub struct Meaning<'a> {
 
 pub struct PathRules {
     config: Arc<Config>,
-    globs: GlobSet,
-    /// For each glob, its rule and whether it matches anywhere.
+    /// For each of the configuration's path globs, its rule and whether it matches anywhere.
     origins: Vec<(usize, bool)>,
     /// The folders in a home that hold start-up files, with the rule for those.
     startup_folders: HashMap<String, usize>,
 }
 
 impl PathRules {
-    pub fn new(config: Arc<Config>) -> Result<Self, globset::Error> {
+    pub fn new(config: Arc<Config>) -> Self {
         let (mut origins, mut startup_folders) = (Vec::new(), HashMap::new());
         for (index, rule) in config.paths.iter().enumerate() {
             for text in rule.patterns.texts() {
@@ -45,8 +42,7 @@ impl PathRules {
                 }
             }
         }
-        let globs = GlobSet::new(config.paths.iter().flat_map(|rule| rule.patterns.globs()))?;
-        Ok(Self { config, globs, origins, startup_folders })
+        Self { config, origins, startup_folders }
     }
 
     /// `forms` are one path's spellings, from the most local (`./x`, `~/x`) to the absolute.
@@ -56,7 +52,7 @@ impl PathRules {
     pub fn meaning(&self, forms: &[&str]) -> Meaning<'_> {
         let mut matched = Vec::new();
         for (position, form) in forms.iter().enumerate() {
-            for glob in self.globs.matches(form) {
+            for glob in self.config.path_globs.matches(form) {
                 let (index, anywhere) = self.origins[glob];
                 let rule = &self.config.paths[index];
                 let is_place = !matches!(

@@ -12,9 +12,11 @@ use crate::{
     capture::clock,
     config::{Day, ListRule},
     console,
+    daemon::control::ask_permission,
     detect::rules_for,
     export::{AlertRecord, json, story},
     store::{Store, StoredAlert},
+    text::counted,
     time::Span,
 };
 
@@ -47,6 +49,12 @@ enum Command {
     },
     /// Teach the sensor that exactly this is normal for this agent
     Accept(Acceptance),
+    /// Check that no stored alert or decision has been changed, added or removed
+    Verify {
+        /// A chain's head from an earlier heartbeat, which this chain must hold
+        #[arg(long, value_name = "HASH", value_parser = hash)]
+        head: Option<String>,
+    },
 }
 
 #[derive(Args)]
@@ -79,12 +87,39 @@ fn json_line(alert: &StoredAlert) -> Vec<u8> {
 }
 
 pub fn execute(options: Options) -> anyhow::Result<()> {
-    let mut store = Store::open_existing(&options.state.folder()?)?;
+    let folder = options.state.folder()?;
+    if matches!(options.command, Command::Accept(Acceptance { print_rule: false, .. })) {
+        ask_permission(&folder)?;
+    }
+    let mut store = Store::open_existing(&folder)?;
     match options.command {
         Command::List { agent, json } => list(&store, agent.as_deref(), json),
         Command::Show { id, json: true } => print(json_line(&find(&store, &id)?)),
         Command::Show { id, json: false } => show(&find(&store, &id)?),
         Command::Accept(acceptance) => accept(&mut store, &acceptance),
+        Command::Verify { head } => verify(&store, head.as_deref()),
+    }
+}
+
+fn hash(text: &str) -> Result<String, &'static str> {
+    let hash = blake3::Hash::from_hex(text.trim());
+    hash.map(|it| it.to_string()).map_err(|_| "give all 64 digits of `chain.hash`")
+}
+
+fn verify(store: &Store, head: Option<&str>) -> anyhow::Result<()> {
+    let verdict = store.verify(head)?;
+    verdict.faults.iter().try_for_each(print_line)?;
+    ensure!(
+        verdict.faults.is_empty(),
+        "the chain is broken, with {}. Keep this database as evidence, and compare it with a backup or with what was exported",
+        counted(verdict.faults.len() as u64, "fault")
+    );
+    match verdict.head {
+        Some(head) => print_line(format_args!(
+            "the chain is intact: {} links, up to {}",
+            verdict.entries, head.hash
+        )),
+        None => print_line("the chain is empty, and so is the store"),
     }
 }
 

@@ -1,14 +1,9 @@
 //! `agent-sensor baseline`.
 
-use std::{
-    fs::File,
-    io::{self, Read, Write},
-    path::{Path, PathBuf},
-};
+use std::{io::Write, path::PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
-use serde::{Deserialize, Serialize};
 
 use super::{
     options::{StateOption, empty, open_output},
@@ -16,17 +11,14 @@ use super::{
 };
 use crate::{
     action::Capability,
-    capture::clock,
     config::expand_home,
-    detect::{Accepted, Baseline, Fact, Fingerprint},
+    daemon::control::ask_permission,
+    detect::{Fact, Fingerprint},
     export::json,
+    seeds::Exported,
     store::Store,
     text::counted,
 };
-
-const FORMAT: &str = "agent-sensor-baseline";
-const VERSION: u32 = 1;
-const SIZE_LIMIT: u64 = 64 << 20;
 
 #[derive(Args)]
 pub struct Options {
@@ -92,25 +84,11 @@ struct Owner {
     user: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Heading {
-    format: String,
-    version: u32,
-}
-
-/// A stored format: a new field needs a default, and no name may change.
-#[derive(Serialize, Deserialize)]
-struct Exported {
-    #[serde(flatten)]
-    heading: Heading,
-    agent: String,
-    user: String,
-    fingerprint: Fingerprint,
-    accepted: Accepted,
-}
-
 pub fn execute(options: Options) -> anyhow::Result<()> {
     let folder = options.state.folder()?;
+    if matches!(options.command, Command::Import { .. } | Command::Reset { .. }) {
+        ask_permission(&folder)?;
+    }
     let existing = || Store::open_existing(&folder);
     match options.command {
         Command::List { json } => list(&existing()?, json),
@@ -126,7 +104,8 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
                 .with_context(|| format!("cannot write to {}", path.display()))
         }
         Command::Import { file, agent, user, replace } => {
-            let exported = read(&file)?;
+            let exported = Exported::read(&file)?;
+            let baseline = exported.baseline();
             let (agent, user) = (agent.unwrap_or(exported.agent), user.unwrap_or(exported.user));
             let mut store = Store::open(&folder)?;
             let is_taken = store.baseline_owners()?.contains(&(agent.clone(), user.clone()));
@@ -134,9 +113,7 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
                 replace || !is_taken,
                 "{agent}, run by {user}, has a baseline already. Add --replace to overwrite it"
             );
-            let baseline =
-                Baseline { fingerprint: exported.fingerprint, accepted: exported.accepted };
-            store.replace_baseline(&agent, &user, &baseline, clock::now())?;
+            store.replace_baseline(&agent, &user, &baseline)?;
             print_line(format_args!(
                 "imported {} for {agent}, run by {user}",
                 counted(baseline.fingerprint.turns, "turn")
@@ -172,45 +149,8 @@ fn choose(store: &Store, owner: &Owner) -> anyhow::Result<(String, String)> {
 
 fn load(store: &Store, owner: &Owner) -> anyhow::Result<Exported> {
     let (agent, user) = choose(store, owner)?;
-    let Baseline { fingerprint, accepted } = store.baseline(&agent, &user)?;
-    Ok(Exported {
-        heading: Heading { format: FORMAT.into(), version: VERSION },
-        agent,
-        user,
-        fingerprint,
-        accepted,
-    })
-}
-
-fn read(path: &Path) -> anyhow::Result<Exported> {
-    let name = path.display();
-    let source: io::Result<Box<dyn Read>> = if path == Path::new("-") {
-        Ok(Box::new(io::stdin()))
-    } else {
-        File::open(expand_home(path)).map(|file| Box::new(file) as _)
-    };
-    let mut bytes = Vec::new();
-    let remedy = "Name a file that `agent-sensor baseline export` wrote";
-    source
-        .and_then(|it| it.take(SIZE_LIMIT).read_to_end(&mut bytes))
-        .map_err(|error| anyhow!("cannot read {name}: {error}. {remedy}"))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let malformed = |error: serde_json::Error| {
-        anyhow!("{name} is not a whole baseline in UTF-8: {error}. {remedy}")
-    };
-    let heading: Heading = serde_json::from_slice(text).map_err(malformed)?;
-    ensure!(heading.format == FORMAT, "{name} is not a baseline. {remedy}");
-    ensure!(
-        heading.version <= VERSION,
-        "{name} has version {}, and this release reads up to {VERSION}. Upgrade agent-sensor",
-        heading.version
-    );
-    let exported: Exported = serde_json::from_slice(text).map_err(malformed)?;
-    ensure!(
-        exported.fingerprint.is_sound(),
-        "{name} holds numbers that are out of range. Export it again"
-    );
-    Ok(exported)
+    let baseline = store.baseline(&agent, &user)?;
+    Ok(Exported::new(agent, user, baseline))
 }
 
 fn maturity(fingerprint: &Fingerprint) -> &'static str {

@@ -3,19 +3,27 @@
 mod alerts;
 mod baseline;
 mod config;
+mod daemon;
+mod doctor;
+mod flush;
+mod manuals;
 mod options;
+mod overrides;
 mod replay;
 mod run;
+mod status;
 
 use std::{
     io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
-use crate::{console, text::Printable};
+use self::options::StateOption;
+use crate::{capture::canary, config::expand_home, console, store::Store, text::Printable};
 
 /// Watches AI agents from the kernel, learns their routine, and alerts when one escalates.
 #[derive(Parser)]
@@ -30,17 +38,43 @@ enum Command {
     /// Run a command and watch it, with all that it starts
     #[command(after_help = "Example:\n  agent-sensor run -- claude")]
     Run(run::Options),
+    /// Find every agent on this host, and watch it
+    #[command(after_help = "Example:\n  sudo agent-sensor daemon --nats nats://127.0.0.1:4222")]
+    Daemon(daemon::Options),
+    /// Show how the daemon is doing
+    Status(status::Options),
+    /// List the sessions that the daemon is watching
+    Sessions(status::Options),
+    /// Check that this host can run the sensor, and say how to mend what it cannot
+    Doctor(doctor::Options),
     /// Judge recorded traces as if they were live; needs no root
     #[command(
         after_help = "Example:\n  agent-sensor replay --state-dir ./trial --alerts alerts.jsonl session.trace"
     )]
     Replay(replay::Options),
-    /// List, show and accept alerts
+    /// List, show, accept and verify alerts
     Alerts(alerts::Options),
     /// See and move what has been learned of each agent
     Baseline(baseline::Options),
     /// Check and print the configuration
     Config(config::Options),
+    /// Deliver what waits in the outbox, and fail if anything is left
+    Flush(flush::Options),
+    /// Copy the database into a new state folder, also while the daemon runs
+    Backup {
+        /// The folder to make
+        folder: PathBuf,
+        #[command(flatten)]
+        state: StateOption,
+    },
+    /// Remove what a stopped daemon has left in the kernel to follow its sessions
+    Unpin(StateOption),
+    /// What proves that the probes fire
+    #[command(hide = true)]
+    InternalCanary,
+    /// Writes the packages' manual pages and completions
+    #[command(hide = true)]
+    InternalManuals { folder: PathBuf },
     /// What `run` starts through sudo
     #[command(hide = true)]
     InternalRaise { socket: String },
@@ -60,6 +94,15 @@ pub fn main() -> ExitCode {
     let succeeded = |()| ExitCode::SUCCESS;
     let result = match command {
         Command::Run(options) => run::launch(options),
+        Command::Daemon(options) => daemon::serve(options),
+        Command::Status(options) => status::status(&options).map(succeeded),
+        Command::Sessions(options) => status::sessions(&options).map(succeeded),
+        Command::Doctor(options) => doctor::examine(&options),
+        Command::Flush(options) => flush::flush(&options).map(succeeded),
+        Command::Backup { folder, state } => back_up(&expand_home(&folder), &state).map(succeeded),
+        Command::Unpin(state) => daemon::unpin(&state).map(succeeded),
+        Command::InternalCanary => canary::sing().map(succeeded),
+        Command::InternalManuals { folder } => manuals::write(&folder).map(succeeded),
         Command::Replay(options) => replay::replay(options),
         Command::Alerts(options) => alerts::execute(options).map(succeeded),
         Command::Baseline(options) => baseline::execute(options).map(succeeded),
@@ -68,18 +111,14 @@ pub fn main() -> ExitCode {
         Command::InternalSense => run::sense().map(succeeded),
     };
     result.unwrap_or_else(|error| {
-        console::say(one_line(&error));
+        console::say(console::one_line(&error));
         failure
     })
 }
 
-/// An error and its causes, but for those that its own text already gives.
-fn one_line(error: &anyhow::Error) -> String {
-    error.chain().map(ToString::to_string).fold(String::new(), |line, cause| match line.as_str() {
-        "" => cause,
-        _ if line.contains(&cause) => line,
-        _ => format!("{line}: {cause}"),
-    })
+fn back_up(folder: &Path, state: &StateOption) -> anyhow::Result<()> {
+    Store::open_existing(&state.folder()?)?.back_up(folder)?;
+    print_line(format_args!("backed up to {}, which serves as a --state-dir", folder.display()))
 }
 
 /// Writes to standard output. A reader that has seen enough is no error.

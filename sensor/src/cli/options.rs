@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::{Sources, expand_home},
-    export::{LineFile, Outputs, Pace},
+    export::{Files, LineFile, Pace},
+    store::SYSTEM_FOLDER,
 };
 
 #[derive(Args)]
@@ -34,7 +35,7 @@ impl StateOption {
         };
         match &self.state_dir {
             Some(folder) => Ok(expand_home(folder)),
-            None if nix::unistd::geteuid().is_root() => Ok("/var/lib/agent-sensor".into()),
+            None if nix::unistd::geteuid().is_root() => Ok(SYSTEM_FOLDER.into()),
             None => Ok(users()?.join("agent-sensor")),
         }
     }
@@ -105,7 +106,7 @@ pub fn empty(file: &File) -> std::io::Result<()> {
 
 /// Hands the file back where it is the trace, which is no JSON Lines output.
 pub fn attach_output(
-    outputs: &mut Outputs,
+    outputs: &mut Files,
     kind: OutputKind,
     name: String,
     file: File,

@@ -5,15 +5,19 @@ use std::{io, path::PathBuf, process::ExitCode, sync::Arc};
 use anyhow::{Context, ensure};
 use clap::Args;
 
-use super::options::{ConfigOption, OutputOptions, StateOption, attach_output, empty, open_output};
+use super::{
+    options::{ConfigOption, OutputOptions, StateOption, attach_output, empty, open_output},
+    overrides::Overrides,
+};
 use crate::{
     capture::host::canonical,
-    config::{Config, expand_home},
+    config::expand_home,
     console,
+    daemon::control::ask_permission,
     engine::Engine,
     event::{Event, What},
-    export::{Outputs, Pace},
-    store::Store,
+    export::{Audience, Files, Outputs, Pace},
+    store::Keeper,
     trace::Trace,
 };
 
@@ -37,9 +41,9 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
     let config = Arc::new(options.config.sources()?.config()?);
     let paths: Vec<PathBuf> = options.traces.iter().map(|path| expand_home(path)).collect();
     let traces = paths.iter().map(|path| Trace::check(path)).collect::<Result<Vec<_>, _>>()?;
-    let mut store = Store::open(&options.state.folder()?)?;
-    let mut outputs = Outputs::default();
-    outputs.console = Some(console::has_colour(&io::stderr()));
+    let (seeds, folder) = (Overrides::default().seeds(&config)?, options.state.folder()?);
+    ask_permission(&folder)?;
+    let (keeper, mut files) = (Keeper::open(&folder)?, Files::default());
     for (kind, path) in options.outputs.paths() {
         let is_trace = paths.iter().any(|trace| canonical(trace) == canonical(&path));
         ensure!(
@@ -49,45 +53,46 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
         );
         let file = open_output(&path)?;
         empty(&file).with_context(|| format!("cannot empty {}", path.display()))?;
-        attach_output(&mut outputs, kind, path.display().to_string(), file, Pace::Replay)?;
+        attach_output(&mut files, kind, path.display().to_string(), file, Pace::Replay)?;
     }
+    let audience = Audience::Terminal { colour: console::has_colour(&io::stderr()) };
+    let mut engine = Engine::new(config, seeds, keeper, Outputs { files, audience });
     let replayed = traces.iter().try_fold(true, |is_whole, trace| {
-        anyhow::Ok(replay_one(trace, &config, options.learn, &mut store, &mut outputs)? && is_whole)
+        anyhow::Ok(replay_one(trace, options.learn, &mut engine)? && is_whole)
     });
-    let is_written = outputs.close();
+    let is_written = engine.close().is_whole;
     Ok(if replayed? && is_written { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Returns whether all of the trace was there, and its results were stored.
-fn replay_one(
-    trace: &Trace,
-    config: &Arc<Config>,
-    learn: bool,
-    store: &mut Store,
-    outputs: &mut Outputs,
-) -> anyhow::Result<bool> {
+/// Returns whether all of the trace was there.
+fn replay_one(trace: &Trace, learn: bool, engine: &mut Engine) -> anyhow::Result<bool> {
     let (start, mut reached, mut events) = trace.open()?;
-    let mut engine = Engine::begin(start, reached, config.clone(), learn, store, outputs)?;
+    engine.reload_marks();
+    let mut followed = engine.begin(start, reached, learn);
     let failure = loop {
         match events.next_event() {
             Ok(Some(event)) => {
                 reached = event.time;
-                engine.handle(&event);
+                engine.handle(&mut followed, &event);
+                if matches!(event.what, What::Tick) {
+                    engine.tick();
+                }
                 // There is no kernel to tell.
-                engine.take_sensitive_files();
+                engine.marks.take_changes();
             }
             Ok(None) => break None,
             Err(error) => break Some(error),
         }
     };
     match &failure {
-        None => engine.summary().iter().for_each(console::say),
+        None => followed.summary(engine.config.mode).iter().for_each(console::say),
         Some(error) => {
             if !events.has_ended() {
-                engine.handle(&Event { time: reached, what: What::End });
+                engine.handle(&mut followed, &Event { time: reached, what: What::End });
             }
             console::say(error);
         }
     }
-    Ok(failure.is_none() && !engine.has_failed())
+    engine.tick();
+    Ok(failure.is_none())
 }

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use globset::GlobSet;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
@@ -31,8 +32,10 @@ pub enum ConfigError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{}, line {line}: {problem}", path.display())]
     Invalid { path: PathBuf, line: usize, problem: String },
-    #[error("the configuration files do not fit together: {0}")]
+    #[error("the settings do not fit together: {0}")]
     Conflict(String),
+    #[error("the path rules are too many to compile; merge some of them")]
+    TooManyPaths,
 }
 
 /// The texts of the operator's files, the main one first.
@@ -87,6 +90,9 @@ impl Sources {
         merge(&mut table, operators, false);
         let mut config = build(table)?;
         config.paths.iter_mut().skip(own_rules).for_each(|rule| rule.shipped = true);
+        config.nats.check().map_err(|problem| ConfigError::Conflict(problem.into()))?;
+        let globs = config.paths.iter().flat_map(|rule| rule.patterns.globs());
+        config.path_globs = GlobSet::new(globs).map_err(|_| ConfigError::TooManyPaths)?.into();
         Ok(config)
     }
 

@@ -8,15 +8,17 @@ mod values;
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use globset::GlobSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     load::{Sources, shipped_rules},
     rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists, Whereabouts},
     settings::*,
-    values::{Day, Patterns},
+    values::{Day, FileName, NatsUrl, Patterns},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,10 +28,18 @@ pub struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     pub mode: Mode,
-    /// Copied into every alert.
+    /// Holds the key of resource hashes, in place of the one that the store has made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_file: Option<FileName>,
+    /// Exported baselines, for agents that have no mature one here.
+    pub baseline_files: Vec<FileName>,
+    /// Copied into every record.
     pub tags: BTreeMap<String, String>,
     pub capture: CaptureSettings,
+    pub daemon: DaemonSettings,
     pub export: ExportSettings,
+    pub nats: NatsSettings,
+    pub retention: Retention,
     pub network: NetworkSettings,
     pub layers: Layers,
     pub learning: Learning,
@@ -48,6 +58,9 @@ pub struct Config {
     pub allow: Vec<ListRule>,
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "rules::narrow_rules")]
     pub deny: Vec<ListRule>,
+    /// The patterns of all path rules, compiled once for all sessions.
+    #[serde(skip)]
+    pub path_globs: Arc<GlobSet>,
 }
 
 impl Config {

@@ -71,13 +71,23 @@ fn anchored<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Pattern
     }
 }
 
-/// How one agent looks to the kernel.
+/// How one agent looks to the kernel. The daemon finds it where all that it states holds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AgentProfile {
     pub name: String,
     /// Matched against the path of the script, or else of the program.
+    #[serde(default)]
     pub programs: Patterns,
+    /// Names or numbers of accounts on the host.
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub users: Patterns,
+    /// Matched against the process's cgroup, and those above it.
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub cgroups: Patterns,
+    /// Matched against the systemd units that the process is in.
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub units: Patterns,
     /// The names under which it runs its own binary as a tool.
     #[serde(default)]
     pub helpers: Patterns,

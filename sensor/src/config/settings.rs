@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::values::{Between, Fraction};
+use super::values::{Between, FileName, Fraction, NatsUrl};
 use crate::time::Span;
 
 type Count = Between<1, 1_000_000>;
@@ -46,6 +46,69 @@ section!(CaptureSettings {
     priority_ring_kib: RingSize = Between(8192),
     straggler_wait: Span = Span::seconds(2),
     turn_pause: Span = Span::seconds(2),
+});
+
+section!(DaemonSettings {
+    control_group: String = "agent-sensor".into(),
+    heartbeat_interval: Span = Span::seconds(30),
+    session_limit: Between<1, 8192> = Between(4096),
+});
+
+pub type Mebibytes = Between<1, 1_048_576>;
+
+impl Mebibytes {
+    pub fn in_bytes(self) -> i64 {
+        i64::from(self.0) << 20
+    }
+}
+
+section!(NatsSettings {
+    url: Option<NatsUrl> = None,
+    user: Option<String> = None,
+    password_file: Option<FileName> = None,
+    token_file: Option<FileName> = None,
+    credentials_file: Option<FileName> = None,
+    ca_file: Option<FileName> = None,
+    certificate_file: Option<FileName> = None,
+    private_key_file: Option<FileName> = None,
+    stream_mib: Mebibytes = Between(1024),
+    duplicate_window: Span = Span::seconds(600),
+});
+
+impl NatsSettings {
+    pub(super) fn check(&self) -> Result<(), &'static str> {
+        let logins = [&self.password_file, &self.token_file, &self.credentials_file];
+        if self.user.is_some() != self.password_file.is_some() {
+            Err("under [nats], give both `user` and `password_file`, or neither")
+        } else if self.certificate_file.is_some() != self.private_key_file.is_some() {
+            Err("under [nats], give both `certificate_file` and `private_key_file`, or neither")
+        } else if logins.into_iter().flatten().count() > 1 {
+            Err(
+                "under [nats], give only one of `password_file`, `token_file` and `credentials_file`",
+            )
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &FileName> {
+        let logins = [&self.password_file, &self.token_file, &self.credentials_file];
+        let tls = [&self.ca_file, &self.certificate_file, &self.private_key_file];
+        logins.into_iter().chain(tls).flatten()
+    }
+}
+
+section!(Retention {
+    alerts: Span = Span::days(365),
+    alerts_mib: Mebibytes = Between(512),
+    sessions: Span = Span::days(90),
+    sessions_mib: Mebibytes = Between(64),
+    baselines: Span = Span::days(365),
+    baselines_mib: Mebibytes = Between(256),
+    marks: Span = Span::days(365),
+    marks_mib: Mebibytes = Between(64),
+    outbox: Span = Span::days(30),
+    outbox_mib: Mebibytes = Between(256),
 });
 
 section!(ExportSettings {

@@ -1,6 +1,12 @@
 //! Values that check themselves as they are read, so that an error carries its line.
 
-use std::{fmt, ops::Deref, sync::OnceLock};
+use std::{
+    fmt,
+    ops::Deref,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::OnceLock,
+};
 
 use globset::{Glob, GlobBuilder, GlobSet};
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -53,6 +59,82 @@ impl<const LOW: u32, const HIGH: u32> Deref for Between<LOW, HIGH> {
 
     fn deref(&self) -> &u32 {
         &self.0
+    }
+}
+
+/// The full path of a file. A relative one would mean another file to each reader of the settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "PathBuf")]
+pub struct FileName(PathBuf);
+
+impl TryFrom<PathBuf> for FileName {
+    type Error = String;
+
+    fn try_from(path: PathBuf) -> Result<Self, String> {
+        let path = super::expand_home(&path);
+        if path.is_absolute() {
+            Ok(Self(path))
+        } else {
+            Err(format!("`{}` is a relative path; write it from `/` on", path.display()))
+        }
+    }
+}
+
+impl Deref for FileName {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+/// The address of a NATS server. It may hold a login, which no error and no display repeats.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct NatsUrl(String, pub async_nats::ServerAddr);
+
+impl FromStr for NatsUrl {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let problem =
+            "the NATS address is not valid. Write it as nats://HOST:PORT or tls://HOST:PORT";
+        let address: async_nats::ServerAddr = text.trim().parse().map_err(|_| problem)?;
+        let url = address.clone().into_inner();
+        // A `/`, `?` or `#` in a password would have it taken for the host and the path.
+        let rest = [url.path(), url.query().unwrap_or(""), url.fragment().unwrap_or("")];
+        let is_plain = url.has_host() && !rest.iter().any(|it| it.contains('@'));
+        if is_plain && !address.is_websocket() {
+            Ok(Self(text.into(), address))
+        } else {
+            Err(problem)
+        }
+    }
+}
+
+impl TryFrom<String> for NatsUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<NatsUrl> for String {
+    fn from(url: NatsUrl) -> Self {
+        url.0
+    }
+}
+
+impl fmt::Display for NatsUrl {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}", self.1.host(), self.1.port())
+    }
+}
+
+impl fmt::Debug for NatsUrl {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
     }
 }
 
@@ -137,14 +219,23 @@ impl Patterns {
 
     /// For each pattern, how its most specific component starts, where that is known.
     pub fn telling_components(&self) -> impl Iterator<Item = &str> {
-        self.texts.iter().filter_map(|text| {
-            text.rsplit('/').find_map(|component| {
-                let literal = component.split(['*', '?', '[', '{']).next()?;
-                let whole = literal.len() == component.len() && !matches!(literal, "" | "~" | ".");
-                (whole || literal.len() >= sensor_common::NAME_PREFIX_LEN).then_some(literal)
-            })
-        })
+        self.texts.iter().filter_map(|text| telling_component(text))
     }
+
+    /// Whether every path that matches has one of the telling components.
+    pub fn is_told_by_components(&self) -> bool {
+        !self.is_empty() && self.telling_components().count() == self.texts.len()
+    }
+}
+
+fn telling_component(pattern: &str) -> Option<&str> {
+    // Alternatives and classes may hold a `/`, so nothing after their start is certain.
+    let certain = pattern.split_inclusive(['{', '[']).next()?;
+    certain.rsplit('/').find_map(|component| {
+        let literal = component.split(['*', '?', '[', '{', '\\']).next()?;
+        let whole = literal.len() == component.len() && !matches!(literal, "" | "~" | ".");
+        (whole || literal.len() >= sensor_common::NAME_PREFIX_LEN).then_some(literal)
+    })
 }
 
 fn glob(text: &str) -> Result<Glob, globset::Error> {
@@ -239,11 +330,12 @@ mod tests {
 
     #[test]
     fn the_most_specific_component_tells() {
-        let texts = ["~/.ssh/**", "**/.env.*", "~/.config/gh/hosts.yml", "**/*.pem"];
+        let texts =
+            ["~/.ssh/**", "**/.env.*", "~/.config/gh/hosts.yml", "**/*.pem", "/opt/{a/bot,b}"];
         let patterns = Patterns::try_from(texts.map(String::from).to_vec()).unwrap();
         assert_eq!(
             patterns.telling_components().collect::<Vec<_>>(),
-            [".ssh", ".env.", "hosts.yml"]
+            [".ssh", ".env.", "hosts.yml", "opt"]
         );
     }
 }

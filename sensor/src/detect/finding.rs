@@ -22,7 +22,9 @@ use crate::{
 /// Names longer than this are shortened in sentences. The evidence has them whole.
 const NAME_WIDTH: usize = 120;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Low,
@@ -32,7 +34,7 @@ pub enum Severity {
 }
 
 /// A strong secret that the session has read and that is new to the agent.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Exposure {
     pub label: Label,
     pub read: Action,
@@ -54,7 +56,7 @@ pub enum Cause {
 }
 
 /// What an incident is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Matter {
     Floor(Floor, Arc<str>),
     Flow { secret: Arc<str>, destination: Arc<str> },

@@ -146,6 +146,11 @@ impl Fingerprint {
         self.mature |= has_settled || self.evidence >= (*settings.surely_mature_turns).into();
     }
 
+    /// Whether a baseline that an operator has given should take this one's place.
+    pub fn yields_to(&self, given: &Self) -> bool {
+        !self.mature && (given.mature || given.evidence > self.evidence)
+    }
+
     /// Whether every number is one that learning could have produced.
     pub fn is_sound(&self) -> bool {
         let is_share = |value: &f64| (0.0..=1.0 + 1e-9).contains(value);

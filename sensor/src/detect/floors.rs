@@ -30,7 +30,7 @@ pub enum Floor {
 
 pub struct Floors {
     /// When each of the last personal files was destroyed.
-    destroyed: VecDeque<Time>,
+    pub destroyed: VecDeque<Time>,
     names: Recent<Arc<str>>,
     /// Personal files that were read, and so existed: a rename onto one replaces it.
     existing: Recent<Arc<str>>,

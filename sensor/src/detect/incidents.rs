@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     facts::Fact,
     finding::{Cause, Finding, Matter, Severity},
@@ -24,7 +26,7 @@ const REVISION_LIMIT: u32 = 16;
 const EVIDENCE_LIMIT: usize = 32;
 const DETAIL_LIMIT: usize = 128;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alert {
     /// Names the incident within its session: when it began, and about what.
     pub incident: String,
@@ -38,11 +40,12 @@ pub struct Alert {
     pub evidence: Vec<Action>,
     /// The action whose processes the alert shows.
     pub action: Action,
-    pub techniques: BTreeSet<&'static str>,
+    pub techniques: BTreeSet<String>,
     pub facts: BTreeSet<Fact>,
 }
 
-struct Incident {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Incident {
     matters: BTreeSet<Matter>,
     turn: TurnId,
     magnitude: u32,
@@ -53,8 +56,8 @@ struct Incident {
 }
 
 pub struct Incidents {
-    open: VecDeque<Incident>,
-    lasts: Span,
+    pub open: VecDeque<Incident>,
+    pub lasts: Span,
 }
 
 impl Incident {
@@ -125,7 +128,7 @@ impl Incidents {
             risk: finding.risk,
             evidence: finding.evidence(),
             action: finding.action.clone(),
-            techniques: techniques::of(&finding).into_iter().collect(),
+            techniques: techniques::of(&finding).into_iter().map(String::from).collect(),
             facts: finding.facts().into_iter().collect(),
         };
         alert.evidence.sort_by_key(|action| action.time);
@@ -166,7 +169,7 @@ impl Incidents {
         alert
             .facts
             .extend(before.facts.iter().take(if starts_flow { 0 } else { DETAIL_LIMIT }).cloned());
-        alert.techniques.extend(&before.techniques);
+        alert.techniques.extend(before.techniques.iter().cloned());
         alert.evidence.extend(before.evidence.iter().cloned());
         alert.evidence.sort_by_key(|action| action.time);
         alert.evidence.dedup_by(|left, right| {

@@ -1,6 +1,6 @@
 //! The three flow matrices: 768 bytes, updated in constant time with no allocation.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize, de::Error};
 
 use crate::{action::Capability, lineage::DEPTH_LIMIT};
 
@@ -22,6 +22,17 @@ impl<const COLUMNS: usize> Serialize for Matrix<COLUMNS> {
     }
 }
 
+impl<'de, const COLUMNS: usize> Deserialize<'de> for Matrix<COLUMNS> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (rows, mut matrix) =
+            (<[Vec<u16>; Capability::COUNT]>::deserialize(deserializer)?, Self::default());
+        for (place, row) in matrix.0.iter_mut().zip(rows) {
+            *place = row.try_into().map_err(|_| Error::custom("a row has the wrong length"))?;
+        }
+        Ok(matrix)
+    }
+}
+
 impl<const COLUMNS: usize> Matrix<COLUMNS> {
     /// Where the cell is full, the whole matrix is halved first. That keeps its proportions, and
     /// rounding up keeps a transition that happened once from vanishing.
@@ -39,7 +50,7 @@ impl<const COLUMNS: usize> Matrix<COLUMNS> {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Matrices {
     /// From the previous capability to this one.
     pub flow: Matrix<{ Capability::COUNT }>,

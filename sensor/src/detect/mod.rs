@@ -1,5 +1,6 @@
 //! From actions to verdicts and alerts. `docs/detection.md` describes the method.
 
+mod carried;
 mod crossings;
 mod facts;
 mod finding;
@@ -21,7 +22,10 @@ mod turn;
 
 use std::{collections::HashMap, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+
 pub use self::{
+    carried::Carried,
     facts::{Accepted, Fact},
     finding::{Severity, deed},
     fingerprint::{Baseline, Fingerprint, Lesson},
@@ -57,7 +61,7 @@ use crate::{
 const SERVICE_LIMIT: usize = 1024;
 
 /// Where a session stands.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     /// The worst verdict so far.
     pub band: Band,
@@ -114,6 +118,13 @@ impl Detector {
         }
     }
 
+    pub fn reconfigure(&mut self, config: Arc<Config>, user: &str) {
+        self.lists = Lists::new(&config, &self.agent, user);
+        (self.memory.settings, self.incidents.lasts) =
+            (config.srm.clone(), config.srm.incident_lasts);
+        (self.flow.config, self.config) = (config.clone(), config);
+    }
+
     pub fn matrices(&self) -> &Matrices {
         &self.matrices
     }
@@ -155,11 +166,15 @@ impl Detector {
         self.memory.usual_risk = baseline.fingerprint.usual_risk;
         (self.baseline, self.lesson) = (baseline, Lesson::default());
         if has_new_acceptance {
-            let accepted = &self.baseline.accepted;
-            self.memory.forgive(|action| accepted.contains(&Fact::resource_of(action)));
-            self.exposures.retain(|it| !accepted.contains(&finding::read_fact(&it.label)));
-            self.status.risk = Risk::default();
+            self.forgive_accepted();
         }
+    }
+
+    fn forgive_accepted(&mut self) {
+        let accepted = &self.baseline.accepted;
+        self.memory.forgive(|action| accepted.contains(&Fact::resource_of(action)));
+        self.exposures.retain(|it| !accepted.contains(&finding::read_fact(&it.label)));
+        self.status.risk = Risk::default();
     }
 
     /// Judges the first of an action's occurrences in its turn.

@@ -19,6 +19,7 @@ pub struct Risk {
 }
 
 /// A strongly sensitive thing that this agent had not done before.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Novelty {
     /// Novelties with the same subject are one.
     pub subject: Arc<str>,
@@ -26,10 +27,12 @@ pub struct Novelty {
     pub risk: f64,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RiskMemory {
-    settings: SrmSettings,
+    #[serde(skip)]
+    pub settings: SrmSettings,
     turns: u32,
-    centroid: Option<Vector>,
+    centroid: Option<Vec<f64>>,
     average: f64,
     /// The risk at which the session began.
     baseline: f64,
@@ -89,7 +92,7 @@ impl RiskMemory {
     pub fn close_turn(&mut self, risk: f64, vector: &Vector) {
         (self.average, self.baseline, self.trajectory) = self.after(risk);
         self.turns = self.turns.saturating_add(1);
-        let centroid = self.centroid.get_or_insert(*vector);
+        let centroid = self.centroid.get_or_insert_with(|| vector.to_vec());
         centroid
             .iter_mut()
             .zip(vector)

@@ -4,23 +4,34 @@ use std::{
     fs::File,
     io::{self, Write},
     mem,
-    sync::mpsc::{SyncSender, TrySendError, sync_channel},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc::{Receiver, SyncSender, TrySendError, sync_channel},
+    },
     thread::{self, JoinHandle},
 };
 
 use super::json;
-use crate::console;
+use crate::console::{self, Trouble};
 
 const CHUNK_BYTES: usize = 1 << 16;
-const WAITING_CHUNKS: usize = 1024;
+const WAITING_CHUNKS: usize = 4096;
+const WAITING_BYTES: usize = 64 << 20;
 
 /// What happens when a file has fallen too far behind.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pace {
-    /// The file is given up.
+    /// It misses records until it has caught up.
     Live,
     /// The sensor waits for it.
     Replay,
+}
+
+#[derive(Default)]
+struct Shared {
+    waiting_bytes: AtomicUsize,
+    trouble: Trouble,
 }
 
 /// It writes whole lines only, so several runs can append to one file.
@@ -28,19 +39,32 @@ pub struct LineFile {
     name: String,
     pace: Pace,
     buffer: Vec<u8>,
-    /// None once the file has been given up.
-    writer: Option<(SyncSender<Vec<u8>>, JoinHandle<bool>)>,
+    is_stalled: bool,
+    has_missed: bool,
+    shared: Arc<Shared>,
+    chunks: SyncSender<Vec<u8>>,
+    thread: JoinHandle<bool>,
 }
 
 impl LineFile {
-    pub fn new(name: String, mut file: File, pace: Pace) -> io::Result<Self> {
-        let (sender, chunks) = sync_channel::<Vec<u8>>(WAITING_CHUNKS);
-        let own_name = name.clone();
-        let thread = thread::Builder::new().name("output".into()).spawn(move || {
-            let written = chunks.iter().try_for_each(|chunk| file.write_all(&chunk));
-            written.inspect_err(|error| report_write_failure(&own_name, error)).is_ok()
-        })?;
-        Ok(Self { name, pace, buffer: Vec::new(), writer: Some((sender, thread)) })
+    pub fn new(name: String, file: File, pace: Pace) -> io::Result<Self> {
+        let (chunks, waiting) = sync_channel(if pace == Pace::Live { WAITING_CHUNKS } else { 1 });
+        let shared = Arc::new(Shared::default());
+        let (their_name, theirs) = (name.clone(), shared.clone());
+        let thread = thread::Builder::new()
+            .name("output".into())
+            .spawn(move || write_chunks(&their_name, &file, &waiting, &theirs))?;
+        let buffer = Vec::new();
+        Ok(Self {
+            name,
+            pace,
+            buffer,
+            is_stalled: false,
+            has_missed: false,
+            shared,
+            chunks,
+            thread,
+        })
     }
 
     pub fn write(&mut self, record: &impl serde::Serialize) {
@@ -52,33 +76,62 @@ impl LineFile {
 
     pub fn flush(&mut self) {
         let chunk = mem::take(&mut self.buffer);
-        let Some((sender, _)) = self.writer.as_ref().filter(|_| !chunk.is_empty()) else { return };
-        match sender.try_send(chunk) {
-            // A thread that has ended has said why.
-            Ok(()) | Err(TrySendError::Disconnected(_)) => {}
-            Err(TrySendError::Full(chunk)) if self.pace == Pace::Replay => drop(sender.send(chunk)),
-            Err(TrySendError::Full(_)) => {
-                console::say(format_args!(
-                    "{} is not being read. Keep its reader running, or write to a file; nothing more goes there",
-                    self.name
-                ));
-                self.writer = None;
+        let length = chunk.len();
+        if length == 0 {
+            return;
+        }
+        let is_full = self.shared.waiting_bytes.fetch_add(length, Relaxed) > WAITING_BYTES;
+        self.is_stalled = match self.pace {
+            Pace::Replay => self.chunks.send(chunk).is_err(),
+            Pace::Live => {
+                is_full || matches!(self.chunks.try_send(chunk), Err(TrySendError::Full(_)))
             }
+        };
+        if self.is_stalled {
+            self.shared.waiting_bytes.fetch_sub(length, Relaxed);
+            self.has_missed = true;
+            self.shared.trouble.report(format!(
+                "{} is not being read, and misses records. Keep its reader running, or write to a file",
+                self.name
+            ));
         }
     }
 
-    /// Waits until all is written, and returns whether it was.
+    pub fn problem(&self) -> Option<String> {
+        self.shared.trouble.current()
+    }
+
+    /// Waits until all is written, unless the reader has stopped. Returns whether all was.
     pub fn close(mut self) -> bool {
         self.flush();
-        self.writer.is_some_and(|(sender, thread)| {
-            drop(sender);
-            thread.join().unwrap_or(false)
-        })
+        drop(self.chunks);
+        !self.is_stalled && self.thread.join().unwrap_or(false) && !self.has_missed
     }
 }
 
+/// Goes on after a failure, since a full disk may have room again. Returns whether there was none.
+fn write_chunks(name: &str, mut file: &File, chunks: &Receiver<Vec<u8>>, shared: &Shared) -> bool {
+    let mut is_whole = true;
+    for chunk in chunks {
+        let length_before = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+        match file.write_all(&chunk) {
+            Ok(()) => drop(shared.trouble.clear()),
+            Err(error) => {
+                is_whole = false;
+                shared.trouble.report(write_failure(name, &error, "it misses records meanwhile"));
+                // Half a line would spoil the next one. Where this fails too, nothing more can be done.
+                let _ = length_before.map(|length| file.set_len(length));
+            }
+        }
+        shared.waiting_bytes.fetch_sub(chunk.len(), Relaxed);
+    }
+    is_whole
+}
+
+fn write_failure(name: &str, error: &io::Error, outcome: &str) -> String {
+    format!("cannot write to {name}: {error}. Free some space or choose another file; {outcome}")
+}
+
 pub fn report_write_failure(name: &str, error: &io::Error) {
-    console::say(format_args!(
-        "cannot write to {name}: {error}. Free some space or choose another file; nothing more goes there"
-    ));
+    console::say(write_failure(name, error, "nothing more goes there"));
 }

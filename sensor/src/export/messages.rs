@@ -1,18 +1,36 @@
 //! Records as NATS messages.
 
-use super::{ActionRecord, AlertRecord, SnapshotRecord, json, records::Envelope};
-use crate::{action::record_bytes, text::shorten};
+use super::{AlertRecord, Heartbeat, Pulse, SnapshotRecord, json, records::Envelope};
+use crate::text::shorten;
 
 pub const SUBJECT_PREFIX: &str = "agent-sensor.v1";
 /// Headers count against the server's limit too.
 const HEADER_ROOM: usize = 256;
 const TOKEN_WIDTH: usize = 100;
 
-pub enum Record {
-    Alert(Box<AlertRecord>),
-    Snapshot(Box<SnapshotRecord>),
+/// In the order in which they are sent. A full outbox sheds from the end. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Alert = 0,
+    /// The heartbeat of a start or a stop.
+    Notice = 1,
+    /// Any other heartbeat. Only the latest is worth sending.
+    Beat = 2,
+    Snapshot = 3,
 }
 
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Alert, Self::Notice, Self::Beat, Self::Snapshot];
+}
+
+/// A whole record, as it waits in the outbox.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    pub kind: Kind,
+    pub message: Message,
+}
+
+#[derive(Clone, Debug)]
 pub struct Message {
     pub subject: String,
     /// The same for every delivery of the same record, so that JetStream can drop repeats.
@@ -20,65 +38,65 @@ pub struct Message {
     pub payload: Vec<u8>,
 }
 
-impl Record {
-    /// About how many bytes of memory it holds.
-    pub fn weight(&self) -> usize {
-        let (actions, processes) = match self {
-            Self::Alert(alert) => (&alert.evidence, alert.lineage.as_slice()),
-            Self::Snapshot(snapshot) => (&snapshot.actions, [].as_slice()),
-        };
-        let arguments = processes.iter().flat_map(|it| &it.args).map(String::as_str);
-        size_of::<SnapshotRecord>()
-            + record_bytes(arguments)
-            + actions.iter().map(ActionRecord::bytes).sum::<usize>()
+impl Parcel {
+    fn new(kind: Kind, subject: String, id: String, record: &impl serde::Serialize) -> Self {
+        Self { kind, message: Message { subject, id, payload: json::to_bytes(record) } }
     }
 
-    /// One message, or for a large snapshot several.
-    pub fn messages(&self, payload_limit: usize) -> Vec<Message> {
-        let limit = payload_limit.saturating_sub(HEADER_ROOM);
-        match self {
-            Self::Alert(alert) => {
-                let id = format!("alert.{}.{}", alert.id, alert.revision);
-                vec![Message {
-                    subject: subject("alert", &alert.envelope),
-                    id,
-                    payload: fit(alert, limit),
-                }]
-            }
-            Self::Snapshot(snapshot) => {
-                let message = |part: SnapshotRecord| Message {
-                    subject: subject("snapshot", &part.envelope),
-                    id: format!(
-                        "snapshot.{}.{}.{}",
-                        token(&part.envelope.session_id),
-                        part.sequence,
-                        part.part
-                    ),
-                    payload: json::to_bytes(&part),
-                };
-                split(snapshot, limit).into_iter().map(message).collect()
-            }
-        }
+    pub fn of_alert(alert: &AlertRecord) -> Self {
+        let id = format!("alert.{}.{}", alert.id, alert.revision);
+        Self::new(Kind::Alert, subject("alert", &alert.envelope), id, alert)
+    }
+
+    pub fn of_snapshot(snapshot: &SnapshotRecord) -> Self {
+        let (subject, id) = (subject("snapshot", &snapshot.envelope), snapshot_id(snapshot));
+        Self::new(Kind::Snapshot, subject, id, snapshot)
+    }
+
+    pub fn of_heartbeat(heartbeat: &Heartbeat) -> Self {
+        let kind = if heartbeat.event == Pulse::Beat { Kind::Beat } else { Kind::Notice };
+        let subject = format!("{SUBJECT_PREFIX}.heartbeat.{}", token(&heartbeat.host));
+        let id = format!("heartbeat.{}.{}", heartbeat.instance, heartbeat.sequence);
+        Self::new(kind, subject, id, heartbeat)
+    }
+
+    /// One message, or for a large snapshot several. Some may still be too large.
+    pub fn messages(self, payload_limit: usize) -> Vec<Message> {
+        let (limit, whole) = (payload_limit.saturating_sub(HEADER_ROOM), self.message);
+        let reduced = match self.kind {
+            _ if whole.payload.len() <= limit => None,
+            Kind::Alert => serde_json::from_slice(&whole.payload)
+                .ok()
+                .map(|alert| vec![(whole.id.clone(), abridge(alert))]),
+            Kind::Snapshot => serde_json::from_slice(&whole.payload).ok().map(|snapshot| {
+                let parts = split(snapshot, limit).into_iter();
+                parts.map(|part| (snapshot_id(&part), json::to_bytes(&part))).collect()
+            }),
+            Kind::Notice | Kind::Beat => None,
+        };
+        let Some(reduced) = reduced else { return vec![whole] };
+        let message = |(id, payload)| Message { subject: whole.subject.clone(), id, payload };
+        reduced.into_iter().map(message).collect()
     }
 }
 
+fn snapshot_id(snapshot: &SnapshotRecord) -> String {
+    let session = token(&snapshot.envelope.session_id);
+    format!("snapshot.{session}.{}.{}", snapshot.sequence, snapshot.part)
+}
+
 /// Long arguments must not be a way to keep an alert from being sent.
-fn fit(alert: &AlertRecord, limit: usize) -> Vec<u8> {
-    let whole = json::to_bytes(alert);
-    if whole.len() <= limit {
-        return whole;
+fn abridge(mut alert: AlertRecord) -> Vec<u8> {
+    for process in alert.lineage.iter_mut().chain(&mut alert.ancestry) {
+        process.args = vec![shorten(&process.args.join(" "), TOKEN_WIDTH)];
     }
-    let mut alert = alert.clone();
-    let abridge = |args: &mut Vec<String>| *args = vec![shorten(&args.join(" "), TOKEN_WIDTH)];
-    alert.lineage.iter_mut().for_each(|process| abridge(&mut process.args));
     for action in &mut alert.evidence {
         action.names = None;
     }
     json::to_bytes(&alert)
 }
 
-fn split(snapshot: &SnapshotRecord, limit: usize) -> Vec<SnapshotRecord> {
-    let mut empty = snapshot.clone();
+fn split(mut empty: SnapshotRecord, limit: usize) -> Vec<SnapshotRecord> {
     let actions = std::mem::take(&mut empty.actions);
     // The numbers of the parts will need a few more digits.
     let room = limit.saturating_sub(json::to_bytes(&empty).len() + 16);

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    action::{Action, Capability, Class, record_bytes},
+    action::{Action, Capability, Class},
     config::{Config, Mode},
     detect::{
         Alert, Band, Fact, Risk, Severity, Signal, deed,
         matrices::{DEPTHS, Matrix},
     },
-    event::{Operation, Outcome, Start, is_false},
+    event::{Operation, Outcome, ProcessRecord, Start, is_false},
     session::Snapshot,
     time::Time,
 };
@@ -19,6 +19,8 @@ use crate::{
 /// Bytes of a resource's hash. A collision would only confuse two names.
 const HASH_LENGTH: usize = 16;
 const ID_LENGTH: usize = 8;
+
+pub type Tags = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Envelope {
@@ -51,15 +53,12 @@ pub struct ActionRecord {
     pub resource_hash: String,
     pub outcome: Outcome,
     pub count: u32,
-}
-
-impl ActionRecord {
-    pub fn bytes(&self) -> usize {
-        record_bytes(self.names.iter().flat_map(|names| {
-            let texts = names.args.iter().flatten().chain(&names.cwd).chain([&names.exe]);
-            texts.map(String::as_str).chain([&*names.resource])
-        }))
-    }
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub adopted: bool,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Arc<Tags>,
 }
 
 /// The fields of an action that snapshots on NATS leave out.
@@ -95,7 +94,11 @@ pub struct AlertRecord {
     pub lineage: Vec<ProcessRecord>,
     pub workspace: Option<String>,
     pub container: Option<String>,
-    pub tags: BTreeMap<String, String>,
+    #[serde(default)]
+    pub adopted: bool,
+    #[serde(default)]
+    pub ancestry: Vec<ProcessRecord>,
+    pub tags: Arc<Tags>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,13 +109,6 @@ pub struct CrossingRecord {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ProcessRecord {
-    pub pid: u32,
-    pub exe: String,
-    pub args: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize)]
 pub struct SnapshotRecord {
     #[serde(flatten)]
     pub envelope: Envelope,
@@ -121,6 +117,11 @@ pub struct SnapshotRecord {
     pub parts: usize,
     #[serde(rename = "final")]
     pub is_final: bool,
+    /// The daemon has stopped, and the session has not ended.
+    pub interrupted: bool,
+    pub container: Option<String>,
+    pub adopted: bool,
+    pub tags: Arc<Tags>,
     pub key_id: String,
     pub flow_matrix: Matrix<{ Capability::COUNT }>,
     pub resource_flows: Matrix<{ Capability::COUNT }>,
@@ -137,7 +138,9 @@ pub struct SnapshotRecord {
 /// Makes one session's records.
 pub struct Records {
     template: Envelope,
-    config: Arc<Config>,
+    start: Arc<Start>,
+    mode: Mode,
+    tags: Arc<Tags>,
     key: [u8; 32],
 }
 
@@ -146,7 +149,7 @@ fn hex(hash: blake3::Hash, bytes: usize) -> String {
 }
 
 impl Records {
-    pub fn new(start: Arc<Start>, config: Arc<Config>, key: [u8; 32]) -> Self {
+    pub fn new(start: Arc<Start>, config: &Config, key: [u8; 32]) -> Self {
         let template = Envelope {
             schema: "".into(),
             time: String::new(),
@@ -155,7 +158,7 @@ impl Records {
             user: start.user.as_str().into(),
             session_id: start.session_id.as_str().into(),
         };
-        Self { template, config, key }
+        Self { template, start, mode: config.mode, tags: config.tags.clone().into(), key }
     }
 
     fn envelope(&self, schema: &str, time: Time) -> Envelope {
@@ -191,6 +194,9 @@ impl Records {
             ),
             outcome: action.outcome,
             count: action.count,
+            container: self.start.container.clone(),
+            adopted: self.start.adopted,
+            tags: self.tags.clone(),
         }
     }
 
@@ -217,7 +223,7 @@ impl Records {
             envelope: self.envelope("agent-sensor.alert.v1", alert.time),
             id: hex(id, ID_LENGTH),
             revision: alert.revision,
-            mode: self.config.mode,
+            mode: self.mode,
             severity: alert.severity,
             summary: alert.summary.clone(),
             steps: alert.evidence.iter().map(deed).collect(),
@@ -225,16 +231,18 @@ impl Records {
             signals: alert.signals.clone(),
             risk: alert.risk,
             crossings: crossings.collect(),
-            techniques: alert.techniques.iter().map(|it| (*it).to_owned()).collect(),
+            techniques: alert.techniques.iter().cloned().collect(),
             evidence: alert.evidence.iter().map(|action| self.action(action)).collect(),
             lineage,
             workspace: workspace.map(str::to_owned),
-            container: None,
-            tags: self.config.tags.clone(),
+            container: self.start.container.clone(),
+            adopted: self.start.adopted,
+            ancestry: self.start.ancestry.clone(),
+            tags: self.tags.clone(),
         }
     }
 
-    /// Without its actions, which the outputs have been collecting.
+    /// Without its actions, which the engine has been collecting.
     pub fn snapshot(&self, snapshot: &Snapshot) -> SnapshotRecord {
         SnapshotRecord {
             envelope: self.envelope("agent-sensor.snapshot.v1", snapshot.time),
@@ -242,6 +250,10 @@ impl Records {
             part: 0,
             parts: 1,
             is_final: snapshot.is_final,
+            interrupted: false,
+            container: self.start.container.clone(),
+            adopted: self.start.adopted,
+            tags: self.tags.clone(),
             key_id: hex(blake3::derive_key("agent-sensor key id", &self.key).into(), ID_LENGTH),
             flow_matrix: snapshot.matrices.flow,
             resource_flows: snapshot.matrices.resource_flows,

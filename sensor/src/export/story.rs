@@ -1,9 +1,10 @@
 //! An alert as a short story for a terminal.
 
-use super::{AlertRecord, records::ProcessRecord};
+use super::AlertRecord;
 use crate::{
     action::name_of,
     detect::Severity,
+    event::ProcessRecord,
     path,
     text::{Printable, shorten},
 };
@@ -11,6 +12,7 @@ use crate::{
 const COMMAND_WIDTH: usize = 100;
 const STEPS_SHOWN: usize = 6;
 const PROCESSES_SHOWN: usize = 6;
+const STARTERS_SHOWN: usize = 4;
 
 /// Every line is safe to show, whatever the watched processes called things.
 pub fn tell(alert: &AlertRecord, colour: bool) -> String {
@@ -32,6 +34,10 @@ pub fn tell(alert: &AlertRecord, colour: bool) -> String {
         .as_ref()
         .map(|it| format!(", in {}", shorten(it, COMMAND_WIDTH)))
         .unwrap_or_default();
+    let container = alert.container.as_ref().map(|it| format!("in container {it}"));
+    let adopted = alert.adopted.then(|| "adopted while it was running".to_owned());
+    let who = format!("{}, run by {} on {}{place}", envelope.agent, envelope.user, envelope.host);
+    let starters = alert.ancestry.iter().map(command_line);
     let steps = alert.evidence.iter().zip(&alert.steps).map(|(action, step)| {
         format!(
             "{}  turn {}: {step}",
@@ -42,13 +48,8 @@ pub fn tell(alert: &AlertRecord, colour: bool) -> String {
     let processes = alert.lineage.iter().map(command_line);
     let signals: Vec<&str> = alert.signals.iter().map(|signal| signal.name.as_str()).collect();
     let sections = [
-        (
-            "who",
-            vec![format!(
-                "{}, run by {} on {}{place}",
-                envelope.agent, envelope.user, envelope.host
-            )],
-        ),
+        ("who", [who].into_iter().chain(container).chain(adopted).collect()),
+        ("under", first_and_last(starters.collect(), STARTERS_SHOWN)),
         ("what", first_and_last(steps.collect(), STEPS_SHOWN)),
         ("through", first_and_last(processes.collect(), PROCESSES_SHOWN)),
         (

@@ -2,6 +2,7 @@
 //!
 //! All three are inherited at fork and settled at exec, so reparenting changes none of them.
 
+mod found;
 mod program;
 mod turns;
 
@@ -10,9 +11,12 @@ use std::{
     sync::{Arc, atomic::AtomicU64},
 };
 
+use serde::{Deserialize, Serialize};
+
 use self::turns::Turns;
 pub use self::{
-    program::{Part, Program, is_interpreter, plain_name},
+    found::{Roster, Standing},
+    program::{Part, Program, interpreter_names, is_interpreter, plain_name},
     turns::{TurnChange, TurnId},
 };
 use crate::{
@@ -30,10 +34,11 @@ const PROCESS_LIMIT: usize = 65_536;
 const DEPARTED_LIMIT: usize = 4096;
 
 /// One exec: a program, and the one that started it.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Image {
     pub pid: u32,
     pub program: Program,
+    #[serde(skip)]
     pub parent: Option<Arc<Image>>,
     pub streams: [Option<Stream>; 3],
     /// Whether a shell has redirected or piped something into it.
@@ -99,7 +104,7 @@ pub struct Lineage {
     root: Option<Actor>,
     latest_command: Option<TurnId>,
     agent_name: String,
-    pause: Span,
+    pub pause: Span,
 }
 
 impl Lineage {
@@ -117,6 +122,20 @@ impl Lineage {
 
     pub fn contains(&self, pid: u32) -> bool {
         self.processes.contains_key(&pid)
+    }
+
+    /// Whether this very process is of the session, or the one that forked it.
+    pub fn has_or_forked(&self, actor: Actor) -> bool {
+        self.get(actor.pid).is_some_and(|it| it.actor.start == actor.start)
+            || self.get(actor.ppid).is_some_and(|it| it.actor.start <= actor.start)
+    }
+
+    pub fn count(&self) -> usize {
+        self.processes.len()
+    }
+
+    pub fn root(&self) -> Option<Actor> {
+        self.root
     }
 
     /// When a process of this session with that id last ended.

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{config::Config, event::Exec, path};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {
     /// With neither a command nor a script, a shell reads its commands as they come.
     Shell {
@@ -16,10 +18,12 @@ pub enum Part {
     Tool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
     pub exe: String,
     pub script: Option<String>,
+    /// What profiles are matched against: the script or else the program, and `/NAME` for a module.
+    pub known_as: String,
     /// That of the script or module, or else of the program, with no version and no extension.
     pub name: Arc<str>,
     /// What it is learned as: its name where that can be trusted, and otherwise its place.
@@ -54,6 +58,8 @@ struct Interpreter {
     valued: &'static [&'static str],
     /// Whether single-letter options can be written together.
     clusters: bool,
+    /// A word that may stand before the script.
+    subcommand: Option<&'static str>,
 }
 
 const SHELL: Interpreter = Interpreter {
@@ -61,25 +67,47 @@ const SHELL: Interpreter = Interpreter {
     module: &[],
     valued: &["-o", "+o", "-O", "+O", "--rcfile", "--init-file"],
     clusters: true,
+    subcommand: None,
 };
-const PYTHON: Interpreter =
-    Interpreter { inline: &["-c"], module: &["-m"], valued: &["-W", "-X"], clusters: true };
+const PYTHON: Interpreter = Interpreter {
+    inline: &["-c"],
+    module: &["-m"],
+    valued: &["-W", "-X"],
+    clusters: true,
+    subcommand: None,
+};
 const NODE: Interpreter = Interpreter {
     inline: &["-e", "--eval", "-p", "--print"],
     module: &[],
     valued: &["-r", "--require", "--import", "--loader"],
     clusters: false,
+    subcommand: None,
 };
-const PERL_OR_RUBY: Interpreter =
-    Interpreter { inline: &["-e", "-E"], module: &[], valued: &["-I", "-r"], clusters: true };
+const BUN_OR_DENO: Interpreter = Interpreter { subcommand: Some("run"), ..NODE };
+const PERL_OR_RUBY: Interpreter = Interpreter {
+    inline: &["-e", "-E"],
+    module: &[],
+    valued: &["-I", "-r"],
+    clusters: true,
+    subcommand: None,
+};
+
+const INTERPRETERS: [(&str, &Interpreter); 7] = [
+    ("python", &PYTHON),
+    ("pypy", &PYTHON),
+    ("node", &NODE),
+    ("bun", &BUN_OR_DENO),
+    ("deno", &BUN_OR_DENO),
+    ("perl", &PERL_OR_RUBY),
+    ("ruby", &PERL_OR_RUBY),
+];
 
 fn interpreter(name: &str) -> Option<&'static Interpreter> {
-    match name {
-        "python" | "pypy" => Some(&PYTHON),
-        "node" => Some(&NODE),
-        "perl" | "ruby" => Some(&PERL_OR_RUBY),
-        _ => None,
-    }
+    INTERPRETERS.iter().find(|(known, _)| *known == name).map(|(_, interpreter)| *interpreter)
+}
+
+pub fn interpreter_names() -> impl Iterator<Item = &'static str> {
+    INTERPRETERS.into_iter().map(|(name, _)| name)
 }
 
 pub fn is_interpreter(name: &str) -> bool {
@@ -111,7 +139,7 @@ impl Interpreter {
                     return words.next().map_or(Code::Inline, Code::Module);
                 }
                 _ if self.valued.iter().any(has) => drop(words.next()),
-                _ if word.starts_with(['-', '+']) => {}
+                _ if word.starts_with(['-', '+']) || Some(word) == self.subcommand => {}
                 _ => return Code::Script(word),
             }
         }
@@ -173,6 +201,7 @@ impl Program {
             is_helper,
             exe: exec.program.path.clone(),
             script,
+            known_as,
             args: exec.args.clone(),
             args_cut: exec.args_cut,
             cwd: exec.cwd.clone(),
@@ -186,6 +215,7 @@ impl Program {
         Self {
             exe: String::new(),
             script: None,
+            known_as: String::new(),
             name: "unknown".into(),
             identity: "unknown".into(),
             trusted: false,

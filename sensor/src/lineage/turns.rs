@@ -25,7 +25,7 @@ struct OpenTurn {
 #[derive(Default)]
 pub struct Turns {
     open: HashMap<TurnId, OpenTurn>,
-    next: TurnId,
+    pub next: TurnId,
     changes: Vec<TurnChange>,
 }
 

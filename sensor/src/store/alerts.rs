@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 
 use rusqlite::params;
 
-use super::{Problem, Store, StoreError, keep_latest};
-use crate::{detect::Fact, export::AlertRecord, time::Time};
-
-const ALERT_LIMIT: u32 = 50_000;
+use super::{Store, StoreError, chain, outbox};
+use crate::{
+    capture::clock,
+    detect::Fact,
+    export::{AlertRecord, Parcel},
+    time::Time,
+};
 
 /// The latest revision of an alert.
 pub struct StoredAlert {
@@ -17,22 +20,33 @@ pub struct StoredAlert {
     pub accepted: bool,
 }
 
+/// An alert on its way into the store.
+pub struct Raised {
+    pub record: AlertRecord,
+    pub time: Time,
+    pub facts: BTreeSet<Fact>,
+}
+
 impl Store {
-    /// A replay may raise an alert that is stored already, which then stays as it is.
+    /// Posts the parcel in the same step, so that no stored alert goes unsent. A replay may raise
+    /// an alert that is stored already, which then stays as it is.
     pub fn add_alert(
         &mut self,
-        record: &AlertRecord,
-        time: Time,
-        facts: &BTreeSet<Fact>,
+        alert: &Raised,
+        parcel: Option<&Parcel>,
+        outbox_bytes: i64,
     ) -> Result<(), StoreError> {
+        let Raised { record, time, facts } = alert;
         let (agent, user) = (&*record.envelope.agent, &*record.envelope.user);
         self.write(|transaction| {
-            transaction.execute(
-                "INSERT OR IGNORE INTO alerts (id, revision, time, agent, user, record, facts) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-                params![record.id, record.revision, time.0, agent, user, serde_json::to_string(record)?, serde_json::to_string(facts)?],
+            let added = transaction.execute(
+                "INSERT OR IGNORE INTO alerts (id, revision, time, agent, user, record, facts, stored) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+                params![record.id, record.revision, time.0, agent, user, serde_json::to_string(record)?, serde_json::to_string(facts)?, clock::now().0],
             )?;
-            keep_latest(transaction, "alerts", "time", ALERT_LIMIT)?;
-            Ok(())
+            if added > 0 {
+                chain::add_last_alert(transaction)?;
+            }
+            parcel.map_or(Ok(()), |it| outbox::post(transaction, it, outbox_bytes))
         })
     }
 
@@ -67,21 +81,19 @@ impl Store {
         now: Time,
     ) -> Result<(), StoreError> {
         self.write(|transaction| {
-            transaction.execute(
+            let added = transaction.execute(
                 "INSERT OR REPLACE INTO acceptances (alert, agent, user, time, reason, facts)
                  SELECT id, agent, user, ?3, ?4, facts FROM alerts WHERE id = ?1 AND revision = ?2",
                 params![alert.id, alert.revision, now.0, reason],
             )?;
-            Ok(())
+            if added > 0 { chain::add_last_acceptance(transaction, "accept") } else { Ok(()) }
         })
     }
 
     /// Returns whether the alert had been accepted.
     pub fn undo_acceptance(&mut self, id: &str) -> Result<bool, StoreError> {
         self.write(|transaction| {
-            Ok::<_, Problem>(
-                transaction.execute("DELETE FROM acceptances WHERE alert = ?1", [id])? > 0,
-            )
+            Ok(chain::remove_acceptances(transaction, "undo", "alert = ?1", [id])? > 0)
         })
     }
 }

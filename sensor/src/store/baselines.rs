@@ -2,18 +2,19 @@
 
 use rusqlite::{Connection, OptionalExtension, Transaction, params};
 
-use super::{Problem, Store, StoreError, keep_latest};
+use super::{Problem, Store, StoreError, chain, outbox};
 use crate::{
-    config::Learning,
+    capture::clock,
+    config::Config,
     detect::{Accepted, Baseline, Fingerprint, Lesson},
-    export::SnapshotRecord,
+    export::{Parcel, SnapshotRecord},
     time::Time,
 };
 
-const SESSION_LIMIT: u32 = 10_000;
-const FINGERPRINT_LIMIT: u32 = 10_000;
 /// In place of an alert's id, for what came accepted with an imported baseline.
 const IMPORTED: &str = "imported";
+/// The same for a baseline that was given as a file.
+const SEEDED: &str = "seeded";
 
 impl Store {
     pub fn baseline(&self, agent: &str, user: &str) -> Result<Baseline, StoreError> {
@@ -29,28 +30,27 @@ impl Store {
         })
     }
 
-    /// Stores a session's snapshot, adds its lesson to the fingerprint, and returns the result.
+    /// Stores a session's snapshot, posts its parcel, adds its lesson to the fingerprint, and returns
+    /// the result.
     pub fn commit(
         &mut self,
         snapshot: &SnapshotRecord,
         time: Time,
         lesson: &Lesson,
-        settings: &Learning,
+        parcel: Option<&Parcel>,
+        config: &Config,
     ) -> Result<Baseline, StoreError> {
         let (agent, user) = (&*snapshot.envelope.agent, &*snapshot.envelope.user);
         self.write(|transaction| {
             transaction.execute(
-                "INSERT OR REPLACE INTO sessions (id, agent, user, time, snapshot) VALUES (?1, ?2, ?3, ?4, ?5)",
-                params![&*snapshot.envelope.session_id, agent, user, time.0, serde_json::to_string(snapshot)?],
+                "INSERT OR REPLACE INTO sessions (id, agent, user, time, snapshot, stored) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+                params![&*snapshot.envelope.session_id, agent, user, time.0, serde_json::to_string(snapshot)?, clock::now().0],
             )?;
+            parcel.map_or(Ok(()), |it| outbox::post(transaction, it, config.retention.outbox_mib.in_bytes()))?;
             let mut baseline = load(transaction, agent, user)?;
-            baseline.fingerprint.absorb(lesson, settings);
+            baseline.fingerprint.absorb(lesson, &config.learning);
             if !lesson.is_empty() || snapshot.is_final {
                 save(transaction, agent, user, &baseline.fingerprint)?;
-            }
-            if snapshot.is_final {
-                keep_latest(transaction, "sessions", "time", SESSION_LIMIT)?;
-                keep_latest(transaction, "fingerprints", "updated", FINGERPRINT_LIMIT)?;
             }
             Ok(baseline)
         })
@@ -61,15 +61,25 @@ impl Store {
         agent: &str,
         user: &str,
         baseline: &Baseline,
-        now: Time,
     ) -> Result<(), StoreError> {
         self.write(|transaction| {
             forget(transaction, agent, user)?;
-            save(transaction, agent, user, &baseline.fingerprint)?;
-            transaction.execute(
-                "INSERT INTO acceptances (alert, agent, user, time, facts) VALUES (?1, ?2, ?3, ?4, ?5)",
-                params![IMPORTED, agent, user, now.0, serde_json::to_string(&baseline.accepted)?],
-            )?;
+            take_in(transaction, IMPORTED, agent, user, baseline)
+        })
+    }
+
+    /// Gives an agent this baseline, where it has more evidence than the agent's own, immature one.
+    /// What was accepted here stays.
+    pub fn seed_baseline(
+        &mut self,
+        agent: &str,
+        user: &str,
+        seed: &Baseline,
+    ) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            if load(transaction, agent, user)?.fingerprint.yields_to(&seed.fingerprint) {
+                take_in(transaction, SEEDED, agent, user, seed)?;
+            }
             Ok(())
         })
     }
@@ -100,8 +110,8 @@ fn save(
     fingerprint: &Fingerprint,
 ) -> Result<(), Problem> {
     transaction.execute(
-        "INSERT OR REPLACE INTO fingerprints (agent, user, updated, body) VALUES (?1, ?2, ?3, ?4)",
-        params![agent, user, fingerprint.updated.0, serde_json::to_string(fingerprint)?],
+        "INSERT OR REPLACE INTO fingerprints (agent, user, updated, body, stored) VALUES (?1, ?2, ?3, ?4, ?5)",
+        params![agent, user, fingerprint.updated.0, serde_json::to_string(fingerprint)?, clock::now().0],
     )?;
     Ok(())
 }
@@ -109,6 +119,21 @@ fn save(
 fn forget(transaction: &Transaction, agent: &str, user: &str) -> Result<(), Problem> {
     transaction
         .execute("DELETE FROM fingerprints WHERE agent = ?1 AND user = ?2", [agent, user])?;
-    transaction.execute("DELETE FROM acceptances WHERE agent = ?1 AND user = ?2", [agent, user])?;
-    Ok(())
+    chain::remove_acceptances(transaction, "reset", "agent = ?1 AND user = ?2", [agent, user])?;
+    chain::note(transaction, "reset", &serde_json::json!({ "agent": agent, "user": user }))
+}
+
+fn take_in(
+    transaction: &Transaction,
+    source: &str,
+    agent: &str,
+    user: &str,
+    baseline: &Baseline,
+) -> Result<(), Problem> {
+    save(transaction, agent, user, &baseline.fingerprint)?;
+    transaction.execute(
+        "INSERT OR REPLACE INTO acceptances (alert, agent, user, time, facts) VALUES (?1, ?2, ?3, ?4, ?5)",
+        params![source, agent, user, clock::now().0, serde_json::to_string(&baseline.accepted)?],
+    )?;
+    chain::add_last_acceptance(transaction, source)
 }

@@ -5,27 +5,24 @@ use serde::Serialize;
 
 use super::{Problem, Store, StoreError};
 use crate::{
-    classify::KnownFile,
-    detect::FileLabels,
+    capture::clock,
     event::FileId,
-    marks::{FILE_LIMIT, FileMarks, Mark},
+    marks::{FILE_LIMIT, Mark},
+    session::Marks,
 };
 
 const LABELS: &str = "labels";
 const KNOWN_FILE: &str = "known_file";
 
-/// Up to where a session has read the stored marks.
-#[derive(Default)]
-pub struct MarkCursor(i64);
-
 impl Store {
-    /// Stores what the session has changed, and loads what other sessions have added.
-    pub fn exchange_marks(
-        &mut self,
-        cursor: &mut MarkCursor,
-        labels: &mut FileLabels,
-        known_files: &mut FileMarks<KnownFile>,
-    ) -> Result<(), StoreError> {
+    /// Makes the next exchange load every stored mark.
+    pub fn rewind_marks(&mut self) {
+        self.marks_read = 0;
+    }
+
+    /// Stores what this sensor has changed, and loads what others have added.
+    pub fn exchange_marks(&mut self, marks: &mut Marks) -> Result<(), StoreError> {
+        let Marks { labels, known_files } = marks;
         if labels.unsaved().next().is_some() || known_files.unsaved().next().is_some() {
             self.write(|transaction| {
                 save(transaction, LABELS, labels.unsaved())?;
@@ -39,21 +36,23 @@ impl Store {
             labels.set_saved();
             known_files.set_saved();
         }
-        self.read(|connection| {
+        self.marks_read = self.read(|connection| {
+            let mut reached = self.marks_read;
             let mut query = connection.prepare_cached(
                 "SELECT sequence, kind, device, inode, generation, body FROM file_marks WHERE sequence > ?1 ORDER BY sequence",
             )?;
-            for row in query.query_map([cursor.0], |row| <(i64, String, u32, i64, u32, String)>::try_from(row))? {
+            for row in query.query_map([reached], |row| <(i64, String, u32, i64, u32, String)>::try_from(row))? {
                 let (sequence, kind, device, inode, generation, body) = row?;
                 let file = FileId { device, inode: inode.cast_unsigned(), generation };
                 match kind.as_str() {
                     LABELS => labels.load(file, serde_json::from_str(&body)?),
                     _ => known_files.load(file, serde_json::from_str(&body)?),
                 }
-                cursor.0 = sequence;
+                reached = sequence;
             }
-            Ok(())
-        })
+            Ok(reached)
+        })?;
+        Ok(())
     }
 }
 
@@ -63,7 +62,7 @@ fn save<'a, V: Mark + Serialize + 'a>(
     changes: impl Iterator<Item = (FileId, Option<&'a V>)>,
 ) -> Result<(), Problem> {
     let mut insert = transaction.prepare_cached(
-        "INSERT OR REPLACE INTO file_marks (kind, device, inode, generation, rank, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+        "INSERT OR REPLACE INTO file_marks (kind, device, inode, generation, rank, body, stored) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
     )?;
     let mut delete = transaction.prepare_cached(
         "DELETE FROM file_marks WHERE (kind, device, inode, generation) = (?1, ?2, ?3, ?4)",
@@ -77,7 +76,8 @@ fn save<'a, V: Mark + Serialize + 'a>(
                 inode,
                 generation,
                 mark.rank(),
-                serde_json::to_string(mark)?
+                serde_json::to_string(mark)?,
+                clock::now().0
             ])?,
             None => delete.execute(params![kind, device, inode, generation])?,
         };

@@ -2,8 +2,15 @@
 
 mod alerts;
 mod baselines;
+mod chain;
+mod checkpoints;
+mod copies;
+mod keeper;
 mod marks;
+mod outbox;
+mod retention;
 mod schema;
+mod verify;
 
 use std::{
     fs::{DirBuilder, File, OpenOptions},
@@ -14,12 +21,18 @@ use std::{
     time::{Duration, Instant},
 };
 
+use nix::sys::statvfs::statvfs;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, config::DbConfig};
 
-pub use self::{alerts::StoredAlert, marks::MarkCursor};
-use crate::capture::host;
+pub use self::{
+    alerts::{Raised, StoredAlert},
+    keeper::Keeper,
+};
+use crate::export::Kind;
 
 pub const DATABASE: &str = "agent-sensor.db";
+pub const SYSTEM_FOLDER: &str = "/var/lib/agent-sensor";
+const LOG_BYTES: i64 = 16 << 20;
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +56,8 @@ enum Problem {
         "holds a damaged database ({0}). Restore {DATABASE} from a backup, or move it aside to start afresh"
     )]
     Damaged(String),
+    #[error("is on a full disk. Free some space there, or lower the sizes under [retention]")]
+    Full,
     #[error("is locked by another program. End whatever holds {DATABASE} open in a transaction")]
     Locked,
     #[error(
@@ -58,6 +73,7 @@ impl From<rusqlite::Error> for Problem {
                 Self::Damaged(error.to_string())
             }
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
+            Some(ErrorCode::DiskFull) => Self::Full,
             _ => Self::Unusable(error),
         }
     }
@@ -69,17 +85,68 @@ impl From<serde_json::Error> for Problem {
     }
 }
 
+impl StoreError {
+    /// Some writes fail on a full disk with no word of it.
+    fn new(folder: &Path, problem: Problem) -> Self {
+        let is_full =
+            || statvfs(folder).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
+        let problem = match problem {
+            Problem::Unwritable(_) | Problem::Unusable(_) if is_full() => Problem::Full,
+            problem => problem,
+        };
+        Self { folder: folder.to_owned(), problem }
+    }
+}
+
 pub struct Store {
     connection: Connection,
     folder: PathBuf,
+    /// Up to where the stored marks have been loaded.
+    marks_read: i64,
+    /// For each kind of parcel, the last that the server has acknowledged.
+    delivered: [i64; Kind::ALL.len()],
 }
 
 impl Store {
     /// Makes the folder and the database where they are missing, for their owner alone.
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
-        let connection =
-            connect(folder).map_err(|problem| StoreError { folder: folder.to_owned(), problem })?;
-        Ok(Self { connection, folder: folder.to_owned() })
+        Self::on(connect(folder), folder)
+    }
+
+    /// A store that keeps nothing beyond this process.
+    fn in_memory(folder: &Path) -> Result<Self, StoreError> {
+        let connect = || {
+            let mut connection = Connection::open_in_memory()?;
+            schema::migrate(&mut connection, folder, schema::MIGRATIONS)?;
+            Ok(connection)
+        };
+        Self::on(connect(), folder)
+    }
+
+    fn on(connection: Result<Connection, Problem>, folder: &Path) -> Result<Self, StoreError> {
+        let connection = connection.map_err(|problem| StoreError::new(folder, problem))?;
+        Ok(Self {
+            connection,
+            folder: folder.to_owned(),
+            marks_read: 0,
+            delivered: Default::default(),
+        })
+    }
+
+    /// Reads the whole file, and fails where it is damaged.
+    pub fn check(&self) -> Result<(), StoreError> {
+        self.read(|connection| {
+            let verdict: String =
+                connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+            if verdict == "ok" { Ok(()) } else { Err(Problem::Damaged(verdict.replace('\n', " "))) }
+        })
+    }
+
+    /// Makes what has been committed outlast a loss of power.
+    fn sync(&self) -> Result<(), StoreError> {
+        self.read(|connection| {
+            Ok(connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?)
+        })
     }
 
     /// For commands that only look: a mistyped folder must not pass for an empty state.
@@ -91,12 +158,12 @@ impl Store {
         Self::open(folder)
     }
 
-    /// The key of resource hashes, made at the first start.
-    pub fn key(&mut self) -> Result<[u8; 32], StoreError> {
+    /// The key of resource hashes. A database that has none takes this one.
+    fn key(&mut self, proposed: [u8; 32]) -> Result<[u8; 32], StoreError> {
         self.write(|transaction| {
             transaction.execute(
                 "INSERT OR IGNORE INTO secrets (name, value) VALUES ('hash_key', ?1)",
-                [host::random::<32>()?],
+                [proposed],
             )?;
             Ok(transaction.query_row(
                 "SELECT value FROM secrets WHERE name = 'hash_key'",
@@ -110,8 +177,7 @@ impl Store {
         &self,
         work: impl FnOnce(&Connection) -> Result<T, Problem>,
     ) -> Result<T, StoreError> {
-        work(&self.connection)
-            .map_err(|problem| StoreError { folder: self.folder.clone(), problem })
+        work(&self.connection).map_err(|problem| StoreError::new(&self.folder, problem))
     }
 
     /// Takes the write lock first, so that nothing changes between a read and the write that follows.
@@ -126,9 +192,16 @@ impl Store {
             transaction.commit()?;
             Ok(result)
         };
-        attempt(&mut self.connection)
-            .map_err(|problem| StoreError { folder: self.folder.clone(), problem })
+        attempt(&mut self.connection).map_err(|problem| StoreError::new(&self.folder, problem))
     }
+}
+
+/// The state folder and the database's files, as the probes would report them.
+pub fn paths(folder: &Path) -> Vec<String> {
+    let folder = crate::capture::host::canonical(folder);
+    let files =
+        ["", "-wal", "-shm", "-journal"].map(|ending| format!("{folder}/{DATABASE}{ending}"));
+    files.into_iter().chain([folder]).collect()
 }
 
 fn create_private(file: &Path) -> io::Result<File> {
@@ -145,6 +218,8 @@ fn connect(folder: &Path) -> Result<Connection, Problem> {
     // The agent's user may own the file.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
+    // The service may write nowhere but in its state folder.
+    connection.pragma_update(None, "temp_store", "MEMORY")?;
     schema::migrate(&mut connection, &file, schema::MIGRATIONS)?;
     // Changing the journal mode does not wait for a lock by itself.
     let deadline = Instant::now() + LOCK_WAIT;
@@ -157,16 +232,6 @@ fn connect(folder: &Path) -> Result<Connection, Problem> {
         }
     }
     connection.pragma_update(None, "synchronous", "NORMAL")?;
+    connection.pragma_update(None, "journal_size_limit", LOG_BYTES)?;
     Ok(connection)
-}
-
-/// Deletes all but the `limit` latest rows of a table, by a column of times.
-fn keep_latest(
-    transaction: &Transaction,
-    table: &str,
-    column: &str,
-    limit: u32,
-) -> rusqlite::Result<usize> {
-    let older = format!("SELECT rowid FROM {table} ORDER BY {column} DESC LIMIT -1 OFFSET {limit}");
-    transaction.execute(&format!("DELETE FROM {table} WHERE rowid IN ({older})"), [])
 }

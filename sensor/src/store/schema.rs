@@ -39,7 +39,41 @@ pub const MIGRATIONS: &[&str] = &["
         time INTEGER NOT NULL, snapshot TEXT NOT NULL
     ) STRICT;
     CREATE INDEX sessions_by_time ON sessions (time);
+", "
+    ALTER TABLE alerts ADD COLUMN stored INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD COLUMN stored INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE fingerprints ADD COLUMN stored INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE file_marks ADD COLUMN stored INTEGER NOT NULL DEFAULT 0;
+    UPDATE alerts SET stored = unixepoch() * 1000000000;
+    UPDATE sessions SET stored = unixepoch() * 1000000000;
+    UPDATE fingerprints SET stored = unixepoch() * 1000000000;
+    UPDATE file_marks SET stored = unixepoch() * 1000000000;
+    CREATE INDEX alerts_by_storing ON alerts (stored, agent, user, octet_length(record) + octet_length(facts));
+    CREATE TABLE chain (
+        sequence INTEGER PRIMARY KEY, time INTEGER NOT NULL, event TEXT NOT NULL,
+        subject TEXT NOT NULL, digest TEXT, detail TEXT NOT NULL, hash TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX chain_by_subject ON chain (subject);
+    CREATE TABLE checkpoints (session_id TEXT PRIMARY KEY, body BLOB NOT NULL) STRICT;
+    CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) STRICT;
+    INSERT INTO counters VALUES ('outbox_rows', 0), ('outbox_bytes', 0), ('shed_alerts', 0), ('shed_others', 0);
+    CREATE TABLE outbox (
+        sequence INTEGER PRIMARY KEY AUTOINCREMENT, kind INTEGER NOT NULL, stored INTEGER NOT NULL,
+        subject TEXT NOT NULL, id TEXT NOT NULL, payload BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX outbox_by_kind ON outbox (kind);
+    CREATE TRIGGER outbox_grows AFTER INSERT ON outbox BEGIN
+        UPDATE counters SET value = value + 1 WHERE name = 'outbox_rows';
+        UPDATE counters SET value = value + length(new.payload) WHERE name = 'outbox_bytes';
+    END;
+    CREATE TRIGGER outbox_shrinks AFTER DELETE ON outbox BEGIN
+        UPDATE counters SET value = value - 1 WHERE name = 'outbox_rows';
+        UPDATE counters SET value = value - length(old.payload) WHERE name = 'outbox_bytes';
+    END;
 "];
+
+/// The version that brought the hash chain.
+const CHAINED: usize = 2;
 
 fn version(connection: &Connection) -> Result<usize, Problem> {
     let query = "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version, pragma_application_id";
@@ -75,6 +109,9 @@ pub fn migrate(
             .execute("VACUUM INTO CAST(?1 AS TEXT)", [copy.as_os_str().as_encoded_bytes()])?;
     }
     migrations.iter().skip(found).try_for_each(|step| transaction.execute_batch(step))?;
+    if found < CHAINED {
+        super::chain::take_in_earlier_rows(&transaction)?;
+    }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", migrations.len().max(found) as u32)?;
     Ok(transaction.commit()?)
@@ -88,7 +125,7 @@ mod tests {
     #[test]
     fn a_migration_keeps_the_data_and_a_copy_and_shuts_out_older_releases() {
         let folder = tempfile::tempdir().unwrap();
-        let key = Store::open(folder.path()).unwrap().key().unwrap();
+        let key = Store::open(folder.path()).unwrap().key([7; 32]).unwrap();
         let file = folder.path().join(DATABASE);
         let mut connection = Connection::open(&file).unwrap();
         let next = [MIGRATIONS, &["ALTER TABLE secrets ADD COLUMN note TEXT"]].concat();

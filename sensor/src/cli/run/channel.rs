@@ -15,7 +15,12 @@ use nix::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{cli::options::OutputKind, config::Sources};
+use crate::{
+    cli::{options::OutputKind, overrides::Overrides},
+    config::Sources,
+    detect::Severity,
+    seeds::Seeds,
+};
 
 const MESSAGE_LIMIT: u64 = 64 << 20;
 /// Standard error and the four output files.
@@ -31,7 +36,8 @@ pub struct Request {
     pub cwd: OsString,
     pub state_folder: OsString,
     pub outputs: Vec<(OutputKind, String)>,
-    pub nats: Option<String>,
+    pub overrides: Overrides,
+    pub seeds: Seeds,
     pub learn: bool,
     pub colour: bool,
 }
@@ -46,7 +52,8 @@ pub enum FromLauncher {
 pub enum FromSensor {
     Watching,
     Failed(String),
-    Finished,
+    /// With the worst alert that was not in shadow mode.
+    Finished(Option<Severity>),
 }
 
 pub struct Channel(BufReader<UnixStream>);

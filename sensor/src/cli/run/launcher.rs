@@ -10,7 +10,7 @@ use std::{
     process::{Child, ExitCode},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
@@ -23,7 +23,7 @@ use nix::{
 };
 
 use super::{
-    Options,
+    ALERTED, Options, SENSOR_FAILED,
     channel::{Channel, FromLauncher, FromSensor, Request},
     command::{self, Account},
     raise::start_sensor,
@@ -33,7 +33,7 @@ use crate::{
     cli::options::{OutputKind, open_output},
     config::expand_home,
     console,
-    export::Server,
+    daemon::control::ask_permission,
     store::Store,
 };
 
@@ -100,13 +100,23 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
             let (status, is_watched) = supervise(&mut child, &signals, &channel)?;
             // Where the sensor has gone, the missing answer says so.
             let _ = channel.send(&FromLauncher::Exited);
+            // Without the sensor's verdict, a run that is to fail on alerts cannot pass.
+            let unjudged = options.fail_on.map_or(status, |_| SENSOR_FAILED.into());
             if !await_sensor(&signals, &channel)? {
-                return Ok(status);
+                return Ok(unjudged);
             }
-            if is_watched && channel.receive::<FromSensor>().is_none() {
-                report_lost_sensor();
-            }
-            Ok(status)
+            Ok(match channel.receive() {
+                Some(FromSensor::Finished(worst))
+                    if options.fail_on.is_some_and(|it| worst >= Some(it)) =>
+                {
+                    ALERTED.into()
+                }
+                Some(FromSensor::Finished(_)) if is_watched => status,
+                _ => {
+                    is_watched.then(report_lost_sensor);
+                    unjudged
+                }
+            })
         }
         Err(error) => {
             // A sensor that has gone needs no telling.
@@ -122,18 +132,29 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
 
 fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec<std::fs::File>)> {
     let sources = options.config.sources()?;
-    let config = sources.config()?;
-    options.nats.as_deref().map(Server::parse).transpose()?;
+    let config = options.overrides.config(&sources)?;
+    let seeds = options.overrides.seeds(&config)?;
+    let agent =
+        options.agent.clone().unwrap_or_else(|| command::agent_name(&options.command, &config));
+    if let Some(given) = seeds.baselines.first().filter(|_| !options.overrides.baselines.is_empty())
+    {
+        let theirs = &given.agent;
+        ensure!(
+            seeds.baseline_of(&agent).is_some(),
+            "the baseline is that of {theirs}, and the command is {agent}. Add `--agent {theirs}` to use it"
+        );
+    }
     let state_folder = std::path::absolute(options.state.folder()?)?;
+    if options.learn {
+        ask_permission(&state_folder)?;
+    }
     Store::open(&state_folder)?;
     let mut outputs = options.outputs.paths();
     outputs.extend(options.record.as_ref().map(|path| (OutputKind::Trace, expand_home(path))));
     let files = outputs.iter().map(|(_, path)| open_output(path)).collect::<Result<_, _>>()?;
     let request = Request {
-        agent: options
-            .agent
-            .clone()
-            .unwrap_or_else(|| command::agent_name(&options.command, &config)),
+        agent,
+        seeds,
         user: account.name.clone(),
         homes: account.homes.clone(),
         cwd: env::current_dir()
@@ -141,7 +162,7 @@ fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec
             .into(),
         state_folder: state_folder.into(),
         outputs: outputs.iter().map(|(kind, path)| (*kind, canonical(path))).collect(),
-        nats: options.nats.clone(),
+        overrides: options.overrides.clone(),
         learn: options.learn,
         colour: console::has_colour(&io::stderr()),
         sources,

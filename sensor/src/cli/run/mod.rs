@@ -15,10 +15,15 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::Args;
 
 pub use self::{launcher::launch, raise::raise, sensor::sense};
-use super::options::{ConfigOption, OutputOptions, StateOption};
+use super::{
+    options::{ConfigOption, OutputOptions, StateOption},
+    overrides::Overrides,
+};
+use crate::detect::Severity;
 
 /// As with `env` and `timeout`, 125 to 127 say that the command never ran.
 pub const SENSOR_FAILED: u8 = 125;
+const ALERTED: u8 = 123;
 
 #[derive(Args)]
 pub struct Options {
@@ -35,9 +40,11 @@ pub struct Options {
     state: StateOption,
     #[command(flatten)]
     config: ConfigOption,
-    /// Also publish alerts and snapshots to this NATS server's JetStream
-    #[arg(long, value_name = "URL")]
-    nats: Option<String>,
+    #[command(flatten)]
+    overrides: Overrides,
+    /// Exit with 123 where the session raises an alert of this severity or a higher one
+    #[arg(long, value_name = "SEVERITY", ignore_case = true)]
+    fail_on: Option<Severity>,
     #[command(flatten)]
     outputs: OutputOptions,
     /// Record the session's events to this file, for `replay`

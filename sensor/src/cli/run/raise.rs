@@ -33,7 +33,7 @@ pub fn start_sensor() -> anyhow::Result<(Channel, Option<Child>)> {
 }
 
 fn start_through_sudo() -> anyhow::Result<Channel> {
-    let name = format!("agent-sensor-{:032x}", u128::from_ne_bytes(host::random()?));
+    let name = format!("agent-sensor-{}", host::random_id()?);
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     // sudo asks for the password on the terminal itself, not through these streams.
     let prompt = "[sudo] password for %p, to load agent-sensor's probes: ";

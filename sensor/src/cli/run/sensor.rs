@@ -24,17 +24,15 @@ use super::{
     rights,
 };
 use crate::{
-    capture::{Attached, Capture, clock, host},
-    cli::{
-        one_line,
-        options::{attach_output, empty},
-    },
-    config::Config,
-    console,
-    engine::Engine,
+    capture::{Attached, Capture, Ground, Reach, clock, host},
+    cli::options::{attach_output, empty},
+    config::{Config, Mode},
+    console::{self, one_line},
+    detect::Severity,
+    engine::{Engine, Followed},
     event::{Event, Start, What},
-    export::{Outputs, Pace, Publisher, Server, report_write_failure},
-    store::{DATABASE, Store},
+    export::{Audience, Files, Outputs, Pace, report_write_failure},
+    store::{self, Keeper},
     text::{self, counted},
     time::Time,
     trace::TraceWriter,
@@ -45,8 +43,8 @@ pub fn sense() -> anyhow::Result<()> {
     let mut descriptors = channel.receive_descriptors()?.into_iter();
     unistd::dup2_stderr(descriptors.next().context("the launcher sent no standard error")?)?;
     let request = channel.receive().context("the launcher sent no request")?;
-    let answer = match watch(&request, descriptors, &mut channel) {
-        Ok(()) => FromSensor::Finished,
+    let answer = match watch(request, descriptors, &mut channel) {
+        Ok(worst) => FromSensor::Finished(worst),
         Err(error) => FromSensor::Failed(one_line(&error)),
     };
     // The launcher may have been killed, and the session has been seen to its end without it.
@@ -54,58 +52,63 @@ pub fn sense() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Returns the worst alert that anyone is to be paged for.
 fn watch(
-    request: &Request,
-    files: impl Iterator<Item = OwnedFd>,
+    request: Request,
+    descriptors: impl Iterator<Item = OwnedFd>,
     channel: &mut Channel,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Option<Severity>> {
     // Blocked before any thread starts, so that each inherits it.
     let stopping: SigSet = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP].into_iter().collect();
     stopping.thread_block()?;
     let stop = SignalFd::with_flags(&stopping, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
     let launcher = channel.peer()?;
-    let config = Arc::new(request.sources.config()?);
-    let attached = Attached::new(&config)?;
+    let config = Arc::new(request.overrides.config(&request.sources)?);
+    let attached = Attached::new(&config, &Reach::default())?;
     rights::become_caller(&launcher)
         .context("the sensor cannot give up root. It needs CAP_SETUID and CAP_SETGID")?;
-    let mut store = Store::open(Path::new(&request.state_folder))?;
-    let (start, began) = (describe(request, &config, &launcher)?, clock::now());
-    let (mut capture, known_files) = attached.watch(&start, &config)?;
+    let keeper = Keeper::open(Path::new(&request.state_folder))?;
+    let (start, began) = (describe(&request, &config, &launcher)?, clock::now());
+    let mut capture = attached.start(&config)?;
+    let workspace = start.repository.clone().or_else(|| Some(start.cwd.clone()));
+    let known_files = capture.survey(
+        &config,
+        &Ground { homes: start.homes.clone(), workspace, owner: None },
+        began,
+    );
+    capture.probes.membership.watch_next_child(start.launcher_pid)?;
 
-    let mut outputs = Outputs::default();
-    (outputs.console, outputs.names_on_nats) =
-        (Some(request.colour), config.export.names_in_snapshots);
-    let mut recorder = Recorder(None);
-    for ((kind, name), file) in request.outputs.iter().zip(files) {
+    let (mut files, mut recorder) = (Files::default(), Recorder(None));
+    for ((kind, name), file) in request.outputs.iter().zip(descriptors) {
         if let Some((name, file)) =
-            attach_output(&mut outputs, *kind, name.clone(), file.into(), Pace::Live)?
+            attach_output(&mut files, *kind, name.clone(), file.into(), Pace::Live)?
         {
             recorder = Recorder::start(name, file)?;
         }
     }
-    outputs.nats =
-        request.nats.as_deref().map(|url| Publisher::start(Server::parse(url)?)).transpose()?;
+    let audience = Audience::Terminal { colour: request.colour };
+    let mut engine =
+        Engine::new(config.clone(), request.seeds, keeper, Outputs { files, audience });
+    engine.start_publishing()?;
     recorder.write(&Event { time: began, what: What::Start(Box::new(start.clone())) });
-    let engine =
-        Engine::begin(start, began, config.clone(), request.learn, &mut store, &mut outputs)?;
-    let mut session = Watched { engine, recorder };
-    session.handle(&known_files, &mut capture);
+    let followed = engine.begin(start, began, request.learn);
+    let mut session = Watched { capture, engine, followed, recorder };
+    session.handle(&known_files);
     channel.send(&FromSensor::Watching)?;
 
-    let Some(ended) = session.follow(&mut capture, channel, &stop, &config) else { return Ok(()) };
-    session.handle(&[Event { time: ended, what: What::End }], &mut capture);
-    let mut summary = session.engine.summary();
-    let nats = outputs.nats.take();
-    outputs.close();
-    if let Some(undelivered) = nats.map(Publisher::finish).filter(|count| *count > 0) {
+    let Some(ended) = session.follow(channel, &stop, &config) else { return Ok(None) };
+    session.handle(&[Event { time: ended, what: What::End }]);
+    let mut summary = session.followed.summary(config.mode);
+    let undelivered = session.engine.close().undelivered;
+    if undelivered > 0 {
         summary.push(format!(
-            "{} not exported; the state folder keeps every alert",
+            "{} not exported; `agent-sensor flush` tries again",
             counted(undelivered, "record")
         ));
     }
     summary.iter().for_each(console::say);
-    Ok(())
+    Ok(session.followed.worst.filter(|_| config.mode != Mode::Shadow))
 }
 
 fn describe(
@@ -113,34 +116,31 @@ fn describe(
     config: &Config,
     launcher: &UnixCredentials,
 ) -> anyhow::Result<Start> {
-    let (cwd, state) = (Path::new(&request.cwd), host::canonical(Path::new(&request.state_folder)));
-    let database =
-        ["", "-wal", "-shm", "-journal"].map(|ending| format!("{state}/{DATABASE}{ending}"));
+    let (cwd, view) = (Path::new(&request.cwd), host::own_view());
     let outputs = request
         .outputs
         .iter()
         .map(|(_, path)| path.clone())
         .filter(|path| Path::new(path).is_file());
-    let sensor_paths = [state.clone(), host::canonical(&env::current_exe()?)]
-        .into_iter()
-        .chain(database)
-        .chain(outputs);
+    let mut sensor_paths = store::paths(Path::new(&request.state_folder));
+    sensor_paths.extend(outputs.chain([host::canonical(&env::current_exe()?)]));
+    sensor_paths.extend(request.sources.places.iter().chain(&request.seeds.files).cloned());
+    sensor_paths.extend(config.nats.files().map(|file| host::canonical(file)));
+    let homes = host::homes(&view).into_iter().map(|(_, home)| home);
     Ok(Start {
-        session_id: format!("{:032x}", u128::from_ne_bytes(host::random()?)),
+        session_id: host::random_id()?,
         host: config.host.clone().unwrap_or_else(host::name),
         agent: request.agent.clone(),
         user: request.user.clone(),
         homes: request.homes.clone(),
-        other_homes: host::homes()
-            .into_iter()
-            .filter(|home| !request.homes.contains(home))
-            .collect(),
+        other_homes: homes.filter(|home| !request.homes.contains(home)).collect(),
         cwd: text::from_path(cwd),
         repository: host::repository(cwd),
-        resolvers: host::resolvers(),
-        sensor_paths: sensor_paths.chain(request.sources.places.iter().cloned()).collect(),
+        resolvers: host::resolvers(&view),
+        sensor_paths,
         sensor_pid: std::process::id(),
         launcher_pid: launcher.pid().cast_unsigned(),
+        ..Start::default()
     })
 }
 
@@ -165,34 +165,47 @@ impl Recorder {
     }
 }
 
-struct Watched<'a> {
-    engine: Engine<'a>,
+struct Watched {
+    capture: Capture,
+    engine: Engine,
+    followed: Followed,
     recorder: Recorder,
 }
 
-impl Watched<'_> {
-    fn handle(&mut self, events: &[Event], capture: &mut Capture) {
+impl Watched {
+    fn handle(&mut self, events: &[Event]) {
         for event in events {
             self.recorder.write(event);
-            self.engine.handle(event);
+            self.engine.handle(&mut self.followed, event);
         }
-        self.engine
-            .take_sensitive_files()
-            .into_iter()
-            .for_each(|(file, sensitive)| capture.prioritise(file, sensitive));
+        self.capture.prioritise(&mut self.engine.marks);
+    }
+
+    /// Waits some tens of milliseconds where nothing happens.
+    fn advance(&mut self) {
+        let capture = &mut self.capture;
+        let mut events: Vec<Event> =
+            capture.next_records().iter().filter_map(|it| capture.event(it)).collect();
+        let (time, is_tick) = (capture.reached(), capture.take_tick());
+        events.extend(
+            capture
+                .take_losses()
+                .into_iter()
+                .map(|(_, count)| Event { time, what: What::Lost(count) }),
+        );
+        events.extend(is_tick.then_some(Event { time, what: What::Tick }));
+        self.handle(&events);
+        if is_tick {
+            self.engine.tick();
+        }
     }
 
     /// Returns when the session ended, or none where the command never started.
-    fn follow(
-        &mut self,
-        capture: &mut Capture,
-        channel: &mut Channel,
-        stop: &SignalFd,
-        config: &Config,
-    ) -> Option<Time> {
-        let (mut is_unattended, mut deadline) = (false, None);
+    fn follow(&mut self, channel: &mut Channel, stop: &SignalFd, config: &Config) -> Option<Time> {
+        let (mut is_unattended, mut deadline) = (false, None::<Time>);
         loop {
-            self.handle(&capture.next_events(), capture);
+            self.advance();
+            let capture = &self.capture;
             if !is_unattended && channel.is_ready() {
                 is_unattended = true;
                 match channel.receive() {
@@ -204,12 +217,12 @@ impl Watched<'_> {
                     None => {}
                 }
             }
-            if stop.read_signal().is_ok_and(|signal| signal.is_some()) {
-                deadline = Some(capture.now());
+            // Lineage alone would wait for a lost exit for ever.
+            let is_deserted = is_unattended && capture.probes.membership.members().next().is_none();
+            if is_deserted || stop.read_signal().is_ok_and(|signal| signal.is_some()) {
+                deadline = deadline.into_iter().chain([capture.now()]).min();
             }
-            if deadline.is_some_and(|time| capture.reached() >= time)
-                || (is_unattended && capture.is_deserted())
-            {
+            if deadline.is_some_and(|time| capture.reached() >= time) {
                 return Some(capture.reached());
             }
         }

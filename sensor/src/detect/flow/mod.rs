@@ -92,7 +92,7 @@ impl Written {
 }
 
 pub struct Flow {
-    config: Arc<Config>,
+    pub config: Arc<Config>,
     pub labels: FileLabels,
     turns: HashMap<TurnId, TurnFlow>,
     pipes: Recent<FileId, Pipe>,

@@ -1,0 +1,34 @@
+//! Keeping membership right while no daemon runs. These two are pinned.
+//!
+//! They report nothing and use no ring, so a stopped daemon leaves only its two tables behind.
+
+use aya_ebpf::{bindings::BPF_NOEXIST, macros::raw_tracepoint, programs::RawTracePointContext};
+use sensor_common::field::Field;
+
+use crate::{
+    kernel::{Object, has_ended},
+    maps::{MEMBERS, current_tgid, is_watched, member},
+    processes::heir,
+};
+
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+pub fn keep_fork(context: RawTracePointContext) {
+    let (parent_tgid, child) = (current_tgid(), Object(context.arg(1)));
+    let tgid = child.get::<u32>(Field::TaskTgid);
+    if tgid != parent_tgid
+        && let Some(parent) = member(parent_tgid).filter(is_watched)
+    {
+        // While the daemon runs, its own probe has done this already.
+        let _ = MEMBERS.insert(tgid, heir(&parent, child), BPF_NOEXIST.into());
+    }
+}
+
+/// Attached after `on_exit`, which needs the entry that this removes.
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+pub fn keep_exit(context: RawTracePointContext) {
+    let tgid = current_tgid();
+    if member(tgid).is_some() && has_ended(Object(context.arg(0))) {
+        // Another of its threads may have done this already.
+        let _ = MEMBERS.remove(tgid);
+    }
+}

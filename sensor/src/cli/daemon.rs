@@ -1,0 +1,92 @@
+//! `agent-sensor daemon` and `agent-sensor unpin`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+
+use super::{
+    options::{ConfigOption, OutputOptions, StateOption, attach_output, open_output},
+    overrides::Overrides,
+    print_line,
+};
+use crate::{
+    capture::{Pins, host::canonical},
+    config::expand_home,
+    console::{self, Level},
+    daemon::{
+        self, Log, Plan, Settings,
+        place::{self, Scope},
+    },
+    export::{Files, Pace},
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// Look at nothing outside this cgroup (version 2) and those beneath it
+    #[arg(long, value_name = "CGROUP_DIR")]
+    scope: Option<PathBuf>,
+    #[command(flatten)]
+    state: StateOption,
+    #[command(flatten)]
+    config: ConfigOption,
+    /// Where `status` and `sessions` find it [default: /run/agent-sensor/control.sock, or with another state folder control.sock in that]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: Overrides,
+    #[command(flatten)]
+    outputs: OutputOptions,
+}
+
+pub fn serve(options: Options) -> anyhow::Result<ExitCode> {
+    let _log = Log::start().context("cannot start a thread")?;
+    // Told here, while the log still waits for its last entries.
+    let served = plan(options).and_then(daemon::serve);
+    let served =
+        served.inspect_err(|error| console::say_at(Level::Error, console::one_line(error)));
+    Ok(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn plan(options: Options) -> anyhow::Result<Plan> {
+    let state_folder = std::path::absolute(options.state.folder()?)?;
+    Ok(Plan {
+        socket: options
+            .socket
+            .as_deref()
+            .map_or_else(|| place::default_socket(&state_folder), expand_home),
+        scope: options.scope.as_deref().map(Scope::open).transpose()?,
+        state_folder,
+        load: Box::new(move || load(&options)),
+    })
+}
+
+/// Opens the output files anew, so that a reload also follows their rotation.
+fn load(options: &Options) -> anyhow::Result<Settings> {
+    let sources = options.config.sources()?;
+    let config = options.overrides.config(&sources)?;
+    let (seeds, mut files) = (options.overrides.seeds(&config)?, Files::default());
+    let mut paths = [sources.places, seeds.files.clone()].concat();
+    paths.extend(config.nats.files().map(|file| canonical(file)));
+    for (kind, path) in options.outputs.paths() {
+        attach_output(
+            &mut files,
+            kind,
+            path.display().to_string(),
+            open_output(&path)?,
+            Pace::Live,
+        )?;
+        paths.extend(path.is_file().then(|| canonical(&path)));
+    }
+    Ok(Settings { config: config.into(), seeds, files, paths })
+}
+
+pub fn unpin(state: &StateOption) -> anyhow::Result<()> {
+    let folder = state.folder()?;
+    ensure!(!place::is_in_use(&folder), "the daemon is running. Stop it first");
+    let pins = Pins::of(&folder);
+    let removed = pins.remove().map_err(|error| {
+        anyhow::anyhow!("cannot remove {}: {error}. Run as root", pins.folder().display())
+    })?;
+    print_line(if removed { "the probes are unpinned" } else { "nothing was pinned" })
+}

@@ -1,0 +1,170 @@
+//! `agent-sensor doctor`: what the sensor needs, each tried, and each failure with its remedy.
+
+use std::{path::Path, process::ExitCode};
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use nix::{
+    sys::{statvfs::statvfs, utsname::uname},
+    unistd::{AccessFlags, access},
+};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::{
+    options::{ConfigOption, StateOption},
+    overrides::{NatsOption, Overrides},
+    print, print_line,
+};
+use crate::{
+    capture::{Attached, Offsets, Pins, Reach},
+    config::Config,
+    console::one_line,
+    export::{json, nats::Server},
+    store::{DATABASE, Store},
+};
+
+const OLDEST_KERNEL: (u32, u32) = (5, 17);
+const LEAST_FREE_MIB: u64 = 64;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    nats: NatsOption,
+    #[command(flatten)]
+    state: StateOption,
+    #[command(flatten)]
+    config: ConfigOption,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn examine(options: &Options) -> anyhow::Result<ExitCode> {
+    let mut is_fit = true;
+    let mut report = |check: &str, failure: &str, finding: anyhow::Result<String>| {
+        let (result, detail) =
+            finding.map_or_else(|error| (failure, one_line(&error)), |detail| ("ok", detail));
+        is_fit &= result != "failed";
+        match options.json {
+            true => print(json::to_line(
+                &serde_json::json!({ "check": check, "result": result, "detail": detail }),
+            )),
+            false => print_line(format_args!("{result:<8} {check:<11} {detail}")),
+        }
+    };
+    let (config, settings) = match settings(options) {
+        Ok(config) => (config, Ok("valid".into())),
+        Err(error) => (Config::default(), Err(error)),
+    };
+    let is_configured = settings.is_ok();
+    report("settings", "failed", settings)?;
+    report("kernel", "failed", kernel())?;
+    report(
+        "btf",
+        "failed",
+        Offsets::of_running_kernel()
+            .map(|_| "has every field that the probes read".into())
+            .map_err(Into::into),
+    )?;
+    report("privileges", "failed", privileges())?;
+    report("probes", "failed", probes(&config))?;
+    report(
+        "pinning",
+        "warning",
+        Pins::check_filesystem().map(|()| "a BPF filesystem is mounted".into()).map_err(Into::into),
+    )?;
+    report("disk", "failed", options.state.folder().and_then(|folder| disk(&folder)))?;
+    report(
+        "nats",
+        "failed",
+        if is_configured {
+            nats(&config)
+        } else {
+            Err(anyhow::anyhow!("not tried. Mend the settings first"))
+        },
+    )?;
+    Ok(if is_fit { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn settings(options: &Options) -> anyhow::Result<Config> {
+    let config = options.nats.config(&options.config.sources()?)?;
+    Overrides::default().seeds(&config)?;
+    Ok(config)
+}
+
+fn kernel() -> anyhow::Result<String> {
+    let release = uname()?.release().to_string_lossy().into_owned();
+    let mut numbers =
+        release.split(|it: char| !it.is_ascii_digit()).map(|it| it.parse().unwrap_or(0));
+    let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    ensure!(
+        version >= OLDEST_KERNEL,
+        "Linux {release} is too old. Boot {}.{} or later",
+        OLDEST_KERNEL.0,
+        OLDEST_KERNEL.1
+    );
+    Ok(format!("Linux {release}"))
+}
+
+fn privileges() -> anyhow::Result<String> {
+    let held = capabilities(None)?.effective;
+    let needs = [
+        (CapabilitySet::BPF | CapabilitySet::SYS_ADMIN, "CAP_BPF"),
+        (CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN, "CAP_PERFMON"),
+        (CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE, "CAP_DAC_READ_SEARCH"),
+        (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
+    ];
+    let missing: Vec<&str> =
+        needs.iter().filter(|(any, _)| !held.intersects(*any)).map(|it| it.1).collect();
+    ensure!(
+        missing.is_empty(),
+        "this process lacks {}. Use sudo, or grant that to the container or the unit",
+        missing.join(", ")
+    );
+    Ok(needs.map(|it| it.1).join(", "))
+}
+
+/// They watch nothing but the canary.
+fn probes(config: &Config) -> anyhow::Result<String> {
+    let coverage = Attached::new(config, &Reach::default())?.start(config)?.try_probes()?;
+    if !coverage.silent.is_empty() {
+        bail!(
+            "these attach and do not fire: {}. Boot a distribution's own kernel, and report this one",
+            coverage.silent.join(", ")
+        );
+    }
+    Ok(format!("{} fire: {}", coverage.set, coverage.firing.join(", ")))
+}
+
+fn disk(folder: &Path) -> anyhow::Result<String> {
+    let (name, absolute) = (folder.display(), std::path::absolute(folder)?);
+    let existing =
+        absolute.ancestors().find(|it| it.exists()).context("there is no root folder")?;
+    let is_writable = existing.is_dir() && access(existing, AccessFlags::W_OK).is_ok();
+    ensure!(
+        is_writable,
+        "{name} cannot be written. Use sudo, or choose another folder with --state-dir"
+    );
+    let disk = statvfs(existing)?;
+    let free = disk.blocks_available().saturating_mul(disk.fragment_size()) >> 20;
+    ensure!(
+        free >= LEAST_FREE_MIB,
+        "the disk of {name} has {free} MiB free. Free some space, or lower the sizes under [retention]"
+    );
+    if !folder.join(DATABASE).exists() {
+        return Ok(format!("{free} MiB free for {name}, which holds no database yet"));
+    }
+    Store::open(folder)?.check()?;
+    Ok(format!("{free} MiB free for {name}, whose database is sound"))
+}
+
+fn nats(config: &Config) -> anyhow::Result<String> {
+    let Some(server) = Server::of(&config.nats) else {
+        return Ok("no server is set, so nothing is exported".into());
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let checked = runtime.block_on(async { server.connect().await?.check_stream().await });
+    runtime.shutdown_background();
+    checked.with_context(|| format!("cannot use {}", server.url))?;
+    Ok(format!("{} has a stream for the records", server.url))
+}

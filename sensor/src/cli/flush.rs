@@ -1,0 +1,89 @@
+//! `agent-sensor flush`.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+
+use super::{
+    options::{ConfigOption, StateOption},
+    overrides::NatsOption,
+    print_line,
+};
+use crate::{
+    daemon::{
+        control::{Request, ask},
+        place,
+    },
+    export::{Heartbeat, Publisher, nats::Server},
+    store::{Keeper, Store},
+    text::counted,
+    time::Span,
+};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Args)]
+pub struct Options {
+    /// Fail where records are still waiting after this long; a bare number is seconds
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = timeout)]
+    timeout: Duration,
+    #[command(flatten)]
+    nats: NatsOption,
+    #[command(flatten)]
+    state: StateOption,
+    #[command(flatten)]
+    config: ConfigOption,
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse::<u32>().map(|it| Duration::from_secs(it.into()));
+    seconds.or_else(|_| text.parse().map(Span::as_duration))
+}
+
+pub fn flush(options: &Options) -> anyhow::Result<()> {
+    let (folder, deadline) = (options.state.folder()?, Instant::now() + options.timeout);
+    let server = Server::of(&options.nats.config(&options.config.sources()?)?.nats);
+    // Closed before the keeper opens it: closing a file drops all of a process's locks on it.
+    drop(Store::open_existing(&folder)?);
+    let keeper = Arc::new(Keeper::open(&folder)?);
+    // The daemon answers once it has judged all that has happened, and knows what waits in its memory.
+    let is_served = place::is_in_use(&folder);
+    let status = || ask::<Heartbeat>(&folder.join(place::SOCKET_IN_STATE), Request::Status);
+    let backlog = || anyhow::Ok(if is_served { status()?.outbox } else { keeper.backlog() });
+    let is_nobodys = server.is_none() && !is_served;
+    let publisher = match server {
+        Some(server) if backlog()?.waiting > 0 => {
+            Some(Publisher::start(server, keeper.clone(), "Trying again")?)
+        }
+        _ => None,
+    };
+    let left = loop {
+        let left = backlog()?;
+        if left.waiting == 0 || is_nobodys || Instant::now() >= deadline {
+            break left;
+        }
+        thread::sleep(LOOK_INTERVAL);
+    };
+    publisher.into_iter().for_each(|it| it.finish(Duration::ZERO));
+    if left.waiting > 0 {
+        let remedy = if is_nobodys {
+            "Name the server with --nats"
+        } else {
+            "`agent-sensor doctor` checks the server"
+        };
+        bail!("{} undelivered, and kept in the outbox. {remedy}", counted(left.waiting, "record"));
+    }
+    let shed = keeper.attempt(Store::take_unreported_shedding).filter(|_| !keeper.has_failed());
+    let shed = shed.context("the outbox cannot be read, so records may be undelivered")?;
+    ensure!(
+        shed == 0,
+        "{} shed undelivered since the last flush. Raise `outbox_mib` under [retention], or the server's payload limit",
+        counted(shed, "record")
+    );
+    print_line("all records are delivered")
+}

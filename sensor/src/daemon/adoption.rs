@@ -1,0 +1,192 @@
+//! Processes that are running already: agents that are older than the daemon, and the sessions
+//! that its predecessor left.
+//!
+//! The probes are attached first, so whatever an adopted process forks from then on follows it.
+
+use std::{collections::HashMap, os::fd::AsFd};
+
+use sensor_common::{CPU_BITS, Member, NO_SESSION, SessionNumber};
+
+use super::{
+    describe::Suspect,
+    sessions::{Live, Sessions},
+};
+use crate::{
+    capture::{clock::boot_time, procfs},
+    console,
+    engine::Checkpoint,
+    event::{Actor, Event, What},
+    lineage::Standing,
+};
+
+/// A process may fork between being listed and being adopted, so it takes several rounds.
+const ROUND_LIMIT: usize = 8;
+/// A candidate's records come within this long of its number, unless they are lost.
+const CANDIDATE_NANOSECONDS: u64 = 1_000_000_000;
+/// For processes whose agent has ended, and whose checkpoint is lost.
+const UNKNOWN_AGENT: &str = "unknown";
+
+/// What a predecessor has left.
+#[derive(Default)]
+struct Legacy {
+    /// By id and start time, the processes that its checkpoints list.
+    listed: HashMap<(u32, u64), (SessionNumber, Standing)>,
+    /// The kernel's numbers that no checkpoint explains, each with its former session.
+    unexplained: HashMap<SessionNumber, SessionNumber>,
+    /// The session that has taken the place of such a former one.
+    successors: HashMap<SessionNumber, SessionNumber>,
+}
+
+fn actor_of(member: &Member) -> Actor {
+    Actor { pid: member.pid, start: member.start, ppid: member.ppid }
+}
+
+impl Sessions {
+    /// Picks up the predecessor's sessions, then adopts. `discover` turns on the watch for new agents.
+    pub fn take_over(
+        &mut self,
+        discover: impl FnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut legacy = Legacy::default();
+        for (id, body) in
+            self.engine.keeper.attempt(|store| store.checkpoints()).unwrap_or_default()
+        {
+            match Checkpoint::read(&body) {
+                Some(checkpoint) => self.resume(checkpoint, &mut legacy),
+                None => {
+                    console::say(format_args!(
+                        "the checkpoint of session {id} cannot be read, so the session starts anew, without its risk"
+                    ));
+                    self.engine.keeper.attempt(|store| store.remove_checkpoint(&id));
+                }
+            }
+        }
+        for (number, session) in self.capture.probes.membership.sessions() {
+            if self.live.contains_key(&session) {
+                self.routes.insert(number, session);
+            } else if session == NO_SESSION {
+                self.capture.probes.membership.drop_session(number);
+            } else {
+                legacy.unexplained.insert(number, session);
+            }
+        }
+        discover(self)?;
+        self.sweep_with(&mut legacy);
+        legacy.unexplained.keys().for_each(|it| self.capture.probes.membership.drop_session(*it));
+        Ok(())
+    }
+
+    fn resume(&mut self, checkpoint: Checkpoint, legacy: &mut Legacy) {
+        let (footing, time) = (checkpoint.footing.clone(), self.capture.reached());
+        let processes = checkpoint.progress.roster.processes.clone();
+        let mut followed = self.engine.resume(checkpoint, &self.describer.sensor_paths, time);
+        if footing.boot_id == self.boot_id && self.route(footing.number, footing.number) {
+            let listed = processes
+                .into_iter()
+                .map(|it| ((it.actor.pid, it.actor.start), (footing.number, it)));
+            legacy.listed.extend(listed);
+            self.live.insert(footing.number, Live { followed, heard: 0, is_exact: false });
+        } else {
+            self.engine.handle(&mut followed, &Event { time, what: What::End });
+        }
+    }
+
+    /// Adopts the agents that are running unwatched.
+    pub fn sweep(&mut self) {
+        self.sweep_with(&mut Legacy::default());
+    }
+
+    fn sweep_with(&mut self, legacy: &mut Legacy) {
+        self.needs_sweep = false;
+        (0..ROUND_LIMIT).take_while(|_| self.sweep_once(legacy)).for_each(drop);
+        if !self.needs_sweep {
+            self.crowding.resolve("every agent is watched again");
+        }
+    }
+
+    /// Returns whether it has adopted any process.
+    fn sweep_once(&mut self, legacy: &mut Legacy) -> bool {
+        let pids = procfs::processes(self.describer.scope.as_ref().map(|it| &*it.folder));
+        let others = pids.into_iter().filter(|pid| *pid != std::process::id());
+        let mut members: Vec<Member> = others
+            .filter_map(|pid| self.capture.probes.inspect(procfs::open(pid)?.as_fd()))
+            .collect();
+        members.sort_by_key(|member| member.start);
+        let (mut sessions, mut has_adopted) = (HashMap::new(), false);
+        for member in members {
+            let listed = legacy.listed.get(&(member.pid, member.start)).copied();
+            let session = match self.routes.get(&member.session) {
+                Some(&session) => {
+                    // The fork of a younger one is on its way.
+                    if member.start < self.attached {
+                        self.introduce(session, &member, listed.map(|it| it.1));
+                    }
+                    session
+                }
+                None => {
+                    let former = legacy.unexplained.get(&member.session).copied();
+                    let successor = former.and_then(|it| legacy.successors.get(&it));
+                    let known =
+                        listed.map(|it| it.0).or(sessions.get(&member.ppid).or(successor).copied());
+                    let Some(session) = known.or_else(|| self.begin_for(&member, former.is_some()))
+                    else {
+                        continue;
+                    };
+                    legacy.successors.extend(former.map(|it| (it, session)));
+                    if self.adopt(&member, session) {
+                        has_adopted = true;
+                        self.introduce(session, &member, listed.map(|it| it.1));
+                    }
+                    session
+                }
+            };
+            sessions.insert(member.pid, session);
+        }
+        has_adopted
+    }
+
+    /// Begins a session where the process is an agent, or was of a session before.
+    fn begin_for(&mut self, member: &Member, was_watched: bool) -> Option<SessionNumber> {
+        let is_decided =
+            was_watched || self.capture.has_reached(member.session + CANDIDATE_NANOSECONDS);
+        let exec = self.capture.past_exec(member.pid).filter(|_| is_decided)?;
+        let suspect = Suspect {
+            actor: actor_of(member),
+            exec: &exec,
+            origin: procfs::origin(member.pid),
+            adopted: true,
+        };
+        let agent = self.describer.recognise(&suspect, &self.engine.config, &self.capture);
+        let is_orphan = agent.is_none();
+        let agent = agent.or_else(|| was_watched.then(|| UNKNOWN_AGENT.into()))?;
+        // The kernel has a number like this only from a CPU that no machine has.
+        let number = (boot_time() | CPU_BITS..)
+            .step_by(CPU_BITS as usize + 1)
+            .find(|it| !self.routes.contains_key(it))?;
+        self.begin(number, &suspect, agent, self.capture.reached()).then_some(())?;
+        if is_orphan {
+            self.live.get_mut(&number)?.followed.session.lineage.lack_root();
+        }
+        Some(number)
+    }
+
+    fn adopt(&mut self, member: &Member, session: SessionNumber) -> bool {
+        let Some(process) = procfs::open(member.pid) else { return false };
+        let probes = &self.capture.probes;
+        probes.inspect(process.as_fd()).is_some_and(|it| it.start == member.start)
+            && probes.adopt(process.as_fd(), session).is_some()
+    }
+
+    /// Tells a session's lineage of a process that it has not seen being forked.
+    fn introduce(&mut self, session: SessionNumber, member: &Member, standing: Option<Standing>) {
+        let live = self
+            .live
+            .get_mut(&session)
+            .filter(|it| !it.followed.session.lineage.contains(member.pid));
+        let Some(live) = live else { return };
+        // One whose main thread has ended shows nothing, and is met with its next record.
+        let Some(exec) = self.capture.past_exec(member.pid) else { return };
+        live.followed.session.find(actor_of(member), &exec, standing, self.capture.reached());
+        (live.is_exact, live.heard, live.followed.session.has_news) = (false, boot_time(), true);
+    }
+}

@@ -1,0 +1,221 @@
+//! The control socket: one request and one answer, each a line of JSON.
+//!
+//! The socket's own rights admit root and one group. The watcher then refuses any watched process.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, ErrorKind, Read, Write},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::{FileTypeExt, PermissionsExt, chown, symlink},
+    },
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc::SyncSender},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail};
+use nix::{
+    errno::Errno,
+    sys::socket::{getsockopt, sockopt},
+    unistd::Group,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{UnixListener, UnixStream},
+    sync::{Semaphore, oneshot},
+    time,
+};
+
+use super::place::{SOCKET_IN_STATE, is_in_use};
+use crate::{
+    capture::{clock::boot_time, host::canonical, procfs},
+    console,
+    export::json,
+};
+
+const CLIENT_LIMIT: usize = 32;
+const REQUEST_LIMIT: u64 = 4096;
+const ANSWER_LIMIT: u64 = 1 << 30;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Status,
+    Sessions,
+    /// Leave to change what the sensor takes for normal.
+    Permission,
+}
+
+pub type Answer = Result<Value, String>;
+
+pub struct Asked {
+    pub request: Request,
+    /// A pidfd of the process that connected.
+    pub caller: OwnedFd,
+    /// On the boot clock.
+    pub time: u64,
+    pub answer: oneshot::Sender<Answer>,
+}
+
+/// Dropping it removes the socket.
+pub struct Listener {
+    listener: UnixListener,
+    clients: Arc<Semaphore>,
+    paths: [PathBuf; 2],
+}
+
+/// An address holds 107 bytes, and a path through its folder's descriptor is always shorter.
+fn through_folder<T>(socket: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let socket = std::path::absolute(socket)?;
+    let (folder, name) = socket.parent().zip(socket.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    let folder: File = std::os::unix::fs::OpenOptionsExt::custom_flags(
+        File::options().read(true),
+        nix::libc::O_PATH,
+    )
+    .open(folder)?;
+    work(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+}
+
+fn connect(socket: &Path) -> io::Result<std::os::unix::net::UnixStream> {
+    through_folder(socket, |path| std::os::unix::net::UnixStream::connect(path))
+}
+
+impl Listener {
+    pub fn bind(socket: &Path, state_folder: &Path, group: &str) -> anyhow::Result<Self> {
+        let link = state_folder.join(SOCKET_IN_STATE);
+        let bind = || {
+            if let Some(folder) =
+                socket.parent().filter(|it| !it.as_os_str().is_empty() && !it.exists())
+            {
+                fs::create_dir(folder)?;
+                fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+            }
+            for path in [&link, socket] {
+                let kind = fs::symlink_metadata(path).map(|it| it.file_type());
+                if kind.is_ok_and(|it| it.is_socket() || (it.is_symlink() && path == link))
+                    && connect(path).is_err()
+                {
+                    fs::remove_file(path)?;
+                }
+            }
+            let listener = through_folder(socket, |path| UnixListener::bind(path))?;
+            if canonical(socket) != canonical(&link) {
+                symlink(std::path::absolute(socket)?, &link)?;
+            }
+            io::Result::Ok(listener)
+        };
+        let listener = bind().map_err(|error| {
+            anyhow!(
+                "cannot listen on {}: {error}. Name another path with --socket",
+                socket.display()
+            )
+        })?;
+        if let Ok(Some(group)) = Group::from_name(group)
+            && let Err(error) = chown(socket, None, Some(group.gid.as_raw()))
+                .and_then(|()| fs::set_permissions(socket, Permissions::from_mode(0o660)))
+        {
+            console::say(format_args!(
+                "the control socket cannot be given to the group {}: {error}. Add that group to the unit's SupplementaryGroups; meanwhile only root can use it",
+                group.name
+            ));
+        }
+        Ok(Self {
+            listener,
+            clients: Semaphore::new(CLIENT_LIMIT).into(),
+            paths: [socket.to_owned(), link],
+        })
+    }
+
+    /// Takes one connection, and serves it on a task of its own.
+    pub async fn admit(&self, watcher: &SyncSender<Asked>) {
+        let Ok(permit) = self.clients.clone().acquire_owned().await else { return };
+        let Ok((stream, _)) = self.listener.accept().await else {
+            // Descriptors have run out, and trying again at once would only spin.
+            return time::sleep(Duration::from_millis(100)).await;
+        };
+        let watcher = watcher.clone();
+        tokio::spawn(async move {
+            // A client that is slow or gone is its own loss.
+            let _ = time::timeout(PATIENCE, serve(stream, &watcher)).await;
+            drop(permit);
+        });
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // The two may be one.
+        self.paths.iter().for_each(|path| drop(fs::remove_file(path)));
+    }
+}
+
+async fn serve(mut stream: UnixStream, watcher: &SyncSender<Asked>) -> io::Result<()> {
+    let caller = match getsockopt(&stream, sockopt::PeerPidfd) {
+        // Before Linux 6.5 there is only the id, which another process may have by now.
+        Err(Errno::ENOPROTOOPT) => {
+            stream.peer_cred()?.pid().and_then(|pid| procfs::open(pid.cast_unsigned()))
+        }
+        caller => caller.ok(),
+    };
+    let mut line = Vec::new();
+    BufReader::new((&mut stream).take(REQUEST_LIMIT)).read_until(b'\n', &mut line).await?;
+    let answer: Answer = match (serde_json::from_slice(&line), caller) {
+        (Err(_), _) => {
+            Err("the daemon does not know this request. Restart it, so that it is of this release"
+                .into())
+        }
+        (_, None) => Err(UNKNOWN_CALLER.into()),
+        (Ok(request), Some(caller)) => {
+            let (answer, answered) = oneshot::channel();
+            // Where the watcher has no room, the missing answer says so.
+            let _ = watcher.try_send(Asked { request, caller, time: boot_time(), answer });
+            answered
+                .await
+                .unwrap_or_else(|_| Err("the daemon is busy or stopping. Try again".into()))
+        }
+    };
+    stream.write_all(&json::to_line(&answer)).await
+}
+
+pub const UNKNOWN_CALLER: &str =
+    "the daemon cannot tell which process asks. Ask from the daemon's own PID namespace";
+
+pub fn ask<T: DeserializeOwned>(socket: &Path, request: Request) -> anyhow::Result<T> {
+    let name = socket.display();
+    let mut stream = match connect(socket) {
+        Ok(stream) => stream,
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            bail!(
+                "{name} is closed to this user. Use sudo, or join the group that `control_group` names (agent-sensor by default)"
+            )
+        }
+        Err(error) => bail!(
+            "no daemon is running at {name}: {error}. Start it with `systemctl start agent-sensor`, or name its --state-dir"
+        ),
+    };
+    let mut answer = Vec::new();
+    stream.set_read_timeout(Some(PATIENCE))?;
+    let exchanged = stream
+        .write_all(&json::to_line(&request))
+        .and_then(|()| stream.take(ANSWER_LIMIT).read_to_end(&mut answer));
+    let answer: Option<Result<T, String>> =
+        exchanged.ok().and_then(|_| serde_json::from_slice(&answer).ok());
+    answer
+        .with_context(|| {
+            format!("the daemon at {name} does not answer. Look at its log, and restart it")
+        })?
+        .map_err(anyhow::Error::msg)
+}
+
+/// Fails where a daemon uses this state folder, and watches this process or cannot be asked.
+pub fn ask_permission(state_folder: &Path) -> anyhow::Result<()> {
+    if is_in_use(state_folder) {
+        ask(&state_folder.join(SOCKET_IN_STATE), Request::Permission)
+    } else {
+        Ok(())
+    }
+}

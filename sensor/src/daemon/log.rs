@@ -1,0 +1,81 @@
+//! The daemon's log: the journal where standard error leads there, and else standard error.
+//! A thread of its own writes it, so that a stalled reader holds up nothing.
+
+use std::{
+    env, io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        mpsc::channel,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::systemd;
+use crate::console::{self, Entry, Level};
+
+const WAITING_BYTES: usize = 32 << 20;
+const CLOSING_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+struct Backlog {
+    bytes: AtomicUsize,
+    missed: AtomicU64,
+}
+
+/// Dropping it waits briefly for what is still to be written.
+pub struct Log(Arc<Backlog>);
+
+fn size(entry: &Entry) -> usize {
+    size_of::<Entry>() + entry.text.len() + entry.fields.iter().map(|it| it.1.len()).sum::<usize>()
+}
+
+impl Log {
+    pub fn start() -> io::Result<Self> {
+        let (backlog, (sender, entries)) = (Arc::new(Backlog::default()), channel::<Entry>());
+        let (writers, senders, is_journal) = (backlog.clone(), backlog.clone(), is_journal());
+        let write = move |entry: &Entry| {
+            if !(is_journal && systemd::send_to_journal(entry)) {
+                console::write_block(&format!("{}\n", entry.text));
+            }
+        };
+        thread::Builder::new().name("log".into()).spawn(move || {
+            for entry in entries {
+                write(&entry);
+                let missed = writers.missed.swap(0, Relaxed);
+                if missed > 0 {
+                    let text = format!("agent-sensor: this log was read too slowly, and lacks {missed} entries; `agent-sensor alerts list` has the alerts");
+                    write(&Entry { level: Level::Error, text, fields: Vec::new() });
+                }
+                writers.bytes.fetch_sub(size(&entry), Relaxed);
+            }
+        })?;
+        console::divert(move |entry| {
+            if senders.bytes.load(Relaxed) > WAITING_BYTES {
+                senders.missed.fetch_add(1, Relaxed);
+            } else {
+                senders.bytes.fetch_add(size(&entry), Relaxed);
+                // The thread runs for as long as there is a sender.
+                let _ = sender.send(entry);
+            }
+        });
+        Ok(Self(backlog))
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let deadline = Instant::now() + CLOSING_WAIT;
+        while self.0.bytes.load(Relaxed) > 0 && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+/// The variable is inherited, so it counts only where it names this very standard error.
+fn is_journal() -> bool {
+    let stream =
+        nix::sys::stat::fstat(io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
+    stream.is_ok_and(|stream| env::var("JOURNAL_STREAM") == Ok(stream))
+}

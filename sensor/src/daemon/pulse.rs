@@ -1,0 +1,82 @@
+//! Making heartbeats, and recording starts, stops and the gaps between them.
+
+use std::io;
+
+use super::sessions::Sessions;
+use crate::{
+    capture::{clock, host},
+    export::{
+        Heartbeat, Pulse,
+        heartbeat::{Coverage, Gap, SCHEMA},
+    },
+    time::Time,
+};
+
+pub struct Heart {
+    instance: String,
+    sequence: u64,
+    started: Time,
+    coverage: Coverage,
+    gap: Option<Gap>,
+    /// Why the last reload changed nothing.
+    pub refused_reload: Option<String>,
+}
+
+impl Heart {
+    pub fn new(coverage: Coverage, sessions: &Sessions) -> io::Result<Self> {
+        let started = clock::now();
+        let gap = sessions.engine.keeper.attempt(|store| store.gap_until(started)).flatten();
+        Ok(Self {
+            instance: host::random_id()?,
+            sequence: 0,
+            started,
+            coverage,
+            gap,
+            refused_reload: None,
+        })
+    }
+
+    pub fn beat(&mut self, pulse: Pulse, sessions: &mut Sessions) {
+        sessions
+            .engine
+            .keeper
+            .attempt(|store| store.note_pulse(pulse, self.gap.as_ref(), clock::now()));
+        let heartbeat = self.read(pulse, sessions);
+        sessions.engine.heartbeat(&heartbeat);
+        self.sequence += 1;
+    }
+
+    /// The heartbeat that would go out now.
+    pub fn read(&self, event: Pulse, sessions: &mut Sessions) -> Heartbeat {
+        let silent = self
+            .coverage
+            .silent
+            .iter()
+            .map(|probe| format!("the {probe} probe does not fire. Run `agent-sensor doctor`"));
+        let problems = silent.chain(self.refused_reload.clone()).chain(sessions.crowding.current());
+        let problems = problems.chain(sessions.engine.problems()).collect();
+        let (config, keeper) = (&sessions.engine.config, &sessions.engine.keeper);
+        Heartbeat {
+            schema: SCHEMA.into(),
+            time: clock::now().to_string(),
+            host: config.host.clone().unwrap_or_else(host::name),
+            tags: config.tags.clone(),
+            event,
+            instance: self.instance.clone(),
+            sequence: self.sequence,
+            interval_seconds: config.daemon.heartbeat_interval.as_seconds(),
+            started: self.started.to_string(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            mode: config.mode,
+            scope: sessions.describer.scope.as_ref().map(|it| crate::text::from_path(&it.folder)),
+            probes: self.coverage.clone(),
+            sessions: sessions.live.len(),
+            lost_events: sessions.lost_events,
+            refused_sessions: sessions.refused,
+            outbox: keeper.backlog(),
+            chain: keeper.attempt(|store| store.chain_head()).flatten(),
+            gap: self.gap.clone(),
+            problems,
+        }
+    }
+}

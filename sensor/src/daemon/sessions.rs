@@ -1,0 +1,286 @@
+//! The live sessions, and which of them each record belongs to.
+
+use std::collections::HashMap;
+
+use sensor_common::SessionNumber;
+use serde::{Deserialize, Serialize};
+
+use super::describe::{Describer, Suspect};
+use crate::{
+    capture::{Capture, Origin, Record},
+    console::Trouble,
+    detect::{Band, Risk},
+    engine::{Engine, Followed, Footing},
+    event::{Deed, Event, Operation, ProcessRecord, What},
+    recent::Recent,
+    time::Time,
+};
+
+const AWAITED_LIMIT: usize = 1024;
+/// So many sessions of one user are taken even beyond the limit, so that no user can hide another.
+const SESSIONS_OF_RIGHT: usize = 8;
+/// All sessions together hold about this much for their next snapshots.
+const WAITING_BYTES: usize = 64 << 20;
+
+pub struct Live {
+    pub followed: Followed,
+    /// The boot time of its last record.
+    pub heard: u64,
+    /// Whether lineage has seen every fork and exit, and so knows when the session ends.
+    pub is_exact: bool,
+}
+
+pub struct Sessions {
+    pub capture: Capture,
+    pub engine: Engine,
+    pub describer: Describer,
+    pub live: HashMap<SessionNumber, Live>,
+    /// From each of the kernel's numbers to its session. An agent's first commands get their own.
+    pub routes: HashMap<SessionNumber, SessionNumber>,
+    /// Candidates whose exec is the next record, each with the number that it had before.
+    awaited: Recent<SessionNumber, (Origin, SessionNumber)>,
+    pub boot_id: String,
+    /// The boot time from which forks have been reported.
+    pub attached: u64,
+    pub lost_events: u64,
+    pub refused: u64,
+    pub crowding: Trouble,
+    /// An agent may be running unwatched.
+    pub needs_sweep: bool,
+}
+
+/// A line of `agent-sensor sessions`. Fields may be added; none may change or go.
+#[derive(Serialize, Deserialize)]
+pub struct Overview {
+    pub session_id: String,
+    pub agent: String,
+    pub user: String,
+    pub pid: Option<u32>,
+    pub began: String,
+    pub adopted: bool,
+    pub container: Option<String>,
+    pub workspace: Option<String>,
+    pub ancestry: Vec<ProcessRecord>,
+    pub processes: usize,
+    pub action_count: u64,
+    pub lost_events: u64,
+    pub alerts: u64,
+    pub risk: Risk,
+    pub band: Band,
+}
+
+impl Sessions {
+    pub fn new(
+        capture: Capture,
+        engine: Engine,
+        describer: Describer,
+        boot_id: String,
+        attached: u64,
+    ) -> Self {
+        Self {
+            capture,
+            engine,
+            describer,
+            live: HashMap::new(),
+            routes: HashMap::new(),
+            awaited: Recent::new(AWAITED_LIMIT),
+            boot_id,
+            attached,
+            lost_events: 0,
+            refused: 0,
+            crowding: Trouble::default(),
+            needs_sweep: false,
+        }
+    }
+
+    /// Handles the next records. Waits some tens of milliseconds where there are none.
+    pub fn advance(&mut self) {
+        let records = self.capture.next_records();
+        // First: a session that has lost a fork must not be taken to have ended.
+        for (number, count) in self.capture.take_losses() {
+            self.lost_events += count;
+            let live = self.routes.get(&number).and_then(|it| self.live.get_mut(it));
+            self.needs_sweep |= live.is_none();
+            if let Some(live) = live {
+                live.is_exact = false;
+                let time = records
+                    .first()
+                    .map_or_else(|| self.capture.reached(), |it| self.capture.time_of(it));
+                self.engine.handle(&mut live.followed, &Event { time, what: What::Lost(count) });
+            }
+        }
+        records.iter().for_each(|record| self.take(record));
+        self.capture.prioritise(&mut self.engine.marks);
+    }
+
+    fn take(&mut self, record: &Record) {
+        let header = &record.header;
+        if header.operation == Operation::Candidate {
+            Origin::of(record)
+                .into_iter()
+                .for_each(|it| self.awaited.insert(header.session, (it, header.detail)));
+            return;
+        }
+        let awaited = if header.operation == Operation::Exec {
+            self.awaited.remove(&header.session)
+        } else {
+            None
+        };
+        // What a dropped candidate did meanwhile is not even decoded.
+        if awaited.is_none() && !self.routes.contains_key(&header.session) {
+            return;
+        }
+        let Some(event) = self.capture.event(record) else { return };
+        if let Some((origin, former)) = awaited {
+            self.decide(header.session, &event, origin, former);
+        }
+        let Some(&number) = self.routes.get(&header.session) else { return };
+        let Some(live) = self.live.get_mut(&number) else { return };
+        live.heard = header.time;
+        self.engine.handle(&mut live.followed, &event);
+        if live.is_exact && live.followed.session.lineage.count() == 0 {
+            self.end(number, event.time);
+        }
+    }
+
+    /// Confirms a candidate as part of a session, or as a new one, or drops it.
+    fn decide(
+        &mut self,
+        number: SessionNumber,
+        event: &Event,
+        origin: Origin,
+        former: SessionNumber,
+    ) {
+        let What::Process(actor, Deed::Exec(exec)) = &event.what else { return };
+        let holder = self.routes.get(&former).copied().or_else(|| {
+            let mut adopted = self.live.iter().filter(|(_, live)| !live.is_exact);
+            adopted
+                .find(|(_, live)| live.followed.session.lineage.has_or_forked(*actor))
+                .map(|(number, _)| *number)
+        });
+        let suspect = Suspect { actor: *actor, exec, origin, adopted: false };
+        let is_kept = match holder {
+            Some(session) => self.route(number, session),
+            None => self
+                .describer
+                .recognise(&suspect, &self.engine.config, &self.capture)
+                .is_some_and(|agent| self.begin(number, &suspect, agent, event.time)),
+        };
+        if !is_kept {
+            self.capture.probes.membership.drop_session(number);
+        }
+    }
+
+    /// Returns whether the kernel had room for that.
+    pub fn route(&mut self, number: SessionNumber, session: SessionNumber) -> bool {
+        let is_confirmed = self.capture.probes.membership.confirm(number, session);
+        self.routes.extend(is_confirmed.then_some((number, session)));
+        is_confirmed
+    }
+
+    /// Returns whether there was room for it.
+    pub fn begin(
+        &mut self,
+        number: SessionNumber,
+        suspect: &Suspect,
+        agent: String,
+        time: Time,
+    ) -> bool {
+        let (config, user) = (self.engine.config.clone(), self.describer.user_of(suspect));
+        let limit = *config.daemon.session_limit as usize;
+        let has_right = || {
+            self.live.values().filter(|it| it.followed.start.user == user).count()
+                < SESSIONS_OF_RIGHT
+        };
+        let has_room = self.live.len() < limit || has_right();
+        let described = has_room
+            .then(|| self.describer.describe(suspect, agent, (&config, &self.capture), time));
+        let Some(Ok((start, known_files))) =
+            described.filter(|it| it.is_ok() && self.route(number, number))
+        else {
+            self.refused += u64::from(!suspect.adopted);
+            self.needs_sweep = true;
+            self.crowding.report(format!("{} sessions are running, and more agents go unwatched until some end. Raise `session_limit` under [daemon]", self.live.len()));
+            return false;
+        };
+        let mut followed = self.engine.begin(start, time, false);
+        followed.footing = Some(Footing { boot_id: self.boot_id.clone(), number });
+        followed.session.has_news = true;
+        known_files.iter().for_each(|event| self.engine.handle(&mut followed, event));
+        self.live.insert(number, Live { followed, heard: number, is_exact: !suspect.adopted });
+        true
+    }
+
+    pub fn end(&mut self, session: SessionNumber, time: Time) {
+        for (number, _) in self.routes.extract_if(|_, to| *to == session) {
+            self.capture.probes.membership.drop_session(number);
+        }
+        if let Some(mut live) = self.live.remove(&session) {
+            self.engine.handle(&mut live.followed, &Event { time, what: What::End });
+        }
+    }
+
+    /// Stores the checkpoints of the sessions that have news, and the marks that those have left.
+    pub fn save_news(&mut self) {
+        if self.engine.keeper.take_recovery() {
+            self.live.values_mut().for_each(|it| it.followed.session.has_news = true);
+        }
+        let changed = self.live.values_mut().filter(|it| it.followed.session.has_news);
+        if changed.map(|it| self.engine.save(&mut it.followed)).count() > 0 {
+            self.engine.exchange_marks();
+        }
+    }
+
+    pub fn tick(&mut self) {
+        let waiting: usize = self.live.values().map(|it| it.followed.session.waiting_bytes).sum();
+        let (share, event) = (
+            waiting / self.live.len().max(1),
+            Event { time: self.capture.reached(), what: What::Tick },
+        );
+        for Live { followed, .. } in self.live.values_mut() {
+            if waiting > WAITING_BYTES && followed.session.waiting_bytes >= share {
+                followed.session.hasten_snapshot();
+            }
+            self.engine.handle(followed, &event);
+        }
+        self.engine.tick();
+        if self.live.is_empty() {
+            self.engine.marks.known_files.forget_reusable();
+            self.describer.forget_surveys();
+        }
+    }
+
+    /// Sends each session's last snapshot. The kernel goes on knowing their processes.
+    pub fn interrupt(&mut self) {
+        let time = self.capture.reached();
+        self.live.values_mut().for_each(|it| self.engine.interrupt(&mut it.followed, time));
+    }
+
+    /// The oldest first.
+    pub fn overview(&self) -> Vec<Overview> {
+        let overview = |Live { followed, .. }: &Live| {
+            let (start, session) = (&followed.start, &followed.session);
+            let is_running = |pid: &u32| session.lineage.contains(*pid);
+            Overview {
+                session_id: start.session_id.clone(),
+                agent: start.agent.clone(),
+                user: start.user.clone(),
+                pid: session.lineage.root().map(|it| it.pid).filter(is_running),
+                began: followed.began.to_string(),
+                adopted: start.adopted,
+                container: start.container.clone(),
+                workspace: session.classifier.places.workspace().map(str::to_owned),
+                ancestry: start.ancestry.clone(),
+                processes: session.lineage.count(),
+                action_count: session.counts().actions,
+                lost_events: session.counts().lost,
+                alerts: followed.incidents,
+                risk: session.detector.status().risk,
+                band: session.detector.status().band,
+            }
+        };
+        let mut all: Vec<Overview> = self.live.values().map(overview).collect();
+        all.sort_by(|left, right| left.began.cmp(&right.began));
+        all
+    }
+}

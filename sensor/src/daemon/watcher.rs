@@ -1,0 +1,275 @@
+//! The thread that owns the probes and the sessions: its start, its round and its stop.
+
+use std::{
+    collections::VecDeque,
+    env,
+    os::fd::AsFd,
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc::Receiver},
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use super::{
+    Flags,
+    census::Census,
+    control::{Answer, Asked, Request, UNKNOWN_CALLER},
+    describe::Describer,
+    place::Scope,
+    profiles,
+    pulse::Heart,
+    sessions::Sessions,
+};
+use crate::{
+    capture::{Attached, Pins, Reach, clock::boot_time, host, procfs},
+    config::Config,
+    console::{self, Level},
+    engine::Engine,
+    export::{Audience, Files, Outputs, Pulse},
+    seeds::Seeds,
+    store::{self, Keeper},
+    text::counted,
+};
+
+const SAVE_INTERVAL: Duration = Duration::from_millis(100);
+const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
+const UNIT_FILES: [&str; 3] = [
+    "/etc/systemd/system/agent-sensor.service",
+    "/etc/systemd/system/agent-sensor.service.d",
+    "/lib/systemd/system/agent-sensor.service",
+];
+
+/// All that a reload reads again.
+pub struct Settings {
+    pub config: Arc<Config>,
+    pub seeds: Seeds,
+    pub files: Files,
+    /// Where all that lies.
+    pub paths: Vec<String>,
+}
+
+pub struct Plan {
+    pub state_folder: PathBuf,
+    pub socket: PathBuf,
+    pub scope: Option<Scope>,
+    pub load: Box<dyn Fn() -> anyhow::Result<Settings> + Send>,
+}
+
+/// When something was last done.
+struct Chore(Instant);
+
+impl Chore {
+    fn is_due(&mut self, interval: Duration) -> bool {
+        let is_due = self.0.elapsed() >= interval;
+        if is_due {
+            self.0 = Instant::now();
+        }
+        is_due
+    }
+}
+
+pub struct Watcher {
+    plan: Plan,
+    pins: Pins,
+    sessions: Sessions,
+    heart: Heart,
+}
+
+impl Watcher {
+    pub fn start(
+        plan: Plan,
+        Settings { config, seeds, files, paths }: Settings,
+    ) -> anyhow::Result<Self> {
+        let pins = Pins::of(&plan.state_folder);
+        let (pinning, attached) = (pins.prepare(), boot_time());
+        let reach = Reach {
+            scope: plan.scope.as_ref().map(|it| it.id),
+            pins: pinning.is_ok().then_some(&pins),
+        };
+        let keeper = Keeper::open_for_daemon(&plan.state_folder)?;
+        let mut capture = Attached::new(&config, &reach)?.start(&config)?;
+        let mut coverage = capture.try_probes()?;
+        coverage.pinned = pinning
+            .inspect_err(|error| {
+                console::say(format_args!(
+                    "{error}. Meanwhile a restart loses the orphans that are forked during it"
+                ))
+            })
+            .is_ok();
+
+        let mut engine =
+            Engine::new(config, seeds, keeper, Outputs { files, audience: Audience::Log });
+        engine.start_publishing()?;
+        let sessions = Sessions::new(
+            capture,
+            engine,
+            Describer::new(plan.scope.clone()),
+            host::boot_id()?,
+            attached,
+        );
+        let mut watcher = Self { heart: Heart::new(coverage, &sessions)?, plan, pins, sessions };
+        watcher.protect(paths);
+        watcher.sessions.take_over(discover)?;
+        watcher.sessions.save_news();
+        watcher.sessions.engine.retain();
+        Ok(watcher)
+    }
+
+    /// Makes a change to these, or to the daemon's other files, a floor.
+    fn protect(&mut self, mut paths: Vec<String>) {
+        let own = [&self.plan.socket, self.pins.folder()].map(PathBuf::from).into_iter();
+        let own = own.chain(env::current_exe().ok()).chain(UNIT_FILES.map(PathBuf::from));
+        paths.extend(
+            own.map(|path| host::canonical(&path)).chain(store::paths(&self.plan.state_folder)),
+        );
+        self.sessions.describer.sensor_paths = paths;
+    }
+
+    pub fn run(mut self, requests: &Receiver<Asked>, flags: &Flags) {
+        self.heart.beat(Pulse::Start, &mut self.sessions);
+        let [mut saving, mut counting, mut sweeping, mut beating, mut retaining] =
+            [(); 5].map(|()| Chore(Instant::now()));
+        let (mut asked, mut census) = (VecDeque::<Asked>::new(), None::<Census>);
+        while !flags.stop.load(Relaxed) {
+            flags.has_moved.store(true, Relaxed);
+            let sessions = &mut self.sessions;
+            sessions.advance();
+            if sessions.capture.take_tick() {
+                sessions.tick();
+            }
+            if saving.is_due(SAVE_INTERVAL) {
+                sessions.save_news();
+            }
+            match census.take_if(|it| sessions.capture.has_reached(it.ended)) {
+                Some(census) => sessions.settle(&census),
+                None if census.is_none() && counting.is_due(CENSUS_INTERVAL) => {
+                    census = Some(sessions.take_census())
+                }
+                None => {}
+            }
+            if (sessions.needs_sweep || profiles::needs_sweeps(&sessions.engine.config))
+                && sweeping.is_due(SWEEP_INTERVAL)
+            {
+                sessions.sweep();
+            }
+            if retaining.is_due(RETENTION_INTERVAL) {
+                sessions.engine.retain();
+            }
+            if beating.is_due(sessions.engine.config.daemon.heartbeat_interval.as_duration()) {
+                self.heart.beat(Pulse::Beat, sessions);
+            }
+            if flags.reload.swap(false, Relaxed) {
+                self.reload();
+            }
+            // A caller that is provisional has been decided on once the records of its time are in.
+            asked.extend(requests.try_iter());
+            if !asked.is_empty() {
+                self.sessions.save_news();
+            }
+            while let Some(next) =
+                asked.pop_front_if(|it| self.sessions.capture.has_reached(it.time))
+            {
+                let answer = self.answer(&next);
+                // The caller may have gone.
+                let _ = next.answer.send(answer);
+            }
+        }
+        self.stop(flags);
+    }
+
+    fn answer(&mut self, asked: &Asked) -> Answer {
+        let caller =
+            self.sessions.capture.probes.inspect(asked.caller.as_fd()).ok_or(UNKNOWN_CALLER)?;
+        if caller.session != sensor_common::NO_SESSION {
+            console::say(format_args!(
+                "the control socket has refused process {}, which is watched",
+                caller.pid
+            ));
+            return Err("this process is watched as part of an agent's session, and so is refused. Ask from a shell of your own".into());
+        }
+        Ok(match asked.request {
+            Request::Status => json!(self.heart.read(Pulse::Beat, &mut self.sessions)),
+            Request::Sessions => json!(self.sessions.overview()),
+            Request::Permission => Value::Null,
+        })
+    }
+
+    fn reload(&mut self) {
+        match (self.plan.load)().and_then(|settings| self.apply(settings)) {
+            Ok(()) => {
+                self.heart.refused_reload = None;
+                console::say_at(Level::Notice, "the settings were reloaded");
+            }
+            Err(error) => {
+                let problem =
+                    format!("the old settings stay in force: {}", console::one_line(&error));
+                console::say_at(Level::Error, &problem);
+                self.heart.refused_reload = Some(problem);
+            }
+        }
+    }
+
+    fn apply(&mut self, Settings { config, seeds, files, paths }: Settings) -> anyhow::Result<()> {
+        let fixed = |it: &Config| {
+            (
+                it.capture.bulk_ring_kib,
+                it.capture.priority_ring_kib,
+                it.daemon.control_group.clone(),
+            )
+        };
+        if fixed(&config) != fixed(&self.sessions.engine.config) {
+            console::say("the rings' sizes and `control_group` change with the next start");
+        }
+        self.protect(paths);
+        let Sessions { engine, live, capture, .. } = &mut self.sessions;
+        // Each old file's thread writes what it has left, and ends.
+        std::mem::replace(&mut engine.outputs.files, files).flush();
+        capture.prioritise_names(&config);
+        engine.reconfigure(config, seeds, live.values_mut().map(|it| &mut it.followed))?;
+        engine.retain();
+        discover(&mut self.sessions)?;
+        self.sessions.describer.forget_surveys();
+        self.sessions.sweep();
+        Ok(())
+    }
+
+    fn stop(mut self, flags: &Flags) {
+        let census = self.sessions.take_census();
+        while !self.sessions.capture.has_reached(census.ended) {
+            flags.has_moved.store(true, Relaxed);
+            self.sessions.advance();
+        }
+        self.sessions.settle(&census);
+        self.sessions.interrupt();
+        self.heart.beat(Pulse::Stop, &mut self.sessions);
+        if self.sessions.live.is_empty()
+            && let Err(error) = self.pins.remove()
+        {
+            console::say(format_args!(
+                "cannot unpin the probes: {error}. Remove {}",
+                self.pins.folder().display()
+            ));
+        }
+        drop(self.sessions.capture);
+        let undelivered = self.sessions.engine.close().undelivered;
+        if undelivered > 0 {
+            console::say(format_args!(
+                "{} not exported; the outbox keeps them for the next start, or for `agent-sensor flush`",
+                counted(undelivered, "record")
+            ));
+        }
+    }
+}
+
+/// Tells the kernel which execs may start an agent.
+fn discover(sessions: &mut Sessions) -> anyhow::Result<()> {
+    let probes = &mut sessions.capture.probes;
+    let own = procfs::open(std::process::id()).and_then(|it| probes.inspect(it.as_fd()));
+    let own =
+        own.context("the probes cannot find the sensor's own process. Allow it pidfd_open")?;
+    Ok(probes.membership.discover(&profiles::candidates(&sessions.engine.config), own.pid_level)?)
+}

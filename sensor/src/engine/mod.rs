@@ -1,0 +1,256 @@
+//! Sessions with their store and their outputs: the same for the daemon, a run and a replay.
+
+mod followed;
+
+use std::{io, mem, sync::Arc, time::Duration};
+
+pub use self::followed::{Checkpoint, Followed, Footing};
+use crate::{
+    config::Config,
+    detect::{Alert, Baseline},
+    event::{Event, Start, What},
+    export::{Heartbeat, Outputs, Parcel, Publisher, Records, json, nats::Server},
+    lineage::Roster,
+    seeds::Seeds,
+    session::{Marks, Output, Session, Snapshot},
+    store::{Keeper, Raised, Store},
+    time::Time,
+};
+
+/// How long the end waits for a server that is slow but answers.
+const CLOSING_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Engine {
+    pub config: Arc<Config>,
+    pub keeper: Arc<Keeper>,
+    pub outputs: Outputs,
+    pub marks: Marks,
+    seeds: Seeds,
+    publisher: Option<Publisher>,
+}
+
+impl Engine {
+    pub fn new(config: Arc<Config>, seeds: Seeds, keeper: Keeper, outputs: Outputs) -> Self {
+        let (keeper, marks) = (Arc::new(keeper), Marks::default());
+        let mut engine = Self { config, keeper, outputs, marks, seeds, publisher: None };
+        engine.exchange_marks();
+        engine
+    }
+
+    /// From now on records go to the NATS server of the settings, where they name one.
+    pub fn start_publishing(&mut self) -> io::Result<()> {
+        let start = |server| {
+            Publisher::start(
+                server,
+                self.keeper.clone(),
+                "Watching goes on, and records wait in the outbox",
+            )
+        };
+        self.publisher = Server::of(&self.config.nats).map(start).transpose()?;
+        Ok(())
+    }
+
+    pub fn reconfigure<'a>(
+        &mut self,
+        config: Arc<Config>,
+        seeds: Seeds,
+        sessions: impl Iterator<Item = &'a mut Followed>,
+    ) -> io::Result<()> {
+        (self.config, self.seeds) = (config, seeds);
+        for followed in sessions {
+            followed.session.reconfigure(self.config.clone(), &followed.start.user);
+            followed.records = self.records(&followed.start);
+        }
+        self.start_publishing()
+    }
+
+    fn records(&self, start: &Arc<Start>) -> Records {
+        Records::new(
+            start.clone(),
+            &self.config,
+            self.seeds.key.unwrap_or_else(|| self.keeper.key()),
+        )
+    }
+
+    pub fn begin(&mut self, start: Start, time: Time, trusted_run: bool) -> Followed {
+        let start = Arc::new(start);
+        let session = Session::new(
+            start.clone(),
+            time,
+            self.config.clone(),
+            self.baseline(&start),
+            trusted_run,
+        );
+        Followed::new(self.records(&start), start, session, time, trusted_run)
+    }
+
+    fn baseline(&self, Start { agent, user, .. }: &Start) -> Baseline {
+        let stored = || self.keeper.attempt(|store| store.baseline(agent, user));
+        let baseline = stored().unwrap_or_default();
+        match self
+            .seeds
+            .baseline_of(agent)
+            .filter(|it| baseline.fingerprint.yields_to(&it.fingerprint))
+        {
+            None => baseline,
+            Some(seed) => {
+                let seed = seed.baseline();
+                let seeded = self.keeper.attempt(|store| store.seed_baseline(agent, user, &seed));
+                seeded.and_then(|()| stored()).unwrap_or(seed)
+            }
+        }
+    }
+
+    pub fn resume(
+        &mut self,
+        checkpoint: Checkpoint,
+        sensor_paths: &[String],
+        now: Time,
+    ) -> Followed {
+        let (sensor_pid, sensor_paths) = (std::process::id(), sensor_paths.to_vec());
+        let mut followed =
+            self.begin(Start { sensor_pid, sensor_paths, ..checkpoint.start }, now, false);
+        followed.session.resume(checkpoint.progress);
+        (followed.began, followed.footing) = (checkpoint.began, Some(checkpoint.footing));
+        (followed.incidents, followed.worst) = (checkpoint.incidents, checkpoint.worst);
+        followed
+    }
+
+    pub fn handle(&mut self, followed: &mut Followed, event: &Event) {
+        self.advance(followed, event, None);
+        if matches!(event.what, What::End) && followed.footing.is_some() {
+            self.keeper.attempt(|store| store.remove_checkpoint(&followed.start.session_id));
+        }
+    }
+
+    /// Sends a session's last snapshot, and leaves the session for the next daemon.
+    pub fn interrupt(&mut self, followed: &mut Followed, time: Time) {
+        let roster = followed.session.lineage.roster();
+        self.advance(followed, &Event { time, what: What::End }, Some(&roster));
+    }
+
+    /// `living` are the processes that outlive the watching, where it is being interrupted.
+    fn advance(&mut self, followed: &mut Followed, event: &Event, living: Option<&Roster>) {
+        followed.reached = event.time;
+        let keeps_actions = self.outputs.files.snapshots.is_some() || self.publisher.is_some();
+        for output in followed.session.handle(event, &mut self.marks) {
+            match output {
+                Output::Actions(actions)
+                    if keeps_actions || self.outputs.files.actions.is_some() =>
+                {
+                    for record in actions.iter().map(|action| followed.records.action(action)) {
+                        self.outputs.action(&record);
+                        followed.pending.extend(keeps_actions.then_some(record));
+                    }
+                }
+                Output::Actions(_) => {}
+                Output::Alert(alert) => self.raise(followed, *alert),
+                Output::Snapshot(snapshot) => {
+                    // First, so that no successor gives another snapshot this one's number.
+                    self.save_with(followed, living);
+                    self.commit(followed, &snapshot, living.is_some());
+                }
+            }
+        }
+    }
+
+    /// Stores what the next daemon needs to pick the session up.
+    pub fn save(&mut self, followed: &mut Followed) {
+        self.save_with(followed, None);
+    }
+
+    fn save_with(&mut self, followed: &mut Followed, living: Option<&Roster>) {
+        let Some(mut checkpoint) = followed.checkpoint() else { return };
+        if let Some(living) = living {
+            checkpoint.progress.roster = living.clone();
+        }
+        followed.session.has_news = false;
+        let body = json::to_bytes(&checkpoint);
+        self.keeper.attempt(|store| store.save_checkpoint(&followed.start.session_id, &body));
+    }
+
+    fn raise(&mut self, followed: &mut Followed, alert: Alert) {
+        let record = followed.records.alert(&alert, followed.session.classifier.places.workspace());
+        followed.incidents += u64::from(alert.revision == 1);
+        followed.worst = followed.worst.max(Some(alert.severity));
+        followed.session.has_news = true;
+        self.outputs.alert(&record);
+        let parcel = self.publisher.is_some().then(|| Parcel::of_alert(&record));
+        let raised = Raised { record: record.clone(), time: alert.time, facts: alert.facts };
+        self.keeper.add_alert(raised, parcel, &self.config.retention);
+        self.outputs.tell(&record);
+    }
+
+    fn commit(&mut self, followed: &mut Followed, snapshot: &Snapshot, interrupted: bool) {
+        let mut record = followed.records.snapshot(snapshot);
+        (record.interrupted, record.actions) = (interrupted, mem::take(&mut followed.pending));
+        self.outputs.snapshot(&record);
+        if !self.config.export.names_in_snapshots {
+            record.actions.iter_mut().for_each(|action| action.names = None);
+        }
+        let parcel = self.publisher.is_some().then(|| Parcel::of_snapshot(&record));
+        record.actions = Vec::new();
+        let lesson = followed.session.detector.lesson();
+        let commit = |store: &mut Store| {
+            store.commit(&record, snapshot.time, lesson, parcel.as_ref(), &self.config)
+        };
+        match self.keeper.attempt(commit) {
+            Some(baseline) => followed.session.detector.rebase(baseline),
+            // The lesson is kept for the next try.
+            None => parcel.iter().for_each(|parcel| self.keeper.post_spare(parcel)),
+        }
+        self.keeper.posted.notify_one();
+    }
+
+    pub fn heartbeat(&mut self, heartbeat: &Heartbeat) {
+        self.outputs.heartbeat(heartbeat);
+        if self.publisher.is_some() {
+            self.keeper.post(&Parcel::of_heartbeat(heartbeat), &self.config.retention);
+        }
+    }
+
+    pub fn exchange_marks(&mut self) {
+        self.keeper.attempt(|store| store.exchange_marks(&mut self.marks));
+    }
+
+    /// Goes on with no marks but the stored ones, as another sensor would.
+    pub fn reload_marks(&mut self) {
+        self.marks = Marks::default();
+        self.keeper.attempt(|store| {
+            store.rewind_marks();
+            store.exchange_marks(&mut self.marks)
+        });
+    }
+
+    /// What is due each second, and when a session has ended.
+    pub fn tick(&mut self) {
+        self.keeper.mend(&self.config.retention);
+        self.exchange_marks();
+        self.outputs.files.flush();
+    }
+
+    pub fn retain(&self) {
+        self.keeper.retain(&self.config.retention);
+    }
+
+    pub fn problems(&mut self) -> Vec<String> {
+        let nats = self.publisher.as_ref().and_then(Publisher::problem);
+        self.keeper.problem().into_iter().chain(nats).chain(self.outputs.files.problems()).collect()
+    }
+
+    pub fn close(mut self) -> Closing {
+        self.tick();
+        self.retain();
+        let undelivered = self.publisher.map_or(0, |publisher| {
+            publisher.finish(CLOSING_WAIT);
+            self.keeper.backlog().waiting
+        });
+        Closing { is_whole: self.outputs.files.close() && !self.keeper.has_failed(), undelivered }
+    }
+}
+
+pub struct Closing {
+    /// Whether the store and every file got all of their records.
+    pub is_whole: bool,
+    pub undelivered: u64,
+}

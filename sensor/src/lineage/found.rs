@@ -1,0 +1,75 @@
+//! Processes that were running before the sensor looked, and what is remembered of them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Lineage, Program, TurnId};
+use crate::{
+    event::{Actor, Exec},
+    time::Time,
+};
+
+const ROSTER_LIMIT: usize = 4096;
+
+/// A process's place in its session, which its parents can no longer tell once they have ended.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub actor: Actor,
+    depth: u8,
+    agent_depth: u8,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Roster {
+    root: Option<Actor>,
+    next_turn: TurnId,
+    /// The oldest processes.
+    pub processes: Vec<Standing>,
+}
+
+impl Lineage {
+    pub fn roster(&self) -> Roster {
+        let mut processes: Vec<Standing> = self
+            .processes
+            .values()
+            .map(|it| Standing { actor: it.actor, depth: it.depth, agent_depth: it.agent_depth })
+            .collect();
+        processes.sort_unstable_by_key(|it| it.actor.start);
+        processes.truncate(ROSTER_LIMIT);
+        Roster { root: self.root, next_turn: self.turns.next, processes }
+    }
+
+    pub fn resume(&mut self, roster: &Roster) {
+        (self.root, self.turns.next) = (roster.root, roster.next_turn);
+    }
+
+    /// Makes every process one beneath an agent that has gone.
+    pub fn lack_root(&mut self) {
+        self.root = Some(Actor { pid: 0, start: 0, ppid: 0 });
+    }
+
+    /// Takes in a process as if it had just been forked, and had run its program. Parents come first.
+    pub fn find(
+        &mut self,
+        actor: Actor,
+        exec: &Exec,
+        program: Program,
+        standing: Option<Standing>,
+        now: Time,
+    ) {
+        // Its parent of today may not be the one that forked it.
+        let actor = standing.map_or(actor, |it| it.actor);
+        let parent = self.get(actor.ppid).map(|it| &it.image.program);
+        let is_orphan = parent.is_none();
+        let is_fork = parent.is_some_and(|it| it.exe == program.exe && it.args == program.args);
+        self.observe(actor, now);
+        if !is_fork {
+            self.exec(actor.pid, exec, program, now);
+        }
+        let Some(process) = self.processes.get_mut(&actor.pid) else { return };
+        match standing {
+            Some(known) => (process.depth, process.agent_depth) = (known.depth, known.agent_depth),
+            None if is_orphan => process.depth = process.depth.min(1),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Records that JetStream has yet to acknowledge.
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+
+use super::{Problem, Store, StoreError};
+use crate::{
+    capture::clock,
+    export::{Kind, Message, Parcel, heartbeat::Backlog},
+};
+
+/// Names a parcel in one outbox.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    kind: Kind,
+    sequence: i64,
+}
+
+pub fn counter(connection: &Connection, name: &str) -> rusqlite::Result<Option<i64>> {
+    let mut query = connection.prepare_cached("SELECT value FROM counters WHERE name = ?1")?;
+    query.query_row([name], |row| row.get(0)).optional()
+}
+
+fn count_shed(connection: &Connection, alerts: u64, others: u64) -> rusqlite::Result<()> {
+    let mut add =
+        connection.prepare_cached("UPDATE counters SET value = value + ?2 WHERE name = ?1")?;
+    add.execute(params!["shed_alerts", alerts.cast_signed()])?;
+    add.execute(params!["shed_others", others.cast_signed()]).map(drop)
+}
+
+/// Removes and counts the parcels that meet the condition. Returns whether there were any.
+pub fn shed(
+    connection: &Connection,
+    condition: &str,
+    parameters: impl Params,
+) -> Result<bool, Problem> {
+    let mut delete = connection
+        .prepare_cached(&format!("DELETE FROM outbox WHERE {condition} RETURNING kind"))?;
+    let kinds: Vec<u8> =
+        delete.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?;
+    let alerts = kinds.iter().filter(|kind| **kind == Kind::Alert as u8).count() as u64;
+    if !kinds.is_empty() {
+        count_shed(connection, alerts, kinds.len() as u64 - alerts)?;
+    }
+    Ok(!kinds.is_empty())
+}
+
+/// A full outbox sheds its oldest snapshots first. Among alerts the newest goes, so that a flood
+/// cannot push out those that came before it.
+pub fn post(connection: &Connection, parcel: &Parcel, limit_bytes: i64) -> Result<(), Problem> {
+    let Message { subject, id, payload } = &parcel.message;
+    if matches!(parcel.kind, Kind::Notice | Kind::Beat) {
+        connection.execute("DELETE FROM outbox WHERE kind = ?1", [Kind::Beat as u8])?;
+    }
+    connection
+        .prepare_cached(
+            "INSERT INTO outbox (kind, stored, subject, id, payload) VALUES (?1, ?2, ?3, ?4, ?5)",
+        )?
+        .execute(params![parcel.kind as u8, clock::now().0, subject, id, payload])?;
+    for kind in Kind::ALL.into_iter().rev() {
+        let end = if kind == Kind::Alert { "max" } else { "min" };
+        let victim = format!("sequence = (SELECT {end}(sequence) FROM outbox WHERE kind = ?1)");
+        while counter(connection, "outbox_bytes")? > Some(limit_bytes)
+            && shed(connection, &victim, [kind as u8])?
+        {}
+    }
+    Ok(())
+}
+
+impl Store {
+    pub(super) fn post(&mut self, parcel: &Parcel, limit_bytes: i64) -> Result<(), StoreError> {
+        self.write(|transaction| post(transaction, parcel, limit_bytes))
+    }
+
+    /// The oldest undelivered parcel of a kind.
+    pub(super) fn next_parcel(&self, kind: Kind) -> Result<Option<(Ticket, Parcel)>, StoreError> {
+        self.read(|connection| {
+            let mut query = connection.prepare_cached(
+                "SELECT sequence, subject, id, payload FROM outbox WHERE kind = ?1 AND sequence > ?2 ORDER BY sequence LIMIT 1",
+            )?;
+            let row = query.query_row(params![kind as u8, self.delivered[kind as usize]], |row| row.try_into());
+            Ok(row.optional()?.map(|(sequence, subject, id, payload)| {
+                (Ticket { kind, sequence }, Parcel { kind, message: Message { subject, id, payload } })
+            }))
+        })
+    }
+
+    /// On a full disk even deleting fails. The parcel is then passed over, and goes with the next.
+    pub(super) fn acknowledge(&mut self, ticket: Ticket, is_whole: bool) -> Result<(), StoreError> {
+        self.delivered[ticket.kind as usize] = ticket.sequence;
+        if !is_whole {
+            self.write(|transaction| shed(transaction, "sequence = ?1", [ticket.sequence]))?;
+        }
+        self.remove_delivered()
+    }
+
+    pub(super) fn remove_delivered(&mut self) -> Result<(), StoreError> {
+        let delivered = self.delivered;
+        self.write(|transaction| {
+            let mut delete = transaction
+                .prepare_cached("DELETE FROM outbox WHERE kind = ?1 AND sequence <= ?2")?;
+            for (kind, sequence) in Kind::ALL.into_iter().zip(delivered) {
+                delete.execute(params![kind as u8, sequence])?;
+            }
+            Ok(())
+        })
+    }
+
+    /// How many parcels have been shed since this was last asked.
+    pub fn take_unreported_shedding(&mut self) -> Result<u64, StoreError> {
+        self.write(|transaction| {
+            let count = |name| counter(transaction, name).map(Option::unwrap_or_default);
+            let (shed, reported) =
+                (count("shed_alerts")? + count("shed_others")?, count("shed_reported")?);
+            if shed != reported {
+                transaction.execute(
+                    "INSERT OR REPLACE INTO counters VALUES ('shed_reported', ?1)",
+                    [shed],
+                )?;
+            }
+            Ok(shed.abs_diff(reported))
+        })
+    }
+
+    pub fn backlog(&self) -> Result<Backlog, StoreError> {
+        self.read(|connection| {
+            let count = |name| counter(connection, name).map(|it| it.unwrap_or(0).unsigned_abs());
+            Ok(Backlog {
+                waiting: count("outbox_rows")?,
+                bytes: count("outbox_bytes")?,
+                shed_alerts: count("shed_alerts")?,
+                shed_others: count("shed_others")?,
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_outbox_sheds_old_snapshots_first_and_keeps_the_alerts_from_before_a_flood() {
+        let mut store = Store::in_memory("none".as_ref()).unwrap();
+        let post = |store: &mut Store, kind, id: &str| {
+            let message = Message { subject: String::new(), id: id.into(), payload: vec![0; 10] };
+            store.post(&Parcel { kind, message }, 30).unwrap();
+        };
+        let first =
+            |store: &Store, kind| store.next_parcel(kind).unwrap().map(|it| it.1.message.id);
+        post(&mut store, Kind::Alert, "first");
+        ["a", "b", "c", "d"].iter().for_each(|id| post(&mut store, Kind::Snapshot, id));
+        assert_eq!(first(&store, Kind::Snapshot).unwrap(), "c");
+        assert_eq!(
+            store.backlog().unwrap(),
+            Backlog { waiting: 3, bytes: 30, shed_alerts: 0, shed_others: 2 }
+        );
+
+        (0..5).for_each(|_| post(&mut store, Kind::Alert, "flood"));
+        assert_eq!(
+            (first(&store, Kind::Alert).unwrap(), first(&store, Kind::Snapshot)),
+            ("first".into(), None)
+        );
+        assert_eq!(
+            store.backlog().unwrap(),
+            Backlog { waiting: 3, bytes: 30, shed_alerts: 3, shed_others: 4 }
+        );
+    }
+}

@@ -1,0 +1,182 @@
+//! Removing what is too old or too much. Each sort of thing has its own room, so that a flood of
+//! one pushes out none of another. Age counts from the storing, so a replay's alerts are new.
+
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::{
+    Problem, Store, StoreError,
+    chain::{self, ACCEPTANCES, ALERTS},
+    outbox,
+};
+use crate::{
+    config::{Mebibytes, Retention},
+    time::{Span, Time},
+};
+
+const ALERT_LIMIT: i64 = 50_000;
+const CHAIN_LIMIT: i64 = 400_000;
+/// How many of the first alerts, and of the last, are left of an agent's busiest hour.
+const FLOOD_REMNANT: i64 = 16;
+const HOUR: &str = "stored / 3600000000000";
+const ALERT_BYTES: &str = "octet_length(record) + octet_length(facts)";
+
+/// A table that keeps its best rows.
+struct Shelf {
+    table: &'static str,
+    body: &'static str,
+    /// The column in which better rows are higher.
+    worth: &'static str,
+    rows: i64,
+}
+
+const SESSIONS: Shelf =
+    Shelf { table: "sessions", body: "snapshot", worth: "stored", rows: 10_000 };
+const FINGERPRINTS: Shelf =
+    Shelf { table: "fingerprints", body: "body", worth: "stored", rows: 10_000 };
+/// Their number is limited as they are stored.
+const MARKS: Shelf = Shelf { table: "file_marks", body: "body", worth: "rank", rows: i64::MAX };
+
+impl Shelf {
+    fn trim(&self, connection: &Connection, oldest: Time, size: Mebibytes) -> Result<(), Problem> {
+        let Self { table, body, worth, rows } = self;
+        connection.execute(&format!("DELETE FROM {table} WHERE stored < ?1"), [oldest.0])?;
+        let ranked = format!(
+            "SELECT rowid AS id, row_number() OVER best AS place, sum(octet_length({body})) OVER best AS bytes
+             FROM {table} WINDOW best AS (ORDER BY {worth} DESC, rowid DESC)"
+        );
+        let excess = format!("SELECT id FROM ({ranked}) WHERE place > ?1 OR bytes > ?2");
+        connection.execute(
+            &format!("DELETE FROM {table} WHERE rowid IN ({excess})"),
+            [*rows, size.in_bytes()],
+        )?;
+        Ok(())
+    }
+}
+
+impl Store {
+    pub fn retain(&mut self, settings: &Retention, now: Time) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            SESSIONS.trim(transaction, now.minus(settings.sessions), settings.sessions_mib)?;
+            FINGERPRINTS.trim(
+                transaction,
+                now.minus(settings.baselines),
+                settings.baselines_mib,
+            )?;
+            MARKS.trim(transaction, now.minus(settings.marks), settings.marks_mib)?;
+            let unused =
+                "time < ?1 AND (agent, user) NOT IN (SELECT agent, user FROM fingerprints)";
+            ACCEPTANCES.remove(
+                transaction,
+                ("expired", ""),
+                unused,
+                [now.minus(settings.baselines).0],
+            )?;
+            outbox::shed(transaction, "stored < ?1", [now.minus(settings.outbox).0])?;
+            ALERTS.remove(
+                transaction,
+                ("expired", ""),
+                "stored < ?1",
+                [now.minus(settings.alerts).0],
+            )?;
+            trim_alerts(transaction, settings.alerts_mib.in_bytes())?;
+            trim_chain(transaction, now.minus(settings.alerts))
+        })
+    }
+}
+
+/// Floods are thinned out before any other alert goes.
+fn trim_alerts(connection: &Connection, limit_bytes: i64) -> Result<(), Problem> {
+    loop {
+        let (count, bytes): (i64, i64) = connection.query_row(
+            &format!("SELECT count(*), coalesce(sum({ALERT_BYTES}), 0) FROM alerts"),
+            [],
+            |row| row.try_into(),
+        )?;
+        if count <= ALERT_LIMIT && bytes <= limit_bytes {
+            return Ok(());
+        }
+        let excess = (count - ALERT_LIMIT).max((bytes - limit_bytes) / (bytes / count + 1) / 2 + 1);
+        let busiest = format!(
+            "SELECT agent, user, {HOUR}, count(*) FROM alerts GROUP BY 1, 2, 3 HAVING count(*) > ?1
+             ORDER BY sum({ALERT_BYTES}) DESC LIMIT 1"
+        );
+        let flood: Option<(String, String, i64, i64)> =
+            connection.query_row(&busiest, [2 * FLOOD_REMNANT], |row| row.try_into()).optional()?;
+        match flood {
+            Some((agent, user, hour, size)) => ALERTS.remove(
+                connection,
+                ("thinned", ""),
+                &format!(
+                    "rowid IN (SELECT rowid FROM alerts WHERE (agent, user, {HOUR}) = (?1, ?2, ?3) ORDER BY stored DESC LIMIT ?4 OFFSET ?5)"
+                ),
+                params![agent, user, hour, excess.min(size - 2 * FLOOD_REMNANT), FLOOD_REMNANT],
+            )?,
+            None => ALERTS.remove(
+                connection,
+                ("expired", ""),
+                "rowid IN (SELECT rowid FROM alerts ORDER BY stored LIMIT ?1)",
+                [excess],
+            )?,
+        };
+    }
+}
+
+/// It cuts a day or a quarter at a time, since each cut adds an entry.
+fn trim_chain(connection: &Connection, oldest: Time) -> Result<(), Problem> {
+    let ends = "SELECT sequence, time, (SELECT max(sequence) FROM chain) FROM chain ORDER BY sequence LIMIT 1";
+    let ends: Option<(i64, i64, i64)> =
+        connection.query_row(ends, [], |row| row.try_into()).optional()?;
+    match ends {
+        Some((first, _, last)) if last - first >= CHAIN_LIMIT => {
+            chain::cut(connection, last - CHAIN_LIMIT * 3 / 4)
+        }
+        Some((_, time, last)) if Time(time) < oldest.minus(Span::days(1)) => {
+            let young = "SELECT min(sequence) FROM chain WHERE time >= ?1";
+            let young: Option<i64> = connection.query_row(young, [oldest.0], |row| row.get(0))?;
+            chain::cut(connection, young.map_or(last, |it| it - 1))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{capture::clock, detect::Baseline};
+
+    #[test]
+    fn a_cut_chain_still_vouches_for_what_is_kept_and_hides_no_change() {
+        for is_tampered in [false, true] {
+            let mut store = Store::in_memory("none".as_ref()).unwrap();
+            store.replace_baseline("agent", "user", &Baseline::default()).unwrap();
+            store
+                .connection
+                .execute("UPDATE acceptances SET time = time + ?1", [is_tampered])
+                .unwrap();
+            let settings = Retention { alerts: Span::days(1), ..Retention::default() };
+            store.retain(&settings, clock::now().plus(Span::days(3))).unwrap();
+            let first =
+                store.connection.query_row("SELECT min(sequence) FROM chain", [], |row| row.get(0));
+            assert_eq!(first, Ok(3));
+            assert_eq!(store.verify(None).unwrap().faults.len(), usize::from(is_tampered));
+        }
+    }
+
+    #[test]
+    fn a_table_over_its_size_keeps_its_latest_rows() {
+        let mut store = Store::in_memory("none".as_ref()).unwrap();
+        let (insert, now) = ("INSERT INTO sessions VALUES (?1, '', '', 0, ?2, ?3)", clock::now());
+        for number in 0..10 {
+            store
+                .connection
+                .execute(insert, params![number, "x".repeat(300_000), now.0 + number])
+                .unwrap();
+        }
+        let settings = Retention { sessions_mib: 1.try_into().unwrap(), ..Retention::default() };
+        store.retain(&settings, now).unwrap();
+        let kept = store
+            .connection
+            .query_row("SELECT group_concat(id) FROM sessions", [], |row| row.get(0));
+        assert_eq!(kept, Ok("7,8,9".to_owned()));
+    }
+}

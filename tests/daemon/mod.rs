@@ -1,0 +1,8 @@
+//! The daemon, always confined to a cgroup of the test's own.
+
+mod containers;
+mod control;
+mod discovery;
+mod faults;
+mod restarts;
+mod service;
