@@ -50,7 +50,7 @@ fn an_agent_in_a_container_has_its_id_and_its_paths_as_seen_inside() {
     let session = daemon.next_ended();
     session.did("write", "rename", "/work/moved");
     session.did("auth", "open", "/data/.pgpass");
-    assert_eq!(session.did("auth", "open", "/work/notes.txt")["resource_kind"], "aws");
+    assert_eq!(session.did("auth", "open", "/work/notes.txt")["resource_kind"], "aws_login");
     assert!(session.actions.iter().chain(&session.snapshots).all(|it| it["container"] == id));
     let alert =
         session.alerts.iter().find(|it| text(it, "summary").contains("~/.ssh/id_ed25519")).unwrap();

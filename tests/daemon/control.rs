@@ -56,7 +56,7 @@ fn a_change_to_the_state_or_the_settings_and_a_signal_are_floors() {
         format!("echo >> {settings}/config.toml"),
         format!("mkdir {settings}/conf.d"),
         format!("kill -CONT {}", daemon.pid()),
-        "rm /sys/fs/bpf/agent-sensor-*/v1/keep_fork".into(),
+        "rm /sys/fs/bpf/agent-sensor/*/v1/keep_fork".into(),
     ] {
         succeed(daemon.scope.as_root(&sandbox).args(["scripted", &sandbox.plan(&[&step])]));
         assert_eq!(

@@ -11,8 +11,7 @@ use crate::support::{
 };
 
 fn pins() -> usize {
-    let entries = fs::read_dir("/sys/fs/bpf").unwrap().flatten();
-    entries.filter(|it| it.file_name().to_string_lossy().starts_with("agent-sensor")).count()
+    fs::read_dir("/sys/fs/bpf/agent-sensor").map_or(0, Iterator::count)
 }
 
 #[test]

@@ -27,6 +27,29 @@ pub fn cargo() -> Command {
     command
 }
 
+/// Runs a cargo command that builds, and returns the program of the target with this name.
+pub fn built(cargo: &mut Command, name: &str) -> Result<PathBuf> {
+    let messages = output(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let program = messages.lines().find_map(|line| {
+        let message: serde_json::Value = serde_json::from_str(line).ok()?;
+        message["executable"]
+            .as_str()
+            .filter(|_| message["target"]["name"] == name)
+            .map(PathBuf::from)
+    });
+    program.with_context(|| format!("cargo has built no `{name}`"))
+}
+
+/// An empty folder beneath `target`. What was there may belong to root.
+pub fn fresh_folder(name: &str) -> Result<PathBuf> {
+    let folder = root().join("target").join(name);
+    if folder.exists() && fs::remove_dir_all(&folder).is_err() {
+        run(as_root("rm").args(["-rf", "--one-file-system"]).arg(&folder))?;
+    }
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
 pub fn is_root() -> bool {
     fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
 }

@@ -1,8 +1,14 @@
 //! The test and lint tasks.
 
+use std::process::Command;
+
 use anyhow::Result;
 
 use crate::{digest, host, probes};
+
+/// What a build with the `systemd` feature needs.
+pub const HEADERS: &[(&str, &str)] =
+    &[("/usr/include/systemd/sd-daemon.h", "libsystemd-dev"), ("pkg-config", "pkg-config")];
 
 /// What the tests run besides the sensor.
 const NEEDS: &[(&str, &str)] = &[
@@ -24,29 +30,39 @@ const NEEDS: &[(&str, &str)] = &[
     ("ip", "iproute2"),
     ("make", "make"),
     ("nats-server", "nats-server"),
+    ("openssl", "openssl"),
     ("sudo", "sudo"),
     ("unshare", "util-linux"),
     ("/usr/bin/python3", "python3"),
 ];
 
-/// Builds as the caller, and runs only the test programs as root.
 pub fn run(arguments: &[&str]) -> Result<()> {
+    host::run(command()?.args(arguments))
+}
+
+/// A `cargo test` that builds as the caller, and runs only the test programs as root.
+pub fn command() -> Result<Command> {
     digest::check(&host::root()).map_err(anyhow::Error::msg)?;
-    host::install(NEEDS)?;
+    host::install(&[NEEDS, HEADERS].concat())?;
     let mut cargo = host::cargo();
     if !host::is_root() {
         let path = std::env::var("PATH").unwrap_or_default();
         let runner = serde_json::json!(["sudo", "env", format!("PATH={path}:/usr/sbin:/sbin")]);
         cargo.arg("--config").arg(format!("target.'cfg(target_os = \"linux\")'.runner = {runner}"));
     }
-    host::run(cargo.args(["test", "--workspace", "--locked", "--no-fail-fast"]).args(arguments))
+    cargo.args(["test", "--workspace", "--locked", "--no-fail-fast", "--features", "systemd"]);
+    Ok(cargo)
 }
 
 pub fn lint() -> Result<()> {
     const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
     host::run(host::cargo().args(["fmt", "--all", "--check"]))?;
     host::run(host::cargo().args(["fmt", "--check", "--manifest-path", "sensor-ebpf/Cargo.toml"]))?;
-    let clippy = ["clippy", "--workspace", "--all-targets", "--locked"];
-    host::run(host::cargo().args(clippy).args(DENY_WARNINGS))?;
+    // Only naming them takes in the tests that do not run by default.
+    let clippy = ["clippy", "--workspace", "--all-targets", "--test", "*", "--locked"];
+    host::install(HEADERS)?;
+    for features in ["", "systemd"] {
+        host::run(host::cargo().args(clippy).args(["--features", features]).args(DENY_WARNINGS))?;
+    }
     host::run(probes::cargo("clippy")?.args(DENY_WARNINGS))
 }

@@ -25,7 +25,7 @@ impl Pins {
     /// Those of the daemon that uses this state folder. The filesystem allows no dots in names.
     pub fn of(state_folder: &Path) -> Self {
         let name = blake3::hash(host::canonical(state_folder).as_bytes()).to_hex();
-        Self { folder: Path::new(FILESYSTEM).join(format!("agent-sensor-{}", &name[..16])) }
+        Self { folder: Path::new(FILESYSTEM).join("agent-sensor").join(&name[..16]) }
     }
 
     pub fn folder(&self) -> &Path {
@@ -66,7 +66,10 @@ impl Pins {
 
     /// Returns whether there were any.
     pub fn remove(&self) -> io::Result<bool> {
-        match fs::remove_dir_all(&self.folder) {
+        let removed = fs::remove_dir_all(&self.folder);
+        // It stays where another daemon uses it, or where systemd has mounted it for this one.
+        let _ = self.folder.parent().map(fs::remove_dir);
+        match removed {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             removed => removed.map(|()| true),
         }

@@ -93,18 +93,22 @@ impl Places {
     /// `$HOME` is in the environment, which is not read. So a folder is taken for a home once it
     /// turns out to hold a credential store that the session did not make.
     fn guess_home(&mut self, path: &str) {
-        let Some((folder, rest)) = path.split_once("/.").filter(|it| it.1.contains('/')) else {
-            return;
+        let is_news = |(folder, rest): &(&str, &str)| {
+            let is_known = folder.is_empty()
+                || self.homes.iter().chain(&self.other_homes).any(|home| home == folder)
+                || unlisted_home(folder) == Some("");
+            !is_known && rest[1..].contains('/') && {
+                let meaning = self.rules.meaning(&[&format!("~{rest}")]);
+                meaning.secret.is_some() && !meaning.secret_by_name
+            }
         };
-        let is_known = folder.is_empty()
-            || self.homes.iter().chain(&self.other_homes).any(|home| home == folder)
-            || unlisted_home(folder) == Some("")
-            || self.workspaces.iter().any(|it| path::beneath(folder, it).is_some());
-        if is_known || self.homes.len() >= HOME_LIMIT || self.is_created(path) {
-            return;
-        }
-        let Meaning { secret, secret_by_name, .. } = self.rules.meaning(&[&format!("~/.{rest}")]);
-        if secret.is_some() && !secret_by_name && self.by_name(path).class != Class::Installed {
+        let mut splits = path.match_indices("/.").map(|(index, _)| path.split_at(index));
+        if let Some((folder, _)) = splits.find(is_news)
+            && self.homes.len() < HOME_LIMIT
+            && !self.is_created(path)
+            // Projects, packages and caches hold such files as examples.
+            && matches!(self.by_name(path).class, Class::Temp | Class::System | Class::Home)
+        {
             self.homes.push(folder.to_owned());
         }
     }

@@ -1,0 +1,192 @@
+//! The deb and the rpm, both made from one staged tree.
+
+mod rpm_tags;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::{host, test};
+
+const TOOLS: [(&str, &str); 2] = [("cargo-deb", "3.8.0"), ("cargo-generate-rpm", "0.21.1")];
+const NEEDS: &[(&str, &str)] =
+    &[("dpkg-shlibdeps", "dpkg-dev"), ("rpm", "rpm"), ("strip", "binutils")];
+const DOCS: &str = "usr/share/doc/agent-sensor";
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("agent-sensor.bash", "usr/share/bash-completion/completions/agent-sensor"),
+    ("agent-sensor.fish", "usr/share/fish/vendor_completions.d/agent-sensor.fish"),
+    ("_agent-sensor", "usr/share/zsh/vendor-completions/_agent-sensor"),
+];
+
+#[derive(Clone, Copy)]
+pub enum Profile {
+    Release,
+    /// The binary that the tests have built anyway.
+    Dev,
+}
+
+pub struct Packages {
+    pub deb: PathBuf,
+    pub rpm: PathBuf,
+}
+
+pub fn build(profile: Profile) -> Result<Packages> {
+    host::install(&[NEEDS, test::HEADERS].concat())?;
+    install_tools()?;
+    let binary = match profile {
+        Profile::Release => host::built(
+            host::cargo().args(["build", "--locked", "--release", "--features", "systemd"]),
+            "agent-sensor",
+        )?,
+        Profile::Dev => {
+            host::built(test::command()?.args(["--no-run", "--test", "black_box"]), "agent-sensor")?
+        }
+    };
+    let (staging, folder) = (stage(&binary)?, host::fresh_folder("packages")?);
+    let packages = Packages { deb: deb(1, &folder)?, rpm: rpm(&staging, &folder)? };
+    eprintln!("xtask: wrote {} and {}", packages.deb.display(), packages.rpm.display());
+    Ok(packages)
+}
+
+fn tool(name: &str) -> Command {
+    let mut command = Command::new(host::root().join("target/tools/bin").join(name));
+    command.current_dir(host::root().join("sensor"));
+    command
+}
+
+/// Unoptimised, since compiling them takes far longer than running them.
+fn install_tools() -> Result<()> {
+    let is_there = |(name, version): &(&str, &str)| {
+        tool(name)
+            .arg("--version")
+            .output()
+            .is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains(version))
+    };
+    if TOOLS.iter().all(is_there) {
+        return Ok(());
+    }
+    let mut install = host::cargo();
+    install
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        .args(["install", "--quiet", "--debug", "--locked", "--force"]);
+    install.args(["--root", "target/tools", "--target-dir", "target/tools/build"]);
+    host::run(install.args(TOOLS.map(|(name, version)| format!("{name}@{version}"))))
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listed = host::output(Command::new("find").arg(folder).args(["-type", "f"]))?;
+    let mut files: Vec<PathBuf> = listed.lines().map(PathBuf::from).collect();
+    files.sort();
+    Ok(files)
+}
+
+/// Lays out the installed files, but for the unit, whose folder differs between the two families.
+fn stage(binary: &Path) -> Result<PathBuf> {
+    let (root, staging, made) =
+        (host::root(), host::fresh_folder("staging")?, tempfile::tempdir()?);
+    let put = |source: &Path, place: &str| {
+        let target = staging.join(place);
+        fs::create_dir_all(target.parent().unwrap_or(&staging))?;
+        fs::copy(source, &target)
+            .with_context(|| format!("cannot copy {}", source.display()))
+            .map(|_| target)
+    };
+    let put_into = |source: &Path, folder: &str| {
+        put(source, &format!("{folder}/{}", source.file_name().unwrap_or_default().display()))
+    };
+    let gzip = |file: PathBuf| host::run(Command::new("gzip").arg("-9n").arg(file));
+
+    host::run(Command::new("strip").arg(put_into(binary, "usr/bin")?))?;
+    put_into(&root.join("packaging/config.toml"), "etc/agent-sensor")?;
+    host::run(Command::new(binary).arg("internal-manuals").arg(made.path()))?;
+    for page in files_in(&made.path().join("man"))? {
+        gzip(put_into(&page, "usr/share/man/man1")?)?;
+    }
+    for (name, place) in COMPLETIONS {
+        put(&made.path().join("completions").join(name), place)?;
+    }
+    for doc in files_in(&root.join("docs"))?
+        .into_iter()
+        .chain(["LICENSE-MIT", "packaging/copyright"].map(|it| root.join(it)))
+    {
+        put_into(&doc, DOCS)?;
+    }
+    fs::write(made.path().join("changelog.Debian"), changelog()?)?;
+    gzip(put_into(&made.path().join("changelog.Debian"), DOCS)?)?;
+    Ok(staging)
+}
+
+fn maintainer() -> Result<String> {
+    let manifest = fs::read_to_string(host::root().join("sensor/Cargo.toml"))?;
+    let maintainer = manifest
+        .lines()
+        .find_map(|line| line.strip_prefix("maintainer = "))
+        .context("the manifest names no maintainer")?;
+    Ok(maintainer.trim_matches('"').into())
+}
+
+/// Debian's policy asks for one. The history itself is in git.
+fn changelog() -> Result<String> {
+    let (version, date) =
+        (env!("CARGO_PKG_VERSION"), host::output(Command::new("date").arg("-R"))?);
+    Ok(format!(
+        "agent-sensor ({version}-1) unstable; urgency=medium\n\n  * Release {version}.\n\n -- {}  {date}\n",
+        maintainer()?
+    ))
+}
+
+/// Packs what is staged.
+pub fn deb(revision: u32, folder: &Path) -> Result<PathBuf> {
+    let file =
+        folder.join(format!("agent-sensor_{}-{revision}_amd64.deb", env!("CARGO_PKG_VERSION")));
+    let mut deb = tool("cargo-deb");
+    deb.args([
+        "--quiet",
+        "--package",
+        "agent-sensor",
+        "--no-build",
+        "--no-strip",
+        "--no-dbgsym",
+        "--compress-system",
+    ]);
+    host::output(deb.arg("--deb-revision").arg(revision.to_string()).arg("--output").arg(&file))?;
+    Ok(file)
+}
+
+fn rpm(staging: &Path, folder: &Path) -> Result<PathBuf> {
+    let unit = (
+        host::root().join("packaging/agent-sensor.service"),
+        "/usr/lib/systemd/system/agent-sensor.service".to_owned(),
+    );
+    let place =
+        |source: &Path| format!("/{}", source.strip_prefix(staging).unwrap_or(source).display());
+    let staged = files_in(staging)?.into_iter().map(|source| (source.clone(), place(&source)));
+    let assets = staged.chain([unit]).filter(|(_, place)| !place.contains("Debian")).map(
+        |(source, place)| {
+            let role = match place.split('/').collect::<Vec<_>>()[1..] {
+                ["usr", "bin", ..] => r#"mode = "755""#,
+                ["etc", ..] => r#"mode = "644", config = "noreplace""#,
+                ["usr", "share", "doc" | "man", ..] => r#"mode = "644", doc = true"#,
+                _ => r#"mode = "644""#,
+            };
+            let place = place.replace("zsh/vendor-completions", "zsh/site-functions");
+            format!("{{ source = {}, dest = {}, {role} }}", json!(source), json!(place))
+        },
+    );
+    let file = folder.join(format!("agent-sensor-{}-1.x86_64.rpm", env!("CARGO_PKG_VERSION")));
+    let mut rpm = tool("cargo-generate-rpm");
+    rpm.args(["--auto-req", "find-requires", "--set-metadata"]);
+    host::run(
+        rpm.arg(format!("assets = [{}]", assets.collect::<Vec<_>>().join(", ")))
+            .arg("--output")
+            .arg(&file),
+    )?;
+    let description = fs::read_to_string(host::root().join("packaging/description"))?;
+    rpm_tags::complete(&file, &maintainer()?, &description)?;
+    Ok(file)
+}
