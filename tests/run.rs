@@ -138,10 +138,14 @@ fn a_reader_that_stalls_holds_up_no_alert_and_no_interrupt() {
     let sandbox = Sandbox::new();
     sandbox.prepare("mkfifo stalled");
     let _unread = fs::File::options().read(true).write(true).open(sandbox.project.join("stalled"));
-    let (alerts, plan) =
-        (sandbox.write_beside("alerts"), sandbox.plan(&["touch file{1..2000}", THEFT]));
+    let (alerts, plan) = (
+        sandbox.write_beside("alerts"),
+        sandbox.plan(&["touch file{1..6000}", "sleep 1.5", THEFT]),
+    );
     let mut run = sandbox.sensor("run");
-    run.args(["--actions", "stalled", "--alerts"]).arg(&alerts).args(["--", "scripted", &plan]);
+    run.args(["--record", "stalled", "--actions", "stalled", "--alerts"])
+        .arg(&alerts)
+        .args(["--", "scripted", &plan]);
     let mut run = Background::start(run.stderr(Stdio::null()));
     wait_until("the alert is written", || !read_lines(&alerts).is_empty());
     wait_until("the launcher ends", || {

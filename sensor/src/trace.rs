@@ -48,10 +48,10 @@ enum Problem {
     CutShort(u64),
 }
 
-pub struct TraceWriter(BufWriter<GzEncoder<File>>);
+pub struct TraceWriter<W: Write>(BufWriter<GzEncoder<W>>);
 
-impl TraceWriter {
-    pub fn new(file: File) -> io::Result<Self> {
+impl<W: Write> TraceWriter<W> {
+    pub fn new(file: W) -> io::Result<Self> {
         let mut writer =
             Self(BufWriter::with_capacity(1 << 16, GzEncoder::new(file, Compression::fast())));
         writer.write_line(&Heading { format: FORMAT.into(), version: VERSION })?;

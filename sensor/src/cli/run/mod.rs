@@ -7,6 +7,7 @@ mod channel;
 mod command;
 mod launcher;
 mod raise;
+mod recorder;
 mod rights;
 mod sensor;
 

@@ -1,9 +1,7 @@
 //! The half of `run` that has root, and watches.
 
 use std::{
-    env,
-    fs::File,
-    io,
+    env, io,
     os::fd::{AsFd, OwnedFd},
     path::Path,
     sync::Arc,
@@ -21,21 +19,21 @@ use nix::{
 
 use super::{
     channel::{Channel, FromLauncher, FromSensor, Request},
+    recorder::Recorder,
     rights,
 };
 use crate::{
     capture::{Attached, Capture, Ground, Reach, clock, host},
-    cli::options::{attach_output, empty},
+    cli::options::attach_output,
     config::{Config, Mode},
     console::{self, one_line},
     detect::Severity,
     engine::{Engine, Followed},
     event::{Event, Start, What},
-    export::{Audience, Files, Outputs, Pace, report_write_failure},
+    export::{Audience, Files, Outputs, Pace},
     store::{self, Keeper},
     text::{self, counted},
     time::Time,
-    trace::TraceWriter,
 };
 
 pub fn sense() -> anyhow::Result<()> {
@@ -79,7 +77,7 @@ fn watch(
     );
     capture.probes.membership.watch_next_child(start.launcher_pid)?;
 
-    let (mut files, mut recorder) = (Files::default(), Recorder(None));
+    let (mut files, mut recorder) = (Files::default(), Recorder::default());
     for ((kind, name), file) in request.outputs.iter().zip(descriptors) {
         if let Some((name, file)) =
             attach_output(&mut files, *kind, name.clone(), file.into(), Pace::Live)?
@@ -107,6 +105,7 @@ fn watch(
             counted(undelivered, "record")
         ));
     }
+    session.recorder.close();
     summary.iter().for_each(console::say);
     Ok(session.followed.worst.filter(|_| config.mode != Mode::Shadow))
 }
@@ -142,27 +141,6 @@ fn describe(
         launcher_pid: launcher.pid().cast_unsigned(),
         ..Start::default()
     })
-}
-
-/// The trace, for as long as it can be written.
-struct Recorder(Option<(String, TraceWriter)>);
-
-impl Recorder {
-    fn start(name: String, file: File) -> anyhow::Result<Self> {
-        let writer = empty(&file)
-            .and_then(|()| TraceWriter::new(file))
-            .with_context(|| format!("cannot write to {name}"))?;
-        Ok(Self(Some((name, writer))))
-    }
-
-    fn write(&mut self, event: &Event) {
-        if let Some((name, writer)) = &mut self.0
-            && let Err(error) = writer.write(event)
-        {
-            report_write_failure(name, &error);
-            self.0 = None;
-        }
-    }
 }
 
 struct Watched {
