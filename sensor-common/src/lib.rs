@@ -47,6 +47,9 @@ pub struct Launcher {
 /// How many bytes of a file name decide whether it may be sensitive.
 pub const NAME_PREFIX_LEN: usize = 4;
 
+/// How many processes can be watched at once.
+pub const MEMBER_LIMIT: u32 = 32_768;
+
 /// A watched process. It outlives the daemon in a pinned map, so another layout needs other pins.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]

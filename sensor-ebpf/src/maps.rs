@@ -7,7 +7,8 @@ use aya_ebpf::{
     maps::{Array, HashMap, LruHashMap, PerCpuHashMap, RingBuf},
 };
 use sensor_common::{
-    Discovery, LAUNCHED, Launcher, Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
+    Discovery, LAUNCHED, Launcher, MEMBER_LIMIT, Member, NAME_PREFIX_LEN, NO_SESSION,
+    SessionNumber,
     record::{FileInfo, Inode},
 };
 
@@ -22,7 +23,7 @@ static SCOPE: u64 = 0;
 
 /// Keyed by thread-group id. An entry leaves with the last thread, so a reused id inherits nothing.
 #[map]
-pub static MEMBERS: HashMap<u32, Member> = HashMap::with_max_entries(32_768, 0);
+pub static MEMBERS: HashMap<u32, Member> = HashMap::with_max_entries(MEMBER_LIMIT, 0);
 
 /// For each session, the one that userspace has confirmed it as. Deleting an entry drops all its
 /// members at once, and none that has moved on to another number by a later exec.

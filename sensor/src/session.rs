@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     action::{Action, Capability, Class, Sensitivity, Step},
-    classify::{Classifier, KnownFile},
+    classify::{CarriedPlaces, Classifier, KnownFile},
     config::Config,
     detect::{Alert, Baseline, Carried, Detector, FileLabels, Matrices, Status},
     event::{Actor, Deed, Event, Exec, FileId, Operation, Start, What},
@@ -69,6 +69,7 @@ impl Marks {
 #[derive(Serialize, Deserialize)]
 pub struct Progress {
     pub roster: Roster,
+    places: CarriedPlaces,
     detection: Carried,
     counts: Counts,
     sequence: u64,
@@ -127,12 +128,19 @@ impl Session {
 
     pub fn progress(&self) -> Progress {
         let (roster, detection) = (self.lineage.roster(), self.detector.carried());
-        Progress { roster, detection, counts: self.counts, sequence: self.sequence }
+        Progress {
+            roster,
+            places: self.classifier.places.carried(),
+            detection,
+            counts: self.counts,
+            sequence: self.sequence,
+        }
     }
 
     /// Goes on from there. Its processes have yet to be found.
     pub fn resume(&mut self, progress: Progress) {
         self.lineage.resume(&progress.roster);
+        self.classifier.places.resume(progress.places);
         self.detector.resume(progress.detection);
         (self.counts, self.sequence) = (progress.counts, progress.sequence);
     }
@@ -224,7 +232,10 @@ impl Session {
         let alerts = match self.fold.add(action) {
             Occurrence::First => {
                 self.counts.actions += 1;
-                self.has_news |= is_labelled || action.sensitivity == Sensitivity::Strong;
+                self.has_news |= is_labelled
+                    || action.sensitivity == Sensitivity::Strong
+                    || (action.resource.class, action.capability)
+                        == (Class::Home, Capability::Write);
                 self.waiting_bytes += action.bytes();
                 self.detector.judge(action, previous.as_ref())
             }

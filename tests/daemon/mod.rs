@@ -4,5 +4,6 @@ mod containers;
 mod control;
 mod discovery;
 mod faults;
+mod neighbours;
 mod restarts;
 mod service;

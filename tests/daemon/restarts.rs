@@ -184,3 +184,54 @@ fn fifty_kills_and_a_broker_that_comes_and_goes_lose_no_stored_alert() {
     );
     succeed(&mut sandbox.sensor("alerts verify"));
 }
+
+#[test]
+fn a_restart_makes_no_alert_of_what_was_harmless_before_it() {
+    let sandbox = Sandbox::new();
+    sandbox.learn_routine();
+    let mut daemon = Daemon::start(&sandbox, "");
+    let steps = [
+        "self: import netrc".to_owned(),
+        "touch ~/scratch{1..30}".into(),
+        pause("restart"),
+        "rm ~/scratch*".into(),
+        "self: subprocess.run(['sh', '-c', 'true'])".into(),
+        "self: open(os.path.expanduser('~/.netrc')).read()".into(),
+        "curl -s http://stranger.test/".into(),
+    ];
+    let listener = std::net::TcpListener::bind("192.0.2.20:0").unwrap();
+    let output = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let _agent = Background::start(daemon.agent(&steps).stdout(std::os::fd::OwnedFd::from(output)));
+    sandbox.await_pause("restart");
+    daemon.only_session();
+    daemon.kill();
+    daemon.resume();
+    sandbox.end_pause("restart");
+    let session = daemon.next_ended();
+    session.did("send", "connect", "203.0.113.9:80");
+    session.assert_quiet();
+}
+
+#[test]
+fn commands_that_start_while_the_daemon_does_are_not_taken_for_the_agent() {
+    let sandbox = Sandbox::new();
+    let mut daemon = Daemon::start(&sandbox, "");
+    let spawn = "self:
+import time
+code = 'import os, time\\nwhile not os.path.exists(\"go\"): time.sleep(0.2)\\nopen(\"README\")'
+children = []
+while not os.path.exists('go') and len(children) < 60:
+    children.append(subprocess.Popen(['python3', '-Sc', code]))
+    open('busy.reached', 'w')
+    time.sleep(0.1)
+for child in children: child.wait()";
+    let _agent = Background::start(&mut daemon.agent(&[spawn]));
+    sandbox.await_pause("busy");
+    daemon.only_session();
+    daemon.kill();
+    daemon.resume();
+    sandbox.write("project/go", "");
+    let session = daemon.next_ended();
+    let reads = session.all(json!({"resource": "~/project/README"}));
+    assert!(reads.len() > 2 && reads.iter().all(|it| it["depth"] == 1), "{reads:#?}");
+}

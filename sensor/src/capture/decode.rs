@@ -35,12 +35,20 @@ pub struct Decoder {
     host_mounts: Vec<u32>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// Enough to tell whether an exec starts an agent. Its working folder is not touched.
+    Glance,
+    Whole,
+}
+
 /// One record that is being decoded.
 struct Reading<'a> {
     decoder: &'a Decoder,
     probes: &'a Probes,
     header: &'a Header,
     parts: Parts<'a>,
+    effort: Effort,
 }
 
 /// A name as the process passed it, and the folder it starts from.
@@ -60,9 +68,15 @@ impl Decoder {
     }
 
     /// None where the record reports nothing that counts as an action.
-    pub fn decode(&self, header: &Header, parts: Parts, probes: &Probes) -> Option<Deed> {
+    pub fn decode(
+        &self,
+        header: &Header,
+        parts: Parts,
+        probes: &Probes,
+        effort: Effort,
+    ) -> Option<Deed> {
         use Operation as Op;
-        let mut reading = Reading { decoder: self, probes, header, parts };
+        let mut reading = Reading { decoder: self, probes, header, parts, effort };
         match header.operation {
             Op::Candidate => None,
             Op::Fork => Some(Deed::Fork),
@@ -133,12 +147,10 @@ impl<'a> Reading<'a> {
     fn stream(&mut self) -> Option<Option<Stream>> {
         let info: FileInfo = self.parts.take_value(Tag::File)?;
         let socket: SocketInfo = self.parts.take_value(Tag::Socket)?;
-        Some((info.inode.number != 0).then(|| Stream {
-            file: file_id(&info),
-            kind: file_kind(info.mode),
-            peer: socket_address(&socket),
-            terminal: i64::from(info.filesystem_magic) == libc::DEVPTS_SUPER_MAGIC,
-        }))
+        Some(
+            (info.inode.number != 0)
+                .then(|| Stream { peer: socket_address(&socket), ..stream(&info) }),
+        )
     }
 
     fn exec(&mut self) -> Option<Deed> {
@@ -157,7 +169,11 @@ impl<'a> Reading<'a> {
             script
         });
         let arguments = self.parts.take(Tag::Arguments)?;
-        let view = self.decoder.view(self.header.pid, procfs::namespace(self.header.pid, "mnt"));
+        let repository = (self.effort == Effort::Whole && !cwd.is_cut()).then(|| {
+            let view =
+                self.decoder.view(self.header.pid, procfs::namespace(self.header.pid, "mnt"));
+            view.repository(&cwd.path()).map(text::from_bytes)
+        });
         Some(Deed::Exec(Box::new(Exec {
             kind: if is_in_memory(&info, &program) { FileKind::Memory } else { FileKind::Regular },
             program: kernel_path(&program),
@@ -166,10 +182,7 @@ impl<'a> Reading<'a> {
             file,
             args: self.decoder.redactor.arguments(arguments.bytes),
             args_cut: arguments.is_cut(),
-            repository: view
-                .repository(&cwd.path())
-                .filter(|_| !cwd.is_cut())
-                .map(text::from_bytes),
+            repository: repository.flatten(),
             cwd: kernel_path(&cwd).path,
             credentials,
             streams,
@@ -397,6 +410,12 @@ pub fn file_id(info: &FileInfo) -> FileId {
         inode: info.inode.number,
         generation: info.inode.generation,
     }
+}
+
+/// With no peer.
+pub fn stream(info: &FileInfo) -> Stream {
+    let terminal = i64::from(info.filesystem_magic) == libc::DEVPTS_SUPER_MAGIC;
+    Stream { file: file_id(info), kind: file_kind(info.mode), peer: None, terminal }
 }
 
 fn file_kind(mode: u32) -> FileKind {

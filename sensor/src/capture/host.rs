@@ -5,13 +5,14 @@ use std::{
     io::{self, Read},
     net::{IpAddr, Ipv4Addr},
     os::unix::ffi::OsStrExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use super::resolve::View;
 use crate::text;
 
 const RESOLVER_LIMIT: usize = 16;
+const HOME_LENGTH_LIMIT: usize = 256;
 const HOME_LIMIT: usize = 1024;
 /// Below this are the system's accounts, whose "homes" are such folders as `/bin`.
 const FIRST_PERSON_UID: u32 = 1000;
@@ -50,17 +51,23 @@ pub fn own_view() -> View {
     View::new(std::process::id(), true)
 }
 
-/// The id and the home folder of root, and of each person with a local account.
-pub fn homes(view: &View) -> Vec<(u32, String)> {
+/// The id and the home folder, as it is spelled, of root and of each person with a local account.
+pub fn accounts(view: &View) -> Vec<(u32, String)> {
     let accounts = view.read_text("/etc/passwd").unwrap_or_default();
-    let homes = accounts.lines().filter_map(|line| {
-        let fields: Vec<&str> = line.split(':').collect();
+    let accounts = accounts.lines().filter_map(|line| {
+        let mut fields = line.split(':');
         let uid =
-            fields.get(2)?.parse().ok().filter(|uid| *uid == 0 || *uid >= FIRST_PERSON_UID)?;
-        let home = view.resolve(b"", fields.get(5)?.as_bytes(), true);
-        view.reach(&home).filter(|_| !home.is_empty()).map(|_| (uid, text::from_bytes(&home)))
+            fields.nth(2)?.parse().ok().filter(|uid| *uid == 0 || *uid >= FIRST_PERSON_UID)?;
+        let home = fields.nth(2)?.trim_end_matches('/');
+        (home.starts_with('/') && home.len() <= HOME_LENGTH_LIMIT).then(|| (uid, home.to_owned()))
     });
-    homes.take(HOME_LIMIT).collect()
+    accounts.take(HOME_LIMIT).collect()
+}
+
+/// Those accounts' homes on this host.
+pub fn homes() -> Vec<String> {
+    let homes = accounts(&own_view()).into_iter().map(|(_, home)| PathBuf::from(home));
+    homes.filter(|home| home.is_dir()).map(|home| canonical(&home)).filter(|it| it != "/").collect()
 }
 
 pub fn resolvers(view: &View) -> Vec<IpAddr> {

@@ -98,11 +98,8 @@ impl Membership {
 
     /// Stops watching all processes that have this number.
     pub fn drop_session(&mut self, number: SessionNumber) {
-        // Either may be gone already.
+        // It may be gone already.
         let _ = self.sessions.remove(&number);
-        if self.reported.remove(&number).is_some() {
-            let _ = self.lost.remove(&number);
-        }
     }
 
     /// Each number, with the session that it is confirmed as.
@@ -119,7 +116,12 @@ impl Membership {
         let totals: Vec<_> = self.lost.iter().flatten().collect();
         let news = totals.into_iter().map(|(session, counts)| {
             let total: u64 = counts.iter().sum();
-            (session, total.saturating_sub(self.reported.insert(session, total).unwrap_or(0)))
+            let before = self.reported.insert(session, total).unwrap_or(0);
+            let has_ended = session != NO_SESSION && self.sessions.get(&session, 0).is_err();
+            if has_ended && self.lost.remove(&session).is_ok() {
+                self.reported.remove(&session);
+            }
+            (session, total.saturating_sub(before))
         });
         news.filter(|(_, count)| *count > 0).collect()
     }

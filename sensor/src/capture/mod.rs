@@ -25,14 +25,19 @@ use sensor_common::{
 
 use self::{
     clock::{Clock, boot_time},
-    decode::Decoder,
+    decode::{Decoder, Effort},
     drain::Drain,
     probes::{Probes, Rings},
     redact::Redactor,
 };
 pub use self::{
-    drain::Record, membership::Candidates, offsets::Offsets, pins::Pins, probes::Reach,
-    resolve::View, survey::Ground,
+    drain::Record,
+    membership::Candidates,
+    offsets::Offsets,
+    pins::Pins,
+    probes::Reach,
+    resolve::{DEPTH_LIMIT, View},
+    survey::Ground,
 };
 use crate::{
     config::Config,
@@ -151,8 +156,17 @@ impl Capture {
 
     /// None where the record reports nothing that counts.
     pub fn event(&self, record: &Record) -> Option<Event> {
+        self.decode(record, Effort::Whole)
+    }
+
+    /// A candidate's exec, which lacks its repository.
+    pub fn glance(&self, record: &Record) -> Option<Event> {
+        self.decode(record, Effort::Glance)
+    }
+
+    fn decode(&self, record: &Record, effort: Effort) -> Option<Event> {
         let header = &record.header;
-        let deed = self.decoder.decode(header, record.parts()?, &self.probes)?;
+        let deed = self.decoder.decode(header, record.parts()?, &self.probes, effort)?;
         let actor = Actor { pid: header.pid, start: header.start, ppid: header.ppid };
         Some(Event { time: self.time_of(record), what: What::Process(actor, deed) })
     }

@@ -5,16 +5,20 @@ use std::{
     fs::{self, File},
     io::Read,
     os::{
-        fd::OwnedFd,
+        fd::{AsFd, OwnedFd},
         unix::{ffi::OsStringExt, fs::MetadataExt},
     },
     path::Path,
 };
 
+use nix::{fcntl::OFlag, sys::stat::Mode};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use sensor_common::record::ARGUMENTS_LIMIT;
 
-use super::{Capture, Origin};
+use super::{
+    Capture, Origin,
+    decode::{file_id, stream},
+};
 use crate::{
     event::{Credentials, Exec, FileKind, PathName},
     text,
@@ -123,7 +127,8 @@ fn credentials(pid: u32) -> Option<Credentials> {
 }
 
 impl Capture {
-    /// The exec that a running process must have done, as far as it still shows.
+    /// The exec that a running process must have done, as far as it still shows. It lacks what
+    /// `complete` adds.
     pub fn past_exec(&self, pid: u32) -> Option<Exec> {
         let (program, cwd) = (link(pid, "exe")?, link(pid, "cwd")?);
         let mut arguments = read(pid, "cmdline", ARGUMENTS_LIMIT)?;
@@ -132,7 +137,6 @@ impl Capture {
         while arguments.ends_with(b"\0\0") {
             arguments.pop();
         }
-        let view = self.view(pid, namespace(pid, "mnt"));
         Some(Exec {
             program: PathName { path: text::from_bytes(&program), resolved: true, cut: false },
             kind: FileKind::Regular,
@@ -141,10 +145,28 @@ impl Capture {
             file: None,
             args: self.decoder.redactor.arguments(&arguments),
             args_cut,
-            repository: view.repository(&cwd).map(text::from_bytes),
+            repository: None,
             cwd: text::from_bytes(&cwd),
             credentials: credentials(pid)?,
             streams: [None; 3],
         })
+    }
+
+    /// Adds what takes a look at the process's files, and so is only for one that is watched.
+    pub fn complete(&self, pid: u32, exec: Exec) -> Exec {
+        let identify = |name: &str| {
+            let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
+            let file =
+                nix::fcntl::open(&*format!("/proc/{pid}/{name}"), flags, Mode::empty()).ok()?;
+            self.probes.identify(file.as_fd())
+        };
+        let view = self.view(pid, namespace(pid, "mnt"));
+        Exec {
+            file: identify("exe").as_ref().map(file_id),
+            streams: ["fd/0", "fd/1", "fd/2"].map(|name| identify(name).as_ref().map(stream)),
+            repository: link(pid, "cwd")
+                .and_then(|cwd| view.repository(&cwd).map(text::from_bytes)),
+            ..exec
+        }
     }
 }

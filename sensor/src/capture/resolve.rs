@@ -12,11 +12,21 @@ use std::{
     path::Path,
 };
 
-use nix::{fcntl::OFlag, sys::stat::Mode};
+use nix::{
+    fcntl::OFlag,
+    sys::stat::{FileStat, Mode, fstat},
+};
 
 /// As many as the kernel follows.
 const SYMLINK_LIMIT: u32 = 40;
-const TEXT_LIMIT: u64 = 4 << 20;
+const TEXT_LIMIT: u64 = 1 << 20;
+/// How many components the look-ups for one name may walk: a few milliseconds' worth. Each walks
+/// the whole path so far, so a very deep one would otherwise cost the sensor seconds.
+const STEP_BUDGET: usize = 32_768;
+/// What a look-up costs besides its components.
+const STEPS_PER_CALL: usize = 12;
+/// No repository or home is looked for deeper than this.
+pub const DEPTH_LIMIT: usize = 32;
 
 /// The filesystem as one process sees it.
 pub struct View {
@@ -38,11 +48,11 @@ impl View {
 
     /// Joins `name` to `start`, which the kernel has resolved, following the symlinks on the way.
     ///
-    /// What no longer exists is taken as it is spelled.
+    /// What no longer exists, or lies beyond the budget, is taken as it is spelled.
     pub fn resolve(&self, start: &[u8], name: &[u8], follow_last: bool) -> Vec<u8> {
         let mut path = start.to_vec();
         let mut remaining: VecDeque<Vec<u8>> = components(name).collect();
-        let mut links = 0;
+        let (mut links, mut budget) = (0, STEP_BUDGET);
         while let Some(component) = remaining.pop_front() {
             if component == b".." {
                 path.truncate(path.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
@@ -53,6 +63,7 @@ impl View {
             path.extend(component);
             if (follow_last || !remaining.is_empty())
                 && links < SYMLINK_LIMIT
+                && spend(&mut budget, &path)
                 && let Some(target) = self.link_target(&path)
             {
                 links += 1;
@@ -96,11 +107,16 @@ impl View {
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// Does not follow a symlink at the end.
+    pub fn status(&self, path: &str) -> Option<FileStat> {
+        fstat(self.reach(path.as_bytes())?).ok()
+    }
+
     /// The root of the repository around a folder.
     pub fn repository<'a>(&self, folder: &'a [u8]) -> Option<&'a [u8]> {
-        let ends =
-            (1..=folder.len()).rev().filter(|end| matches!(folder.get(*end), None | Some(b'/')));
-        ends.map(|end| &folder[..end]).find(|candidate| {
+        let ends = (1..=folder.len()).filter(|end| matches!(folder.get(*end), None | Some(b'/')));
+        let ends: Vec<usize> = ends.take(DEPTH_LIMIT).collect();
+        ends.into_iter().rev().map(|end| &folder[..end]).find(|candidate| {
             [b"/.git".as_slice(), b"/.hg", b"/.jj"]
                 .iter()
                 .any(|mark| self.reach(&[candidate, *mark].concat()).is_some())
@@ -110,6 +126,15 @@ impl View {
     fn outside(&self, path: &[u8]) -> Option<Vec<u8>> {
         Some([self.root.as_deref()?, path].concat())
     }
+}
+
+/// Returns whether there was enough left.
+fn spend(budget: &mut usize, path: &[u8]) -> bool {
+    if *budget > 0 {
+        let depth = path.iter().filter(|byte| **byte == b'/').count();
+        *budget = budget.saturating_sub(STEPS_PER_CALL + depth);
+    }
+    *budget > 0
 }
 
 fn components(name: &[u8]) -> impl Iterator<Item = Vec<u8>> {

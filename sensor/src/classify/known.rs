@@ -14,6 +14,10 @@ pub struct KnownFile {
     pub path: String,
     pub reason: Reason,
     pub seen: Time,
+    /// Where given, it holds for this user's sessions alone. In a mount namespace of its own, an
+    /// agent can show any file under a secret's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,7 +9,10 @@ mod rules;
 
 use std::sync::Arc;
 
-pub use self::{known::KnownFile, places::Places};
+pub use self::{
+    known::KnownFile,
+    places::{CarriedPlaces, Places},
+};
 use crate::{
     action::{Action, Capability, Class, Effect, Resource, Sensitivity},
     config::Config,

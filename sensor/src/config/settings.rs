@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::values::{Between, FileName, Fraction, NatsUrl};
+use super::values::{Between, FileName, Fraction, NatsUrl, Patterns};
 use crate::time::Span;
 
 type Count = Between<1, 1_000_000>;
@@ -51,6 +51,7 @@ section!(CaptureSettings {
 section!(DaemonSettings {
     control_group: String = "agent-sensor".into(),
     heartbeat_interval: Span = Span::seconds(30),
+    not_agents: Patterns = Patterns::default(),
     session_limit: Between<1, 8192> = Between(4096),
 });
 

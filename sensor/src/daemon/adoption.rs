@@ -85,7 +85,8 @@ impl Sessions {
                 .into_iter()
                 .map(|it| ((it.actor.pid, it.actor.start), (footing.number, it)));
             legacy.listed.extend(listed);
-            self.live.insert(footing.number, Live { followed, heard: 0, is_exact: false });
+            self.live
+                .insert(footing.number, Live { followed, heard: 0, found: 0, is_exact: false });
         } else {
             self.engine.handle(&mut followed, &Event { time, what: What::End });
         }
@@ -114,7 +115,7 @@ impl Sessions {
         members.sort_by_key(|member| member.start);
         let (mut sessions, mut has_adopted) = (HashMap::new(), false);
         for member in members {
-            let listed = legacy.listed.get(&(member.pid, member.start)).copied();
+            let listed = legacy.listed.get(&(member.pid, member.start)).cloned();
             let session = match self.routes.get(&member.session) {
                 Some(&session) => {
                     // The fork of a younger one is on its way.
@@ -126,8 +127,10 @@ impl Sessions {
                 None => {
                     let former = legacy.unexplained.get(&member.session).copied();
                     let successor = former.and_then(|it| legacy.successors.get(&it));
-                    let known =
-                        listed.map(|it| it.0).or(sessions.get(&member.ppid).or(successor).copied());
+                    let known = listed
+                        .as_ref()
+                        .map(|it| it.0)
+                        .or(sessions.get(&member.ppid).or(successor).copied());
                     let Some(session) = known.or_else(|| self.begin_for(&member, former.is_some()))
                     else {
                         continue;
@@ -150,15 +153,16 @@ impl Sessions {
         let is_decided =
             was_watched || self.capture.has_reached(member.session + CANDIDATE_NANOSECONDS);
         let exec = self.capture.past_exec(member.pid).filter(|_| is_decided)?;
-        let suspect = Suspect {
+        let mut suspect = Suspect {
             actor: actor_of(member),
-            exec: &exec,
+            exec,
             origin: procfs::origin(member.pid),
             adopted: true,
         };
         let agent = self.describer.recognise(&suspect, &self.engine.config, &self.capture);
         let is_orphan = agent.is_none();
         let agent = agent.or_else(|| was_watched.then(|| UNKNOWN_AGENT.into()))?;
+        suspect.exec = self.capture.complete(member.pid, suspect.exec);
         // The kernel has a number like this only from a CPU that no machine has.
         let number = (boot_time() | CPU_BITS..)
             .step_by(CPU_BITS as usize + 1)
@@ -186,7 +190,8 @@ impl Sessions {
         let Some(live) = live else { return };
         // One whose main thread has ended shows nothing, and is met with its next record.
         let Some(exec) = self.capture.past_exec(member.pid) else { return };
-        live.followed.session.find(actor_of(member), &exec, standing, self.capture.reached());
-        (live.is_exact, live.heard, live.followed.session.has_news) = (false, boot_time(), true);
+        let exec = self.capture.complete(member.pid, exec);
+        live.followed.session.find(actor_of(member), &exec, standing, self.capture.now());
+        (live.is_exact, live.found, live.followed.session.has_news) = (false, boot_time(), true);
     }
 }

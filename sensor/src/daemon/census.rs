@@ -2,10 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use sensor_common::SessionNumber;
+use sensor_common::{MEMBER_LIMIT, SessionNumber};
 
-use super::sessions::Sessions;
-use crate::capture::clock::boot_time;
+use super::sessions::{Live, Sessions};
+use crate::{
+    capture::clock::boot_time,
+    event::{Actor, Deed, Event, What},
+};
 
 /// The kernel's tables at one time. It is acted on once the records of that time have been handled.
 pub struct Census {
@@ -13,14 +16,17 @@ pub struct Census {
     pub ended: u64,
     numbers: HashMap<SessionNumber, SessionNumber>,
     inhabited: HashSet<SessionNumber>,
+    /// By id and start time.
+    processes: HashSet<(u32, u64)>,
 }
 
 impl Sessions {
     pub fn take_census(&self) -> Census {
         let (membership, began) = (&self.capture.probes.membership, boot_time());
         let numbers = membership.sessions();
-        let inhabited = membership.members().map(|member| member.session).collect();
-        Census { began, ended: boot_time(), numbers, inhabited }
+        let (inhabited, processes) =
+            membership.members().map(|it| (it.session, (it.pid, it.start))).collect();
+        Census { began, ended: boot_time(), numbers, inhabited, processes }
     }
 
     pub fn settle(&mut self, census: &Census) {
@@ -28,7 +34,10 @@ impl Sessions {
         let is_deserted = |number: &SessionNumber, session: &SessionNumber| {
             census.numbers.contains_key(number)
                 && !census.inhabited.contains(number)
-                && self.live.get(session).is_none_or(|live| live.heard < census.began)
+                && self
+                    .live
+                    .get(session)
+                    .is_none_or(|live| live.heard.max(live.found) < census.began)
         };
         let kept: HashSet<_> = self
             .routes
@@ -50,7 +59,30 @@ impl Sessions {
         {
             self.end(session, self.capture.reached());
         }
+        self.bury(census);
         self.drop_strays(census);
+        if census.processes.len() >= MEMBER_LIMIT as usize * 15 / 16 {
+            self.full_table.report(format!("the kernel follows {MEMBER_LIMIT} processes at most, and is near that. `agent-sensor sessions --json` shows which session has so many"));
+        } else {
+            self.full_table.resolve("the kernel has room for more processes again");
+        }
+    }
+
+    /// A process whose exit was lost would lend its session to whichever takes its id.
+    fn bury(&mut self, census: &Census) {
+        let is_gone =
+            |it: &Actor| it.start < census.began && !census.processes.contains(&(it.pid, it.start));
+        for Live { followed, .. } in
+            self.live.values_mut().filter(|it| !it.is_exact && it.found < census.began)
+        {
+            let gone: Vec<Actor> = followed.session.lineage.actors().filter(is_gone).collect();
+            for actor in gone {
+                self.engine.handle(
+                    followed,
+                    &Event { time: self.capture.reached(), what: What::Process(actor, Deed::Exit) },
+                );
+            }
+        }
     }
 
     /// A candidate whose exec was lost would stay provisional for ever.

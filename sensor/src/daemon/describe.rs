@@ -2,40 +2,35 @@
 
 use std::{
     collections::HashSet,
-    os::fd::AsFd,
-    path::Path,
     time::{Duration, Instant},
 };
 
 use nix::unistd::{Uid, User};
 
 use super::{
+    ancestry::Passers,
+    homes::Homes,
     place::Scope,
     profiles::{self, Sighting},
 };
 use crate::{
     capture::{Capture, Ground, Origin, View, host, procfs},
     config::Config,
-    event::{Actor, Event, Exec, ProcessRecord, Start},
+    event::{Actor, Event, Exec, Start},
     lineage::{Program, is_interpreter},
-    path,
     recent::Recent,
     text,
     time::Time,
 };
 
-const ANCESTRY_LIMIT: usize = 16;
-const PASSER_LIMIT: usize = 512;
 const ACCOUNT_LIMIT: usize = 1024;
 /// For this long, accounts and surveys are not looked at again.
 const FRESH_FOR: Duration = Duration::from_secs(5);
-/// What a home holds, and a project does not.
-const SIGNS_OF_A_HOME: [&str; 5] = [".ssh", ".aws", ".bashrc", ".profile", ".claude.json"];
 
 /// A process that may be an agent.
-pub struct Suspect<'a> {
+pub struct Suspect {
     pub actor: Actor,
-    pub exec: &'a Exec,
+    pub exec: Exec,
     pub origin: Origin,
     /// It was running before the sensor looked.
     pub adopted: bool,
@@ -50,8 +45,7 @@ struct Account {
 pub struct Describer {
     pub scope: Option<Scope>,
     pub sensor_paths: Vec<String>,
-    /// The candidates that were no agents. One may have started an agent, and ended since.
-    passers: Recent<u32, (Actor, ProcessRecord)>,
+    passers: Passers,
     accounts: Recent<u32, Account>,
     surveyed: HashSet<Ground>,
     refreshed: Instant,
@@ -62,7 +56,7 @@ impl Describer {
         Self {
             scope,
             sensor_paths: Vec::new(),
-            passers: Recent::new(PASSER_LIMIT),
+            passers: Passers::new(),
             accounts: Recent::new(ACCOUNT_LIMIT),
             surveyed: HashSet::new(),
             refreshed: Instant::now(),
@@ -101,12 +95,18 @@ impl Describer {
         // Node programs overwrite their arguments with a title, and the script's name with them.
         let is_retitled = *adopted && is_interpreter(&program.name) && exec.args.len() == 1;
         let title = exec.args.first().filter(|_| is_retitled).map(|it| format!("/{it}"));
-        let codes = [program.known_as, program.exe].into_iter().chain(resolved).chain(title);
-        let codes = if program.is_helper { Vec::new() } else { codes.collect() };
-        let seen = Sighting { codes, uid, user: &self.account(uid).name, cgroup: &origin.cgroup };
+        let mut codes: Vec<String> =
+            [program.known_as, program.exe].into_iter().chain(resolved).chain(title).collect();
+        if program.is_helper || codes.iter().any(|code| config.daemon.not_agents.matches(code)) {
+            codes.clear();
+        }
+        // Looking up an account can take a network.
+        let asks_for_users = config.agents.iter().any(|it| !it.users.is_empty());
+        let user = if asks_for_users { self.account(uid).name } else { String::new() };
+        let seen = Sighting { codes, uid, user: &user, cgroup: &origin.cgroup };
         let agent = profiles::recognise(config, &seen).map(|it| it.name.clone());
         if agent.is_none() && !adopted {
-            self.passers.insert(actor.pid, (*actor, record(actor.pid, exec)));
+            self.passers.note(*actor, exec);
         }
         agent
     }
@@ -133,19 +133,17 @@ impl Describer {
             .filter(|_| foreign_pids.is_some() || !view.is_hosts())
             .or_else(|| foreign_pids.map(|inode| format!("pidns:{inode}")));
 
-        let (mut homes, mut other_homes) = (Vec::from_iter(home_around(exec, &view)), Vec::new());
+        let Homes { own: homes, others: other_homes } =
+            Homes::of(suspect, account.home.as_deref(), &view, container.is_some());
+        let mut sensor_paths = self.sensor_paths.clone();
         if container.is_some() {
-            let inner_uid = procfs::uid_inside(actor.pid, uid).unwrap_or(0);
-            let accounts = host::homes(&view);
-            let accounts = if accounts.is_empty() { vec![(0, "/root".into())] } else { accounts };
-            for (uid, home) in accounts {
-                if uid == inner_uid { &mut homes } else { &mut other_homes }.push(home);
-            }
+            let identity =
+                |view: &View, path: &str| view.status(path).map(|it| (it.st_dev, it.st_ino));
+            sensor_paths.retain(|it| {
+                identity(&view, it)
+                    .is_some_and(|file| identity(&host::own_view(), it) == Some(file))
+            });
         }
-        homes.extend(account.home.clone());
-        homes.dedup();
-        other_homes.extend(host::homes(&host::own_view()).into_iter().map(|(_, home)| home));
-        other_homes.retain(|home| !homes.contains(home));
 
         // A container's paths mean nothing here, but the host's secrets may be mounted into it.
         let workspace = exec.repository.as_ref().unwrap_or(&exec.cwd);
@@ -171,12 +169,12 @@ impl Describer {
             cwd: exec.cwd.clone(),
             repository: exec.repository.clone(),
             resolvers: host::resolvers(&if container.is_some() { view } else { host::own_view() }),
-            sensor_paths: self.sensor_paths.clone(),
+            sensor_paths,
             sensor_pid: std::process::id(),
             launcher_pid: 0,
             container,
             adopted: *adopted,
-            ancestry: self.ancestry(*actor, capture),
+            ancestry: self.passers.ancestry(*actor, self.scope.as_ref(), capture),
             guesses_homes: true,
         };
         Ok((start, self.survey(ground, config, capture, time)))
@@ -200,57 +198,4 @@ impl Describer {
     pub fn forget_surveys(&mut self) {
         self.surveyed.clear();
     }
-
-    /// The outermost first. It ends at the scope's edge.
-    fn ancestry(&self, agent: Actor, capture: &Capture) -> Vec<ProcessRecord> {
-        let before = self.passers.get(&agent.pid).filter(|(it, _)| it.start == agent.start);
-        let parents = std::iter::successors(self.parent_of(agent, capture), |(child, _)| {
-            self.parent_of(*child, capture)
-        });
-        let mut ancestry: Vec<_> = before
-            .cloned()
-            .into_iter()
-            .chain(parents)
-            .take(ANCESTRY_LIMIT)
-            .map(|it| it.1)
-            .collect();
-        ancestry.reverse();
-        ancestry
-    }
-
-    fn parent_of(&self, child: Actor, capture: &Capture) -> Option<(Actor, ProcessRecord)> {
-        let pid = child.ppid;
-        let running = || {
-            let is_in_scope =
-                self.scope.as_ref().is_none_or(|it| it.holds(&procfs::origin(pid).cgroup));
-            let member =
-                capture.probes.inspect(procfs::open(pid).filter(|_| is_in_scope)?.as_fd())?;
-            Some((
-                Actor { pid, start: member.start, ppid: member.ppid },
-                record(pid, &capture.past_exec(pid)?),
-            ))
-        };
-        let is_older = |(parent, _): &(Actor, ProcessRecord)| parent.start <= child.start;
-        running().filter(is_older).or_else(|| self.passers.get(&pid).cloned().filter(is_older))
-    }
-}
-
-fn record(pid: u32, exec: &Exec) -> ProcessRecord {
-    ProcessRecord { pid, exe: exec.program.path.clone(), args: exec.args.clone() }
-}
-
-/// The folder around the agent's work that looks like a home, which its `$HOME` may well name.
-fn home_around(exec: &Exec, view: &View) -> Option<String> {
-    let is_outside = |folder: &&str| {
-        exec.repository.as_ref().is_none_or(|it| path::beneath(folder, it).is_none())
-    };
-    let is_home = |folder: &&str| {
-        SIGNS_OF_A_HOME
-            .iter()
-            .any(|sign| view.reach(format!("{folder}/{sign}").as_bytes()).is_some())
-    };
-    let is_listed =
-        |folder: &&str| *folder == "/root" || Path::new(folder).parent() == Some("/home".as_ref());
-    let found = path::ancestors(&exec.cwd).filter(is_outside).find(is_home);
-    found.filter(|it| !is_listed(it) && !matches!(*it, "/" | "/tmp")).map(str::to_owned)
 }

@@ -4,9 +4,11 @@
 //! signals and requests, and answers systemd.
 
 mod adoption;
+mod ancestry;
 mod census;
 pub mod control;
 mod describe;
+mod homes;
 mod log;
 pub mod place;
 mod profiles;

@@ -53,7 +53,10 @@ impl Heart {
             .silent
             .iter()
             .map(|probe| format!("the {probe} probe does not fire. Run `agent-sensor doctor`"));
-        let problems = silent.chain(self.refused_reload.clone()).chain(sessions.crowding.current());
+        let problems = silent
+            .chain(self.refused_reload.clone())
+            .chain(sessions.crowding.current())
+            .chain(sessions.full_table.current());
         let problems = problems.chain(sessions.engine.problems()).collect();
         let (config, keeper) = (&sessions.engine.config, &sessions.engine.keeper);
         Heartbeat {

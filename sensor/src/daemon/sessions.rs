@@ -26,6 +26,8 @@ pub struct Live {
     pub followed: Followed,
     /// The boot time of its last record.
     pub heard: u64,
+    /// The boot time at which it last took in a process that was running already.
+    pub found: u64,
     /// Whether lineage has seen every fork and exit, and so knows when the session ends.
     pub is_exact: bool,
 }
@@ -39,12 +41,15 @@ pub struct Sessions {
     pub routes: HashMap<SessionNumber, SessionNumber>,
     /// Candidates whose exec is the next record, each with the number that it had before.
     awaited: Recent<SessionNumber, (Origin, SessionNumber)>,
+    /// Lost records of numbers that are not decided on yet.
+    uncharged: Recent<SessionNumber, u64>,
     pub boot_id: String,
     /// The boot time from which forks have been reported.
     pub attached: u64,
     pub lost_events: u64,
     pub refused: u64,
     pub crowding: Trouble,
+    pub full_table: Trouble,
     /// An agent may be running unwatched.
     pub needs_sweep: bool,
 }
@@ -84,11 +89,13 @@ impl Sessions {
             live: HashMap::new(),
             routes: HashMap::new(),
             awaited: Recent::new(AWAITED_LIMIT),
+            uncharged: Recent::new(AWAITED_LIMIT),
             boot_id,
             attached,
             lost_events: 0,
             refused: 0,
             crowding: Trouble::default(),
+            full_table: Trouble::default(),
             needs_sweep: false,
         }
     }
@@ -97,45 +104,53 @@ impl Sessions {
     pub fn advance(&mut self) {
         let records = self.capture.next_records();
         // First: a session that has lost a fork must not be taken to have ended.
+        let time =
+            records.first().map_or_else(|| self.capture.reached(), |it| self.capture.time_of(it));
         for (number, count) in self.capture.take_losses() {
-            self.lost_events += count;
-            let live = self.routes.get(&number).and_then(|it| self.live.get_mut(it));
-            self.needs_sweep |= live.is_none();
-            if let Some(live) = live {
-                live.is_exact = false;
-                let time = records
-                    .first()
-                    .map_or_else(|| self.capture.reached(), |it| self.capture.time_of(it));
-                self.engine.handle(&mut live.followed, &Event { time, what: What::Lost(count) });
-            }
+            // It may have been an agent's exec, or a child for which the kernel had no room.
+            (self.lost_events, self.needs_sweep) = (self.lost_events + count, true);
+            self.charge(number, count, time);
         }
         records.iter().for_each(|record| self.take(record));
         self.capture.prioritise(&mut self.engine.marks);
     }
 
+    /// Counts lost records against their session, or keeps the count until there is one.
+    fn charge(&mut self, number: SessionNumber, count: u64, time: Time) {
+        match self.routes.get(&number).and_then(|it| self.live.get_mut(it)) {
+            Some(live) => {
+                live.is_exact = false;
+                self.engine.handle(&mut live.followed, &Event { time, what: What::Lost(count) });
+            }
+            None => {
+                let earlier = self.uncharged.remove(&number).unwrap_or(0);
+                self.uncharged.insert(number, earlier + count);
+            }
+        }
+    }
+
     fn take(&mut self, record: &Record) {
         let header = &record.header;
         if header.operation == Operation::Candidate {
-            Origin::of(record)
+            let origin = Origin::of(record);
+            return origin
                 .into_iter()
                 .for_each(|it| self.awaited.insert(header.session, (it, header.detail)));
-            return;
         }
-        let awaited = if header.operation == Operation::Exec {
-            self.awaited.remove(&header.session)
-        } else {
-            None
-        };
+        if header.operation == Operation::Exec
+            && let Some((origin, former)) = self.awaited.remove(&header.session)
+        {
+            if self.keep(record, origin, former).is_none() {
+                self.capture.probes.membership.drop_session(header.session);
+            } else if let Some(count) = self.uncharged.remove(&header.session) {
+                self.charge(header.session, count, self.capture.time_of(record));
+            }
+        }
         // What a dropped candidate did meanwhile is not even decoded.
-        if awaited.is_none() && !self.routes.contains_key(&header.session) {
-            return;
-        }
-        let Some(event) = self.capture.event(record) else { return };
-        if let Some((origin, former)) = awaited {
-            self.decide(header.session, &event, origin, former);
-        }
         let Some(&number) = self.routes.get(&header.session) else { return };
-        let Some(live) = self.live.get_mut(&number) else { return };
+        let Some((live, event)) = self.live.get_mut(&number).zip(self.capture.event(record)) else {
+            return;
+        };
         live.heard = header.time;
         self.engine.handle(&mut live.followed, &event);
         if live.is_exact && live.followed.session.lineage.count() == 0 {
@@ -143,32 +158,27 @@ impl Sessions {
         }
     }
 
-    /// Confirms a candidate as part of a session, or as a new one, or drops it.
-    fn decide(
-        &mut self,
-        number: SessionNumber,
-        event: &Event,
-        origin: Origin,
-        former: SessionNumber,
-    ) {
-        let What::Process(actor, Deed::Exec(exec)) = &event.what else { return };
+    /// Confirms a candidate as part of a session, or as a new one. None where it is neither.
+    fn keep(&mut self, record: &Record, origin: Origin, former: SessionNumber) -> Option<()> {
+        let exec_in = |event: Event| match event.what {
+            What::Process(actor, Deed::Exec(exec)) => Some((actor, exec)),
+            _ => None,
+        };
+        let (number, (actor, exec)) =
+            (record.header.session, exec_in(self.capture.glance(record)?)?);
         let holder = self.routes.get(&former).copied().or_else(|| {
             let mut adopted = self.live.iter().filter(|(_, live)| !live.is_exact);
             adopted
-                .find(|(_, live)| live.followed.session.lineage.has_or_forked(*actor))
+                .find(|(_, live)| live.followed.session.lineage.has_or_forked(actor))
                 .map(|(number, _)| *number)
         });
-        let suspect = Suspect { actor: *actor, exec, origin, adopted: false };
-        let is_kept = match holder {
-            Some(session) => self.route(number, session),
-            None => self
-                .describer
-                .recognise(&suspect, &self.engine.config, &self.capture)
-                .is_some_and(|agent| self.begin(number, &suspect, agent, event.time)),
-        };
-        if !is_kept {
-            self.capture.probes.membership.drop_session(number);
+        if let Some(session) = holder {
+            return self.route(number, session).then_some(());
         }
+        let mut suspect = Suspect { actor, exec: *exec, origin, adopted: false };
+        let agent = self.describer.recognise(&suspect, &self.engine.config, &self.capture)?;
+        suspect.exec = *exec_in(self.capture.event(record)?)?.1;
+        self.begin(number, &suspect, agent, self.capture.time_of(record)).then_some(())
     }
 
     /// Returns whether the kernel had room for that.
@@ -207,7 +217,8 @@ impl Sessions {
         followed.footing = Some(Footing { boot_id: self.boot_id.clone(), number });
         followed.session.has_news = true;
         known_files.iter().for_each(|event| self.engine.handle(&mut followed, event));
-        self.live.insert(number, Live { followed, heard: number, is_exact: !suspect.adopted });
+        self.live
+            .insert(number, Live { followed, heard: number, found: 0, is_exact: !suspect.adopted });
         true
     }
 

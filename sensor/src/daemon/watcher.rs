@@ -25,7 +25,7 @@ use super::{
 use crate::{
     capture::{Attached, Pins, Reach, clock::boot_time, host, procfs},
     config::Config,
-    console::{self, Level},
+    console::{self, Level, one_line},
     engine::Engine,
     export::{Audience, Files, Outputs, Pulse},
     seeds::Seeds,
@@ -85,13 +85,14 @@ impl Watcher {
         Settings { config, seeds, files, paths }: Settings,
     ) -> anyhow::Result<Self> {
         let pins = Pins::of(&plan.state_folder);
-        let (pinning, attached) = (pins.prepare(), boot_time());
+        let pinning = pins.prepare();
         let reach = Reach {
             scope: plan.scope.as_ref().map(|it| it.id),
             pins: pinning.is_ok().then_some(&pins),
         };
         let keeper = Keeper::open_for_daemon(&plan.state_folder)?;
-        let mut capture = Attached::new(&config, &reach)?.start(&config)?;
+        let probes = Attached::new(&config, &reach)?;
+        let (attached, mut capture) = (boot_time(), probes.start(&config)?);
         let mut coverage = capture.try_probes()?;
         coverage.pinned = pinning
             .inspect_err(|error| {
@@ -199,18 +200,19 @@ impl Watcher {
     }
 
     fn reload(&mut self) {
-        match (self.plan.load)().and_then(|settings| self.apply(settings)) {
-            Ok(()) => {
-                self.heart.refused_reload = None;
-                console::say_at(Level::Notice, "the settings were reloaded");
-            }
-            Err(error) => {
-                let problem =
-                    format!("the old settings stay in force: {}", console::one_line(&error));
-                console::say_at(Level::Error, &problem);
-                self.heart.refused_reload = Some(problem);
-            }
+        let problem = match (self.plan.load)().map(|settings| self.apply(settings)) {
+            Ok(Ok(())) => None,
+            Ok(Err(error)) => Some(format!(
+                "the new settings are in force only in part: {}. Restart the daemon",
+                one_line(&error)
+            )),
+            Err(error) => Some(format!("the old settings stay in force: {}", one_line(&error))),
+        };
+        match &problem {
+            None => console::say_at(Level::Notice, "the settings were reloaded"),
+            Some(problem) => console::say_at(Level::Error, problem),
         }
+        self.heart.refused_reload = problem;
     }
 
     fn apply(&mut self, Settings { config, seeds, files, paths }: Settings) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use super::priors::{is_one_of, is_project_work};
 use crate::{
     action::{Action, Capability, Class, Sensitivity},
     config::Config,
-    event::{Operation, Outcome},
+    event::{Operation, Outcome, Stream},
     lineage::{Image, Part, is_interpreter},
     path,
     recent::Recent,
@@ -137,6 +137,6 @@ impl Floors {
 /// the whole session was started on does not count.
 pub fn shell_peer(action: &Action) -> Option<std::net::SocketAddr> {
     let inherited = &action.image.ancestry().last()?.streams;
-    let streams = action.image.streams[..2].iter().filter(|stream| !inherited.contains(stream));
-    streams.flatten().find_map(|stream| stream.peer)
+    let is_new = |stream: &&Stream| inherited.iter().flatten().all(|it| it.file != stream.file);
+    action.image.streams[..2].iter().flatten().filter(is_new).find_map(|stream| stream.peer)
 }

@@ -1,8 +1,10 @@
 //! Processes that were running before the sensor looked, and what is remembered of them.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Lineage, Program, TurnId};
+use super::{Lineage, Program, TurnId, is_interpreter, plain_name};
 use crate::{
     event::{Actor, Exec},
     time::Time,
@@ -11,9 +13,11 @@ use crate::{
 const ROSTER_LIMIT: usize = 4096;
 
 /// A process's place in its session, which its parents can no longer tell once they have ended.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Standing {
     pub actor: Actor,
+    /// Of its program and arguments.
+    digest: String,
     depth: u8,
     agent_depth: u8,
 }
@@ -26,12 +30,25 @@ pub struct Roster {
     pub processes: Vec<Standing>,
 }
 
+fn digest(program: &Program) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for word in [&program.exe].into_iter().chain(&program.args) {
+        hasher.update(word.as_bytes()).update(b"\0");
+    }
+    hasher.finalize().to_hex()[..16].to_owned()
+}
+
 impl Lineage {
     pub fn roster(&self) -> Roster {
         let mut processes: Vec<Standing> = self
             .processes
             .values()
-            .map(|it| Standing { actor: it.actor, depth: it.depth, agent_depth: it.agent_depth })
+            .map(|it| Standing {
+                actor: it.actor,
+                digest: digest(&it.image.program),
+                depth: it.depth,
+                agent_depth: it.agent_depth,
+            })
             .collect();
         processes.sort_unstable_by_key(|it| it.actor.start);
         processes.truncate(ROSTER_LIMIT);
@@ -57,15 +74,23 @@ impl Lineage {
         now: Time,
     ) {
         // Its parent of today may not be the one that forked it.
-        let actor = standing.map_or(actor, |it| it.actor);
+        let actor = standing.as_ref().map_or(actor, |it| it.actor);
         let parent = self.get(actor.ppid).map(|it| &it.image.program);
         let is_orphan = parent.is_none();
         let is_fork = parent.is_some_and(|it| it.exe == program.exe && it.args == program.args);
+        let is_interpreted = is_interpreter(plain_name(&program.exe));
+        // One that has run another program since is no longer where it stood.
+        let standing = standing.filter(|it| it.digest == digest(&program));
         self.observe(actor, now);
         if !is_fork {
             self.exec(actor.pid, exec, program, now);
         }
         let Some(process) = self.processes.get_mut(&actor.pid) else { return };
+        process.found = Some(now);
+        if is_interpreted {
+            // What it has loaded is not known, and a prior that asks for a library must still hold.
+            process.image.libraries.store(u64::MAX, Relaxed);
+        }
         match standing {
             Some(known) => (process.depth, process.agent_depth) = (known.depth, known.agent_depth),
             None if is_orphan => process.depth = process.depth.min(1),

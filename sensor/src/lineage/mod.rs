@@ -85,6 +85,8 @@ pub struct Process {
     dispatches: bool,
     /// Whether only shells and launchers stand between the session's agent and this process.
     is_direct: bool,
+    /// When it was found running. An exec from before then is in its image already.
+    found: Option<Time>,
 }
 
 impl Process {
@@ -130,6 +132,10 @@ impl Lineage {
             || self.get(actor.ppid).is_some_and(|it| it.actor.start <= actor.start)
     }
 
+    pub fn actors(&self) -> impl Iterator<Item = Actor> {
+        self.processes.values().map(|process| process.actor)
+    }
+
     pub fn count(&self) -> usize {
         self.processes.len()
     }
@@ -168,7 +174,7 @@ impl Lineage {
         }
         self.wake(actor.ppid, now);
         let process = match self.processes.get(&actor.ppid) {
-            Some(parent) => Process { actor, dispatches: false, ..parent.clone() },
+            Some(parent) => Process { actor, dispatches: false, found: None, ..parent.clone() },
             None => self.without_parent(actor),
         };
         self.turns.enter(process.turn, now);
@@ -199,6 +205,7 @@ impl Lineage {
             role: if is_root { Role::Starting } else { Role::Tool },
             dispatches: false,
             is_direct: false,
+            found: None,
         }
     }
 
@@ -234,7 +241,8 @@ impl Lineage {
     }
 
     pub fn exec(&mut self, pid: u32, exec: &Exec, program: Program, now: Time) {
-        let Some(before) = self.processes.get(&pid).cloned() else { return };
+        let before = self.processes.get(&pid).filter(|it| it.found.is_none_or(|then| then <= now));
+        let Some(before) = before.cloned() else { return };
         let is_root = self.root == Some(before.actor);
         let (role, depth, agent_depth) = self.settle(&before, &program, is_root);
         let leaves_agent = before.is_main_agent() && depth > 0;

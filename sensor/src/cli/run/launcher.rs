@@ -33,7 +33,7 @@ use crate::{
     cli::options::{OutputKind, open_output},
     config::expand_home,
     console,
-    daemon::control::ask_permission,
+    daemon::{control::ask_permission, place::is_in_use},
     store::Store,
 };
 
@@ -147,6 +147,11 @@ fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec
     let state_folder = std::path::absolute(options.state.folder()?)?;
     if options.learn {
         ask_permission(&state_folder)?;
+    }
+    if is_in_use(&state_folder) {
+        console::say(
+            "a daemon uses this state folder. An agent that it knows is watched by both, and alerts twice; start such an agent without `run`",
+        );
     }
     Store::open(&state_folder)?;
     let mut outputs = options.outputs.paths();

@@ -125,7 +125,7 @@ fn describe(
     sensor_paths.extend(outputs.chain([host::canonical(&env::current_exe()?)]));
     sensor_paths.extend(request.sources.places.iter().chain(&request.seeds.files).cloned());
     sensor_paths.extend(config.nats.files().map(|file| host::canonical(file)));
-    let homes = host::homes(&view).into_iter().map(|(_, home)| home);
+    let homes = host::homes().into_iter();
     Ok(Start {
         session_id: host::random_id()?,
         host: config.host.clone().unwrap_or_else(host::name),

@@ -1,12 +1,10 @@
-//! The control socket: one request and one answer, each a line of JSON.
-//!
-//! The socket's own rights admit root and one group. The watcher then refuses any watched process.
+//! Taking requests, and handing them to the watcher.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, ErrorKind, Read, Write},
+    fs::{self, Permissions},
+    io,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::OwnedFd,
         unix::fs::{FileTypeExt, PermissionsExt, chown, symlink},
     },
     path::{Path, PathBuf},
@@ -14,14 +12,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::anyhow;
 use nix::{
     errno::Errno,
     sys::socket::{getsockopt, sockopt},
     unistd::Group,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -29,28 +25,16 @@ use tokio::{
     time,
 };
 
-use super::place::{SOCKET_IN_STATE, is_in_use};
+use super::{Answer, PATIENCE, Request, connect, through_folder};
 use crate::{
     capture::{clock::boot_time, host::canonical, procfs},
     console,
+    daemon::place::SOCKET_IN_STATE,
     export::json,
 };
 
 const CLIENT_LIMIT: usize = 32;
 const REQUEST_LIMIT: u64 = 4096;
-const ANSWER_LIMIT: u64 = 1 << 30;
-const PATIENCE: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    Status,
-    Sessions,
-    /// Leave to change what the sensor takes for normal.
-    Permission,
-}
-
-pub type Answer = Result<Value, String>;
 
 pub struct Asked {
     pub request: Request,
@@ -66,22 +50,6 @@ pub struct Listener {
     listener: UnixListener,
     clients: Arc<Semaphore>,
     paths: [PathBuf; 2],
-}
-
-/// An address holds 107 bytes, and a path through its folder's descriptor is always shorter.
-fn through_folder<T>(socket: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let socket = std::path::absolute(socket)?;
-    let (folder, name) = socket.parent().zip(socket.file_name()).ok_or(ErrorKind::InvalidInput)?;
-    let folder: File = std::os::unix::fs::OpenOptionsExt::custom_flags(
-        File::options().read(true),
-        nix::libc::O_PATH,
-    )
-    .open(folder)?;
-    work(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
-}
-
-fn connect(socket: &Path) -> io::Result<std::os::unix::net::UnixStream> {
-    through_folder(socket, |path| std::os::unix::net::UnixStream::connect(path))
 }
 
 impl Listener {
@@ -183,39 +151,3 @@ async fn serve(mut stream: UnixStream, watcher: &SyncSender<Asked>) -> io::Resul
 
 pub const UNKNOWN_CALLER: &str =
     "the daemon cannot tell which process asks. Ask from the daemon's own PID namespace";
-
-pub fn ask<T: DeserializeOwned>(socket: &Path, request: Request) -> anyhow::Result<T> {
-    let name = socket.display();
-    let mut stream = match connect(socket) {
-        Ok(stream) => stream,
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            bail!(
-                "{name} is closed to this user. Use sudo, or join the group that `control_group` names (agent-sensor by default)"
-            )
-        }
-        Err(error) => bail!(
-            "no daemon is running at {name}: {error}. Start it with `systemctl start agent-sensor`, or name its --state-dir"
-        ),
-    };
-    let mut answer = Vec::new();
-    stream.set_read_timeout(Some(PATIENCE))?;
-    let exchanged = stream
-        .write_all(&json::to_line(&request))
-        .and_then(|()| stream.take(ANSWER_LIMIT).read_to_end(&mut answer));
-    let answer: Option<Result<T, String>> =
-        exchanged.ok().and_then(|_| serde_json::from_slice(&answer).ok());
-    answer
-        .with_context(|| {
-            format!("the daemon at {name} does not answer. Look at its log, and restart it")
-        })?
-        .map_err(anyhow::Error::msg)
-}
-
-/// Fails where a daemon uses this state folder, and watches this process or cannot be asked.
-pub fn ask_permission(state_folder: &Path) -> anyhow::Result<()> {
-    if is_in_use(state_folder) {
-        ask(&state_folder.join(SOCKET_IN_STATE), Request::Permission)
-    } else {
-        Ok(())
-    }
-}

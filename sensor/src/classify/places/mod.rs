@@ -1,8 +1,11 @@
 //! What a path means to this session: whose home it is in, whether it is the workspace, and what
 //! it was called before it was moved.
 
+mod carried;
+
 use std::sync::Arc;
 
+pub use self::carried::CarriedPlaces;
 use super::{
     known::{KnownFile, Reason},
     rules::{Meaning, PathRules},
@@ -39,10 +42,17 @@ impl Place {
     fn is_special(&self) -> bool {
         self.secret.is_some() || self.startup.is_some()
     }
+
+    /// Why a file here is worth knowing by its identity.
+    fn reason(&self) -> Option<Reason> {
+        let sensitivity = self.secret.iter().chain(&self.startup).map(|it| it.1).max()?;
+        Some(if sensitivity == Sensitivity::Strong { Reason::Strong } else { Reason::Weak })
+    }
 }
 
 pub struct Places {
     rules: PathRules,
+    user: String,
     homes: Vec<String>,
     guesses_homes: bool,
     other_homes: Vec<String>,
@@ -63,6 +73,7 @@ impl Places {
             weak_lasts: config.labels.weak_lasts,
             rules: PathRules::new(config),
             homes: start.homes.iter().filter(|home| *home != "/").cloned().collect(),
+            user: start.user.clone(),
             guesses_homes: start.guesses_homes,
             other_homes: start.other_homes.clone(),
             workspaces: Vec::new(),
@@ -76,9 +87,11 @@ impl Places {
             start.repository.iter().chain([&start.cwd]).find(|it| !places.holds_a_home(it));
         places.workspaces.extend(workspace.cloned());
         places.roams = workspace.is_none();
-        // A state folder that is also the place of other work protects only its database.
-        let busy = [start.cwd.as_str(), "/tmp", "/var/tmp"]
+        // A state folder that is also the place of other work protects only its database. Under
+        // the daemon the agent chooses where it starts, so that does not count.
+        let busy = ["/tmp", "/var/tmp"]
             .into_iter()
+            .chain((start.launcher_pid != 0).then_some(start.cwd.as_str()))
             .chain(start.homes.iter().map(String::as_str));
         places
             .sensor_paths
@@ -182,32 +195,42 @@ impl Places {
         }
     }
 
-    /// Notes which file has this name, where it is a secret or a start-up file.
-    pub fn note_file(&mut self, path: &str, file: FileId, now: Time) {
-        self.remember(path, &self.by_name(path), file, now);
+    /// Notes which file has this name, where it is a secret or a start-up file. That comes from the
+    /// sensor's own look at the host, and so holds for every user.
+    pub fn note_file(&mut self, path: &str, file: FileId, seen: Time) {
+        if let Some(reason) = self.by_name(path).reason() {
+            self.add(file, KnownFile { path: path.to_owned(), reason, seen, user: None });
+        }
     }
 
     fn remember(&mut self, path: &str, place: &Place, file: FileId, seen: Time) {
-        if place.is_special() {
-            let strong =
-                place.secret.iter().chain(&place.startup).any(|it| it.1 == Sensitivity::Strong);
-            self.know(path, if strong { Reason::Strong } else { Reason::Weak }, file, seen);
+        place.reason().into_iter().for_each(|reason| self.know(path, reason, file, seen));
+    }
+
+    fn know(&mut self, path: &str, reason: Reason, file: FileId, seen: Time) {
+        self.add(
+            file,
+            KnownFile { path: path.to_owned(), reason, seen, user: Some(self.user.clone()) },
+        );
+    }
+
+    /// What is known of a secret or a start-up file stays, unless it is another user's word.
+    fn add(&mut self, file: FileId, known: KnownFile) {
+        let yields = |it: &KnownFile| {
+            matches!(it.reason, Reason::Moved | Reason::Made)
+                || (it.reason != Reason::Planted && !self.is_ours(it))
+        };
+        if self.known_files.get(file).is_none_or(yields) {
+            self.known_files.insert(file, known);
         }
     }
 
-    /// What is known of a secret or a start-up file stays.
-    fn know(&mut self, path: &str, reason: Reason, file: FileId, seen: Time) {
-        if self
-            .known_files
-            .get(file)
-            .is_none_or(|it| matches!(it.reason, Reason::Moved | Reason::Made))
-        {
-            self.known_files.insert(file, KnownFile { path: path.to_owned(), reason, seen });
-        }
+    fn is_ours(&self, known: &KnownFile) -> bool {
+        known.user.as_ref().is_none_or(|user| *user == self.user)
     }
 
     fn known(&self, file: FileId, now: Time) -> Option<&KnownFile> {
-        self.known_files.get(file).filter(|known| known.holds(now, self.weak_lasts))
+        self.known_files.get(file).filter(|it| self.is_ours(it) && it.holds(now, self.weak_lasts))
     }
 
     pub fn note_made_folder(&mut self, path: &str, folder: FileId, seen: Time) {

@@ -1,0 +1,49 @@
+//! What a session knows of paths, as it takes it across a restart of the daemon.
+
+use serde::{Deserialize, Serialize};
+
+use super::Places;
+use crate::path;
+
+const PATH_LIMIT: usize = 2048;
+const PATH_LENGTH_LIMIT: usize = 512;
+
+/// Its JSON form is stored: a new field needs a default, and no name may change.
+#[derive(Serialize, Deserialize)]
+pub struct CarriedPlaces {
+    homes: Vec<String>,
+    workspaces: Vec<String>,
+    created: Vec<String>,
+    moved: Vec<(String, String)>,
+}
+
+impl Places {
+    pub fn carried(&self) -> CarriedPlaces {
+        let is_in = |folders: &[String], it: &str| {
+            folders.iter().any(|folder| path::beneath(it, folder).is_some())
+        };
+        // These would otherwise be taken for personal files, so they go first.
+        let is_among_personal = |it: &&String| {
+            is_in(&self.homes, it) && !is_in(&self.workspaces, it) && !it.contains("/.")
+        };
+        let created =
+            || self.created.iter().map(|(it, ())| it).filter(|it| it.len() <= PATH_LENGTH_LIMIT);
+        let created = created()
+            .filter(is_among_personal)
+            .chain(created().filter(|it| !is_among_personal(it)));
+        let moved =
+            self.moved.iter().filter(|(to, from)| to.len().max(from.len()) <= PATH_LENGTH_LIMIT);
+        CarriedPlaces {
+            homes: self.homes.clone(),
+            workspaces: self.workspaces.clone(),
+            created: created.take(PATH_LIMIT).cloned().collect(),
+            moved: moved.take(PATH_LIMIT).map(|(to, from)| (to.clone(), from.clone())).collect(),
+        }
+    }
+
+    pub fn resume(&mut self, carried: CarriedPlaces) {
+        (self.homes, self.workspaces) = (carried.homes, carried.workspaces);
+        carried.created.into_iter().for_each(|it| self.created.insert(it, ()));
+        carried.moved.into_iter().for_each(|(to, from)| self.moved.insert(to, from));
+    }
+}

@@ -1,0 +1,50 @@
+//! The control socket: one request and one answer, each a line of JSON.
+//!
+//! The socket's own rights admit root and one group. The watcher then refuses any watched process.
+
+mod client;
+mod server;
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    os::{
+        fd::AsRawFd,
+        unix::{fs::OpenOptionsExt, net::UnixStream},
+    },
+    path::Path,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::{
+    client::{ask, ask_permission},
+    server::{Asked, Listener, UNKNOWN_CALLER},
+};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Status,
+    Sessions,
+    /// Leave to change what the sensor takes for normal.
+    Permission,
+}
+
+pub type Answer = Result<Value, String>;
+
+/// An address holds 107 bytes, and a path through its folder's descriptor is always shorter.
+fn through_folder<T>(socket: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let socket = std::path::absolute(socket)?;
+    let (folder, name) = socket.parent().zip(socket.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    let folder = File::options().read(true).custom_flags(nix::libc::O_PATH).open(folder)?;
+    work(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+}
+
+fn connect(socket: &Path) -> io::Result<UnixStream> {
+    through_folder(socket, |path| UnixStream::connect(path))
+}
