@@ -56,7 +56,8 @@ impl Capture {
             for record in self.next_records() {
                 match record.header.session {
                     LAUNCHED => {
-                        firing.extend(self.event(&record).and_then(|it| probe_of(&it, canary.id())))
+                        firing
+                            .extend(self.event(&record).and_then(|it| probe_of(&it, canary.id())));
                     }
                     _ => others.push(record),
                 }

@@ -37,7 +37,12 @@ impl Log {
         let (writers, senders, is_journal) = (backlog.clone(), backlog.clone(), is_journal());
         let write = move |entry: &Entry| {
             if !(is_journal && systemd::send_to_journal(entry)) {
-                console::write_block(&format!("{}\n", entry.text));
+                // The journal takes such a prefix for the line's priority.
+                let prefix =
+                    if is_journal { format!("<{}>", entry.level as u8) } else { String::new() };
+                console::write_block(
+                    &entry.text.lines().map(|it| format!("{prefix}{it}\n")).collect::<String>(),
+                );
             }
         };
         thread::Builder::new().name("log".into()).spawn(move || {

@@ -79,7 +79,10 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
 
     let (flags, (requests, asked)) = (Arc::new(Flags::default()), sync_channel(WAITING_REQUESTS));
     let ((ending, ended), theirs) = (oneshot::channel(), flags.clone());
-    let watch = move || ending.send(watcher.run(&asked, &theirs));
+    let watch = move || {
+        watcher.run(&asked, &theirs);
+        ending.send(())
+    };
     thread::Builder::new().name("watcher".into()).spawn(watch).context("cannot start a thread")?;
     systemd::notify("READY");
     runtime.block_on(async {

@@ -98,7 +98,7 @@ impl Watcher {
             .inspect_err(|error| {
                 console::say(format_args!(
                     "{error}. Meanwhile a restart loses the orphans that are forked during it"
-                ))
+                ));
             })
             .is_ok();
 
@@ -148,7 +148,7 @@ impl Watcher {
             match census.take_if(|it| sessions.capture.has_reached(it.ended)) {
                 Some(census) => sessions.settle(&census),
                 None if census.is_none() && counting.is_due(CENSUS_INTERVAL) => {
-                    census = Some(sessions.take_census())
+                    census = Some(sessions.take_census());
                 }
                 None => {}
             }
