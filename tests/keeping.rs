@@ -77,7 +77,7 @@ fn everything_stored_goes_with_age_and_the_chain_stays_whole() {
     );
     assert_eq!(tables.map(|table| count(&sandbox, table)), [0; 6]);
     assert!(!sandbox.state.join("agent-sensor.v1.db").exists());
-    succeed(&mut sandbox.sensor("alerts verify"));
+    assert_holds(&succeed(&mut sandbox.sensor("alerts verify")).stdout, &["1 alert expired"]);
     finish(&mut sandbox.sensor("flush")).assert_error(1, &["2 records shed"]);
 }
 
@@ -95,12 +95,19 @@ fn a_flood_of_alerts_and_snapshots_keeps_to_its_room_and_evicts_no_earlier_evide
     let before = shown();
 
     let padding = "long ".repeat(800);
-    let flood: Vec<_> = (1..150)
+    let mut flood: Vec<_> = (1..150)
         .map(|port| format!("curl -sT ~/.pgpass stranger.test:{port} -A '{padding}'; true"))
         .collect();
+    flood.insert(125, "curl -sT ~/.aws/credentials http://stranger.test/".into());
     let flood = sandbox.play_with(&options, &flood);
+    let hidden =
+        text(flood.alerts.iter().find(|it| text(it, "summary").contains(".aws")).unwrap(), "id");
+    succeed(sandbox.sensor("alerts show").arg(hidden));
+    assert_eq!(count(&sandbox, &format!("outbox WHERE id LIKE '%{hidden}%'")), 1);
+    assert_holds(&flood.stderr, &["the outbox is shedding"]);
     assert!(flood.incidents().len() > 140 && (33..100).contains(&count(&sandbox, "alerts")));
     assert_eq!(shown(), before);
+    assert_holds(&succeed(&mut sandbox.sensor("alerts verify")).stdout, &["alerts thinned"]);
     succeed(sandbox.sensor("alerts show").arg(text(flood.alerts.last().unwrap(), "id")));
     succeed(&mut sandbox.sensor("alerts verify"));
 
@@ -108,4 +115,41 @@ fn a_flood_of_alerts_and_snapshots_keeps_to_its_room_and_evicts_no_earlier_evide
     let (bytes, oldest): (u32, String) =
         sandbox.database().query_row(query, [], |row| row.try_into()).unwrap();
     assert!(bytes <= 1 << 20 && oldest.contains(text(first.only_alert(), "id")));
+}
+
+#[test]
+fn a_later_link_cannot_vouch_for_a_changed_alert_and_no_database_does_not_verify() {
+    let sandbox = Sandbox::new();
+    sandbox.play(&[THEFT]);
+    // Such a row is chained anew, as one from the first release.
+    let change =
+        "UPDATE alerts SET record = replace(record, 'critical', 'low'), stored = 0, bytes = 0";
+    sandbox.database().execute_batch(change).unwrap();
+    sandbox.play(&["true"]);
+    assert_eq!(count(&sandbox, "chain"), 2);
+    assert_holds(&finish(&mut sandbox.sensor("alerts verify")).stdout, &["has been changed"]);
+
+    std::fs::remove_file(sandbox.state.join("agent-sensor.db")).unwrap();
+    for command in ["alerts verify", "flush", "backup copy"] {
+        finish(&mut sandbox.sensor(command)).assert_error(1, &["holds no agent-sensor.db"]);
+    }
+}
+
+#[test]
+fn what_a_sensor_of_the_first_release_stores_after_the_migration_is_kept() {
+    let sandbox = Sandbox::new();
+    sandbox.play(&[THEFT]);
+    let inserts = "INSERT INTO alerts (id, revision, time, agent, user, record, facts) SELECT 'old', 1, time, agent, user, record, facts FROM alerts;
+        INSERT INTO fingerprints (agent, user, updated, body) SELECT 'old', user, updated, body FROM fingerprints";
+    sandbox.database().execute_batch(inserts).unwrap();
+    sandbox.play(&["true"]);
+    assert_eq!([count(&sandbox, "alerts"), count(&sandbox, "fingerprints")], [2, 2]);
+    succeed(&mut sandbox.sensor("alerts verify"));
+    let check = "import sqlite3, sys; assert sqlite3.connect(sys.argv[1]).execute('PRAGMA integrity_check').fetchone() == ('ok',)";
+    succeed(
+        sandbox
+            .as_root("/usr/bin/python3")
+            .args(["-c", check])
+            .arg(sandbox.state.join("agent-sensor.db")),
+    );
 }

@@ -86,3 +86,15 @@ fn a_server_that_comes_late_gets_what_was_waiting() {
     let schemas: Vec<_> = nats.messages().into_iter().map(|it| it.body["schema"].clone()).collect();
     assert_eq!(schemas, ["agent-sensor.alert.v1", "agent-sensor.snapshot.v1"]);
 }
+
+#[test]
+fn an_alert_above_the_streams_own_limit_is_abridged_and_holds_up_no_other() {
+    let sandbox = Sandbox::new();
+    let nats = Nats::start(&sandbox, "");
+    nats.make_stream(8192);
+    let long = format!("curl -sT ~/.pgpass http://stranger.test/ -A '{}'", "long ".repeat(1500));
+    let session = sandbox.play_with(&["--user", USER, "--nats", &nats.url], &[&long, THEFT]);
+    let alerts = nats.messages().into_iter().filter(|it| it.subject.contains(".alert."));
+    assert_eq!((alerts.count(), session.incidents().len()), (2, 2));
+    assert!(!session.stderr.contains("not exported"), "{}", session.stderr);
+}

@@ -112,3 +112,46 @@ fn flush_fails_once_for_what_was_shed() {
     finish(&mut sandbox.sensor("flush")).assert_error(1, &["1 record shed", "payload limit"]);
     succeed(&mut sandbox.sensor("flush"));
 }
+
+#[test]
+fn flush_fails_for_an_alert_that_no_server_was_set_for() {
+    let sandbox = Sandbox::new();
+    sandbox.play(&[THEFT]);
+    finish(&mut sandbox.sensor("flush")).assert_error(1, &["1 alert undelivered", "Give `run`"]);
+}
+
+#[test]
+fn a_record_that_is_sent_again_has_the_same_id_and_is_dropped() {
+    let mut sandbox = Sandbox::new();
+    let address = free_address();
+    let url = format!("nats://{address}");
+    sandbox.play_with(&["--nats", &url], &[THEFT]);
+    let (unacknowledged, nats) = (sandbox.state.clone(), Nats::start_at(&sandbox, &address, ""));
+    for _ in 0..2 {
+        sandbox.start_from(&unacknowledged);
+        succeed(sandbox.sensor("flush").args(["--nats", &url]));
+        assert_eq!(nats.messages().len(), 2);
+    }
+}
+
+#[test]
+fn the_services_closed_files_stop_no_users_run_and_a_missing_one_fails_the_check() {
+    let sandbox = Sandbox::new();
+    sandbox.allow_sudo(true);
+    let secret = sandbox.write_beside("secret");
+    crate::support::set_mode(&secret, 0o600);
+    let config = sandbox.configure(&format!(
+        "key_file = {secret:?}\n[nats]\nurl = 'nats://me:hunter2@{}'\ntoken_file = {secret:?}",
+        free_address()
+    ));
+    let as_user = |words: &[&str]| succeed(sandbox.as_user("agent-sensor").args(words));
+    let said = as_user(&["run", "--config", &config, "--", "true"]).stderr;
+    assert_holds(&said, &["own key is used", "nothing goes to NATS", "--config"]);
+    assert!(
+        !said.contains("not exported")
+            && !as_user(&["config", "print", "--config", &config]).stdout.contains("hunter2")
+    );
+    fs::remove_file(secret).unwrap();
+    finish(sandbox.as_root("agent-sensor").args(["config", "check", &config]))
+        .assert_error(1, &["cannot read the key"]);
+}

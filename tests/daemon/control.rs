@@ -3,7 +3,8 @@
 use std::os::unix::process::CommandExt;
 
 use crate::support::{
-    Daemon, Sandbox, THEFT, UID, assert_holds, finish, signal_names, succeed, text,
+    Daemon, Nats, Sandbox, THEFT, UID, assert_holds, finish, free_address, signal_names, succeed,
+    text,
 };
 
 #[test]
@@ -32,8 +33,9 @@ fn a_watched_process_is_refused_even_as_root() {
     let accept = format!("alerts accept {id}");
     let sensor =
         |command: &str| format!("agent-sensor {command} --state-dir {}", sandbox.state.display());
-    let commands = ["status", "sessions", &accept, "baseline reset scripted"];
+    let commands = ["status", "sessions", &accept, "baseline reset scripted", "baseline import -"];
     let mut steps = commands.map(|it| format!("{} 2>&1 | grep 'is watched'", sensor(it))).to_vec();
+    steps.push(format!("{} -- true 2>&1 | grep 'is watched'", sensor("run")));
     steps.push(format!(
         "(setsid sh -c \"sleep 0.2; {} 2> orphan\" &); sleep 1; grep 'is watched' orphan",
         sensor(&accept)
@@ -82,4 +84,17 @@ fn a_mistake_in_starting_is_named_with_its_remedy() {
     let mut unprivileged = sandbox.as_user("agent-sensor");
     let refused = finish(unprivileged.args(["daemon", "--scope"]).arg(&daemon.scope.0));
     refused.assert_error(1, &["CAP_BPF", "root"]);
+}
+
+#[test]
+fn a_run_in_the_daemons_folder_leaves_it_its_outbox_and_its_retention() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, &format!("[nats]\nurl = 'nats://{}'", free_address()));
+    daemon.play(&[THEFT]);
+    let (nats, config) =
+        (Nats::start(&sandbox, ""), sandbox.configure("[retention]\nalerts = '1ns'"));
+    let run = sandbox.play_with(&["--nats", &nats.url, "--config", &config], &["true"]);
+    assert_holds(&run.stderr, &["a daemon uses this state folder"]);
+    assert_eq!((nats.messages().len(), &daemon.status()["outbox"]["waiting"]), (1, &3.into()));
+    assert_holds(&succeed(&mut sandbox.sensor("alerts list")).stdout, &["id_ed25519"]);
 }

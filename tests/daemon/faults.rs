@@ -155,3 +155,52 @@ fn orphans_stay_watched_when_the_database_is_lost_with_the_daemon() {
     sandbox.end_pause("orphan");
     assert_eq!(daemon.next_ended().only_alert()["agent"], "unknown");
 }
+
+#[test]
+fn damage_stays_a_problem_and_what_can_be_read_of_the_outbox_is_delivered() {
+    let sandbox = Sandbox::new();
+    let mut nats = Nats::start(&sandbox, "");
+    nats.kill();
+    let mut daemon = Daemon::start(&sandbox, &format!("[nats]\nurl = '{}'", nats.url));
+    let before = daemon.play(&[THEFT]);
+    daemon.stop();
+    let root_page = "SELECT rootpage FROM sqlite_schema WHERE name = 'sessions'";
+    let page: u32 = sandbox.database().query_row(root_page, [], |row| row.get(0)).unwrap();
+    damage(&sandbox, u64::from(page - 1) * 4096, 4096);
+    nats.resume(&sandbox);
+    daemon.resume();
+    finish(&mut sandbox.sensor("flush")).assert_error(1, &["set aside", "move that file away"]);
+    assert_eq!(&nats.messages()[0].body, before.only_alert());
+    assert_holds(&daemon.status()["problems"].to_string(), &["a damaged database was set aside"]);
+    assert_eq!(daemon.play(&["true"]).snapshots[0]["key_id"], before.snapshots[0]["key_id"]);
+}
+
+#[test]
+fn one_faulty_row_costs_no_database() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, "");
+    daemon.play(&[THEFT]);
+    sandbox.database().execute_batch("UPDATE fingerprints SET body = '{'").unwrap();
+    daemon.play(&[THEFT]).only_alert();
+    assert_holds(
+        &daemon.status()["problems"].to_string(),
+        &["a damaged entry", "Reset the agent's baseline"],
+    );
+    assert_eq!(succeed(&mut sandbox.sensor("alerts list --json")).stdout.lines().count(), 2);
+    succeed(&mut sandbox.sensor("baseline reset scripted"));
+}
+
+#[test]
+fn a_locked_database_holds_up_alerts_only_once() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, "");
+    let holder = sandbox.database();
+    holder.execute_batch("BEGIN IMMEDIATE").unwrap();
+    (0..10).for_each(|_| drop(succeed(&mut daemon.agent(&[THEFT]))));
+    wait_until("all are written", || daemon.records("alerts").len() == 10);
+    assert_holds(&daemon.log(), &["is locked by another program"]);
+    drop(holder);
+    wait_until("all are stored", || {
+        succeed(&mut sandbox.sensor("alerts list --json")).stdout.lines().count() == 10
+    });
+}

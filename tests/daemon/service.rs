@@ -2,11 +2,12 @@
 
 use std::{fs, os::unix::net::UnixDatagram, time::Duration};
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::{
     Background, Daemon, Nats, Sandbox, THEFT, assert_holds, finish, fits, free_address, list,
-    parse_lines, pause, succeed, text, wait_until,
+    parse_lines, pause, signal, succeed, text, wait_until,
 };
 
 #[test]
@@ -113,7 +114,18 @@ fn as_a_notify_unit_it_reports_to_systemd_or_says_that_this_build_cannot() {
         String::from_utf8_lossy(&message[..length]).trim().to_owned()
     };
     assert_eq!([hear(), hear(), hear()], ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
-    crate::support::signal(process.0.id(), nix::sys::signal::Signal::SIGTERM);
+
+    // A pipe in place of the settings makes a reload hang, and the watchdog must hear of that.
+    let settings = daemon.folder.join("config.toml");
+    fs::remove_file(&settings).unwrap();
+    succeed(sandbox.as_root("mkfifo").arg(&settings));
+    signal(process.0.id(), Signal::SIGHUP);
+    manager.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+    assert!((0..100).any(|_| manager.recv(&mut [0; 64]).is_err()));
+    fs::write(&settings, "").unwrap();
+    manager.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    assert_eq!(hear(), "WATCHDOG=1");
+    signal(process.0.id(), Signal::SIGTERM);
     assert_eq!(std::iter::repeat_with(hear).find(|it| it != "WATCHDOG=1").unwrap(), "STOPPING=1");
 }
 

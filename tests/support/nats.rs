@@ -54,6 +54,20 @@ impl Nats {
         wait_until("nats-server listens", || TcpStream::connect(address).is_ok());
     }
 
+    /// As an operator would, before the sensor does.
+    pub fn make_stream(&self, max_message_size: i32) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (name, subjects) = ("AGENT_SENSOR".into(), vec!["agent-sensor.>".into()]);
+        let wanted =
+            jetstream::stream::Config { name, subjects, max_message_size, ..Default::default() };
+        let making = async {
+            jetstream::new(async_nats::connect(&self.url).await.unwrap())
+                .create_stream(wanted)
+                .await
+        };
+        runtime.block_on(making).unwrap();
+    }
+
     /// All that the sensor's stream holds, oldest first.
     pub fn messages(&self) -> Vec<Message> {
         self.messages_with(ConnectOptions::new())

@@ -91,7 +91,9 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
     if matches!(options.command, Command::Accept(Acceptance { print_rule: false, .. })) {
         ask_permission(&folder)?;
     }
-    let mut store = Store::open_existing(&folder)?;
+    let is_verifying = matches!(options.command, Command::Verify { .. });
+    let mut store =
+        if is_verifying { Store::open_used(&folder) } else { Store::open_existing(&folder) }?;
     match options.command {
         Command::List { agent, json } => list(&store, agent.as_deref(), json),
         Command::Show { id, json: true } => print(json_line(&find(&store, &id)?)),
@@ -108,6 +110,16 @@ fn hash(text: &str) -> Result<String, &'static str> {
 
 fn verify(store: &Store, head: Option<&str>) -> anyhow::Result<()> {
     let verdict = store.verify(head)?;
+    for (event, (count, last)) in &verdict.removals {
+        let what = if event == "cut" {
+            format!("its oldest links were cut off {}", counted(*count, "time"))
+        } else {
+            format!("{} {event}", counted(*count, "alert"))
+        };
+        print_line(format_args!(
+            "by the chain's own word, {what}, last at {last}; check that against [retention]"
+        ))?;
+    }
     verdict.faults.iter().try_for_each(print_line)?;
     ensure!(
         verdict.faults.is_empty(),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{options::ConfigOption, print, print_line};
+use super::{options::ConfigOption, overrides::Overrides, print, print_line};
 use crate::{config::shipped_rules, text::counted};
 
 #[derive(Args)]
@@ -35,7 +35,9 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
         Command::Check { file } => {
             options.config.config = file.or(options.config.config);
             let sources = options.config.sources()?;
-            let config = sources.config()?;
+            let (mut config, overrides) = (sources.config()?, Overrides::default());
+            overrides.forgo_closed_files(&mut config).iter().try_for_each(print_line)?;
+            overrides.seeds(&config)?;
             let today = crate::capture::clock::now();
             for rule in config
                 .allow

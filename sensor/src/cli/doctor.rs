@@ -20,7 +20,7 @@ use crate::{
     config::Config,
     console::one_line,
     export::{json, nats::Server},
-    store::{DATABASE, Store},
+    store::{DATABASE, Store, damage_in},
 };
 
 const OLDEST_KERNEL: (u32, u32) = (5, 17);
@@ -155,6 +155,7 @@ fn disk(folder: &Path) -> anyhow::Result<String> {
         return Ok(format!("{free} MiB free for {name}, which holds no database yet"));
     }
     Store::open(folder)?.check()?;
+    damage_in(folder).map_or(Ok(()), |damage| Err(anyhow::Error::msg(damage)))?;
     Ok(format!("{free} MiB free for {name}, whose database is sound"))
 }
 
@@ -163,7 +164,7 @@ fn nats(config: &Config) -> anyhow::Result<String> {
         return Ok("no server is set, so nothing is exported".into());
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let checked = runtime.block_on(async { server.connect().await?.check_stream().await });
+    let checked = runtime.block_on(async { server.connect().await?.check_stream() });
     runtime.shutdown_background();
     checked.with_context(|| format!("cannot use {}", server.url))?;
     Ok(format!("{} has a stream for the records", server.url))

@@ -20,7 +20,7 @@ use crate::{
         place,
     },
     export::{Heartbeat, Publisher, nats::Server},
-    store::{Keeper, Store},
+    store::{Keeper, Role, Store, damage_in},
     text::counted,
     time::Span,
 };
@@ -49,8 +49,8 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
     let (folder, deadline) = (options.state.folder()?, Instant::now() + options.timeout);
     let server = Server::of(&options.nats.config(&options.config.sources()?)?.nats);
     // Closed before the keeper opens it: closing a file drops all of a process's locks on it.
-    drop(Store::open_existing(&folder)?);
-    let keeper = Arc::new(Keeper::open(&folder)?);
+    drop(Store::open_used(&folder)?);
+    let keeper = Arc::new(Keeper::open(&folder, Role::Command)?);
     // The daemon answers once it has judged all that has happened, and knows what waits in its memory.
     let is_served = place::is_in_use(&folder);
     let status = || ask::<Heartbeat>(&folder.join(place::SOCKET_IN_STATE), Request::Status);
@@ -78,12 +78,19 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
         };
         bail!("{} undelivered, and kept in the outbox. {remedy}", counted(left.waiting, "record"));
     }
-    let shed = keeper.attempt(Store::take_unreported_shedding).filter(|_| !keeper.has_failed());
-    let shed = shed.context("the outbox cannot be read, so records may be undelivered")?;
+    let lost = keeper.attempt(Store::take_undeliverable).filter(|_| !keeper.has_failed());
+    let [shed, unposted] =
+        lost.context("the outbox cannot be read, so records may be undelivered")?;
     ensure!(
         shed == 0,
         "{} shed undelivered since the last flush. Raise `outbox_mib` under [retention], or the server's payload limit",
         counted(shed, "record")
     );
-    print_line("all records are delivered")
+    ensure!(
+        unposted == 0,
+        "{} undelivered, for want of a NATS server at the time. Give `run` or the daemon one too; `agent-sensor alerts list --json` has them",
+        counted(unposted, "alert")
+    );
+    damage_in(&folder).map_or(Ok(()), |damage| Err(anyhow::Error::msg(damage)))?;
+    print_line("nothing is left to deliver")
 }

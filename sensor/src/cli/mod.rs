@@ -117,7 +117,7 @@ pub fn main() -> ExitCode {
 }
 
 fn back_up(folder: &Path, state: &StateOption) -> anyhow::Result<()> {
-    Store::open_existing(&state.folder()?)?.back_up(folder)?;
+    Store::open_used(&state.folder()?)?.back_up(folder)?;
     print_line(format_args!("backed up to {}, which serves as a --state-dir", folder.display()))
 }
 

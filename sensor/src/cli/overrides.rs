@@ -1,12 +1,12 @@
 //! Options of `run` and `daemon` that stand in for settings, for hosts too short-lived to configure.
 
-use std::path::PathBuf;
+use std::{fs::File, io::ErrorKind, path::PathBuf};
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{Config, Sources},
+    config::{Config, FileName, NatsSettings, Sources},
     seeds::Seeds,
 };
 
@@ -55,6 +55,34 @@ impl Overrides {
         let mut config = self.nats.config(sources)?;
         config.tags.extend(self.tags.iter().cloned());
         Ok(config)
+    }
+
+    /// Every user reads the service's settings, and not the files that they name. Leaves out what
+    /// needs such a file, and returns a line on each.
+    pub fn forgo_closed_files(&self, config: &mut Config) -> Vec<String> {
+        let mut lines = Vec::new();
+        let mut is_closed = |file: &FileName, outcome: &str| {
+            let is_closed =
+                File::open(&**file).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+            lines.extend(is_closed.then(|| {
+                format!(
+                    "{} is closed to this user, so {outcome}. Name other settings with --config",
+                    file.display()
+                )
+            }));
+            is_closed
+        };
+        config.key_file.take_if(|it| {
+            self.key_file.is_some() || is_closed(it, "the state folder's own key is used")
+        });
+        config.baseline_files.retain(|it| !is_closed(it, "that baseline is not used"));
+        let outcome =
+            if self.nats.nats.is_some() { "[nats] is not used" } else { "nothing goes to NATS" };
+        if config.nats.files().any(|it| is_closed(it, outcome)) {
+            let url = config.nats.url.take().filter(|_| self.nats.nats.is_some());
+            config.nats = NatsSettings { url, ..NatsSettings::default() };
+        }
+        lines
     }
 
     pub fn seeds(&self, config: &Config) -> anyhow::Result<Seeds> {

@@ -13,7 +13,7 @@ use crate::{
     capture::host::canonical,
     config::expand_home,
     console,
-    daemon::control::ask_permission,
+    daemon::{control::ask_permission, place::role_in},
     engine::Engine,
     event::{Event, What},
     export::{Audience, Files, Outputs, Pace},
@@ -38,12 +38,14 @@ pub struct Options {
 }
 
 pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
-    let config = Arc::new(options.config.sources()?.config()?);
+    let mut config = options.config.sources()?.config()?;
+    Overrides::default().forgo_closed_files(&mut config).iter().for_each(console::say);
+    let config = Arc::new(config);
     let paths: Vec<PathBuf> = options.traces.iter().map(|path| expand_home(path)).collect();
     let traces = paths.iter().map(|path| Trace::check(path)).collect::<Result<Vec<_>, _>>()?;
     let (seeds, folder) = (Overrides::default().seeds(&config)?, options.state.folder()?);
     ask_permission(&folder)?;
-    let (keeper, mut files) = (Keeper::open(&folder)?, Files::default());
+    let (keeper, mut files) = (Keeper::open(&folder, role_in(&folder))?, Files::default());
     for (kind, path) in options.outputs.paths() {
         let is_trace = paths.iter().any(|trace| canonical(trace) == canonical(&path));
         ensure!(

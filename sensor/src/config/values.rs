@@ -88,10 +88,10 @@ impl Deref for FileName {
     }
 }
 
-/// The address of a NATS server. It may hold a login, which no error and no display repeats.
+/// The address of a NATS server. It may hold a login, which nothing that shows it repeats.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct NatsUrl(String, pub async_nats::ServerAddr);
+pub struct NatsUrl(pub async_nats::ServerAddr);
 
 impl FromStr for NatsUrl {
     type Err = &'static str;
@@ -104,11 +104,7 @@ impl FromStr for NatsUrl {
         // A `/`, `?` or `#` in a password would have it taken for the host and the path.
         let rest = [url.path(), url.query().unwrap_or(""), url.fragment().unwrap_or("")];
         let is_plain = url.has_host() && !rest.iter().any(|it| it.contains('@'));
-        if is_plain && !address.is_websocket() {
-            Ok(Self(text.into(), address))
-        } else {
-            Err(problem)
-        }
+        if is_plain && !address.is_websocket() { Ok(Self(address)) } else { Err(problem) }
     }
 }
 
@@ -122,13 +118,19 @@ impl TryFrom<String> for NatsUrl {
 
 impl From<NatsUrl> for String {
     fn from(url: NatsUrl) -> Self {
-        url.0
+        let login = if url.0.has_user_pass() { "redacted@" } else { "" };
+        format!("{}://{login}{url}", url.0.scheme())
     }
 }
 
 impl fmt::Display for NatsUrl {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}:{}", self.1.host(), self.1.port())
+        write!(
+            formatter,
+            "{}:{}",
+            self.0.clone().into_inner().host_str().unwrap_or_default(),
+            self.0.port()
+        )
     }
 }
 

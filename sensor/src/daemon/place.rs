@@ -11,7 +11,11 @@ use std::{
 use anyhow::{anyhow, ensure};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
-use crate::{capture::host::canonical, store::SYSTEM_FOLDER, text};
+use crate::{
+    capture::host::canonical,
+    store::{Role, SYSTEM_FOLDER},
+    text,
+};
 
 pub const SYSTEM_SOCKET: &str = "/run/agent-sensor/control.sock";
 /// The socket, or a symlink to it.
@@ -51,6 +55,11 @@ pub fn lock(state_folder: &Path) -> anyhow::Result<File> {
 pub fn is_in_use(state_folder: &Path) -> bool {
     File::open(state_folder)
         .is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+}
+
+/// The part that a run or a replay plays in this state folder.
+pub fn role_in(state_folder: &Path) -> Role {
+    if is_in_use(state_folder) { Role::Guest } else { Role::Command }
 }
 
 /// The cgroup to which a daemon is confined.

@@ -29,7 +29,7 @@ use crate::{
     engine::Engine,
     export::{Audience, Files, Outputs, Pulse},
     seeds::Seeds,
-    store::{self, Keeper},
+    store::{self, Keeper, Role},
     text::counted,
 };
 
@@ -90,7 +90,7 @@ impl Watcher {
             scope: plan.scope.as_ref().map(|it| it.id),
             pins: pinning.is_ok().then_some(&pins),
         };
-        let keeper = Keeper::open_for_daemon(&plan.state_folder)?;
+        let keeper = Keeper::open(&plan.state_folder, Role::Daemon)?;
         let probes = Attached::new(&config, &reach)?;
         let (attached, mut capture) = (boot_time(), probes.start(&config)?);
         let mut coverage = capture.try_probes()?;

@@ -7,6 +7,7 @@ use std::{io, mem, sync::Arc, time::Duration};
 pub use self::followed::{Checkpoint, Followed, Footing};
 use crate::{
     config::Config,
+    console::Trouble,
     detect::{Alert, Baseline},
     event::{Event, Start, What},
     export::{Heartbeat, Outputs, Parcel, Publisher, Records, json, nats::Server},
@@ -27,12 +28,17 @@ pub struct Engine {
     pub marks: Marks,
     seeds: Seeds,
     publisher: Option<Publisher>,
+    /// How many records the outbox had shed when it was last looked at.
+    shed: u64,
+    shedding: Trouble,
 }
 
 impl Engine {
     pub fn new(config: Arc<Config>, seeds: Seeds, keeper: Keeper, outputs: Outputs) -> Self {
         let (keeper, marks) = (Arc::new(keeper), Marks::default());
-        let mut engine = Self { config, keeper, outputs, marks, seeds, publisher: None };
+        let (shed, shedding) = (keeper.backlog().shed(), Trouble::default());
+        let mut engine =
+            Self { config, keeper, outputs, marks, seeds, publisher: None, shed, shedding };
         engine.exchange_marks();
         engine
     }
@@ -176,7 +182,12 @@ impl Engine {
         followed.session.has_news = true;
         self.outputs.alert(&record);
         let parcel = self.publisher.is_some().then(|| Parcel::of_alert(&record));
-        let raised = Raised { record: record.clone(), time: alert.time, facts: alert.facts };
+        let raised = Raised {
+            record: record.clone(),
+            time: alert.time,
+            facts: alert.facts,
+            is_posted: parcel.is_some(),
+        };
         self.keeper.add_alert(raised, parcel, &self.config.retention);
         self.outputs.tell(&record);
     }
@@ -191,21 +202,19 @@ impl Engine {
         let parcel = self.publisher.is_some().then(|| Parcel::of_snapshot(&record));
         record.actions = Vec::new();
         let lesson = followed.session.detector.lesson();
-        let commit = |store: &mut Store| {
-            store.commit(&record, snapshot.time, lesson, parcel.as_ref(), &self.config)
+        let commit = |store: &mut Store, parcel: Option<&Parcel>| {
+            store.commit(&record, snapshot.time, lesson, parcel, &self.config)
         };
-        match self.keeper.attempt(commit) {
-            Some(baseline) => followed.session.detector.rebase(baseline),
-            // The lesson is kept for the next try.
-            None => parcel.iter().for_each(|parcel| self.keeper.post_spare(parcel)),
+        // A lesson that could not be stored is kept for the next try.
+        if let Some(baseline) = self.keeper.store_and_post(parcel, commit) {
+            followed.session.detector.rebase(baseline);
         }
-        self.keeper.posted.notify_one();
     }
 
     pub fn heartbeat(&mut self, heartbeat: &Heartbeat) {
         self.outputs.heartbeat(heartbeat);
         if self.publisher.is_some() {
-            self.keeper.post(&Parcel::of_heartbeat(heartbeat), &self.config.retention);
+            self.keeper.post(Parcel::of_heartbeat(heartbeat), &self.config.retention);
         }
     }
 
@@ -227,6 +236,18 @@ impl Engine {
         self.keeper.mend(&self.config.retention);
         self.exchange_marks();
         self.outputs.files.flush();
+        if self.publisher.is_some() {
+            self.note_shedding();
+        }
+    }
+
+    fn note_shedding(&mut self) {
+        let backlog = self.keeper.backlog();
+        if mem::replace(&mut self.shed, backlog.shed()) < self.shed {
+            self.shedding.report("the outbox is shedding records. Raise `outbox_mib` under [retention], or the server's payload limit".into());
+        } else if backlog.waiting == 0 {
+            self.shedding.clear();
+        }
     }
 
     pub fn retain(&self) {
@@ -235,14 +256,20 @@ impl Engine {
 
     pub fn problems(&mut self) -> Vec<String> {
         let nats = self.publisher.as_ref().and_then(Publisher::problem);
-        self.keeper.problem().into_iter().chain(nats).chain(self.outputs.files.problems()).collect()
+        self.keeper
+            .problems()
+            .chain(nats)
+            .chain(self.shedding.current())
+            .chain(self.outputs.files.problems())
+            .collect()
     }
 
     pub fn close(mut self) -> Closing {
         self.tick();
         self.retain();
-        let undelivered = self.publisher.map_or(0, |publisher| {
+        let undelivered = self.publisher.take().map_or(0, |publisher| {
             publisher.finish(CLOSING_WAIT);
+            self.note_shedding();
             self.keeper.backlog().waiting
         });
         Closing { is_whole: self.outputs.files.close() && !self.keeper.has_failed(), undelivered }

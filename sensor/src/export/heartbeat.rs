@@ -62,6 +62,12 @@ pub struct Backlog {
     pub shed_others: u64,
 }
 
+impl Backlog {
+    pub fn shed(&self) -> u64 {
+        self.shed_alerts + self.shed_others
+    }
+}
+
 /// The latest entry of the hash chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {

@@ -27,6 +27,8 @@ impl Kind {
 #[derive(Clone, Debug)]
 pub struct Parcel {
     pub kind: Kind,
+    /// For an alert, what it has in common with its repeats.
+    pub matter: String,
     pub message: Message,
 }
 
@@ -40,12 +42,19 @@ pub struct Message {
 
 impl Parcel {
     fn new(kind: Kind, subject: String, id: String, record: &impl serde::Serialize) -> Self {
-        Self { kind, message: Message { subject, id, payload: json::to_bytes(record) } }
+        Self {
+            kind,
+            matter: String::new(),
+            message: Message { subject, id, payload: json::to_bytes(record) },
+        }
     }
 
     pub fn of_alert(alert: &AlertRecord) -> Self {
         let id = format!("alert.{}.{}", alert.id, alert.revision);
-        Self::new(Kind::Alert, subject("alert", &alert.envelope), id, alert)
+        Self {
+            matter: alert.matter(),
+            ..Self::new(Kind::Alert, subject("alert", &alert.envelope), id, alert)
+        }
     }
 
     pub fn of_snapshot(snapshot: &SnapshotRecord) -> Self {

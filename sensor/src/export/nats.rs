@@ -1,6 +1,6 @@
 //! Reaching JetStream: TLS, logins and the stream. No error repeats a secret.
 
-use std::{fs::File, io::Read, path::Path, time::Duration};
+use std::{error::Error, fs::File, io::Read, path::Path, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail};
 use async_nats::{
@@ -13,7 +13,7 @@ use super::{Parcel, messages::SUBJECT_PREFIX};
 use crate::config::{NatsSettings, NatsUrl};
 
 const STREAM: &str = "AGENT_SENSOR";
-const ANSWER_WAIT: Duration = Duration::from_secs(5);
+const ANSWER_WAIT: Duration = Duration::from_secs(3);
 const SECRET_LIMIT: u64 = 64 << 10;
 const CHECK_SERVER: &str =
     "Check the address, and that nats-server runs there with JetStream (-js)";
@@ -26,8 +26,9 @@ pub struct Server {
 
 pub struct Connection {
     context: jetstream::Context,
-    /// An operator's own stream may already hold the subjects, so only publishing can tell whether
-    /// this matters.
+    payload_limit: usize,
+    /// A login may be allowed to publish and not to look at streams, so only publishing can tell
+    /// whether this matters.
     stream_failure: Option<String>,
 }
 
@@ -39,7 +40,7 @@ impl Server {
 
     /// The files are read each time, so a login can be changed without a reload.
     fn options(&self) -> anyhow::Result<ConnectOptions> {
-        let (settings, address) = (&self.settings, &self.url.1);
+        let (settings, address) = (&self.settings, &self.url.0);
         let mut options = if let Some((user, file)) =
             settings.user.as_ref().zip(settings.password_file.as_ref())
         {
@@ -78,7 +79,7 @@ impl Server {
 
     /// Makes the stream where it is missing.
     pub async fn connect(&self) -> anyhow::Result<Connection> {
-        let connecting = self.options()?.connect(self.url.1.clone());
+        let connecting = self.options()?.connect(self.url.0.clone());
         let connected = time::timeout(ANSWER_WAIT, connecting).await;
         let client = connected.map_err(|_| anyhow!("no answer. {CHECK_SERVER}"))?.map_err(|error| {
             let is_tls = error.to_string().contains("certificate") || error.to_string().contains("alert");
@@ -102,16 +103,23 @@ impl Server {
             duplicate_window: self.settings.duplicate_window.as_duration(),
             ..stream::Config::default()
         };
-        let stream_failure =
-            context.get_or_create_stream(wanted).await.err().map(|it| it.to_string());
-        Ok(Connection { context, stream_failure })
+        let stream = match context.get_or_create_stream(wanted).await {
+            Ok(stream) => Ok(stream),
+            Err(error) => operators_stream(&context).await.ok_or_else(|| error.to_string()),
+        };
+        let sizes = stream
+            .iter()
+            .filter_map(|it| usize::try_from(it.cached_info().config.max_message_size).ok());
+        let payload_limit =
+            sizes.filter(|it| *it > 0).fold(context.client().max_payload(), usize::min);
+        Ok(Connection { context, payload_limit, stream_failure: stream.err() })
     }
 }
 
 impl Connection {
     /// Returns once the server has acknowledged all that it can take, and whether that was all.
     pub async fn publish(&self, parcel: Parcel) -> anyhow::Result<bool> {
-        let limit = self.context.client().max_payload();
+        let limit = self.payload_limit;
         let mut fits = true;
         for message in parcel.messages(limit) {
             if message.payload.len() + message.id.len() + 32 > limit {
@@ -122,27 +130,39 @@ impl Connection {
                 PublishMessage::build().message_id(message.id).payload(message.payload.into());
             let sending =
                 async { self.context.send_publish(message.subject, publishing).await?.await };
-            if let Err(error) = sending.await {
-                self.check_stream().await?;
-                bail!("{error}. {CHECK_SERVER}");
+            match sending.await {
+                Ok(_) => {}
+                // It would be refused for ever, and all that waits behind it with it.
+                Err(error) if is_too_large(&error) => fits = false,
+                Err(error) => {
+                    self.check_stream()?;
+                    bail!("{error}. {CHECK_SERVER}");
+                }
             }
         }
         Ok(fits)
     }
 
-    /// Fails where the stream could not be made, and no other holds its subjects.
-    pub async fn check_stream(&self) -> anyhow::Result<()> {
+    pub fn check_stream(&self) -> anyhow::Result<()> {
         match &self.stream_failure {
-            Some(cause)
-                if self.context.stream_by_subject(format!("{SUBJECT_PREFIX}.>")).await.is_err() =>
-            {
-                bail!(
-                    "the stream {STREAM} cannot be made ({cause}). {CHECK_SERVER}, with room for `stream_mib`"
-                )
-            }
-            _ => Ok(()),
+            Some(cause) => bail!(
+                "the stream {STREAM} cannot be made ({cause}). {CHECK_SERVER}, with room for `stream_mib`"
+            ),
+            None => Ok(()),
         }
     }
+}
+
+/// A stream of another name that takes the alerts.
+async fn operators_stream(context: &jetstream::Context) -> Option<stream::Stream> {
+    let name = context.stream_by_subject(format!("{SUBJECT_PREFIX}.alert.>")).await.ok()?;
+    context.get_stream(name).await.ok()
+}
+
+fn is_too_large(error: &dyn Error) -> bool {
+    let refusal = error.source().and_then(|it| it.downcast_ref::<jetstream::Error>());
+    refusal
+        .is_some_and(|it| it.error_code() == jetstream::ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)
 }
 
 fn unescape(text: &str) -> String {

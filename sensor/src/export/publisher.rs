@@ -9,7 +9,7 @@ use std::{
 
 use tokio::{sync::watch, time};
 
-use super::nats::Server;
+use super::nats::{Connection, Server};
 use crate::{console::Trouble, store::Keeper};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -74,8 +74,11 @@ struct Courier {
 impl Courier {
     async fn run(mut self) {
         loop {
+            let connected = self.server.connect().await;
+            // A connection that was made before the end may have gone stale, and gets another try.
             let is_last_try = self.closing.borrow_and_update().is_some();
-            let Err(error) = self.deliver_until_closed().await else { return };
+            let delivered = async { self.deliver_until_closed(connected?).await };
+            let Err(error) = delivered.await else { return };
             let (url, aside) = (&self.server.url, self.aside);
             self.trouble.report(format!("cannot publish to NATS at {url}: {error:#}. {aside}"));
             if is_last_try {
@@ -86,8 +89,7 @@ impl Courier {
         }
     }
 
-    async fn deliver_until_closed(&mut self) -> anyhow::Result<()> {
-        let connection = self.server.connect().await?;
+    async fn deliver_until_closed(&mut self, connection: Connection) -> anyhow::Result<()> {
         loop {
             // Read first: whatever was posted before the end was asked for is then still found.
             let is_closing = self.closing.borrow_and_update().is_some();

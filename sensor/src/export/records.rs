@@ -1,9 +1,13 @@
 //! The records that leave the sensor. Fields may be added; none may change or go.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
+use super::json;
 use crate::{
     action::{Action, Capability, Class},
     config::{Config, Mode},
@@ -99,6 +103,23 @@ pub struct AlertRecord {
     #[serde(default)]
     pub ancestry: Vec<ProcessRecord>,
     pub tags: Arc<Tags>,
+}
+
+impl AlertRecord {
+    /// The same for alerts that repeat one another: what leaves, or else the first signal.
+    pub fn matter(&self) -> String {
+        let secrets: BTreeSet<&str> = self.crossings.iter().map(|it| &*it.secret).collect();
+        let signal = self.signals.first().map(|it| it.name.as_str());
+        hex(
+            blake3::hash(&json::to_bytes(&(
+                &self.envelope.agent,
+                &self.envelope.user,
+                secrets,
+                signal,
+            ))),
+            ID_LENGTH,
+        )
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -25,6 +25,8 @@ pub struct Raised {
     pub record: AlertRecord,
     pub time: Time,
     pub facts: BTreeSet<Fact>,
+    /// Whether it goes to an outbox too.
+    pub is_posted: bool,
 }
 
 impl Store {
@@ -36,15 +38,19 @@ impl Store {
         parcel: Option<&Parcel>,
         outbox_bytes: i64,
     ) -> Result<(), StoreError> {
-        let Raised { record, time, facts } = alert;
+        let Raised { record, time, facts, is_posted } = alert;
         let (agent, user) = (&*record.envelope.agent, &*record.envelope.user);
         self.write(|transaction| {
+            let (text, facts) = (serde_json::to_string(record)?, serde_json::to_string(facts)?);
+            let bytes = (text.len() + facts.len()) as i64;
             let added = transaction.execute(
-                "INSERT OR IGNORE INTO alerts (id, revision, time, agent, user, record, facts, stored) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
-                params![record.id, record.revision, time.0, agent, user, serde_json::to_string(record)?, serde_json::to_string(facts)?, clock::now().0],
+                "INSERT OR IGNORE INTO alerts (id, revision, time, agent, user, record, facts, stored, bytes, severity, matter)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
+                params![record.id, record.revision, time.0, agent, user, text, facts, clock::now().0, bytes, record.severity as u8, record.matter()],
             )?;
             if added > 0 {
                 chain::add_last_alert(transaction)?;
+                outbox::add_to(transaction, "unposted_alerts", (!is_posted).into())?;
             }
             parcel.map_or(Ok(()), |it| outbox::post(transaction, it, outbox_bytes))
         })

@@ -125,6 +125,13 @@ impl Chained {
         )
     }
 
+    /// Chains rows that a release with no chain has stored.
+    pub fn take_in(&self, connection: &Connection, condition: &str) -> Result<(), Problem> {
+        self.each(connection, condition, |subject, digest| {
+            append(connection, "migrated", subject, Some(digest), String::new())
+        })
+    }
+
     /// Returns how many rows met the condition.
     pub fn remove(
         &self,
@@ -167,15 +174,6 @@ pub fn remove_acceptances(
 /// Adds an entry that is about no row.
 pub fn note(connection: &Connection, event: &str, detail: &Value) -> Result<(), Problem> {
     append(connection, event, String::new(), None, detail.to_string())
-}
-
-/// Chains what a database held before it had a chain.
-pub fn take_in_earlier_rows(connection: &Connection) -> Result<(), Problem> {
-    [ALERTS, ACCEPTANCES].iter().try_for_each(|table| {
-        table.each(connection, "true", |subject, digest| {
-            append(connection, "migrated", subject, Some(digest), String::new())
-        })
-    })
 }
 
 /// Cuts off the entries up to this one. Those that still vouch for a row are added anew, with the

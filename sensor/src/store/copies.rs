@@ -42,12 +42,26 @@ impl Store {
     }
 }
 
+fn damaged_in(folder: &Path) -> impl Iterator<Item = String> {
+    let names = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.file_name().to_string_lossy().into_owned());
+    names.filter(|name| name.starts_with(DAMAGED) && name.ends_with(".db"))
+}
+
+/// A problem for as long as a damaged database lies there, so that the loss does not go unnoticed.
+pub fn damage_in(folder: &Path) -> Option<String> {
+    Some(format!(
+        "a damaged database was set aside as {}, with its alerts, its baselines and any records that it had yet to deliver. Restore a backup if you have one, and move that file away",
+        folder.join(damaged_in(folder).max()?).display()
+    ))
+}
+
 /// Gives the database, with its log, a name that nothing else will take. Returns that name.
 pub fn set_aside(folder: &Path, now: Time) -> anyhow::Result<PathBuf> {
-    let names = fs::read_dir(folder)?
-        .flatten()
-        .map(|entry| entry.file_name().to_string_lossy().into_owned());
-    let earlier = names.filter(|name| name.starts_with(DAMAGED) && name.ends_with(".db")).count();
+    let earlier = damaged_in(folder).count();
     ensure!(earlier < DAMAGED_LIMIT, "{earlier} damaged ones are there already");
     let name = format!("{DAMAGED}{}.db", now.to_string().replace([':', '-'], ""));
     // The log goes first: a new database must never meet it.

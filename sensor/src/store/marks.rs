@@ -36,6 +36,7 @@ impl Store {
             labels.set_saved();
             known_files.set_saved();
         }
+        let mut fault = None;
         self.marks_read = self.read(|connection| {
             let mut reached = self.marks_read;
             let mut query = connection.prepare_cached(
@@ -44,15 +45,17 @@ impl Store {
             for row in query.query_map([reached], |row| <(i64, String, u32, i64, u32, String)>::try_from(row))? {
                 let (sequence, kind, device, inode, generation, body) = row?;
                 let file = FileId { device, inode: inode.cast_unsigned(), generation };
+                // One that cannot be read must not keep the rest from being loaded.
                 match kind.as_str() {
-                    LABELS => labels.load(file, serde_json::from_str(&body)?),
-                    _ => known_files.load(file, serde_json::from_str(&body)?),
+                    LABELS => serde_json::from_str(&body).map(|it| labels.load(file, it)),
+                    _ => serde_json::from_str(&body).map(|it| known_files.load(file, it)),
                 }
+                .unwrap_or_else(|error| fault = Some(error));
                 reached = sequence;
             }
             Ok(reached)
         })?;
-        Ok(())
+        fault.map_or(Ok(()), |error| Err(StoreError::new(&self.folder, error.into())))
     }
 }
 

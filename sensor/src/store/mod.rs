@@ -26,7 +26,8 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, config::
 
 pub use self::{
     alerts::{Raised, StoredAlert},
-    keeper::Keeper,
+    copies::damage_in,
+    keeper::{Keeper, Role},
 };
 use crate::export::Kind;
 
@@ -56,6 +57,10 @@ enum Problem {
         "holds a damaged database ({0}). Restore {DATABASE} from a backup, or move it aside to start afresh"
     )]
     Damaged(String),
+    #[error(
+        "holds a damaged entry ({0}). Reset the agent's baseline, or restore {DATABASE} from a backup"
+    )]
+    FaultyRow(serde_json::Error),
     #[error("is on a full disk. Free some space there, or lower the sizes under [retention]")]
     Full,
     #[error("is locked by another program. End whatever holds {DATABASE} open in a transaction")]
@@ -81,7 +86,7 @@ impl From<rusqlite::Error> for Problem {
 
 impl From<serde_json::Error> for Problem {
     fn from(error: serde_json::Error) -> Self {
-        Self::Damaged(error.to_string())
+        Self::FaultyRow(error)
     }
 }
 
@@ -113,6 +118,14 @@ impl Store {
         Self::on(connect(folder), folder)
     }
 
+    /// For commands that vouch for what is stored: no database must not pass for an empty one.
+    pub fn open_used(folder: &Path) -> Result<Self, StoreError> {
+        if folder.join(DATABASE).try_exists().is_ok_and(|exists| !exists) {
+            return Err(StoreError { folder: folder.to_owned(), problem: Problem::Missing });
+        }
+        Self::open(folder)
+    }
+
     /// A store that keeps nothing beyond this process.
     fn in_memory(folder: &Path) -> Result<Self, StoreError> {
         let connect = || {
@@ -140,6 +153,11 @@ impl Store {
                 connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
             if verdict == "ok" { Ok(()) } else { Err(Problem::Damaged(verdict.replace('\n', " "))) }
         })
+    }
+
+    fn wait_for_locks(&self, limit: Duration) {
+        // It fails only for a limit of weeks.
+        let _ = self.connection.busy_timeout(limit);
     }
 
     /// Makes what has been committed outlast a loss of power.

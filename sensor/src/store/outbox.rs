@@ -20,11 +20,13 @@ pub fn counter(connection: &Connection, name: &str) -> rusqlite::Result<Option<i
     query.query_row([name], |row| row.get(0)).optional()
 }
 
-fn count_shed(connection: &Connection, alerts: u64, others: u64) -> rusqlite::Result<()> {
-    let mut add =
-        connection.prepare_cached("UPDATE counters SET value = value + ?2 WHERE name = ?1")?;
-    add.execute(params!["shed_alerts", alerts.cast_signed()])?;
-    add.execute(params!["shed_others", others.cast_signed()]).map(drop)
+pub fn add_to(connection: &Connection, name: &str, count: i64) -> rusqlite::Result<()> {
+    if count > 0 {
+        connection
+            .prepare_cached("UPDATE counters SET value = value + ?2 WHERE name = ?1")?
+            .execute(params![name, count])?;
+    }
+    Ok(())
 }
 
 /// Removes and counts the parcels that meet the condition. Returns whether there were any.
@@ -37,15 +39,14 @@ pub fn shed(
         .prepare_cached(&format!("DELETE FROM outbox WHERE {condition} RETURNING kind"))?;
     let kinds: Vec<u8> =
         delete.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?;
-    let alerts = kinds.iter().filter(|kind| **kind == Kind::Alert as u8).count() as u64;
-    if !kinds.is_empty() {
-        count_shed(connection, alerts, kinds.len() as u64 - alerts)?;
-    }
+    let alerts = kinds.iter().filter(|kind| **kind == Kind::Alert as u8).count();
+    add_to(connection, "shed_alerts", alerts as i64)?;
+    add_to(connection, "shed_others", (kinds.len() - alerts) as i64)?;
     Ok(!kinds.is_empty())
 }
 
-/// A full outbox sheds its oldest snapshots first. Among alerts the newest goes, so that a flood
-/// cannot push out those that came before it.
+/// A full outbox sheds its oldest snapshots first. Among alerts, the newest of the most repeated
+/// matter goes, so that a flood pushes out no other.
 pub fn post(connection: &Connection, parcel: &Parcel, limit_bytes: i64) -> Result<(), Problem> {
     let Message { subject, id, payload } = &parcel.message;
     if matches!(parcel.kind, Kind::Notice | Kind::Beat) {
@@ -53,12 +54,17 @@ pub fn post(connection: &Connection, parcel: &Parcel, limit_bytes: i64) -> Resul
     }
     connection
         .prepare_cached(
-            "INSERT INTO outbox (kind, stored, subject, id, payload) VALUES (?1, ?2, ?3, ?4, ?5)",
+            "INSERT INTO outbox (kind, stored, matter, subject, id, payload) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
         )?
-        .execute(params![parcel.kind as u8, clock::now().0, subject, id, payload])?;
+        .execute(params![parcel.kind as u8, clock::now().0, parcel.matter, subject, id, payload])?;
     for kind in Kind::ALL.into_iter().rev() {
-        let end = if kind == Kind::Alert { "max" } else { "min" };
-        let victim = format!("sequence = (SELECT {end}(sequence) FROM outbox WHERE kind = ?1)");
+        let victim = match kind {
+            Kind::Alert => {
+                "SELECT max(sequence) FROM outbox WHERE kind = ?1 GROUP BY matter ORDER BY count(*) DESC, 1 DESC LIMIT 1"
+            }
+            _ => "SELECT min(sequence) FROM outbox WHERE kind = ?1",
+        };
+        let victim = format!("sequence = ({victim})");
         while counter(connection, "outbox_bytes")? > Some(limit_bytes)
             && shed(connection, &victim, [kind as u8])?
         {}
@@ -75,18 +81,22 @@ impl Store {
     pub(super) fn next_parcel(&self, kind: Kind) -> Result<Option<(Ticket, Parcel)>, StoreError> {
         self.read(|connection| {
             let mut query = connection.prepare_cached(
-                "SELECT sequence, subject, id, payload FROM outbox WHERE kind = ?1 AND sequence > ?2 ORDER BY sequence LIMIT 1",
+                "SELECT sequence, matter, subject, id, payload FROM outbox WHERE kind = ?1 AND sequence > ?2 ORDER BY sequence LIMIT 1",
             )?;
             let row = query.query_row(params![kind as u8, self.delivered[kind as usize]], |row| row.try_into());
-            Ok(row.optional()?.map(|(sequence, subject, id, payload)| {
-                (Ticket { kind, sequence }, Parcel { kind, message: Message { subject, id, payload } })
+            Ok(row.optional()?.map(|(sequence, matter, subject, id, payload)| {
+                (Ticket { kind, sequence }, Parcel { kind, matter, message: Message { subject, id, payload } })
             }))
         })
     }
 
+    pub(super) fn pass_over(&mut self, ticket: Ticket) {
+        self.delivered[ticket.kind as usize] = ticket.sequence;
+    }
+
     /// On a full disk even deleting fails. The parcel is then passed over, and goes with the next.
     pub(super) fn acknowledge(&mut self, ticket: Ticket, is_whole: bool) -> Result<(), StoreError> {
-        self.delivered[ticket.kind as usize] = ticket.sequence;
+        self.pass_over(ticket);
         if !is_whole {
             self.write(|transaction| shed(transaction, "sequence = ?1", [ticket.sequence]))?;
         }
@@ -105,19 +115,16 @@ impl Store {
         })
     }
 
-    /// How many parcels have been shed since this was last asked.
-    pub fn take_unreported_shedding(&mut self) -> Result<u64, StoreError> {
+    /// How many parcels have been shed since this was last asked, and how many alerts never had one.
+    pub fn take_undeliverable(&mut self) -> Result<[u64; 2], StoreError> {
         self.write(|transaction| {
             let count = |name| counter(transaction, name).map(Option::unwrap_or_default);
-            let (shed, reported) =
-                (count("shed_alerts")? + count("shed_others")?, count("shed_reported")?);
-            if shed != reported {
-                transaction.execute(
-                    "INSERT OR REPLACE INTO counters VALUES ('shed_reported', ?1)",
-                    [shed],
-                )?;
+            let (shed, reported) = (count("shed_alerts")? + count("shed_others")?, count("shed_reported")?);
+            let news = [shed.abs_diff(reported), count("unposted_alerts")?.unsigned_abs()];
+            if news != [0; 2] {
+                transaction.execute("INSERT OR REPLACE INTO counters VALUES ('shed_reported', ?1), ('unposted_alerts', 0)", [shed])?;
             }
-            Ok(shed.abs_diff(reported))
+            Ok(news)
         })
     }
 
@@ -143,7 +150,7 @@ mod tests {
         let mut store = Store::in_memory("none".as_ref()).unwrap();
         let post = |store: &mut Store, kind, id: &str| {
             let message = Message { subject: String::new(), id: id.into(), payload: vec![0; 10] };
-            store.post(&Parcel { kind, message }, 30).unwrap();
+            store.post(&Parcel { kind, matter: id.into(), message }, 30).unwrap();
         };
         let first =
             |store: &Store, kind| store.next_parcel(kind).unwrap().map(|it| it.1.message.id);

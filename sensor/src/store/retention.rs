@@ -15,10 +15,9 @@ use crate::{
 
 const ALERT_LIMIT: i64 = 50_000;
 const CHAIN_LIMIT: i64 = 400_000;
-/// How many of the first alerts, and of the last, are left of an agent's busiest hour.
+/// How many of the first alerts, and of the last, are left of a flood.
 const FLOOD_REMNANT: i64 = 16;
 const HOUR: &str = "stored / 3600000000000";
-const ALERT_BYTES: &str = "octet_length(record) + octet_length(facts)";
 
 /// A table that keeps its best rows.
 struct Shelf {
@@ -56,6 +55,7 @@ impl Shelf {
 impl Store {
     pub fn retain(&mut self, settings: &Retention, now: Time) -> Result<(), StoreError> {
         self.write(|transaction| {
+            take_in_unstamped(transaction, now)?;
             SESSIONS.trim(transaction, now.minus(settings.sessions), settings.sessions_mib)?;
             FINGERPRINTS.trim(
                 transaction,
@@ -84,41 +84,60 @@ impl Store {
     }
 }
 
-/// Floods are thinned out before any other alert goes.
+/// Gives its time to what has none. A sensor of the first release stores such rows, also where it
+/// was running already when the database was migrated.
+pub fn take_in_unstamped(connection: &Connection, now: Time) -> Result<(), Problem> {
+    for table in [SESSIONS.table, FINGERPRINTS.table, MARKS.table, ALERTS.table] {
+        connection.execute(&format!("UPDATE {table} SET stored = ?1 WHERE stored = 0"), [now.0])?;
+    }
+    let unchained = format!("stored = {} AND bytes = 0", now.0);
+    ALERTS.take_in(connection, &unchained)?;
+    connection.execute(
+        &format!(
+            "UPDATE alerts SET bytes = octet_length(record) + octet_length(facts) WHERE {unchained}"
+        ),
+        [],
+    )?;
+    Ok(())
+}
+
+/// Floods are thinned out before any other alert goes: first the repeats of one matter, and then
+/// an agent's hour that takes a quarter of the room.
 fn trim_alerts(connection: &Connection, limit_bytes: i64) -> Result<(), Problem> {
     loop {
-        let (count, bytes): (i64, i64) = connection.query_row(
-            &format!("SELECT count(*), coalesce(sum({ALERT_BYTES}), 0) FROM alerts"),
-            [],
-            |row| row.try_into(),
-        )?;
+        let totals = "SELECT count(*), coalesce(sum(bytes), 0) FROM alerts";
+        let (count, bytes): (i64, i64) = connection.query_row(totals, [], |row| row.try_into())?;
         if count <= ALERT_LIMIT && bytes <= limit_bytes {
             return Ok(());
         }
         let excess = (count - ALERT_LIMIT).max((bytes - limit_bytes) / (bytes / count + 1) / 2 + 1);
-        let busiest = format!(
-            "SELECT agent, user, {HOUR}, count(*) FROM alerts GROUP BY 1, 2, 3 HAVING count(*) > ?1
-             ORDER BY sum({ALERT_BYTES}) DESC LIMIT 1"
-        );
-        let flood: Option<(String, String, i64, i64)> =
-            connection.query_row(&busiest, [2 * FLOOD_REMNANT], |row| row.try_into()).optional()?;
-        match flood {
-            Some((agent, user, hour, size)) => ALERTS.remove(
-                connection,
-                ("thinned", ""),
-                &format!(
-                    "rowid IN (SELECT rowid FROM alerts WHERE (agent, user, {HOUR}) = (?1, ?2, ?3) ORDER BY stored DESC LIMIT ?4 OFFSET ?5)"
-                ),
-                params![agent, user, hour, excess.min(size - 2 * FLOOD_REMNANT), FLOOD_REMNANT],
-            )?,
-            None => ALERTS.remove(
-                connection,
-                ("expired", ""),
-                "rowid IN (SELECT rowid FROM alerts ORDER BY stored LIMIT ?1)",
-                [excess],
-            )?,
-        };
+        let is_huge = format!("sum(bytes) > {} OR count(*) > {}", limit_bytes / 4, ALERT_LIMIT / 4);
+        if !thin(connection, "matter", "true", excess)?
+            && !thin(connection, "''", &is_huge, excess)?
+        {
+            let oldest = "rowid IN (SELECT rowid FROM alerts ORDER BY stored LIMIT ?1)";
+            ALERTS.remove(connection, ("expired", ""), oldest, [excess])?;
+        }
     }
+}
+
+/// Takes up to `excess` alerts from the middle of the largest flood, the least severe first.
+/// A flood is an agent's alerts of one hour that agree in `sameness`. Returns whether there was one.
+fn thin(connection: &Connection, sameness: &str, size: &str, excess: i64) -> Result<bool, Problem> {
+    let key = format!("agent, user, {HOUR}, {sameness}");
+    let largest = format!(
+        "SELECT {key}, count(*) FROM alerts GROUP BY 1, 2, 3, 4 HAVING count(*) > ?1 AND ({size}) ORDER BY sum(bytes) DESC LIMIT 1"
+    );
+    let flood: Option<(String, String, i64, String, i64)> =
+        connection.query_row(&largest, [2 * FLOOD_REMNANT], |row| row.try_into()).optional()?;
+    let Some((agent, user, hour, matter, count)) = flood else { return Ok(false) };
+    let middle = format!(
+        "SELECT rowid AS place, severity, stored FROM alerts WHERE ({key}) = (?1, ?2, ?3, ?4) ORDER BY stored LIMIT ?5 OFFSET {FLOOD_REMNANT}"
+    );
+    let victims =
+        format!("rowid IN (SELECT place FROM ({middle}) ORDER BY severity, stored DESC LIMIT ?6)");
+    let parameters = params![agent, user, hour, matter, count - 2 * FLOOD_REMNANT, excess];
+    Ok(ALERTS.remove(connection, ("thinned", ""), &victims, parameters)? > 0)
 }
 
 /// It cuts a day or a quarter at a time, since each cut adds an entry.

@@ -5,6 +5,7 @@ use std::path::Path;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::Problem;
+use crate::capture::clock;
 
 /// "AgSn", so that another program's database is not taken for ours.
 const APPLICATION_ID: i32 = 0x4167_536e;
@@ -44,11 +45,10 @@ pub const MIGRATIONS: &[&str] = &["
     ALTER TABLE sessions ADD COLUMN stored INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE fingerprints ADD COLUMN stored INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE file_marks ADD COLUMN stored INTEGER NOT NULL DEFAULT 0;
-    UPDATE alerts SET stored = unixepoch() * 1000000000;
-    UPDATE sessions SET stored = unixepoch() * 1000000000;
-    UPDATE fingerprints SET stored = unixepoch() * 1000000000;
-    UPDATE file_marks SET stored = unixepoch() * 1000000000;
-    CREATE INDEX alerts_by_storing ON alerts (stored, agent, user, octet_length(record) + octet_length(facts));
+    ALTER TABLE alerts ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE alerts ADD COLUMN severity INTEGER NOT NULL DEFAULT 3;
+    ALTER TABLE alerts ADD COLUMN matter TEXT NOT NULL DEFAULT '';
+    CREATE INDEX alerts_by_storing ON alerts (stored, agent, user, matter, severity, bytes);
     CREATE TABLE chain (
         sequence INTEGER PRIMARY KEY, time INTEGER NOT NULL, event TEXT NOT NULL,
         subject TEXT NOT NULL, digest TEXT, detail TEXT NOT NULL, hash TEXT NOT NULL
@@ -56,12 +56,13 @@ pub const MIGRATIONS: &[&str] = &["
     CREATE INDEX chain_by_subject ON chain (subject);
     CREATE TABLE checkpoints (session_id TEXT PRIMARY KEY, body BLOB NOT NULL) STRICT;
     CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) STRICT;
-    INSERT INTO counters VALUES ('outbox_rows', 0), ('outbox_bytes', 0), ('shed_alerts', 0), ('shed_others', 0);
+    INSERT INTO counters VALUES ('outbox_rows', 0), ('outbox_bytes', 0), ('shed_alerts', 0), ('shed_others', 0), ('unposted_alerts', 0);
     CREATE TABLE outbox (
         sequence INTEGER PRIMARY KEY AUTOINCREMENT, kind INTEGER NOT NULL, stored INTEGER NOT NULL,
-        subject TEXT NOT NULL, id TEXT NOT NULL, payload BLOB NOT NULL
+        matter TEXT NOT NULL, subject TEXT NOT NULL, id TEXT NOT NULL, payload BLOB NOT NULL
     ) STRICT;
     CREATE INDEX outbox_by_kind ON outbox (kind);
+    CREATE INDEX outbox_by_matter ON outbox (kind, matter);
     CREATE TRIGGER outbox_grows AFTER INSERT ON outbox BEGIN
         UPDATE counters SET value = value + 1 WHERE name = 'outbox_rows';
         UPDATE counters SET value = value + length(new.payload) WHERE name = 'outbox_bytes';
@@ -110,7 +111,8 @@ pub fn migrate(
     }
     migrations.iter().skip(found).try_for_each(|step| transaction.execute_batch(step))?;
     if found < CHAINED {
-        super::chain::take_in_earlier_rows(&transaction)?;
+        super::retention::take_in_unstamped(&transaction, clock::now())?;
+        super::chain::ACCEPTANCES.take_in(&transaction, "true")?;
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", migrations.len().max(found) as u32)?;

@@ -8,13 +8,16 @@ use super::{
     Problem, Store, StoreError,
     chain::{ACCEPTANCES, ALERTS, CUT, Entry},
 };
-use crate::export::heartbeat::Head;
+use crate::{export::heartbeat::Head, time::Time};
 
 #[derive(Default)]
 pub struct Verdict {
     pub entries: u64,
     pub head: Option<Head>,
     pub faults: Vec<String>,
+    /// By event, how often the chain says that something was taken away, and when it last was.
+    /// Whoever can write the database can add such an entry, so people must see them.
+    pub removals: BTreeMap<String, (u64, Time)>,
 }
 
 impl Store {
@@ -47,30 +50,36 @@ impl Store {
 /// Returns the digest that each row must have.
 fn follow_links(
     connection: &Connection,
-    known: Option<&str>,
+    mut missing: Option<&str>,
     verdict: &mut Verdict,
 ) -> Result<BTreeMap<String, String>, Problem> {
     let last_cut = "SELECT detail FROM chain WHERE event = ?1 ORDER BY sequence DESC LIMIT 1";
     let mut previous: String =
         connection.query_row(last_cut, [CUT], |row| row.get(0)).optional()?.unwrap_or_default();
-    let (mut vouched, mut missing) = (BTreeMap::new(), known.filter(|hash| *hash != previous));
+    let mut vouched = BTreeMap::new();
     let mut query =
         connection.prepare(&format!("SELECT {} FROM chain ORDER BY sequence", Entry::COLUMNS))?;
     for row in query.query_map([], Entry::read)? {
         let (entry, hash) = row?;
+        let (sequence, is_alert) = (entry.sequence, entry.subject.starts_with("alert "));
         if entry.hash(&previous) != hash {
-            let sequence = entry.sequence;
             verdict
                 .faults
                 .push(format!("entry {sequence} has been changed, or the one before it removed"));
         }
-        missing = missing.filter(|known| *known != hash);
+        if entry.event == CUT || (is_alert && entry.digest.is_none()) {
+            let (count, last) = verdict.removals.entry(entry.event).or_default();
+            (*count, *last) = (*count + 1, Time(entry.time));
+        }
         match entry.digest {
-            Some(digest) => vouched.insert(entry.subject, digest),
-            None => vouched.remove(&entry.subject),
-        };
+            // Alerts never change, so no later entry can vouch for another one.
+            Some(digest) if is_alert => drop(vouched.entry(entry.subject).or_insert(digest)),
+            Some(digest) => drop(vouched.insert(entry.subject, digest)),
+            None => drop(vouched.remove(&entry.subject)),
+        }
+        missing = missing.filter(|known| *known != hash);
         verdict.entries += 1;
-        verdict.head = Some(Head { sequence: entry.sequence, hash: hash.clone() });
+        verdict.head = Some(Head { sequence, hash: hash.clone() });
         previous = hash;
     }
     verdict.faults.extend(missing.map(|hash| {

@@ -132,7 +132,8 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
 
 fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec<std::fs::File>)> {
     let sources = options.config.sources()?;
-    let config = options.overrides.config(&sources)?;
+    let mut config = options.overrides.config(&sources)?;
+    options.overrides.forgo_closed_files(&mut config).iter().for_each(console::say);
     let seeds = options.overrides.seeds(&config)?;
     let agent =
         options.agent.clone().unwrap_or_else(|| command::agent_name(&options.command, &config));
@@ -145,9 +146,7 @@ fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec
         );
     }
     let state_folder = std::path::absolute(options.state.folder()?)?;
-    if options.learn {
-        ask_permission(&state_folder)?;
-    }
+    ask_permission(&state_folder)?;
     if is_in_use(&state_folder) {
         console::say(
             "a daemon uses this state folder. An agent that it knows is watched by both, and alerts twice; start such an agent without `run`",

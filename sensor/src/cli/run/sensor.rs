@@ -27,11 +27,12 @@ use crate::{
     cli::options::attach_output,
     config::{Config, Mode},
     console::{self, one_line},
+    daemon::place::role_in,
     detect::Severity,
     engine::{Engine, Followed},
     event::{Event, Start, What},
     export::{Audience, Files, Outputs, Pace},
-    store::{self, Keeper},
+    store::{self, Keeper, Role},
     text::{self, counted},
     time::Time,
 };
@@ -62,11 +63,15 @@ fn watch(
     let stop = SignalFd::with_flags(&stopping, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
     let launcher = channel.peer()?;
-    let config = Arc::new(request.overrides.config(&request.sources)?);
+    let mut config = request.overrides.config(&request.sources)?;
     let attached = Attached::new(&config, &Reach::default())?;
     rights::become_caller(&launcher)
         .context("the sensor cannot give up root. It needs CAP_SETUID and CAP_SETGID")?;
-    let keeper = Keeper::open(Path::new(&request.state_folder))?;
+    // The launcher has named them.
+    request.overrides.forgo_closed_files(&mut config);
+    let (config, folder) = (Arc::new(config), Path::new(&request.state_folder));
+    let role = role_in(folder);
+    let keeper = Keeper::open(folder, role)?;
     let (start, began) = (describe(&request, &config, &launcher)?, clock::now());
     let mut capture = attached.start(&config)?;
     let workspace = start.repository.clone().or_else(|| Some(start.cwd.clone()));
@@ -100,10 +105,12 @@ fn watch(
     let mut summary = session.followed.summary(config.mode);
     let undelivered = session.engine.close().undelivered;
     if undelivered > 0 {
-        summary.push(format!(
-            "{} not exported; `agent-sensor flush` tries again",
-            counted(undelivered, "record")
-        ));
+        let remedy = if role == Role::Guest {
+            "the state folder keeps every alert"
+        } else {
+            "`agent-sensor flush` tries again"
+        };
+        summary.push(format!("{} not exported; {remedy}", counted(undelivered, "record")));
     }
     session.recorder.close();
     summary.iter().for_each(console::say);

@@ -1,0 +1,85 @@
+//! The outbox on disk and the spare one in memory, as one.
+
+use super::{Keeper, Role};
+use crate::{
+    config::Retention,
+    export::{Kind, Parcel, heartbeat::Backlog},
+    store::{Store, StoreError, outbox::Ticket},
+};
+
+pub(super) const SPARE_BYTES: i64 = 32 << 20;
+
+/// A parcel's place: in the spare outbox, or in that generation of the database.
+pub struct Receipt(Ticket, Option<u64>);
+
+impl Keeper {
+    /// The work stores a record and posts its parcel in one step. The parcel is sent even where that fails.
+    pub fn store_and_post<T>(
+        &self,
+        parcel: Option<Parcel>,
+        work: impl FnOnce(&mut Store, Option<&Parcel>) -> Result<T, StoreError>,
+    ) -> Option<T> {
+        let for_disk = parcel.as_ref().filter(|_| self.role != Role::Guest);
+        let result = self.attempt(|store| work(store, for_disk));
+        if let Some(parcel) = parcel.as_ref().filter(|_| result.is_none() || for_disk.is_none()) {
+            // Only a lack of memory fails here, and that ends the process first.
+            let _ = self.lock().spare.post(parcel, SPARE_BYTES);
+        }
+        self.posted.notify_one();
+        result
+    }
+
+    pub fn post(&self, parcel: Parcel, retention: &Retention) {
+        let limit = retention.outbox_mib.in_bytes();
+        self.store_and_post(Some(parcel), |store, parcel| {
+            parcel.map_or(Ok(()), |it| store.post(it, limit))
+        });
+    }
+
+    fn read_disks_outbox<T>(
+        &self,
+        work: impl FnOnce(&mut Store) -> Result<T, StoreError>,
+    ) -> Option<T> {
+        (self.role != Role::Guest).then(|| self.attempt(work))?
+    }
+
+    /// Alerts first, and the oldest first.
+    pub fn next_parcel(&self) -> Option<(Receipt, Parcel)> {
+        Kind::ALL.into_iter().find_map(|kind| {
+            let generation = self.lock().generation;
+            match self.read_disks_outbox(|store| store.next_parcel(kind)).flatten() {
+                Some((ticket, parcel)) => Some((Receipt(ticket, Some(generation)), parcel)),
+                None => self
+                    .lock()
+                    .spare
+                    .next_parcel(kind)
+                    .ok()?
+                    .map(|(ticket, parcel)| (Receipt(ticket, None), parcel)),
+            }
+        })
+    }
+
+    /// A parcel that was not whole, being too large for the server, counts as shed.
+    pub fn acknowledge(&self, Receipt(ticket, generation): Receipt, is_whole: bool) {
+        let mut state = self.lock();
+        let store = match generation {
+            None => Some(&mut state.spare),
+            Some(generation) if generation == state.generation => state.disk.as_mut(),
+            Some(_) => None,
+        };
+        if let Some(Err(error)) = store.map(|store| store.acknowledge(ticket, is_whole)) {
+            self.suffer(&mut state, &error);
+        }
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        let disk = self.read_disks_outbox(|store| store.backlog()).unwrap_or_default();
+        let spare = self.lock().spare.backlog().unwrap_or_default();
+        Backlog {
+            waiting: disk.waiting + spare.waiting,
+            bytes: disk.bytes + spare.bytes,
+            shed_alerts: disk.shed_alerts + spare.shed_alerts,
+            shed_others: disk.shed_others + spare.shed_others,
+        }
+    }
+}
