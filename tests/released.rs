@@ -4,7 +4,9 @@ use std::{fs, path::PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, assert_holds, parse_lines, read_lines, succeed};
+use crate::support::{
+    Daemon, Nats, Sandbox, assert_holds, parse_lines, read_lines, succeed, wait_until,
+};
 
 fn stored(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../tests/released").join(name)
@@ -57,4 +59,28 @@ fn an_exported_baseline_of_version_1() {
     let sandbox = Sandbox::new();
     succeed(sandbox.sensor("baseline import").arg(stored("v1/baseline.json")));
     assert_keeps(&say(&sandbox, "baseline export"), "v1/baseline.json");
+}
+
+#[test]
+fn a_database_of_version_2_with_its_chain_its_outbox_and_a_running_session() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(&sandbox.state).unwrap();
+    fs::copy(stored("v2/agent-sensor.db"), sandbox.state.join("agent-sensor.db")).unwrap();
+    assert_keeps(&say(&sandbox, "alerts list --json"), "v2/alerts.jsonl");
+    succeed(
+        sandbox
+            .sensor("alerts verify")
+            .args(["--head", "8ecb9008ac9a1a68b4e074c1a6df3ad35be718334cb344dedf7f0fae9c7ef128"]),
+    );
+
+    // The small limit makes the stored snapshots be read and split.
+    let nats = Nats::start(&sandbox, "max_payload: 16384");
+    succeed(sandbox.sensor("flush").args(["--nats", &nats.url]));
+    let messages = nats.messages();
+    let count = |kind: &str| messages.iter().filter(|it| it.subject.contains(kind)).count();
+    assert!(count(".alert.") == 2 && count(".heartbeat.") == 2 && count(".snapshot.") > 2);
+
+    let daemon = Daemon::start(&sandbox, "");
+    wait_until("the session is closed", || !daemon.records("snapshots").is_empty());
+    assert_keeps(&daemon.records("snapshots"), "v2/running.jsonl");
 }
