@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     host,
-    package::{self, Packages, Profile},
+    package::{self, Packages},
     test,
 };
 
@@ -27,9 +27,9 @@ const GUEST_PACKAGES: &str = "systemd,python3,curl,iproute2";
 const TIME_LIMIT: &str = "900";
 const PASSED: &str = "the guest's tests have passed";
 
-pub fn run(profile: Profile) -> Result<()> {
+pub fn run() -> Result<()> {
     host::install(NEEDS)?;
-    let packages = package::build(profile)?;
+    let packages = package::build()?;
     host::run(
         Command::new("lintian").args(["--allow-root", "--fail-on", "error"]).arg(&packages.deb),
     )?;

@@ -15,16 +15,14 @@ use std::{env, process::ExitCode};
 
 use anyhow::{Result, bail};
 
-use crate::package::Profile;
-
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
   demo            watch a scripted agent learn its routine and then go wrong
   test [ARGS]     run all tests, the live-kernel ones among them; ARGS go to `cargo test`
   lint            check formatting and run clippy, on the probes too
-  package [--dev] write a deb and an rpm to target/packages; --dev is quick and unoptimised
-  guest [--dev]   check those packages, and test the service in a QEMU guest
+  package         write a deb and an rpm to target/packages
+  guest           check those packages, and test the service in a QEMU guest
   agents          fetch two real agents, and test the daemon on them
   score MANIFEST  measure each layer of detection on labelled traces
   build-probes    compile the probes into the checked-in object";
@@ -47,10 +45,8 @@ fn run() -> Result<()> {
         ["demo-inside", sensor] => demo::inside(sensor.as_ref()),
         ["demo-agent", plan] => demo::agent::run(plan.as_ref()),
         ["test", rest @ ..] => test::run(rest),
-        ["package"] => package::build(Profile::Release).map(drop),
-        ["package", "--dev"] => package::build(Profile::Dev).map(drop),
-        ["guest"] => guest::run(Profile::Release),
-        ["guest", "--dev"] => guest::run(Profile::Dev),
+        ["package"] => package::build().map(drop),
+        ["guest"] => guest::run(),
         ["agents"] => agents::run(),
         ["lint"] => test::lint(),
         ["score", manifest] => score::run(manifest.as_ref()),

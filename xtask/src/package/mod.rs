@@ -23,30 +23,16 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("_agent-sensor", "usr/share/zsh/vendor-completions/_agent-sensor"),
 ];
 
-#[derive(Clone, Copy)]
-pub enum Profile {
-    Release,
-    /// The binary that the tests have built anyway.
-    Dev,
-}
-
 pub struct Packages {
     pub deb: PathBuf,
     pub rpm: PathBuf,
 }
 
-pub fn build(profile: Profile) -> Result<Packages> {
+pub fn build() -> Result<Packages> {
     host::install(&[NEEDS, test::HEADERS].concat())?;
     install_tools()?;
-    let binary = match profile {
-        Profile::Release => host::built(
-            host::cargo().args(["build", "--locked", "--release", "--features", "systemd"]),
-            "agent-sensor",
-        )?,
-        Profile::Dev => {
-            host::built(test::command()?.args(["--no-run", "--test", "black_box"]), "agent-sensor")?
-        }
-    };
+    let build = ["build", "--locked", "--release", "--features", "systemd"];
+    let binary = host::built(host::cargo().args(build), "agent-sensor")?;
     let (staging, folder) = (stage(&binary)?, host::fresh_folder("packages")?);
     let packages = Packages { deb: deb(1, &folder)?, rpm: rpm(&staging, &folder)? };
     eprintln!("xtask: wrote {} and {}", packages.deb.display(), packages.rpm.display());
