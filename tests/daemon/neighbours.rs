@@ -1,33 +1,30 @@
 //! One user's doings neither stall the daemon nor count against another.
 
-use std::time::{Duration, Instant};
-
 use serde_json::json;
 
-use crate::support::{Daemon, Sandbox, THEFT, python, succeed};
+use crate::support::{Daemon, Sandbox, THEFT, succeed};
 
-/// Far above what it takes, and far below what it would take with no limit on look-ups.
-const PROMPT: Duration = Duration::from_secs(15);
+/// Hundredths of a second: far above what it takes, and far below that with no limit on look-ups.
+const CPU_TICKS: u64 = 2000;
 
 #[test]
 fn very_deep_folders_and_a_huge_account_list_hold_nothing_up() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::start(&sandbox, "");
-    let deep = python(
-        "import os
-        for _ in range(1900): os.mkdir('a'); os.chdir('a')
-        for _ in range(100): os.system(':')
-        for _ in range(1900): os.chdir('..'); os.rmdir('a')",
-    );
+    let deep = "a/".repeat(1900);
+    sandbox.prepare(&format!("mkdir -p {deep}"));
+    let commands = format!("cd {deep}; for _ in {{1..100}}; do sh -c :; done");
     sandbox.write("passwd", &format!("root:x:0:0::{}:/bin/sh\n", "/a".repeat(400_000)));
     let contained =
         format!("mount --bind ~/passwd /etc/passwd; scripted {}", sandbox.plan(&["sleep 1"]));
-    succeed(daemon.scope.as_user(&sandbox).args(["bash", "-c", &deep]));
+    succeed(daemon.scope.as_user(&sandbox).args(["bash", "-c", &commands]));
     succeed(daemon.scope.as_user(&sandbox).args(["unshare", "-Urpfm", "sh", "-ec", &contained]));
-    succeed(&mut daemon.agent(&[deep]));
-    let asked = Instant::now();
+    succeed(&mut daemon.agent(&[commands]));
     daemon.status();
-    assert!(asked.elapsed() < PROMPT);
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", daemon.pid())).unwrap();
+    let ticks: u64 = stat.split(' ').skip(13).take(2).map(|it| it.parse::<u64>().unwrap()).sum();
+    sandbox.prepare("rm -r a");
+    assert!(ticks < CPU_TICKS);
 }
 
 #[test]

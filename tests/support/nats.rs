@@ -55,11 +55,15 @@ impl Nats {
     }
 
     /// As an operator would, before the sensor does.
-    pub fn make_stream(&self, max_message_size: i32) {
+    pub fn make_stream(&self, name: &str, kinds: &[&str], max_message_size: i32) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let (name, subjects) = ("AGENT_SENSOR".into(), vec!["agent-sensor.>".into()]);
-        let wanted =
-            jetstream::stream::Config { name, subjects, max_message_size, ..Default::default() };
+        let subjects = kinds.iter().map(|kind| format!("agent-sensor.v1.{kind}.>")).collect();
+        let wanted = jetstream::stream::Config {
+            name: name.into(),
+            subjects,
+            max_message_size,
+            ..Default::default()
+        };
         let making = async {
             jetstream::new(async_nats::connect(&self.url).await.unwrap())
                 .create_stream(wanted)
