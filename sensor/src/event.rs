@@ -80,6 +80,12 @@ pub struct Actor {
     pub ppid: u32,
 }
 
+impl From<&sensor_common::Member> for Actor {
+    fn from(member: &sensor_common::Member) -> Self {
+        Self { pid: member.pid, start: member.start, ppid: member.ppid }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Deed {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::resolve::View;
-use crate::text;
+use crate::{config::Config, text};
 
 const RESOLVER_LIMIT: usize = 16;
 const HOME_LENGTH_LIMIT: usize = 256;
@@ -17,9 +17,12 @@ const HOME_LIMIT: usize = 1024;
 /// Below this are the system's accounts, whose "homes" are such folders as `/bin`.
 const FIRST_PERSON_UID: u32 = 1000;
 
-pub fn name() -> String {
-    nix::unistd::gethostname()
-        .map_or_else(|_| "unknown".into(), |name| text::from_bytes(name.as_bytes()))
+/// That of the settings, or else the kernel's.
+pub fn name(config: &Config) -> String {
+    config.host.clone().unwrap_or_else(|| {
+        nix::unistd::gethostname()
+            .map_or_else(|_| "unknown".into(), |name| text::from_bytes(name.as_bytes()))
+    })
 }
 
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {

@@ -15,14 +15,14 @@ use crate::{
     capture::{clock::boot_time, procfs},
     console,
     engine::Checkpoint,
-    event::{Actor, Event, What},
+    event::{Event, What},
     lineage::Standing,
 };
 
 /// A process may fork between being listed and being adopted, so it takes several rounds.
 const ROUND_LIMIT: usize = 8;
 /// A candidate's records come within this long of its number, unless they are lost.
-const CANDIDATE_NANOSECONDS: u64 = 1_000_000_000;
+pub const CANDIDATE_NANOSECONDS: u64 = 1_000_000_000;
 /// For processes whose agent has ended, and whose checkpoint is lost.
 const UNKNOWN_AGENT: &str = "unknown";
 
@@ -35,10 +35,6 @@ struct Legacy {
     unexplained: HashMap<SessionNumber, SessionNumber>,
     /// The session that has taken the place of such a former one.
     successors: HashMap<SessionNumber, SessionNumber>,
-}
-
-fn actor_of(member: &Member) -> Actor {
-    Actor { pid: member.pid, start: member.start, ppid: member.ppid }
 }
 
 impl Sessions {
@@ -152,9 +148,9 @@ impl Sessions {
     fn begin_for(&mut self, member: &Member, was_watched: bool) -> Option<SessionNumber> {
         let is_decided =
             was_watched || self.capture.has_reached(member.session + CANDIDATE_NANOSECONDS);
-        let exec = self.capture.past_exec(member.pid).filter(|_| is_decided)?;
+        let exec = is_decided.then(|| self.capture.past_exec(member.pid))??;
         let mut suspect = Suspect {
-            actor: actor_of(member),
+            actor: member.into(),
             exec,
             origin: procfs::origin(member.pid),
             adopted: true,
@@ -191,7 +187,7 @@ impl Sessions {
         // One whose main thread has ended shows nothing, and is met with its next record.
         let Some(exec) = self.capture.past_exec(member.pid) else { return };
         let exec = self.capture.complete(member.pid, exec);
-        live.followed.session.find(actor_of(member), &exec, standing, self.capture.now());
+        live.followed.session.find(member.into(), &exec, standing, self.capture.now());
         (live.is_exact, live.found, live.followed.session.has_news) = (false, boot_time(), true);
     }
 }

@@ -58,5 +58,5 @@ impl Passers {
 fn running(pid: u32, scope: Option<&Scope>, capture: &Capture) -> Option<Ancestor> {
     let is_in_scope = scope.is_none_or(|it| it.holds(&procfs::origin(pid).cgroup));
     let member = capture.probes.inspect(procfs::open(pid).filter(|_| is_in_scope)?.as_fd())?;
-    Some(ancestor(Actor { pid, start: member.start, ppid: member.ppid }, &capture.past_exec(pid)?))
+    Some(ancestor(Actor::from(&member), &capture.past_exec(pid)?))
 }

@@ -4,7 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use sensor_common::{MEMBER_LIMIT, SessionNumber};
 
-use super::sessions::{Live, Sessions};
+use super::{
+    adoption::CANDIDATE_NANOSECONDS,
+    sessions::{Live, Sessions},
+};
 use crate::{
     capture::clock::boot_time,
     event::{Actor, Deed, Event, What},
@@ -87,9 +90,8 @@ impl Sessions {
 
     /// A candidate whose exec was lost would stay provisional for ever.
     fn drop_strays(&mut self, census: &Census) {
-        const GRACE_NANOSECONDS: u64 = 1_000_000_000;
         let is_stray = |number: &SessionNumber| {
-            !self.routes.contains_key(number) && number + GRACE_NANOSECONDS < census.began
+            !self.routes.contains_key(number) && number + CANDIDATE_NANOSECONDS < census.began
         };
         let strays: Vec<_> = census.numbers.keys().copied().filter(is_stray).collect();
         if strays.is_empty() {

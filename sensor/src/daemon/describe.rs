@@ -161,7 +161,7 @@ impl Describer {
         };
         let start = Start {
             session_id: host::random_id()?,
-            host: config.host.clone().unwrap_or_else(host::name),
+            host: host::name(config),
             agent,
             user: account.name,
             homes,

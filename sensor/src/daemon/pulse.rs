@@ -62,7 +62,7 @@ impl Heart {
         Heartbeat {
             schema: SCHEMA.into(),
             time: clock::now().to_string(),
-            host: config.host.clone().unwrap_or_else(host::name),
+            host: host::name(config),
             tags: config.tags.clone(),
             event,
             instance: self.instance.clone(),

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::Places;
-use crate::path;
 
 const PATH_LIMIT: usize = 2048;
 const PATH_LENGTH_LIMIT: usize = 512;
@@ -19,13 +18,8 @@ pub struct CarriedPlaces {
 
 impl Places {
     pub fn carried(&self) -> CarriedPlaces {
-        let is_in = |folders: &[String], it: &str| {
-            folders.iter().any(|folder| path::beneath(it, folder).is_some())
-        };
         // These would otherwise be taken for personal files, so they go first.
-        let is_among_personal = |it: &&String| {
-            is_in(&self.homes, it) && !is_in(&self.workspaces, it) && !it.contains("/.")
-        };
+        let is_among_personal = |it: &&String| self.is_among_personal(it);
         let created =
             || self.created.iter().map(|(it, ())| it).filter(|it| it.len() <= PATH_LENGTH_LIMIT);
         let created = created()

@@ -233,10 +233,14 @@ impl Places {
         self.known_files.get(file).filter(|it| self.is_ours(it) && it.holds(now, self.weak_lasts))
     }
 
+    /// Whether it lies in a home, and neither in the workspace nor in anything hidden.
+    fn is_among_personal(&self, path: &str) -> bool {
+        let is_in = |folders: &[String]| folders.iter().any(|it| path::beneath(path, it).is_some());
+        is_in(&self.homes) && !is_in(&self.workspaces) && !path.contains("/.")
+    }
+
     pub fn note_made_folder(&mut self, path: &str, folder: FileId, seen: Time) {
-        let is_in_home = self.homes.iter().any(|home| path::beneath(path, home).is_some());
-        let is_in_workspace = self.workspaces.iter().any(|it| path::beneath(path, it).is_some());
-        if is_in_home && !is_in_workspace && self.created.contains(path) && !path.contains("/.") {
+        if self.is_among_personal(path) && self.created.contains(path) {
             self.know(path, Reason::Made, folder, seen);
         }
     }

@@ -135,7 +135,7 @@ fn describe(
     let homes = host::homes().into_iter();
     Ok(Start {
         session_id: host::random_id()?,
-        host: config.host.clone().unwrap_or_else(host::name),
+        host: host::name(config),
         agent: request.agent.clone(),
         user: request.user.clone(),
         homes: request.homes.clone(),
