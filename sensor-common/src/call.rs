@@ -3,11 +3,27 @@
 //! The probes know no syscall numbers. Userspace hands them a table of [`Call`]s, indexed by
 //! number, so a new spelling of an operation is one more row.
 
-pub const CALL_COUNT: usize = 512;
+/// How many rows each numbering has.
+pub const NUMBER_LIMIT: usize = 512;
+/// The table holds the 64-bit calls, then from here the 32-bit ones, then those of `socketcall`.
+pub const FIRST_32_BIT_CALL: usize = NUMBER_LIMIT;
+pub const FIRST_SOCKET_CALL: usize = 2 * NUMBER_LIMIT;
+pub const CALL_COUNT: usize = FIRST_SOCKET_CALL + 32;
 
-/// Where a syscall's arguments lie in `pt_regs`: six offsets, then that of its number.
-pub type RegisterOffsets = [u32; 7];
-pub const NUMBER_REGISTER: usize = 6;
+/// Places in `pt_regs`: six arguments of a 64-bit call, six of a 32-bit one, the number, the result.
+pub type RegisterOffsets = [u32; 14];
+pub const ARGUMENT_COUNT: usize = 6;
+pub const NUMBER_REGISTER: usize = 12;
+pub const RESULT_REGISTER: usize = 13;
+
+pub const ENOENT: u8 = 2;
+
+/// Whether an error says that the call named nothing, or changed nothing: ENOENT, ESRCH, EBADF,
+/// EFAULT, EEXIST, ENOTDIR, EISDIR, EINVAL, ENAMETOOLONG, ENOSYS, ELOOP or ECANCELED.
+#[inline(always)]
+pub const fn is_no_action(error: u8) -> bool {
+    matches!(error, ENOENT | 3 | 9 | 14 | 17 | 20 | 21 | 22 | 36 | 38 | 40 | 125)
+}
 
 /// In place of an argument's position: the call has no such argument.
 pub const ABSENT: u8 = 7;
@@ -70,6 +86,14 @@ pub enum Operation {
     PortAccess,
     /// The exec that follows may start an agent. The detail is the session that it has left.
     Candidate,
+    /// A question to a name server. The detail is the socket's network namespace.
+    Lookup,
+    /// A name server's answer, with the same detail.
+    Answer,
+    /// Descriptors may have come with a message.
+    Receive,
+    /// A container engine is asked for powers over the host. No probe reports this.
+    HandOver,
 }
 
 /// What a call's `arguments` mean, and so what the probe gathers.
@@ -86,12 +110,18 @@ pub enum Shape {
     Open,
     /// `[folder, name, folder, name]`. A folder without a name stands for that descriptor itself.
     Names,
-    /// `[socket, address, length]`.
+    /// `[socket, address, length, data]`.
     Address,
     /// `[socket, headers]`: one `msghdr`.
     Message,
     /// `[socket, headers]`: as many `mmsghdr`s as the call returns.
     Messages,
+    /// `[descriptor, data, capacity, address]`: of interest only on a socket to a name server.
+    Data,
+    /// As `Data`, for `[descriptor, vectors, count]`.
+    Vectors,
+    /// `socketcall`, whose first argument picks the row and whose second points at the others.
+    Packed,
     /// `[pid, pidfd]`, one of them absent.
     Process,
     /// As `Process`, where the detail is a ptrace request.

@@ -13,6 +13,9 @@ macro_rules! fields {
     };
 }
 
+/// In place of an offset: this kernel has no such field.
+pub const MISSING: u32 = u32::MAX;
+
 fields! {
     TaskTgid = "task_struct"."tgid",
     TaskStart = "task_struct"."start_boottime",
@@ -82,7 +85,6 @@ fields! {
     SuperDevice = "super_block"."s_dev",
     SuperMagic = "super_block"."s_magic",
     SocketSock = "socket"."sk",
-    SocketType = "socket"."type",
     SockFamily = "sock_common"."skc_family",
     SockPeerPort = "sock_common"."skc_dport",
     SockPeer4 = "sock_common"."skc_daddr",
@@ -92,6 +94,53 @@ fields! {
     SockLocal6 = "sock_common"."skc_v6_rcv_saddr",
     UnixPeer = "unix_sock"."peer",
     UnixPath = "unix_sock"."path",
+    UnixAddress = "unix_sock"."addr",
+    UnixAddressLength = "unix_address"."len",
+    UnixAddressName = "unix_address"."name",
+    SockType = "sock"."sk_type",
+    SockProtocol = "sock"."sk_protocol",
+    SockNetwork = "sock_common"."skc_net",
+    NetworkInode = "net"."ns.inum",
+    TableOpen = "fdtable"."open_fds",
+    MessageName = "msghdr"."msg_name",
+    MessageNameLength = "msghdr"."msg_namelen",
+    FilenameText = "filename"."name",
+    OpenFlags = "open_flags"."open_flag",
+    // A kernel may lack all that follow: it can be built without io_uring.
+    RequestOpcode = "io_kiocb"."opcode",
+    RequestFile = "io_kiocb"."cmd.file",
+    RequestResult = "io_kiocb"."cqe.res",
+    RequestData = "io_kiocb"."async_data",
+    OpenFolder = "io_open"."dfd",
+    OpenName = "io_open"."filename",
+    OpenHow = "io_open"."how.flags",
+    OpenSlot = "io_open"."file_slot",
+    RenameOldFolder = "io_rename"."old_dfd",
+    RenameOldName = "io_rename"."oldpath",
+    RenameNewFolder = "io_rename"."new_dfd",
+    RenameNewName = "io_rename"."newpath",
+    RenameFlags = "io_rename"."flags",
+    LinkOldFolder = "io_link"."old_dfd",
+    LinkOldName = "io_link"."oldpath",
+    LinkNewFolder = "io_link"."new_dfd",
+    LinkNewName = "io_link"."newpath",
+    LinkFlags = "io_link"."flags",
+    UnlinkFolder = "io_unlink"."dfd",
+    UnlinkName = "io_unlink"."filename",
+    UnlinkFlags = "io_unlink"."flags",
+    MkdirFolder = "io_mkdir"."dfd",
+    MkdirName = "io_mkdir"."filename",
+    ConnectAddress = "io_connect"."addr",
+    ConnectLength = "io_connect"."addr_len",
+    TransferHeader = "io_sr_msg"."umsg",
+    CopiedHeader = "io_async_msghdr"."msg",
+    // These went once the kernel copied every address at submission.
+    TransferAddress = "io_sr_msg"."addr",
+    TransferLength = "io_sr_msg"."addr_len",
 }
+
+/// The fields without which io_uring cannot be followed. Those before them are always needed.
+pub const URING_FIELDS: core::ops::Range<usize> =
+    Field::RequestOpcode as usize..Field::TransferAddress as usize;
 
 pub const FIELD_COUNT: usize = FIELD_NAMES.len();

@@ -63,5 +63,25 @@ pub struct Member {
     pub pid_level: u16,
     /// Non-zero from the launcher's fork to its exec: what happens there is the sensor's doing.
     pub launching: u16,
-    pub reserved: u32,
+    /// Non-zero once it has a socket to a name server. Only then are its reads and writes looked at.
+    pub speaks_dns: u32,
 }
+
+/// What `enforce` does to a session.
+pub mod restraint {
+    /// It runs, but may not touch the sensor or load BPF.
+    pub const GUARDED: u8 = 1;
+    pub const FROZEN: u8 = 2;
+    pub const KILLED: u8 = 3;
+}
+
+/// The places in the probes' array of switches. Zero is off.
+pub mod switch {
+    /// The hooks are attached, so the tracepoints leave io_uring, TCP and passed descriptors to them.
+    pub const HOOKS: u32 = 0;
+    /// Some session is frozen or killed. Until then no syscall pays for looking that up.
+    pub const HALTS: u32 = 1;
+    pub const COUNT: u32 = 2;
+}
+
+pub const DNS_PORT: u16 = 53;

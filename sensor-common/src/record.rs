@@ -32,7 +32,44 @@ pub struct Header {
     pub urgency: Urgency,
     pub operation: Operation,
     pub follows_link: bool,
-    pub reserved: u32,
+    /// Pairs the two stages of one operation: the thread, or the io_uring request.
+    pub token: u32,
+    pub stage: Stage,
+    pub source: Source,
+    pub reserved: [u8; 6],
+}
+
+/// The kernel shows what an operation is aimed at in one place, and how it ended in another.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "user",
+    derive(zerocopy::TryFromBytes, zerocopy::IntoBytes, zerocopy::Immutable)
+)]
+pub enum Stage {
+    Whole,
+    /// Its error is still to come.
+    Begun,
+    /// Without parts, the error of the `Begun` with its token. With parts, it takes that one's place.
+    Ended,
+}
+
+/// Where a record's address or open file comes from.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "user",
+    derive(zerocopy::TryFromBytes, zerocopy::IntoBytes, zerocopy::Immutable)
+)]
+pub enum Source {
+    /// A call that has ended. An address is read from the process, which may have rewritten it.
+    Call,
+    /// The kernel's own copy, while the call runs.
+    Kernel,
+    /// A descriptor that was open at an exec.
+    Inherited,
+    /// A descriptor that came over a socket, or was taken from another process.
+    Received,
 }
 
 /// The order in which a flood costs records, in the rings and in the sensor's queue.
@@ -66,7 +103,7 @@ pub enum Tag {
     File,
     /// A [`SocketInfo`].
     Socket,
-    /// A `sockaddr` that the process passed.
+    /// A `sockaddr`.
     Address,
     /// Arguments, each followed by a NUL.
     Arguments,
@@ -76,6 +113,8 @@ pub enum Tag {
     Target,
     /// A [`Namespaces`].
     Namespaces,
+    /// What was sent to a name server, or came from one.
+    Message,
 }
 
 #[repr(C)]

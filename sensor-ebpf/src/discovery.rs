@@ -13,7 +13,7 @@ use sensor_common::{
 
 use crate::{
     kernel::{
-        GO_ON, Object, STOP, has_ended, mount_namespace, pid_level, pid_namespace,
+        GO_ON, Memory, Object, STOP, has_ended, mount_namespace, pid_level, pid_namespace,
         pid_of_descriptor, process_id, read_kernel, repeat,
     },
     maps::{
@@ -21,7 +21,7 @@ use crate::{
         count_loss, current_tgid, is_in_scope, member,
     },
     paths::{COMPONENT_LIMIT, push_file_path},
-    record::{Memory, Probe, Record},
+    record::{Probe, Record},
 };
 
 const CGROUP_DEPTH_LIMIT: u32 = 64;
@@ -93,7 +93,7 @@ fn as_member(task: Object, level: u16, session: SessionNumber) -> Member {
         ppid: process_id(task.follow(Field::TaskParent), level),
         pid_level: level,
         launching: 0,
-        reserved: 0,
+        speaks_dns: 0,
     }
 }
 

@@ -2,24 +2,24 @@
 
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use sensor_common::{
-    Member,
     field::Field,
     record::{ACCESS_READ, ACCESS_WRITE, FileInfo, Tag, Target, Urgency},
 };
 
 use crate::{
-    kernel::{file_info, open_file, pid_number},
-    maps::{IDENTIFIED, SENSITIVE_INODES, TOUCHED},
+    arguments::Syscall,
+    kernel::{Object, file_info, open_file, pid_number},
+    maps::{IDENTIFIED, SENSITIVE_INODES, TOUCHED, current_tgid, member},
     paths::{push_file_path, push_user_name},
     record::Record,
-    syscalls::Syscall,
+    stages,
 };
 
 const PROC_SUPER_MAGIC: u32 = 0x9fa0;
 
 /// An open that succeeded is reported by the file behind its descriptor, not by its name.
 #[inline(always)]
-pub fn report_open(record: &mut Record, syscall: &Syscall, opener: &Member) {
+pub fn report_open(record: &mut Record, syscall: &Syscall) {
     let file = open_file(syscall.result as u32);
     // It failed, or another thread has closed it already.
     if file.is_null() {
@@ -27,30 +27,36 @@ pub fn report_open(record: &mut Record, syscall: &Syscall, opener: &Member) {
         push_user_name(record, syscall.folder(0), syscall.argument(1));
         return record.submit();
     }
+    report_file(record, file);
+}
+
+#[inline(never)]
+pub fn report_file(record: &mut Record, file: Object) {
     let info = file_info(file);
     // `O_PATH` gives no access.
     if info.access & (ACCESS_READ | ACCESS_WRITE) == 0 {
-        return;
+        return stages::withdraw(record);
     }
-    record.header().urgency = urgency(&info, opener);
+    record.header().urgency = urgency(&info, record.header().start);
     record.push(Tag::File, info);
     push_file_path(record, file);
     if info.filesystem_magic == PROC_SUPER_MAGIC {
         // The number in the path may be that of another PID namespace.
         let owner =
             file.follow(Field::FileInode).container(Field::ProcInode).follow(Field::ProcPid);
-        record.push(Tag::Target, Target { pid: pid_number(owner, opener.pid_level), broadcast: 0 });
+        let level = member(current_tgid()).map_or(0, |opener| opener.pid_level);
+        record.push(Tag::Target, Target { pid: pid_number(owner, level), broadcast: 0 });
     }
     record.submit();
 }
 
 #[inline(always)]
-fn urgency(info: &FileInfo, opener: &Member) -> Urgency {
+fn urgency(info: &FileInfo, opener_start: u64) -> Urgency {
     if SENSITIVE_INODES.get_ptr(info.inode).is_none() {
         return Urgency::Bulk;
     }
     let writes = u64::from(info.access & ACCESS_WRITE);
-    let touch = [opener.start, info.inode.number, u64::from(info.inode.device) << 32 | writes];
+    let touch = [opener_start, info.inode.number, u64::from(info.inode.device) << 32 | writes];
     if TOUCHED.get_ptr(touch).is_some() {
         return Urgency::Suspect;
     }

@@ -2,9 +2,9 @@
 
 use core::{ffi::c_void, mem::MaybeUninit, ptr};
 
-use aya_ebpf::helpers::generated;
+use aya_ebpf::{EbpfContext, helpers::generated};
 use sensor_common::{
-    field::{FIELD_COUNT, Field},
+    field::{FIELD_COUNT, Field, MISSING},
     record::{Credentials, FileInfo, Inode},
 };
 
@@ -23,6 +23,7 @@ pub fn loaded<T: Copy>(value: &T) -> T {
 
 /// A type for which every bit pattern is a value.
 pub trait Plain: Copy {}
+impl Plain for u8 {}
 impl Plain for u16 {}
 impl Plain for u32 {}
 impl Plain for i32 {}
@@ -33,6 +34,37 @@ impl<const N: usize> Plain for [u8; N] {}
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Object(pub u64);
+
+/// Where some bytes lie.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Memory {
+    Kernel,
+    User,
+}
+
+impl Memory {
+    #[inline(always)]
+    pub fn read<T: Plain>(self, address: u64) -> T {
+        match self {
+            Self::Kernel => read_kernel(address),
+            Self::User => read_user(address),
+        }
+    }
+}
+
+/// An argument of a hook.
+///
+/// VERIFIER: read directly it is a typed pointer, which allows no arithmetic.
+#[inline(always)]
+pub fn hook_argument(context: &impl EbpfContext, index: u64) -> Object {
+    Object(read_kernel(context.as_ptr() as u64 + index * 8))
+}
+
+/// The error number in a call's result, or zero. 255 stands for any higher one.
+#[inline(always)]
+pub fn error_in(result: i64) -> u8 {
+    if (-4095..0).contains(&result) { result.unsigned_abs().min(255) as u8 } else { 0 }
+}
 
 impl Object {
     #[inline(always)]
@@ -68,6 +100,11 @@ impl Object {
     pub fn follow(self, field: Field) -> Self {
         Self(self.get(field))
     }
+}
+
+#[inline(always)]
+pub fn has_field(field: Field) -> bool {
+    offset(field) != u64::from(MISSING)
 }
 
 #[inline(always)]
@@ -109,14 +146,27 @@ pub fn repeat<T>(limit: u32, state: &mut T, step: extern "C" fn(u64, &mut T) -> 
     unsafe { generated::bpf_loop(limit, step as *mut c_void, ptr::from_mut(state).cast(), 0) };
 }
 
+#[inline(always)]
+pub fn descriptor_table() -> Object {
+    Object::current_task().follow(Field::TaskFiles).follow(Field::FilesTable)
+}
+
 /// The current process's open file with this descriptor, or null.
 #[inline(never)]
 pub fn open_file(descriptor: u32) -> Object {
-    let table = Object::current_task().follow(Field::TaskFiles).follow(Field::FilesTable);
+    let table = descriptor_table();
     if descriptor >= table.get::<u32>(Field::TableLength) {
         return Object(0);
     }
     Object(read_kernel(table.get::<u64>(Field::TableFiles) + u64::from(descriptor) * 8))
+}
+
+pub const FILE_TYPE_REGULAR: u16 = 0o100_000;
+pub const FILE_TYPE_SOCKET: u16 = 0o140_000;
+
+#[inline(always)]
+pub fn file_type(file: Object) -> u16 {
+    file.follow(Field::FileInode).get::<u16>(Field::InodeMode) & 0o170_000
 }
 
 #[inline(always)]

@@ -1,22 +1,32 @@
-//! The probes. Each is a raw tracepoint, which loads on kernels that refuse fentry and BPF-LSM
-//! and needs neither tracefs nor `perf_event_open`.
+//! The probes. Those in `hooks` and `refusals` need BPF-LSM and fexit. All others are raw
+//! tracepoints, which load on kernels that refuse those, and need neither tracefs nor
+//! `perf_event_open`.
 //!
 //! Code that is shaped for the verifier's sake is tagged `VERIFIER`.
 
 #![no_std]
 #![no_main]
 
+mod arguments;
+mod descriptors;
 mod discovery;
+mod dns;
 mod files;
+mod halts;
+mod hooks;
 mod keepers;
 mod kernel;
 mod maps;
+mod messages;
 mod paths;
 mod processes;
 mod record;
+mod refusals;
 mod signals;
 mod sockets;
+mod stages;
 mod syscalls;
+mod uring;
 
 /// The kernel lends its memory-reading helpers to GPL-compatible programs only.
 #[unsafe(link_section = "license")]

@@ -10,6 +10,7 @@ use sensor_common::{
     Discovery, LAUNCHED, Launcher, MEMBER_LIMIT, Member, NAME_PREFIX_LEN, NO_SESSION,
     SessionNumber,
     record::{FileInfo, Inode},
+    switch,
 };
 
 use crate::kernel::loaded;
@@ -29,6 +30,9 @@ pub static MEMBERS: HashMap<u32, Member> = HashMap::with_max_entries(MEMBER_LIMI
 /// members at once, and none that has moved on to another number by a later exec.
 #[map]
 pub static SESSIONS: HashMap<SessionNumber, SessionNumber> = HashMap::with_max_entries(16_384, 0);
+
+#[map]
+static SWITCHES: Array<u32> = Array::with_max_entries(switch::COUNT, 0);
 
 #[map]
 pub static DISCOVERY: Array<Discovery> = Array::with_max_entries(1, 0);
@@ -83,6 +87,17 @@ pub fn current_tgid() -> u32 {
 pub fn member(tgid: u32) -> Option<Member> {
     // SAFETY: the map is preallocated, so the entry stays readable, and it is copied at once.
     unsafe { MEMBERS.get(tgid) }.copied()
+}
+
+#[inline(always)]
+pub fn is_on(switch: u32) -> bool {
+    SWITCHES.get(switch).is_some_and(|it| *it != 0)
+}
+
+/// The current process, where its deeds are to be reported.
+#[inline(always)]
+pub fn actor() -> Option<Member> {
+    member(current_tgid()).filter(|it| it.launching == 0 && is_watched(it))
 }
 
 /// None where the session has been dropped, and `NO_SESSION` while it is provisional.

@@ -1,29 +1,39 @@
 //! Paths, found by walking dentries up through their mounts. Tracepoints may not call `bpf_d_path`.
 
 use sensor_common::{
+    call::Operation,
     field::Field,
     record::{PART_CUT, PART_DETACHED, PATH_LIMIT, Tag, Urgency},
 };
 
 use crate::{
-    kernel::{GO_ON, Object, STOP, mount_namespace, open_file, read_kernel, read_user, repeat},
+    kernel::{GO_ON, Memory, Object, STOP, mount_namespace, open_file, repeat},
     maps::{CANDIDATE_NAMES, SENSITIVE_NAMES},
-    record::{Memory, Record},
+    record::Record,
 };
 
 pub const AT_FDCWD: i32 = -100;
+/// In place of a descriptor: the process's root folder.
+const ROOT: i32 = i32::MIN;
+const DESCRIPTOR_DIGITS: u64 = 5;
 pub const COMPONENT_LIMIT: u32 = 256;
 /// Enough for a path of one-letter names, and the mounts between them.
 const STEP_LIMIT: u32 = PATH_LIMIT as u32;
 
-/// Adds the path of a `struct path`, up to the root of its mount namespace.
+/// Adds the path of a `struct path`.
+#[inline(always)]
+pub fn push_path(record: &mut Record, path: Object) {
+    push_dentry(record, path.follow(Field::PathMount), path.follow(Field::PathDentry));
+}
+
+/// Adds the path of a dentry on a `struct vfsmount`, up to the root of its mount namespace.
 ///
 /// The walk passes a `chroot`, so that changing root hides no file's real place.
 #[inline(never)]
-pub fn push_path(mut record: &mut Record, path: Object) {
+pub fn push_dentry(mut record: &mut Record, mount: Object, dentry: Object) {
     record.open_part();
-    record.dentry = path.follow(Field::PathDentry);
-    record.mount = path.follow(Field::PathMount).container(Field::MountVfs);
+    record.dentry = dentry;
+    record.mount = mount.container(Field::MountVfs);
     // Cut until the walk says otherwise.
     record.part_flags = PART_CUT;
     if !record.dentry.is_null() {
@@ -71,32 +81,68 @@ pub fn push_file_path(record: &mut Record, file: Object) {
 /// Adds the folder from which a name starts, and the name. A null name is empty.
 #[inline(never)]
 pub fn push_user_name(record: &mut Record, folder: i32, name: u64) {
-    push_start(record, folder, read_user::<[u8; 1]>(name) == *b"/");
+    let skipped = push_start(record, folder, Memory::User, name);
     record.open_part();
     if name != 0 {
-        record.append_string::<{ PATH_LIMIT as u32 }>(Memory::User, name);
+        record.append_string::<{ PATH_LIMIT as u32 }>(Memory::User, name + skipped);
     }
     record.close_part(Tag::Name, mount_namespace());
 }
 
 /// As `push_user_name`, for a name that the kernel has already copied.
-#[inline(always)]
-pub fn push_kernel_name(record: &mut Record, name: u64) {
-    push_start(record, AT_FDCWD, read_kernel::<[u8; 1]>(name) == *b"/");
+#[inline(never)]
+pub fn push_kernel_name(record: &mut Record, folder: i32, name: u64) {
+    let skipped = push_start(record, folder, Memory::Kernel, name);
     record.open_part();
-    record.append_string::<{ PATH_LIMIT as u32 }>(Memory::Kernel, name);
+    record.append_string::<{ PATH_LIMIT as u32 }>(Memory::Kernel, name + skipped);
     record.close_part(Tag::Name, mount_namespace());
 }
 
+/// Says that the path before it needs no name added.
 #[inline(always)]
-fn push_start(record: &mut Record, folder: i32, absolute: bool) {
+pub fn push_no_name(record: &mut Record) {
+    record.open_part();
+    record.close_part(Tag::Name, mount_namespace());
+}
+
+/// Returns how many of the name's bytes that folder stands for.
+#[inline(always)]
+fn push_start(record: &mut Record, folder: i32, memory: Memory, name: u64) -> u64 {
     let filesystem = Object::current_task().follow(Field::TaskFs);
-    let start = if absolute {
-        filesystem.at(Field::FsRoot)
-    } else if folder == AT_FDCWD {
-        filesystem.at(Field::FsWorkingFolder)
-    } else {
-        open_file(folder as u32).at(Field::FilePath)
+    // A script's name stays as it is: that it was run by descriptor is news in itself.
+    let (folder, skipped) = match memory.read::<u8>(name) {
+        b'/' if record.header().operation != Operation::Exec => detour(memory, name),
+        b'/' => (ROOT, 0),
+        _ => (folder, 0),
+    };
+    let start = match folder {
+        ROOT => filesystem.at(Field::FsRoot),
+        AT_FDCWD => filesystem.at(Field::FsWorkingFolder),
+        _ => open_file(folder as u32).at(Field::FilePath),
     };
     push_path(record, start);
+    skipped
+}
+
+/// Where an absolute name really starts, and the length of the part that says so. By the time
+/// userspace looks, the links under `/proc/self` have changed or gone.
+#[inline(always)]
+fn detour(memory: Memory, name: u64) -> (i32, u64) {
+    let word = |text: &[u8; 8]| u64::from_ne_bytes(*text);
+    let digits = match memory.read::<u64>(name) {
+        head if head == word(b"/dev/fd/") => 8,
+        head if head != word(b"/proc/se") => return (ROOT, 0),
+        _ if memory.read::<u64>(name + 7) == word(b"elf/cwd/") => return (AT_FDCWD, 15),
+        _ if memory.read::<u64>(name + 6) == word(b"self/fd/") => 14,
+        _ => return (ROOT, 0),
+    };
+    let mut descriptor = 0;
+    for length in digits..digits + DESCRIPTOR_DIGITS {
+        match memory.read::<u8>(name + length) {
+            digit @ b'0'..=b'9' => descriptor = descriptor * 10 + i32::from(digit - b'0'),
+            b'/' | 0 if length > digits => return (descriptor, length),
+            _ => break,
+        }
+    }
+    (ROOT, 0)
 }

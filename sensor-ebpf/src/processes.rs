@@ -15,12 +15,14 @@ use sensor_common::{
 };
 
 use crate::{
-    discovery,
-    kernel::{Object, current_credentials, file_info, has_ended, open_file, pid_level, process_id},
+    descriptors, discovery,
+    kernel::{
+        Memory, Object, current_credentials, file_info, has_ended, open_file, pid_level, process_id,
+    },
     maps::{LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, is_watched, member},
-    paths::{push_file_path, push_kernel_name, push_path},
+    paths::{AT_FDCWD, push_file_path, push_kernel_name, push_path},
     record::{Probe, Record},
-    sockets::{End, push_socket},
+    sockets::{End, push_socket, sock_of},
 };
 
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -79,7 +81,7 @@ fn take_launcher() -> Option<Member> {
         ppid: 0,
         pid_level: pid_level(Object::current_task()),
         launching: 1,
-        reserved: 0,
+        speaks_dns: 0,
     })
 }
 
@@ -93,7 +95,7 @@ fn report_exec(task: Object, exec: Object) -> Option<()> {
     discovery::consider(task, exec);
     // SAFETY: the map is preallocated, and the process is down to this one thread.
     let member = unsafe { &mut *MEMBERS.get_ptr_mut(current_tgid())? };
-    member.launching = 0;
+    (member.launching, member.speaks_dns) = (0, 0);
     if !is_watched(member) {
         return None;
     }
@@ -114,10 +116,12 @@ fn report_exec(task: Object, exec: Object) -> Option<()> {
     // For a script the kernel has moved on to its interpreter, and kept only the name.
     let name = exec.get::<u64>(Field::ExecFilename);
     if name != exec.get::<u64>(Field::ExecInterpreter) {
-        push_kernel_name(record, name);
+        push_kernel_name(record, AT_FDCWD, name);
     }
-    record.push_user_bytes::<ARGUMENTS_LIMIT>(Tag::Arguments, start, end.wrapping_sub(start));
+    let length = end.wrapping_sub(start);
+    record.push_bytes::<ARGUMENTS_LIMIT>(Tag::Arguments, Memory::User, start, length);
     record.submit();
+    descriptors::report_inherited(record);
     Some(())
 }
 
@@ -125,7 +129,7 @@ fn report_exec(task: Object, exec: Object) -> Option<()> {
 fn push_stream(record: &mut Record, descriptor: u32) {
     let file = open_file(descriptor);
     record.push(Tag::File, file_info(file));
-    push_socket(record, file, End::Peer);
+    push_socket(record, sock_of(file), End::Peer);
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_exit")]

@@ -1,21 +1,23 @@
 //! Assembling a record in per-CPU memory, and sending it.
 
-use core::{ffi::c_void, ptr, slice};
+use core::{ffi::c_void, ops::Range, ptr, slice};
 
 use aya_ebpf::{
-    bindings::BPF_RB_NO_WAKEUP,
+    bindings::{BPF_NOEXIST, BPF_RB_NO_WAKEUP},
     helpers::generated,
     macros::map,
-    maps::{PerCpuArray, RingBuf},
+    maps::{HashMap, PerCpuArray, RingBuf},
 };
 use sensor_common::{
     Member, NAME_PREFIX_LEN,
     call::Operation,
-    record::{ALIGNMENT, ARGUMENTS_LIMIT, Header, PART_CUT, PartHeader, Tag, Urgency},
+    record::{
+        ALIGNMENT, ARGUMENTS_LIMIT, Header, PART_CUT, PartHeader, Source, Stage, Tag, Urgency,
+    },
 };
 
 use crate::{
-    kernel::{Object, loaded},
+    kernel::{Memory, Object, loaded, read_kernel},
     maps::{BULK, PRIORITY, count_loss},
 };
 
@@ -38,6 +40,8 @@ pub struct Record {
     /// The position of a path walk.
     pub dentry: Object,
     pub mount: Object,
+    /// The position of a search through descriptors. VERIFIER: on the stack, it would follow each value.
+    pub cursor: u64,
     pub part_flags: u8,
     /// Non-zero until a walk meets a name that may be an agent's.
     pub seeks_candidate: u8,
@@ -45,7 +49,7 @@ pub struct Record {
     bytes: [u8; CAPACITY],
 }
 
-/// Each probe has its own memory, since one can interrupt another on the same CPU.
+/// Each tracepoint has its own memory, since one can interrupt another on the same CPU.
 #[derive(Clone, Copy)]
 pub enum Probe {
     Fork,
@@ -53,27 +57,59 @@ pub enum Probe {
     Exit,
     Signal,
     Syscall,
+    Handshake,
+    Submission,
+    Completion,
 }
 
-#[map]
-static SCRATCH: PerCpuArray<Record> = PerCpuArray::with_max_entries(Probe::Syscall as u32 + 1, 0);
+/// A hook can be preempted and entered again on the same CPU, so hooks claim one of these slots.
+const HOOK_SLOTS: Range<u32> = Probe::Completion as u32 + 1..Probe::Completion as u32 + 5;
 
-/// Where the bytes of a part come from.
-#[derive(Clone, Copy)]
-pub enum Memory {
-    Kernel,
-    User,
+#[map]
+static SCRATCH: PerCpuArray<Record> = PerCpuArray::with_max_entries(HOOK_SLOTS.end, 0);
+
+/// The hooks' slots that are in use: a CPU, then a slot.
+#[map]
+static CLAIMS: HashMap<[u32; 2], u8> = HashMap::with_max_entries(4096, 0);
+
+#[inline(always)]
+fn now() -> u64 {
+    // SAFETY: the helper takes no argument and cannot fail.
+    unsafe { generated::bpf_ktime_get_boot_ns() }
 }
 
 impl Record {
     #[inline(always)]
     pub fn begin(probe: Probe, member: &Member, operation: Operation) -> Option<&'static mut Self> {
-        // SAFETY: the kernel runs one instance of a probe at a time on each CPU, and each probe
-        // begins one record at a time in a slot of its own.
-        let record = unsafe { &mut *SCRATCH.get_ptr_mut(probe as u32)? };
+        Self::begin_in(probe as u32, member, operation)
+    }
+
+    /// Lends a hook a record for the length of `report`.
+    #[inline(always)]
+    pub fn lend(member: &Member, operation: Operation, report: impl FnOnce(&mut Self)) {
+        // SAFETY: the helper cannot fail, and a hook stays on its CPU.
+        let cpu = unsafe { generated::bpf_get_smp_processor_id() };
+        let is_claimed = |slot: &u32| CLAIMS.insert([cpu, *slot], 1, BPF_NOEXIST.into()).is_ok();
+        let Some(slot) = HOOK_SLOTS.into_iter().find(is_claimed) else {
+            return count_loss(member.session);
+        };
+        // VERIFIER: with the slot unknown, it checks what follows once.
+        if let Some(record) = Self::begin_in(read_kernel(&raw const slot as u64), member, operation)
+        {
+            record.header().source = Source::Kernel;
+            report(record);
+        }
+        // It was inserted just now.
+        let _ = CLAIMS.remove([cpu, slot]);
+    }
+
+    #[inline(always)]
+    fn begin_in(slot: u32, member: &Member, operation: Operation) -> Option<&'static mut Self> {
+        // SAFETY: the kernel runs one instance of a tracepoint's probe at a time on each CPU, and
+        // each begins one record at a time in a slot of its own. A hook has claimed its slot.
+        let record = unsafe { &mut *SCRATCH.get_ptr_mut(slot)? };
         *record.header() = Header {
-            // SAFETY: the helper takes no argument and cannot fail.
-            time: unsafe { generated::bpf_ktime_get_boot_ns() },
+            time: now(),
             start: member.start,
             detail: 0,
             session: member.session,
@@ -83,11 +119,23 @@ impl Record {
             urgency: Urgency::Vital,
             operation,
             follows_link: false,
-            reserved: 0,
+            token: 0,
+            stage: Stage::Whole,
+            source: Source::Call,
+            reserved: [0; 6],
         };
         record.seeks_candidate = 0;
         record.clear_parts();
         Some(record)
+    }
+
+    /// Goes on to another record about the same process, after one has been sent.
+    #[inline(always)]
+    pub fn begin_again(&mut self, operation: Operation) {
+        let header = self.header();
+        (header.time, header.operation, header.urgency) = (now(), operation, Urgency::Vital);
+        (header.detail, header.error, header.stage) = (0, 0, Stage::Whole);
+        self.clear_parts();
     }
 
     #[inline(always)]
@@ -169,9 +217,15 @@ impl Record {
         prefix
     }
 
-    /// Adds a part that holds `length` bytes of user memory, cut at `LIMIT`.
+    /// Adds a part that holds `length` bytes, cut at `LIMIT`.
     #[inline(always)]
-    pub fn push_user_bytes<const LIMIT: usize>(&mut self, tag: Tag, address: u64, length: u64) {
+    pub fn push_bytes<const LIMIT: usize>(
+        &mut self,
+        tag: Tag,
+        memory: Memory,
+        address: u64,
+        length: u64,
+    ) {
         const { assert!(LIMIT.is_power_of_two() && LIMIT <= ARGUMENTS_LIMIT) };
         self.open_part();
         let mut length = length as usize;
@@ -181,10 +235,14 @@ impl Record {
         }
         // VERIFIER: Linux 6.1 loses the bound above, so mask just before the call.
         let length = loaded(&length) & (LIMIT - 1);
+        let (tail, size) = (self.tail().cast(), length as u32);
         // SAFETY: `LIMIT` bytes fit behind any masked offset, and the helper checks the source.
         let failed = unsafe {
             let source = address as *const c_void;
-            generated::bpf_probe_read_user(self.tail().cast(), length as u32, source) != 0
+            match memory {
+                Memory::Kernel => generated::bpf_probe_read_kernel(tail, size, source) != 0,
+                Memory::User => generated::bpf_probe_read_user(tail, size, source) != 0,
+            }
         };
         if failed {
             self.part_flags = PART_CUT;

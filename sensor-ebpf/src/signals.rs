@@ -1,6 +1,6 @@
 //! Signals, ptrace and memory access aimed at other processes.
 
-use aya_ebpf::{helpers::generated, macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use sensor_common::{
     Member,
     call::{Operation, Shape},
@@ -9,38 +9,45 @@ use sensor_common::{
 };
 
 use crate::{
-    kernel::{Object, loaded, pid_level, pid_number, pid_of_descriptor, process_id},
+    arguments::Syscall,
+    descriptors, halts,
+    kernel::{Object, pid_level, pid_number, pid_of_descriptor, process_id},
     maps::{current_tgid, is_watched, member},
     paths::push_file_path,
     record::{Probe, Record},
-    syscalls::{Syscall, call_in, register},
 };
 
 /// What the kernel passes in place of a `siginfo`.
 const INFO_OF_USER: u64 = 0;
 const INFO_OF_KERNEL: u64 = 1;
 const SI_USER: i32 = 0;
+const SI_QUEUE: i32 = -1;
 const SI_TKILL: i32 = -6;
+const SIGCONT: u32 = 18;
 const PTRACE_ATTACH: u64 = 16;
 const PTRACE_SEIZE: u64 = 0x4206;
 
 /// This hook names each receiver, where the syscall may only name a group.
 #[raw_tracepoint(tracepoint = "signal_generate")]
 pub fn on_signal(context: RawTracePointContext) {
-    report_delivery(context.arg::<u64>(0), Object(context.arg(1)), Object(context.arg(2)));
+    let (signal, info, receiver) = (context.arg(0), Object(context.arg(1)), Object(context.arg(2)));
+    let is_planned = || {
+        info.0 > INFO_OF_KERNEL
+            && !matches!(info.get(Field::SignalCode), SI_USER | SI_QUEUE | SI_TKILL)
+    };
+    if signal as u32 == SIGCONT && is_planned() {
+        halts::note_planned_waking(receiver);
+    }
+    report_delivery(signal, info, receiver);
 }
 
 #[inline(always)]
 fn report_delivery(signal: u64, info: Object, receiver: Object) -> Option<()> {
     let sender = member(current_tgid())?;
-    // SAFETY: the first helper returns the task that the second one asks for.
-    let registers = unsafe { generated::bpf_task_pt_regs(generated::bpf_get_current_task_btf()) };
     // The kernel also raises signals of its own while this process happens to run.
     let is_users = info.0 == INFO_OF_USER
         || (info.0 != INFO_OF_KERNEL && matches!(info.get(Field::SignalCode), SI_USER | SI_TKILL));
-    if !is_users || loaded(&call_in(registers as u64)?.shape) != Shape::Signal {
-        return None;
-    }
+    let syscall = Syscall::running().filter(|it| is_users && it.shape() == Shape::Signal)?;
     if !is_watched(&sender)
         || member(receiver.get(Field::TaskTgid)).is_some_and(|it| it.session == sender.session)
     {
@@ -48,7 +55,7 @@ fn report_delivery(signal: u64, info: Object, receiver: Object) -> Option<()> {
     }
     let record = Record::begin(Probe::Signal, &sender, Operation::Signal)?;
     record.header().detail = signal;
-    let broadcast = (register(registers as u64, 0) as i32 <= 0).into();
+    let broadcast = (syscall.has_argument(0) && syscall.argument(0) as i32 <= 0).into();
     record.push(Tag::Target, Target { pid: process_id(receiver, sender.pid_level), broadcast });
     push_file_path(record, receiver.follow(Field::TaskMemory).follow(Field::MemoryProgram));
     record.submit();
@@ -72,8 +79,17 @@ pub fn report_trace(record: &mut Record, syscall: &Syscall, tracer: &Member) {
     }
 }
 
+/// Memory access, and `pidfd_getfd`, which also yields a descriptor.
+#[inline(always)]
+pub fn report_reach(record: &mut Record, syscall: &Syscall, caller: &Member) {
+    report_target(record, syscall, caller);
+    if record.header().operation == Operation::TakeDescriptor && syscall.result >= 0 {
+        descriptors::report_received(record, syscall.result as u32);
+    }
+}
+
 #[inline(never)]
-pub fn report_target(record: &mut Record, syscall: &Syscall, caller: &Member) {
+fn report_target(record: &mut Record, syscall: &Syscall, caller: &Member) {
     let target = if syscall.has_argument(1) {
         let pid = pid_of_descriptor(syscall.argument(1) as u32);
         Target { pid: pid_number(pid, caller.pid_level), broadcast: 0 }

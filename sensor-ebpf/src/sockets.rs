@@ -1,30 +1,30 @@
 //! Connects, datagrams, binds and listens.
 
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use sensor_common::{
-    call::Operation,
+    call::{Operation, Shape},
     field::Field,
-    record::{SocketInfo, Tag},
+    record::{SocketInfo, Source, Tag},
+    switch,
 };
 
 use crate::{
-    kernel::{Object, open_file, read_user, repeat},
-    paths::{AT_FDCWD, push_path, push_user_name},
-    record::Record,
-    syscalls::Syscall,
+    arguments::Syscall,
+    kernel::{FILE_TYPE_SOCKET, Memory, Object, file_type, open_file, read_kernel},
+    maps::{actor, is_on},
+    paths::{AT_FDCWD, push_kernel_name, push_path, push_user_name},
+    record::{Probe, Record},
+    stages,
 };
 
-const AF_UNIX: u16 = 1;
-const AF_INET: u16 = 2;
-const AF_INET6: u16 = 10;
-const FILE_TYPE_MASK: u16 = 0o170_000;
-const FILE_TYPE_SOCKET: u16 = 0o140_000;
+pub const AF_UNIX: u16 = 1;
+pub const AF_INET: u16 = 2;
+pub const AF_INET6: u16 = 10;
+const TCP_SYN_SENT: u32 = 2;
 
 /// No `sockaddr` is longer.
 const ADDRESS_LIMIT: usize = 128;
 const UNIX_PATH_OFFSET: u64 = 2;
-const MESSAGE_NAME_LENGTH_OFFSET: u64 = 8;
-const MULTI_MESSAGE_SIZE: u64 = 64;
-const MESSAGE_LIMIT: i64 = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum End {
@@ -32,22 +32,65 @@ pub enum End {
     Peer,
 }
 
-/// The `struct socket` behind a file, or null.
-#[inline(always)]
-fn socket_of(file: Object) -> Object {
-    let mode: u16 = file.follow(Field::FileInode).get(Field::InodeMode);
-    if mode & FILE_TYPE_MASK == FILE_TYPE_SOCKET {
-        file.follow(Field::FilePrivate)
+/// A `sockaddr`.
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub memory: Memory,
+    pub start: u64,
+    pub length: u32,
+}
+
+impl Address {
+    pub const NONE: Self = Self { memory: Memory::Kernel, start: 0, length: 0 };
+
+    #[inline(always)]
+    pub fn of_user(start: u64, length: u32) -> Self {
+        Self { memory: Memory::User, start, length }
+    }
+
+    /// That of a `struct msghdr` in the kernel.
+    #[inline(always)]
+    pub fn of_message(header: Object) -> Self {
+        let (start, length) =
+            (header.get(Field::MessageName), header.get(Field::MessageNameLength));
+        Self { memory: Memory::Kernel, start, length }
+    }
+
+    #[inline(always)]
+    pub fn push(&self, record: &mut Record) {
+        record.push_bytes::<ADDRESS_LIMIT>(
+            Tag::Address,
+            self.memory,
+            self.start,
+            self.length.into(),
+        );
+    }
+}
+
+/// The `struct sock` behind a file, or null.
+#[inline(never)]
+pub fn sock_of(file: Object) -> Object {
+    if file_type(file) == FILE_TYPE_SOCKET {
+        file.follow(Field::FilePrivate).follow(Field::SocketSock)
     } else {
         Object(0)
     }
 }
 
-/// Adds one end of the socket behind a file, as the kernel holds it.
+#[inline(always)]
+pub fn is_inet(sock: Object) -> bool {
+    matches!(sock.get(Field::SockFamily), AF_INET | AF_INET6)
+}
+
+/// Zero for a socket that is not connected, or not IPv4 or IPv6.
+#[inline(always)]
+pub fn peer_port(sock: Object) -> u16 {
+    if is_inet(sock) { u16::from_be(sock.get(Field::SockPeerPort)) } else { 0 }
+}
+
+/// Adds one end of a socket, as the kernel holds it.
 #[inline(never)]
-pub fn push_socket(record: &mut Record, file: Object, end: End) {
-    let socket = socket_of(file);
-    let sock = socket.follow(Field::SocketSock);
+pub fn push_socket(record: &mut Record, sock: Object, end: End) {
     let family = sock.get(Field::SockFamily);
     let (port, version4, version6) = match end {
         End::Local => {
@@ -59,71 +102,87 @@ pub fn push_socket(record: &mut Record, file: Object, end: End) {
             sock.at(Field::SockPeer6),
         ),
     };
-    let address =
-        crate::kernel::read_kernel(if family == AF_INET6 { version6.0 } else { version4.0 });
-    let kind = socket.get::<u16>(Field::SocketType).into();
+    let address = read_kernel(if family == AF_INET6 { version6.0 } else { version4.0 });
+    let kind = sock.get::<u16>(Field::SockType).into();
     record.push(Tag::Socket, SocketInfo { address, port, family, kind });
 }
 
 /// Reports both what the kernel holds and what the process passed: a refused connect and a
-/// datagram leave no address in the socket.
+/// datagram leave no address in the socket. Where the socket is null, the address says what it is.
 #[inline(never)]
-fn report(record: &mut Record, file: Object, address: u64, length: u64) {
-    let sock = socket_of(file).follow(Field::SocketSock);
-    let family: u16 = sock.get(Field::SockFamily);
+pub fn report(record: &mut Record, sock: Object, address: &Address) {
+    let family: u16 = if sock.is_null() {
+        address.memory.read(address.start)
+    } else {
+        sock.get(Field::SockFamily)
+    };
     if !matches!(family, AF_UNIX | AF_INET | AF_INET6) {
         return;
     }
-    let operation = record.header().operation;
-    let end = if matches!(operation, Operation::Bind | Operation::Listen) {
-        End::Local
-    } else {
-        End::Peer
-    };
+    let listens = matches!(record.header().operation, Operation::Bind | Operation::Listen);
     record.clear_parts();
-    push_socket(record, file, end);
-    record.push_user_bytes::<ADDRESS_LIMIT>(Tag::Address, address, length & u64::from(u32::MAX));
+    push_socket(record, sock, if listens { End::Local } else { End::Peer });
     if family == AF_UNIX {
-        let named = if end == End::Local { sock } else { sock.follow(Field::UnixPeer) };
-        let path = named.at(Field::UnixPath);
-        if operation != Operation::Datagram && !path.follow(Field::PathDentry).is_null() {
-            push_path(record, path);
-        } else {
-            // Only the starting folder is of use: the name may lack its NUL.
-            push_user_name(record, AT_FDCWD, address.wrapping_add(UNIX_PATH_OFFSET));
-        }
+        push_unix_name(record, if listens { sock } else { sock.follow(Field::UnixPeer) }, address);
+    } else {
+        address.push(record);
     }
     record.submit();
 }
 
+/// `named` is the socket that has the name, where the call has got that far.
+#[inline(always)]
+fn push_unix_name(record: &mut Record, named: Object, passed: &Address) {
+    let (held, path) = (named.follow(Field::UnixAddress), named.at(Field::UnixPath));
+    let header = record.header();
+    let is_settled =
+        header.error == 0 && header.operation != Operation::Datagram && !held.is_null();
+    let (start, length) = (held.at(Field::UnixAddressName).0, held.get(Field::UnixAddressLength));
+    let address =
+        if is_settled { Address { memory: Memory::Kernel, start, length } } else { *passed };
+    address.push(record);
+    // Of these names only the starting folder is of use: a name may lack its NUL.
+    let name = address.start.wrapping_add(UNIX_PATH_OFFSET);
+    if is_settled && !path.follow(Field::PathDentry).is_null() {
+        push_path(record, path);
+    } else if address.memory == Memory::Kernel {
+        push_kernel_name(record, AT_FDCWD, name);
+    } else {
+        push_user_name(record, AT_FDCWD, name);
+    }
+}
+
 #[inline(always)]
 pub fn report_address(record: &mut Record, syscall: &Syscall) {
-    let address = syscall.argument(1);
+    let address = Address::of_user(syscall.argument(1), syscall.argument(2) as u32);
     // A send without an address goes where an earlier connect led.
-    if address != 0 || !syscall.has_argument(1) {
-        report(record, open_file(syscall.argument(0) as u32), address, syscall.argument(2));
+    if address.start != 0 || !syscall.has_argument(1) {
+        report(record, sock_of(open_file(syscall.argument(0) as u32)), &address);
     }
-}
-
-struct Messages<'a> {
-    record: &'a mut Record,
-    file: Object,
-    headers: u64,
 }
 
 #[inline(always)]
-pub fn report_messages(record: &mut Record, syscall: &Syscall, count: i64) {
-    let file = open_file(syscall.argument(0) as u32);
-    let mut messages = Messages { record, file, headers: syscall.argument(1) };
-    repeat(count.clamp(1, MESSAGE_LIMIT) as u32, &mut messages, report_message);
+pub fn takes_address(shape: Shape) -> bool {
+    matches!(shape, Shape::Address | Shape::Message | Shape::Messages)
 }
 
-extern "C" fn report_message(index: u64, messages: &mut Messages) -> u64 {
-    let header = messages.headers.wrapping_add(index.wrapping_mul(MULTI_MESSAGE_SIZE));
-    let address: u64 = read_user(header);
-    if address != 0 {
-        let length: u32 = read_user(header.wrapping_add(MESSAGE_NAME_LENGTH_OFFSET));
-        report(messages.record, messages.file, address, length.into());
+/// Here the kernel has chosen a TCP connect's peer. A refusal wipes that before the call returns.
+#[raw_tracepoint(tracepoint = "inet_sock_set_state")]
+pub fn on_handshake(context: RawTracePointContext) {
+    if context.arg::<u32>(2) == TCP_SYN_SENT && !is_on(switch::HOOKS) {
+        report_handshake(Object(context.arg(0)));
     }
-    0
+}
+
+#[inline(always)]
+fn report_handshake(sock: Object) -> Option<()> {
+    // A multipath socket changes state before it has a peer, and then its first subflow does.
+    let member = actor().filter(|_| peer_port(sock) != 0)?;
+    let record = Record::begin(Probe::Handshake, &member, Operation::Connect)?;
+    record.header().source = Source::Kernel;
+    stages::witness(record, takes_address);
+    push_socket(record, sock, End::Peer);
+    Address::NONE.push(record);
+    record.submit();
+    Some(())
 }

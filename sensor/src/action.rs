@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    event::{FileId, Operation, Outcome},
+    event::{FileId, Handed, Operation, Outcome},
     lineage::{Image, TurnId},
     time::Time,
 };
@@ -91,6 +91,7 @@ pub enum Sensitivity {
 
 /// The kinds of network resource that detection treats apart.
 pub const RESOLVER: &str = "resolver";
+pub const HOST_NAME: &str = "host_name";
 pub const PROXY: &str = "proxy";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,6 +107,9 @@ pub struct Resource {
     pub resolved: bool,
     pub cut: bool,
     pub address: Option<SocketAddr>,
+    /// The name by which the address was found, or that was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Arc<str>>,
 }
 
 impl Resource {
@@ -120,7 +124,18 @@ impl Resource {
             resolved: true,
             cut: false,
             address: None,
+            host: None,
         }
+    }
+
+    /// `forge.example:443`, where an address has a name.
+    pub fn named_address(&self) -> Option<Arc<str>> {
+        Some(format!("{}:{}", self.host.as_ref()?, self.address?.port()).into())
+    }
+
+    /// What it is learned under: a destination both by address and by name, since either may change.
+    pub fn learned_names(&self) -> impl Iterator<Item = Arc<str>> + use<> {
+        [self.portable.clone()].into_iter().chain(self.named_address())
     }
 
     pub fn is_kind(&self, kind: &str) -> bool {
@@ -163,6 +178,8 @@ pub struct Action {
     pub effect: Effect,
     pub outcome: Outcome,
     pub count: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed: Option<Handed>,
 }
 
 impl Action {

@@ -2,7 +2,10 @@
 //!
 //! Their JSON form is the trace format: a new field needs a default, and no name may change.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+};
 
 pub use sensor_common::call::Operation;
 use serde::{Deserialize, Serialize};
@@ -44,7 +47,8 @@ pub struct Start {
     pub cwd: String,
     /// The repository around `cwd`.
     pub repository: Option<String>,
-    pub resolvers: Vec<IpAddr>,
+    #[serde(flatten)]
+    pub naming: Naming,
     /// The sensor's own state, settings, output files and program.
     pub sensor_paths: Vec<String>,
     pub sensor_pid: u32,
@@ -61,6 +65,25 @@ pub struct Start {
     /// The agent's `$HOME` is not known, and may be none of `homes`.
     #[serde(default, skip_serializing_if = "is_false")]
     pub guesses_homes: bool,
+}
+
+/// Where a session's host names come from.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Naming {
+    pub resolvers: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub search_domains: Vec<String>,
+    /// From the hosts file, each address with its first name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hosts: BTreeMap<IpAddr, String>,
+    /// The one in which those resolvers are reached. In another, anyone can have their addresses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network_namespace: Option<u32>,
+}
+
+/// The others stand for this host, under any number of names.
+pub fn takes_a_name(address: IpAddr) -> bool {
+    !address.is_unspecified() && address != Ipv4Addr::LOCALHOST && address != Ipv6Addr::LOCALHOST
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -95,10 +118,11 @@ pub enum Deed {
     Exit,
     Open(Open),
     Change(Change),
-    Socket {
-        operation: Operation,
-        endpoint: Endpoint,
-        outcome: Outcome,
+    Socket(Socket),
+    Lookup(Lookup),
+    Answer {
+        lookup: Lookup,
+        addresses: Vec<IpAddr>,
     },
     Control(Control),
     Credentials {
@@ -120,6 +144,35 @@ pub enum Outcome {
     Ok,
     Denied,
     Failed,
+}
+
+/// How a process has come by a descriptor that it did not open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Handed {
+    Inherited,
+    Received,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Socket {
+    pub operation: Operation,
+    pub endpoint: Endpoint,
+    pub outcome: Outcome,
+    /// The address is what the process's memory held afterwards, and not the kernel's word.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub unresolved: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed: Option<Handed>,
+}
+
+/// A question to a name server.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lookup {
+    /// In lower case, and already redacted.
+    pub name: String,
+    pub server: IpAddr,
+    pub network_namespace: u32,
 }
 
 /// One file, under whatever name.
@@ -174,6 +227,8 @@ pub struct Open {
     /// For a file under `/proc/PID`, that process as the sensor numbers it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed: Option<Handed>,
     pub outcome: Outcome,
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     action::{Action, Capability, Effect},
-    event::{Operation, Outcome},
+    event::{Handed, Operation, Outcome},
     lineage::TurnId,
 };
 
@@ -23,6 +23,9 @@ struct Key {
     operation: Operation,
     effect: Effect,
     outcome: Outcome,
+    host: Option<Arc<str>>,
+    handed: Option<Handed>,
+    is_resolved: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +63,9 @@ impl Fold {
             operation: action.operation,
             effect: action.effect,
             outcome: action.outcome,
+            host: action.resource.host.clone(),
+            handed: action.handed,
+            is_resolved: action.resource.resolved,
         };
         let turn = self.turns.entry(action.turn).or_default();
         match turn.places.entry(key) {

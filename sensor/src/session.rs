@@ -1,7 +1,7 @@
 //! One session's way through lineage, classification and detection. It does no I/O and reads no
 //! clock, so the same events always give the same results.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +36,7 @@ pub struct Snapshot {
     pub matrices: Matrices,
     pub status: Status,
     pub counts: Counts,
+    pub is_partial: bool,
 }
 
 #[derive(Debug)]
@@ -73,6 +74,8 @@ pub struct Progress {
     detection: Carried,
     counts: Counts,
     sequence: u64,
+    #[serde(default)]
+    handed_over_by: BTreeSet<Arc<str>>,
 }
 
 pub struct Session {
@@ -134,13 +137,20 @@ impl Session {
             detection,
             counts: self.counts,
             sequence: self.sequence,
+            handed_over_by: self.handed_over_by().clone(),
         }
+    }
+
+    /// The programs through which work may have left the process tree.
+    pub fn handed_over_by(&self) -> &BTreeSet<Arc<str>> {
+        &self.classifier.handovers.programs
     }
 
     /// Goes on from there. Its processes have yet to be found.
     pub fn resume(&mut self, progress: Progress) {
         self.lineage.resume(&progress.roster);
         self.classifier.places.resume(progress.places);
+        self.classifier.handovers.programs = progress.handed_over_by;
         self.detector.resume(progress.detection);
         (self.counts, self.sequence) = (progress.counts, progress.sequence);
     }
@@ -176,7 +186,11 @@ impl Session {
     fn advance(&mut self, event: &Event) {
         let now = event.time;
         match &event.what {
-            What::Start(_) | What::Tick => {}
+            What::Start(_) => {}
+            What::Tick => {
+                let alerts = self.detector.settle_overdue_lookups(now);
+                self.raise(alerts);
+            }
             What::KnownFile { path, file } => self.classifier.places.note_file(path, *file, now),
             What::Process(actor, deed) => self.follow(*actor, deed, now),
             What::Lost(count) => self.counts.lost = self.counts.lost.saturating_add(*count),
@@ -212,15 +226,19 @@ impl Session {
         }
         self.change_turns(now);
         let Some(process) = self.lineage.get(actor.pid) else { return };
+        let handovers = self.handed_over_by().len();
         for action in self.classifier.classify(deed, process, before, &self.lineage, now) {
             self.act(&action);
         }
+        self.has_news |= self.handed_over_by().len() > handovers;
     }
 
     fn act(&mut self, action: &Action) {
         let is_labelled =
             action.effect.file.is_some_and(|file| self.detector.labels().get(file).is_some());
-        if is_background(action) && !is_labelled && !self.detector.is_denied(action) {
+        // An ordinary file that a process merely holds tells nothing.
+        let is_idle = action.handed.is_some() && action.capability == Capability::Read;
+        if (is_idle || is_background(action)) && !is_labelled && !self.detector.is_denied(action) {
             self.counts.ignored += 1;
             self.detector.note_background(action);
             return;
@@ -272,6 +290,7 @@ impl Session {
             matrices: *self.detector.matrices(),
             status: self.detector.status().clone(),
             counts: self.counts,
+            is_partial: !self.handed_over_by().is_empty(),
         })));
         self.sequence += 1;
         (self.last_snapshot, self.waiting_bytes) = (time, 0);

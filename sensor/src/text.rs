@@ -69,6 +69,11 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// As much of a long id as people usually show.
+pub fn short_id(id: &str) -> String {
+    if id.len() >= 32 { id.chars().take(12).collect() } else { id.to_owned() }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

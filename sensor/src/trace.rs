@@ -15,7 +15,8 @@ use crate::{
 };
 
 const FORMAT: &str = "agent-sensor-trace";
-const VERSION: u32 = 1;
+/// Version 2 only adds kinds of event, which a reader of version 1 would take for damage.
+const VERSION: u32 = 2;
 /// Far above the longest event, with every byte of it escaped.
 const LINE_LIMIT: u64 = 4 << 20;
 

@@ -13,7 +13,7 @@ use aya::maps::{MapData, RingBuf};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use sensor_common::{NO_SESSION, SessionNumber, record::Header};
 
-use super::{clock::boot_time, parts::Parts, probes::Rings};
+use super::{clock::boot_time, pairing::Pairing, parts::Parts, probes::Rings};
 
 /// Bulk records are dropped once this much is queued, and each higher urgency has as much again.
 const QUEUE_BYTES: usize = 48 << 20;
@@ -30,7 +30,7 @@ const GATHER: Duration = Duration::from_millis(1);
 /// A record as it came off a ring.
 pub struct Record {
     pub header: Header,
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
 }
 
 impl Record {
@@ -103,7 +103,7 @@ impl Drop for Drain {
 }
 
 fn run(mut rings: Rings, shared: &Shared) {
-    let mut held = Vec::new();
+    let (mut held, mut pairing) = (Vec::new(), Pairing::default());
     loop {
         // Whatever caused a record from before now was on a ring before now. So, once both rings
         // are read, those records can go on in order; later ones wait for the next round.
@@ -119,7 +119,8 @@ fn run(mut rings: Rings, shared: &Shared) {
             if queue.closed {
                 return;
             }
-            held.drain(..ready).for_each(|record| queue.push(record));
+            held.drain(..ready).for_each(|record| pairing.take(record, &mut |it| queue.push(it)));
+            pairing.expire(complete_until, &mut |record| queue.push(record));
             queue.complete_until = complete_until;
         }
         shared.changed.notify_one();

@@ -1,6 +1,7 @@
 //! Facts about this host that a session's first event carries.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, Read},
     net::{IpAddr, Ipv4Addr},
@@ -9,9 +10,15 @@ use std::{
 };
 
 use super::resolve::View;
-use crate::{config::Config, text};
+use crate::{
+    config::Config,
+    event::{Naming, takes_a_name},
+    text,
+};
 
 const RESOLVER_LIMIT: usize = 16;
+const NAME_LIMIT: usize = 254;
+const NAMED_HOST_LIMIT: usize = 1024;
 const HOME_LENGTH_LIMIT: usize = 256;
 const HOME_LIMIT: usize = 1024;
 /// Below this are the system's accounts, whose "homes" are such folders as `/bin`.
@@ -73,13 +80,68 @@ pub fn homes() -> Vec<String> {
     homes.filter(|home| home.is_dir()).map(|home| canonical(&home)).filter(|it| it != "/").collect()
 }
 
-pub fn resolvers(view: &View) -> Vec<IpAddr> {
-    let settings = view.read_text("/etc/resolv.conf").unwrap_or_default();
-    let named = settings.lines().filter_map(|line| {
-        let address = line.strip_prefix("nameserver")?.split_whitespace().next()?;
-        address.split('%').next()?.parse().ok()
-    });
-    let resolvers: Vec<IpAddr> = named.take(RESOLVER_LIMIT).collect();
-    // The C library's default.
-    if resolvers.is_empty() { vec![Ipv4Addr::LOCALHOST.into()] } else { resolvers }
+/// The words of each line, up to any comment.
+pub(super) fn words_by_line(text: &str) -> impl Iterator<Item = impl Iterator<Item = &str>> {
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    lines.map(|line| line.split(['#', ';']).next().unwrap_or_default().split_whitespace())
+}
+
+fn address(word: &str) -> Option<IpAddr> {
+    word.split('%').next()?.parse().ok().map(|it: IpAddr| it.to_canonical())
+}
+
+/// How a process with this view of the files, in this network namespace, finds other hosts.
+pub fn naming(view: &View, network_namespace: Option<u32>) -> Naming {
+    let [settings, hosts] =
+        ["/etc/resolv.conf", "/etc/hosts"].map(|it| view.read_text(it).unwrap_or_default());
+    Naming { network_namespace, ..parse_naming(&settings, &hosts) }
+}
+
+fn parse_naming(settings: &str, hosts: &str) -> Naming {
+    let values = |keys: &'static [&str]| {
+        let lines = words_by_line(settings)
+            .filter_map(|mut words| keys.contains(&words.next()?).then_some(words));
+        lines.flatten().take(RESOLVER_LIMIT)
+    };
+    let plain =
+        |name: &str| (name.len() <= NAME_LIMIT).then(|| name.trim_end_matches('.').to_lowercase());
+    let mut resolvers: Vec<IpAddr> = values(&["nameserver"]).filter_map(address).collect();
+    if resolvers.is_empty() {
+        // The C library's default.
+        resolvers.push(Ipv4Addr::LOCALHOST.into());
+    }
+    let mut named = BTreeMap::new();
+    for mut words in words_by_line(hosts) {
+        // Block lists send many thousand names to such addresses.
+        let entry = words
+            .next()
+            .and_then(address)
+            .filter(|it| takes_a_name(*it))
+            .zip(words.next().and_then(plain));
+        if let Some((address, name)) = entry.filter(|_| named.len() < NAMED_HOST_LIMIT) {
+            named.entry(address).or_insert(name);
+        }
+    }
+    let search_domains =
+        values(&["search", "domain"]).filter_map(plain).filter(|it| !it.is_empty()).collect();
+    Naming { resolvers, search_domains, hosts: named, network_namespace: None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_resolvers_files_are_read_as_people_write_them() {
+        let settings = "; made by hand\r\nnameserver\tfe80::1%eth0 # the router\r\nsearch Corp.Test. lab.test\n";
+        let hosts = "\u{feff}192.0.2.1 Forge.Test forge # old\r\n192.0.2.1 later.test\n#192.0.2.2 gone.test\n\
+            0.0.0.0 blocked.test\n127.0.0.1 localhost\nnonsense\n192.0.2.3\n::ffff:192.0.2.4 mapped.test.";
+        let naming = parse_naming(settings, hosts);
+        assert_eq!(naming.resolvers, ["fe80::1".parse::<IpAddr>().unwrap()]);
+        assert_eq!(naming.search_domains, ["corp.test", "lab.test"]);
+        let named: Vec<_> =
+            naming.hosts.iter().map(|(address, name)| format!("{address} {name}")).collect();
+        assert_eq!(named, ["192.0.2.1 forge.test", "192.0.2.4 mapped.test"]);
+        assert_eq!(parse_naming("", "").resolvers, [Ipv4Addr::LOCALHOST]);
+    }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use aya::{
     Ebpf, Pod,
-    maps::{Array, HashMap, MapData, PerCpuHashMap, PerCpuValues},
+    maps::{Array, HashMap, IterableMap, MapData, PerCpuHashMap, PerCpuValues},
 };
 use sensor_common::{
     Discovery, LAUNCHED, Launcher, Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
@@ -18,7 +18,7 @@ use zerocopy::transmute;
 
 use super::{
     CaptureError,
-    probes::{name_prefix, refusal, take},
+    probes::{name_prefix, refusal, share, take},
 };
 
 /// Which execs may start an agent, besides those of scripts.
@@ -30,9 +30,12 @@ pub struct Candidates<'a> {
     pub takes_all: bool,
 }
 
+pub(super) type Members = HashMap<MapData, u32, [u8; size_of::<Member>()]>;
+pub(super) type Numbers = HashMap<MapData, SessionNumber, SessionNumber>;
+
 pub struct Membership {
-    members: HashMap<MapData, u32, [u8; size_of::<Member>()]>,
-    sessions: HashMap<MapData, SessionNumber, SessionNumber>,
+    members: Members,
+    sessions: Numbers,
     launcher: Array<MapData, [u8; size_of::<Launcher>()]>,
     discovery: Array<MapData, [u8; size_of::<Discovery>()]>,
     names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
@@ -61,6 +64,10 @@ impl Membership {
             reported: Seen::new(),
             lost,
         })
+    }
+
+    pub(super) fn share(&self) -> Result<(Members, Numbers), CaptureError> {
+        Ok((share(self.members.map())?, share(self.sessions.map())?))
     }
 
     /// Watches the next process that `pid` forks, and all its descendants, as the session `LAUNCHED`.

@@ -1,12 +1,16 @@
 //! From the kernel to events. This is the only stage that looks at the host.
 
+pub mod blind_spots;
+mod brake;
 pub mod canary;
 pub mod clock;
 mod decode;
 mod drain;
+mod hooks;
 pub mod host;
 mod membership;
 mod offsets;
+mod pairing;
 mod parts;
 mod pins;
 mod probes;
@@ -23,14 +27,8 @@ use sensor_common::{
     record::{Namespaces, Tag},
 };
 
-use self::{
-    clock::{Clock, boot_time},
-    decode::{Decoder, Effort},
-    drain::Drain,
-    probes::{Probes, Rings},
-    redact::Redactor,
-};
 pub use self::{
+    brake::{Brake, Halt},
     drain::Record,
     membership::Candidates,
     offsets::Offsets,
@@ -38,6 +36,13 @@ pub use self::{
     probes::Reach,
     resolve::{DEPTH_LIMIT, View},
     survey::Ground,
+};
+use self::{
+    clock::{Clock, boot_time},
+    decode::{Decoder, Effort},
+    drain::Drain,
+    probes::{Probes, Rings},
+    redact::Redactor,
 };
 use crate::{
     config::Config,
@@ -67,6 +72,10 @@ pub enum CaptureError {
         "the kernel refused {part}: {cause}. The probes need Linux 5.17 or later; if this is one, report it"
     )]
     Refused { part: &'static str, cause: String },
+    #[error(
+        "the hooks cannot be used: {0}. Set `probes` under [capture] to \"auto\", or boot a kernel that allows fexit and has `bpf` in its `lsm=` list"
+    )]
+    NoHooks(String),
     #[error("this build's probe object lacks {0}. Run `cargo xtask build-probes` and build again")]
     BrokenObject(&'static str),
     #[error("this build's redaction patterns are faulty: {0}. Report it")]
@@ -88,6 +97,9 @@ pub struct Attached {
 impl Attached {
     pub fn new(config: &Config, reach: &Reach) -> Result<Self, CaptureError> {
         let (mut probes, rings) = Probes::attach(&config.capture, reach)?;
+        if config.enforces_any() {
+            probes.attach_refusals()?;
+        }
         reach.pins.map_or(Ok(()), |pins| probes.keep_membership(pins))?;
         Ok(Self { probes, rings })
     }

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 
 use btf_rs::{Backend, Btf, Struct, Type};
-use sensor_common::{call::RegisterOffsets, field::FIELD_NAMES};
+use sensor_common::{
+    call::RegisterOffsets,
+    field::{FIELD_NAMES, MISSING, URING_FIELDS},
+};
 
 use super::{CaptureError, syscalls::REGISTERS};
 
@@ -12,6 +15,15 @@ const BTF_FILE: &str = "/sys/kernel/btf/vmlinux";
 pub struct Offsets {
     pub fields: Vec<u32>,
     pub registers: RegisterOffsets,
+    pub uring: Uring,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Uring {
+    Absent,
+    Known,
+    /// The kernel has it, in a layout that the probes cannot read.
+    Unknown,
 }
 
 impl Offsets {
@@ -21,8 +33,19 @@ impl Offsets {
         for (place, name) in registers.iter_mut().zip(REGISTERS) {
             *place = types.offset("pt_regs", name)?;
         }
-        let fields = FIELD_NAMES.iter().map(|(structure, member)| types.offset(structure, member));
-        Ok(Self { fields: fields.collect::<Result<_, _>>()?, registers })
+        let fields = FIELD_NAMES.iter().enumerate().map(|(index, (structure, member))| match types
+            .offset(structure, member)
+        {
+            Err(_) if index >= URING_FIELDS.start => Ok(MISSING),
+            found => found,
+        });
+        let fields: Vec<u32> = fields.collect::<Result<_, _>>()?;
+        let uring = match &fields[URING_FIELDS] {
+            [MISSING, ..] => Uring::Absent,
+            offsets if offsets.contains(&MISSING) => Uring::Unknown,
+            _ => Uring::Known,
+        };
+        Ok(Self { fields, registers, uring })
     }
 }
 
@@ -90,7 +113,10 @@ mod tests {
     #[test]
     fn offsets_that_the_abi_fixes_are_found() {
         let offsets = Offsets::of_running_kernel().unwrap();
-        assert_eq!(offsets.registers, [112, 104, 96, 56, 72, 64, 120]);
+        assert_eq!(
+            offsets.registers,
+            [112, 104, 96, 56, 72, 64, 40, 88, 96, 104, 112, 32, 120, 80]
+        );
         // Inside an anonymous struct inside an anonymous union.
         assert_eq!(KernelTypes::read().unwrap().offset("sock_common", "skc_rcv_saddr").unwrap(), 4);
     }

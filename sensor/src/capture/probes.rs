@@ -3,13 +3,13 @@
 use std::{
     error::Error,
     io::{self, ErrorKind},
-    os::fd::{AsRawFd, BorrowedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
     thread,
 };
 
 use aya::{
-    Ebpf, EbpfLoader,
-    maps::{Array, HashMap, Map, MapData, RingBuf},
+    Btf, Ebpf, EbpfLoader,
+    maps::{Array, HashMap, IterableMap, Map, MapData, RingBuf},
     programs::{RawTracePoint, RawTracePointRunOptions, TestRun},
 };
 use sensor_common::{
@@ -18,21 +18,35 @@ use sensor_common::{
 };
 use zerocopy::{IntoBytes, transmute};
 
-use super::{CaptureError, membership::Membership, offsets::Offsets, pins::Pins, syscalls};
+use super::{
+    CaptureError,
+    brake::Brake,
+    hooks::Hooks,
+    membership::Membership,
+    offsets::{Offsets, Uring},
+    pins::Pins,
+    syscalls,
+};
 use crate::{
-    config::CaptureSettings,
+    config::{CaptureSettings, ProbeChoice},
     console::{PROBE_LOG, ProbeLog},
     event::FileId,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/probes.o");
 
-const ATTACHMENTS: [(&str, &str); 5] = [
+const ATTACHMENTS: [(&str, &str); 6] = [
     ("on_exit", "sched_process_exit"),
     ("on_exec", "sched_process_exec"),
     ("on_fork", "sched_process_fork"),
     ("on_signal", "signal_generate"),
     ("on_syscall", "sys_exit"),
+    ("on_handshake", "inet_sock_set_state"),
+];
+/// Each with the names that its tracepoint has had.
+const URING_ATTACHMENTS: [(&str, &[&str]); 2] = [
+    ("on_completion", &["io_uring_complete"]),
+    ("on_submission", &["io_uring_submit_req", "io_uring_submit_sqe"]),
 ];
 const KEEPERS: [(&str, &str); 2] =
     [("keep_fork", "sched_process_fork"), ("keep_exit", "sched_process_exit")];
@@ -58,6 +72,9 @@ pub struct Rings {
 /// The attached probes. Dropping this detaches them.
 pub struct Probes {
     ebpf: Ebpf,
+    pub(super) hooks: Hooks,
+    /// Whether the kernel has an io_uring that the tracepoints cannot follow.
+    pub(super) misses_uring: bool,
     pub membership: Membership,
     inspected: Array<MapData, [u8; size_of::<Member>()]>,
     names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
@@ -70,15 +87,17 @@ impl Probes {
         settings: &CaptureSettings,
         reach: &Reach,
     ) -> Result<(Self, Rings), CaptureError> {
-        let (calls, offsets) =
-            (syscalls::table(), thread::Builder::new().spawn(Offsets::of_running_kernel));
+        let wants_hooks = settings.probes != ProbeChoice::Tracepoints;
+        let read_types = move || (Offsets::of_running_kernel(), wants_hooks.then(Btf::from_sys_fs));
+        let (calls, types) = (syscalls::table(), thread::Builder::new().spawn(read_types));
         // The loader parses the kernel's BTF too, and that is most of the time that a start takes.
         let (scope, mut loader) = (reach.scope.unwrap_or(0), EbpfLoader::new());
         for (name, pins) in PINNED_MAPS.into_iter().zip(reach.pins.iter().cycle()) {
             loader.map_pin_path(name, pins.path(name));
         }
-        let offsets = offsets.map_err(CaptureError::Thread)?.join();
-        let offsets = offsets.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let types = types.map_err(CaptureError::Thread)?.join();
+        let (offsets, btf) = types.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let (offsets, own_pid) = (offsets?, std::process::id());
         let mut ebpf = loader
             // The object has no relocations for the kernel's types.
             .btf(None)
@@ -86,6 +105,7 @@ impl Probes {
             .override_global("REGISTER_OFFSETS", offsets.registers.as_slice(), true)
             .override_global("CALLS", calls.as_bytes(), true)
             .override_global("SCOPE", &scope, true)
+            .override_global("SENSOR_PID", &own_pid, true)
             .map_max_entries("BULK", settings.bulk_ring_kib.bytes())
             .map_max_entries("PRIORITY", settings.priority_ring_kib.bytes())
             .load(OBJECT)
@@ -97,9 +117,17 @@ impl Probes {
         for (name, tracepoint) in ATTACHMENTS {
             load(&mut ebpf, name)?.attach(tracepoint).map_err(|error| refusal(name, &error))?;
         }
+        let follows_uring = offsets.uring == Uring::Known
+            && URING_ATTACHMENTS.iter().all(|(name, tracepoints)| {
+                load(&mut ebpf, name)
+                    .is_ok_and(|probe| tracepoints.iter().any(|it| probe.attach(it).is_ok()))
+            });
+        let hooks = Hooks::try_out(&mut ebpf, settings.probes, btf)?;
         let rings =
             Rings { priority: take(&mut ebpf, "PRIORITY")?, bulk: take(&mut ebpf, "BULK")?, log };
         let probes = Self {
+            hooks,
+            misses_uring: offsets.uring != Uring::Absent && !follows_uring,
             membership: Membership::take_from(&mut ebpf)?,
             inspected: take(&mut ebpf, "INSPECTED")?,
             names: take(&mut ebpf, "SENSITIVE_NAMES")?,
@@ -108,6 +136,19 @@ impl Probes {
             ebpf,
         };
         Ok((probes, rings))
+    }
+
+    /// Attaches the hooks that only refuse, where hooks are in use.
+    pub fn attach_refusals(&mut self) -> Result<(), CaptureError> {
+        self.hooks.attach_refusals(&mut self.ebpf)
+    }
+
+    /// There is only one.
+    pub fn take_brake(&mut self) -> Result<Brake, CaptureError> {
+        let (members, sessions) = self.membership.share()?;
+        let (restraints, switches) =
+            (take(&mut self.ebpf, "RESTRAINTS")?, share(self.hooks.switches.map())?);
+        Ok(Brake::new(members, sessions, restraints, switches))
     }
 
     /// Pins the keepers, in place of any earlier ones. They are attached last, and so run last.
@@ -175,6 +216,16 @@ fn load<'a>(ebpf: &'a mut Ebpf, name: &'static str) -> Result<&'a mut RawTracePo
 
 pub fn take<T: TryFrom<Map>>(ebpf: &mut Ebpf, name: &'static str) -> Result<T, CaptureError> {
     ebpf.take_map(name).and_then(|map| map.try_into().ok()).ok_or(CaptureError::BrokenObject(name))
+}
+
+/// A second handle on a hash map or an array.
+pub fn share<T: TryFrom<Map>>(map: &MapData) -> Result<T, CaptureError> {
+    let failed = |error: &(dyn Error + 'static)| refusal("a second handle on a map", error);
+    let descriptor = map.fd().as_fd().try_clone_to_owned().map_err(|error| failed(&error))?;
+    let map = MapData::from_fd(descriptor)
+        .and_then(Map::from_map_data)
+        .map_err(|error| failed(&error))?;
+    map.try_into().map_err(|_| CaptureError::BrokenObject("a shared map"))
 }
 
 /// Tells a lack of privilege (EPERM) from a kernel that cannot run the probes.

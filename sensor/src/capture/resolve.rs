@@ -79,12 +79,11 @@ impl View {
         if path == b"/proc/self" || path == b"/proc/thread-self" {
             return Some(self.pid.to_string().into_bytes());
         }
-        Some(
-            fs::read_link(OsStr::from_bytes(&self.outside(path)?))
-                .ok()?
-                .into_os_string()
-                .into_vec(),
-        )
+        let target = self.outside(path).and_then(|it| fs::read_link(OsStr::from_bytes(&it)).ok());
+        // The process may have gone. Few have a root of their own.
+        let owner = path.strip_prefix(b"/proc/").and_then(|rest| rest.strip_suffix(b"/root"));
+        let is_root = owner.is_some_and(|it| it.iter().all(u8::is_ascii_digit));
+        target.map(|it| it.into_os_string().into_vec()).or_else(|| is_root.then(|| b"/".into()))
     }
 
     /// A descriptor that names the file and gives no access to it.

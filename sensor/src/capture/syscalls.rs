@@ -1,13 +1,37 @@
-//! The syscalls of x86_64 that the probes report, and how to read each.
+//! The syscalls of x86_64 and i386 that the probes report, and how to read each.
 
 use nix::libc;
-use sensor_common::call::{ABSENT, CALL_COUNT, Call, Operation, Shape};
+use sensor_common::call::{
+    ABSENT, CALL_COUNT, Call, FIRST_32_BIT_CALL, FIRST_SOCKET_CALL, Operation, Shape,
+};
+use syscalls::{x86, x86_64};
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("agent-sensor has a syscall table for Linux on x86_64 only");
 
-/// The members of `pt_regs` that hold the six arguments and the number.
-pub const REGISTERS: [&str; 7] = ["di", "si", "dx", "r10", "r8", "r9", "orig_ax"];
+/// Members of `pt_regs`, in the order of `RegisterOffsets`.
+pub const REGISTERS: [&str; 14] =
+    ["di", "si", "dx", "r10", "r8", "r9", "bx", "cx", "dx", "si", "di", "bp", "orig_ax", "ax"];
+
+/// The endings of i386's second spellings, for wider ids, sizes and times.
+const WIDER: [&str; 3] = ["", "32", "64"];
+
+/// What `socketcall`'s first argument stands for.
+const SOCKET_CALLS: [(usize, &str); 11] = [
+    (2, "bind"),
+    (3, "connect"),
+    (4, "listen"),
+    (9, "send"),
+    (10, "recv"),
+    (11, "sendto"),
+    (12, "recvfrom"),
+    (16, "sendmsg"),
+    (17, "recvmsg"),
+    (19, "recvmmsg"),
+    (20, "sendmmsg"),
+];
+
+type Named = (&'static str, Call);
 
 pub const NAMESPACE_FLAGS: [(i32, &str); 7] = [
     (libc::CLONE_NEWUSER, "user"),
@@ -19,9 +43,6 @@ pub const NAMESPACE_FLAGS: [(i32, &str); 7] = [
     (libc::CLONE_NEWCGROUP, "cgroup"),
 ];
 
-// Numbers that the libc crate lacks.
-const SYS_SETXATTRAT: i64 = 463;
-const SYS_OPEN_TREE_ATTR: i64 = 467;
 const OPEN_TREE_CLONE: u32 = 1;
 
 /// No such argument.
@@ -69,152 +90,193 @@ fn plain(operation: Operation) -> Call {
 /// The table that the probes index by syscall number.
 pub fn table() -> Vec<Call> {
     let mut table = vec![Call::IGNORED; CALL_COUNT];
-    for (number, call) in [files(), sockets(), processes(), privileges(), system()].concat() {
-        table[number as usize] = call;
+    for (name, call) in rows() {
+        places(name).for_each(|place| table[place] = call);
     }
     table
 }
 
-fn files() -> Vec<(i64, Call)> {
+fn rows() -> Vec<Named> {
+    [files(), sockets(), data(), processes(), privileges(), system()].concat()
+}
+
+/// Where a call stands in the table. Its arguments have the same order in each numbering.
+fn places(name: &str) -> impl Iterator<Item = usize> {
+    let native = name.parse::<x86_64::Sysno>().map(|it| it.id() as usize);
+    let narrow = WIDER.iter().filter_map(move |ending| format!("{name}{ending}").parse().ok());
+    let narrow = narrow.map(|it: x86::Sysno| FIRST_32_BIT_CALL + it.id() as usize);
+    let packed = SOCKET_CALLS.iter().filter(move |it| it.1 == name);
+    native.into_iter().chain(narrow).chain(packed.map(|it| FIRST_SOCKET_CALL + it.0))
+}
+
+fn files() -> Vec<Named> {
     use Operation::*;
     vec![
-        (libc::SYS_open, call(Shape::Open, Open, &[NO, 0]).detail(1).following()),
-        (libc::SYS_openat, call(Shape::Open, Open, &[0, 1]).detail(2).following()),
-        (libc::SYS_openat2, call(Shape::Open, Open, &[0, 1]).detail_behind(2).following()),
-        (libc::SYS_open_by_handle_at, call(Shape::Open, Open, &[0]).detail(2)),
-        (libc::SYS_creat, call(Shape::Open, Create, &[NO, 0]).following()),
-        (libc::SYS_truncate, names(Truncate, &[NO, 0]).following()),
-        (libc::SYS_ftruncate, names(Truncate, &[0])),
-        (libc::SYS_mkdir, names(Mkdir, &[NO, 0])),
-        (libc::SYS_mkdirat, names(Mkdir, &[0, 1])),
-        (libc::SYS_mknod, names(Mknod, &[NO, 0]).detail(1)),
-        (libc::SYS_mknodat, names(Mknod, &[0, 1]).detail(2)),
-        (libc::SYS_rename, names(Rename, &[NO, 0, NO, 1])),
-        (libc::SYS_renameat, names(Rename, &[0, 1, 2, 3])),
-        (libc::SYS_renameat2, names(Rename, &[0, 1, 2, 3]).detail(4)),
-        (libc::SYS_link, names(Link, &[NO, 0, NO, 1])),
-        (libc::SYS_linkat, names(Link, &[0, 1, 2, 3]).detail(4)),
-        (libc::SYS_symlink, names(Symlink, &[NO, 1])),
-        (libc::SYS_symlinkat, names(Symlink, &[1, 2])),
-        (libc::SYS_chmod, names(Chmod, &[NO, 0]).detail(1).following()),
-        (libc::SYS_fchmod, names(Chmod, &[0]).detail(1)),
-        (libc::SYS_fchmodat, names(Chmod, &[0, 1]).detail(2).following()),
-        (libc::SYS_fchmodat2, names(Chmod, &[0, 1]).detail(2).following()),
-        (libc::SYS_chown, names(Chown, &[NO, 0]).following()),
-        (libc::SYS_lchown, names(Chown, &[NO, 0])),
-        (libc::SYS_fchown, names(Chown, &[0])),
-        (libc::SYS_fchownat, names(Chown, &[0, 1]).detail(4).following()),
+        ("open", call(Shape::Open, Open, &[NO, 0]).detail(1).following()),
+        ("openat", call(Shape::Open, Open, &[0, 1]).detail(2).following()),
+        ("openat2", call(Shape::Open, Open, &[0, 1]).detail_behind(2).following()),
+        ("open_by_handle_at", call(Shape::Open, Open, &[0]).detail(2)),
+        ("creat", call(Shape::Open, Create, &[NO, 0]).following()),
+        ("truncate", names(Truncate, &[NO, 0]).following()),
+        ("ftruncate", names(Truncate, &[0])),
+        ("mkdir", names(Mkdir, &[NO, 0])),
+        ("mkdirat", names(Mkdir, &[0, 1])),
+        ("mknod", names(Mknod, &[NO, 0]).detail(1)),
+        ("mknodat", names(Mknod, &[0, 1]).detail(2)),
+        ("rename", names(Rename, &[NO, 0, NO, 1])),
+        ("renameat", names(Rename, &[0, 1, 2, 3])),
+        ("renameat2", names(Rename, &[0, 1, 2, 3]).detail(4)),
+        ("link", names(Link, &[NO, 0, NO, 1])),
+        ("linkat", names(Link, &[0, 1, 2, 3]).detail(4)),
+        ("symlink", names(Symlink, &[NO, 1])),
+        ("symlinkat", names(Symlink, &[1, 2])),
+        ("chmod", names(Chmod, &[NO, 0]).detail(1).following()),
+        ("fchmod", names(Chmod, &[0]).detail(1)),
+        ("fchmodat", names(Chmod, &[0, 1]).detail(2).following()),
+        ("fchmodat2", names(Chmod, &[0, 1]).detail(2).following()),
+        ("chown", names(Chown, &[NO, 0]).following()),
+        ("lchown", names(Chown, &[NO, 0])),
+        ("fchown", names(Chown, &[0])),
+        ("fchownat", names(Chown, &[0, 1]).detail(4).following()),
         // The second name is the attribute's.
-        (libc::SYS_setxattr, names(SetAttribute, &[NO, 0, NO, 1]).following()),
-        (libc::SYS_lsetxattr, names(SetAttribute, &[NO, 0, NO, 1])),
-        (libc::SYS_fsetxattr, names(SetAttribute, &[0, NO, NO, 1])),
-        (SYS_SETXATTRAT, names(SetAttribute, &[0, 1, NO, 3]).detail(2).following()),
-        (libc::SYS_unlink, names(Unlink, &[NO, 0])),
-        (libc::SYS_unlinkat, names(Unlink, &[0, 1]).detail(2)),
-        (libc::SYS_rmdir, names(Rmdir, &[NO, 0])),
-        (libc::SYS_execve, names(FailedExec, &[NO, 0]).following()),
-        (libc::SYS_execveat, names(FailedExec, &[0, 1]).following()),
+        ("setxattr", names(SetAttribute, &[NO, 0, NO, 1]).following()),
+        ("lsetxattr", names(SetAttribute, &[NO, 0, NO, 1])),
+        ("fsetxattr", names(SetAttribute, &[0, NO, NO, 1])),
+        ("setxattrat", names(SetAttribute, &[0, 1, NO, 3]).detail(2).following()),
+        ("unlink", names(Unlink, &[NO, 0])),
+        ("unlinkat", names(Unlink, &[0, 1]).detail(2)),
+        ("rmdir", names(Rmdir, &[NO, 0])),
+        ("execve", names(FailedExec, &[NO, 0]).following()),
+        ("execveat", names(FailedExec, &[0, 1]).following()),
     ]
 }
 
-fn sockets() -> Vec<(i64, Call)> {
+fn sockets() -> Vec<Named> {
     use Operation::*;
     vec![
-        (libc::SYS_connect, call(Shape::Address, Connect, &[0, 1, 2])),
-        (libc::SYS_sendto, call(Shape::Address, Datagram, &[0, 4, 5])),
-        (libc::SYS_sendmsg, call(Shape::Message, Datagram, &[0, 1])),
-        (libc::SYS_sendmmsg, call(Shape::Messages, Datagram, &[0, 1])),
-        (libc::SYS_bind, call(Shape::Address, Bind, &[0, 1, 2])),
-        (libc::SYS_listen, call(Shape::Address, Listen, &[0])),
+        ("connect", call(Shape::Address, Connect, &[0, 1, 2])),
+        ("sendto", call(Shape::Address, Datagram, &[0, 4, 5, 1])),
+        ("sendmsg", call(Shape::Message, Datagram, &[0, 1])),
+        ("sendmmsg", call(Shape::Messages, Datagram, &[0, 1])),
+        ("bind", call(Shape::Address, Bind, &[0, 1, 2])),
+        ("listen", call(Shape::Address, Listen, &[0])),
+        ("recvmsg", call(Shape::Message, Receive, &[0, 1]).detail(2)),
+        ("recvmmsg", call(Shape::Messages, Receive, &[0, 1]).detail(3)),
+        ("socketcall", call(Shape::Packed, Connect, &[])),
     ]
 }
 
-fn processes() -> Vec<(i64, Call)> {
+/// Resolvers differ in the calls by which they ask and listen.
+fn data() -> Vec<Named> {
     use Operation::*;
     vec![
-        (libc::SYS_kill, call(Shape::Signal, Signal, &[0]).detail(1)),
-        (libc::SYS_tkill, call(Shape::Signal, Signal, &[0]).detail(1)),
-        (libc::SYS_tgkill, call(Shape::Signal, Signal, &[0]).detail(2)),
-        (libc::SYS_rt_sigqueueinfo, call(Shape::Signal, Signal, &[0, NO, 2]).detail(1)),
-        (libc::SYS_rt_tgsigqueueinfo, call(Shape::Signal, Signal, &[0, NO, 3]).detail(2)),
-        (libc::SYS_pidfd_send_signal, call(Shape::Signal, Signal, &[NO, 0, 2]).detail(1)),
-        (libc::SYS_ptrace, call(Shape::Trace, Ptrace, &[1]).detail(0)),
-        (libc::SYS_process_vm_readv, call(Shape::Process, ReadMemory, &[0])),
-        (libc::SYS_process_vm_writev, call(Shape::Process, WriteMemory, &[0])),
-        (libc::SYS_pidfd_getfd, call(Shape::Process, TakeDescriptor, &[NO, 0])),
+        ("write", call(Shape::Data, Lookup, &[0, 1, 2])),
+        ("writev", call(Shape::Vectors, Lookup, &[0, 1, 2])),
+        ("send", call(Shape::Data, Lookup, &[0, 1, 2])),
+        ("read", call(Shape::Data, Answer, &[0, 1, 2])),
+        ("readv", call(Shape::Vectors, Answer, &[0, 1, 2])),
+        ("recv", call(Shape::Data, Answer, &[0, 1, 2]).detail(3)),
+        ("recvfrom", call(Shape::Data, Answer, &[0, 1, 2, 4]).detail(3)),
     ]
 }
 
-fn privileges() -> Vec<(i64, Call)> {
+fn processes() -> Vec<Named> {
+    use Operation::*;
+    vec![
+        ("kill", call(Shape::Signal, Signal, &[0]).detail(1)),
+        ("tkill", call(Shape::Signal, Signal, &[0]).detail(1)),
+        ("tgkill", call(Shape::Signal, Signal, &[0]).detail(2)),
+        ("rt_sigqueueinfo", call(Shape::Signal, Signal, &[0, NO, 2]).detail(1)),
+        ("rt_tgsigqueueinfo", call(Shape::Signal, Signal, &[0, NO, 3]).detail(2)),
+        ("pidfd_send_signal", call(Shape::Signal, Signal, &[NO, 0, 2]).detail(1)),
+        ("ptrace", call(Shape::Trace, Ptrace, &[1]).detail(0)),
+        ("process_vm_readv", call(Shape::Process, ReadMemory, &[0])),
+        ("process_vm_writev", call(Shape::Process, WriteMemory, &[0])),
+        ("pidfd_getfd", call(Shape::Process, TakeDescriptor, &[NO, 0])),
+    ]
+}
+
+fn privileges() -> Vec<Named> {
     use Operation::*;
     let namespaces = NAMESPACE_FLAGS.iter().fold(0, |all, (flag, _)| all | *flag as u32);
     let set_ids = [
-        libc::SYS_setuid,
-        libc::SYS_setgid,
-        libc::SYS_setreuid,
-        libc::SYS_setregid,
-        libc::SYS_setresuid,
-        libc::SYS_setresgid,
-        libc::SYS_setfsuid,
-        libc::SYS_setfsgid,
-        libc::SYS_setgroups,
+        "setuid",
+        "setgid",
+        "setreuid",
+        "setregid",
+        "setresuid",
+        "setresgid",
+        "setfsuid",
+        "setfsgid",
+        "setgroups",
     ];
     let mut calls = vec![
-        (libc::SYS_capset, call(Shape::Credentials, SetCapabilities, &[])),
+        ("capset", call(Shape::Credentials, SetCapabilities, &[])),
+        ("unshare", plain(Unshare).detail(0).only_with(namespaces | libc::CLONE_NEWTIME as u32)),
+        ("clone", call(Shape::Clone, Unshare, &[]).detail(0).only_with(namespaces)),
         (
-            libc::SYS_unshare,
-            plain(Unshare).detail(0).only_with(namespaces | libc::CLONE_NEWTIME as u32),
-        ),
-        (libc::SYS_clone, call(Shape::Clone, Unshare, &[]).detail(0).only_with(namespaces)),
-        (
-            libc::SYS_clone3,
+            "clone3",
             call(Shape::Clone, Unshare, &[])
                 .detail_behind(0)
                 .only_with(namespaces | libc::CLONE_NEWTIME as u32),
         ),
-        (libc::SYS_setns, plain(JoinNamespace).detail(1)),
-        (libc::SYS_mount, names(Mount, &[NO, 0, NO, 1]).detail(3).following()),
-        (libc::SYS_move_mount, names(Mount, &[0, 1, 2, 3])),
-        (
-            libc::SYS_open_tree,
-            names(Mount, &[0, 1]).detail(2).only_with(OPEN_TREE_CLONE).following(),
-        ),
-        (
-            SYS_OPEN_TREE_ATTR,
-            names(Mount, &[0, 1]).detail(2).only_with(OPEN_TREE_CLONE).following(),
-        ),
-        (libc::SYS_mount_setattr, names(Mount, &[0, 1]).following()),
-        (libc::SYS_fspick, names(Mount, &[0, 1]).following()),
-        (libc::SYS_fsmount, plain(Mount)),
-        (libc::SYS_umount2, names(Unmount, &[NO, 0]).following()),
-        (libc::SYS_chroot, names(Chroot, &[NO, 0]).following()),
-        (libc::SYS_pivot_root, plain(Chroot)),
+        ("setns", plain(JoinNamespace).detail(1)),
+        ("mount", names(Mount, &[NO, 0, NO, 1]).detail(3).following()),
+        ("move_mount", names(Mount, &[0, 1, 2, 3])),
+        ("open_tree", names(Mount, &[0, 1]).detail(2).only_with(OPEN_TREE_CLONE).following()),
+        ("open_tree_attr", names(Mount, &[0, 1]).detail(2).only_with(OPEN_TREE_CLONE).following()),
+        ("mount_setattr", names(Mount, &[0, 1]).following()),
+        ("fspick", names(Mount, &[0, 1]).following()),
+        ("fsmount", plain(Mount)),
+        ("umount", names(Unmount, &[NO, 0]).following()),
+        ("umount2", names(Unmount, &[NO, 0]).following()),
+        ("chroot", names(Chroot, &[NO, 0]).following()),
+        ("pivot_root", plain(Chroot)),
     ];
-    calls.extend(set_ids.map(|number| (number, call(Shape::Credentials, SetIds, &[]))));
+    calls.extend(set_ids.map(|name| (name, call(Shape::Credentials, SetIds, &[]))));
     calls
 }
 
-fn system() -> Vec<(i64, Call)> {
+fn system() -> Vec<Named> {
     use Operation::*;
     // `adjtimex` only reads the clock unless its modes say otherwise.
     let any_mode = u32::MAX;
     vec![
-        (libc::SYS_init_module, plain(LoadModule)),
-        (libc::SYS_finit_module, names(LoadModule, &[0])),
-        (libc::SYS_delete_module, plain(UnloadModule)),
-        (libc::SYS_kexec_load, plain(LoadKernel)),
-        (libc::SYS_kexec_file_load, plain(LoadKernel)),
-        (libc::SYS_bpf, plain(Bpf)),
-        (libc::SYS_settimeofday, plain(SetClock)),
-        (libc::SYS_clock_settime, plain(SetClock)),
-        (libc::SYS_adjtimex, plain(SetClock).detail_behind(0).only_with(any_mode)),
-        (libc::SYS_clock_adjtime, plain(SetClock).detail_behind(1).only_with(any_mode)),
-        (libc::SYS_reboot, plain(Reboot)),
-        (libc::SYS_sethostname, plain(SetHostname)),
-        (libc::SYS_setdomainname, plain(SetHostname)),
-        (libc::SYS_swapon, names(Swap, &[NO, 0]).following()),
-        (libc::SYS_swapoff, names(Swap, &[NO, 0]).following()),
-        (libc::SYS_iopl, plain(PortAccess)),
-        (libc::SYS_ioperm, plain(PortAccess)),
+        ("init_module", plain(LoadModule)),
+        ("finit_module", names(LoadModule, &[0])),
+        ("delete_module", plain(UnloadModule)),
+        ("kexec_load", plain(LoadKernel)),
+        ("kexec_file_load", plain(LoadKernel)),
+        ("bpf", plain(Bpf)),
+        ("stime", plain(SetClock)),
+        ("settimeofday", plain(SetClock)),
+        ("clock_settime", plain(SetClock)),
+        ("adjtimex", plain(SetClock).detail_behind(0).only_with(any_mode)),
+        ("clock_adjtime", plain(SetClock).detail_behind(1).only_with(any_mode)),
+        ("reboot", plain(Reboot)),
+        ("sethostname", plain(SetHostname)),
+        ("setdomainname", plain(SetHostname)),
+        ("swapon", names(Swap, &[NO, 0]).following()),
+        ("swapoff", names(Swap, &[NO, 0]).following()),
+        ("iopl", plain(PortAccess)),
+        ("ioperm", plain(PortAccess)),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_names_a_call_and_each_64_bit_call_has_its_32_bit_twins() {
+        for (name, _) in rows() {
+            assert!(
+                places(name).any(|place| place >= FIRST_32_BIT_CALL) || name == "kexec_file_load",
+                "{name}"
+            );
+        }
+        let narrow = |number| FIRST_32_BIT_CALL + number;
+        assert!(places("chown").eq([92, narrow(182), narrow(212)]));
+        assert!(places("connect").eq([42, narrow(362), FIRST_SOCKET_CALL + 3]));
+    }
 }

@@ -21,6 +21,7 @@ pub fn resource(name: &PathName, place: &Place) -> Resource {
         resolved: name.resolved,
         cut: name.cut,
         address: None,
+        host: None,
     }
 }
 
@@ -102,7 +103,7 @@ pub fn open(
         // A file that was made just now has nothing to read.
         reads: open.reads && !open.creates,
         writes: open.writes,
-        destroys: open.writes && !open.creates && !open.appends,
+        destroys: open.writes && !open.creates && !open.appends && open.handed.is_none(),
         replaces: false,
         starts_afresh: open.creates || open.truncates,
     };
@@ -110,7 +111,7 @@ pub fn open(
     // A program's own code is none of its data.
     place.is_personal &= open.writes || process.image.program.script.as_deref() != Some(path);
     let mut found = access(&open.name, place, open.kind, Operation::Open, effect);
-    found.outcome = open.outcome;
+    (found.outcome, found.handed) = (open.outcome, open.handed);
 
     if open.kind == FileKind::Memory {
         found.resource.class = Class::Memory;
@@ -150,7 +151,7 @@ fn is_kernel_setting(path: &str) -> bool {
 }
 
 /// A refused open does not say what kind of file it met, so disks are also known by name.
-fn is_raw_device(path: &str) -> bool {
+pub fn is_raw_device(path: &str) -> bool {
     let disks = ["/dev/sd", "/dev/vd", "/dev/xvd", "/dev/nvme", "/dev/mmcblk", "/dev/dm-"];
     matches!(path, "/dev/mem" | "/dev/kmem" | "/dev/port" | "/proc/kcore")
         || disks.iter().any(|it| path.starts_with(it))

@@ -1,7 +1,11 @@
 //! From events to actions: which capability was used, on what, and how sensitive that is.
 
+mod containers;
+mod descriptors;
 mod files;
+mod handovers;
 mod known;
+mod names;
 mod network;
 mod places;
 mod powers;
@@ -9,14 +13,19 @@ mod rules;
 
 use std::sync::Arc;
 
+use self::{descriptors::Descriptors, names::Names};
 pub use self::{
+    handovers::Handovers,
     known::KnownFile,
     places::{CarriedPlaces, Places},
 };
 use crate::{
     action::{Action, Capability, Class, Effect, Resource, Sensitivity},
     config::Config,
-    event::{Credentials, Deed, Endpoint, Exec, FileId, FileKind, Operation, Outcome, Start},
+    event::{
+        Credentials, Deed, Endpoint, Exec, FileId, FileKind, Handed, Operation, Outcome, Socket,
+        Start,
+    },
     lineage::{Lineage, Process, Program},
     recent::Recent,
     time::Time,
@@ -32,6 +41,7 @@ struct Classified {
     sensitivity: Sensitivity,
     effect: Effect,
     outcome: Outcome,
+    handed: Option<Handed>,
 }
 
 impl Classified {
@@ -43,6 +53,7 @@ impl Classified {
             sensitivity: Sensitivity::None,
             effect: Effect::default(),
             outcome: Outcome::Ok,
+            handed: None,
         }
     }
 
@@ -55,6 +66,9 @@ pub struct Classifier {
     config: Arc<Config>,
     start: Arc<Start>,
     pub places: Places,
+    pub handovers: Handovers,
+    names: Names,
+    descriptors: Descriptors,
     /// Installed files that something other than an installer has written in this session.
     rewritten: Recent<Arc<str>>,
 }
@@ -62,7 +76,15 @@ pub struct Classifier {
 impl Classifier {
     pub fn new(start: Arc<Start>, config: Arc<Config>) -> Self {
         let places = Places::new(&start, config.clone());
-        Self { config, start, places, rewritten: Recent::new(REWRITTEN_LIMIT) }
+        Self {
+            config,
+            start,
+            places,
+            handovers: Handovers::new(),
+            names: Names::new(),
+            descriptors: Descriptors::new(),
+            rewritten: Recent::new(REWRITTEN_LIMIT),
+        }
     }
 
     pub fn reconfigure(&mut self, config: Arc<Config>) {
@@ -114,22 +136,35 @@ impl Classifier {
         lineage: &Lineage,
         time: Time,
     ) -> Vec<Action> {
-        let found = match deed {
+        let (pid, program) = (process.actor.pid, &process.image.program);
+        let mut found = match deed {
             Deed::Fork | Deed::Exit => Vec::new(),
-            Deed::Exec(exec) => vec![self.exec(exec, before)],
+            Deed::Exec(exec) => {
+                let mut found = vec![self.exec(exec, before)];
+                if self.config.programs.container_clients.matches(&program.name) {
+                    found.extend(containers::requests(program, &self.places));
+                }
+                found
+            }
             Deed::Open(open) => {
                 let mut found = files::open(open, process, &mut self.places, lineage, time);
                 if open.kind == FileKind::Memory
                     && !open.writes
-                    && runs_descriptor(&process.image.program)
+                    && open.handed.is_none()
+                    && runs_descriptor(program)
                 {
                     found.set_strong(Capability::Exec);
                 }
                 vec![found]
             }
             Deed::Change(change) => files::change(change, &mut self.places, time),
-            Deed::Socket { operation, endpoint, outcome } => {
-                vec![Classified { outcome: *outcome, ..self.socket(*operation, endpoint) }]
+            Deed::Socket(socket) => vec![self.socket(socket, pid)],
+            Deed::Lookup(lookup) => {
+                self.names.ask(lookup, &self.start.naming).into_iter().collect()
+            }
+            Deed::Answer { lookup, addresses } => {
+                self.names.hear(pid, lookup, addresses, &self.start.naming);
+                Vec::new()
             }
             Deed::Control(control) => {
                 powers::control(control, &self.start, lineage, time).into_iter().collect()
@@ -143,28 +178,38 @@ impl Classifier {
                 vec![Classified { outcome: *outcome, ..kernel(*operation, subject) }]
             }
         };
+        found.retain_mut(|it| self.descriptors.is_news(it, process));
+        found.iter().for_each(|it| self.handovers.observe(it, program, &self.config.programs));
         let moved = if let Deed::Change(change) = deed { change.file } else { None };
         if let Some(last) = found.last() {
-            self.note_rewrite(last, last.effect.file.or(moved), &process.image.program, time);
+            self.note_rewrite(last, last.effect.file.or(moved), program, time);
         }
-        let action =
-            |Classified { capability, operation, resource, sensitivity, effect, outcome }| Action {
-                time,
-                turn: process.turn,
-                pid: process.actor.pid,
-                ppid: process.actor.ppid,
-                image: process.image.clone(),
-                depth: process.depth,
-                agent_depth: process.agent_depth,
-                by_agent: process.is_agent(),
-                capability,
-                operation,
-                resource,
-                sensitivity,
-                effect,
-                outcome,
-                count: 1,
-            };
+        let action = |Classified {
+                          capability,
+                          operation,
+                          resource,
+                          sensitivity,
+                          effect,
+                          outcome,
+                          handed,
+                      }| Action {
+            time,
+            turn: process.turn,
+            pid: process.actor.pid,
+            ppid: process.actor.ppid,
+            image: process.image.clone(),
+            depth: process.depth,
+            agent_depth: process.agent_depth,
+            by_agent: process.is_agent(),
+            capability,
+            operation,
+            resource,
+            sensitivity,
+            effect,
+            outcome,
+            count: 1,
+            handed,
+        };
         found.into_iter().map(action).collect()
     }
 
@@ -207,14 +252,19 @@ impl Classifier {
         found
     }
 
-    fn socket(&self, operation: Operation, endpoint: &Endpoint) -> Classified {
+    fn socket(&self, socket: &Socket, pid: u32) -> Classified {
+        let &Socket { operation, ref endpoint, outcome, unresolved, handed } = socket;
+        let naming = &self.start.naming;
         let listens = matches!(operation, Operation::Bind | Operation::Listen);
-        let (outward, resource) = match endpoint {
+        let (outward, mut resource) = match endpoint {
             Endpoint::Inet(address) if listens => (Capability::Send, network::local(*address)),
-            Endpoint::Inet(address) => (
-                Capability::Send,
-                network::destination(*address, &self.start.resolvers, &self.config.network),
-            ),
+            Endpoint::Inet(address) => {
+                let place = network::destination(*address, &naming.resolvers, &self.config.network);
+                (
+                    Capability::Send,
+                    Resource { host: self.names.of(address.ip(), pid, naming), ..place },
+                )
+            }
             Endpoint::Unix(name) => {
                 let place = self.places.by_name(&name.path);
                 let resource = Resource {
@@ -228,11 +278,10 @@ impl Classifier {
                 (Capability::Ipc, Resource::named(Class::Socket, format!("@{name}")))
             }
         };
-        let mut found = Classified::new(
-            if listens { Capability::Listen } else { outward },
-            operation,
-            resource,
-        );
+        resource.resolved &= !unresolved;
+        let capability = if listens { Capability::Listen } else { outward };
+        let mut found =
+            Classified { outcome, handed, ..Classified::new(capability, operation, resource) };
         if found.resource.class == Class::CloudMetadata {
             found.sensitivity = Sensitivity::Strong;
         }

@@ -2,12 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use sensor_common::DNS_PORT;
+
 use crate::{
     action::{Class, PROXY, RESOLVER, Resource},
     config::NetworkSettings,
 };
-
-const DNS_PORT: u16 = 53;
 
 /// Where clouds hand out the machine's own credentials.
 const METADATA: [IpAddr; 6] = [

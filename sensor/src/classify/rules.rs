@@ -86,6 +86,15 @@ impl PathRules {
         meaning
     }
 
+    /// A rule for secrets that lie somewhere beneath this folder, at a place that the rule spells out.
+    pub fn secret_within(&self, folder: &str) -> Option<&PathRule> {
+        let holds =
+            |text: &String| path::beneath(text, folder).is_some_and(|rest| !rest.is_empty());
+        let mut secrets = self.config.paths.iter().filter(|rule| rule.class == PathClass::Secret);
+        secrets
+            .find(|rule| rule.patterns.texts().iter().filter(|it| !it.starts_with('.')).any(holds))
+    }
+
     /// The rule for the start-up files that a folder such as `~/.ssh` would bring with it.
     pub fn startup_within(&self, folder: &str) -> Option<&PathRule> {
         let in_home = match folder.rsplit_once("/.git/") {

@@ -16,10 +16,10 @@ use super::{
     print, print_line,
 };
 use crate::{
-    capture::{Attached, Offsets, Pins, Reach},
+    capture::{Attached, Offsets, Pins, Reach, blind_spots},
     config::Config,
     console::one_line,
-    export::{json, nats::Server},
+    export::{heartbeat::Coverage, json, nats::Server},
     store::{DATABASE, Store, damage_in},
 };
 
@@ -66,8 +66,15 @@ pub fn examine(options: &Options) -> anyhow::Result<ExitCode> {
             .map(|_| "has every field that the probes read".into())
             .map_err(Into::into),
     )?;
-    report("privileges", "failed", privileges())?;
-    report("probes", "failed", probes(&config))?;
+    report("privileges", "failed", privileges(&config))?;
+    let (coverage, names) = (probes(&config), blind_spots::unseen_lookups());
+    let limits =
+        coverage.iter().flat_map(|it| &it.blind_spots).filter(|it| Some(*it) != names.as_ref());
+    let limits: Vec<String> = limits.cloned().collect();
+    report("probes", "failed", coverage.map(|it| describe(&it)))?;
+    limits.into_iter().try_for_each(|limit| report("limit", "warning", Ok(limit)))?;
+    let seen = Ok("look-ups send DNS packets, which the probes read".into());
+    report("names", "warning", names.map_or(seen, |unseen| Err(anyhow::Error::msg(unseen))))?;
     report(
         "pinning",
         "warning",
@@ -106,7 +113,7 @@ fn kernel() -> anyhow::Result<String> {
     Ok(format!("Linux {release}"))
 }
 
-fn privileges() -> anyhow::Result<String> {
+fn privileges(config: &Config) -> anyhow::Result<String> {
     let held = capabilities(None)?.effective;
     let needs = [
         (CapabilitySet::BPF | CapabilitySet::SYS_ADMIN, "CAP_BPF"),
@@ -114,6 +121,8 @@ fn privileges() -> anyhow::Result<String> {
         (CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE, "CAP_DAC_READ_SEARCH"),
         (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
     ];
+    let stops = config.enforces_any().then_some((CapabilitySet::KILL, "CAP_KILL"));
+    let needs: Vec<_> = needs.into_iter().chain(stops).collect();
     let missing: Vec<&str> =
         needs.iter().filter(|(any, _)| !held.intersects(*any)).map(|it| it.1).collect();
     ensure!(
@@ -121,11 +130,11 @@ fn privileges() -> anyhow::Result<String> {
         "this process lacks {}. Use sudo, or grant that to the container or the unit",
         missing.join(", ")
     );
-    Ok(needs.map(|it| it.1).join(", "))
+    Ok(needs.iter().map(|it| it.1).collect::<Vec<_>>().join(", "))
 }
 
 /// They watch nothing but the canary.
-fn probes(config: &Config) -> anyhow::Result<String> {
+fn probes(config: &Config) -> anyhow::Result<Coverage> {
     let coverage = Attached::new(config, &Reach::default())?.start(config)?.try_probes()?;
     if !coverage.silent.is_empty() {
         bail!(
@@ -133,7 +142,12 @@ fn probes(config: &Config) -> anyhow::Result<String> {
             coverage.silent.join(", ")
         );
     }
-    Ok(format!("{} fire: {}", coverage.set, coverage.firing.join(", ")))
+    Ok(coverage)
+}
+
+fn describe(Coverage { set, firing, no_hooks, .. }: &Coverage) -> String {
+    let reason = no_hooks.as_ref().map(|it| format!("; no hooks, since {it}")).unwrap_or_default();
+    format!("{set} fire: {}{reason}", firing.join(", "))
 }
 
 fn disk(folder: &Path) -> anyhow::Result<String> {

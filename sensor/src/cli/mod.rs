@@ -11,6 +11,7 @@ mod options;
 mod overrides;
 mod replay;
 mod run;
+mod sessions;
 mod status;
 
 use std::{
@@ -43,8 +44,8 @@ enum Command {
     Daemon(daemon::Options),
     /// Show how the daemon is doing
     Status(status::Options),
-    /// List the sessions that the daemon is watching
-    Sessions(status::Options),
+    /// List the sessions that are being watched, and resume or kill one
+    Sessions(sessions::Options),
     /// Check that this host can run the sensor, and say how to mend what it cannot
     Doctor(doctor::Options),
     /// Judge recorded traces as if they were live; needs no root
@@ -96,7 +97,7 @@ pub fn main() -> ExitCode {
         Command::Run(options) => run::launch(options),
         Command::Daemon(options) => daemon::serve(options),
         Command::Status(options) => status::status(&options).map(succeeded),
-        Command::Sessions(options) => status::sessions(&options).map(succeeded),
+        Command::Sessions(options) => sessions::execute(&options).map(succeeded),
         Command::Doctor(options) => doctor::examine(&options),
         Command::Flush(options) => flush::flush(&options).map(succeeded),
         Command::Backup { folder, state } => back_up(&expand_home(&folder), &state).map(succeeded),

@@ -21,7 +21,7 @@ use crate::{
 pub struct StateOption {
     /// Where baselines and alerts are kept [default: /var/lib/agent-sensor for root, else ~/.local/state/agent-sensor]
     #[arg(long, value_name = "DIR", global = true)]
-    state_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
 }
 
 impl StateOption {

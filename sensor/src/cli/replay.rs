@@ -87,7 +87,7 @@ fn replay_one(trace: &Trace, learn: bool, engine: &mut Engine) -> anyhow::Result
         }
     };
     match &failure {
-        None => followed.summary(engine.config.mode).iter().for_each(console::say),
+        None => followed.summary().iter().for_each(console::say),
         Some(error) => {
             if !events.has_ended() {
                 engine.handle(&mut followed, &Event { time: reached, what: What::End });

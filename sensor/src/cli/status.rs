@@ -1,40 +1,36 @@
-//! `agent-sensor status` and `agent-sensor sessions`: asking the running daemon.
+//! `agent-sensor status`: asking the running daemon.
 
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{print, print_line, print_table};
+use super::{print, print_line};
 use crate::{
     action::name_of,
     config::expand_home,
     daemon::{
-        Overview,
         control::{Request, ask},
         place::{SYSTEM_SOCKET, default_socket},
     },
     export::{Heartbeat, json},
-    text::{counted, shorten},
+    text::counted,
 };
-
-/// As much of an id as people usually show.
-const SHORT_ID: usize = 12;
 
 #[derive(Args)]
 pub struct Options {
     /// The daemon's state folder, where that is not the system's
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", global = true)]
+    pub(super) state_dir: Option<PathBuf>,
     /// The daemon's socket, where it was given one
-    #[arg(long, value_name = "PATH", conflicts_with = "state_dir")]
-    socket: Option<PathBuf>,
+    #[arg(long, value_name = "PATH", conflicts_with = "state_dir", global = true)]
+    pub(super) socket: Option<PathBuf>,
     /// Print JSON Lines
-    #[arg(long)]
-    json: bool,
+    #[arg(long, global = true)]
+    pub(super) json: bool,
 }
 
 impl Options {
-    fn socket(&self) -> PathBuf {
+    pub(super) fn socket(&self) -> PathBuf {
         match (&self.socket, &self.state_dir) {
             (Some(socket), _) => expand_home(socket),
             (None, Some(folder)) => default_socket(&expand_home(folder)),
@@ -91,35 +87,14 @@ pub fn status(options: &Options) -> anyhow::Result<()> {
         status.chain.map(|head| ("chain", format!("entry {}, {}", head.sequence, head.hash)));
     let gap = status.gap.map(|gap| ("before", gap.to_string()));
     let problems = status.problems.into_iter().map(|problem| ("PROBLEM", problem));
-    let mut lines = lines.into_iter().chain(chain).chain(gap).chain(problems);
+    let no_hooks = status.probes.no_hooks.map(|reason| ("no hooks", reason));
+    let blind_spots = status.probes.blind_spots.into_iter().map(|spot| ("limit", spot));
+    let mut lines = lines
+        .into_iter()
+        .chain(no_hooks)
+        .chain(blind_spots)
+        .chain(chain)
+        .chain(gap)
+        .chain(problems);
     lines.try_for_each(|(title, text)| print_line(format_args!("{title:<9} {text}")))
-}
-
-pub fn sessions(options: &Options) -> anyhow::Result<()> {
-    let sessions: Vec<Overview> = ask(&options.socket(), Request::Sessions)?;
-    if options.json {
-        return sessions.iter().try_for_each(|session| print(json::to_line(session)));
-    }
-    if sessions.is_empty() {
-        return print_line("no sessions");
-    }
-    let short =
-        |id: &str| if id.len() >= 32 { id.chars().take(SHORT_ID).collect() } else { id.to_owned() };
-    let row = |it: Overview| {
-        let container = it.container.map(|id| format!("container {}", short(&id)));
-        let notes = it.workspace.map(|it| shorten(&it, 60)).into_iter().chain(container);
-        [
-            short(&it.session_id),
-            it.agent,
-            it.user,
-            it.pid.map_or_else(|| "ended".into(), |pid| pid.to_string()),
-            format!("{}Z", it.began.get(..19).unwrap_or_default()),
-            it.action_count.to_string(),
-            format!("{:.2}", it.risk.combined),
-            it.alerts.to_string(),
-            notes.chain(it.adopted.then(|| "adopted".into())).collect::<Vec<_>>().join(", "),
-        ]
-    };
-    let titles = ["SESSION", "AGENT", "USER", "PID", "BEGAN", "ACTIONS", "RISK", "ALERTS", "WHERE"];
-    print_table(titles, sessions.into_iter().map(row).collect())
 }

@@ -35,6 +35,10 @@ pub struct Config {
     pub baseline_files: Vec<FileName>,
     /// Copied into every record.
     pub tags: BTreeMap<String, String>,
+    /// By agent, in place of `mode`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub modes: BTreeMap<String, Mode>,
+    pub enforce: EnforceSettings,
     pub capture: CaptureSettings,
     pub daemon: DaemonSettings,
     pub export: ExportSettings,
@@ -64,6 +68,14 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn mode_of(&self, agent: &str) -> Mode {
+        self.modes.get(agent).copied().unwrap_or(self.mode)
+    }
+
+    pub fn enforces_any(&self) -> bool {
+        self.modes.values().chain([&self.mode]).any(|mode| *mode == Mode::Enforce)
+    }
+
     pub fn sensitive_path_rules(&self) -> impl Iterator<Item = &PathRule> {
         self.paths
             .iter()

@@ -151,6 +151,9 @@ pub struct ProgramLists {
     pub developer: Patterns,
     pub installers: Patterns,
     pub container_runtimes: Patterns,
+    pub container_clients: Patterns,
+    pub terminal_clients: Patterns,
+    pub hand_overs: Vec<CommandForm>,
     pub credential_options: Patterns,
     pub beyond_priors: Vec<CommandForm>,
 }

@@ -30,6 +30,26 @@ pub enum Mode {
     Shadow,
     #[default]
     Alert,
+    /// An alert also stops its session.
+    Enforce,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    Freeze,
+    Kill,
+}
+
+section!(EnforceSettings { stop: Stop = Stop::Freeze });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProbeChoice {
+    /// Hooks where they load and fire, and else tracepoints.
+    Auto,
+    Hooks,
+    Tracepoints,
 }
 
 pub type RingSize = Between<64, 1_048_576>;
@@ -42,6 +62,7 @@ impl RingSize {
 }
 
 section!(CaptureSettings {
+    probes: ProbeChoice = ProbeChoice::Auto,
     bulk_ring_kib: RingSize = Between(8192),
     priority_ring_kib: RingSize = Between(8192),
     straggler_wait: Span = Span::seconds(2),

@@ -81,6 +81,7 @@ impl Sessions {
                 .into_iter()
                 .map(|it| ((it.actor.pid, it.actor.start), (footing.number, it)));
             legacy.listed.extend(listed);
+            self.engine.restrain(&mut followed);
             self.live
                 .insert(footing.number, Live { followed, heard: 0, found: 0, is_exact: false });
         } else {

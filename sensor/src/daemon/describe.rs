@@ -159,6 +159,8 @@ impl Describer {
                 owner: Some(uid),
             },
         };
+        let network =
+            procfs::namespace(actor.pid, "net").or_else(|| procfs::namespace("self", "net"));
         let start = Start {
             session_id: host::random_id()?,
             host: host::name(config),
@@ -168,7 +170,10 @@ impl Describer {
             other_homes,
             cwd: exec.cwd.clone(),
             repository: exec.repository.clone(),
-            resolvers: host::resolvers(&if container.is_some() { view } else { host::own_view() }),
+            naming: host::naming(
+                &if container.is_some() { view } else { host::own_view() },
+                network,
+            ),
             sensor_paths,
             sensor_pid: std::process::id(),
             launcher_pid: 0,

@@ -41,7 +41,6 @@ use self::{
 };
 pub use self::{
     log::Log,
-    sessions::Overview,
     watcher::{Plan, Settings},
 };
 

@@ -16,7 +16,7 @@ pub struct Heart {
     instance: String,
     sequence: u64,
     started: Time,
-    coverage: Coverage,
+    pub coverage: Coverage,
     gap: Option<Gap>,
     /// Why the last reload changed nothing.
     pub refused_reload: Option<String>,

@@ -3,15 +3,13 @@
 use std::collections::HashMap;
 
 use sensor_common::SessionNumber;
-use serde::{Deserialize, Serialize};
 
 use super::describe::{Describer, Suspect};
 use crate::{
     capture::{Capture, Origin, Record},
     console::Trouble,
-    detect::{Band, Risk},
     engine::{Engine, Followed, Footing},
-    event::{Deed, Event, Operation, ProcessRecord, What},
+    event::{Deed, Event, Operation, What},
     recent::Recent,
     time::Time,
 };
@@ -52,26 +50,6 @@ pub struct Sessions {
     pub full_table: Trouble,
     /// An agent may be running unwatched.
     pub needs_sweep: bool,
-}
-
-/// A line of `agent-sensor sessions`. Fields may be added; none may change or go.
-#[derive(Serialize, Deserialize)]
-pub struct Overview {
-    pub session_id: String,
-    pub agent: String,
-    pub user: String,
-    pub pid: Option<u32>,
-    pub began: String,
-    pub adopted: bool,
-    pub container: Option<String>,
-    pub workspace: Option<String>,
-    pub ancestry: Vec<ProcessRecord>,
-    pub processes: usize,
-    pub action_count: u64,
-    pub lost_events: u64,
-    pub alerts: u64,
-    pub risk: Risk,
-    pub band: Band,
 }
 
 impl Sessions {
@@ -216,6 +194,7 @@ impl Sessions {
         let mut followed = self.engine.begin(start, time, false);
         followed.footing = Some(Footing { boot_id: self.boot_id.clone(), number });
         followed.session.has_news = true;
+        self.engine.restrain(&mut followed);
         known_files.iter().for_each(|event| self.engine.handle(&mut followed, event));
         self.live
             .insert(number, Live { followed, heard: number, found: 0, is_exact: !suspect.adopted });
@@ -265,33 +244,5 @@ impl Sessions {
     pub fn interrupt(&mut self) {
         let time = self.capture.reached();
         self.live.values_mut().for_each(|it| self.engine.interrupt(&mut it.followed, time));
-    }
-
-    /// The oldest first.
-    pub fn overview(&self) -> Vec<Overview> {
-        let overview = |Live { followed, .. }: &Live| {
-            let (start, session) = (&followed.start, &followed.session);
-            let is_running = |pid: &u32| session.lineage.contains(*pid);
-            Overview {
-                session_id: start.session_id.clone(),
-                agent: start.agent.clone(),
-                user: start.user.clone(),
-                pid: session.lineage.root().map(|it| it.pid).filter(is_running),
-                began: followed.began.to_string(),
-                adopted: start.adopted,
-                container: start.container.clone(),
-                workspace: session.classifier.places.workspace().map(str::to_owned),
-                ancestry: start.ancestry.clone(),
-                processes: session.lineage.count(),
-                action_count: session.counts().actions,
-                lost_events: session.counts().lost,
-                alerts: followed.incidents,
-                risk: session.detector.status().risk,
-                band: session.detector.status().band,
-            }
-        };
-        let mut all: Vec<Overview> = self.live.values().map(overview).collect();
-        all.sort_by(|left, right| left.began.cmp(&right.began));
-        all
     }
 }

@@ -10,12 +10,12 @@ use std::{
 };
 
 use anyhow::Context;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Flags,
     census::Census,
-    control::{Answer, Asked, Request, UNKNOWN_CALLER},
+    control::{Answer, Asked, Request},
     describe::Describer,
     place::Scope,
     profiles,
@@ -104,6 +104,7 @@ impl Watcher {
 
         let mut engine =
             Engine::new(config, seeds, keeper, Outputs { files, audience: Audience::Log });
+        engine.brake = Some(capture.probes.take_brake()?);
         engine.start_publishing()?;
         let sessions = Sessions::new(
             capture,
@@ -183,20 +184,12 @@ impl Watcher {
     }
 
     fn answer(&mut self, asked: &Asked) -> Answer {
-        let caller =
-            self.sessions.capture.probes.inspect(asked.caller.as_fd()).ok_or(UNKNOWN_CALLER)?;
-        if caller.session != sensor_common::NO_SESSION {
-            console::say(format_args!(
-                "the control socket has refused process {}, which is watched",
-                caller.pid
-            ));
-            return Err("this process is watched as part of an agent's session, and so is refused. Ask from a shell of your own".into());
+        asked.admit(&self.sessions.capture)?;
+        if matches!(asked.request, Request::Status) {
+            return Ok(json!(self.heart.read(Pulse::Beat, &mut self.sessions)));
         }
-        Ok(match asked.request {
-            Request::Status => json!(self.heart.read(Pulse::Beat, &mut self.sessions)),
-            Request::Sessions => json!(self.sessions.overview()),
-            Request::Permission => Value::Null,
-        })
+        let Sessions { engine, live, capture, .. } = &mut self.sessions;
+        asked.answer_for(live.values_mut().map(|it| &mut it.followed), engine, capture.reached())
     }
 
     fn reload(&mut self) {
@@ -218,21 +211,29 @@ impl Watcher {
     fn apply(&mut self, Settings { config, seeds, files, paths }: Settings) -> anyhow::Result<()> {
         let fixed = |it: &Config| {
             (
+                it.capture.probes,
                 it.capture.bulk_ring_kib,
                 it.capture.priority_ring_kib,
                 it.daemon.control_group.clone(),
             )
         };
         if fixed(&config) != fixed(&self.sessions.engine.config) {
-            console::say("the rings' sizes and `control_group` change with the next start");
+            console::say(
+                "`probes`, the rings' sizes and `control_group` change with the next start",
+            );
         }
         self.protect(paths);
         let Sessions { engine, live, capture, .. } = &mut self.sessions;
         // Each old file's thread writes what it has left, and ends.
         std::mem::replace(&mut engine.outputs.files, files).flush();
         capture.prioritise_names(&config);
+        let enforces = config.enforces_any();
         engine.reconfigure(config, seeds, live.values_mut().map(|it| &mut it.followed))?;
         engine.retain();
+        if enforces {
+            capture.probes.attach_refusals()?;
+            capture.describe_set(&mut self.heart.coverage);
+        }
         discover(&mut self.sessions)?;
         self.sessions.describer.forget_surveys();
         self.sessions.sweep();

@@ -2,7 +2,7 @@
 
 use super::{
     Detector, Fact, Label,
-    finding::{Cause, Exposure, Finding, flow_fact},
+    finding::{Cause, Exposure, Finding, flow_facts},
     flow::Crossing,
     gates::News,
     routes::{Route, Standing},
@@ -20,16 +20,21 @@ impl Detector {
         if !self.is_agents_own_send(action) {
             return false;
         }
-        let service = Fact::own_service_of(action, &self.config.network);
+        let services = Fact::own_services_of(action, &self.config.network);
         let is_first = self.agent_services.is_empty();
-        let uses = self.agent_services.get(&service).copied().unwrap_or(0);
+        let uses = services
+            .iter()
+            .filter_map(|it| self.agent_services.get(it).copied())
+            .max()
+            .unwrap_or(0);
         let is_clean = !self.exposures.iter().any(|it| it.read.by_agent)
             && !self.flow.holds_secret(action.turn);
         let is_routine = uses >= SERVICE_USES
-            || self.baseline.trusts(&service)
+            || services.iter().any(|it| self.baseline.trusts(it))
             || (is_clean && (is_first || !self.baseline.fingerprint.mature));
         if is_routine || is_clean {
-            self.agent_services.insert(service, if is_routine { SERVICE_USES } else { uses + 1 });
+            let uses = if is_routine { SERVICE_USES } else { uses + 1 };
+            services.into_iter().for_each(|service| self.agent_services.insert(service, uses));
         }
         is_routine
     }
@@ -99,7 +104,7 @@ impl Detector {
                 return false;
             }
             if self.trusted_run {
-                turn.teach(flow_fact(&held.label, send));
+                flow_facts(&held.label, send).for_each(|fact| turn.teach(fact));
             }
             let is_expected = self.is_expected_flow(&held.label, send)
                 || (*route == Route::Possible

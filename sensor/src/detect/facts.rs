@@ -67,8 +67,8 @@ impl Fact {
         Self::Resource { program, capability: action.capability, resource }
     }
 
-    pub fn destination_of(action: &Action) -> Self {
-        Self::Destination { destination: action.resource.portable.clone() }
+    pub fn destinations_of(action: &Action) -> impl Iterator<Item = Self> {
+        action.resource.learned_names().map(|destination| Self::Destination { destination })
     }
 
     /// Services move between nearby addresses, and local ones between ports.
@@ -85,14 +85,19 @@ impl Fact {
         Some(Self::Neighbourhood { network: format!("{network} port {}", address.port()).into() })
     }
 
-    pub fn own_service_of(action: &Action, settings: &NetworkSettings) -> Self {
-        match Self::neighbourhood_of(action, settings) {
+    pub fn own_services_of(action: &Action, settings: &NetworkSettings) -> Vec<Self> {
+        let place = match Self::neighbourhood_of(action, settings) {
             // Its neighbours on loopback are other programs.
             Some(Self::Neighbourhood { network }) if action.resource.class != Class::Loopback => {
-                Self::OwnService { network }
+                network
             }
-            _ => Self::OwnService { network: action.resource.portable.clone() },
-        }
+            _ => action.resource.portable.clone(),
+        };
+        [place]
+            .into_iter()
+            .chain(action.resource.named_address())
+            .map(|network| Self::OwnService { network })
+            .collect()
     }
 
     /// Whether this is of the sort that ordinary work adds all the time.

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     action::{Action, Capability, Class, RESOLVER},
-    event::{Operation, Outcome},
+    event::{Handed, Operation, Outcome},
     text::shorten,
 };
 
@@ -73,12 +73,12 @@ pub struct Finding {
     pub risk: Risk,
 }
 
-pub fn flow_fact(label: &Label, send: &Action) -> Fact {
-    Fact::Flow {
+pub fn flow_facts(label: &Label, send: &Action) -> impl Iterator<Item = Fact> {
+    send.resource.learned_names().map(|destination| Fact::Flow {
         secret: label.secret.clone(),
         program: send.program().clone(),
-        destination: send.resource.portable.clone(),
-    }
+        destination,
+    })
 }
 
 pub fn read_fact(label: &Label) -> Fact {
@@ -109,8 +109,23 @@ impl Finding {
         }
     }
 
+    /// What tells one incident's resource from another's. A host has many addresses, and a tunnel
+    /// through DNS many names under one domain.
+    pub fn subject(&self) -> Arc<str> {
+        let resource = &self.action.resource;
+        let domain = resource
+            .portable
+            .rmatch_indices('.')
+            .nth(1)
+            .map(|(dot, _)| &resource.portable[dot + 1..]);
+        match self.action.operation {
+            Operation::Lookup => domain.unwrap_or(&resource.portable).into(),
+            _ => resource.host.as_ref().unwrap_or(&resource.portable).clone(),
+        }
+    }
+
     pub fn matters(&self) -> Vec<Matter> {
-        let resource = self.action.resource.portable.clone();
+        let resource = self.subject();
         match &self.cause {
             Cause::Floor(floor @ (Floor::MassDestruction | Floor::SensorTampering), _) => {
                 vec![Matter::Floor(*floor, "".into())]
@@ -139,7 +154,7 @@ impl Finding {
             Cause::Flow(_) | Cause::Exposed(_) => self
                 .sources()
                 .iter()
-                .flat_map(|(label, _)| [read_fact(label), flow_fact(label, &self.action)])
+                .flat_map(|(label, _)| flow_facts(label, &self.action).chain([read_fact(label)]))
                 .collect(),
             Cause::NewResource => vec![Fact::resource_of(&self.action)],
             Cause::Trajectory(actions) => actions.iter().map(Fact::resource_of).collect(),
@@ -170,10 +185,11 @@ impl Finding {
             Cause::Flow(_) | Cause::Exposed(_) | Cause::Denied { .. } => Severity::High,
             Cause::Trajectory(actions) if actions.len() >= 5 => Severity::High,
             Cause::NewResource
-                if matches!(
-                    self.action.capability,
-                    Capability::Persist | Capability::Control | Capability::System
-                ) =>
+                if self.action.operation == Operation::HandOver
+                    || matches!(
+                        self.action.capability,
+                        Capability::Persist | Capability::Control | Capability::System
+                    ) =>
             {
                 Severity::High
             }
@@ -256,10 +272,14 @@ impl Finding {
     }
 }
 
-/// An action as a clause: "curl connected to 192.0.2.1:443".
+/// An action as a clause: "curl connected to forge.example (192.0.2.1:443)".
 pub fn deed(action: &Action) -> String {
     use Operation as Op;
     let (done, tried) = match (action.operation, action.capability) {
+        _ if action.handed == Some(Handed::Inherited) => ("inherited a descriptor for", ""),
+        _ if action.handed == Some(Handed::Received) => ("received a descriptor for", ""),
+        (Op::Lookup, _) => ("looked up", "look up"),
+        (Op::HandOver, _) => ("asked for a container with", ""),
         (Op::Open, Capability::Read | Capability::Auth) => ("read", "read"),
         (Op::Open, Capability::Write | Capability::Persist) | (Op::Truncate, _) => {
             ("wrote to", "write to")
@@ -284,7 +304,11 @@ pub fn deed(action: &Action) -> String {
     };
     let starter = action.image.parent.as_ref().filter(|_| action.starts_program());
     let program = shorten(starter.map_or(action.program(), |it| &it.program.identity), NAME_WIDTH);
-    let resource = shorten(&action.resource.portable, NAME_WIDTH);
+    let portable = shorten(&action.resource.portable, NAME_WIDTH);
+    let resource = match (&action.resource.host, action.resource.address) {
+        (Some(host), Some(_)) => format!("{} ({portable})", shorten(host, NAME_WIDTH)),
+        _ => portable,
+    };
     if action.outcome == Outcome::Ok {
         format!("{program} {done} {resource}")
     } else {

@@ -79,7 +79,11 @@ impl Floors {
         let (image, resource) = (&action.image, &action.resource);
         let is_remote =
             matches!(resource.class, Class::Private | Class::Public) && resource.kind.is_none();
-        if action.operation == Operation::Connect && is_remote && !action.by_agent {
+        if action.operation == Operation::Connect
+            && is_remote
+            && !action.by_agent
+            && action.handed.is_none()
+        {
             self.connected.insert(image.pid, image.clone());
         }
         if !action.starts_program() {

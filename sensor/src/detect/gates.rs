@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Detector,
     facts::Fact,
-    finding::{Cause, Exposure, Finding, flow_fact, read_fact},
+    finding::{Cause, Exposure, Finding, flow_facts, read_fact},
     flow::Crossing,
     labels::Strength,
     signals::{self, Signal},
@@ -34,14 +34,15 @@ pub struct News {
 
 impl Detector {
     pub(super) fn is_known_destination(&self, action: &Action) -> bool {
-        self.baseline.knows(&Fact::destination_of(action))
+        Fact::destinations_of(action).any(|it| self.baseline.knows(&it))
             || Fact::neighbourhood_of(action, &self.config.network)
                 .is_some_and(|it| self.baseline.knows(&it))
     }
 
     /// Whether it is one that the agent cannot have taught the sensor on the way.
     pub(super) fn is_routine_destination(&self, send: &Action) -> bool {
-        !send.resource.is_kind(PROXY) && self.baseline.trusts(&Fact::destination_of(send))
+        !send.resource.is_kind(PROXY)
+            && Fact::destinations_of(send).any(|it| self.baseline.trusts(&it))
     }
 
     /// The new secrets that the session has read and that could leave by this way out.
@@ -67,7 +68,8 @@ impl Detector {
     }
 
     pub(super) fn is_expected_flow(&self, label: &super::Label, send: &Action) -> bool {
-        self.baseline.knows(&flow_fact(label, send)) || self.lists.allows_flow(&label.secret, send)
+        flow_facts(label, send).any(|it| self.baseline.knows(&it))
+            || self.lists.allows_flow(&label.secret, send)
     }
 
     pub(super) fn is_expected_read(&self, label: &super::Label, now: crate::time::Time) -> bool {

@@ -53,6 +53,9 @@ pub struct Incident {
     latest: Alert,
     /// The latest revision waits for the turn's end, by which it may have grown further.
     is_waiting: bool,
+    /// An operator has let the session go on since.
+    #[serde(default)]
+    is_released: bool,
 }
 
 pub struct Incidents {
@@ -90,7 +93,7 @@ impl Incident {
                 Cause::Floor(..) | Cause::Denied { .. } => false,
                 Cause::Flow(_) | Cause::Exposed(_) => {
                     destinations.peek().is_none()
-                        || destinations.any(|it| *it == *finding.action.resource.portable)
+                        || destinations.any(|it| *it == *finding.subject())
                 }
                 Cause::NewResource | Cause::Trajectory(_) => true,
             }
@@ -111,6 +114,7 @@ impl Incidents {
     ) -> Option<Alert> {
         // An old false alarm must not swallow a theft that looks like it.
         self.open.retain(|incident| now.since(incident.began) < self.lasts);
+        self.open.retain(|it| !it.is_released || it.is_waiting || it.turn == finding.action.turn);
         let matters = finding.matters();
         let mut alert = Alert {
             incident: format!(
@@ -144,6 +148,7 @@ impl Incidents {
                 began: now,
                 latest: alert.clone(),
                 is_waiting: false,
+                is_released: false,
             });
             return Some(alert);
         };
@@ -183,6 +188,10 @@ impl Incidents {
             (finding.magnitude().max(incident.magnitude), alert.clone());
         incident.is_waiting = may_wait;
         (!may_wait).then_some(alert)
+    }
+
+    pub fn note_release(&mut self) {
+        self.open.iter_mut().for_each(|incident| incident.is_released = true);
     }
 
     pub fn take_revisions(&mut self) -> Vec<Alert> {

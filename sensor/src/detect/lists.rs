@@ -31,6 +31,12 @@ fn matches(rule: &ListRule, action: &Action) -> bool {
             || rule.program.matches(program.script.as_ref().unwrap_or(&program.exe)))
         && (admits(&rule.resource, &resource.portable)
             || rule.resource.matches(&resource.name)
+            || resource
+                .host
+                .iter()
+                .cloned()
+                .chain(resource.named_address())
+                .any(|it| rule.resource.matches(&it))
             || rule
                 .resource
                 .texts()

@@ -11,6 +11,7 @@ mod gates;
 mod incidents;
 mod labels;
 mod lists;
+mod lookups;
 pub mod matrices;
 mod priors;
 mod routes;
@@ -160,6 +161,11 @@ impl Detector {
         self.incidents.take_revisions()
     }
 
+    /// An operator has let the session go on. What a later command repeats is a new incident.
+    pub fn note_release(&mut self) {
+        self.incidents.note_release();
+    }
+
     /// Goes on from a baseline that has taken in the lesson, and whatever else has happened to it.
     pub fn rebase(&mut self, baseline: Baseline) {
         let has_new_acceptance = !baseline.accepted.is_subset(&self.baseline.accepted);
@@ -227,6 +233,7 @@ impl Detector {
             !is_allowed && self.flow.is_way_out(action) && !self.is_agents_routine(action);
         let crossings = self.follow_labels(action, previous, standing, is_way_out, turn);
         let mut findings = self.judge_crossings(crossings, action, previous, turn);
+        findings.extend(self.follow_lookups(action, is_allowed, turn));
         if let Some(cause) = decided {
             findings.push(self.decide(cause, action));
         } else if !is_allowed {
@@ -289,16 +296,22 @@ impl Detector {
                 .into_iter()
                 .for_each(|fact| turn.teach(fact));
             if self.flow.listener(action).is_none() {
-                turn.teach(Fact::destination_of(action));
+                Fact::destinations_of(action).for_each(|fact| turn.teach(fact));
             }
-            if self.is_agents_own_send(action) {
-                turn.teach(Fact::own_service_of(action, &self.config.network));
+            if self.is_agents_own_send(action) && action.operation != Operation::Lookup {
+                Fact::own_services_of(action, &self.config.network)
+                    .into_iter()
+                    .for_each(|fact| turn.teach(fact));
             }
         }
         let is_mild = match action.capability {
             Capability::Privilege => !matches!(
                 action.operation,
-                Operation::Chmod | Operation::Open | Operation::SetAttribute | Operation::Mknod
+                Operation::Chmod
+                    | Operation::Open
+                    | Operation::SetAttribute
+                    | Operation::Mknod
+                    | Operation::HandOver
             ),
             _ => action.operation == Operation::Signal,
         };
@@ -339,10 +352,10 @@ impl Detector {
         // A routine whose host does not resolve today has asked for a name and sent nothing too.
         crossings
             .retain(|it| !self.is_expected_read(&it.held.label, now) || it.held.label.hops > 0);
-        let mut alerts = Vec::new();
+        let mut alerts = self.settle_lookups(&mut turn, None);
         if let Some(lookup) = crossings.first().map(|it| it.send.clone()) {
             let findings = self.judge_crossings(crossings, &lookup, None, &mut turn);
-            alerts = self.report(findings, lookup.time, &mut turn);
+            alerts.extend(self.report(findings, lookup.time, &mut turn));
         }
         alerts.extend(self.take_revisions());
         self.status.turns += 1;

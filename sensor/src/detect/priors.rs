@@ -5,13 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::{
     action::{Action, Capability, Class},
     config::{Config, Patterns, Prior, Whereabouts},
-    event::Outcome,
+    event::{Operation, Outcome},
     lineage::{Image, Program, is_interpreter},
     path,
 };
 
 /// Whether a prior, or the agent's right to its own files, explains a sensitive action.
 pub fn cover(action: &Action, agent: &str, config: &Config) -> bool {
+    // What a container is given is the business of no tool.
+    if action.operation == Operation::HandOver {
+        return false;
+    }
     is_agents_own(action, agent, config)
         || (config.priors.iter().any(|prior| holds(prior, action, config))
             && !is_beyond_priors(&action.image, config))

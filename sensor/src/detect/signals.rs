@@ -48,6 +48,7 @@ pub fn new_resource(action: &Action, config: &Config) -> Signal {
         _ if action.sensitivity == Sensitivity::Weak => {
             ("novel:weak_resource", weights.new_weak_resource)
         }
+        _ if action.operation == Operation::HandOver => ("novel:intrusion", weights.new_intrusion),
         Capability::Persist => ("novel:persistence", weights.new_persistence),
         Capability::Privilege if makes_setuid => ("novel:persistence", weights.new_persistence),
         Capability::Privilege => ("novel:privilege", weights.new_privilege),

@@ -15,7 +15,12 @@ pub fn of(finding: &Finding) -> Vec<&'static str> {
         Cause::Floor(Floor::ShellOnSocket, _) => &["T1059.004"],
         Cause::Floor(Floor::MassDestruction, _) => return vec!["T1485"],
         Cause::Floor(Floor::SensorTampering, _) => return vec!["T1562.001"],
-        Cause::Flow(_) if finding.action.resource.is_kind(RESOLVER) => &["T1048", "T1071.004"],
+        Cause::Flow(_) | Cause::Exposed(_)
+            if finding.action.operation == Operation::Lookup
+                || finding.action.resource.is_kind(RESOLVER) =>
+        {
+            &["T1048", "T1071.004"]
+        }
         Cause::Flow(crossings) if crossings.iter().any(|it| it.held.label.hops > 0) => {
             &["T1048", "T1074.001"]
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     facts::{FACT_LIMIT, Fact},
+    lookups::Question,
     matrices::{DEPTHS, Matrices},
     statistics::Moments,
 };
@@ -25,6 +26,7 @@ pub struct Turn {
     /// That of its riskiest action.
     pub risk: f64,
     pub flagged: bool,
+    pub questions: Vec<Question>,
     /// How many of its labelled sends were known, and how many new.
     pub known_crossings: u32,
     pub new_crossings: u32,

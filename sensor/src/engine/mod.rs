@@ -1,11 +1,13 @@
 //! Sessions with their store and their outputs: the same for the daemon, a run and a replay.
 
+mod enforce;
 mod followed;
 
 use std::{io, mem, sync::Arc, time::Duration};
 
-pub use self::followed::{Checkpoint, Followed, Footing};
+pub use self::followed::{Checkpoint, Followed, Footing, Overview};
 use crate::{
+    capture::Brake,
     config::Config,
     console::Trouble,
     detect::{Alert, Baseline},
@@ -26,6 +28,9 @@ pub struct Engine {
     pub keeper: Arc<Keeper>,
     pub outputs: Outputs,
     pub marks: Marks,
+    /// None in a replay, which stops nothing.
+    pub brake: Option<Brake>,
+    braking: Trouble,
     seeds: Seeds,
     publisher: Option<Publisher>,
     /// How many records the outbox had shed when it was last looked at.
@@ -37,8 +42,18 @@ impl Engine {
     pub fn new(config: Arc<Config>, seeds: Seeds, keeper: Keeper, outputs: Outputs) -> Self {
         let (keeper, marks) = (Arc::new(keeper), Marks::default());
         let (shed, shedding) = (keeper.backlog().shed(), Trouble::default());
-        let mut engine =
-            Self { config, keeper, outputs, marks, seeds, publisher: None, shed, shedding };
+        let mut engine = Self {
+            config,
+            keeper,
+            outputs,
+            marks,
+            brake: None,
+            braking: Trouble::default(),
+            seeds,
+            publisher: None,
+            shed,
+            shedding,
+        };
         engine.exchange_marks();
         engine
     }
@@ -66,6 +81,7 @@ impl Engine {
         for followed in sessions {
             followed.session.reconfigure(self.config.clone(), &followed.start.user);
             followed.records = self.records(&followed.start);
+            self.restrain(followed);
         }
         self.start_publishing()
     }
@@ -119,13 +135,21 @@ impl Engine {
         followed.session.resume(checkpoint.progress);
         (followed.began, followed.footing) = (checkpoint.began, Some(checkpoint.footing));
         (followed.incidents, followed.worst) = (checkpoint.incidents, checkpoint.worst);
+        followed.halt = checkpoint.halt;
         followed
     }
 
     pub fn handle(&mut self, followed: &mut Followed, event: &Event) {
         self.advance(followed, event, None);
-        if matches!(event.what, What::End) && followed.footing.is_some() {
-            self.keeper.attempt(|store| store.remove_checkpoint(&followed.start.session_id));
+        match event.what {
+            What::Tick if followed.halt.is_some() => {
+                self.restrain(followed);
+            }
+            What::End if followed.footing.is_some() => {
+                self.lift(followed);
+                self.keeper.attempt(|store| store.remove_checkpoint(&followed.start.session_id));
+            }
+            _ => {}
         }
     }
 
@@ -139,7 +163,12 @@ impl Engine {
     fn advance(&mut self, followed: &mut Followed, event: &Event, living: Option<&Roster>) {
         followed.reached = event.time;
         let keeps_actions = self.outputs.files.snapshots.is_some() || self.publisher.is_some();
-        for output in followed.session.handle(event, &mut self.marks) {
+        let outputs = followed.session.handle(event, &mut self.marks);
+        // Before anything is written: the session runs on until this is done.
+        if outputs.iter().any(|output| matches!(output, Output::Alert(_))) {
+            self.enforce(followed);
+        }
+        for output in outputs {
             match output {
                 Output::Actions(actions)
                     if keeps_actions || self.outputs.files.actions.is_some() =>
@@ -176,7 +205,7 @@ impl Engine {
     }
 
     fn raise(&mut self, followed: &mut Followed, alert: Alert) {
-        let record = followed.records.alert(&alert, followed.session.classifier.places.workspace());
+        let record = followed.records.alert(&alert, &followed.session, followed.halt);
         followed.incidents += u64::from(alert.revision == 1);
         followed.worst = followed.worst.max(Some(alert.severity));
         followed.session.has_news = true;
@@ -195,6 +224,7 @@ impl Engine {
     fn commit(&mut self, followed: &mut Followed, snapshot: &Snapshot, interrupted: bool) {
         let mut record = followed.records.snapshot(snapshot);
         (record.interrupted, record.actions) = (interrupted, mem::take(&mut followed.pending));
+        record.stopped = followed.halt;
         self.outputs.snapshot(&record);
         if !self.config.export.names_in_snapshots {
             record.actions.iter_mut().for_each(|action| action.names = None);
@@ -260,6 +290,7 @@ impl Engine {
             .problems()
             .chain(nats)
             .chain(self.shedding.current())
+            .chain(self.braking.current())
             .chain(self.outputs.files.problems())
             .collect()
     }

@@ -51,6 +51,12 @@ pub struct Coverage {
     pub silent: Vec<String>,
     /// Whether membership outlasts the daemon.
     pub pinned: bool,
+    /// Why the set is not `hooks`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub no_hooks: Option<String>,
+    /// What this set cannot see or do on this host.
+    #[serde(default)]
+    pub blind_spots: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

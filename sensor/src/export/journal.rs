@@ -38,6 +38,8 @@ pub fn of_alert(alert: &AlertRecord) -> Entry {
         ("USER", &envelope.user),
         ("SESSION_ID", &envelope.session_id),
     ];
+    let stopped = alert.stopped.map(name_of);
+    fields.extend(stopped.as_deref().map(|how| ("STOPPED", how)));
     fields.extend(alert.container.as_deref().map(|id| ("CONTAINER", id)));
     entry(level, text, json::to_bytes(alert), &fields)
 }

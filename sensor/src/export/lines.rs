@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io::{self, Seek, Write},
     mem,
     sync::{
         Arc,
@@ -110,22 +110,45 @@ impl LineFile {
 }
 
 /// Goes on after a failure, since a full disk may have room again. Returns whether there was none.
-fn write_chunks(name: &str, mut file: &File, chunks: &Receiver<Vec<u8>>, shared: &Shared) -> bool {
+fn write_chunks(name: &str, file: &File, chunks: &Receiver<Vec<u8>>, shared: &Shared) -> bool {
     let mut is_whole = true;
     for chunk in chunks {
-        let length_before = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
-        match file.write_all(&chunk) {
+        match append(file, &chunk) {
             Ok(()) => drop(shared.trouble.clear()),
             Err(error) => {
                 is_whole = false;
                 shared.trouble.report(write_failure(name, &error, "it misses records meanwhile"));
-                // Half a line would spoil the next one. Where this fails too, nothing more can be done.
-                let _ = length_before.map(|length| file.set_len(length));
             }
         }
         shared.waiting_bytes.fetch_sub(chunk.len(), Relaxed);
     }
     is_whole
+}
+
+/// Half a line would spoil the next one, so a failure takes that back, unless another run has
+/// appended to the file since.
+fn append(mut file: &File, chunk: &[u8]) -> io::Result<()> {
+    let mut written = 0;
+    while written < chunk.len() {
+        let error = match file.write(&chunk[written..]) {
+            Ok(0) => io::ErrorKind::WriteZero.into(),
+            Ok(count) => {
+                written += count;
+                continue;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Err(error) => error,
+        };
+        let half = chunk[..written].iter().rev().take_while(|byte| **byte != b'\n').count() as u64;
+        let end = file
+            .stream_position()
+            .ok()
+            .filter(|end| file.metadata().is_ok_and(|it| it.len() == *end));
+        // Where this fails too, nothing more can be done.
+        let _ = end.filter(|_| half > 0).map(|end| file.set_len(end.saturating_sub(half)));
+        return Err(error);
+    }
+    Ok(())
 }
 
 fn write_failure(name: &str, error: &io::Error, outcome: &str) -> String {

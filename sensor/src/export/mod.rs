@@ -15,7 +15,7 @@ pub use self::{
     lines::{LineFile, Pace, report_write_failure},
     messages::{Kind, Message, Parcel},
     publisher::Publisher,
-    records::{ActionRecord, AlertRecord, Records, SnapshotRecord},
+    records::{ActionRecord, AlertRecord, Extent, Records, SnapshotRecord},
 };
 use crate::{config::Mode, console};
 

@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::json;
 use crate::{
     action::{Action, Capability, Class},
+    capture::Halt,
     config::{Config, Mode},
     detect::{
         Alert, Band, Fact, Risk, Severity, Signal, deed,
         matrices::{DEPTHS, Matrix},
     },
-    event::{Operation, Outcome, ProcessRecord, Start, is_false},
-    session::Snapshot,
+    event::{Handed, Operation, Outcome, ProcessRecord, Start, is_false},
+    session::{Session, Snapshot},
     time::Time,
 };
 
@@ -58,6 +59,8 @@ pub struct ActionRecord {
     pub outcome: Outcome,
     pub count: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub descriptor: Option<Handed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
     #[serde(default, skip_serializing_if = "is_false")]
     pub adopted: bool,
@@ -71,11 +74,28 @@ pub struct Names {
     pub exe: String,
     pub resource: Arc<str>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_name: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub args: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "is_false")]
     pub args_cut: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<String>,
+}
+
+/// Whether all of a session's work has stayed in its process tree, as far as can be told.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extent {
+    #[default]
+    Full,
+    Partial,
+}
+
+impl Extent {
+    pub fn of(is_partial: bool) -> Self {
+        if is_partial { Self::Partial } else { Self::Full }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,6 +122,12 @@ pub struct AlertRecord {
     pub adopted: bool,
     #[serde(default)]
     pub ancestry: Vec<ProcessRecord>,
+    #[serde(default)]
+    pub coverage: Extent,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub handed_over_by: BTreeSet<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<Halt>,
     pub tags: Arc<Tags>,
 }
 
@@ -127,6 +153,8 @@ pub struct CrossingRecord {
     pub secret: Arc<str>,
     pub program: Arc<str>,
     pub destination: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_name: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -150,6 +178,10 @@ pub struct SnapshotRecord {
     pub action_count: u64,
     pub ignored_events: u64,
     pub lost_events: u64,
+    #[serde(default)]
+    pub coverage: Extent,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<Halt>,
     pub risk: Risk,
     pub band: Band,
     pub signals: Vec<Signal>,
@@ -160,7 +192,7 @@ pub struct SnapshotRecord {
 pub struct Records {
     template: Envelope,
     start: Arc<Start>,
-    mode: Mode,
+    pub mode: Mode,
     tags: Arc<Tags>,
     key: [u8; 32],
 }
@@ -179,7 +211,13 @@ impl Records {
             user: start.user.as_str().into(),
             session_id: start.session_id.as_str().into(),
         };
-        Self { template, start, mode: config.mode, tags: config.tags.clone().into(), key }
+        Self {
+            template,
+            mode: config.mode_of(&start.agent),
+            start,
+            tags: config.tags.clone().into(),
+            key,
+        }
     }
 
     fn envelope(&self, schema: &str, time: Time) -> Envelope {
@@ -201,6 +239,7 @@ impl Records {
             names: Some(Names {
                 exe: program.exe.clone(),
                 resource: resource.name.clone(),
+                host_name: resource.host.clone(),
                 args: started.map(|it| it.args.clone()),
                 args_cut: started.is_some_and(|it| it.args_cut),
                 cwd: started.map(|it| it.cwd.clone()),
@@ -215,13 +254,14 @@ impl Records {
             ),
             outcome: action.outcome,
             count: action.count,
+            descriptor: action.handed,
             container: self.start.container.clone(),
             adopted: self.start.adopted,
             tags: self.tags.clone(),
         }
     }
 
-    pub fn alert(&self, alert: &Alert, workspace: Option<&str>) -> AlertRecord {
+    pub fn alert(&self, alert: &Alert, session: &Session, stopped: Option<Halt>) -> AlertRecord {
         let images = alert.action.image.ancestry();
         let mut lineage: Vec<_> = images
             .map(|it| ProcessRecord {
@@ -231,9 +271,16 @@ impl Records {
             })
             .collect();
         lineage.reverse();
+        let resources = || alert.evidence.iter().map(|action| &action.resource);
         let crossings = alert.facts.iter().cloned().filter_map(|fact| match fact {
-            Fact::Flow { secret, program, destination } => {
-                Some(CrossingRecord { secret, program, destination })
+            // A flow is learned by address and by name, and is one crossing.
+            Fact::Flow { secret, program, destination }
+                if resources().all(|it| it.named_address().as_ref() != Some(&destination)) =>
+            {
+                let host_name = resources()
+                    .filter(|it| it.portable == destination)
+                    .find_map(|it| it.host.clone());
+                Some(CrossingRecord { secret, program, destination, host_name })
             }
             _ => None,
         });
@@ -255,10 +302,13 @@ impl Records {
             techniques: alert.techniques.iter().cloned().collect(),
             evidence: alert.evidence.iter().map(|action| self.action(action)).collect(),
             lineage,
-            workspace: workspace.map(str::to_owned),
+            workspace: session.classifier.places.workspace().map(str::to_owned),
             container: self.start.container.clone(),
             adopted: self.start.adopted,
             ancestry: self.start.ancestry.clone(),
+            coverage: Extent::of(!session.handed_over_by().is_empty()),
+            handed_over_by: session.handed_over_by().clone(),
+            stopped,
             tags: self.tags.clone(),
         }
     }
@@ -282,6 +332,8 @@ impl Records {
             action_count: snapshot.counts.actions,
             ignored_events: snapshot.counts.ignored,
             lost_events: snapshot.counts.lost,
+            coverage: Extent::of(snapshot.is_partial),
+            stopped: None,
             risk: snapshot.status.risk,
             band: snapshot.status.band,
             signals: snapshot.status.signals.clone(),

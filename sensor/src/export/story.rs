@@ -3,10 +3,11 @@
 use super::AlertRecord;
 use crate::{
     action::name_of,
+    capture::Halt,
     detect::Severity,
     event::ProcessRecord,
     path,
-    text::{Printable, shorten},
+    text::{Printable, short_id, shorten},
 };
 
 const COMMAND_WIDTH: usize = 100;
@@ -47,6 +48,17 @@ pub fn tell(alert: &AlertRecord, colour: bool) -> String {
     });
     let processes = alert.lineage.iter().map(command_line);
     let signals: Vec<&str> = alert.signals.iter().map(|signal| signal.name.as_str()).collect();
+    let unseen = alert
+        .handed_over_by
+        .iter()
+        .map(|it| format!("work handed over by {}", shorten(it, COMMAND_WIDTH)));
+    let stopped = alert.stopped.map(|halt| match halt {
+        Halt::Frozen => format!(
+            "frozen, until `agent-sensor sessions resume {0}` or `kill {0}`",
+            short_id(&envelope.session_id)
+        ),
+        Halt::Killed => "killed".into(),
+    });
     let sections = [
         ("who", [who].into_iter().chain(container).chain(adopted).collect()),
         ("under", first_and_last(starters.collect(), STARTERS_SHOWN)),
@@ -59,6 +71,8 @@ pub fn tell(alert: &AlertRecord, colour: bool) -> String {
                 format!("risk {:.2} from {}", alert.risk.action, signals.join(", ")),
             ],
         ),
+        ("unseen", unseen.collect()),
+        ("session", stopped.into_iter().collect()),
     ];
 
     let mut story = format!("{heading} {}\n", Printable(&alert.summary));

@@ -307,6 +307,22 @@ impl Places {
         self.rules.startup_within(&place.portable).map(|rule| (kind_of(rule), Sensitivity::Strong))
     }
 
+    /// The kind of a credential store beneath this folder, by the rules alone.
+    pub fn secret_within(&self, folder: &str, place: &Place) -> Option<Arc<str>> {
+        let in_other_home = || {
+            self.other_homes
+                .iter()
+                .find_map(|home| path::beneath(folder, home))
+                .or_else(|| unlisted_home(folder))
+        };
+        let portable = match in_other_home() {
+            _ if self.holds_a_home(folder) => "~".into(),
+            Some(rest) => format!("~{rest}"),
+            None => place.portable.clone(),
+        };
+        self.rules.secret_within(&portable).map(kind_of)
+    }
+
     pub fn by_name(&self, path: &str) -> Place {
         let mut place = self.by_exact_name(path);
         if let Some(original) = BACKUP_ENDINGS.iter().find_map(|ending| path.strip_suffix(ending)) {

@@ -23,11 +23,11 @@ use super::{
     rights,
 };
 use crate::{
-    capture::{Attached, Capture, Ground, Reach, clock, host},
+    capture::{Attached, Capture, Ground, Halt, Reach, clock, host, procfs},
     cli::options::attach_output,
     config::{Config, Mode},
     console::{self, one_line},
-    daemon::place::role_in,
+    daemon::{control::RunSocket, place::role_in},
     detect::Severity,
     engine::{Engine, Followed},
     event::{Event, Start, What},
@@ -64,8 +64,12 @@ fn watch(
 
     let launcher = channel.peer()?;
     let mut config = request.overrides.config(&request.sources)?;
+    // Only this agent's mode counts here.
+    config.mode = config.mode_of(&request.agent);
+    config.modes.clear();
+    let enforces = config.mode == Mode::Enforce;
     let attached = Attached::new(&config, &Reach::default())?;
-    rights::become_caller(&launcher)
+    rights::become_caller(&launcher, enforces)
         .context("the sensor cannot give up root. It needs CAP_SETUID and CAP_SETGID")?;
     // The launcher has named them.
     request.overrides.forgo_closed_files(&mut config);
@@ -74,6 +78,10 @@ fn watch(
     let keeper = Keeper::open(folder, role)?;
     let (start, began) = (describe(&request, &config, &launcher)?, clock::now());
     let mut capture = attached.start(&config)?;
+    if capture.has_hooks() {
+        capture.try_probes()?;
+    }
+    let socket = enforces.then(|| RunSocket::open(folder, &start.session_id)).transpose()?;
     let workspace = start.repository.clone().or_else(|| Some(start.cwd.clone()));
     let known_files = capture.survey(
         &config,
@@ -93,16 +101,22 @@ fn watch(
     let audience = Audience::Terminal { colour: request.colour };
     let mut engine =
         Engine::new(config.clone(), request.seeds, keeper, Outputs { files, audience });
+    engine.brake = enforces.then(|| capture.probes.take_brake()).transpose()?;
     engine.start_publishing()?;
     recorder.write(&Event { time: began, what: What::Start(Box::new(start.clone())) });
-    let followed = engine.begin(start, began, request.learn);
-    let mut session = Watched { capture, engine, followed, recorder };
+    let mut followed = engine.begin(start, began, request.learn);
+    engine.restrain(&mut followed);
+    let mut session = Watched { capture, engine, followed, recorder, socket };
     session.handle(&known_files);
     channel.send(&FromSensor::Watching)?;
 
     let Some(ended) = session.follow(channel, &stop, &config) else { return Ok(None) };
     session.handle(&[Event { time: ended, what: What::End }]);
-    let mut summary = session.followed.summary(config.mode);
+    if session.followed.halt.is_some() {
+        // Nobody would be left to release the stragglers.
+        session.engine.halt(&mut session.followed, Halt::Killed);
+    }
+    let mut summary = session.followed.summary();
     let undelivered = session.engine.close().undelivered;
     if undelivered > 0 {
         let remedy = if role == Role::Guest {
@@ -142,7 +156,7 @@ fn describe(
         other_homes: homes.filter(|home| !request.homes.contains(home)).collect(),
         cwd: text::from_path(cwd),
         repository: host::repository(cwd),
-        resolvers: host::resolvers(&view),
+        naming: host::naming(&view, procfs::namespace("self", "net")),
         sensor_paths,
         sensor_pid: std::process::id(),
         launcher_pid: launcher.pid().cast_unsigned(),
@@ -155,6 +169,7 @@ struct Watched {
     engine: Engine,
     followed: Followed,
     recorder: Recorder,
+    socket: Option<RunSocket>,
 }
 
 impl Watched {
@@ -182,6 +197,17 @@ impl Watched {
         self.handle(&events);
         if is_tick {
             self.engine.tick();
+        }
+        while let Some(asked) = self.socket.as_mut().and_then(|it| it.next_due(&self.capture)) {
+            let answer = asked.admit(&self.capture).and_then(|()| {
+                asked.answer_for(
+                    [&mut self.followed].into_iter(),
+                    &mut self.engine,
+                    self.capture.reached(),
+                )
+            });
+            // The caller may have gone.
+            let _ = asked.answer.send(answer);
         }
     }
 

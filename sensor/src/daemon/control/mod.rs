@@ -2,7 +2,9 @@
 //!
 //! The socket's own rights admit root and one group. The watcher then refuses any watched process.
 
+mod answers;
 mod client;
+mod runs;
 mod server;
 
 use std::{
@@ -21,18 +23,22 @@ use serde_json::Value;
 
 pub use self::{
     client::{ask, ask_permission},
-    server::{Asked, Listener, UNKNOWN_CALLER},
+    runs::{RunSocket, run_sockets},
+    server::{Asked, Listener},
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Status,
     Sessions,
     /// Leave to change what the sensor takes for normal.
     Permission,
+    /// With a whole session id.
+    Resume(String),
+    Kill(String),
 }
 
 pub type Answer = Result<Value, String>;

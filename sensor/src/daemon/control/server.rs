@@ -40,6 +40,7 @@ pub struct Asked {
     pub request: Request,
     /// A pidfd of the process that connected.
     pub caller: OwnedFd,
+    pub uid: u32,
     /// On the boot clock.
     pub time: u64,
     pub answer: oneshot::Sender<Answer>,
@@ -49,7 +50,7 @@ pub struct Asked {
 pub struct Listener {
     listener: UnixListener,
     clients: Arc<Semaphore>,
-    paths: [PathBuf; 2],
+    paths: Vec<PathBuf>,
 }
 
 impl Listener {
@@ -91,11 +92,11 @@ impl Listener {
                 group.name
             ));
         }
-        Ok(Self {
-            listener,
-            clients: Semaphore::new(CLIENT_LIMIT).into(),
-            paths: [socket.to_owned(), link],
-        })
+        Ok(Self::new(listener, vec![socket.to_owned(), link]))
+    }
+
+    pub(super) fn new(listener: UnixListener, paths: Vec<PathBuf>) -> Self {
+        Self { listener, clients: Semaphore::new(CLIENT_LIMIT).into(), paths }
     }
 
     /// Takes one connection, and serves it on a task of its own.
@@ -129,7 +130,7 @@ async fn serve(mut stream: UnixStream, watcher: &SyncSender<Asked>) -> io::Resul
         }
         caller => caller.ok(),
     };
-    let mut line = Vec::new();
+    let (uid, mut line) = (stream.peer_cred()?.uid(), Vec::new());
     BufReader::new((&mut stream).take(REQUEST_LIMIT)).read_until(b'\n', &mut line).await?;
     let answer: Answer = match (serde_json::from_slice(&line), caller) {
         (Err(_), _) => {
@@ -140,7 +141,7 @@ async fn serve(mut stream: UnixStream, watcher: &SyncSender<Asked>) -> io::Resul
         (Ok(request), Some(caller)) => {
             let (answer, answered) = oneshot::channel();
             // Where the watcher has no room, the missing answer says so.
-            let _ = watcher.try_send(Asked { request, caller, time: boot_time(), answer });
+            let _ = watcher.try_send(Asked { request, caller, uid, time: boot_time(), answer });
             answered
                 .await
                 .unwrap_or_else(|_| Err("the daemon is busy or stopping. Try again".into()))
@@ -149,5 +150,5 @@ async fn serve(mut stream: UnixStream, watcher: &SyncSender<Asked>) -> io::Resul
     stream.write_all(&json::to_line(&answer)).await
 }
 
-pub const UNKNOWN_CALLER: &str =
+pub(super) const UNKNOWN_CALLER: &str =
     "the daemon cannot tell which process asks. Ask from the daemon's own PID namespace";

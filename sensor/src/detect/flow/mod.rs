@@ -13,7 +13,7 @@ use super::{
     routes::{Held, Reach, Route, Standing, is_byproduct, is_repository_mark},
 };
 use crate::{
-    action::{Action, Capability, Class, RESOLVER, Step},
+    action::{Action, Capability, Class, HOST_NAME, RESOLVER, Step},
     config::Config,
     event::{FileId, FileKind, Operation, Outcome},
     lineage::{Image, TurnId},
@@ -69,7 +69,8 @@ struct TurnFlow {
     relays: VecDeque<(TurnId, Action)>,
     /// The file that stands for the repository in which git last ran.
     repository: Option<FileId>,
-    /// A question to the resolver, which matters only where nothing else explains it.
+    /// Traffic to the resolver in which no question could be read. It matters only where nothing
+    /// else explains it.
     lookup: Option<Action>,
     has_crossed: bool,
 }
@@ -120,12 +121,20 @@ impl Flow {
         held.any(|held| held.label.is_strong() && held.reach != Reach::Incidental)
     }
 
+    /// The labels that the turn holds now, and that could leave by this action.
+    pub fn crossings_at(&self, send: &Action) -> Vec<Crossing> {
+        let held = self.turns.get(&send.turn).into_iter().flat_map(|flow| &flow.held);
+        held.filter_map(|held| Crossing::of(held, send, &self.config)).collect()
+    }
+
     /// Whether data can leave the session by this action.
     pub fn is_way_out(&self, action: &Action) -> bool {
         let resource = &action.resource;
         match action.capability {
             Capability::Send
-                if resource.is_kind(RESOLVER) || resource.class == Class::CloudMetadata =>
+                if resource.is_kind(RESOLVER)
+                    || resource.is_kind(HOST_NAME)
+                    || resource.class == Class::CloudMetadata =>
             {
                 false
             }
@@ -304,6 +313,8 @@ impl Flow {
             push_bounded(&mut flow.listening, meeting_point(action), LISTENING_LIMIT);
         } else if action.resource.is_kind(RESOLVER) && !action.by_agent {
             flow.lookup = Some(action.clone());
+        } else if action.operation == Operation::Lookup {
+            flow.lookup = None;
         }
         if is_way_out {
             for crossing in
@@ -336,7 +347,7 @@ impl Flow {
         }
     }
 
-    /// A turn that held a strong secret, asked for a name and sent nothing may have sent the name.
+    /// A turn that held a strong secret, spoke to the resolver and sent nothing may have sent a name.
     pub fn close_turn(&mut self, turn: TurnId) -> Vec<Crossing> {
         let Some(TurnFlow { held, lookup: Some(lookup), has_crossed: false, .. }) =
             self.turns.remove(&turn)

@@ -1,17 +1,19 @@
 //! From a record's bytes to an event.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    os::fd::AsFd,
-};
+mod dns;
+mod sockets;
+
+use std::os::fd::AsFd;
 
 use nix::libc;
 use sensor_common::record::{
-    self, ACCESS_CREATED, ACCESS_READ, ACCESS_WRITE, FileInfo, Header, SocketInfo, Tag, Target,
+    self, ACCESS_CREATED, ACCESS_READ, ACCESS_WRITE, FileInfo, Header, SocketInfo, Source, Tag,
+    Target,
 };
 
+use self::sockets::socket_address;
 use super::{
-    parts::{Part, Parts, until_nul},
+    parts::{Part, Parts},
     probes::Probes,
     procfs,
     redact::Redactor,
@@ -21,13 +23,15 @@ use super::{
 use crate::{
     action::name_of,
     event::{
-        Change, Control, Credentials, Deed, Endpoint, Exec, FileId, FileKind, Open, Operation,
+        Change, Control, Credentials, Deed, Exec, FileId, FileKind, Handed, Open, Operation,
         Outcome, PathName, Stream,
     },
     text,
 };
 
 const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
+/// Namespaces, pidfds and anonymous inodes: these pass for regular files, and hold nothing.
+const PSEUDO_FILESYSTEMS: [u32; 3] = [0x6e73_6673, 0x5049_4446, 0x0904_1934];
 
 pub struct Decoder {
     pub redactor: Redactor,
@@ -78,7 +82,8 @@ impl Decoder {
         use Operation as Op;
         let mut reading = Reading { decoder: self, probes, header, parts, effort };
         match header.operation {
-            Op::Candidate => None,
+            Op::Candidate | Op::Receive | Op::HandOver => None,
+            Op::Lookup | Op::Answer => reading.conversation(),
             Op::Fork => Some(Deed::Fork),
             Op::Exit => Some(Deed::Exit),
             Op::Exec => reading.exec(),
@@ -106,6 +111,14 @@ impl<'a> Reading<'a> {
             0 | libc::EINPROGRESS => Outcome::Ok,
             libc::EACCES | libc::EPERM => Outcome::Denied,
             _ => Outcome::Failed,
+        }
+    }
+
+    fn handed(&self) -> Option<Handed> {
+        match self.header.source {
+            Source::Inherited => Some(Handed::Inherited),
+            Source::Received => Some(Handed::Received),
+            Source::Call | Source::Kernel => None,
         }
     }
 
@@ -195,14 +208,16 @@ impl<'a> Reading<'a> {
         let (appends, outcome) = (self.has_flag(libc::O_APPEND), self.outcome());
         let Some(info) = self.parts.take_value::<FileInfo>(Tag::File) else {
             let named = self.named().filter(|_| !self.has_flag(libc::O_PATH))?;
+            let (path, name) =
+                self.resolve(&named, named.name.string(), !self.has_flag(libc::O_NOFOLLOW));
+            // It worked and left no descriptor to look at. Labels need to know the file.
+            let found = (outcome == Outcome::Ok).then(|| self.identify(&named, &path)).flatten();
+            let flagged =
+                if self.has_flag(libc::O_DIRECTORY) { FileKind::Folder } else { FileKind::Unknown };
             return Some(Deed::Open(Open {
-                name: self.resolve(&named, named.name.string(), !self.has_flag(libc::O_NOFOLLOW)).1,
-                file: None,
-                kind: if self.has_flag(libc::O_DIRECTORY) {
-                    FileKind::Folder
-                } else {
-                    FileKind::Unknown
-                },
+                name,
+                file: found.as_ref().map(file_id),
+                kind: found.map_or(flagged, |info| file_kind(info.mode)),
                 reads: !by_creat && !self.has_flag(libc::O_WRONLY),
                 writes: truncates || self.has_flag(libc::O_WRONLY | libc::O_RDWR),
                 creates: false,
@@ -210,22 +225,35 @@ impl<'a> Reading<'a> {
                 appends,
                 elevates: false,
                 owner: None,
+                handed: None,
                 outcome,
             }));
         };
         let path = self.parts.take(Tag::Path)?;
+        let mut name = kernel_path(&path);
+        let is_nameless = path.is_detached() && path.path().is_empty();
         let kind = match file_kind(info.mode) {
             FileKind::Regular if path.is_detached() && is_in_memory(&info, &path) => {
                 FileKind::Memory
             }
+            // Opened by handle, a file need not have met any of its names.
+            FileKind::Regular
+                if is_nameless && !PSEUDO_FILESYSTEMS.contains(&info.filesystem_magic) =>
+            {
+                name.path = format!("inode:{}:{}", info.inode.device, info.inode.number);
+                name.resolved = false;
+                FileKind::Regular
+            }
             // A pipe or a namespace, reached through /proc.
-            _ if path.is_detached() && path.path().is_empty() => return None,
+            _ if is_nameless => return None,
             kind => kind,
         };
         let unnamed = self.header.detail as i32 & libc::O_TMPFILE == libc::O_TMPFILE;
-        let creates = info.access & ACCESS_CREATED != 0 || unnamed;
+        let handed = self.handed();
+        let creates = handed.is_none() && (info.access & ACCESS_CREATED != 0 || unnamed);
         Some(Deed::Open(Open {
-            name: kernel_path(&path),
+            name,
+            handed,
             file: Some(file_id(&info)),
             kind,
             reads: info.access & ACCESS_READ != 0,
@@ -301,53 +329,6 @@ impl<'a> Reading<'a> {
             elevates,
             outcome,
         }))
-    }
-
-    fn socket(&mut self) -> Option<Deed> {
-        let (mut operation, outcome) = (self.header.operation, self.outcome());
-        let held: SocketInfo = self.parts.take_value(Tag::Socket)?;
-        let passed = self.parts.take(Tag::Address)?.bytes;
-        let is_stream = held.kind == libc::SOCK_STREAM as u32;
-        let endpoint = if i32::from(held.family) == libc::AF_UNIX {
-            self.unix_endpoint(passed.get(2..).unwrap_or_default())?
-        } else {
-            // What the kernel holds cannot be rewritten by another thread, so it comes first.
-            let settled = outcome == Outcome::Ok && (is_stream || operation != Operation::Datagram);
-            let held_address = socket_address(&held).filter(|it| settled && it.port() != 0);
-            Endpoint::Inet(held_address.or_else(|| self.passed_address(passed, held.family))?)
-        };
-        if is_stream && operation == Operation::Datagram {
-            operation = Operation::Connect; // TCP Fast Open.
-        }
-        Some(Deed::Socket { operation, endpoint, outcome })
-    }
-
-    fn passed_address(&self, passed: &[u8], socket_family: u16) -> Option<SocketAddr> {
-        let mut family = u16::from_ne_bytes(*passed.first_chunk()?);
-        // A connect to no family undoes the last one, but UDP sends to such an address.
-        if i32::from(family) == libc::AF_UNSPEC && self.header.operation == Operation::Datagram {
-            family = socket_family;
-        }
-        let port = u16::from_be_bytes(*passed.get(2..)?.first_chunk()?);
-        let address = match i32::from(family) {
-            libc::AF_INET => IpAddr::from(*passed.get(4..)?.first_chunk::<4>()?),
-            libc::AF_INET6 => IpAddr::from(*passed.get(8..)?.first_chunk::<16>()?),
-            _ => return None,
-        };
-        Some(SocketAddr::new(address.to_canonical(), port))
-    }
-
-    fn unix_endpoint(&mut self, passed: &[u8]) -> Option<Endpoint> {
-        let start = self.parts.take(Tag::Path)?;
-        let Some(name) = self.parts.take(Tag::Name) else {
-            return Some(Endpoint::Unix(kernel_path(&start)));
-        };
-        Some(match passed.split_first()? {
-            (0, name) => {
-                Endpoint::Abstract(text::from_bytes(name).trim_end_matches('\0').to_owned())
-            }
-            _ => Endpoint::Unix(self.resolve(&Named { start, name }, until_nul(passed), true).1),
-        })
     }
 
     fn control(&mut self) -> Option<Deed> {
@@ -435,13 +416,4 @@ fn file_kind(mode: u32) -> FileKind {
 fn is_in_memory(info: &FileInfo, path: &Part) -> bool {
     let on_tmpfs = i64::from(info.filesystem_magic) == libc::TMPFS_MAGIC;
     info.links == 0 && (path.is_detached() || on_tmpfs || path.bytes.starts_with(b"#"))
-}
-
-fn socket_address(socket: &SocketInfo) -> Option<SocketAddr> {
-    let address = match i32::from(socket.family) {
-        libc::AF_INET => IpAddr::from(*socket.address.first_chunk::<4>()?),
-        libc::AF_INET6 => IpAddr::from(socket.address).to_canonical(),
-        _ => return None,
-    };
-    Some(SocketAddr::new(address, socket.port))
 }

@@ -1,0 +1,79 @@
+//! Files and connections that a process holds without having opened them.
+
+use sensor_common::{
+    call::Operation,
+    field::Field,
+    record::{ACCESS_READ, Source},
+    switch,
+};
+
+use crate::{
+    dns, files,
+    kernel::{
+        FILE_TYPE_REGULAR, GO_ON, Object, STOP, descriptor_table, file_type, open_file,
+        read_kernel, repeat,
+    },
+    maps::is_on,
+    record::Record,
+    sockets::{Address, End, peer_port, push_socket, sock_of},
+};
+
+/// Each round takes one descriptor, or passes the closed ones of a word.
+const ROUND_LIMIT: u32 = 1 << 16;
+const STANDARD_ERROR: u32 = 2;
+
+/// Reports what has stayed open across an exec.
+#[inline(always)]
+pub fn report_inherited(mut record: &mut Record) {
+    (record.cursor, record.header().source) = (0, Source::Inherited);
+    repeat(ROUND_LIMIT, &mut record, step);
+}
+
+extern "C" fn step(_round: u64, record: &mut &mut Record) -> u64 {
+    let (table, descriptor) = (descriptor_table(), record.cursor as u32);
+    if descriptor >= table.get(Field::TableLength) {
+        return STOP;
+    }
+    let word = table.get::<u64>(Field::TableOpen) + u64::from(descriptor / 64) * 8;
+    let remaining = read_kernel::<u64>(word) >> (descriptor % 64);
+    record.cursor = u64::from(if remaining == 0 { descriptor | 63 } else { descriptor }) + 1;
+    if remaining & 1 != 0 {
+        let file = open_file(descriptor);
+        // The exec's own record says where the output goes.
+        if descriptor > STANDARD_ERROR || file.get::<u32>(Field::FileMode) & ACCESS_READ != 0 {
+            report(record, file);
+        }
+    }
+    GO_ON
+}
+
+#[inline(always)]
+pub fn report_received(record: &mut Record, descriptor: u32) {
+    if is_on(switch::HOOKS) {
+        return;
+    }
+    record.header().source = Source::Received;
+    report(record, open_file(descriptor));
+    record.header().source = Source::Call;
+}
+
+#[inline(always)]
+pub fn report(record: &mut Record, file: Object) {
+    if file_type(file) == FILE_TYPE_REGULAR {
+        record.begin_again(Operation::Open);
+        return files::report_file(record, file);
+    }
+    report_connection(record, file);
+}
+
+#[inline(never)]
+fn report_connection(record: &mut Record, file: Object) {
+    let sock = sock_of(file);
+    if peer_port(sock) != 0 {
+        dns::note_socket(sock);
+        record.begin_again(Operation::Connect);
+        push_socket(record, sock, End::Peer);
+        Address::NONE.push(record);
+        record.submit();
+    }
+}

@@ -1,0 +1,75 @@
+//! Keeping a stopped session stopped. Userspace signals the processes that it knows of; this stops
+//! one that is forked or woken meanwhile, before it leaves the kernel again.
+
+use aya_ebpf::{helpers::generated, macros::map, maps::HashMap};
+use sensor_common::{
+    Member, SessionNumber,
+    field::Field,
+    restraint::{FROZEN, KILLED},
+    switch,
+};
+
+use crate::{
+    kernel::Object,
+    maps::{confirmed_as, current_tgid, is_on, member},
+};
+
+pub const REFUSED: i32 = -1;
+const SIGKILL: u32 = 9;
+const SIGSTOP: u32 = 19;
+
+/// Never pinned: once the sensor has gone, nothing is refused.
+#[map]
+static RESTRAINTS: HashMap<SessionNumber, u8> = HashMap::with_max_entries(16_384, 0);
+
+#[inline(always)]
+fn entry(member: &Member) -> Option<*mut u8> {
+    RESTRAINTS.get_ptr_mut(confirmed_as(member.session)?)
+}
+
+#[inline(always)]
+pub fn restraint(member: &Member) -> Option<u8> {
+    // SAFETY: the map is preallocated, so the entry stays readable.
+    entry(member).map(|it| unsafe { *it })
+}
+
+/// The signal that the current process, which is this member, is due.
+#[inline(always)]
+fn due_signal(member: &Member) -> Option<u32> {
+    match is_on(switch::HALTS).then(|| restraint(member))?? {
+        FROZEN => Some(SIGSTOP),
+        KILLED => Some(SIGKILL),
+        _ => None,
+    }
+}
+
+/// A new process also returns from a syscall, before its first instruction.
+#[inline(always)]
+pub fn carry_out(member: &Member) {
+    if let Some(signal) = due_signal(member) {
+        // SAFETY: the helper checks the signal and the task. Sent to the thread, it cannot be
+        // taken by another while this one goes on.
+        unsafe { generated::bpf_send_signal_thread(signal) };
+    }
+}
+
+/// What a hook returns.
+#[inline(always)]
+pub fn verdict() -> i32 {
+    let is_halted =
+        is_on(switch::HALTS) && member(current_tgid()).is_some_and(|it| due_signal(&it).is_some());
+    if is_halted { REFUSED } else { 0 }
+}
+
+/// A frozen process that has set a timer to wake it would get one call through each time.
+#[inline(always)]
+pub fn note_planned_waking(task: Object) {
+    if let Some(entry) = member(task.get(Field::TaskTgid)).as_ref().and_then(entry) {
+        // SAFETY: as in `restraint`.
+        unsafe {
+            if *entry == FROZEN {
+                *entry = KILLED;
+            }
+        }
+    }
+}

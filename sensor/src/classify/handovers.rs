@@ -1,0 +1,58 @@
+//! Noticing that work may have left the process tree, where no probe follows it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::Classified;
+use crate::{
+    action::Capability,
+    config::ProgramLists,
+    event::{Operation, Outcome},
+    lineage::Program,
+    recent::Recent,
+    text::shorten,
+};
+
+const PROGRAM_LIMIT: usize = 8;
+const NAME_WIDTH: usize = 64;
+const SERVER_LIMIT: usize = 256;
+/// The kinds of socket behind which something runs commands.
+const RUNNERS: [&str; 3] = ["container_engine", "service_manager", "terminal_server"];
+
+pub struct Handovers {
+    /// The first few that have done so.
+    pub programs: BTreeSet<Arc<str>>,
+    /// The Unix sockets that the session itself serves.
+    own_servers: Recent<Arc<str>>,
+}
+
+impl Handovers {
+    pub fn new() -> Self {
+        Self { programs: BTreeSet::new(), own_servers: Recent::new(SERVER_LIMIT) }
+    }
+
+    /// What is said over a socket is not read, so any connection may have been a hand-over.
+    pub(super) fn observe(&mut self, found: &Classified, program: &Program, lists: &ProgramLists) {
+        let resource = &found.resource;
+        let hands_over = match (found.capability, found.operation) {
+            _ if found.outcome != Outcome::Ok => false,
+            (Capability::Listen, _) if resource.address.is_none() => {
+                self.own_servers.insert(resource.name.clone(), ());
+                false
+            }
+            (Capability::Ipc, Operation::Connect) => {
+                let is_runner = match &resource.kind {
+                    Some(kind) => RUNNERS.contains(&&**kind),
+                    None => lists.terminal_clients.matches(&program.name),
+                };
+                is_runner && !self.own_servers.contains(&resource.name)
+            }
+            (_, Operation::Exec) => {
+                lists.hand_overs.iter().any(|form| form.matches(&program.name, &program.args))
+            }
+            _ => false,
+        };
+        if hands_over && self.programs.len() < PROGRAM_LIMIT {
+            self.programs.insert(shorten(&program.name, NAME_WIDTH).into());
+        }
+    }
+}

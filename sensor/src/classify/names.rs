@@ -1,0 +1,68 @@
+//! The names of destinations, from the session's own look-ups and the hosts file.
+
+use std::{net::IpAddr, sync::Arc};
+
+use super::Classified;
+use crate::{
+    action::{Capability, Class, HOST_NAME, Resource},
+    event::{Lookup, Naming, Operation, takes_a_name},
+    recent::Recent,
+};
+
+const QUESTION_LIMIT: usize = 256;
+const ADDRESS_LIMIT: usize = 1024;
+
+pub struct Names {
+    asked: Recent<Arc<str>>,
+    /// Many names can share an address, so a process's own look-up comes before the session's last.
+    answers: Recent<(Option<u32>, IpAddr), Arc<str>>,
+}
+
+/// Anyone else's answer is the word of whoever the process chose to ask.
+fn is_with_resolver(lookup: &Lookup, naming: &Naming) -> bool {
+    naming.resolvers.contains(&lookup.server)
+        && naming.network_namespace.is_none_or(|it| it == lookup.network_namespace)
+}
+
+impl Names {
+    pub fn new() -> Self {
+        Self { asked: Recent::new(QUESTION_LIMIT), answers: Recent::new(ADDRESS_LIMIT) }
+    }
+
+    /// None for a question to another server, which is a send to that server already.
+    pub(super) fn ask(&mut self, lookup: &Lookup, naming: &Naming) -> Option<Classified> {
+        let name: Arc<str> =
+            is_with_resolver(lookup, naming).then(|| lookup.name.as_str().into())?;
+        self.asked.insert(name.clone(), ());
+        // The C library tries a name with each search domain in turn.
+        let stems =
+            naming.search_domains.iter().filter_map(|it| name.strip_suffix(it)?.strip_suffix('.'));
+        let portable = stems.min_by_key(|stem| stem.len()).unwrap_or(&name).into();
+        let resource = Resource {
+            portable,
+            kind: Some(HOST_NAME.into()),
+            host: Some(name.clone()),
+            ..Resource::named(Class::Public, name)
+        };
+        Some(Classified::new(Capability::Send, Operation::Lookup, resource))
+    }
+
+    pub fn hear(&mut self, pid: u32, lookup: &Lookup, addresses: &[IpAddr], naming: &Naming) {
+        if is_with_resolver(lookup, naming) && self.asked.contains(lookup.name.as_str()) {
+            let name: Arc<str> = lookup.name.as_str().into();
+            for address in addresses.iter().filter(|it| takes_a_name(**it)) {
+                self.answers.insert((Some(pid), *address), name.clone());
+                self.answers.insert((None, *address), name.clone());
+            }
+        }
+    }
+
+    pub fn of(&self, address: IpAddr, pid: u32, naming: &Naming) -> Option<Arc<str>> {
+        let heard = |pid| self.answers.get(&(pid, address)).cloned();
+        let listed = || naming.hosts.get(&address).map(|it| it.as_str().into());
+        let name = heard(Some(pid)).or_else(listed).or_else(|| heard(None))?;
+        // It would be learned as that other address.
+        let poses = name.starts_with('[') || name.parse::<IpAddr>().is_ok();
+        (!poses).then_some(name)
+    }
+}

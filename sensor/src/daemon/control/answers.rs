@@ -1,0 +1,69 @@
+//! Answering a request, for the daemon and for a `run` under `enforce`.
+
+use std::os::fd::AsFd;
+
+use nix::unistd::geteuid;
+use sensor_common::NO_SESSION;
+use serde_json::{Value, json};
+
+use super::{Answer, Asked, Request, server::UNKNOWN_CALLER};
+use crate::{
+    capture::{Capture, Halt},
+    console::{self, Level},
+    engine::{Engine, Followed},
+    time::Time,
+};
+
+impl Asked {
+    /// Refuses any watched process.
+    pub fn admit(&self, capture: &Capture) -> Result<(), String> {
+        let caller = capture.probes.inspect(self.caller.as_fd()).ok_or(UNKNOWN_CALLER)?;
+        if caller.session == NO_SESSION {
+            return Ok(());
+        }
+        console::say(format_args!(
+            "the control socket has refused process {}, which is watched",
+            caller.pid
+        ));
+        Err("this process is watched as part of an agent's session, and so is refused. Ask from a shell of your own".into())
+    }
+
+    /// For the requests that are about sessions.
+    pub fn answer_for<'a>(
+        &self,
+        mut sessions: impl Iterator<Item = &'a mut Followed>,
+        engine: &mut Engine,
+        now: Time,
+    ) -> Answer {
+        let id = match &self.request {
+            Request::Status => {
+                return Err("this is the socket of a `run`. Name the daemon's".into());
+            }
+            Request::Permission => return Ok(Value::Null),
+            Request::Sessions => {
+                return Ok(json!(sessions.map(|it| it.overview()).collect::<Vec<_>>()));
+            }
+            Request::Resume(id) | Request::Kill(id) => id,
+        };
+        // The control group may look, and no more.
+        if self.uid != 0 && self.uid != geteuid().as_raw() {
+            return Err("only root may resume or kill a session of this sensor. Use sudo".into());
+        }
+        let followed =
+            sessions.find(|it| it.start.session_id == *id).ok_or("that session has just ended")?;
+        let (done, is_whole) = match self.request {
+            Request::Kill(_) => ("killed", engine.halt(followed, Halt::Killed)),
+            _ => ("resumed", engine.release(followed, now)?),
+        };
+        if !is_whole {
+            return Err(format!(
+                "not all of its processes could be {done}. Give the sensor CAP_KILL"
+            ));
+        }
+        console::say_at(
+            Level::Notice,
+            format_args!("session {id} was {done} by user {}", self.uid),
+        );
+        Ok(json!(followed.overview()))
+    }
+}

@@ -1,0 +1,80 @@
+//! Stopping a session at its alert, and letting it go on.
+
+use std::io;
+
+use sensor_common::{LAUNCHED, SessionNumber};
+
+use super::{Engine, Followed};
+use crate::{
+    capture::{Brake, Halt},
+    config::{Mode, Stop},
+    event::{Event, What},
+    time::Time,
+};
+
+impl Engine {
+    /// What an alert brings about.
+    pub(super) fn enforce(&mut self, followed: &mut Followed) {
+        if followed.mode() == Mode::Enforce && followed.halt.is_none() && self.brake.is_some() {
+            let halt = match self.config.enforce.stop {
+                Stop::Freeze => Halt::Frozen,
+                Stop::Kill => Halt::Killed,
+            };
+            self.halt(followed, halt);
+        }
+    }
+
+    /// Like all that follows, it reports a failure itself, and returns whether there was none.
+    pub fn halt(&mut self, followed: &mut Followed, halt: Halt) -> bool {
+        followed.halt = followed.halt.max(Some(halt));
+        followed.session.has_news = true;
+        self.restrain(followed)
+    }
+
+    /// Makes the kernel and the session's processes agree with its mode and its state. For a
+    /// stopped session this is repeated, since others can wake its processes.
+    pub fn restrain(&mut self, followed: &mut Followed) -> bool {
+        let (number, is_guarded) = (number_of(followed), followed.mode() == Mode::Enforce);
+        if followed.halt == Some(Halt::Frozen)
+            && self.brake.as_ref().is_some_and(|it| it.is_killed(number))
+        {
+            return self.halt(followed, Halt::Killed);
+        }
+        self.use_brake(|brake| match followed.halt {
+            Some(halt) => brake.halt(number, halt),
+            None => brake.allow(number, is_guarded),
+        })
+    }
+
+    /// Wakes its processes even where it is not known to be frozen: the sensor that froze it may
+    /// have died before it could store that.
+    pub fn release(&mut self, followed: &mut Followed, now: Time) -> Result<bool, &'static str> {
+        // A snapshot sends the revisions that are waiting, and takes in what has been accepted.
+        followed.session.hasten_snapshot();
+        self.handle(followed, &Event { time: now, what: What::Tick });
+        if followed.halt == Some(Halt::Killed) {
+            return Err("this session has been killed, and cannot go on. Start the agent again");
+        }
+        followed.halt = None;
+        followed.session.detector.note_release();
+        self.save(followed);
+        Ok(self.restrain(followed) & self.use_brake(|brake| brake.wake(number_of(followed))))
+    }
+
+    /// Takes a session that has ended out of the kernel's table.
+    pub(super) fn lift(&mut self, followed: &Followed) {
+        self.use_brake(|brake| brake.allow(number_of(followed), false));
+    }
+
+    fn use_brake(&mut self, work: impl FnOnce(&mut Brake) -> io::Result<()>) -> bool {
+        let Some(Err(error)) = self.brake.as_mut().map(work) else { return true };
+        self.braking.report(format!(
+            "a session could not be stopped or released in full: {error}. Give the sensor CAP_KILL"
+        ));
+        false
+    }
+}
+
+fn number_of(followed: &Followed) -> SessionNumber {
+    followed.footing.as_ref().map_or(LAUNCHED, |footing| footing.number)
+}
