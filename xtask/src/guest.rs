@@ -2,33 +2,28 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::{
     host,
     package::{self, Packages},
+    qemu::{self, PASSED},
     test,
 };
 
-const NEEDS: &[(&str, &str)] = &[
-    ("lintian", "lintian"),
-    ("mke2fs", "e2fsprogs"),
-    ("mmdebstrap", "mmdebstrap"),
-    ("qemu-system-x86_64", "qemu-system-x86"),
-    ("rpmlint", "rpmlint"),
-];
+const NEEDS: &[(&str, &str)] =
+    &[("lintian", "lintian"), ("mmdebstrap", "mmdebstrap"), ("rpmlint", "rpmlint")];
 const SUITE: &str = "bookworm";
 const GUEST_PACKAGES: &str = "systemd,python3,curl,iproute2";
-const TIME_LIMIT: &str = "900";
-const PASSED: &str = "the guest's tests have passed";
+const KERNEL_OPTIONS: &str = "init=/lib/systemd/systemd systemd.unit=guest.service \
+    systemd.show_status=false systemd.mask=getty.target systemd.firstboot=false";
 
 pub fn run() -> Result<()> {
-    host::install(NEEDS)?;
+    host::install(&[NEEDS, qemu::NEEDS].concat())?;
     let packages = package::build()?;
     host::run(
         Command::new("lintian").args(["--allow-root", "--fail-on", "error"]).arg(&packages.deb),
@@ -43,8 +38,9 @@ pub fn run() -> Result<()> {
     let (kernel, base) = fetch()?;
     let work = host::fresh_folder("guest/work")?;
     try_rpm(&packages.rpm, &copy(&base, &work.join("scratch"))?)?;
-    let disk = make_disk(&packages, &copy(&base, &work.join("root"))?, &work)?;
-    boot(&kernel, &disk)
+    let root = copy(&base, &work.join("root"))?;
+    furnish(&packages, &root, &work)?;
+    qemu::boot(&kernel, &root, KERNEL_OPTIONS)
 }
 
 /// Debian's kernel and a root folder, made once.
@@ -57,8 +53,8 @@ fn fetch() -> Result<(PathBuf, PathBuf)> {
     host::fresh_folder("guest/base")?;
     eprintln!("xtask: fetching Debian {SUITE} for the guest");
     // Unpacked only: the guest needs no module and no initramfs.
-    let unpack = r#"chroot "$1" sh -ec 'cd /tmp; apt-get download -qq $(apt-cache depends linux-image-cloud-amd64 | sed -n "s/.*Depends: //p")
-        dpkg-deb --fsys-tarfile *.deb | tar xO --wildcards "./boot/vmlinuz-*" > /kernel; rm *.deb'"#;
+    let unpack =
+        format!(r#"chroot "$1" sh -ec '{}'"#, qemu::unpack_kernel("linux-image-cloud-amd64"));
     let mut bootstrap = host::as_root("mmdebstrap");
     bootstrap.args([
         "--quiet",
@@ -66,7 +62,7 @@ fn fetch() -> Result<(PathBuf, PathBuf)> {
         "--include",
         GUEST_PACKAGES,
         "--customize-hook",
-        unpack,
+        &unpack,
         SUITE,
     ]);
     host::run(bootstrap.arg(&root))?;
@@ -103,7 +99,7 @@ fn try_rpm(rpm: &Path, root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn make_disk(packages: &Packages, root: &Path, work: &Path) -> Result<PathBuf> {
+fn furnish(packages: &Packages, root: &Path, work: &Path) -> Result<()> {
     let tests = host::built(test::command()?.args(["--no-run", "--test", "guest"]), "guest")?;
     let unit = format!(
         "[Unit]\nRequires=multi-user.target\nAfter=multi-user.target\nSuccessAction=poweroff-immediate\nFailureAction=poweroff-immediate\n\
@@ -122,53 +118,5 @@ fn make_disk(packages: &Packages, root: &Path, work: &Path) -> Result<PathBuf> {
             host::as_root("install").args(["-D", "-m", mode]).arg(source).arg(root.join(place)),
         )?;
     }
-    let disk = work.join("disk");
-    fs::File::create(&disk)?.set_len(2 << 30)?;
-    host::run(host::as_root("mke2fs").args(["-q", "-t", "ext4", "-d"]).args([root, &disk]))?;
-    Ok(disk)
-}
-
-/// The cloud kernel has NVMe and ext4 built in. The guest has no network.
-fn boot(kernel: &Path, disk: &Path) -> Result<()> {
-    let options = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 init=/lib/systemd/systemd \
-        systemd.unit=guest.service systemd.show_status=false systemd.mask=getty.target systemd.firstboot=false";
-    let mut qemu = Command::new("timeout");
-    qemu.args([
-        TIME_LIMIT,
-        "qemu-system-x86_64",
-        "-accel",
-        "tcg",
-        "-smp",
-        "2",
-        "-m",
-        "2048",
-        "-nic",
-        "none",
-    ]);
-    qemu.args([
-        "-display",
-        "none",
-        "-serial",
-        "stdio",
-        "-no-reboot",
-        "-append",
-        options,
-        "-kernel",
-    ])
-    .arg(kernel);
-    qemu.arg("-drive")
-        .arg(format!("file={},format=raw,if=none,id=disk,cache=unsafe", disk.display()));
-    qemu.args(["-device", "nvme,serial=guest,drive=disk"])
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped());
-    let mut guest = qemu.spawn().context("cannot start QEMU")?;
-    let mut has_passed = false;
-    for line in BufReader::new(guest.stdout.take().context("QEMU has no output")?).split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        has_passed |= line.ends_with(PASSED);
-        println!("guest: {line}");
-    }
-    guest.wait()?;
-    ensure!(has_passed, "the guest's tests have failed, or took over {TIME_LIMIT} s");
     Ok(())
 }

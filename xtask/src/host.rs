@@ -78,12 +78,17 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// Whether a program is on the PATH or in the folders that only root has there, or a path exists.
 pub fn has(program: &str) -> bool {
+    find(program).is_some()
+}
+
+/// A program on the PATH or in the folders that only root has there, or a path that exists.
+pub fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path)
         .chain(["/usr/sbin".into(), "/sbin".into()])
-        .any(|folder| folder.join(program).exists())
+        .map(|folder| folder.join(program))
+        .find(|it| it.exists())
 }
 
 /// Installs the Debian package of each `(program, package)` whose program is missing.

@@ -1,6 +1,7 @@
 //! Development tasks. Each installs what it lacks, through sudo where that is needed.
 
 mod agents;
+mod conformance;
 mod demo;
 #[path = "../../sensor/probes/digest.rs"]
 mod digest;
@@ -8,6 +9,7 @@ mod guest;
 mod host;
 mod package;
 mod probes;
+mod qemu;
 mod score;
 mod test;
 
@@ -20,6 +22,8 @@ usage: cargo xtask TASK
 
   demo            watch a scripted agent learn its routine and then go wrong
   test [ARGS]     run all tests, the live-kernel ones among them; ARGS go to `cargo test`
+  conformance [GUEST [TEST...]]
+                  test both sets of probes on Debian's kernels, in QEMU guests
   lint            check formatting and run clippy, on the probes too
   package         write a deb and an rpm to target/packages
   guest           check those packages, and test the service in a QEMU guest
@@ -45,6 +49,7 @@ fn run() -> Result<()> {
         ["demo-inside", sensor] => demo::inside(sensor.as_ref()),
         ["demo-agent", plan] => demo::agent::run(plan.as_ref()),
         ["test", rest @ ..] => test::run(rest),
+        ["conformance", rest @ ..] => conformance::run(rest),
         ["package"] => package::build().map(drop),
         ["guest"] => guest::run(),
         ["agents"] => agents::run(),

@@ -32,6 +32,8 @@ const NEEDS: &[(&str, &str)] = &[
     ("nats-server", "nats-server"),
     ("openssl", "openssl"),
     ("sudo", "sudo"),
+    ("systemd-run", "systemd"),
+    ("tmux", "tmux"),
     ("unshare", "util-linux"),
     ("/usr/bin/python3", "python3"),
 ];
