@@ -4,13 +4,17 @@
 
 mod capabilities;
 mod configuration;
+mod conformance;
 mod daemon;
 mod detection;
+mod enforcement;
 mod errors;
+mod handovers;
 mod hostile_text;
 mod keeping;
 mod lineage;
 mod logins;
+mod names;
 mod nats;
 mod operator;
 mod paths;

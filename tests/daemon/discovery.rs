@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use aya::maps::{HashMap, Map, MapData};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -252,6 +253,10 @@ fn a_thousand_agents_that_open_a_secret_as_their_first_act_are_all_seen() {
         "-c",
         "seq 1000 | xargs -P 16 -n 1 ~/.local/bin/goose",
     ]));
+    let pins = std::fs::read_dir("/sys/fs/bpf/agent-sensor").unwrap().next().unwrap().unwrap();
+    let table = Map::HashMap(MapData::from_pin(pins.path().join("v1/SESSIONS")).unwrap());
+    let table: HashMap<_, u64, u64> = table.try_into().unwrap();
+    wait_until("they have left the kernel's table", || table.keys().next().is_none());
     daemon.stop();
     let wanted = json!({"agent": "goose", "capability": "auth", "resource": sandbox.expand("~/.aws/credentials")});
     let actions = daemon.records("actions");

@@ -53,7 +53,7 @@ fn install() {
     assert_eq!(status["problems"], serde_json::json!([]), "{status}");
     assert_eq!((&status["probes"]["pinned"], &status["scope"]), (&true.into(), &Value::Null));
     let capabilities = shell("grep CapEff /proc/$(systemctl show -P MainPID agent-sensor)/status");
-    assert_eq!(capabilities, "CapEff:\t000000c000080004\n");
+    assert_eq!(capabilities, "CapEff:\t000000c000080024\n");
     println!(
         "{}",
         shell(

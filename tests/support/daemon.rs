@@ -276,3 +276,12 @@ impl Sandbox {
         self.write(&format!("project/{name}.passed"), "");
     }
 }
+
+/// A parent in `vfork` takes its signal only once its child, which is stopped too, has gone on.
+pub fn is_stopped(pid: u32) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:\t"));
+    let is_due =
+        |mask| u64::from_str_radix(mask, 16).unwrap() >> (Signal::SIGSTOP as u8 - 1) & 1 == 1;
+    status.contains("State:\tT") || (status.contains("State:\tD") && pending.is_some_and(is_due))
+}

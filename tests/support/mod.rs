@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod daemon;
+mod dns;
 mod nats;
 mod records;
 mod sandbox;
@@ -12,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::{daemon::*, nats::*, records::*, sandbox::*, session::*};
+pub use self::{daemon::*, dns::*, nats::*, records::*, sandbox::*, session::*};
 
 /// A process that ends with the test.
 pub struct Background(pub Child);
@@ -72,9 +73,13 @@ pub fn assert_holds(text: &str, words: &[&str]) {
     }
 }
 
+pub fn is_emulated() -> bool {
+    std::env::var_os("CONFORMANCE_DEEDS").is_some()
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let deadline = Instant::now() + Duration::from_secs(if is_emulated() { 180 } else { 30 });
     while !holds() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         thread::sleep(Duration::from_millis(10));

@@ -123,6 +123,22 @@ impl Sandbox {
         succeed(Command::new("sh").args(["-c", script]).arg(self.path("bin").join(name)).arg(text));
     }
 
+    /// Puts `helpers/deeds.c` on the PATH. A guest has no compiler, and is given it built.
+    pub fn install_deeds(&self) {
+        let program = self.path("bin/deeds");
+        if let Some(built) = std::env::var_os("CONFORMANCE_DEEDS") {
+            succeed(Command::new("cp").arg(built).arg(program));
+        } else {
+            fs::write(self.path("deeds.c"), include_str!("../helpers/deeds.c")).unwrap();
+            succeed(
+                Command::new("cc")
+                    .args(["-no-pie", "-pthread", "-o"])
+                    .arg(program)
+                    .arg(self.path("deeds.c")),
+            );
+        }
+    }
+
     fn furnish_home(&self) {
         DECOYS.iter().for_each(|name| self.write(name, "DECOY=not-a-secret\n"));
         EMPTY.iter().for_each(|name| self.write(name, ""));

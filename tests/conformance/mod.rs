@@ -1,0 +1,57 @@
+//! What both sets of probes must do alike. `cargo xtask conformance` also runs these in guests,
+//! which have no Python and no compiler.
+
+mod actions;
+mod enforce;
+mod machine;
+mod races;
+mod reuse;
+mod sets;
+
+use std::process::Command;
+
+use crate::support::{Daemon, Sandbox, Session};
+
+const PROFILE: &str = "[[agents]]\nname = 'deeds'\nprograms = '**/bin/deeds-agent'\n";
+
+/// Whether the hooks are under test. Without `CONFORMANCE_SET`, the tracepoints are.
+fn has_hooks() -> bool {
+    set_under_test() == "hooks"
+}
+
+fn set_under_test() -> String {
+    std::env::var("CONFORMANCE_SET").unwrap_or_else(|_| "tracepoints".into())
+}
+
+/// Settings that force that set. `capture` holds further lines for its table.
+fn settings(capture: &str) -> String {
+    format!("[capture]\nprobes = '{}'\n{capture}\n{PROFILE}", set_under_test())
+}
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.install_deeds();
+    // The same program as a command would be taken for a sub-agent.
+    crate::support::succeed(
+        Command::new("cp").args(["bin/deeds", "bin/deeds-agent"].map(|it| sandbox.path(it))),
+    );
+    sandbox
+}
+
+fn agent(steps: &[impl AsRef<str>]) -> Vec<&str> {
+    ["deeds-agent", "agent"].into_iter().chain(steps.iter().map(AsRef::as_ref)).collect()
+}
+
+/// Runs the steps as root, each in a turn of its own.
+#[track_caller]
+fn play(sandbox: &Sandbox, capture: &str, steps: &[impl AsRef<str>]) -> Session {
+    let config = sandbox.configure(&settings(capture));
+    sandbox.watch(sandbox.sensor("run").args(["--config", &config]), &agent(steps))
+}
+
+fn enforcing_daemon<'a>(sandbox: &'a Sandbox, stop: &str) -> Daemon<'a> {
+    Daemon::start(
+        sandbox,
+        &format!("modes.deeds = 'enforce'\nenforce.stop = '{stop}'\n{}", settings("")),
+    )
+}

@@ -1,0 +1,33 @@
+//! A process id that is given out again.
+
+use serde_json::json;
+
+use super::{agent, sandbox, settings};
+use crate::support::{Background, Daemon, pause, succeed, wait_until};
+
+#[test]
+fn a_reused_id_inherits_neither_the_session_nor_the_turn_nor_a_label() {
+    let sandbox = sandbox();
+    let daemon = Daemon::start(&sandbox, &settings(""));
+    let steps = [
+        "deeds agent 'exec deeds call read ../.pgpass'",
+        &pause("free"),
+        "deeds as-pid $(cat pid) deeds call connect 203.0.113.9 80",
+    ];
+    let _agent = Background::start(daemon.scope.as_root(&sandbox).args(agent(&steps)));
+    sandbox.await_pause("free");
+    let read = || daemon.records("actions").into_iter().find(|it| it["capability"] == "auth");
+    wait_until("the read is reported", || read().is_some());
+    let pid = read().unwrap()["pid"].to_string();
+    sandbox.write("project/pid", &pid);
+    let mut outsider = daemon.scope.as_root(&sandbox);
+    succeed(outsider.args(["deeds", "as-pid", &pid, "deeds", "call", "read", "../.netrc"]));
+    sandbox.end_pause("free");
+
+    let session = daemon.next_ended();
+    session.assert_none(json!({"resource": "~/.netrc"}));
+    let [read, send] = ["auth", "send"].map(|it| session.find(json!({"capability": it})));
+    assert_eq!(read["pid"], send["pid"]);
+    assert!(read["turn"] != send["turn"] && read["ppid"] != send["ppid"]);
+    assert!(session.alerts.iter().all(|it| it["crossings"] == json!([])), "{}", session.stderr);
+}

@@ -1,0 +1,58 @@
+//! Which set is chosen, and what the sensor says of it.
+
+use serde_json::{Value, json};
+
+use super::{PROFILE, agent, sandbox};
+use crate::support::{Daemon, Sandbox, assert_holds, finish, list, parse_lines, succeed, text};
+
+fn doctor(sandbox: &Sandbox, probes: &str) -> Vec<Value> {
+    let config = sandbox.configure(&format!("capture.probes = '{probes}'"));
+    parse_lines(&finish(sandbox.sensor("doctor --json").args(["--config", &config])).stdout)
+}
+
+/// `CONFORMANCE_HOOKS` says what this kernel does with hooks: `fire` or `stay-silent`. Without it,
+/// either set may be chosen, but `auto` must choose what `hooks` can have.
+#[test]
+fn the_set_is_chosen_by_trying_and_its_limits_are_named() {
+    let sandbox = sandbox();
+    let daemon = Daemon::start(&sandbox, PROFILE);
+    let probes = daemon.status()["probes"].clone();
+    let checks = doctor(&sandbox, "hooks");
+    let forced = checks.iter().find(|it| it["check"] == "probes").unwrap();
+    let has_chosen_hooks = probes["set"] == "hooks";
+    match std::env::var("CONFORMANCE_HOOKS").ok().as_deref() {
+        Some("fire") => assert!(has_chosen_hooks, "{probes}"),
+        Some(_) => assert_holds(text(&probes, "no_hooks"), &["do not fire", "path, socket"]),
+        None => {}
+    }
+    assert_eq!(
+        (forced["result"] == "ok", &probes["silent"]),
+        (has_chosen_hooks, &json!([])),
+        "{forced}"
+    );
+    let limits: Vec<&str> = list(&probes, "blind_spots").iter().filter_map(Value::as_str).collect();
+    let status = succeed(&mut sandbox.sensor("status")).stdout;
+    assert_holds(&status, &[&limits[..], &[text(&probes, "set"), "racing thread"]].concat());
+    if has_chosen_hooks {
+        assert_holds(text(forced, "detail"), &["hooks fire", "open, path, socket"]);
+        assert!(checks.iter().any(|it| it["check"] == "limit" && it["detail"] == limits[0]));
+    } else {
+        assert_holds(
+            text(forced, "detail"),
+            &[text(&probes, "no_hooks"), "`probes` under [capture]"],
+        );
+        assert_holds(&status, &[text(&probes, "no_hooks"), "nothing can be refused"]);
+    }
+
+    // Whichever it has chosen sees an agent.
+    succeed(
+        daemon
+            .scope
+            .as_user(&sandbox)
+            .args(agent(&["deeds uring read ../.pgpass; deeds uring connect 203.0.113.9 80"])),
+    );
+    assert_holds(
+        text(daemon.next_ended().only_alert(), "summary"),
+        &["stranger.test", "~/.pgpass"],
+    );
+}
