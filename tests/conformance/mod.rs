@@ -3,10 +3,10 @@
 
 mod actions;
 mod enforce;
-mod machine;
 mod races;
 mod reuse;
 mod sets;
+mod suspend;
 
 use std::process::Command;
 

@@ -18,16 +18,26 @@ struct Guest {
     set: &'static str,
     /// Without it, LSM programs attach and never run.
     has_bpf_lsm: bool,
+    /// The test program's arguments.
+    tests: &'static str,
 }
 
-const OLDER: &str = "linux-image-cloud-amd64";
-const NEWER: &str = "linux-image-6.12-cloud-amd64";
-const GUESTS: [Guest; 5] = [
-    Guest { name: "6.1-hooks", kernel: OLDER, set: "hooks", has_bpf_lsm: true },
-    Guest { name: "6.1-tracepoints", kernel: OLDER, set: "tracepoints", has_bpf_lsm: true },
-    Guest { name: "6.12-hooks", kernel: NEWER, set: "hooks", has_bpf_lsm: true },
-    Guest { name: "6.12-tracepoints", kernel: NEWER, set: "tracepoints", has_bpf_lsm: true },
-    Guest { name: "6.1-no-lsm", kernel: OLDER, set: "tracepoints", has_bpf_lsm: false },
+const OLDER: Guest = Guest {
+    name: "6.1-hooks",
+    kernel: "linux-image-cloud-amd64",
+    set: "hooks",
+    has_bpf_lsm: true,
+    tests: "conformance::",
+};
+const NEWER: Guest = Guest { name: "6.12-hooks", kernel: "linux-image-6.12-cloud-amd64", ..OLDER };
+const GUESTS: [Guest; 6] = [
+    OLDER,
+    Guest { name: "6.1-tracepoints", set: "tracepoints", ..OLDER },
+    NEWER,
+    Guest { name: "6.12-tracepoints", set: "tracepoints", ..NEWER },
+    Guest { name: "6.1-no-lsm", has_bpf_lsm: false, tests: "conformance::sets", ..OLDER },
+    // Under emulation, 6.12 often crashes as it wakes, even with no sensor.
+    Guest { name: "6.1-suspend", tests: "--ignored conformance::suspend", ..OLDER },
 ];
 
 /// Copied from this machine, with their libraries.
@@ -64,18 +74,14 @@ pub fn run(arguments: &[&str]) -> Result<()> {
 }
 
 fn init(guest: &Guest, filters: &[&str]) -> String {
-    let (hooks, all) = if guest.has_bpf_lsm {
-        ("fire", "conformance::")
-    } else {
-        ("stay-silent", "conformance::sets")
-    };
-    let filters = if filters.is_empty() { all.into() } else { filters.join(" ") };
+    let hooks = if guest.has_bpf_lsm { "fire" } else { "stay-silent" };
+    let filters = if filters.is_empty() { guest.tests.into() } else { filters.join(" ") };
     format!(
         "#!/bin/sh
         export PATH=/usr/bin CONFORMANCE_DEEDS=/deeds CONFORMANCE_SET={} CONFORMANCE_HOOKS={hooks}
         mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t cgroup2 cgroup /sys/fs/cgroup
         mount -t devtmpfs dev /dev; chmod 1777 /tmp; uname -r
-        /tests --include-ignored --test-threads 1 --color never {filters} && echo \"{}\"
+        /tests --color never {filters} && echo \"{}\"
         echo o > /proc/sysrq-trigger; sleep 60\n",
         guest.set,
         qemu::PASSED

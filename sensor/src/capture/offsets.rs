@@ -11,6 +11,7 @@ use sensor_common::{
 use super::{CaptureError, syscalls::REGISTERS};
 
 const BTF_FILE: &str = "/sys/kernel/btf/vmlinux";
+const REGISTER_FILE: &str = "pt_regs";
 
 pub struct Offsets {
     pub fields: Vec<u32>,
@@ -28,10 +29,10 @@ pub enum Uring {
 
 impl Offsets {
     pub fn of_running_kernel() -> Result<Self, CaptureError> {
-        let mut types = KernelTypes::read()?;
+        let types = KernelTypes::read()?;
         let mut registers = RegisterOffsets::default();
         for (place, name) in registers.iter_mut().zip(REGISTERS) {
-            *place = types.offset("pt_regs", name)?;
+            *place = types.offset(REGISTER_FILE, name)?;
         }
         let fields = FIELD_NAMES.iter().enumerate().map(|(index, (structure, member))| match types
             .offset(structure, member)
@@ -51,8 +52,8 @@ impl Offsets {
 
 struct KernelTypes {
     btf: Btf,
-    /// Finding a name takes a pass over all types.
-    found: HashMap<&'static str, Vec<Type>>,
+    /// Listed in one pass, since finding a single name takes a whole one too.
+    structures: HashMap<String, Vec<Struct>>,
 }
 
 impl KernelTypes {
@@ -61,14 +62,22 @@ impl KernelTypes {
         let btf = Btf::from_file_with_backend(BTF_FILE, Backend::Mmap)
             .or_else(|_| Btf::from_file(BTF_FILE))
             .map_err(|error| CaptureError::NoBtf { file: BTF_FILE, cause: error.to_string() })?;
-        Ok(Self { btf, found: HashMap::new() })
+        let mut structures: HashMap<_, Vec<_>> = HashMap::new();
+        for found in (1..).map_while(|id| btf.resolve_type_by_id(id).ok()) {
+            if let Type::Struct(structure) = found
+                && let Ok(name) = btf.resolve_name(&structure)
+                && (name == REGISTER_FILE || FIELD_NAMES.iter().any(|it| it.0 == name))
+            {
+                structures.entry(name).or_default().push(structure);
+            }
+        }
+        Ok(Self { btf, structures })
     }
 
-    fn offset(&mut self, structure: &'static str, path: &'static str) -> Result<u32, CaptureError> {
+    fn offset(&self, structure: &'static str, path: &'static str) -> Result<u32, CaptureError> {
         let btf = &self.btf;
-        let search = || btf.resolve_types_by_name(structure).unwrap_or_default();
-        let candidates = self.found.entry(structure).or_insert_with(search);
-        let found = candidates.iter().cloned().find_map(|mut current| {
+        let candidates = self.structures.get(structure).into_iter().flatten().cloned();
+        let found = candidates.map(Type::Struct).find_map(|mut current| {
             let mut bits = 0;
             for name in path.split('.') {
                 let (further, inner) = member(btf, &as_struct(btf, current)?, name)?;

@@ -1,4 +1,4 @@
-//! What changes the whole machine, and so is tried in guests alone.
+//! Time across a suspend.
 
 use std::{fs, time::Duration};
 
@@ -8,12 +8,10 @@ use serde_json::json;
 use super::{agent, sandbox, settings};
 use crate::support::{Background, Daemon, is_emulated, pause, text};
 
-const GUESTS_ONLY: &str = "this test changes the machine: run `cargo xtask conformance`";
-
 #[test]
-#[ignore = "it suspends the machine, so `cargo xtask conformance` runs it in guests"]
+#[ignore = "it suspends the machine, so `cargo xtask conformance` runs it in a guest"]
 fn times_are_right_after_a_suspend() {
-    assert!(is_emulated(), "{GUESTS_ONLY}");
+    assert!(is_emulated(), "this would suspend the machine: run `cargo xtask conformance`");
     let sandbox = sandbox();
     let daemon = Daemon::start(&sandbox, &settings(""));
     let steps = [&pause("awake"), "deeds call write after"];
