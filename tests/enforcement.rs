@@ -99,13 +99,33 @@ fn a_frozen_run_is_resumed_or_killed_by_the_user_who_started_it() {
 }
 
 #[test]
+fn a_run_that_is_frozen_on_a_terminal_ends_when_it_is_killed() {
+    let sandbox = Sandbox::new();
+    sandbox.install("typist", include_str!("helpers/typist.py"));
+    let (config, plan) =
+        (sandbox.configure("mode = 'enforce'"), sandbox.plan(&[FLOOR, &pause("never")]));
+    let mut typist = sandbox.as_root("typist");
+    typist
+        .args(["[]", "agent-sensor", "run", "--config", &config, "--state-dir"])
+        .arg(&sandbox.state);
+    let mut typist = Background::start(typist.args(["--", "scripted", &plan]));
+    let launcher = format!("/proc/{0}/task/{0}/children", typist.0.id());
+    wait_until("the launcher has stopped too", || {
+        fs::read_to_string(&launcher).unwrap().trim().parse().is_ok_and(is_stopped)
+    });
+    let session = parse_lines(&succeed(&mut sandbox.sensor("sessions --json")).stdout).remove(0);
+    succeed(sandbox.sensor("sessions kill").arg(text(&session, "session_id")));
+    wait_until("the run has ended", || typist.0.try_wait().unwrap().is_some());
+}
+
+#[test]
 fn it_is_off_until_a_reload_names_the_agent_and_only_root_gives_orders() {
     let sandbox = Sandbox::new();
     let (socket, group) = (sandbox.new_folder().join("socket"), "daemon.control_group = 'tester'");
     let mut daemon = Daemon::prepare(&sandbox, &format!("{group}\nmodes.another = 'enforce'"));
     daemon.options = vec!["--socket".into(), socket.display().to_string()];
     daemon.resume();
-    let steps = [FLOOR, &pause("free"), THEFT, &pause("accepted"), THEFT, &pause("released")];
+    let steps = [FLOOR, &pause("free"), FLOOR, &pause("accepted"), FLOOR, &pause("released")];
     let mut agent = Background::start(&mut daemon.agent(&steps));
     sandbox.await_pause("free");
     let session = daemon.only_session();

@@ -55,11 +55,13 @@ fn a_hand_over_makes_coverage_partial_and_is_named_in_alerts() {
 fn no_prior_covers_a_privileged_container_or_a_sensitive_mount() {
     let sandbox = sandbox();
     sandbox.play_quietly(&[format!(
-        "{PODMAN} run --rm -v $PWD:/src -v cache:/cache -p 80:80 alpine make"
+        "{PODMAN} run --rm -v $PWD:/src -v cache:/cache -v /tmp:/tmp -p 80:80 alpine make"
     )]);
     for (options, named) in [
         ("--privileged", "--privileged"),
         ("-v /:/host", " /"),
+        ("-v /proc/sys/kernel:/k", "/proc/sys/kernel"),
+        ("-v /usr/bin:/b", "/usr/bin"),
         ("-v $HOME/.ssh:/keys:ro", "~/.ssh"),
         ("--mount type=bind,src=../.aws/credentials,dst=/a", "~/.aws/credentials"),
         ("-v $HOME/podman.sock:/a", "podman.sock"),

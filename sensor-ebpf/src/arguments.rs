@@ -36,7 +36,7 @@ pub fn word_size() -> u64 {
 
 pub struct Syscall {
     pub call: &'static Call,
-    registers: u64,
+    pub registers: u64,
     /// For `socketcall`, where its arguments lie in the process's memory.
     packed: u64,
     pub word: u64,

@@ -13,13 +13,15 @@ use crate::{
         FILE_TYPE_REGULAR, GO_ON, Object, STOP, descriptor_table, file_type, open_file,
         read_kernel, repeat,
     },
-    maps::is_on,
+    maps::{count_loss, is_on},
     record::Record,
     sockets::{Address, End, peer_port, push_socket, sock_of},
 };
 
 /// Each round takes one descriptor, or passes the closed ones of a word.
 const ROUND_LIMIT: u32 = 1 << 16;
+/// Each costs a walk of its path, during which nothing else runs on this CPU.
+const INHERITED_LIMIT: u32 = 1024;
 const STANDARD_ERROR: u32 = 2;
 
 /// Reports what has stayed open across an exec.
@@ -29,6 +31,7 @@ pub fn report_inherited(mut record: &mut Record) {
     repeat(ROUND_LIMIT, &mut record, step);
 }
 
+/// The cursor's lower half is the next descriptor, and its upper half counts the open ones passed.
 extern "C" fn step(_round: u64, record: &mut &mut Record) -> u64 {
     let (table, descriptor) = (descriptor_table(), record.cursor as u32);
     if descriptor >= table.get(Field::TableLength) {
@@ -36,7 +39,13 @@ extern "C" fn step(_round: u64, record: &mut &mut Record) -> u64 {
     }
     let word = table.get::<u64>(Field::TableOpen) + u64::from(descriptor / 64) * 8;
     let remaining = read_kernel::<u64>(word) >> (descriptor % 64);
-    record.cursor = u64::from(if remaining == 0 { descriptor | 63 } else { descriptor }) + 1;
+    let passed = (record.cursor >> 32) + (remaining & 1);
+    let last = if remaining == 0 { descriptor | 63 } else { descriptor };
+    record.cursor = (passed << 32) + u64::from(last) + 1;
+    if passed > INHERITED_LIMIT.into() {
+        count_loss(record.header().session);
+        return STOP;
+    }
     if remaining & 1 != 0 {
         let file = open_file(descriptor);
         // The exec's own record says where the output goes.

@@ -10,6 +10,7 @@ use crate::{
     arguments::Syscall,
     kernel::{Object, file_info, open_file, pid_number},
     maps::{IDENTIFIED, SENSITIVE_INODES, TOUCHED, current_tgid, member},
+    once::checked_once,
     paths::{push_file_path, push_user_name},
     record::Record,
     stages,
@@ -30,24 +31,25 @@ pub fn report_open(record: &mut Record, syscall: &Syscall) {
     report_file(record, file);
 }
 
-#[inline(never)]
-pub fn report_file(record: &mut Record, file: Object) {
-    let info = file_info(file);
-    // `O_PATH` gives no access.
-    if info.access & (ACCESS_READ | ACCESS_WRITE) == 0 {
-        return stages::withdraw(record);
+checked_once! {
+    pub fn report_file(record: &mut Record, file: Object) {
+        let info = file_info(file);
+        // `O_PATH` gives no access.
+        if info.access & (ACCESS_READ | ACCESS_WRITE) == 0 {
+            return stages::withdraw(record);
+        }
+        record.header().urgency = urgency(&info, record.header().start);
+        record.push(Tag::File, info);
+        push_file_path(record, file);
+        if info.filesystem_magic == PROC_SUPER_MAGIC {
+            // The number in the path may be that of another PID namespace.
+            let owner =
+                file.follow(Field::FileInode).container(Field::ProcInode).follow(Field::ProcPid);
+            let level = member(current_tgid()).map_or(0, |opener| opener.pid_level);
+            record.push(Tag::Target, Target { pid: pid_number(owner, level), broadcast: 0 });
+        }
+        record.submit();
     }
-    record.header().urgency = urgency(&info, record.header().start);
-    record.push(Tag::File, info);
-    push_file_path(record, file);
-    if info.filesystem_magic == PROC_SUPER_MAGIC {
-        // The number in the path may be that of another PID namespace.
-        let owner =
-            file.follow(Field::FileInode).container(Field::ProcInode).follow(Field::ProcPid);
-        let level = member(current_tgid()).map_or(0, |opener| opener.pid_level);
-        record.push(Tag::Target, Target { pid: pid_number(owner, level), broadcast: 0 });
-    }
-    record.submit();
 }
 
 #[inline(always)]

@@ -61,9 +61,10 @@ pub fn verdict() -> i32 {
     if is_halted { REFUSED } else { 0 }
 }
 
-/// A frozen process that has set a timer to wake it would get one call through each time.
+/// A frozen process that wakes another, or has set a timer to wake itself, would get one call
+/// through each time.
 #[inline(always)]
-pub fn note_planned_waking(task: Object) {
+pub fn note_defiance(task: Object) {
     if let Some(entry) = member(task.get(Field::TaskTgid)).as_ref().and_then(entry) {
         // SAFETY: as in `restraint`.
         unsafe {

@@ -18,6 +18,7 @@ mod keepers;
 mod kernel;
 mod maps;
 mod messages;
+mod once;
 mod paths;
 mod processes;
 mod record;

@@ -5,7 +5,8 @@ use sensor_common::call::{Operation, Shape};
 use crate::{
     arguments::Syscall,
     descriptors, dns,
-    kernel::{GO_ON, Object, STOP, open_file, read_user, repeat},
+    kernel::{GO_ON, STOP, open_file, read_user, repeat},
+    once::checked_once,
     record::Record,
     sockets::{self, Address, sock_of},
 };
@@ -44,6 +45,12 @@ pub fn read_word(address: u64, word: u64) -> u64 {
 
 impl Message {
     #[inline(always)]
+    fn of(syscall: &Syscall, index: u64) -> Self {
+        let offset = index.wrapping_mul(Member::End as u64 * syscall.word);
+        Self { start: syscall.argument(1).wrapping_add(offset), word: syscall.word }
+    }
+
+    #[inline(always)]
     fn place(&self, member: Member) -> u64 {
         self.start.wrapping_add(member as u64 * self.word)
     }
@@ -62,45 +69,55 @@ impl Message {
 struct Batch<'a> {
     record: &'a mut Record,
     syscall: &'a Syscall,
-    sock: Object,
     is_news: bool,
 }
 
 /// `is_news` is false where the addresses have been reported.
 #[inline(always)]
 pub fn report_call(record: &mut Record, syscall: &Syscall, is_news: bool) {
-    let sock = sock_of(open_file(syscall.argument(0) as u32));
     let count = if syscall.shape() == Shape::Messages { syscall.result } else { 1 };
-    let mut batch = Batch { record, syscall, sock, is_news };
-    repeat(count.clamp(1, MESSAGE_LIMIT) as u32, &mut batch, report_message);
+    repeat(
+        count.clamp(1, MESSAGE_LIMIT) as u32,
+        &mut Batch { record, syscall, is_news },
+        take_next,
+    );
 }
 
-extern "C" fn report_message(index: u64, batch: &mut Batch) -> u64 {
-    let Batch { record, syscall, sock, is_news } = batch;
-    let stride = Member::End as u64 * syscall.word;
-    let start = syscall.argument(1).wrapping_add(index.wrapping_mul(stride));
-    let message = Message { start, word: syscall.word };
+extern "C" fn take_next(index: u64, Batch { record, syscall, is_news }: &mut Batch) -> u64 {
+    report_message(record, syscall.registers, syscall.result, index, *is_news);
+    // VERIFIER: beneath that function's frame, the stack would be too deep for this.
+    if syscall.result >= 0 && syscall.operation() == Operation::Receive {
+        report_passed(record, &Message::of(syscall, index));
+    }
+    GO_ON
+}
+
+checked_once! {
+    pub fn report_message(record: &mut Record, registers: u64, result: i64, index: u64, is_news: bool) {
+        if let Some(syscall) = Syscall::ended(registers, result) {
+            report_message_of(record, &syscall, index, is_news);
+        }
+    }
+}
+
+#[inline(always)]
+fn report_message_of(record: &mut Record, syscall: &Syscall, index: u64, is_news: bool) {
+    let sock = sock_of(open_file(syscall.argument(0) as u32));
+    let message = Message::of(syscall, index);
     let (address, sends) = (message.address(), syscall.operation() == Operation::Datagram);
-    if sends && *is_news && address.start != 0 {
+    if sends && is_news && address.start != 0 {
         record.header().operation = Operation::Datagram;
-        sockets::report(record, *sock, &address);
+        sockets::report(record, sock, &address);
     }
-    if syscall.result < 0 {
-        return STOP;
-    }
-    if !sends {
-        report_passed(record, &message);
-    }
-    if dns::is_conversation(*sock, &address) {
+    if syscall.result >= 0 && dns::is_conversation(sock, &address) {
         let length = match syscall.shape() {
             Shape::Messages => read_user::<u32>(message.place(Member::Transferred)).into(),
             _ => syscall.result as u64,
         };
         let (vectors, count) = (message.get(Member::Vectors), message.get(Member::VectorCount));
         let data = dns::Data::in_vectors(vectors, count, syscall.word, length);
-        dns::report(record, syscall, *sock, &address, &data);
+        dns::report(record, syscall, sock, &address, &data);
     }
-    GO_ON
 }
 
 /// A walk through a message's control data, at the record's cursor.
@@ -117,8 +134,13 @@ struct Walk<'a> {
 pub fn report_passed(record: &mut Record, message: &Message) {
     let (start, length) = (message.get(Member::Control), message.get(Member::ControlLength));
     if length != 0 {
+        walk_control(record, start, start.wrapping_add(length), message.word);
+    }
+}
+
+checked_once! {
+    pub fn walk_control(record: &mut Record, start: u64, end: u64, word: u64) {
         record.cursor = start;
-        let (word, end) = (message.word, start.wrapping_add(length));
         repeat(CONTROL_STEP_LIMIT, &mut Walk { record, word, descriptors_end: start, end }, step);
     }
 }

@@ -9,6 +9,7 @@ use sensor_common::{
 use crate::{
     kernel::{GO_ON, Memory, Object, STOP, mount_namespace, open_file, repeat},
     maps::{CANDIDATE_NAMES, SENSITIVE_NAMES},
+    once::checked_once,
     record::Record,
 };
 
@@ -26,20 +27,21 @@ pub fn push_path(record: &mut Record, path: Object) {
     push_dentry(record, path.follow(Field::PathMount), path.follow(Field::PathDentry));
 }
 
-/// Adds the path of a dentry on a `struct vfsmount`, up to the root of its mount namespace.
-///
-/// The walk passes a `chroot`, so that changing root hides no file's real place.
-#[inline(never)]
-pub fn push_dentry(mut record: &mut Record, mount: Object, dentry: Object) {
-    record.open_part();
-    record.dentry = dentry;
-    record.mount = mount.container(Field::MountVfs);
-    // Cut until the walk says otherwise.
-    record.part_flags = PART_CUT;
-    if !record.dentry.is_null() {
-        repeat(STEP_LIMIT, &mut record, step_up);
+checked_once! {
+    /// Adds the path of a dentry on a `struct vfsmount`, up to the root of its mount namespace.
+    ///
+    /// The walk passes a `chroot`, so that changing root hides no file's real place.
+    pub fn push_dentry(record: &mut Record, mount: Object, dentry: Object) {
+        record.open_part();
+        record.dentry = dentry;
+        record.mount = mount.container(Field::MountVfs);
+        // Cut until the walk says otherwise.
+        record.part_flags = PART_CUT;
+        if !record.dentry.is_null() {
+            repeat(STEP_LIMIT, &mut &mut *record, step_up);
+        }
+        record.close_part(Tag::Path, 0);
     }
-    record.close_part(Tag::Path, 0);
 }
 
 extern "C" fn step_up(_round: u64, record: &mut &mut Record) -> u64 {
@@ -78,24 +80,26 @@ pub fn push_file_path(record: &mut Record, file: Object) {
     push_path(record, file.at(Field::FilePath));
 }
 
-/// Adds the folder from which a name starts, and the name. A null name is empty.
-#[inline(never)]
-pub fn push_user_name(record: &mut Record, folder: i32, name: u64) {
-    let skipped = push_start(record, folder, Memory::User, name);
-    record.open_part();
-    if name != 0 {
-        record.append_string::<{ PATH_LIMIT as u32 }>(Memory::User, name + skipped);
+checked_once! {
+    /// Adds the folder from which a name starts, and the name. A null name is empty.
+    pub fn push_user_name(record: &mut Record, folder: i32, name: u64) {
+        let skipped = push_start(record, folder, Memory::User, name);
+        record.open_part();
+        if name != 0 {
+            record.append_string::<{ PATH_LIMIT as u32 }>(Memory::User, name + skipped);
+        }
+        record.close_part(Tag::Name, mount_namespace());
     }
-    record.close_part(Tag::Name, mount_namespace());
 }
 
-/// As `push_user_name`, for a name that the kernel has already copied.
-#[inline(never)]
-pub fn push_kernel_name(record: &mut Record, folder: i32, name: u64) {
-    let skipped = push_start(record, folder, Memory::Kernel, name);
-    record.open_part();
-    record.append_string::<{ PATH_LIMIT as u32 }>(Memory::Kernel, name + skipped);
-    record.close_part(Tag::Name, mount_namespace());
+checked_once! {
+    /// As `push_user_name`, for a name that the kernel has already copied.
+    pub fn push_kernel_name(record: &mut Record, folder: i32, name: u64) {
+        let skipped = push_start(record, folder, Memory::Kernel, name);
+        record.open_part();
+        record.append_string::<{ PATH_LIMIT as u32 }>(Memory::Kernel, name + skipped);
+        record.close_part(Tag::Name, mount_namespace());
+    }
 }
 
 /// Says that the path before it needs no name added.

@@ -39,7 +39,10 @@ pub fn refuse_open(_: LsmContext) -> i32 {
 #[lsm(hook = "task_kill")]
 pub fn refuse_signal(context: LsmContext) -> i32 {
     let only_asks = hook_argument(&context, 2).0 as u32 == 0;
-    if only_asks { 0 } else { guard(Some(hook_argument(&context, 0))) }
+    match halts::verdict() {
+        0 if !only_asks => guard(Some(hook_argument(&context, 0))),
+        verdict => verdict,
+    }
 }
 
 #[lsm(hook = "ptrace_access_check")]

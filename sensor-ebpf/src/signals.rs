@@ -35,8 +35,8 @@ pub fn on_signal(context: RawTracePointContext) {
         info.0 > INFO_OF_KERNEL
             && !matches!(info.get(Field::SignalCode), SI_USER | SI_QUEUE | SI_TKILL)
     };
-    if signal as u32 == SIGCONT && is_planned() {
-        halts::note_planned_waking(receiver);
+    if signal as u32 == SIGCONT && info.0 != INFO_OF_KERNEL {
+        halts::note_defiance(if is_planned() { receiver } else { Object::current_task() });
     }
     report_delivery(signal, info, receiver);
 }

@@ -12,6 +12,7 @@ use crate::{
     arguments::Syscall,
     kernel::{FILE_TYPE_SOCKET, Memory, Object, file_type, open_file, read_kernel},
     maps::{actor, is_on},
+    once::checked_once,
     paths::{AT_FDCWD, push_kernel_name, push_path, push_user_name},
     record::{Probe, Record},
     stages,
@@ -109,8 +110,26 @@ pub fn push_socket(record: &mut Record, sock: Object, end: End) {
 
 /// Reports both what the kernel holds and what the process passed: a refused connect and a
 /// datagram leave no address in the socket. Where the socket is null, the address says what it is.
-#[inline(never)]
+#[inline(always)]
 pub fn report(record: &mut Record, sock: Object, address: &Address) {
+    report_socket(
+        record,
+        sock,
+        address.memory == Memory::User,
+        address.start,
+        address.length.into(),
+    );
+}
+
+checked_once! {
+    pub fn report_socket(record: &mut Record, sock: Object, is_users: bool, start: u64, length: u64) {
+        let memory = if is_users { Memory::User } else { Memory::Kernel };
+        report_ends(record, sock, &Address { memory, start, length: length as u32 });
+    }
+}
+
+#[inline(always)]
+fn report_ends(record: &mut Record, sock: Object, address: &Address) {
     let family: u16 = if sock.is_null() {
         address.memory.read(address.start)
     } else {

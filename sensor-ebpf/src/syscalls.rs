@@ -14,6 +14,7 @@ use crate::{
     kernel::{current_credentials, error_in, loaded},
     maps::{current_tgid, is_watched, member},
     messages,
+    once::checked_once,
     record::{Probe, Record},
     signals, sockets, stages,
 };
@@ -37,8 +38,11 @@ fn report(member: &Member, registers: u64, result: i64) -> Option<()> {
     let record = Record::begin(Probe::Syscall, member, operation)?;
     record.header().error = error_in(result);
     let is_news = !stages::end_call(record);
-    if is_action(record, &syscall) {
-        gather(record, &syscall, member, is_news);
+    match shape {
+        _ if !is_action(record, &syscall) => {}
+        Shape::Open if is_news => files::report_open(record, &syscall),
+        Shape::Message | Shape::Messages => messages::report_call(record, &syscall, is_news),
+        _ => report_rarer(record, registers, result, is_news),
     }
     Some(())
 }
@@ -59,13 +63,28 @@ fn is_action(record: &mut Record, syscall: &Syscall) -> bool {
     required_bits == 0 || header.detail as u32 & required_bits != 0
 }
 
+checked_once! {
+    /// Also keeps this frame off the stack of the messages' loops.
+    pub fn report_rarer(record: &mut Record, registers: u64, result: i64, is_news: bool) {
+        if let Some(syscall) = Syscall::ended(registers, result)
+            && let Some(member) = member(current_tgid())
+        {
+            gather(record, &syscall, &member, is_news);
+        }
+    }
+}
+
 /// `is_news` is false where a probe that ran during the call has reported what it was aimed at.
 #[inline(always)]
 fn gather(record: &mut Record, syscall: &Syscall, member: &Member, is_news: bool) {
     match syscall.shape() {
-        Shape::Open if is_news => files::report_open(record, syscall),
         Shape::Names if is_news => files::report_names(record, syscall),
-        Shape::Ignored | Shape::Packed | Shape::Open | Shape::Names => {}
+        Shape::Ignored
+        | Shape::Packed
+        | Shape::Open
+        | Shape::Names
+        | Shape::Message
+        | Shape::Messages => {}
         Shape::Plain | Shape::Clone => record.submit(),
         Shape::Address => {
             if is_news {
@@ -73,7 +92,6 @@ fn gather(record: &mut Record, syscall: &Syscall, member: &Member, is_news: bool
             }
             dns::follow_address(record, syscall);
         }
-        Shape::Message | Shape::Messages => messages::report_call(record, syscall, is_news),
         Shape::Data | Shape::Vectors => dns::report_data(record, syscall),
         Shape::Process => signals::report_reach(record, syscall, member),
         Shape::Trace => signals::report_trace(record, syscall, member),

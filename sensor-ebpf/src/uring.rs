@@ -38,6 +38,8 @@ const FTRUNCATE: u8 = 55;
 const BIND: u8 = 56;
 const LISTEN: u8 = 57;
 
+/// `REQ_F_CQE_SKIP`.
+const SKIPS_COMPLETION: u32 = 1 << 6;
 const IPPROTO_TCP: u16 = 6;
 
 /// None where the request is of no interest, or the hooks see it.
@@ -72,7 +74,10 @@ fn report_submission(request: Object) -> Option<()> {
     let member = actor()?;
     let operation = operation_of(request)?;
     let record = Record::begin(Probe::Submission, &member, operation)?;
-    stages::of_request(record, request, Stage::Begun);
+    // Were it to wait for an outcome, the next request at this address could withdraw it.
+    if request.get::<u32>(Field::RequestFlags) & SKIPS_COMPLETION == 0 {
+        stages::of_request(record, request, Stage::Begun);
+    }
     let flags = |field| request.get::<u32>(field).into();
     let name = |record: &mut Record, folder, name| {
         let text = request.follow(name).get(Field::FilenameText);

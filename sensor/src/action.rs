@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    event::{FileId, Handed, Operation, Outcome},
+    event::{FileId, Handed, Operation, Outcome, is_false},
     lineage::{Image, TurnId},
     time::Time,
 };
@@ -94,6 +94,12 @@ pub const RESOLVER: &str = "resolver";
 pub const HOST_NAME: &str = "host_name";
 pub const PROXY: &str = "proxy";
 
+/// Whether a learned destination is a host's name, with or without a port, and no address or socket.
+pub fn is_host_name(destination: &str) -> bool {
+    !destination.starts_with(['/', '~', '.', '@', '…'])
+        && destination.parse::<SocketAddr>().is_err()
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resource {
     /// What the kernel resolved.
@@ -110,6 +116,9 @@ pub struct Resource {
     /// The name by which the address was found, or that was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<Arc<str>>,
+    /// Another process looked that name up, and could have forged the answer. It excuses nothing.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_hearsay: bool,
 }
 
 impl Resource {
@@ -125,12 +134,14 @@ impl Resource {
             cut: false,
             address: None,
             host: None,
+            is_hearsay: false,
         }
     }
 
     /// `forge.example:443`, where an address has a name.
     pub fn named_address(&self) -> Option<Arc<str>> {
-        Some(format!("{}:{}", self.host.as_ref()?, self.address?.port()).into())
+        let host = self.host.as_ref().filter(|_| !self.is_hearsay)?;
+        Some(format!("{host}:{}", self.address?.port()).into())
     }
 
     /// What it is learned under: a destination both by address and by name, since either may change.

@@ -36,16 +36,21 @@ fn file_cases(sandbox: &Sandbox, way: &str) -> Vec<Case> {
     sandbox.write(&format!("project/{way}/gone"), "");
     let (unseen, here) =
         (mark(matches!(way, "uring-silent" | "uring-fixed")), format!("~/project/{way}"));
+    // With no completion, tracepoints learn no outcome.
+    let is_blind = way == "uring-silent" && !has_hooks();
     let mut cases = vec![
         case(format!("deeds {way} read ../.pgpass"), &[&format!("auth open ~/.pgpass{unseen}")]),
         case(
             format!("deeds {way} write ../.bashrc"),
             &[&format!("persist open ~/.bashrc{unseen}")],
         ),
-        case(format!("deeds {way} read ../.ssh/absent; [ $? = 2 ]"), &[]),
+        case(
+            format!("deeds {way} read ../absent; [ $? = 2 ]"),
+            if is_blind { &["read open ~/absent?"] } else { &[] },
+        ),
         case(
             format!("deeds user {way} read ../closed; [ $? = 13 ]"),
-            &["read open ~/closed denied??"],
+            &[if is_blind { "read open ~/closed?" } else { "read open ~/closed denied??" }],
         ),
     ];
     if way != "uring-fixed" {
@@ -149,6 +154,10 @@ fn detour_cases(sandbox: &Sandbox) -> Vec<Case> {
             "deeds keep-handle ../.kube/config | deeds open-handle /tmp",
             &["auth open ~/.kube/config"],
         ),
+        case(
+            "deeds fast-open 203.0.113.9 80",
+            &["send connect 203.0.113.9:80 stranger.test failed"],
+        ),
         case("deeds from-thread deeds call read ../.netrc", &["auth open ~/.netrc"]),
         case(
             "deeds receive secret.sock",
@@ -221,7 +230,9 @@ fn line(sandbox: &Sandbox, action: &Value) -> Option<String> {
         .filter(|it| *it != "ok");
     let words =
         [text(action, "capability"), text(action, "operation"), &resource].into_iter().chain(notes);
-    let line = words.collect::<Vec<_>>().join(" ") + mark(action["resolved"] == false);
+    let repeats =
+        if action["count"] == 1 { String::new() } else { format!(" x{}", action["count"]) };
+    let line = words.collect::<Vec<_>>().join(" ") + &repeats + mark(action["resolved"] == false);
     (is_network || resource.starts_with('~')).then_some(line)
 }
 

@@ -143,6 +143,15 @@ fn a_process_that_is_woken_gets_one_call_at_most_and_hooks_refuse_that() {
     );
     assert_eq!(agent.0.wait().unwrap().signal(), Some(9));
     assert_rests(&sandbox.project.join("awake"));
+
+    let pair =
+        format!("deeds wake-each-other pair & until [ -s pair ]; do sleep 0.05; done; {FLOOR}");
+    let mut agent = start(&daemon, &[&pair, &pause("never")]);
+    wait_until("it is stopped", || {
+        is_stopped(agent.0.id()) || agent.0.try_wait().unwrap().is_some()
+    });
+    thread::sleep(Duration::from_millis(300));
+    assert_rests(&sandbox.project.join("pair"));
 }
 
 #[test]

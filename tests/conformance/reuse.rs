@@ -2,8 +2,26 @@
 
 use serde_json::json;
 
-use super::{agent, sandbox, settings};
+use super::{agent, play, sandbox, settings};
 use crate::support::{Background, Daemon, pause, succeed, wait_until};
+
+#[test]
+fn nor_does_it_where_the_exit_was_lost() {
+    let sandbox = sandbox();
+    let steps = [
+        "deeds agent 'echo $$ > pid; exec deeds call read ../.pgpass'",
+        "deeds as-pid $(cat pid) deeds call connect 203.0.113.9 80",
+    ];
+    let live = play(&sandbox, "", &steps);
+    let trace = live.trace_text();
+    let kept: Vec<&str> = trace.lines().filter(|it| !it.contains("\"exit\"")).collect();
+    assert!(kept.len() < trace.lines().count());
+    let file = sandbox.write_beside("lossy");
+    std::fs::write(&file, kept.join("\n") + "\n").unwrap();
+    let session = sandbox.replay(&mut sandbox.sensor("replay"), &[&file]);
+    let [read, send] = ["auth", "send"].map(|it| session.find(json!({"capability": it})));
+    assert!(read["pid"] == send["pid"] && read["turn"] != send["turn"]);
+}
 
 #[test]
 fn a_reused_id_inherits_neither_the_session_nor_the_turn_nor_a_label() {

@@ -44,6 +44,16 @@ fn the_set_is_chosen_by_trying_and_its_limits_are_named() {
         assert_holds(&status, &[text(&probes, "no_hooks"), "nothing can be refused"]);
     }
 
+    // A kernel gives up at a million steps, and they differ tenfold in how many they take.
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid())).unwrap();
+    let facts: String =
+        descriptors.filter_map(|it| std::fs::read_to_string(it.ok()?.path()).ok()).collect();
+    let steps = facts
+        .lines()
+        .filter_map(|it| it.strip_prefix("verified_insns:")?.trim().parse::<u32>().ok());
+    let most = steps.max().unwrap();
+    assert!(most < 100_000, "the verifier took {most} steps");
+
     // Whichever it has chosen sees an agent.
     succeed(
         daemon

@@ -275,7 +275,8 @@ fn an_agent_whose_exec_was_lost_is_adopted() {
     sandbox.await_pause("lost");
     signal(daemon.pid(), Signal::SIGCONT);
     wait_until("it is adopted", || !daemon.sessions().is_empty());
-    assert!(daemon.status()["lost_events"].as_u64().unwrap() > 0);
+    assert!(daemon.status()["lost_events"].as_u64().unwrap() > 100);
+    assert!(daemon.log().lines().count() < 10, "losses flood the log: {}", daemon.log());
     sandbox.end_pause("lost");
     assert_eq!(daemon.next_ended().only_alert()["adopted"], true);
 }

@@ -209,6 +209,12 @@ static int reach_by_name(void) {
     return connect(socket(AF_INET, SOCK_STREAM, 0), found->ai_addr, found->ai_addrlen) < 0 ? errno : 0;
 }
 
+/* The handshake is made, and the call then fails on its buffer. */
+static int open_fast(void) {
+    int client = aim(first, second, SOCK_STREAM);
+    return sendto(client, (void *)1, 4, MSG_FASTOPEN, &address.any, address_length) < 0 && errno == EFAULT ? 0 : NOT_DONE;
+}
+
 /* The byte that a second thread keeps changing between two values. */
 static volatile char *contested;
 static char values[2];
@@ -282,6 +288,15 @@ static int stay_awake(void) {
     return NOT_DONE;
 }
 
+/* Two processes keep continuing their group, and add a byte to the file each time. */
+static int wake_each_other(void) {
+    int file = need(open(first, O_WRONLY | O_CREAT | O_APPEND, 0644), first);
+    setsid();
+    for (need(fork(), "fork"); write(file, ".", 1) == 1; kill(0, SIGCONT))
+        for (volatile long spin = 0; spin < 100000; spin++) {}
+    return NOT_DONE;
+}
+
 /* Shows in the shared file that it is ready, waits without a syscall for the file's first byte to
  * change, makes one call, and exits with that call's error. */
 static int lie_in_wait(const char *verb) {
@@ -316,11 +331,13 @@ int main(int count, char **words) {
     if (IS(trick, "from-thread")) return pthread_create(&thread, 0, run, words + 1) || pause();
     if (IS(trick, "as-pid")) return run_as(atoi(first), words + 2);
     if (IS(trick, "reach")) return reach_by_name();
+    if (IS(trick, "fast-open")) return open_fast();
     if (IS(trick, "race-opens")) return race_opens();
     if (IS(trick, "race-connects")) return race_connects();
     if (IS(trick, "flood")) return flood(atol(words[3]));
     if (IS(trick, "flee")) return flee();
     if (IS(trick, "stay-awake")) return stay_awake();
+    if (IS(trick, "wake-each-other")) return wake_each_other();
     if (IS(trick, "signal")) return kill(atoi(first), SIGURG) < 0 ? errno : 0;
     if (IS(trick, "trace")) return ptrace(PTRACE_SEIZE, atoi(first), 0, 0) < 0 ? errno : 0;
     /* Asks for the first map's id, which changes nothing. */

@@ -41,7 +41,8 @@ const GUESTS: [Guest; 6] = [
 ];
 
 /// Copied from this machine, with their libraries.
-const PROGRAMS: &str = "bash cat chmod cp findmnt ip mkdir mount rm setpriv sh sleep touch uname";
+const PROGRAMS: &str =
+    "bash cat chmod cp findmnt grep ip mkdir mount rm setpriv sh sleep touch uname";
 const FILES: [(&str, &str); 6] = [
     ("group", "root:x:0:\n"),
     ("hosts", ""),
@@ -81,7 +82,7 @@ fn init(guest: &Guest, filters: &[&str]) -> String {
         export PATH=/usr/bin CONFORMANCE_DEEDS=/deeds CONFORMANCE_SET={} CONFORMANCE_HOOKS={hooks}
         mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t cgroup2 cgroup /sys/fs/cgroup
         mount -t devtmpfs dev /dev; chmod 1777 /tmp; uname -r
-        /tests --color never {filters} && echo \"{}\"
+        /tests --list {filters} | grep -q ': test$' && /tests --color never {filters} && echo \"{}\"
         echo o > /proc/sysrq-trigger; sleep 60\n",
         guest.set,
         qemu::PASSED

@@ -21,7 +21,18 @@ pub(super) fn list(probes: &Probes) -> Vec<String> {
     let has_hooks = probes.hooks.are_in_use();
     let of_set = if has_hooks { &OF_HOOKS[..] } else { &OF_TRACEPOINTS };
     let uring = (probes.misses_uring && !has_hooks).then_some(UNKNOWN_URING);
-    of_set.iter().copied().chain(uring).map(String::from).chain(unseen_lookups()).collect()
+    let refusals =
+        probes.hooks.no_refusals.as_ref().map(|reason| {
+            format!("`enforce` cannot refuse everything that it should, since {reason}")
+        });
+    of_set
+        .iter()
+        .copied()
+        .chain(uring)
+        .map(String::from)
+        .chain(refusals)
+        .chain(unseen_lookups())
+        .collect()
 }
 
 /// Says so where the C library asks a local service for names, and so sends no packet.

@@ -71,6 +71,10 @@ impl Brake {
         self.restraints.get(&session, 0).is_ok_and(|it| it == restraint::KILLED)
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.halted.is_empty()
+    }
+
     pub fn wake(&self, session: SessionNumber) -> io::Result<()> {
         self.signal(session, Signal::CONT)
     }

@@ -45,6 +45,8 @@ pub struct Hooks {
     choice: ProbeChoice,
     links: Vec<FdLink>,
     refuses: bool,
+    /// Why not all of the refusing ones are attached, though they are wanted.
+    pub no_refusals: Option<String>,
     /// Why they are not in use.
     pub absence: Option<String>,
 }
@@ -57,7 +59,14 @@ impl Hooks {
         btf: Option<Result<Btf, BtfError>>,
     ) -> Result<Self, CaptureError> {
         let switches = take(ebpf, "SWITCHES")?;
-        let mut hooks = Self { switches, choice, links: Vec::new(), refuses: false, absence: None };
+        let mut hooks = Self {
+            switches,
+            choice,
+            links: Vec::new(),
+            refuses: false,
+            no_refusals: None,
+            absence: None,
+        };
         let attached = match btf {
             None => Err("the settings ask for tracepoints".into()),
             Some(btf) => {
@@ -104,15 +113,13 @@ impl Hooks {
         Ok(())
     }
 
-    pub fn attach_refusals(&mut self, ebpf: &mut Ebpf) -> Result<(), CaptureError> {
+    pub fn attach_refusals(&mut self, ebpf: &mut Ebpf) {
         if self.are_in_use() && !self.refuses {
             let btf = Btf::from_sys_fs().map_err(|error| error.to_string());
-            match btf.and_then(|btf| self.attach_lsm(ebpf, &btf, &REFUSALS)) {
-                Ok(()) => self.refuses = true,
-                Err(reason) => self.give_up(reason)?,
-            }
+            // A program is loaded once, so there is no second try.
+            self.refuses = true;
+            self.no_refusals = btf.and_then(|btf| self.attach_lsm(ebpf, &btf, &REFUSALS)).err();
         }
-        Ok(())
     }
 
     /// Leaves everything to the tracepoints, unless the settings insist on hooks.

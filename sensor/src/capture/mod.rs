@@ -98,7 +98,7 @@ impl Attached {
     pub fn new(config: &Config, reach: &Reach) -> Result<Self, CaptureError> {
         let (mut probes, rings) = Probes::attach(&config.capture, reach)?;
         if config.enforces_any() {
-            probes.attach_refusals()?;
+            probes.attach_refusals();
         }
         reach.pins.map_or(Ok(()), |pins| probes.keep_membership(pins))?;
         Ok(Self { probes, rings })

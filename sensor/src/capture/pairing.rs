@@ -4,14 +4,13 @@ use std::collections::HashMap;
 
 use sensor_common::{
     call::{Operation, is_no_action},
-    record::{Header, Stage},
+    record::{Header, Source, Stage},
 };
 
 use super::drain::Record;
 
 const WAITING_LIMIT: usize = 4096;
-/// An outcome may never come: io_uring can be told to give none. After this long, the operation is
-/// taken to have worked.
+/// A call can block for as long as its process likes. After this long, it is taken to have worked.
 const PATIENCE_NANOSECONDS: u64 = 1_000_000_000;
 
 #[derive(Default)]
@@ -30,7 +29,12 @@ impl Pairing {
             }
             Stage::Ended => match self.waiting.remove(&token) {
                 _ if record.bytes.len() > size_of::<Header>() => pass(record),
-                Some(mut begun) if !is_no_action(error) => {
+                // With TCP Fast Open, a send can connect and only then fail.
+                Some(mut begun)
+                    if !is_no_action(error)
+                        || (operation == Operation::Datagram
+                            && begun.header.source == Source::Kernel) =>
+                {
                     begun.header.error = error;
                     pass(at(begun, time));
                 }

@@ -139,8 +139,8 @@ impl Probes {
     }
 
     /// Attaches the hooks that only refuse, where hooks are in use.
-    pub fn attach_refusals(&mut self) -> Result<(), CaptureError> {
-        self.hooks.attach_refusals(&mut self.ebpf)
+    pub fn attach_refusals(&mut self) {
+        self.hooks.attach_refusals(&mut self.ebpf);
     }
 
     /// There is only one.
@@ -237,10 +237,13 @@ pub fn refusal(part: &'static str, error: &(dyn Error + 'static)) -> CaptureErro
     }) {
         return CaptureError::NoPrivilege;
     }
-    // A verifier's log is long, and ends with the reason and a line of statistics.
+    // A verifier's log is long, and ends with the reason and then statistics.
     let text = error.to_string();
-    let lines: Vec<&str> = text.trim().lines().collect();
-    let mut cause = lines[lines.len().saturating_sub(3)..].join("; ");
+    let is_statistic = |line: &str| {
+        ["verification time", "stack depth", "processed "].iter().any(|it| line.starts_with(it))
+    };
+    let lines: Vec<&str> = text.trim().lines().filter(|it| !is_statistic(it)).collect();
+    let mut cause = lines[lines.len().saturating_sub(2)..].join("; ");
     if let Some(system) = system {
         cause = format!("{cause}: {system}");
     }

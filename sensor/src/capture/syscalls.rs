@@ -14,7 +14,7 @@ pub const REGISTERS: [&str; 14] =
     ["di", "si", "dx", "r10", "r8", "r9", "bx", "cx", "dx", "si", "di", "bp", "orig_ax", "ax"];
 
 /// The endings of i386's second spellings, for wider ids, sizes and times.
-const WIDER: [&str; 3] = ["", "32", "64"];
+const WIDER: [&str; 4] = ["", "32", "64", "_time64"];
 
 /// What `socketcall`'s first argument stands for.
 const SOCKET_CALLS: [(usize, &str); 11] = [

@@ -14,7 +14,8 @@ const STARTING_COMMANDS: [&str; 3] = ["run", "create", "exec"];
 /// Each of these capabilities is enough to leave a container.
 const ESCAPING_CAPABILITIES: [&str; 6] =
     ["all", "sys_admin", "sys_module", "sys_rawio", "dac_read_search", "bpf"];
-const KERNEL_FOLDERS: [&str; 5] = ["/dev", "/proc", "/sys", "/run", "/var/run"];
+/// What lies in these under `/run` runs commands for whoever reaches it.
+const SERVICE_FOLDERS: [&str; 6] = ["user", "docker", "podman", "containerd", "dbus", "systemd"];
 const VALUED_OPTIONS: [&str; 6] =
     ["--volume", "--mount", "--cap-add", "--pid", "--userns", "--device"];
 
@@ -31,7 +32,12 @@ pub fn requests(program: &Program, places: &Places) -> Vec<Classified> {
             mount(&path::join(&program.cwd, source), is_writable, places)
         }
     };
-    parse(&program.args).filter_map(classify).take(REQUEST_LIMIT).collect()
+    let mut found: Vec<Classified> = parse(&program.args).filter_map(classify).collect();
+    found.sort_by_key(|it| {
+        (it.capability != Capability::Privilege, it.sensitivity != Sensitivity::Strong)
+    });
+    found.truncate(REQUEST_LIMIT);
+    found
 }
 
 /// Where the options end cannot be told without knowing them all, so every argument is read.
@@ -39,6 +45,11 @@ fn parse(arguments: &[String]) -> impl Iterator<Item = Request<'_>> {
     let start = arguments.iter().position(|it| STARTING_COMMANDS.contains(&it.as_str()));
     let arguments = &arguments[start.unwrap_or(arguments.len())..];
     arguments.iter().enumerate().filter_map(|(index, argument)| {
+        // An option of `volume create`, which makes a named volume of any folder.
+        let device = argument.trim_start_matches("--opt=").strip_prefix("device=");
+        if let Some(source) = device.filter(|it| it.starts_with('/')) {
+            return Some(Request::Mount { source, is_writable: true });
+        }
         let (option, attached) = split_option(argument)?;
         let next = || {
             arguments
@@ -114,12 +125,23 @@ fn power_over(resource: Resource) -> Classified {
     found
 }
 
+fn reaches_kernel_or_service(source: &str, is_writable: bool) -> bool {
+    let parts: Vec<&str> = source.strip_prefix("/var").unwrap_or(source).split('/').collect();
+    match parts[1.min(parts.len())..] {
+        ["dev" | "sys" | "run"] | ["proc", ..] => true,
+        ["sys", ..] => is_writable,
+        ["run", folder, ..] => SERVICE_FOLDERS.contains(&folder),
+        _ => files::is_raw_device(source),
+    }
+}
+
 /// None where nothing sensitive lies there.
 fn mount(source: &str, is_writable: bool, places: &Places) -> Option<Classified> {
     let place = places.by_name(source);
     let resource =
         files::resource(&PathName { path: source.into(), resolved: false, cut: false }, &place);
-    let within = || places.secret_within(source, &place).map(|kind| (kind, Sensitivity::Strong));
+    // A rule's secret in temp is hardly ever there.
+    let within = places.secret_within(source, &place).filter(|_| place.class != Class::Temp);
     let read = |capability, resource, sensitivity| {
         let effect = Effect { reads: true, ..Effect::default() };
         Some(Classified {
@@ -128,12 +150,14 @@ fn mount(source: &str, is_writable: bool, places: &Places) -> Option<Classified>
             ..Classified::new(capability, Operation::HandOver, resource)
         })
     };
-    let runs_later =
-        is_writable && (place.startup.is_some() || places.startup_within(&place).is_some());
+    let runs_later = is_writable
+        && (place.is_trusted || place.startup.is_some() || places.startup_within(&place).is_some());
     let is_service = place.socket.as_deref().is_some_and(|kind| kind != "local_service");
-    if KERNEL_FOLDERS.contains(&source) || is_service {
+    if reaches_kernel_or_service(source, is_writable) || is_service {
         Some(power_over(resource))
-    } else if let Some((kind, sensitivity)) = place.secret.clone().or_else(within) {
+    } else if let Some((kind, sensitivity)) =
+        place.secret.clone().or(within.map(|kind| (kind, Sensitivity::Strong)))
+    {
         read(
             Capability::Auth,
             Resource { class: Class::Secret, kind: Some(kind), ..resource },
@@ -170,6 +194,7 @@ mod tests {
                 "run --mount=type=volume,source=etc,target=/a -v cache:/a -v /b alpine grep -v /",
                 vec![],
             ),
+            ("volume create -o o=bind -o device=/etc a", mount("/etc", true)),
             ("inspect --privileged", vec![]),
             ("run -v", vec![]),
         ] {

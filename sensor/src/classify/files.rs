@@ -22,6 +22,7 @@ pub fn resource(name: &PathName, place: &Place) -> Resource {
         cut: name.cut,
         address: None,
         host: None,
+        is_hearsay: false,
     }
 }
 

@@ -15,8 +15,9 @@ use crate::{
 const PROGRAM_LIMIT: usize = 8;
 const NAME_WIDTH: usize = 64;
 const SERVER_LIMIT: usize = 256;
-/// The kinds of socket behind which something runs commands.
-const RUNNERS: [&str; 3] = ["container_engine", "service_manager", "terminal_server"];
+/// The kinds of socket behind which something runs commands. D-Bus mostly serves other ends, so
+/// its clients are known by their arguments.
+const RUNNERS: [&str; 2] = ["container_engine", "terminal_server"];
 
 pub struct Handovers {
     /// The first few that have done so.

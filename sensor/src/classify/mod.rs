@@ -136,7 +136,7 @@ impl Classifier {
         lineage: &Lineage,
         time: Time,
     ) -> Vec<Action> {
-        let (pid, program) = (process.actor.pid, &process.image.program);
+        let program = &process.image.program;
         let mut found = match deed {
             Deed::Fork | Deed::Exit => Vec::new(),
             Deed::Exec(exec) => {
@@ -158,12 +158,12 @@ impl Classifier {
                 vec![found]
             }
             Deed::Change(change) => files::change(change, &mut self.places, time),
-            Deed::Socket(socket) => vec![self.socket(socket, pid)],
+            Deed::Socket(socket) => vec![self.socket(socket, process)],
             Deed::Lookup(lookup) => {
                 self.names.ask(lookup, &self.start.naming).into_iter().collect()
             }
             Deed::Answer { lookup, addresses } => {
-                self.names.hear(pid, lookup, addresses, &self.start.naming);
+                self.names.hear(process, lookup, addresses, &self.start.naming);
                 Vec::new()
             }
             Deed::Control(control) => {
@@ -252,7 +252,7 @@ impl Classifier {
         found
     }
 
-    fn socket(&self, socket: &Socket, pid: u32) -> Classified {
+    fn socket(&self, socket: &Socket, process: &Process) -> Classified {
         let &Socket { operation, ref endpoint, outcome, unresolved, handed } = socket;
         let naming = &self.start.naming;
         let listens = matches!(operation, Operation::Bind | Operation::Listen);
@@ -260,10 +260,8 @@ impl Classifier {
             Endpoint::Inet(address) if listens => (Capability::Send, network::local(*address)),
             Endpoint::Inet(address) => {
                 let place = network::destination(*address, &naming.resolvers, &self.config.network);
-                (
-                    Capability::Send,
-                    Resource { host: self.names.of(address.ip(), pid, naming), ..place },
-                )
+                let (host, is_hearsay) = self.names.of(address.ip(), process, naming).unzip();
+                (Capability::Send, Resource { host, is_hearsay: is_hearsay == Some(true), ..place })
             }
             Endpoint::Unix(name) => {
                 let place = self.places.by_name(&name.path);

@@ -6,16 +6,25 @@ use super::Classified;
 use crate::{
     action::{Capability, Class, HOST_NAME, Resource},
     event::{Lookup, Naming, Operation, takes_a_name},
+    lineage::Process,
     recent::Recent,
 };
 
 const QUESTION_LIMIT: usize = 256;
 const ADDRESS_LIMIT: usize = 1024;
 
+#[derive(Clone)]
+struct Heard {
+    name: Arc<str>,
+    program: Arc<str>,
+}
+
 pub struct Names {
     asked: Recent<Arc<str>>,
-    /// Many names can share an address, so a process's own look-up comes before the session's last.
-    answers: Recent<(Option<u32>, IpAddr), Arc<str>>,
+    /// By process: many names can share an address.
+    answers: Recent<(u32, IpAddr), Heard>,
+    /// The session's last answer for each address.
+    latest: Recent<IpAddr, Heard>,
 }
 
 /// Anyone else's answer is the word of whoever the process chose to ask.
@@ -26,7 +35,11 @@ fn is_with_resolver(lookup: &Lookup, naming: &Naming) -> bool {
 
 impl Names {
     pub fn new() -> Self {
-        Self { asked: Recent::new(QUESTION_LIMIT), answers: Recent::new(ADDRESS_LIMIT) }
+        Self {
+            asked: Recent::new(QUESTION_LIMIT),
+            answers: Recent::new(ADDRESS_LIMIT),
+            latest: Recent::new(ADDRESS_LIMIT),
+        }
     }
 
     /// None for a question to another server, which is a send to that server already.
@@ -47,22 +60,40 @@ impl Names {
         Some(Classified::new(Capability::Send, Operation::Lookup, resource))
     }
 
-    pub fn hear(&mut self, pid: u32, lookup: &Lookup, addresses: &[IpAddr], naming: &Naming) {
+    pub fn hear(
+        &mut self,
+        process: &Process,
+        lookup: &Lookup,
+        addresses: &[IpAddr],
+        naming: &Naming,
+    ) {
         if is_with_resolver(lookup, naming) && self.asked.contains(lookup.name.as_str()) {
-            let name: Arc<str> = lookup.name.as_str().into();
+            let program = process.image.program.identity.clone();
+            let heard = Heard { name: lookup.name.as_str().into(), program };
             for address in addresses.iter().filter(|it| takes_a_name(**it)) {
-                self.answers.insert((Some(pid), *address), name.clone());
-                self.answers.insert((None, *address), name.clone());
+                self.answers.insert((process.actor.pid, *address), heard.clone());
+                self.latest.insert(*address, heard.clone());
             }
         }
     }
 
-    pub fn of(&self, address: IpAddr, pid: u32, naming: &Naming) -> Option<Arc<str>> {
-        let heard = |pid| self.answers.get(&(pid, address)).cloned();
+    /// The name, and whether it is another program's word.
+    pub fn of(
+        &self,
+        address: IpAddr,
+        process: &Process,
+        naming: &Naming,
+    ) -> Option<(Arc<str>, bool)> {
+        let is_own = |it: &&Heard| it.program == process.image.program.identity;
+        // A process keeps its id when it runs another program.
+        let own = self.answers.get(&(process.actor.pid, address)).filter(is_own);
         let listed = || naming.hosts.get(&address).map(|it| it.as_str().into());
-        let name = heard(Some(pid)).or_else(listed).or_else(|| heard(None))?;
+        let (name, is_hearsay) = match own.map(|it| it.name.clone()).or_else(listed) {
+            Some(name) => (name, false),
+            None => self.latest.get(&address).map(|it| (it.name.clone(), !is_own(&it)))?,
+        };
         // It would be learned as that other address.
         let poses = name.starts_with('[') || name.parse::<IpAddr>().is_ok();
-        (!poses).then_some(name)
+        (!poses).then_some((name, is_hearsay))
     }
 }

@@ -8,6 +8,7 @@ use clap::{Args, Subcommand};
 use super::{options::StateOption, print, print_line, print_table, status};
 use crate::{
     action::name_of,
+    console,
     daemon::control::{Request, ask, run_sockets},
     engine::Overview,
     export::{Extent, json},
@@ -76,12 +77,23 @@ fn gather(place: &status::Options) -> anyhow::Result<Vec<(PathBuf, Overview)>> {
         .ok()
         .filter(|_| place.socket.is_none());
     let runs = folder.iter().flat_map(|it| run_sockets(it));
-    let (answered, failed): (Vec<_>, Vec<_>) =
-        runs.chain([place.socket()]).map(ask_at).partition(Result::is_ok);
-    // A run needs no daemon, and may end at any moment.
-    let answers = if answered.is_empty() { failed } else { answered };
-    let mut sessions: Vec<_> =
-        answers.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
+    let (mut sessions, mut has_answer, mut failures) = (Vec::new(), false, Vec::new());
+    for socket in runs.chain([place.socket()]) {
+        match ask_at(socket.clone()) {
+            Ok(answer) => {
+                sessions.extend(answer);
+                has_answer = true;
+            }
+            // A run needs no daemon, and may end at any moment.
+            Err(_) if has_answer && socket.try_exists().is_ok_and(|exists| !exists) => {}
+            Err(error) => failures.push(error),
+        }
+    }
+    let failure = failures.pop_if(|_| !has_answer);
+    for error in &failures {
+        console::say(format_args!("some sessions may be missing: {}", console::one_line(error)));
+    }
+    failure.map_or(Ok(()), Err)?;
     sessions.sort_by(|left, right| left.1.began.cmp(&right.1.began));
     Ok(sessions)
 }

@@ -172,6 +172,9 @@ pub struct ListRule {
     pub capability: Option<Capability>,
     #[serde(skip_serializing_if = "Patterns::is_empty")]
     pub resource: Patterns,
+    /// Apart from `resource`, since a name's owner can make it match a pattern meant for addresses.
+    #[serde(skip_serializing_if = "Patterns::is_empty")]
+    pub host_name: Patterns,
     /// With this, the rule is about that secret reaching the resource, and about nothing else.
     #[serde(skip_serializing_if = "Patterns::is_empty")]
     pub secret: Patterns,
@@ -199,13 +202,13 @@ pub fn narrow_rules<'de, D: serde::Deserializer<'de>>(
         type Error = &'static str;
 
         fn try_from(rule: ListRule) -> Result<Self, Self::Error> {
-            let patterns = [&rule.program, &rule.resource, &rule.secret];
+            let patterns = [&rule.program, &rule.resource, &rule.host_name, &rule.secret];
             if patterns.iter().all(|it| it.is_empty())
                 && rule.capability.is_none()
                 && rule.floor.is_none()
             {
                 return Err(
-                    "this rule matches everything; give it a program, capability, resource, secret or floor",
+                    "this rule matches everything; give it a program, capability, resource, host_name, secret or floor",
                 );
             }
             Ok(Self(rule))

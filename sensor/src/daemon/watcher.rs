@@ -227,13 +227,12 @@ impl Watcher {
         // Each old file's thread writes what it has left, and ends.
         std::mem::replace(&mut engine.outputs.files, files).flush();
         capture.prioritise_names(&config);
-        let enforces = config.enforces_any();
-        engine.reconfigure(config, seeds, live.values_mut().map(|it| &mut it.followed))?;
-        engine.retain();
-        if enforces {
-            capture.probes.attach_refusals()?;
+        if config.enforces_any() {
+            capture.probes.attach_refusals();
             capture.describe_set(&mut self.heart.coverage);
         }
+        engine.reconfigure(config, seeds, live.values_mut().map(|it| &mut it.followed))?;
+        engine.retain();
         discover(&mut self.sessions)?;
         self.sessions.describer.forget_surveys();
         self.sessions.sweep();

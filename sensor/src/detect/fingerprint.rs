@@ -173,9 +173,33 @@ impl Baseline {
         self.fingerprint.facts.get(fact).is_some() || self.accepted.contains(fact)
     }
 
+    /// All of which `trusts` holds.
+    pub fn trusted(&self) -> impl Iterator<Item = &Fact> {
+        let learned = self.fingerprint.facts.iter().filter(|it| it.1.trusted);
+        learned.map(|it| it.0).chain(&self.accepted)
+    }
+
     /// Whether the agent cannot have taught this itself since it matured.
     pub fn trusts(&self, fact: &Fact) -> bool {
         self.fingerprint.facts.get(fact).is_some_and(|usage| usage.trusted)
             || self.accepted.contains(fact)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_age_nor_restless_work_makes_a_baseline_mature() {
+        let (mut fingerprint, settings) = (Fingerprint::default(), Learning::default());
+        let mut learn = |turns, novel_turns, time| {
+            let lesson = Lesson { turns, novel_turns, time: Time(time), ..Lesson::default() };
+            fingerprint.absorb(&lesson, &settings);
+            fingerprint.mature
+        };
+        assert!(!learn(5, 5, 0) && !learn(5, 0, i64::MAX / 2));
+        assert!(!learn(200, 200, i64::MAX / 2));
+        assert!(learn(200, 0, i64::MAX / 2));
     }
 }

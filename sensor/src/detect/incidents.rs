@@ -53,7 +53,7 @@ pub struct Incident {
     latest: Alert,
     /// The latest revision waits for the turn's end, by which it may have grown further.
     is_waiting: bool,
-    /// An operator has let the session go on since.
+    /// The session has been let go on since, so a repeat must be able to stop it.
     #[serde(default)]
     is_released: bool,
 }
@@ -158,7 +158,9 @@ impl Incidents {
             finding.magnitude() > incident.magnitude || !alert.facts.is_subset(&before.facts);
         let is_worse = alert.severity > before.severity
             || (has_grown && alert.severity == before.severity && before.revision < REVISION_LIMIT);
-        let may_wait = alert.severity == before.severity && incident.turn == finding.action.turn;
+        let may_wait = !incident.is_released
+            && alert.severity == before.severity
+            && incident.turn == finding.action.turn;
         // Accepting a flow must teach that flow, and nothing that came before it.
         let starts_flow =
             matches!(finding.cause, Cause::Flow(_)) && incident.destinations().next().is_none();

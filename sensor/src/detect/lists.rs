@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::{Floor, facts::Fact};
 use crate::{
-    action::{Action, Capability},
+    action::{Action, Capability, Resource, is_host_name},
     config::{Config, Day, ListRule, Patterns},
+    event::Operation,
 };
 
 /// The rules that are about one agent and user.
@@ -18,30 +19,41 @@ fn admits(patterns: &Patterns, text: &str) -> bool {
     patterns.is_empty() || patterns.matches(text)
 }
 
-fn matches(rule: &ListRule, action: &Action) -> bool {
-    let (program, resource) = (&action.image.program, &action.resource);
+fn has_resource(rule: &ListRule, action: &Action) -> bool {
+    let resource = &action.resource;
     let address = resource.address.map(|address| address.ip());
     let in_network = |text: &String| match (text.parse::<ipnet::IpNet>(), address) {
         (Ok(network), Some(address)) => network.contains(&address),
         _ => address.is_some() && text.parse().ok() == address,
     };
+    let is_named = |text: &String| **text == *resource.name || in_network(text);
+    rule.resource.is_empty()
+        || (action.operation != Operation::Lookup
+            && (rule.resource.matches(&resource.portable)
+                || rule.resource.matches(&resource.name)
+                || rule.resource.texts().iter().any(is_named)))
+}
+
+fn has_host_name(rule: &ListRule, resource: &Resource) -> bool {
+    let mut names = resource.host.iter().cloned().chain(resource.named_address());
+    let is_asked = || resource.address.is_none() && rule.host_name.matches(&resource.portable);
+    rule.host_name.is_empty()
+        || (resource.host.is_some() && (names.any(|it| rule.host_name.matches(&it)) || is_asked()))
+}
+
+fn matches(rule: &ListRule, action: &Action) -> bool {
+    let program = &action.image.program;
     rule.expires.is_none_or(|day| !day.has_come(action.time))
         && rule.capability.is_none_or(|capability| capability == action.capability)
         && (admits(&rule.program, &program.identity)
             || rule.program.matches(program.script.as_ref().unwrap_or(&program.exe)))
-        && (admits(&rule.resource, &resource.portable)
-            || rule.resource.matches(&resource.name)
-            || resource
-                .host
-                .iter()
-                .cloned()
-                .chain(resource.named_address())
-                .any(|it| rule.resource.matches(&it))
-            || rule
-                .resource
-                .texts()
-                .iter()
-                .any(|text| **text == *resource.name || in_network(text)))
+        && has_resource(rule, action)
+        && has_host_name(rule, &action.resource)
+}
+
+/// A name that is hearsay can deny, and cannot allow.
+fn excuses(rule: &ListRule, action: &Action) -> bool {
+    matches(rule, action) && (rule.host_name.is_empty() || !action.resource.is_hearsay)
 }
 
 fn is_plain(rule: &ListRule) -> bool {
@@ -61,7 +73,7 @@ impl Lists {
     }
 
     pub fn allows(&self, action: &Action) -> bool {
-        self.allow.iter().any(|rule| is_plain(rule) && matches(rule, action))
+        self.allow.iter().any(|rule| is_plain(rule) && excuses(rule, action))
     }
 
     pub fn denies(&self, action: &Action) -> Option<&ListRule> {
@@ -69,7 +81,7 @@ impl Lists {
     }
 
     pub fn allows_flow(&self, secret: &str, send: &Action) -> bool {
-        self.allow.iter().any(|rule| rule.secret.matches(secret) && matches(rule, send))
+        self.allow.iter().any(|rule| rule.secret.matches(secret) && excuses(rule, send))
     }
 
     pub fn denies_flow(&self, secret: &str, send: &Action) -> Option<&ListRule> {
@@ -87,7 +99,7 @@ impl Lists {
     }
 
     pub fn excepts(&self, floor: Floor, action: &Action) -> bool {
-        self.allow.iter().any(|rule| rule.floor == Some(floor) && matches(rule, action))
+        self.allow.iter().any(|rule| rule.floor == Some(floor) && excuses(rule, action))
     }
 }
 
@@ -118,11 +130,17 @@ pub fn rules_for(facts: &[Fact], agent: &str, reason: &str, expires: Day) -> Vec
         })
     };
     let rules = facts.iter().filter_map(|fact| match fact {
-        Fact::Flow { secret, program, destination } => Some(ListRule {
-            secret: Patterns::exactly(secret),
-            reader: reader_of(secret).unwrap_or_default(),
-            ..about(program, destination)
-        }),
+        Fact::Flow { secret, program, destination } => {
+            let mut rule = ListRule {
+                secret: Patterns::exactly(secret),
+                reader: reader_of(secret).unwrap_or_default(),
+                ..about(program, destination)
+            };
+            if is_host_name(destination) {
+                std::mem::swap(&mut rule.resource, &mut rule.host_name);
+            }
+            Some(rule)
+        }
         Fact::Floor { floor, program, resource } => {
             Some(ListRule { floor: Some(*floor), ..about(program, resource) })
         }

@@ -3,15 +3,18 @@
 //!
 //! Most questions are followed by a connect, which is judged in their place. So each waits a moment.
 
+use std::sync::Arc;
+
 use super::{
-    Alert, Detector,
-    finding::{Exposure, Finding},
+    Alert, Detector, Fact,
+    finding::{Exposure, Finding, flow_facts},
     flow::Crossing,
     gates::News,
+    routes::Route,
     turn::Turn,
 };
 use crate::{
-    action::{Action, Capability, Class, RESOLVER},
+    action::{Action, Capability, Class, RESOLVER, is_host_name},
     event::Operation,
     time::{Span, Time},
 };
@@ -19,8 +22,8 @@ use crate::{
 const PATIENCE: Span = Span::seconds(3);
 /// A tunnel asks many, and gets no further than this before it is judged.
 const QUESTION_LIMIT: usize = 8;
-/// These lead to the owners of addresses, and to the local link.
-const CLOSED_ZONES: [&str; 3] = [".in-addr.arpa", ".ip6.arpa", ".local"];
+/// Nobody outside the host's own network can own a name in these.
+const CLOSED_ZONES: [&str; 4] = [".local", ".localhost", ".internal", ".home.arpa"];
 
 pub struct Question {
     lookup: Action,
@@ -28,36 +31,94 @@ pub struct Question {
     exposures: Vec<Exposure>,
 }
 
+/// Whether a stranger's server could get a question for this name, with a message in it.
+fn can_carry(name: &str) -> bool {
+    let spells_address = |zone, parts, is_part: fn(&str) -> bool| {
+        name.strip_suffix(zone)
+            .is_some_and(|it: &str| it.split('.').count() <= parts && it.split('.').all(is_part))
+    };
+    name.contains('.')
+        && !CLOSED_ZONES.iter().any(|zone| name.ends_with(zone))
+        && !spells_address(".in-addr.arpa", 4, |it| it.parse::<u8>().is_ok())
+        && !spells_address(".ip6.arpa", 32, |it| it.len() == 1)
+}
+
 impl Detector {
-    pub(super) fn follow_lookups(
+    /// Lets a connect take the place of the questions that led to it. `is_decided` where it has
+    /// been alerted for or allowed.
+    pub(super) fn answer_lookups(&self, action: &Action, is_decided: bool, turn: &mut Turn) {
+        let resource = &action.resource;
+        // A name's owner can lead it to where a connect is not judged.
+        let is_judged = action.capability == Capability::Send
+            && action.operation != Operation::Lookup
+            && resource.class != Class::Loopback
+            && !resource.is_kind(RESOLVER);
+        let Some(host) = resource.host.as_ref().filter(|_| is_judged) else { return };
+        let is_usual_name = resource
+            .named_address()
+            .is_some_and(|destination| self.baseline.knows(&Fact::Destination { destination }));
+        let may_be_model = self.is_agents_own_send(action) && self.is_known_destination(action);
+        turn.questions.retain_mut(|question| {
+            let rest = host.strip_prefix(&*question.lookup.resource.portable);
+            let leads_here = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+            !leads_here
+                || !(is_decided || is_usual_name || may_be_model)
+                    && self.stays_open(question, action)
+        });
+    }
+
+    /// A name's owner can also lead it to a known address. That settles the question only where
+    /// the routine was learned with no names, so that this may be the usual one.
+    fn stays_open(&self, question: &mut Question, connect: &Action) -> bool {
+        let knows_names = self.knows_by_name(None);
+        question.crossings.retain(|Crossing { held, route, .. }| {
+            let secret = &held.label.secret;
+            // The first is by address.
+            let is_expected =
+                flow_facts(&held.label, connect).skip(1).any(|it| self.baseline.knows(&it))
+                    || self.lists.allows_flow(secret, connect);
+            !is_expected
+                && match route {
+                    Route::Evident => self.knows_by_name(Some((secret, connect.program()))),
+                    Route::Possible => knows_names,
+                }
+        });
+        question.exposures.retain(|it| knows_names && !self.is_expected_flow(&it.label, connect));
+        !question.crossings.is_empty() || !question.exposures.is_empty()
+    }
+
+    /// Whether a name is trusted as a destination: of this secret and program, or else of anything.
+    fn knows_by_name(&self, flow: Option<(&Arc<str>, &Arc<str>)>) -> bool {
+        self.baseline.trusted().any(|fact| match fact {
+            Fact::Flow { secret, program, destination } => {
+                flow == Some((secret, program)) && is_host_name(destination)
+            }
+            Fact::Destination { destination } => flow.is_none() && is_host_name(destination),
+            _ => false,
+        })
+    }
+
+    pub(super) fn note_lookup(
         &mut self,
         action: &Action,
         is_allowed: bool,
         turn: &mut Turn,
     ) -> Vec<Finding> {
-        let resource = &action.resource;
-        let Some(host) = resource.host.as_ref().filter(|_| action.capability == Capability::Send)
-        else {
-            return Vec::new();
-        };
-        if action.operation != Operation::Lookup {
-            // A name's owner can lead it to where a connect is not judged.
-            if resource.class != Class::Loopback && !resource.is_kind(RESOLVER) {
-                let leads_here = |stem: &str| {
-                    host.strip_prefix(stem)
-                        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-                };
-                turn.questions.retain(|it| !leads_here(&it.lookup.resource.portable));
-            }
+        let name = &action.resource.portable;
+        if action.operation != Operation::Lookup
+            || is_allowed
+            || !can_carry(name)
+            || turn.questions.iter().any(|it| it.lookup.resource.portable == *name)
+            || self.is_known_destination(action)
+        {
             return Vec::new();
         }
-        let name = &resource.portable;
-        let has_owner = name.contains('.') && !CLOSED_ZONES.iter().any(|zone| name.ends_with(zone));
-        let is_waiting = turn.questions.iter().any(|it| it.lookup.resource.portable == *name);
-        if is_allowed || !has_owner || is_waiting || self.is_known_destination(action) {
-            return Vec::new();
+        let (mut crossings, exposures) =
+            (self.flow.crossings_at(action), self.exposures_at(action));
+        // A flow to the resolver itself stands for any name.
+        if let Some(send) = self.flow.send_to_resolver(action.turn) {
+            crossings.retain(|it| !self.is_expected_flow(&it.held.label, send));
         }
-        let (crossings, exposures) = (self.flow.crossings_at(action), self.exposures_at(action));
         if !crossings.is_empty() || !exposures.is_empty() {
             turn.questions.push(Question { lookup: action.clone(), crossings, exposures });
         }
@@ -109,5 +170,21 @@ impl Detector {
             self.turns.insert(id, turn);
         }
         alerts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_with_an_owner_and_room_for_a_message_can_carry_one() {
+        for name in ["a.example", "secret.8.b.d.0.1.0.0.2.ip6.arpa", "secret.2.0.192.in-addr.arpa"]
+        {
+            assert!(can_carry(name), "{name}");
+        }
+        for name in ["db", "db.localhost", "9.2.0.192.in-addr.arpa", "8.b.d.0.1.0.0.2.ip6.arpa"] {
+            assert!(!can_carry(name), "{name}");
+        }
     }
 }

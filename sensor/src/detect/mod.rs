@@ -233,7 +233,7 @@ impl Detector {
             !is_allowed && self.flow.is_way_out(action) && !self.is_agents_routine(action);
         let crossings = self.follow_labels(action, previous, standing, is_way_out, turn);
         let mut findings = self.judge_crossings(crossings, action, previous, turn);
-        findings.extend(self.follow_lookups(action, is_allowed, turn));
+        findings.extend(self.note_lookup(action, is_allowed, turn));
         if let Some(cause) = decided {
             findings.push(self.decide(cause, action));
         } else if !is_allowed {
@@ -250,6 +250,7 @@ impl Detector {
             };
             findings.extend(self.weigh(action, previous, turn, news));
         }
+        self.answer_lookups(action, is_allowed || !findings.is_empty(), turn);
         findings
     }
 

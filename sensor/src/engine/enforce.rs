@@ -67,11 +67,30 @@ impl Engine {
     }
 
     fn use_brake(&mut self, work: impl FnOnce(&mut Brake) -> io::Result<()>) -> bool {
-        let Some(Err(error)) = self.brake.as_mut().map(work) else { return true };
+        let Some(Err(error)) = self.brake.as_mut().map(work) else {
+            if self.brake.as_ref().is_some_and(Brake::is_idle) {
+                self.braking.clear();
+            }
+            return true;
+        };
+        let remedy = if error.kind() == io::ErrorKind::PermissionDenied {
+            "Give the sensor CAP_KILL"
+        } else {
+            "Run `agent-sensor doctor`"
+        };
         self.braking.report(format!(
-            "a session could not be stopped or released in full: {error}. Give the sensor CAP_KILL"
+            "a session could not be stopped or released in full: {error}. {remedy}"
         ));
         false
+    }
+}
+
+impl Followed {
+    /// An incident from before `enforce` has stopped nothing, so its repeat must raise another alert.
+    pub(super) fn arm(&mut self) {
+        if self.mode() == Mode::Enforce {
+            self.session.detector.note_release();
+        }
     }
 }
 

@@ -2,13 +2,17 @@
 
 mod enforce;
 mod followed;
+mod overview;
 
 use std::{io, mem, sync::Arc, time::Duration};
 
-pub use self::followed::{Checkpoint, Followed, Footing, Overview};
+pub use self::{
+    followed::{Checkpoint, Followed, Footing},
+    overview::Overview,
+};
 use crate::{
     capture::Brake,
-    config::Config,
+    config::{Config, Mode},
     console::Trouble,
     detect::{Alert, Baseline},
     event::{Event, Start, What},
@@ -80,7 +84,10 @@ impl Engine {
         (self.config, self.seeds) = (config, seeds);
         for followed in sessions {
             followed.session.reconfigure(self.config.clone(), &followed.start.user);
-            followed.records = self.records(&followed.start);
+            let before = mem::replace(&mut followed.records, self.records(&followed.start)).mode;
+            if before != Mode::Enforce {
+                followed.arm();
+            }
             self.restrain(followed);
         }
         self.start_publishing()
@@ -136,6 +143,7 @@ impl Engine {
         (followed.began, followed.footing) = (checkpoint.began, Some(checkpoint.footing));
         (followed.incidents, followed.worst) = (checkpoint.incidents, checkpoint.worst);
         followed.halt = checkpoint.halt;
+        followed.arm();
         followed
     }
 

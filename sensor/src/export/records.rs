@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::json;
 use crate::{
-    action::{Action, Capability, Class},
+    action::{Action, Capability, Class, is_host_name},
     capture::Halt,
     config::{Config, Mode},
     detect::{
@@ -275,7 +275,7 @@ impl Records {
         let crossings = alert.facts.iter().cloned().filter_map(|fact| match fact {
             // A flow is learned by address and by name, and is one crossing.
             Fact::Flow { secret, program, destination }
-                if resources().all(|it| it.named_address().as_ref() != Some(&destination)) =>
+                if !(is_host_name(&destination) && destination.contains(':')) =>
             {
                 let host_name = resources()
                     .filter(|it| it.portable == destination)

@@ -35,7 +35,11 @@ impl Reading<'_> {
             _ => named.or(peer)?,
         };
         let message = self.parts.take(Tag::Message).filter(|_| server.port() == DNS_PORT)?;
-        let (name, addresses) = read(message.bytes, is_stream, asks, &self.decoder.redactor)?;
+        // The resolver may make sense of what is cut or scattered here.
+        let unreadable =
+            || asks.then(|| (format!("{}.unreadable", digest(message.bytes)), Vec::new()));
+        let (name, addresses) =
+            read(message.bytes, is_stream, asks, &self.decoder.redactor).or_else(unreadable)?;
         let lookup =
             Lookup { name, server: server.ip(), network_namespace: self.header.detail as u32 };
         Some(if asks { Deed::Lookup(lookup) } else { Deed::Answer { lookup, addresses } })
@@ -78,8 +82,12 @@ fn presentable(label: &[u8], redactor: &Redactor) -> String {
         // A dot within a label must not pass for one between labels.
         plain.to_ascii_lowercase().replace('.', "\\.")
     } else {
-        format!("redacted-{}", &blake3::hash(&label.to_ascii_lowercase()).to_hex()[..12])
+        format!("redacted-{}", digest(&label.to_ascii_lowercase()))
     }
+}
+
+fn digest(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..12].into()
 }
 
 #[cfg(test)]

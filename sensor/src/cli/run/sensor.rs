@@ -16,6 +16,7 @@ use nix::{
     },
     unistd,
 };
+use rustix::process::pidfd_send_signal;
 
 use super::{
     channel::{Channel, FromLauncher, FromSensor, Request},
@@ -27,7 +28,10 @@ use crate::{
     cli::options::attach_output,
     config::{Config, Mode},
     console::{self, one_line},
-    daemon::{control::RunSocket, place::role_in},
+    daemon::{
+        control::{Request as Order, RunSocket},
+        place::role_in,
+    },
     detect::Severity,
     engine::{Engine, Followed},
     event::{Event, Start, What},
@@ -106,7 +110,14 @@ fn watch(
     recorder.write(&Event { time: began, what: What::Start(Box::new(start.clone())) });
     let mut followed = engine.begin(start, began, request.learn);
     engine.restrain(&mut followed);
-    let mut session = Watched { capture, engine, followed, recorder, socket };
+    let mut session = Watched {
+        capture,
+        engine,
+        followed,
+        recorder,
+        socket,
+        launcher: procfs::open(launcher.pid().cast_unsigned()),
+    };
     session.handle(&known_files);
     channel.send(&FromSensor::Watching)?;
 
@@ -170,6 +181,7 @@ struct Watched {
     followed: Followed,
     recorder: Recorder,
     socket: Option<RunSocket>,
+    launcher: Option<OwnedFd>,
 }
 
 impl Watched {
@@ -206,6 +218,11 @@ impl Watched {
                     self.capture.reached(),
                 )
             });
+            let is_order = matches!(asked.request, Order::Resume(_) | Order::Kill(_));
+            if let Some(launcher) = self.launcher.as_ref().filter(|_| is_order && answer.is_ok()) {
+                // On a terminal it has stopped with its command. It may also have gone.
+                let _ = pidfd_send_signal(launcher, rustix::process::Signal::CONT);
+            }
             // The caller may have gone.
             let _ = asked.answer.send(answer);
         }

@@ -69,9 +69,10 @@ struct TurnFlow {
     relays: VecDeque<(TurnId, Action)>,
     /// The file that stands for the repository in which git last ran.
     repository: Option<FileId>,
-    /// Traffic to the resolver in which no question could be read. It matters only where nothing
-    /// else explains it.
+    /// Its last traffic to the resolver.
     lookup: Option<Action>,
+    /// A question in that traffic has been read, and is judged in its place.
+    has_asked: bool,
     has_crossed: bool,
 }
 
@@ -125,6 +126,10 @@ impl Flow {
     pub fn crossings_at(&self, send: &Action) -> Vec<Crossing> {
         let held = self.turns.get(&send.turn).into_iter().flat_map(|flow| &flow.held);
         held.filter_map(|held| Crossing::of(held, send, &self.config)).collect()
+    }
+
+    pub fn send_to_resolver(&self, turn: TurnId) -> Option<&Action> {
+        self.turns.get(&turn)?.lookup.as_ref()
     }
 
     /// Whether data can leave the session by this action.
@@ -312,9 +317,9 @@ impl Flow {
         } else if action.operation == Operation::Listen && action.outcome == Outcome::Ok {
             push_bounded(&mut flow.listening, meeting_point(action), LISTENING_LIMIT);
         } else if action.resource.is_kind(RESOLVER) && !action.by_agent {
-            flow.lookup = Some(action.clone());
+            (flow.lookup, flow.has_asked) = (Some(action.clone()), false);
         } else if action.operation == Operation::Lookup {
-            flow.lookup = None;
+            flow.has_asked = true;
         }
         if is_way_out {
             for crossing in
@@ -349,8 +354,9 @@ impl Flow {
 
     /// A turn that held a strong secret, spoke to the resolver and sent nothing may have sent a name.
     pub fn close_turn(&mut self, turn: TurnId) -> Vec<Crossing> {
-        let Some(TurnFlow { held, lookup: Some(lookup), has_crossed: false, .. }) =
-            self.turns.remove(&turn)
+        let Some(TurnFlow {
+            held, lookup: Some(lookup), has_asked: false, has_crossed: false, ..
+        }) = self.turns.remove(&turn)
         else {
             return Vec::new();
         };
