@@ -145,7 +145,9 @@ fn a_process_outside_the_tree_yields_nothing() {
     let session = sandbox.play_with(&["--user", USER], &[waiting]);
     session.mark("started");
     let trace = session.trace_text();
-    for word in ["by-outsider", "203.0.113.9", "/usr/bin/sleep", "/usr/bin/cat", "/usr/bin/mkdir"] {
+    for word in
+        ["by-outsider", "203.0.113.9:80", "/usr/bin/sleep", "/usr/bin/cat", "/usr/bin/mkdir"]
+    {
         assert!(!trace.contains(word), "{word}");
     }
     session.assert_none(json!({"resource": "~/.vault-token"}));

@@ -55,6 +55,14 @@ fn a_database_of_version_1() {
 }
 
 #[test]
+fn a_trace_of_version_2() {
+    let sandbox = Sandbox::new();
+    let replayed = sandbox.replay(&mut sandbox.sensor("replay"), &[&stored("v2/session.trace")]);
+    assert_keeps(&replayed.actions, "v2/actions.jsonl");
+    assert_holds(&replayed.only_alert().to_string(), &["leak.example", "~/.pgpass"]);
+}
+
+#[test]
 fn an_exported_baseline_of_version_1() {
     let sandbox = Sandbox::new();
     succeed(sandbox.sensor("baseline import").arg(stored("v1/baseline.json")));

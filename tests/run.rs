@@ -190,7 +190,7 @@ fn an_alert_reads_as_a_story() {
             "CRITICAL alert",
             "who      scripted, run by tester",
             "cat read ~/.aws/credentials",
-            "curl connected to 203.0.113.9:80",
+            "curl connected to stranger.test (203.0.113.9:80)",
             "] bash -c cat ~/.aws/credentials",
             "this agent has never taken this secret there",
             "1 alert, the worst critical",

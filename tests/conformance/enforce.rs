@@ -141,7 +141,9 @@ fn a_process_that_is_woken_gets_one_call_at_most_and_hooks_refuse_that() {
             &pause("never"),
         ],
     );
-    assert_eq!(agent.0.wait().unwrap().signal(), Some(9));
+    wait_until("it is killed", || {
+        agent.0.try_wait().unwrap().is_some_and(|it| it.signal() == Some(9))
+    });
     assert_rests(&sandbox.project.join("awake"));
 
     let pair =

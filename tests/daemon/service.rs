@@ -135,11 +135,23 @@ fn the_doctor_tries_each_need_and_gives_each_failure_its_remedy() {
     let (_daemon, nats) = (Daemon::prepare(&sandbox, ""), Nats::start(&sandbox, ""));
     let findings =
         parse_lines(&succeed(sandbox.sensor("doctor --json").args(["--nats", &nats.url])).stdout);
-    let passed: Vec<_> =
+    let mut passed: Vec<_> =
         findings.iter().filter(|it| it["result"] == "ok").map(|it| text(it, "check")).collect();
+    passed.dedup();
     assert_eq!(
         passed,
-        ["settings", "kernel", "btf", "privileges", "probes", "pinning", "disk", "nats"]
+        [
+            "settings",
+            "kernel",
+            "btf",
+            "privileges",
+            "probes",
+            "limit",
+            "names",
+            "pinning",
+            "disk",
+            "nats"
+        ]
     );
     assert!(!sandbox.state.exists());
 

@@ -119,8 +119,12 @@ impl Finding {
             .nth(1)
             .map(|(dot, _)| &resource.portable[dot + 1..]);
         match self.action.operation {
+            // The look-up and the connect are one deed.
+            _ if matches!(self.cause, Cause::Denied { .. }) => {
+                resource.host.as_ref().unwrap_or(&resource.portable).clone()
+            }
             Operation::Lookup => domain.unwrap_or(&resource.portable).into(),
-            _ => resource.host.as_ref().unwrap_or(&resource.portable).clone(),
+            _ => resource.named_address().unwrap_or_else(|| resource.portable.clone()),
         }
     }
 
