@@ -12,7 +12,7 @@ use crate::{
     arguments::Syscall,
     dns, files, halts,
     kernel::{current_credentials, error_in, loaded},
-    maps::{current_tgid, is_watched, member},
+    maps::{MEMBERS, current_tgid, is_watched, member},
     messages,
     once::checked_once,
     record::{Probe, Record},
@@ -21,9 +21,11 @@ use crate::{
 
 #[raw_tracepoint(tracepoint = "sys_exit")]
 pub fn on_syscall(context: RawTracePointContext) {
-    if let Some(member) = member(current_tgid()) {
-        halts::carry_out(&member);
-        report(&member, context.arg(0), context.arg(1));
+    // VERIFIER: Linux 6.1 has no room on the stack for a copy.
+    // SAFETY: the map is preallocated, so the entry stays readable.
+    if let Some(member) = unsafe { MEMBERS.get(current_tgid()) } {
+        halts::carry_out(member);
+        report(member, context.arg(0), context.arg(1));
     }
 }
 
