@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::host;
 
@@ -16,6 +16,10 @@ pub const NEEDS: &[(&str, &str)] =
 /// What a guest prints on its serial port when all is well.
 pub const PASSED: &str = "the guest's tests have passed";
 const TIME_LIMIT: &str = "900";
+/// While the kernel patches its own code, one emulated CPU can still run a breakpoint that the
+/// other has removed.
+const STALE_BREAKPOINT: &str = "int3: 0000 [#1]";
+const BOOT_LIMIT: usize = 3;
 /// Debian's cloud kernels have NVMe and ext4 built in.
 const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1";
 
@@ -28,6 +32,20 @@ pub fn unpack_kernel(package: &str) -> String {
 }
 
 pub fn boot(kernel: &Path, root: &Path, options: &str) -> Result<()> {
+    for _ in 0..BOOT_LIMIT {
+        let printed = boot_once(kernel, root, options)?;
+        if printed.iter().any(|line| line.ends_with(PASSED)) {
+            return Ok(());
+        }
+        let is_emulators = printed.iter().any(|line| line.contains(STALE_BREAKPOINT));
+        ensure!(is_emulators, "the guest's tests have failed, or took over {TIME_LIMIT} s");
+        eprintln!("xtask: QEMU has crashed the guest, which starts again");
+    }
+    bail!("QEMU has crashed the guest {BOOT_LIMIT} times")
+}
+
+/// Returns what the guest has printed.
+fn boot_once(kernel: &Path, root: &Path, options: &str) -> Result<Vec<String>> {
     let disk = root.with_extension("disk");
     File::create(&disk)?.set_len(2 << 30)?;
     host::run(host::as_root("mke2fs").args(["-q", "-t", "ext4", "-d"]).args([root, &disk]))?;
@@ -39,13 +57,12 @@ pub fn boot(kernel: &Path, root: &Path, options: &str) -> Result<()> {
     qemu.arg(format!("file={},format=raw,if=none,id=disk,cache=unsafe", disk.display()));
     qemu.arg("-kernel").arg(kernel).stdin(Stdio::null()).stdout(Stdio::piped());
     let mut guest = qemu.spawn().context("cannot start QEMU")?;
-    let mut has_passed = false;
+    let mut printed = Vec::new();
     for line in BufReader::new(guest.stdout.take().context("QEMU has no output")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        has_passed |= line.ends_with(PASSED);
         println!("guest: {line}");
+        printed.push(line);
     }
     guest.wait()?;
-    ensure!(has_passed, "the guest's tests have failed, or took over {TIME_LIMIT} s");
-    Ok(())
+    Ok(printed)
 }
