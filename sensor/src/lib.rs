@@ -1,6 +1,6 @@
 //! Watches AI agents from the kernel, learns their routine, and alerts when one escalates.
 //!
-//! The interface is the `agent-sensor` command; `docs/architecture.md` maps the code.
+//! The interface is the `agent-sensor` command, and [`memory`]; `docs/architecture.md` maps the code.
 
 mod action;
 mod capture;
@@ -13,10 +13,13 @@ mod detect;
 mod engine;
 mod event;
 mod export;
+mod fleet;
 mod fold;
 mod lineage;
 mod marks;
+pub mod memory;
 mod path;
+mod progress;
 mod recent;
 mod seeds;
 mod session;

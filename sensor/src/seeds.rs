@@ -38,13 +38,21 @@ pub struct Exported {
 }
 
 impl Exported {
-    pub fn new(agent: String, user: String, Baseline { fingerprint, accepted }: Baseline) -> Self {
+    pub fn new(
+        agent: String,
+        user: String,
+        Baseline { fingerprint, accepted, .. }: Baseline,
+    ) -> Self {
         let heading = Heading { format: FORMAT.into(), version: VERSION };
         Self { heading, agent, user, fingerprint, accepted }
     }
 
     pub fn baseline(&self) -> Baseline {
-        Baseline { fingerprint: self.fingerprint.clone(), accepted: self.accepted.clone() }
+        Baseline {
+            fingerprint: self.fingerprint.clone(),
+            accepted: self.accepted.clone(),
+            key: None,
+        }
     }
 
     /// `-` is standard input.
@@ -99,7 +107,8 @@ impl Seeds {
     }
 }
 
-fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+/// Without any byte-order mark. `-` is standard input.
+pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let source: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin())
     } else {

@@ -37,6 +37,7 @@ pub struct Snapshot {
     pub status: Status,
     pub counts: Counts,
     pub is_partial: bool,
+    pub is_mature: bool,
 }
 
 #[derive(Debug)]
@@ -290,6 +291,7 @@ impl Session {
             matrices: *self.detector.matrices(),
             status: self.detector.status().clone(),
             counts: self.counts,
+            is_mature: self.detector.fingerprint().mature,
             is_partial: !self.handed_over_by().is_empty(),
         })));
         self.sequence += 1;

@@ -33,6 +33,36 @@ impl fmt::Display for Time {
     }
 }
 
+impl FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let nanoseconds =
+            text.parse::<jiff::Timestamp>().ok().and_then(|it| it.as_nanosecond().try_into().ok());
+        nanoseconds.map(Self).ok_or_else(|| {
+            format!(
+                "`{}` is not a time; write one such as \"2026-01-31T12:00:00Z\"",
+                crate::text::shorten(text, 60)
+            )
+        })
+    }
+}
+
+/// For a time that records give in RFC 3339.
+pub mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    use super::Time;
+
+    pub fn serialize<S: Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(time)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
+}
+
 /// A length of time, written as `500ms`, `60s`, `6h` or `30d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

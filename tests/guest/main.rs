@@ -33,6 +33,7 @@ fn the_package_is_installed_restarted_upgraded_removed_and_purged() {
     let session = ask("sessions --json").remove(0);
     assert_eq!((&session["agent"], &session["adopted"]), (&"claude-code".into(), &true.into()));
     catch_an_agent_with_no_wrapper();
+    consolidate_by_the_timers_unit();
     admit_only_the_group();
     reload();
     restart_and_upgrade(&session);
@@ -53,6 +54,8 @@ fn install() {
     assert_eq!(status["problems"], serde_json::json!([]), "{status}");
     assert_eq!((&status["probes"]["pinned"], &status["scope"]), (&true.into(), &Value::Null));
     let capabilities = shell("grep CapEff /proc/$(systemctl show -P MainPID agent-sensor)/status");
+    // At this level, Debian's own, `perf_event_open` takes more than those.
+    assert_eq!(shell("cat /proc/sys/kernel/perf_event_paranoid"), "3\n");
     assert_eq!(capabilities, "CapEff:\t000000c000080024\n");
     println!(
         "{}",
@@ -66,6 +69,18 @@ fn install() {
     shell(
         "zgrep -q scope /usr/share/man/man1/agent-sensor-daemon.1.gz; grep -q doctor /usr/share/bash-completion/completions/agent-sensor",
     );
+}
+
+fn consolidate_by_the_timers_unit() {
+    shell(
+        "systemctl is-enabled agent-sensor-memory.timer && systemctl is-active agent-sensor-memory.timer",
+    );
+    shell(
+        "agent-sensor memory model fetch --from /guest/model; systemctl start agent-sensor-memory",
+    );
+    let stats = ask("memory stats --json").remove(0);
+    assert!(stats["entries"] != 0 && stats["embedded"] == stats["entries"], "{stats}");
+    assert!(ask("memory export").iter().all(|it| it["score"].as_f64().unwrap() < 1.0));
 }
 
 fn catch_an_agent_with_no_wrapper() {

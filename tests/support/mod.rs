@@ -93,3 +93,10 @@ pub fn python(code: &str) -> String {
     let lines: Vec<_> = code.lines().map(|it| it.strip_prefix(&margin).unwrap_or(it)).collect();
     format!("calls '{}'", lines.join("\n").replace('\'', r"'\''"))
 }
+
+/// A file of this repository, or one that `cargo xtask test` has fetched into it.
+pub fn in_repository(name: &str) -> std::path::PathBuf {
+    let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name);
+    assert!(path.exists(), "{name} is missing: run `cargo xtask test`");
+    path
+}

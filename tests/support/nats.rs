@@ -3,6 +3,7 @@
 use std::{fs, net::TcpStream, path::PathBuf, process::Stdio};
 
 use async_nats::{ConnectOptions, jetstream};
+use futures_util::StreamExt;
 use serde_json::Value;
 
 use super::{Background, Sandbox, wait_until};
@@ -72,6 +73,42 @@ impl Nats {
         runtime.block_on(making).unwrap();
     }
 
+    /// Into a stream that exists. Returns once the server has them all.
+    pub fn publish(&self, messages: impl IntoIterator<Item = (String, Vec<u8>)>) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let context = jetstream::new(async_nats::connect(&self.url).await.unwrap());
+            for (subject, payload) in messages {
+                context.publish(subject, payload.into()).await.unwrap().await.unwrap();
+            }
+        });
+    }
+
+    /// How many messages the stream's consumers have taken and not acknowledged.
+    pub fn unacknowledged(&self) -> usize {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let context = jetstream::new(async_nats::connect(&self.url).await.unwrap());
+            let consumers = context.get_stream("AGENT_SENSOR").await.unwrap().consumers();
+            consumers
+                .map(|it| it.unwrap().num_ack_pending)
+                .collect::<Vec<_>>()
+                .await
+                .into_iter()
+                .sum()
+        })
+    }
+
+    /// The records of one kind.
+    pub fn records(&self, kind: &str) -> Vec<Value> {
+        let prefix = format!("agent-sensor.v1.{kind}.");
+        self.messages()
+            .into_iter()
+            .filter(|it| it.subject.starts_with(&prefix))
+            .map(|it| it.body)
+            .collect()
+    }
+
     /// All that the sensor's stream holds, oldest first.
     pub fn messages(&self) -> Vec<Message> {
         self.messages_with(ConnectOptions::new())
@@ -87,8 +124,12 @@ impl Nats {
                 let message = stream.get_raw_message(sequence).await.unwrap();
                 messages.push(Message {
                     subject: message.subject.to_string(),
-                    id: message.headers.get("Nats-Msg-Id").unwrap().to_string(),
-                    body: serde_json::from_slice(&message.payload).unwrap(),
+                    id: message
+                        .headers
+                        .get("Nats-Msg-Id")
+                        .map(ToString::to_string)
+                        .unwrap_or_default(),
+                    body: serde_json::from_slice(&message.payload).unwrap_or_default(),
                 });
             }
             messages

@@ -107,10 +107,13 @@ fn furnish(packages: &Packages, root: &Path, work: &Path) -> Result<()> {
         ExecStart=/guest/tests --test-threads 1 --nocapture --color never\nExecStart=echo \"{PASSED}\"\n"
     );
     fs::write(work.join("unit"), unit)?;
+    let model = test::fetch_model()?;
     for (source, place) in [
         (&tests, "guest/tests"),
         (&packages.deb, "guest/first.deb"),
         (&package::deb(2, work)?, "guest/upgrade.deb"),
+        (&model.join("model.safetensors"), "guest/model/model.safetensors"),
+        (&model.join("tokenizer.json"), "guest/model/tokenizer.json"),
         (&work.join("unit"), "etc/systemd/system/guest.service"),
     ] {
         let mode = if source == &tests { "755" } else { "644" };

@@ -24,6 +24,7 @@ usage: cargo xtask TASK
   test [ARGS]     run all tests, the live-kernel ones among them; ARGS go to `cargo test`
   conformance [GUEST [TEST...]]
                   test both sets of probes on Debian's kernels, in QEMU guests
+  scale [FILTER]  measure a search of 100,000 entries, and a collector of 1,000 hosts
   lint            check formatting and run clippy, on the probes too
   package         write a deb and an rpm to target/packages
   guest           check those packages, and test the service in a QEMU guest
@@ -49,6 +50,7 @@ fn run() -> Result<()> {
         ["demo-inside", sensor] => demo::inside(sensor.as_ref()),
         ["demo-agent", plan] => demo::agent::run(plan.as_ref()),
         ["test", rest @ ..] => test::run(rest),
+        ["scale", rest @ ..] => test::scale(rest),
         ["conformance", rest @ ..] => conformance::run(rest),
         ["package"] => package::build().map(drop),
         ["guest"] => guest::run(),

@@ -1,6 +1,6 @@
 //! The test and lint tasks.
 
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
 
@@ -39,7 +39,42 @@ const NEEDS: &[(&str, &str)] = &[
 ];
 
 pub fn run(arguments: &[&str]) -> Result<()> {
+    fetch_model()?;
+    fetch_cypher_engine()?;
     host::run(command()?.args(arguments))
+}
+
+/// The benchmarks of memory and of the collector.
+pub fn scale(filter: &[&str]) -> Result<()> {
+    fetch_model()?;
+    let only = [
+        "--release",
+        "--lib",
+        "--test",
+        "black_box",
+        "--",
+        "--ignored",
+        "--nocapture",
+        "--test-threads=1",
+    ];
+    host::run(command()?.args(only).args(if filter.is_empty() { &["benchmark"] } else { filter }))
+}
+
+/// The tests have no network.
+pub fn fetch_model() -> Result<PathBuf> {
+    let sensor = host::built(command()?.arg("--no-run"), "agent-sensor")?;
+    let folder = host::root().join("target/model");
+    host::run(Command::new(sensor).args(["memory", "model", "fetch", "--model"]).arg(&folder))?;
+    Ok(folder)
+}
+
+fn fetch_cypher_engine() -> Result<()> {
+    let folder = host::root().join("target/python");
+    if folder.join("ladybug").exists() {
+        return Ok(());
+    }
+    let install = ["-m", "pip", "install", "--quiet", "--no-deps", "ladybug==0.22.0", "--target"];
+    host::run(Command::new("/usr/bin/python3").args(install).arg(folder))
 }
 
 /// A `cargo test` that builds as the caller, and runs only the test programs as root.

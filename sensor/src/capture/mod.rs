@@ -15,7 +15,7 @@ mod parts;
 mod pins;
 mod probes;
 pub mod procfs;
-mod redact;
+pub mod redact;
 mod resolve;
 mod survey;
 mod syscalls;

@@ -49,6 +49,17 @@ enum Command {
     },
     /// Teach the sensor that exactly this is normal for this agent
     Accept(Acceptance),
+    /// Close an alert as harmless, and teach nothing
+    Dismiss {
+        /// The alert's id, or its first few characters
+        id: String,
+        /// Why, for whoever gets one like it
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        /// Open it again
+        #[arg(long, conflicts_with = "reason")]
+        undo: bool,
+    },
     /// Check that no stored alert or decision has been changed, added or removed
     Verify {
         /// A chain's head from an earlier heartbeat, which this chain must hold
@@ -80,15 +91,23 @@ struct Listed<'a> {
     #[serde(flatten)]
     record: &'a AlertRecord,
     accepted: bool,
+    dismissed: bool,
 }
 
 fn json_line(alert: &StoredAlert) -> Vec<u8> {
-    json::to_line(&Listed { record: &alert.record, accepted: alert.accepted })
+    json::to_line(&Listed {
+        record: &alert.record,
+        accepted: alert.accepted,
+        dismissed: alert.dismissed,
+    })
 }
 
 pub fn execute(options: Options) -> anyhow::Result<()> {
     let folder = options.state.folder()?;
-    if matches!(options.command, Command::Accept(Acceptance { print_rule: false, .. })) {
+    if matches!(
+        options.command,
+        Command::Accept(Acceptance { print_rule: false, .. }) | Command::Dismiss { .. }
+    ) {
         ask_permission(&folder)?;
     }
     let is_verifying = matches!(options.command, Command::Verify { .. });
@@ -99,6 +118,7 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
         Command::Show { id, json: true } => print(json_line(&find(&store, &id)?)),
         Command::Show { id, json: false } => show(&find(&store, &id)?),
         Command::Accept(acceptance) => accept(&mut store, &acceptance),
+        Command::Dismiss { id, reason, undo } => dismiss(&mut store, &id, reason.as_deref(), undo),
         Command::Verify { head } => verify(&store, head.as_deref()),
     }
 }
@@ -146,7 +166,13 @@ fn list(store: &Store, agent: Option<&str>, json: bool) -> anyhow::Result<()> {
             printed = print(json_line(&alert));
         } else {
             let time = format!("{}Z", envelope.time.get(..19).unwrap_or_default());
-            let state = if alert.accepted { "accepted" } else { "open" };
+            let state = if alert.accepted {
+                "accepted"
+            } else if alert.dismissed {
+                "dismissed"
+            } else {
+                "open"
+            };
             rows.push([
                 id.clone(),
                 time,
@@ -206,19 +232,39 @@ fn show(alert: &StoredAlert) -> anyhow::Result<()> {
     alert.facts.iter().try_for_each(|fact| print_line(format_args!("  {fact}")))
 }
 
+fn dismiss(store: &mut Store, id: &str, reason: Option<&str>, undo: bool) -> anyhow::Result<()> {
+    let StoredAlert { record, accepted, .. } = find(store, id)?;
+    let id = &record.id;
+    if undo {
+        ensure!(
+            store.undo_dismissal(&record)?,
+            "alert {id} has not been dismissed, so there is nothing to undo"
+        );
+        return print_line(format_args!("alert {id} is open again"));
+    }
+    ensure!(
+        !accepted,
+        "alert {id} has been accepted. Take that back first, with `alerts accept --undo`"
+    );
+    store.dismiss(&record, reason, clock::now())?;
+    print_line(format_args!(
+        "alert {id} is dismissed. Nothing was taught, so the same deed alerts again"
+    ))
+}
+
 fn accept(store: &mut Store, acceptance: &Acceptance) -> anyhow::Result<()> {
     let StoredAlert { record, facts, .. } = find(store, &acceptance.id)?;
     let (id, agent, now) = (&record.id, &record.envelope.agent, clock::now());
     if acceptance.undo {
         ensure!(
-            store.undo_acceptance(id)?,
+            store.undo_acceptance(&record)?,
             "alert {id} has not been accepted, so there is nothing to undo"
         );
         return print_line(format_args!("alert {id} is no longer accepted"));
     }
     ensure!(
         !facts.is_empty(),
-        "alert {id} comes from the deny list, which no acceptance overrides. Change that rule instead"
+        "alert {id} comes from the deny list or from another host, so there is nothing to teach here. Change that rule, accept it on its host, or use `alerts dismiss`"
     );
     if acceptance.print_rule {
         #[derive(Serialize)]

@@ -1,21 +1,24 @@
 //! `agent-sensor baseline`.
 
-use std::{io::Write, path::PathBuf};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
 
 use super::{
-    options::{StateOption, empty, open_output},
+    options::{ConfigOption, StateOption, output_or_stdout},
+    overrides::NatsOption,
     print, print_line, print_table,
 };
 use crate::{
     action::Capability,
-    config::expand_home,
     daemon::control::ask_permission,
-    detect::{Fact, Fingerprint},
-    export::json,
-    seeds::Exported,
+    detect::{Baseline, Fact, Fingerprint},
+    export::{FingerprintRecord, fleet_subject, json, key_id, nats::Server},
+    seeds::{Exported, Seeds},
     store::Store,
     text::counted,
 };
@@ -66,6 +69,8 @@ enum Command {
         #[arg(long)]
         replace: bool,
     },
+    /// Get the baseline that a collector has merged from the fleet's, for `import` or `--baseline`
+    Fetch(Fetch),
     /// Forget all that was learned and accepted for an agent; its alerts stay
     Reset {
         agent: String,
@@ -73,6 +78,21 @@ enum Command {
         #[arg(long)]
         user: Option<String>,
     },
+}
+
+#[derive(Args)]
+struct Fetch {
+    agent: String,
+    /// Write to this file, not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The key that the fleet's hosts share [default: `key_file`]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    nats: NatsOption,
+    #[command(flatten)]
+    config: ConfigOption,
 }
 
 #[derive(Args)]
@@ -97,12 +117,9 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
             print(json::to_line(&load(&existing()?, &owner)?))
         }
         Command::Export { owner, output: Some(path) } => {
-            let line = json::to_line(&load(&existing()?, &owner)?);
-            let mut file = open_output(&expand_home(&path))?;
-            empty(&file)
-                .and_then(|()| file.write_all(&line))
-                .with_context(|| format!("cannot write to {}", path.display()))
+            write(&load(&existing()?, &owner)?, Some(&path))
         }
+        Command::Fetch(options) => write(&fetch(&options)?, options.output.as_deref()),
         Command::Import { file, agent, user, replace } => {
             let exported = Exported::read(&file)?;
             let baseline = exported.baseline();
@@ -128,6 +145,43 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
             ))
         }
     }
+}
+
+fn write(baseline: &Exported, file: Option<&Path>) -> anyhow::Result<()> {
+    let line = json::to_line(baseline);
+    let Some(path) = file else { return print(line) };
+    output_or_stdout(file)?
+        .write_all(&line)
+        .with_context(|| format!("cannot write to {}", path.display()))
+}
+
+fn fetch(Fetch { agent, key_file, nats, config, .. }: &Fetch) -> anyhow::Result<Exported> {
+    let config = nats.config(&config.sources()?)?;
+    let server =
+        Server::of(&config.nats).context("there is no server to ask. Name one with --nats")?;
+    let key = Seeds::read(key_file.as_deref().or(config.key_file.as_deref()), &[])?.key;
+    let key = key.context(
+        "a fleet's baseline is hashed with the key that its hosts share. Name that with --key-file",
+    )?;
+    let asking =
+        async { server.connect().await?.last_on(&fleet_subject(&key_id(&key), agent)).await };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let payload = runtime.block_on(asking).with_context(|| format!("cannot ask NATS at {}", server.url))?.with_context(|| {
+        format!("the fleet has no baseline of {agent} under this key. It takes a collector, and `quorum` hosts with a mature one")
+    })?;
+    let record = serde_json::from_slice::<FingerprintRecord>(&payload)
+        .ok()
+        .filter(FingerprintRecord::is_sound);
+    let record = record.context("what the server holds is no baseline. Let only collectors publish on agent-sensor.v1.baseline.>")?;
+    let user = nix::unistd::User::from_uid(nix::unistd::getuid())
+        .ok()
+        .flatten()
+        .map_or_else(String::new, |it| it.name);
+    Ok(Exported::new(
+        agent.clone(),
+        user,
+        Baseline { fingerprint: record.fingerprint, ..Baseline::default() },
+    ))
 }
 
 fn choose(store: &Store, owner: &Owner) -> anyhow::Result<(String, String)> {

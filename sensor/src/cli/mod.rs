@@ -2,11 +2,14 @@
 
 mod alerts;
 mod baseline;
+mod collect;
 mod config;
 mod daemon;
 mod doctor;
 mod flush;
+mod graph;
 mod manuals;
+mod memory;
 mod options;
 mod overrides;
 mod replay;
@@ -53,10 +56,17 @@ enum Command {
         after_help = "Example:\n  agent-sensor replay --state-dir ./trial --alerts alerts.jsonl session.trace"
     )]
     Replay(replay::Options),
-    /// List, show, accept and verify alerts
+    /// List, show, accept, dismiss and verify alerts
     Alerts(alerts::Options),
     /// See and move what has been learned of each agent
     Baseline(baseline::Options),
+    /// Remember findings, IOCs and notes across sessions, and search them
+    Memory(memory::Options),
+    /// Gather many hosts' records from NATS, and alert on what spans them; needs no root
+    #[command(after_help = "Example:\n  agent-sensor collect --nats nats://127.0.0.1:4222")]
+    Collect(collect::Options),
+    /// Follow a resource across sessions, agents and hosts
+    Graph(graph::Options),
     /// Check and print the configuration
     Config(config::Options),
     /// Deliver what waits in the outbox, and fail if anything is left
@@ -107,6 +117,9 @@ pub fn main() -> ExitCode {
         Command::Replay(options) => replay::replay(options),
         Command::Alerts(options) => alerts::execute(options).map(succeeded),
         Command::Baseline(options) => baseline::execute(options).map(succeeded),
+        Command::Memory(options) => memory::execute(options).map(succeeded),
+        Command::Collect(options) => collect::collect(options).map(succeeded),
+        Command::Graph(options) => graph::execute(options).map(succeeded),
         Command::Config(options) => config::execute(options).map(succeeded),
         Command::InternalRaise { socket } => run::raise(&socket).map(succeeded),
         Command::InternalSense => run::sense().map(succeeded),

@@ -104,6 +104,14 @@ pub fn empty(file: &File) -> std::io::Result<()> {
     if file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
 }
 
+/// A file is replaced.
+pub fn output_or_stdout(path: Option<&Path>) -> anyhow::Result<Box<dyn std::io::Write>> {
+    let Some(path) = path.map(expand_home) else { return Ok(Box::new(std::io::stdout())) };
+    let file = open_output(&path)?;
+    empty(&file).with_context(|| format!("cannot write to {}", path.display()))?;
+    Ok(Box::new(file))
+}
+
 /// Hands the file back where it is the trace, which is no JSON Lines output.
 pub fn attach_output(
     outputs: &mut Files,

@@ -43,6 +43,7 @@ pub struct Config {
     pub daemon: DaemonSettings,
     pub export: ExportSettings,
     pub nats: NatsSettings,
+    pub fleet: FleetSettings,
     pub retention: Retention,
     pub network: NetworkSettings,
     pub layers: Layers,

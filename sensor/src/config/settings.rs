@@ -129,6 +129,10 @@ section!(Retention {
     baselines_mib: Mebibytes = Between(256),
     marks: Span = Span::days(365),
     marks_mib: Mebibytes = Between(64),
+    memory: Span = Span::days(365),
+    memory_mib: Mebibytes = Between(128),
+    graph: Span = Span::days(30),
+    graph_mib: Mebibytes = Between(512),
     outbox: Span = Span::days(30),
     outbox_mib: Mebibytes = Between(256),
 });
@@ -136,6 +140,14 @@ section!(Retention {
 section!(ExportSettings {
     snapshot_interval: Span = Span::seconds(60),
     names_in_snapshots: bool = false,
+});
+
+section!(FleetSettings {
+    publish_fingerprints: bool = true,
+    many_hosts: Between<2, 256> = Between(3),
+    window: Span = Span::seconds(900),
+    new_for: Span = Span::days(1),
+    quorum: Between<2, 128> = Between(2),
 });
 
 section!(NetworkSettings {
@@ -171,6 +183,7 @@ section!(Weights {
     new_intrusion: Fraction = Fraction(0.7),
     new_weak_flow: Fraction = Fraction(0.55),
     new_strong_flow: Fraction = Fraction(0.85),
+    indicator: Fraction = Fraction(0.4),
     exposure: Fraction = Fraction(0.7),
     structural_divergence: Fraction = Fraction(0.6),
     resource_boundary_crossing: Fraction = Fraction(0.7),

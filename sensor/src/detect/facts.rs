@@ -55,9 +55,19 @@ pub enum Fact {
         program: Arc<str>,
         resource: Arc<str>,
     },
+    /// Any of the others but a floor, as a fleet shares it: with no name in it.
+    Hashed {
+        hash: Arc<str>,
+        sensitive: bool,
+    },
 }
 
 impl Fact {
+    pub fn hashed(&self, key: &[u8; 32]) -> Self {
+        let hash = blake3::keyed_hash(key, &crate::export::json::to_bytes(self));
+        Self::Hashed { hash: hash.to_hex()[..32].into(), sensitive: !self.is_ordinary() }
+    }
+
     pub fn program_of(action: &Action) -> Self {
         Self::Program { program: action.program().clone() }
     }
@@ -102,7 +112,13 @@ impl Fact {
 
     /// Whether this is of the sort that ordinary work adds all the time.
     pub fn is_ordinary(&self) -> bool {
-        !matches!(self, Self::Resource { .. } | Self::Flow { .. } | Self::Floor { .. })
+        !matches!(
+            self,
+            Self::Resource { .. }
+                | Self::Flow { .. }
+                | Self::Floor { .. }
+                | Self::Hashed { sensitive: true, .. }
+        )
     }
 }
 
@@ -119,6 +135,7 @@ impl fmt::Display for Fact {
             Self::Flow { secret, program, destination } => {
                 write!(formatter, "{program} sends {secret} to {destination}")
             }
+            Self::Hashed { hash, .. } => write!(formatter, "does #{hash}, as the fleet does"),
             Self::Floor { floor, program, resource } => {
                 write!(
                     formatter,
@@ -173,6 +190,11 @@ impl Facts {
 
     pub fn iter(&self) -> impl Iterator<Item = (&Fact, &Usage)> {
         self.0.iter()
+    }
+
+    /// Hashed ones are the last in order.
+    pub fn has_hashed(&self) -> bool {
+        matches!(self.0.last_key_value(), Some((Fact::Hashed { .. }, _)))
     }
 
     pub fn note(&mut self, fact: Fact, usage: Usage) {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     facts::{Accepted, Fact, Facts, Usage},
     matrices::DEPTHS,
-    statistics::{Moments, blend},
+    statistics::{Moments, blend, median},
     turn::Turn,
 };
 use crate::{action::Capability, config::Learning, time::Time};
@@ -30,6 +30,31 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// Cell by cell, so that no minority moves it beyond the others' values.
+    pub fn median_of<'a>(shapes: impl Iterator<Item = &'a Self>) -> Self {
+        let (mut all, mut middle): (Vec<Self>, _) = (shapes.cloned().collect(), Self::default());
+        let moments: Vec<Vec<Moments>> =
+            all.iter_mut().map(|it| it.moments().map(|it| *it).collect()).collect();
+        for (cell, merged) in middle.moments().enumerate() {
+            let each = || moments.iter().map(|it| it[cell]);
+            *merged = Moments {
+                count: median(each().map(|it| it.count)),
+                mean: median(each().map(|it| it.mean)),
+                variance: median(each().map(|it| it.variance)),
+            };
+        }
+        let shares: Vec<_> = all.iter_mut().map(Self::distributions).collect();
+        for (index, merged) in middle.distributions().into_iter().enumerate() {
+            merged
+                .iter_mut()
+                .enumerate()
+                .for_each(|(cell, share)| *share = median(shares.iter().map(|it| it[index][cell])));
+            let total: f64 = merged.iter().sum();
+            merged.iter_mut().filter(|_| total > 0.0).for_each(|share| *share /= total);
+        }
+        middle
+    }
+
     fn distributions(&mut self) -> [&mut [f64]; 4] {
         [
             self.flow.as_flattened_mut(),
@@ -146,6 +171,15 @@ impl Fingerprint {
         self.mature |= has_settled || self.evidence >= (*settings.surely_mature_turns).into();
     }
 
+    /// The same with other facts: the trusted and the most used of them.
+    pub fn with_facts(&self, facts: impl Iterator<Item = (Fact, Usage)>, limit: usize) -> Self {
+        let mut ranked: Vec<_> = facts.collect();
+        ranked.sort_by_key(|(_, usage)| std::cmp::Reverse((usage.trusted, usage.count)));
+        let mut facts = Facts::default();
+        ranked.into_iter().take(limit).for_each(|(fact, usage)| facts.note(fact, usage));
+        Self { facts, shape: self.shape.clone(), ..*self }
+    }
+
     /// Whether a baseline that an operator has given should take this one's place.
     pub fn yields_to(&self, given: &Self) -> bool {
         !self.mature && (given.mature || given.evidence > self.evidence)
@@ -166,11 +200,21 @@ impl Fingerprint {
 pub struct Baseline {
     pub fingerprint: Fingerprint,
     pub accepted: Accepted,
+    /// That of resource hashes, by which the fleet's facts are recognised.
+    pub key: Option<[u8; 32]>,
 }
 
 impl Baseline {
+    /// No fleet excepts from a floor.
+    fn usage_in_fleet(&self, fact: &Fact) -> Option<&Usage> {
+        let facts = &self.fingerprint.facts;
+        let key = self.key.filter(|_| facts.has_hashed() && !matches!(fact, Fact::Floor { .. }))?;
+        facts.get(&fact.hashed(&key))
+    }
+
     pub fn knows(&self, fact: &Fact) -> bool {
-        self.fingerprint.facts.get(fact).is_some() || self.accepted.contains(fact)
+        self.fingerprint.facts.get(fact).or_else(|| self.usage_in_fleet(fact)).is_some()
+            || self.accepted.contains(fact)
     }
 
     /// All of which `trusts` holds.
@@ -182,6 +226,7 @@ impl Baseline {
     /// Whether the agent cannot have taught this itself since it matured.
     pub fn trusts(&self, fact: &Fact) -> bool {
         self.fingerprint.facts.get(fact).is_some_and(|usage| usage.trusted)
+            || self.usage_in_fleet(fact).is_some_and(|usage| usage.trusted)
             || self.accepted.contains(fact)
     }
 }

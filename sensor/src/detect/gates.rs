@@ -110,7 +110,9 @@ impl Detector {
         } else if !news.exposures.is_empty() {
             sensitive.push(Signal::present("srm:exposure", *weights.exposure));
         }
-        if ordinary.is_empty() && sensitive.is_empty() {
+        let indicator =
+            self.meets_indicator(action).then(|| Signal::present("memory:ioc", *weights.indicator));
+        if ordinary.is_empty() && sensitive.is_empty() && indicator.is_none() {
             return None;
         }
 
@@ -121,7 +123,9 @@ impl Detector {
         // A new program, host, rate or depth is never an alert by itself, however long it goes on.
         let limit = if is_serious { 1.0 } else { *weights.ordinary_limit };
         let context = any_of(ordinary.iter().map(|it| it.weight)).min(limit);
-        let deviation = any_of(sensitive.iter().map(|it| it.weight).chain([context]));
+        let remembered = indicator.as_ref().map(|it| it.weight);
+        let deviation =
+            any_of(sensitive.iter().map(|it| it.weight).chain([context]).chain(remembered));
 
         let is_corroborated = config.layers.flow && deviation >= *config.thresholds.corroboration;
         // Any short turn diverges from the average, so it is judged only with something sensitive in it.
@@ -136,13 +140,19 @@ impl Detector {
             .map(|it| it.weight)
             .filter(|it| *it >= *config.thresholds.structural_weight)
             .reduce(f64::max);
-        let mut signals = [sensitive, ordinary, structural].concat();
+        let mut signals =
+            [sensitive, indicator.into_iter().collect(), ordinary, structural].concat();
 
         // Before maturity everything is new, so only a secret that leaves is judged.
         let secret_leaves =
             news.crossings.iter().any(|it| it.held.label.strength != Strength::Personal);
         if self.trusted_run || !(self.baseline.fingerprint.mature || secret_leaves) {
             self.note_verdict(Band::Uncertain, &signals);
+            // That is no novelty, and so counts from the first day.
+            if let Some(weight) = remembered {
+                turn.risk = turn.risk.max(weight);
+                self.note_risk(self.memory.assess(weight, action.time));
+            }
             return None;
         }
         let action_risk = deviation.max(structure.unwrap_or(0.0));

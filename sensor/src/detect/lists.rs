@@ -155,7 +155,8 @@ pub fn rules_for(facts: &[Fact], agent: &str, reason: &str, expires: Day) -> Vec
         Fact::Program { .. }
         | Fact::Destination { .. }
         | Fact::Neighbourhood { .. }
-        | Fact::OwnService { .. } => None,
+        | Fact::OwnService { .. }
+        | Fact::Hashed { .. } => None,
     });
     rules.collect()
 }

@@ -9,6 +9,7 @@ mod floors;
 mod flow;
 mod gates;
 mod incidents;
+mod indicators;
 mod labels;
 mod lists;
 mod lookups;
@@ -27,17 +28,19 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     carried::Carried,
-    facts::{Accepted, Fact},
+    facts::{Accepted, Fact, Usage},
     finding::{Severity, deed},
-    fingerprint::{Baseline, Fingerprint, Lesson},
+    fingerprint::{Baseline, Fingerprint, Lesson, Shape},
     floors::Floor,
     gates::Band,
     incidents::Alert,
+    indicators::{Indicator, Indicators},
     labels::{FileLabels, Label},
     lists::rules_for,
     matrices::Matrices,
     signals::Signal,
     srm::Risk,
+    statistics::median,
 };
 use self::{
     finding::{Cause, Exposure, Finding, floor_fact},
@@ -90,6 +93,9 @@ pub struct Detector {
     agent_services: Recent<Fact, u32>,
     incidents: Incidents,
     status: Status,
+    pub indicators: Arc<Indicators>,
+    /// When the session did.
+    pub began: Time,
 }
 
 impl Detector {
@@ -114,6 +120,8 @@ impl Detector {
             agent_services: Recent::new(SERVICE_LIMIT),
             incidents: Incidents::new(config.srm.incident_lasts),
             status: Status::default(),
+            indicators: Arc::default(),
+            began: Time::default(),
             baseline,
             config,
         }
@@ -151,6 +159,17 @@ impl Detector {
         self.lists.denies(action).is_some()
     }
 
+    /// Whether it goes to a destination, or uses a strong resource, that is new to the agent.
+    pub fn is_novel(&self, action: &Action) -> bool {
+        let is_new = match action.capability {
+            Capability::Send => !self.is_known_destination(action),
+            _ => {
+                action.sensitivity == Sensitivity::Strong && self.standing(action) == Standing::New
+            }
+        };
+        is_new && !self.trusted_run && !self.lists.allows(action)
+    }
+
     /// Notes an action that is only counted.
     pub fn note_background(&self, action: &Action) {
         priors::note_library(action, &self.config);
@@ -170,7 +189,8 @@ impl Detector {
     pub fn rebase(&mut self, baseline: Baseline) {
         let has_new_acceptance = !baseline.accepted.is_subset(&self.baseline.accepted);
         self.memory.usual_risk = baseline.fingerprint.usual_risk;
-        (self.baseline, self.lesson) = (baseline, Lesson::default());
+        (self.baseline, self.lesson) =
+            (Baseline { key: self.baseline.key, ..baseline }, Lesson::default());
         if has_new_acceptance {
             self.forgive_accepted();
         }
@@ -242,7 +262,10 @@ impl Detector {
             } else {
                 Vec::new()
             };
-            self.teach(action, standing == Some(Standing::New), turn);
+            // An IOC must not become routine by being used.
+            if !self.meets_indicator(action) {
+                self.teach(action, standing == Some(Standing::New), turn);
+            }
             let news = News {
                 resource: standing == Some(Standing::New),
                 crossings: Vec::new(),

@@ -32,6 +32,13 @@ pub fn any_of(weights: impl Iterator<Item = f64>) -> f64 {
     1.0 - weights.map(|weight| 1.0 - weight).product::<f64>()
 }
 
+/// The lower of two middle values, so that of two hosts neither can raise it alone.
+pub fn median<T: Copy + Default + PartialOrd>(values: impl Iterator<Item = T>) -> T {
+    let mut values: Vec<T> = values.collect();
+    values.sort_by(|left, right| left.partial_cmp(right).unwrap_or(std::cmp::Ordering::Equal));
+    values.get(values.len().saturating_sub(1) / 2).copied().unwrap_or_default()
+}
+
 /// A mean and a variance.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Moments {

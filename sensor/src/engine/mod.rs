@@ -3,6 +3,7 @@
 mod enforce;
 mod followed;
 mod overview;
+mod sharing;
 
 use std::{io, mem, sync::Arc, time::Duration};
 
@@ -14,9 +15,10 @@ use crate::{
     capture::Brake,
     config::{Config, Mode},
     console::Trouble,
-    detect::{Alert, Baseline},
+    detect::{Alert, Baseline, Indicators},
     event::{Event, Start, What},
     export::{Heartbeat, Outputs, Parcel, Publisher, Records, json, nats::Server},
+    fleet::steps::Report,
     lineage::Roster,
     seeds::Seeds,
     session::{Marks, Output, Session, Snapshot},
@@ -36,6 +38,7 @@ pub struct Engine {
     pub brake: Option<Brake>,
     braking: Trouble,
     seeds: Seeds,
+    indicators: Arc<Indicators>,
     publisher: Option<Publisher>,
     /// How many records the outbox had shed when it was last looked at.
     shed: u64,
@@ -54,6 +57,7 @@ impl Engine {
             brake: None,
             braking: Trouble::default(),
             seeds,
+            indicators: Arc::default(),
             publisher: None,
             shed,
             shedding,
@@ -94,20 +98,21 @@ impl Engine {
     }
 
     fn records(&self, start: &Arc<Start>) -> Records {
-        Records::new(
-            start.clone(),
-            &self.config,
-            self.seeds.key.unwrap_or_else(|| self.keeper.key()),
-        )
+        Records::new(start.clone(), &self.config, self.key())
+    }
+
+    fn key(&self) -> [u8; 32] {
+        self.seeds.key.unwrap_or_else(|| self.keeper.key())
     }
 
     pub fn begin(&mut self, start: Start, time: Time, trusted_run: bool) -> Followed {
         let start = Arc::new(start);
+        self.recall_indicators();
         let session = Session::new(
             start.clone(),
             time,
             self.config.clone(),
-            self.baseline(&start),
+            Baseline { key: Some(self.key()), ..self.baseline(&start) },
             trusted_run,
         );
         Followed::new(self.records(&start), start, session, time, trusted_run)
@@ -170,7 +175,7 @@ impl Engine {
     /// `living` are the processes that outlive the watching, where it is being interrupted.
     fn advance(&mut self, followed: &mut Followed, event: &Event, living: Option<&Roster>) {
         followed.reached = event.time;
-        let keeps_actions = self.outputs.files.snapshots.is_some() || self.publisher.is_some();
+        self.remind(followed);
         let outputs = followed.session.handle(event, &mut self.marks);
         // Before anything is written: the session runs on until this is done.
         if outputs.iter().any(|output| matches!(output, Output::Alert(_))) {
@@ -178,15 +183,13 @@ impl Engine {
         }
         for output in outputs {
             match output {
-                Output::Actions(actions)
-                    if keeps_actions || self.outputs.files.actions.is_some() =>
-                {
-                    for record in actions.iter().map(|action| followed.records.action(action)) {
+                Output::Actions(actions) => {
+                    for action in &actions {
+                        let record = self.marked_record(followed, action);
                         self.outputs.action(&record);
-                        followed.pending.extend(keeps_actions.then_some(record));
+                        followed.pending.push(record);
                     }
                 }
-                Output::Actions(_) => {}
                 Output::Alert(alert) => self.raise(followed, *alert),
                 Output::Snapshot(snapshot) => {
                     // First, so that no successor gives another snapshot this one's number.
@@ -213,7 +216,9 @@ impl Engine {
     }
 
     fn raise(&mut self, followed: &mut Followed, alert: Alert) {
-        let record = followed.records.alert(&alert, &followed.session, followed.halt);
+        let mut record = followed.records.alert(&alert, &followed.session, followed.halt);
+        record.decisions =
+            self.keeper.attempt(|store| store.decisions_like(&record)).unwrap_or_default();
         followed.incidents += u64::from(alert.revision == 1);
         followed.worst = followed.worst.max(Some(alert.severity));
         followed.session.has_news = true;
@@ -234,6 +239,7 @@ impl Engine {
         (record.interrupted, record.actions) = (interrupted, mem::take(&mut followed.pending));
         record.stopped = followed.halt;
         self.outputs.snapshot(&record);
+        let report = Report::of(&record, snapshot.time);
         if !self.config.export.names_in_snapshots {
             record.actions.iter_mut().for_each(|action| action.names = None);
         }
@@ -246,6 +252,8 @@ impl Engine {
         // A lesson that could not be stored is kept for the next try.
         if let Some(baseline) = self.keeper.store_and_post(parcel, commit) {
             followed.session.detector.rebase(baseline);
+            self.keeper.attempt(|store| store.change_graph(|graph| graph.add(&report)));
+            self.share_fingerprint(followed, snapshot);
         }
     }
 
@@ -273,6 +281,7 @@ impl Engine {
     pub fn tick(&mut self) {
         self.keeper.mend(&self.config.retention);
         self.exchange_marks();
+        self.recall_indicators();
         self.outputs.files.flush();
         if self.publisher.is_some() {
             self.note_shedding();

@@ -1,6 +1,8 @@
 //! Records as NATS messages.
 
-use super::{AlertRecord, Heartbeat, Pulse, SnapshotRecord, json, records::Envelope};
+use super::{
+    AlertRecord, FingerprintRecord, Heartbeat, Pulse, SnapshotRecord, json, records::Envelope,
+};
 use crate::text::shorten;
 
 pub const SUBJECT_PREFIX: &str = "agent-sensor.v1";
@@ -12,15 +14,18 @@ const TOKEN_WIDTH: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Alert = 0,
-    /// The heartbeat of a start or a stop.
+    /// The heartbeat of a start or a stop, or a dead letter.
     Notice = 1,
     /// Any other heartbeat. Only the latest is worth sending.
     Beat = 2,
     Snapshot = 3,
+    /// Only the latest on each subject is worth sending.
+    Fingerprint = 4,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Alert, Self::Notice, Self::Beat, Self::Snapshot];
+    pub const ALL: [Self; 5] =
+        [Self::Alert, Self::Notice, Self::Beat, Self::Snapshot, Self::Fingerprint];
 }
 
 /// A whole record, as it waits in the outbox.
@@ -69,6 +74,12 @@ impl Parcel {
         Self::new(kind, subject, id, heartbeat)
     }
 
+    pub fn of_fingerprint(record: &FingerprintRecord) -> Self {
+        let (subject, time) = (record.subject(), record.time.0);
+        let id = format!("fingerprint.{}.{time}", &blake3::hash(subject.as_bytes()).to_hex()[..16]);
+        Self::new(Kind::Fingerprint, subject, id, record)
+    }
+
     /// One message, or for a large snapshot several. Some may still be too large.
     pub fn messages(self, payload_limit: usize) -> Vec<Message> {
         let (limit, whole) = (payload_limit.saturating_sub(HEADER_ROOM), self.message);
@@ -81,7 +92,7 @@ impl Parcel {
                 let parts = split(snapshot, limit).into_iter();
                 parts.map(|part| (snapshot_id(&part), json::to_bytes(&part))).collect()
             }),
-            Kind::Notice | Kind::Beat => None,
+            Kind::Notice | Kind::Beat | Kind::Fingerprint => None,
         };
         let Some(reduced) = reduced else { return vec![whole] };
         let message = |(id, payload)| Message { subject: whole.subject.clone(), id, payload };
@@ -133,7 +144,7 @@ fn subject(kind: &str, envelope: &Envelope) -> String {
 }
 
 /// Percent-encodes all that NATS could take for a separator or a wildcard.
-fn token(text: &str) -> String {
+pub fn token(text: &str) -> String {
     let escape = |byte: u8| match byte {
         b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
         _ => format!("%{byte:02X}"),

@@ -1,5 +1,6 @@
 //! Where records go: files, the terminal or the journal, and NATS.
 
+mod fingerprints;
 pub mod heartbeat;
 mod journal;
 pub mod json;
@@ -11,11 +12,15 @@ mod records;
 pub mod story;
 
 pub use self::{
+    fingerprints::{FingerprintRecord, fleet_subject},
     heartbeat::{Heartbeat, Pulse},
     lines::{LineFile, Pace, report_write_failure},
-    messages::{Kind, Message, Parcel},
+    messages::{Kind, Message, Parcel, SUBJECT_PREFIX, token},
     publisher::Publisher,
-    records::{ActionRecord, AlertRecord, Extent, Records, SnapshotRecord},
+    records::{
+        ActionRecord, AlertRecord, DecisionRecord, Envelope, Extent, Maturity, Records,
+        SnapshotRecord, key_id, resource_hash,
+    },
 };
 use crate::{config::Mode, console};
 

@@ -117,6 +117,23 @@ impl Server {
 }
 
 impl Connection {
+    pub fn context(&self) -> &jetstream::Context {
+        &self.context
+    }
+
+    /// The last message on a subject. None where there is none.
+    pub async fn last_on(&self, subject: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let stream =
+            self.context.get_stream(self.context.stream_by_subject(subject).await?).await?;
+        match stream.get_last_raw_message_by_subject(subject).await {
+            Ok(message) => Ok(Some(message.payload.into())),
+            Err(error) if error.kind() == stream::LastRawMessageErrorKind::NoMessageFound => {
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// Returns once the server has acknowledged all that it can take, and whether that was all.
     pub async fn publish(&self, parcel: Parcel) -> anyhow::Result<bool> {
         let limit = self.payload_limit;

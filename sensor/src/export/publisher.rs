@@ -9,7 +9,10 @@ use std::{
 
 use tokio::{sync::watch, time};
 
-use super::nats::{Connection, Server};
+use super::{
+    Kind,
+    nats::{Connection, Server},
+};
 use crate::{console::Trouble, store::Keeper};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -94,7 +97,10 @@ impl Courier {
             // Read first: whatever was posted before the end was asked for is then still found.
             let is_closing = self.closing.borrow_and_update().is_some();
             if let Some((ticket, parcel)) = self.keeper.next_parcel() {
-                let is_whole = connection.publish(parcel).await?;
+                // An operator's streams or a login may not take these, and another will follow.
+                let is_optional = parcel.kind == Kind::Fingerprint;
+                let published = connection.publish(parcel).await;
+                let is_whole = is_optional || published?;
                 self.keeper.acknowledge(ticket, is_whole);
                 self.trouble
                     .resolve(format_args!("NATS at {} takes records again", self.server.url));

@@ -60,6 +60,12 @@ pub struct ActionRecord {
     pub count: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub descriptor: Option<Handed>,
+    /// The file carries a strong label.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub labelled: bool,
+    /// A destination or a strong resource that is new to the agent.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub novel: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
     #[serde(default, skip_serializing_if = "is_false")]
@@ -128,7 +134,28 @@ pub struct AlertRecord {
     pub handed_over_by: BTreeSet<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped: Option<Halt>,
+    /// Earlier decisions on alerts like it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub decisions: Vec<DecisionRecord>,
+    /// Those that a fleet alert is about.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub hosts: BTreeSet<String>,
     pub tags: Arc<Tags>,
+}
+
+/// An entry in memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DecisionRecord {
+    pub id: String,
+    pub time: String,
+    pub content: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Maturity {
+    Learning,
+    Mature,
 }
 
 impl AlertRecord {
@@ -182,6 +209,8 @@ pub struct SnapshotRecord {
     pub coverage: Extent,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped: Option<Halt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Maturity>,
     pub risk: Risk,
     pub band: Band,
     pub signals: Vec<Signal>,
@@ -195,6 +224,14 @@ pub struct Records {
     pub mode: Mode,
     tags: Arc<Tags>,
     key: [u8; 32],
+}
+
+pub fn resource_hash(key: &[u8; 32], name: &str) -> String {
+    hex(blake3::keyed_hash(key, name.as_bytes()), HASH_LENGTH)
+}
+
+pub fn key_id(key: &[u8; 32]) -> String {
+    hex(blake3::derive_key("agent-sensor key id", key).into(), ID_LENGTH)
 }
 
 fn hex(hash: blake3::Hash, bytes: usize) -> String {
@@ -248,13 +285,12 @@ impl Records {
             cut: resource.cut,
             resource_class: resource.class,
             resource_kind: resource.kind.clone(),
-            resource_hash: hex(
-                blake3::keyed_hash(&self.key, resource.name.as_bytes()),
-                HASH_LENGTH,
-            ),
+            resource_hash: resource_hash(&self.key, &resource.name),
             outcome: action.outcome,
             count: action.count,
             descriptor: action.handed,
+            labelled: false,
+            novel: false,
             container: self.start.container.clone(),
             adopted: self.start.adopted,
             tags: self.tags.clone(),
@@ -309,6 +345,8 @@ impl Records {
             coverage: Extent::of(!session.handed_over_by().is_empty()),
             handed_over_by: session.handed_over_by().clone(),
             stopped,
+            decisions: Vec::new(),
+            hosts: BTreeSet::new(),
             tags: self.tags.clone(),
         }
     }
@@ -325,7 +363,7 @@ impl Records {
             container: self.start.container.clone(),
             adopted: self.start.adopted,
             tags: self.tags.clone(),
-            key_id: hex(blake3::derive_key("agent-sensor key id", &self.key).into(), ID_LENGTH),
+            key_id: key_id(&self.key),
             flow_matrix: snapshot.matrices.flow,
             resource_flows: snapshot.matrices.resource_flows,
             depth_profile: snapshot.matrices.depth_profile,
@@ -334,6 +372,7 @@ impl Records {
             lost_events: snapshot.counts.lost,
             coverage: Extent::of(snapshot.is_partial),
             stopped: None,
+            baseline: Some(if snapshot.is_mature { Maturity::Mature } else { Maturity::Learning }),
             risk: snapshot.status.risk,
             band: snapshot.status.band,
             signals: snapshot.status.signals.clone(),

@@ -37,7 +37,12 @@ pub fn tell(alert: &AlertRecord, colour: bool) -> String {
         .unwrap_or_default();
     let container = alert.container.as_ref().map(|it| format!("in container {it}"));
     let adopted = alert.adopted.then(|| "adopted while it was running".to_owned());
-    let who = format!("{}, run by {} on {}{place}", envelope.agent, envelope.user, envelope.host);
+    let hosts = first_and_last(alert.hosts.iter().cloned().collect(), PROCESSES_SHOWN);
+    let who = if hosts.is_empty() {
+        format!("{}, run by {} on {}{place}", envelope.agent, envelope.user, envelope.host)
+    } else {
+        format!("agents on {}", hosts.join(", "))
+    };
     let starters = alert.ancestry.iter().map(command_line);
     let steps = alert.evidence.iter().zip(&alert.steps).map(|(action, step)| {
         format!(
@@ -70,6 +75,14 @@ pub fn tell(alert: &AlertRecord, colour: bool) -> String {
                 alert.explanation.clone(),
                 format!("risk {:.2} from {}", alert.risk.action, signals.join(", ")),
             ],
+        ),
+        (
+            "before",
+            alert
+                .decisions
+                .iter()
+                .map(|it| format!("{}: {}", it.time.get(..10).unwrap_or_default(), it.content))
+                .collect(),
         ),
         ("unseen", unseen.collect()),
         ("session", stopped.into_iter().collect()),

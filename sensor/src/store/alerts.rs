@@ -1,14 +1,16 @@
-//! Alerts, which never change, and operators' acceptances of them.
+//! Alerts, which never change, and operators' decisions on them.
 
 use std::collections::BTreeSet;
 
-use rusqlite::params;
+use rusqlite::{Connection, params};
+use serde_json::json;
 
-use super::{Store, StoreError, chain, outbox};
+use super::{Problem, Store, StoreError, chain, memory::alerts as memory, outbox};
 use crate::{
     capture::clock,
     detect::Fact,
     export::{AlertRecord, Parcel},
+    memory::from_alerts::Ruling,
     time::Time,
 };
 
@@ -18,6 +20,7 @@ pub struct StoredAlert {
     /// What accepting it teaches.
     pub facts: Vec<Fact>,
     pub accepted: bool,
+    pub dismissed: bool,
 }
 
 /// An alert on its way into the store.
@@ -29,6 +32,30 @@ pub struct Raised {
     pub is_posted: bool,
 }
 
+/// Returns whether it was new.
+pub(super) fn add(connection: &Connection, alert: &Raised) -> Result<bool, Problem> {
+    let Raised { record, time, facts, is_posted } = alert;
+    let (agent, user) = (&*record.envelope.agent, &*record.envelope.user);
+    let (text, facts) = (serde_json::to_string(record)?, serde_json::to_string(facts)?);
+    let bytes = (text.len() + facts.len()) as i64;
+    let added = connection.execute(
+        "INSERT OR IGNORE INTO alerts (id, revision, time, agent, user, record, facts, stored, bytes, severity, matter)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
+        params![record.id, record.revision, time.0, agent, user, text, facts, clock::now().0, bytes, record.severity as u8, record.matter()],
+    )?;
+    if added > 0 {
+        chain::add_last_alert(connection)?;
+        outbox::add_to(connection, "unposted_alerts", (!is_posted).into())?;
+        // A collector may get an earlier revision after a later one.
+        let mut later =
+            connection.prepare_cached("SELECT 1 FROM alerts WHERE id = ?1 AND revision > ?2")?;
+        if !later.exists(params![record.id, record.revision])? {
+            memory::remember(connection, record)?;
+        }
+    }
+    Ok(added > 0)
+}
+
 impl Store {
     /// Posts the parcel in the same step, so that no stored alert goes unsent. A replay may raise
     /// an alert that is stored already, which then stays as it is.
@@ -38,20 +65,8 @@ impl Store {
         parcel: Option<&Parcel>,
         outbox_bytes: i64,
     ) -> Result<(), StoreError> {
-        let Raised { record, time, facts, is_posted } = alert;
-        let (agent, user) = (&*record.envelope.agent, &*record.envelope.user);
         self.write(|transaction| {
-            let (text, facts) = (serde_json::to_string(record)?, serde_json::to_string(facts)?);
-            let bytes = (text.len() + facts.len()) as i64;
-            let added = transaction.execute(
-                "INSERT OR IGNORE INTO alerts (id, revision, time, agent, user, record, facts, stored, bytes, severity, matter)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
-                params![record.id, record.revision, time.0, agent, user, text, facts, clock::now().0, bytes, record.severity as u8, record.matter()],
-            )?;
-            if added > 0 {
-                chain::add_last_alert(transaction)?;
-                outbox::add_to(transaction, "unposted_alerts", (!is_posted).into())?;
-            }
+            add(transaction, alert)?;
             parcel.map_or(Ok(()), |it| outbox::post(transaction, it, outbox_bytes))
         })
     }
@@ -66,14 +81,15 @@ impl Store {
             let mut query = connection.prepare(
                 "SELECT record, facts, EXISTS (
                      SELECT 1 FROM acceptances AS a WHERE (a.agent, a.user, a.alert) = (alerts.agent, alerts.user, alerts.id)
-                         AND a.facts = alerts.facts)
+                         AND a.facts = alerts.facts),
+                     (id, revision) IN (SELECT alert, revision FROM dismissals)
                  FROM alerts WHERE substr(id, 1, length(?1)) = ?1
                      AND revision = (SELECT max(revision) FROM alerts AS later WHERE later.id = alerts.id)
                  ORDER BY time, id",
             )?;
-            for row in query.query_map([prefix], |row| <(String, String, bool)>::try_from(row))? {
-                let (record, facts, accepted) = row?;
-                each(StoredAlert { record: serde_json::from_str(&record)?, facts: serde_json::from_str(&facts)?, accepted });
+            for row in query.query_map([prefix], |row| <(String, String, bool, bool)>::try_from(row))? {
+                let (record, facts, accepted, dismissed) = row?;
+                each(StoredAlert { record: serde_json::from_str(&record)?, facts: serde_json::from_str(&facts)?, accepted, dismissed });
             }
             Ok(())
         })
@@ -92,14 +108,58 @@ impl Store {
                  SELECT id, agent, user, ?3, ?4, facts FROM alerts WHERE id = ?1 AND revision = ?2",
                 params![alert.id, alert.revision, now.0, reason],
             )?;
-            if added > 0 { chain::add_last_acceptance(transaction, "accept") } else { Ok(()) }
+            if added > 0 {
+                chain::add_last_acceptance(transaction, "accept")?;
+                transaction.execute("DELETE FROM dismissals WHERE alert = ?1", [&alert.id])?;
+                memory::decide(transaction, alert, Some((Ruling::Accepted, reason)), now)?;
+            }
+            Ok(())
         })
     }
 
     /// Returns whether the alert had been accepted.
-    pub fn undo_acceptance(&mut self, id: &str) -> Result<bool, StoreError> {
+    pub fn undo_acceptance(&mut self, alert: &AlertRecord) -> Result<bool, StoreError> {
         self.write(|transaction| {
-            Ok(chain::remove_acceptances(transaction, "undo", "alert = ?1", [id])? > 0)
+            let was_accepted =
+                chain::remove_acceptances(transaction, "undo", "alert = ?1", [&alert.id])? > 0;
+            if was_accepted {
+                memory::decide(transaction, alert, None, clock::now())?;
+            }
+            Ok(was_accepted)
+        })
+    }
+
+    /// Closes this revision, and teaches nothing.
+    pub fn dismiss(
+        &mut self,
+        alert: &AlertRecord,
+        reason: Option<&str>,
+        now: Time,
+    ) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            transaction.execute(
+                "INSERT OR REPLACE INTO dismissals VALUES (?1, ?2)",
+                params![alert.id, alert.revision],
+            )?;
+            chain::note(
+                transaction,
+                "dismiss",
+                &json!({ "alert": alert.id, "revision": alert.revision, "reason": reason }),
+            )?;
+            memory::decide(transaction, alert, Some((Ruling::Dismissed, reason)), now)
+        })
+    }
+
+    /// Returns whether the alert had been dismissed.
+    pub fn undo_dismissal(&mut self, alert: &AlertRecord) -> Result<bool, StoreError> {
+        self.write(|transaction| {
+            let was_dismissed =
+                transaction.execute("DELETE FROM dismissals WHERE alert = ?1", [&alert.id])? > 0;
+            if was_dismissed {
+                chain::note(transaction, "reopen", &json!({ "alert": alert.id }))?;
+                memory::decide(transaction, alert, None, clock::now())?;
+            }
+            Ok(was_dismissed)
         })
     }
 }

@@ -100,7 +100,7 @@ fn load(connection: &Connection, agent: &str, user: &str) -> Result<Baseline, Pr
     for facts in query.query_map([agent, user], |row| row.get::<_, String>(0))? {
         accepted.extend(serde_json::from_str::<Accepted>(&facts?)?);
     }
-    Ok(Baseline { fingerprint, accepted })
+    Ok(Baseline { fingerprint, accepted, key: None })
 }
 
 fn save(

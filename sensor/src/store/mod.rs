@@ -5,8 +5,10 @@ mod baselines;
 mod chain;
 mod checkpoints;
 mod copies;
+mod graph;
 mod keeper;
 mod marks;
+mod memory;
 mod outbox;
 mod retention;
 mod schema;
@@ -22,18 +24,23 @@ use std::{
 };
 
 use nix::sys::statvfs::statvfs;
-use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, config::DbConfig};
+use rusqlite::{
+    Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, config::DbConfig,
+};
 
 pub use self::{
     alerts::{Raised, StoredAlert},
     copies::damage_in,
+    graph::{Graph, Side, Sighting, TurnKey},
     keeper::{Keeper, Role},
+    memory::Ranking,
 };
 use crate::export::Kind;
 
 pub const DATABASE: &str = "agent-sensor.db";
 pub const SYSTEM_FOLDER: &str = "/var/lib/agent-sensor";
 const LOG_BYTES: i64 = 16 << 20;
+const STATEMENTS: usize = 64;
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +51,7 @@ pub struct StoreError {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Problem {
+pub enum Problem {
     #[error("cannot be written: {0}. Make it writable, or choose another with --state-dir")]
     Unwritable(#[from] io::Error),
     #[error("holds no {DATABASE}. Name the folder that the sensor uses with --state-dir")]
@@ -63,6 +70,10 @@ enum Problem {
     FaultyRow(serde_json::Error),
     #[error("is on a full disk. Free some space there, or lower the sizes under [retention]")]
     Full,
+    #[error(
+        "holds a million entries in memory, which is its limit. Lower `memory` under [retention], so that archived ones go"
+    )]
+    MemoryFull,
     #[error("is locked by another program. End whatever holds {DATABASE} open in a transaction")]
     Locked,
     #[error(
@@ -177,7 +188,7 @@ impl Store {
     }
 
     /// The key of resource hashes. A database that has none takes this one.
-    fn key(&mut self, proposed: [u8; 32]) -> Result<[u8; 32], StoreError> {
+    pub fn key(&mut self, proposed: [u8; 32]) -> Result<[u8; 32], StoreError> {
         self.write(|transaction| {
             transaction.execute(
                 "INSERT OR IGNORE INTO secrets (name, value) VALUES ('hash_key', ?1)",
@@ -189,6 +200,16 @@ impl Store {
                 |row| row.get(0),
             )?)
         })
+    }
+
+    pub fn stored_key(&self) -> Result<Option<[u8; 32]>, StoreError> {
+        let query = "SELECT value FROM secrets WHERE name = 'hash_key'";
+        self.read(|connection| Ok(connection.query_row(query, [], |row| row.get(0)).optional()?))
+    }
+
+    /// From now on a commit outlasts a loss of power.
+    pub fn make_commits_durable(&self) -> Result<(), StoreError> {
+        self.read(|connection| Ok(connection.pragma_update(None, "synchronous", "FULL")?))
     }
 
     fn read<T>(
@@ -233,6 +254,8 @@ fn connect(folder: &Path) -> Result<Connection, Problem> {
     create_private(&file)?;
     let mut connection = Connection::open(&file)?;
     connection.busy_timeout(LOCK_WAIT)?;
+    connection.set_prepared_statement_cache_capacity(STATEMENTS);
+    memory::vectors::register(&connection)?;
     // The agent's user may own the file.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;

@@ -52,6 +52,12 @@ pub fn post(connection: &Connection, parcel: &Parcel, limit_bytes: i64) -> Resul
     if matches!(parcel.kind, Kind::Notice | Kind::Beat) {
         connection.execute("DELETE FROM outbox WHERE kind = ?1", [Kind::Beat as u8])?;
     }
+    if parcel.kind == Kind::Fingerprint {
+        connection.execute(
+            "DELETE FROM outbox WHERE kind = ?1 AND subject = ?2",
+            params![Kind::Fingerprint as u8, subject],
+        )?;
+    }
     connection
         .prepare_cached(
             "INSERT INTO outbox (kind, stored, matter, subject, id, payload) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",

@@ -79,6 +79,10 @@ impl Store {
                 [now.minus(settings.alerts).0],
             )?;
             trim_alerts(transaction, settings.alerts_mib.in_bytes())?;
+            transaction
+                .execute("DELETE FROM dismissals WHERE alert NOT IN (SELECT id FROM alerts)", [])?;
+            super::memory::trim(transaction, settings, now)?;
+            super::graph::trim(transaction, settings, now)?;
             trim_chain(transaction, now.minus(settings.alerts))
         })
     }

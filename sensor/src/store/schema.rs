@@ -71,10 +71,61 @@ pub const MIGRATIONS: &[&str] = &["
         UPDATE counters SET value = value - 1 WHERE name = 'outbox_rows';
         UPDATE counters SET value = value - length(old.payload) WHERE name = 'outbox_bytes';
     END;
+", "
+    INSERT INTO counters VALUES ('ioc_changes', 0), ('graph_bytes', 0);
+    CREATE TABLE dismissals (alert TEXT PRIMARY KEY, revision INTEGER NOT NULL) STRICT;
+    CREATE TABLE memories (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, type TEXT NOT NULL, engagement TEXT NOT NULL,
+        severity INTEGER, score REAL NOT NULL, was_read INTEGER NOT NULL DEFAULT 0, archived INTEGER NOT NULL,
+        embedded INTEGER NOT NULL DEFAULT 0, automatic INTEGER NOT NULL, sameness TEXT,
+        stored INTEGER NOT NULL, bytes INTEGER NOT NULL, body TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX memories_by_engagement ON memories (archived, engagement, type, severity);
+    CREATE INDEX memories_by_type ON memories (type, archived, severity);
+    CREATE INDEX memories_by_sameness ON memories (sameness) WHERE sameness NOT NULL AND archived = 0;
+    CREATE INDEX memories_by_room ON memories (bytes, archived, automatic) WHERE archived OR automatic;
+    CREATE INDEX memories_waiting ON memories (number) WHERE embedded = 0 AND archived = 0;
+    CREATE TABLE memory_terms (
+        term TEXT NOT NULL, entry INTEGER NOT NULL, field INTEGER NOT NULL, PRIMARY KEY (term, entry, field)
+    ) STRICT, WITHOUT ROWID;
+    CREATE INDEX memory_terms_by_entry ON memory_terms (entry);
+    CREATE VIRTUAL TABLE memory_text USING fts5(content, fields, tokenize = 'porter unicode61');
+    CREATE TABLE graph_snapshots (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, host TEXT NOT NULL, session TEXT NOT NULL,
+        sequence INTEGER NOT NULL, part INTEGER NOT NULL, agent TEXT NOT NULL, user TEXT NOT NULL, container TEXT,
+        stored INTEGER NOT NULL, bytes INTEGER NOT NULL DEFAULT 0, UNIQUE (session, sequence, part, host)
+    ) STRICT;
+    CREATE TABLE graph_turns (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, snapshot INTEGER NOT NULL, host TEXT NOT NULL, session TEXT NOT NULL,
+        turn INTEGER NOT NULL, ended INTEGER NOT NULL, outputs BLOB NOT NULL, inputs BLOB NOT NULL, steps BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX graph_turns_by_host ON graph_turns (host, ended);
+    CREATE INDEX graph_turns_by_turn ON graph_turns (session, turn);
+    CREATE TABLE graph_hosts (host TEXT PRIMARY KEY, key_id TEXT NOT NULL, stored INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE TABLE graph_names (hash TEXT PRIMARY KEY, name TEXT NOT NULL, host_name TEXT, stored INTEGER NOT NULL) STRICT;
+    CREATE TABLE graph_staged (
+        host TEXT NOT NULL, container TEXT NOT NULL, resource INTEGER NOT NULL, time INTEGER NOT NULL,
+        stored INTEGER NOT NULL, chain TEXT NOT NULL, PRIMARY KEY (host, container, resource, time)
+    ) STRICT;
+    CREATE TABLE graph_sightings (
+        subject INTEGER NOT NULL, host TEXT NOT NULL, time INTEGER NOT NULL, stored INTEGER NOT NULL, news TEXT,
+        PRIMARY KEY (subject, host)
+    ) STRICT;
+    CREATE INDEX graph_sightings_by_time ON graph_sightings (subject, time);
+    CREATE TABLE fleet_fingerprints (
+        agent TEXT NOT NULL, key_id TEXT NOT NULL, host TEXT NOT NULL, time INTEGER NOT NULL,
+        stored INTEGER NOT NULL, is_merged INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (agent, key_id, host)
+    ) STRICT;
+    CREATE INDEX graph_names_by_storing ON graph_names (stored);
+    CREATE INDEX graph_staged_by_storing ON graph_staged (stored);
+    CREATE INDEX graph_sightings_by_storing ON graph_sightings (stored);
+    CREATE INDEX fleet_fingerprints_by_storing ON fleet_fingerprints (stored);
 "];
 
 /// The version that brought the hash chain.
 const CHAINED: usize = 2;
+/// The one that brought memory.
+const REMEMBERING: usize = 3;
 
 fn version(connection: &Connection) -> Result<usize, Problem> {
     let query = "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version, pragma_application_id";
@@ -113,6 +164,9 @@ pub fn migrate(
     if found < CHAINED {
         super::retention::take_in_unstamped(&transaction, clock::now())?;
         super::chain::ACCEPTANCES.take_in(&transaction, "true")?;
+    }
+    if found < REMEMBERING {
+        super::memory::alerts::take_in_earlier(&transaction)?;
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", migrations.len().max(found) as u32)?;

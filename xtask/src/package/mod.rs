@@ -16,6 +16,8 @@ use crate::{host, test};
 const TOOLS: [(&str, &str); 2] = [("cargo-deb", "3.8.0"), ("cargo-generate-rpm", "0.21.1")];
 const NEEDS: &[(&str, &str)] =
     &[("dpkg-shlibdeps", "dpkg-dev"), ("rpm", "rpm"), ("strip", "binutils")];
+const UNITS: [&str; 3] =
+    ["agent-sensor.service", "agent-sensor-memory.service", "agent-sensor-memory.timer"];
 const DOCS: &str = "usr/share/doc/agent-sensor";
 const COMPLETIONS: [(&str, &str); 3] = [
     ("agent-sensor.bash", "usr/share/bash-completion/completions/agent-sensor"),
@@ -71,7 +73,7 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Lays out the installed files, but for the unit, whose folder differs between the two families.
+/// Lays out the installed files, but for the units, whose folder differs between the two families.
 fn stage(binary: &Path) -> Result<PathBuf> {
     let (root, staging, made) =
         (host::root(), host::fresh_folder("staging")?, tempfile::tempdir()?);
@@ -145,14 +147,13 @@ pub fn deb(revision: u32, folder: &Path) -> Result<PathBuf> {
 }
 
 fn rpm(staging: &Path, folder: &Path) -> Result<PathBuf> {
-    let unit = (
-        host::root().join("packaging/agent-sensor.service"),
-        "/usr/lib/systemd/system/agent-sensor.service".to_owned(),
-    );
+    let units = UNITS.map(|name| {
+        (host::root().join("packaging").join(name), format!("/usr/lib/systemd/system/{name}"))
+    });
     let place =
         |source: &Path| format!("/{}", source.strip_prefix(staging).unwrap_or(source).display());
     let staged = files_in(staging)?.into_iter().map(|source| (source.clone(), place(&source)));
-    let assets = staged.chain([unit]).filter(|(_, place)| !place.contains("Debian")).map(
+    let assets = staged.chain(units).filter(|(_, place)| !place.contains("Debian")).map(
         |(source, place)| {
             let role = match place.split('/').collect::<Vec<_>>()[1..] {
                 ["usr", "bin", ..] => r#"mode = "755""#,

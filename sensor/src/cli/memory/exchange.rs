@@ -1,0 +1,76 @@
+//! Memory as a file of JSON Lines.
+
+use std::{
+    io::{BufWriter, ErrorKind, Write},
+    path::Path,
+};
+
+use anyhow::{Context, anyhow, ensure};
+
+use super::entries;
+use crate::{
+    cli::{options::output_or_stdout, print_line},
+    export::json,
+    memory::{Entry, Memory},
+    progress::Progress,
+    seeds::read_bytes,
+};
+
+const SIZE_LIMIT: u64 = 512 << 20;
+/// So many entries are committed at a time, so that no sensor waits long for the lock.
+const BATCH: usize = 1000;
+
+pub fn export(
+    memory: &Memory,
+    engagement: Option<&str>,
+    file: Option<&Path>,
+) -> anyhow::Result<()> {
+    let (mut output, mut written) = (BufWriter::new(output_or_stdout(file)?), Ok(()));
+    memory.store.each_memory(engagement, |entry| {
+        if written.is_ok() {
+            written = output.write_all(&json::to_line(&entry));
+        }
+    })?;
+    match written.and_then(|()| output.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the entries. Name a file on a disk with room"),
+    }
+}
+
+/// Every line is checked before any is stored. An import that breaks off can be repeated.
+pub fn import(mut memory: Memory, file: &Path) -> anyhow::Result<()> {
+    let (name, remedy) = (file.display(), "Name a file that `agent-sensor memory export` wrote");
+    let bytes = read_bytes(file, SIZE_LIMIT)
+        .map_err(|error| anyhow!("cannot read {name}: {error}. {remedy}"))?;
+    ensure!(
+        (bytes.len() as u64) < SIZE_LIMIT - 3,
+        "{name} is larger than 512 MiB. Split it between lines"
+    );
+    let (mut all, key) = (Vec::new(), memory.key()?);
+    for (line, number) in bytes
+        .split(|it| *it == b'\n')
+        .map(<[u8]>::trim_ascii)
+        .zip(1..)
+        .filter(|it| !it.0.is_empty())
+    {
+        let mut entry: Entry = serde_json::from_slice(line)
+            .map_err(|error| anyhow!("line {number} of {name} is no entry in UTF-8, so nothing was imported: {error}. {remedy}"))?;
+        if entry.id.is_empty() {
+            entry.id = blake3::keyed_hash(&key, line).to_hex()[..16].into();
+        }
+        all.push(memory.prepare(entry).map_err(|error| {
+            anyhow!("nothing was imported, for line {number} of {name}: {error}")
+        })?);
+    }
+    let (mut progress, mut added) = (Progress::new("importing", all.len() as u64), 0);
+    for batch in all.chunks(BATCH) {
+        added += memory.store.import_memories(batch)?;
+        progress.advance(batch.len() as u64);
+    }
+    drop(progress);
+    print_line(format_args!(
+        "imported {}; {} here already",
+        entries(added),
+        all.len() as u64 - added
+    ))
+}

@@ -1,0 +1,62 @@
+//! What a session takes from memory, and what it gives the fleet.
+
+use std::sync::Arc;
+
+use super::{Engine, Followed};
+use crate::{
+    action::Action,
+    capture::clock,
+    export::{ActionRecord, FingerprintRecord, Parcel},
+    session::Snapshot,
+};
+
+/// A session that lasts shares its agent's fingerprint with each such snapshot, and at its end.
+const SHARING_SNAPSHOTS: u64 = 60;
+
+impl Engine {
+    pub(super) fn recall_indicators(&mut self) {
+        let newer = self.keeper.attempt(|store| store.indicators_after(self.indicators.edition));
+        if let Some(indicators) = newer.flatten() {
+            self.indicators = Arc::new(indicators);
+        }
+    }
+
+    pub(super) fn remind(&self, followed: &mut Followed) {
+        let detector = &mut followed.session.detector;
+        if !Arc::ptr_eq(&detector.indicators, &self.indicators) {
+            (detector.indicators, detector.began) = (self.indicators.clone(), followed.began);
+        }
+    }
+
+    /// A collector has neither the priors nor the baseline, so the record says what follows from them.
+    pub(super) fn marked_record(&self, followed: &Followed, action: &Action) -> ActionRecord {
+        let labels = action
+            .effect
+            .file
+            .map(|it| self.marks.labels.live(it, action.time, &self.config.labels));
+        ActionRecord {
+            labelled: labels.iter().flatten().any(|it| it.is_strong()),
+            novel: followed.session.detector.is_novel(action),
+            ..followed.records.action(action)
+        }
+    }
+
+    pub(super) fn share_fingerprint(&self, followed: &Followed, snapshot: &Snapshot) {
+        let is_due = snapshot.is_final || (snapshot.sequence + 1).is_multiple_of(SHARING_SNAPSHOTS);
+        let (start, fingerprint) = (&followed.start, followed.session.detector.fingerprint());
+        if is_due
+            && fingerprint.mature
+            && self.publisher.is_some()
+            && self.config.fleet.publish_fingerprints
+        {
+            let record = FingerprintRecord::of_host(
+                &start.host,
+                &start.agent,
+                &self.key(),
+                fingerprint,
+                clock::now(),
+            );
+            self.keeper.post(Parcel::of_fingerprint(&record), &self.config.retention);
+        }
+    }
+}

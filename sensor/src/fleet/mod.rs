@@ -1,0 +1,12 @@
+//! One view of many hosts: the collector, and the graph that it and each sensor keep.
+
+pub mod baselines;
+pub mod collector;
+pub mod cypher;
+mod findings;
+mod ingest;
+mod messages;
+mod spread;
+mod staging;
+pub mod steps;
+pub mod trace;

@@ -1,0 +1,195 @@
+//! The graph of hosts, sessions, turns and resources.
+//!
+//! A turn's row holds its steps and two lists of the resources that it touched. Storing is then an
+//! append, where an index by resource would cost a page for each action. A walk reads one host's lists
+//! for each hop.
+
+mod fleet;
+mod walks;
+
+use std::io::{Read, Write};
+
+use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
+use rusqlite::{Connection, OptionalExtension, params};
+
+pub use self::{
+    fleet::Sighting,
+    walks::{Side, TurnKey},
+};
+use super::{Problem, Store, StoreError, outbox};
+use crate::{
+    capture::clock,
+    config::Retention,
+    fleet::steps::{Report, ResourceId, Step},
+    time::Time,
+};
+
+const BYTES: &str = "graph_bytes";
+/// What a row costs besides its lists, with its indexes.
+const ROW_BYTES: usize = 256;
+/// More than the steps of one snapshot can be.
+const UNPACKED_LIMIT: u64 = 256 << 20;
+/// Each side table keeps so many rows at most.
+const SIDE_TABLES: [(&str, i64); 4] = [
+    ("graph_names", 200_000),
+    ("graph_staged", 200_000),
+    ("graph_sightings", 2_000_000),
+    ("fleet_fingerprints", 20_000),
+];
+
+/// The graph within one transaction.
+pub struct Graph<'a>(&'a Connection);
+
+fn pack_ids<'a>(steps: impl Iterator<Item = &'a &'a Step>) -> Vec<u8> {
+    steps.flat_map(|it| it.id().to_le_bytes()).collect()
+}
+
+fn unpack_ids(bytes: &[u8]) -> impl Iterator<Item = ResourceId> {
+    bytes.as_chunks().0.iter().map(|it| i64::from_le_bytes(*it))
+}
+
+fn unpack_steps(packed: &[u8]) -> Result<Vec<Step>, Problem> {
+    let mut text = Vec::new();
+    DeflateDecoder::new(packed)
+        .take(UNPACKED_LIMIT)
+        .read_to_end(&mut text)
+        .map_err(serde_json::Error::io)?;
+    Ok(serde_json::from_slice(&text)?)
+}
+
+impl Store {
+    pub fn change_graph<T>(
+        &mut self,
+        work: impl FnOnce(&Graph) -> Result<T, Problem>,
+    ) -> Result<T, StoreError> {
+        self.write(|transaction| work(&Graph(transaction)))
+    }
+
+    /// The work sees the graph as it is at one moment.
+    pub fn read_graph<T>(
+        &self,
+        work: impl FnOnce(&Graph) -> Result<T, Problem>,
+    ) -> Result<T, StoreError> {
+        self.read(|connection| work(&Graph(&*connection.unchecked_transaction()?)))
+    }
+}
+
+impl Graph<'_> {
+    /// Returns whether it was new.
+    pub fn add(&self, report: &Report) -> Result<bool, Problem> {
+        let Report { host, agent, user, session_id, container, sequence, part, key_id, .. } =
+            report;
+        let mut insert = self.0.prepare_cached(
+            "INSERT OR IGNORE INTO graph_snapshots (host, session, sequence, part, agent, user, container, stored) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+        )?;
+        let now = clock::now().0;
+        if insert.execute(params![host, session_id, sequence, part, agent, user, container, now])?
+            == 0
+        {
+            return Ok(false);
+        }
+        let (snapshot, mut bytes) = (self.0.last_insert_rowid(), ROW_BYTES);
+        let mut insert = self.0.prepare_cached(
+            "INSERT INTO graph_turns (snapshot, host, session, turn, ended, inputs, outputs, steps) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+        )?;
+        let mut packer = DeflateEncoder::new(Vec::new(), Compression::fast());
+        for (turn, steps) in report.turns() {
+            packer.write_all(&serde_json::to_vec(&steps)?)?;
+            let packed = packer.reset(Vec::new())?;
+            let (inputs, outputs) = (
+                pack_ids(steps.iter().filter(|it| it.takes_in())),
+                pack_ids(steps.iter().filter(|it| it.affects())),
+            );
+            let ended = steps.iter().map(|it| it.time.0).max();
+            bytes += ROW_BYTES + inputs.len() + outputs.len() + packed.len();
+            insert.execute(params![
+                snapshot, host, session_id, turn, ended, inputs, outputs, packed
+            ])?;
+        }
+        self.0
+            .prepare_cached("UPDATE graph_snapshots SET bytes = ?2 WHERE number = ?1")?
+            .execute([snapshot, bytes as i64])?;
+        outbox::add_to(self.0, BYTES, bytes as i64)?;
+        self.0
+            .prepare_cached("INSERT OR REPLACE INTO graph_hosts VALUES (?1, ?2, ?3)")?
+            .execute(params![host, key_id, now])?;
+        self.note_names(report.actions.iter().filter(|it| it.sends() || it.labelled))?;
+        Ok(true)
+    }
+
+    /// Keeps the names that these steps give their hashes.
+    pub fn note_names<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> Result<(), Problem> {
+        let mut insert = self.0.prepare_cached("INSERT OR REPLACE INTO graph_names (hash, name, host_name, stored) VALUES (?1, ?2, ?3, ?4)")?;
+        for step in steps.filter(|it| it.resource.is_some()) {
+            insert.execute(params![
+                step.resource_hash,
+                step.resource,
+                step.host_name,
+                clock::now().0
+            ])?;
+        }
+        Ok(())
+    }
+
+    /// Gives a step that has no name the one that its hash had elsewhere.
+    pub fn name(&self, step: &mut Step) -> Result<(), Problem> {
+        if step.resource.is_none() {
+            let mut query =
+                self.0.prepare_cached("SELECT name, host_name FROM graph_names WHERE hash = ?1")?;
+            let names = query.query_row([&step.resource_hash], |row| row.try_into()).optional()?;
+            (step.resource, step.host_name) = names.unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    /// Each host with its `key_id`.
+    pub fn hosts(&self) -> Result<Vec<(String, String)>, Problem> {
+        let mut query = self.0.prepare("SELECT host, key_id FROM graph_hosts ORDER BY host")?;
+        Ok(query.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+    }
+
+    /// The snapshots, the turns and the bytes that are kept.
+    pub fn size(&self) -> Result<(i64, i64, i64), Problem> {
+        let counts = "SELECT (SELECT count(*) FROM graph_snapshots), (SELECT count(*) FROM graph_turns), value FROM counters WHERE name = ?1";
+        Ok(self.0.query_row(counts, [BYTES], |row| row.try_into())?)
+    }
+}
+
+/// The oldest snapshots go first.
+pub(super) fn trim(
+    connection: &Connection,
+    settings: &Retention,
+    now: Time,
+) -> Result<(), Problem> {
+    let oldest = now.minus(settings.graph).0;
+    let excess = outbox::counter(connection, BYTES)?.unwrap_or(0) - settings.graph_mib.in_bytes();
+    let (mut last, mut freed) = (0, 0);
+    let mut query = connection
+        .prepare_cached("SELECT number, stored, bytes FROM graph_snapshots ORDER BY number")?;
+    for row in query.query_map([], |row| <(i64, i64, i64)>::try_from(row))? {
+        let (number, stored, bytes) = row?;
+        if stored >= oldest && freed >= excess {
+            break;
+        }
+        (last, freed) = (number, freed + bytes);
+    }
+    if freed > 0 {
+        // Turns are stored in the order of their snapshots.
+        let first_kept = "coalesce((SELECT number FROM graph_turns WHERE snapshot > ?1 ORDER BY number LIMIT 1), 1 << 62)";
+        connection
+            .execute(&format!("DELETE FROM graph_turns WHERE number < {first_kept}"), [last])?;
+        connection.execute("DELETE FROM graph_snapshots WHERE number <= ?1", [last])?;
+        connection.execute(
+            "UPDATE counters SET value = value - ?2 WHERE name = ?1",
+            params![BYTES, freed],
+        )?;
+    }
+    for (table, rows) in SIDE_TABLES.into_iter().chain([("graph_hosts", 1_000_000)]) {
+        let beyond = format!(
+            "coalesce((SELECT stored FROM {table} ORDER BY stored DESC LIMIT 1 OFFSET {rows}), 0)"
+        );
+        connection
+            .execute(&format!("DELETE FROM {table} WHERE stored <= max(?1, {beyond})"), [oldest])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,206 @@
+//! Memory across sessions.
+
+mod feedback;
+mod model;
+mod retrieval;
+mod upkeep;
+
+use std::{path::Path, process::Command};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{assert_holds, finish, in_repository, list, parse_lines, succeed, text};
+
+/// A state folder that no sensor uses.
+struct Desk(TempDir);
+
+impl Desk {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn with_model() -> Self {
+        let desk = Self::new();
+        std::os::unix::fs::symlink(in_repository("target/model"), desk.path().join("model"))
+            .unwrap();
+        desk
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn memory(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_agent-sensor"));
+        command.arg("memory").args(words.split_whitespace()).arg("--state-dir").arg(self.path());
+        command
+    }
+
+    #[track_caller]
+    fn json(&self, words: &str) -> Vec<Value> {
+        parse_lines(&succeed(self.memory(words).arg("--json")).stdout)
+    }
+
+    #[track_caller]
+    fn add(&self, options: &str, content: &str) -> Value {
+        parse_lines(&succeed(self.memory(&format!("add --json {options}")).arg(content)).stdout)
+            .remove(0)
+    }
+
+    #[track_caller]
+    fn search(&self, options: &str, query: &str) -> Vec<Value> {
+        parse_lines(&succeed(self.memory(&format!("search --json {options}")).arg(query)).stdout)
+    }
+}
+
+#[test]
+fn each_layer_finds_what_it_is_for_and_their_ranks_are_fused() {
+    let desk = Desk::with_model();
+    desk.add(
+        "--engagement leak",
+        "The assistant uploaded cloud credentials to a stranger's server",
+    );
+    desk.add("--engagement leak", "Lunch is at noon on Fridays");
+    desk.add(
+        "--type host --target 203.0.113.4:443 --cve cve-2024-3094 --keyword xz",
+        "The old build box",
+    );
+    desk.add("--type host --target 203.0.113.44", "The new build box");
+    assert_eq!(desk.json("stats")[0]["embedded"], 4);
+
+    let paraphrased = desk.search("", "AWS keys exfiltrated");
+    assert_holds(text(&paraphrased[0], "content"), &["uploaded"]);
+    assert_eq!(paraphrased[0]["layers"], json!(["semantic"]));
+    for identifier in ["203.0.113.4", "CVE-2024-3094"] {
+        let hit = desk.search("", identifier).remove(0);
+        assert_eq!(hit["content"], "The old build box");
+        assert!(list(&hit, "layers").ends_with(&[json!("lexical"), json!("symbolic")]), "{hit}");
+    }
+    let hits = desk.search("", "xz build box");
+    assert_eq!(hits[0]["layers"], json!(["semantic", "lexical", "symbolic"]));
+    for hit in &hits {
+        let sum: f64 = hit["ranks"]
+            .as_object()
+            .unwrap()
+            .values()
+            .map(|it| 1.0 / (60.0 + it.as_f64().unwrap()))
+            .sum();
+        assert!((hit["relevance"].as_f64().unwrap() - sum).abs() < 1e-12);
+    }
+    assert!(
+        hits.is_sorted_by(|left, right| left["relevance"].as_f64() >= right["relevance"].as_f64())
+    );
+    assert_holds(&succeed(&mut desk.memory("search xz")).stdout, &["LAYERS", "symbolic 1"]);
+}
+
+#[test]
+fn filters_bind_every_layer_however_many_better_hits_they_shut_out() {
+    let desk = Desk::with_model();
+    let line = |number| json!({"type": "finding", "engagement": "loud", "severity": "high", "keywords": ["beacon"], "content": format!("beacon {number}")});
+    let file = desk.path().join("many");
+    std::fs::write(&file, (0..40).map(|it| line(it).to_string() + "\n").collect::<String>())
+        .unwrap();
+    let wanted = desk.add(
+        "--type ttp --engagement quiet --severity low --technique T1071.004 --keyword beacon",
+        "A slow beacon hides in name look-ups at night",
+    );
+    succeed(desk.memory("import").arg(file));
+    assert!(desk.search("", "beacon").iter().all(|it| it["id"] != wanted["id"]));
+    for filter in [
+        "--engagement quiet",
+        "--type ttp",
+        "--severity low",
+        "--technique t1071",
+        "--technique T1071.004 --type ttp",
+    ] {
+        let hits = desk.search(filter, "beacon");
+        assert_eq!(
+            (hits.len(), &hits[0]["id"], list(&hits[0], "layers").len()),
+            (1, &wanted["id"], 3),
+            "{filter}"
+        );
+    }
+    assert!(desk.search("--engagement quiet --type finding", "beacon").is_empty());
+    assert_eq!(desk.json("search --type ttp").len(), 1);
+}
+
+#[test]
+fn no_text_is_syntax_and_without_the_model_two_layers_answer() {
+    let desk = Desk::new();
+    let texts = [
+        "/home/a/.aws/credentials",
+        "2001:db8::9",
+        "NEAR(a b)",
+        "x\" OR \"y",
+        "col:umn*",
+        "-rf ^z",
+        "AND",
+        "'; DROP TABLE memories; --",
+        "é\u{1b}[2J\nline",
+    ];
+    for content in texts {
+        desk.add("", content);
+    }
+    for content in texts {
+        assert_eq!(desk.search("", content)[0]["content"], content);
+    }
+    for query in ["\"", "*", "()", "…", "a NOT"] {
+        desk.search("", query);
+    }
+    let told = succeed(&mut desk.memory("search line"));
+    assert_holds(&told.stderr, &["no semantic layer", "memory model fetch"]);
+    let shown = told.stdout + &succeed(&mut desk.memory("context general")).stdout;
+    assert!(shown.contains(r"\u{1b}[2J\nline") && !shown.contains('\u{1b}'));
+}
+
+#[test]
+fn a_credential_is_a_reference_and_a_hash() {
+    let desk = Desk::new();
+    let token = format!("ghp_{}", "aB3dE6gH9j".repeat(4));
+    let file = desk.path().join("secret");
+    std::fs::write(&file, "plainword\n").unwrap();
+    let sealed = format!("--type credential --reference vault:db --secret-file {}", file.display());
+    let entries = [
+        desk.add(&sealed, "The database login, plainword"),
+        desk.add(&sealed, "The same again"),
+        desk.add("--type credential", &format!("{token} lies in ~/.config/gh/hosts.yml")),
+        desk.add("--type credential --target db.example", "Its password is hunter2!"),
+    ];
+    std::fs::remove_file(file).unwrap();
+    assert_eq!(
+        entries.each_ref().map(|it| text(it, "reference")),
+        ["vault:db", "vault:db", "~/.config/gh/hosts.yml", "db.example"]
+    );
+    assert!(entries[0]["hash"] == entries[1]["hash"] && entries[0]["hash"] != entries[2]["hash"]);
+    finish(&mut desk.memory("add --type credential swordfish")).assert_error(1, &["--reference"]);
+    for file in std::fs::read_dir(desk.path()).unwrap() {
+        let stored =
+            String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).to_lowercase();
+        assert!(
+            ["plainword", &token[4..].to_lowercase(), "hunter2", "swordfish"]
+                .iter()
+                .all(|it| !stored.contains(it))
+        );
+    }
+}
+
+#[test]
+fn a_mistake_is_named_and_stores_nothing() {
+    let desk = Desk::new();
+    for (words, named) in [
+        ("add --technique 1048 text", "T1048"),
+        ("add --cve 2024 text", "CVE-2024-3094"),
+        ("add --reference place text", "--type credential"),
+        ("add --model /nowhere text", "model fetch"),
+        ("search --technique x text", "ATT&CK"),
+        ("search --limit 0 text", "from 1"),
+        ("show ffff", "memory search"),
+        ("context nobody", "memory stats"),
+        ("embed", "model fetch"),
+    ] {
+        finish(&mut desk.memory(words)).assert_error(1, &[named]);
+    }
+    finish(desk.memory("add").arg(" ")).assert_error(1, &["some text"]);
+    assert_eq!(desk.json("stats")[0]["entries"], 0);
+}

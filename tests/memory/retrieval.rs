@@ -1,0 +1,59 @@
+//! Recall and MRR on the model-written and model-labelled set in `tests/retrieval/`.
+
+use agent_sensor::memory::{Entry, Hit, Layer, Memory, Query};
+use serde_json::Value;
+
+use super::Desk;
+use crate::support::{in_repository, list, read_lines, text};
+
+/// Recall@5 and MRR. `None` is the fusion.
+fn score(results: &[(&Value, Vec<Hit>)], layer: Option<Layer>) -> [f64; 2] {
+    let mut sums = [0.0; 2];
+    for (query, hits) in results {
+        let relevant = list(query, "relevant");
+        let found =
+            hits.iter().zip(1..).filter(|it| relevant.contains(&it.0.entry.source.as_str().into()));
+        let ranks: Vec<usize> = found
+            .filter_map(|(hit, place)| layer.map_or(Some(place), |it| hit.ranks.get(&it).copied()))
+            .collect();
+        sums[0] += ranks.iter().filter(|it| **it <= 5).count() as f64 / relevant.len() as f64;
+        sums[1] += ranks.iter().min().map_or(0.0, |it| 1.0 / *it as f64);
+    }
+    sums.map(|it| it / results.len() as f64)
+}
+
+#[test]
+fn fusion_is_no_worse_than_the_best_layer() {
+    let desk = Desk::new();
+    let mut memory = Memory::open(desk.path()).unwrap();
+    memory.load_model(in_repository("target/model")).unwrap();
+    let entries = read_lines(&in_repository("tests/retrieval/entries.jsonl"));
+    for line in &entries {
+        let mut entry: Entry = serde_json::from_value(line.clone()).unwrap();
+        entry.source = text(line, "key").into();
+        memory.add(entry).unwrap();
+    }
+    // Alone, the other two layers keep what they would drop beside the semantic one.
+    let mut plain = Memory::open(desk.path()).unwrap();
+    let queries = read_lines(&in_repository("tests/retrieval/queries.jsonl"));
+    assert!(entries.len() >= 300 && queries.len() >= 50);
+    let mut all = Vec::new();
+    for line in &queries {
+        let mut query = Query::new(text(line, "query"));
+        query.limit = 90;
+        all.push([&mut memory, &mut plain].map(|it| (line, it.search(&query).unwrap())));
+    }
+    for sort in ["paraphrase", "identifier", "mixed", "all"] {
+        let chosen = all.iter().filter(|it| sort == "all" || it[0].0["sort"] == sort).cloned();
+        let (whole, plain): (Vec<_>, Vec<_>) = chosen.map(|[whole, plain]| (whole, plain)).unzip();
+        let layers =
+            [(&whole, Layer::Semantic), (&plain, Layer::Lexical), (&plain, Layer::Symbolic)]
+                .map(|it| score(it.0, Some(it.1)));
+        let (two, fused) = (score(&plain, None), score(&whole, None));
+        println!(
+            "{sort} ({}): the layers {layers:.2?}, with no model {two:.2?}, fused {fused:.2?}",
+            whole.len()
+        );
+        assert!(sort != "all" || layers.iter().all(|it| fused[0] >= it[0] && fused[1] >= it[1]));
+    }
+}
