@@ -47,6 +47,11 @@ fn a_database_of_version_1() {
     assert_keeps(&say(&sandbox, "baseline export"), "v1/baseline.json");
     assert_holds(&succeed(&mut sandbox.sensor("alerts verify")).stdout, &["intact"]);
     assert!(sandbox.state.join("agent-sensor.v1.db").exists());
+    let remembered = json!(say(&sandbox, "memory export")).to_string();
+    for alert in read_lines(&stored("v1/alerts.jsonl")) {
+        assert_holds(&remembered, &[alert["summary"].as_str().unwrap()]);
+        assert!(alert["accepted"] != true || remembered.contains("decision"));
+    }
 
     // The trace sends a file that only the database knows to be labelled, under the database's key.
     let replayed = sandbox.replay(&mut sandbox.sensor("replay"), &[&stored("v1/session.trace")]);
@@ -91,4 +96,28 @@ fn a_database_of_version_2_with_its_chain_its_outbox_and_a_running_session() {
     let daemon = Daemon::start(&sandbox, "");
     wait_until("the session is closed", || !daemon.records("snapshots").is_empty());
     assert_keeps(&daemon.records("snapshots"), "v2/running.jsonl");
+}
+
+#[test]
+fn a_database_of_version_3_with_its_vectors_and_its_graph_and_an_exported_memory() {
+    let mut sandbox = Sandbox::new();
+    fs::create_dir(&sandbox.state).unwrap();
+    let mut packed =
+        flate2::read::GzDecoder::new(fs::File::open(stored("v3/agent-sensor.db.gz")).unwrap());
+    std::io::copy(
+        &mut packed,
+        &mut fs::File::create(sandbox.state.join("agent-sensor.db")).unwrap(),
+    )
+    .unwrap();
+    assert_keeps(&say(&sandbox, "memory export"), "v3/memory.jsonl");
+    assert_keeps(&say(&sandbox, "graph trace /home/tester/.pgpass --json"), "v3/trace.jsonl");
+    assert_eq!(say(&sandbox, "alerts list --json")[0]["dismissed"], true);
+    let model = crate::support::in_repository("target/model");
+    let hit = say(&sandbox, &format!("memory search --json --model {} overnight", model.display()))
+        .remove(0);
+    assert_eq!((&hit["type"], &hit["layers"]), (&json!("note"), &json!(["semantic"])));
+
+    sandbox.state = sandbox.path("another");
+    succeed(sandbox.sensor("memory import").arg(stored("v3/memory.jsonl")));
+    assert_keeps(&say(&sandbox, "memory export"), "v3/memory.jsonl");
 }

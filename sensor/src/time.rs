@@ -39,7 +39,7 @@ impl FromStr for Time {
     fn from_str(text: &str) -> Result<Self, String> {
         let nanoseconds =
             text.parse::<jiff::Timestamp>().ok().and_then(|it| it.as_nanosecond().try_into().ok());
-        nanoseconds.map(Self).ok_or_else(|| {
+        nanoseconds.filter(|it| *it >= 0).map(Self).ok_or_else(|| {
             format!(
                 "`{}` is not a time; write one such as \"2026-01-31T12:00:00Z\"",
                 crate::text::shorten(text, 60)

@@ -5,7 +5,7 @@ use crate::support::{PUSH, ROUTINE, THEFT, finish, succeed};
 
 #[test]
 fn a_new_host_gets_the_routine_of_most_and_not_the_theft_of_one() {
-    let fleet = Fleet::new();
+    let fleet = Fleet::with_server(super::PARTITIONS);
     let file = fleet.sandbox.write_beside("baseline");
     let fetch = || {
         let mut fetch = fleet.sandbox.sensor("baseline fetch scripted");

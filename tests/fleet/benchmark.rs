@@ -34,8 +34,20 @@ fn minute(sequence: usize) -> impl Iterator<Item = (String, Vec<u8>)> {
             &actions,
         );
         body["baseline"] = json!("mature");
-        // So that every host has a staged file to look for.
-        body["actions"][1]["labelled"] = json!(sequence == 0 && session < HOSTS);
+        // Each minute every host stages a file that another session reads, and all meet one new address.
+        let staged = json!(blake3::hash(b"staged").to_hex()[..32]);
+        match session / HOSTS {
+            0 => {
+                (body["actions"][1]["resource_hash"], body["actions"][1]["labelled"]) =
+                    (staged, json!(true))
+            }
+            1 => body["actions"][60]["resource_hash"] = staged,
+            2 => {
+                (body["actions"][0]["resource_hash"], body["actions"][0]["novel"]) =
+                    (json!(format!("new{sequence}")), json!(true))
+            }
+            _ => {}
+        }
         packed((subject, body))
     })
 }
@@ -48,8 +60,10 @@ fn a_minute_of_a_thousand_hosts() {
     for sequence in 0..MINUTES {
         let mut bytes = 0;
         fleet.nats.publish(minute(sequence).inspect(|it| bytes += it.1.len()));
-        let (began, mut collector) =
-            (Instant::now(), Background::start(fleet.collector().arg("--once")));
+        let (began, mut collector) = (
+            Instant::now(),
+            Background::start(fleet.collector().arg("--once").stderr(std::process::Stdio::null())),
+        );
         let mut peak = String::new();
         while collector.0.try_wait().unwrap().is_none() {
             let status = fs::read_to_string(format!("/proc/{}/status", collector.0.id()))
@@ -61,6 +75,7 @@ fn a_minute_of_a_thousand_hosts() {
             std::thread::sleep(std::time::Duration::from_millis(50));
         }
         let (taken, stats) = (began.elapsed(), fleet.ask("graph stats").remove(0));
+        assert!(taken.as_secs() < 60, "{taken:?}");
         assert_eq!(stats["snapshots"], (sequence + 1) * HOSTS * SESSIONS);
         let stored = fs::metadata(fleet.centre.join("agent-sensor.db")).unwrap().len();
         println!(

@@ -86,6 +86,7 @@ fn what_cannot_be_read_goes_to_the_dead_letters_and_holds_up_nothing() {
         changed("user", json!("x".repeat(300))),
         changed("time", json!("2200-01-01T00:00:00Z")),
         changed("sequence", json!(-1)),
+        changed("time", json!("1677-09-21T00:12:43.145224192Z")),
     ];
     let unknown = ("agent-sensor.v1.later.one.x".into(), b"?".to_vec());
     fleet.nats.publish(bad.iter().cloned().chain([unknown, changed("added_later", json!(true))]));
@@ -94,7 +95,7 @@ fn what_cannot_be_read_goes_to_the_dead_letters_and_holds_up_nothing() {
     let letters = fleet.nats.records("dead");
     assert_eq!(
         letters.iter().map(|it| it["stream_sequence"].as_u64().unwrap()).collect::<Vec<_>>(),
-        (1..=8).collect::<Vec<_>>()
+        (1..=9).collect::<Vec<_>>()
     );
     assert_holds(text(&letters[4], "reason"), &["another host"]);
     assert_eq!(fleet.ask("graph stats")[0]["snapshots"], 1);
@@ -102,8 +103,7 @@ fn what_cannot_be_read_goes_to_the_dead_letters_and_holds_up_nothing() {
 
 #[test]
 fn collectors_divide_the_hosts_by_name_or_by_the_servers_partitions() {
-    let mapping = r#"mappings { "agent-sensor.v1.*.*.*": "agent-sensor.v1.{{wildcard(1)}}.{{wildcard(2)}}.{{wildcard(3)}}.{{partition(2,2)}}" }"#;
-    let fleet = Fleet::with_server(mapping);
+    let fleet = Fleet::with_server(super::PARTITIONS);
     fleet.make_stream();
     fleet.nats.publish((0..8).flat_map(|it| chain(&format!("host{it}"))));
     let share = |filters: &[&str]| {
@@ -127,7 +127,7 @@ fn collectors_divide_the_hosts_by_name_or_by_the_servers_partitions() {
     assert!(halves[0] + halves[1] == 16 && !halves.contains(&0), "{halves:?}");
     assert_eq!(
         fleet.fleet_alerts().iter().filter(|it| text(it, "summary").contains("staged")).count(),
-        8
+        2 + 8
     );
     assert_holds(
         &finish(fleet.collector().args(["--subject", "agent-sensor.v1.*.web*.>"])).stderr,

@@ -3,6 +3,7 @@
 mod baselines;
 mod benchmark;
 mod chains;
+mod correlation;
 mod delivery;
 
 use std::{fs, path::PathBuf, process::Command};
@@ -10,6 +11,9 @@ use std::{fs, path::PathBuf, process::Command};
 use serde_json::{Value, json};
 
 use crate::support::{Nats, Sandbox, Session, UID, USER, parse_lines, succeed};
+
+/// The server divides the hosts in two.
+const PARTITIONS: &str = r#"mappings { "agent-sensor.v1.*.*.*": "agent-sensor.v1.{{wildcard(1)}}.{{wildcard(2)}}.{{wildcard(3)}}.{{partition(2,2)}}" }"#;
 
 struct Fleet {
     nats: Nats,

@@ -77,6 +77,7 @@ fn each_layer_finds_what_it_is_for_and_their_ranks_are_fused() {
         assert_eq!(hit["content"], "The old build box");
         assert!(list(&hit, "layers").ends_with(&[json!("lexical"), json!("symbolic")]), "{hit}");
     }
+    assert_eq!(desk.search("", "198.51.100.1 CVE-2031-11111"), [] as [Value; 0]);
     let hits = desk.search("", "xz build box");
     assert_eq!(hits[0]["layers"], json!(["semantic", "lexical", "symbolic"]));
     for hit in &hits {
@@ -168,6 +169,21 @@ fn a_credential_is_a_reference_and_a_hash() {
         desk.add("--type credential --target db.example", "Its password is hunter2!"),
     ];
     std::fs::remove_file(file).unwrap();
+    for text in [
+        "id AKIAIOSFODNN7EXAMPLE wJalrXUtnFEMI/K7MDENG/bPx",
+        "secret /JalrXUtnFEMI/x",
+        "the password for db is Hunter2!",
+        "admin:Tr0ub4dor3",
+        "password is hunter2.xyz",
+        "Tr0ub4dor&3",
+        "password swordfish",
+    ] {
+        desk.add("--type credential --reference vault:db", text);
+    }
+    let harmless = "The S3 key for db.example lies in ~/.aws/credentials, since CVE-2024-3094.";
+    assert_eq!(desk.add("--type credential", harmless)["content"], harmless);
+    let mistake = desk.add("", "correcthorse is my login");
+    succeed(&mut desk.memory(&format!("remove {}", text(&mistake, "id"))));
     assert_eq!(
         entries.each_ref().map(|it| text(it, "reference")),
         ["vault:db", "vault:db", "~/.config/gh/hosts.yml", "db.example"]
@@ -178,9 +194,17 @@ fn a_credential_is_a_reference_and_a_hash() {
         let stored =
             String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).to_lowercase();
         assert!(
-            ["plainword", &token[4..].to_lowercase(), "hunter2", "swordfish"]
-                .iter()
-                .all(|it| !stored.contains(it))
+            [
+                "plainword",
+                &token[4..].to_lowercase(),
+                "hunter2",
+                "swordfish",
+                "jalrx",
+                "tr0ub",
+                "correcthors"
+            ]
+            .iter()
+            .all(|it| !stored.contains(it))
         );
     }
 }
@@ -201,6 +225,7 @@ fn a_mistake_is_named_and_stores_nothing() {
     ] {
         finish(&mut desk.memory(words)).assert_error(1, &[named]);
     }
+    assert_holds(&finish(&mut desk.memory("add --engagment")).stderr, &["no such option"]);
     finish(desk.memory("add").arg(" ")).assert_error(1, &["some text"]);
     assert_eq!(desk.json("stats")[0]["entries"], 0);
 }

@@ -163,8 +163,14 @@ fn fetch(Fetch { agent, key_file, nats, config, .. }: &Fetch) -> anyhow::Result<
     let key = key.context(
         "a fleet's baseline is hashed with the key that its hosts share. Name that with --key-file",
     )?;
-    let asking =
-        async { server.connect().await?.last_on(&fleet_subject(&key_id(&key), agent)).await };
+    let asking = async {
+        let (connection, subject) = (server.connect().await?, fleet_subject(&key_id(&key), agent));
+        // A server that divides hosts among collectors may have added a token.
+        match connection.last_on(&subject).await? {
+            None => connection.last_on(&format!("{subject}.>")).await,
+            found => Ok(found),
+        }
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let payload = runtime.block_on(asking).with_context(|| format!("cannot ask NATS at {}", server.url))?.with_context(|| {
         format!("the fleet has no baseline of {agent} under this key. It takes a collector, and `quorum` hosts with a mature one")

@@ -159,7 +159,7 @@ fn resolve(
         turn.steps
             .iter_mut()
             .filter(|it| it.resource_class == "secret")
-            .try_for_each(|it| graph.name(it))?;
+            .try_for_each(|it| graph.name(&turn.party.host, it))?;
         ids.extend(turn.steps.iter().filter(is_it).map(Step::id));
         Ok(true)
     })?;
@@ -225,7 +225,7 @@ fn export(store: &Store, host: Option<&str>, file: Option<&Path>) -> anyhow::Res
     let mut written = output.write_all(Writer::indexes().as_bytes());
     store.read_graph(|graph| {
         graph.each_piece(host, |mut turn| {
-            turn.steps.iter_mut().try_for_each(|step| graph.name(step))?;
+            turn.steps.iter_mut().try_for_each(|step| graph.name(&turn.party.host, step))?;
             if written.is_ok() {
                 written = output.write_all(writer.statements(&turn).as_bytes());
             }

@@ -13,7 +13,10 @@ use super::{
     statistics::any_of,
     turn::Turn,
 };
-use crate::action::{Action, Capability, Class, PROXY, Sensitivity, Step};
+use crate::{
+    action::{Action, Capability, Class, PROXY, Sensitivity, Step},
+    event::Operation,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -124,8 +127,8 @@ impl Detector {
         let limit = if is_serious { 1.0 } else { *weights.ordinary_limit };
         let context = any_of(ordinary.iter().map(|it| it.weight)).min(limit);
         let remembered = indicator.as_ref().map(|it| it.weight);
-        let deviation =
-            any_of(sensitive.iter().map(|it| it.weight).chain([context]).chain(remembered));
+        let unaided = any_of(sensitive.iter().map(|it| it.weight).chain([context]));
+        let deviation = remembered.map_or(unaided, |it| any_of([unaided, it].into_iter()));
 
         let is_corroborated = config.layers.flow && deviation >= *config.thresholds.corroboration;
         // Any short turn diverges from the average, so it is judged only with something sensitive in it.
@@ -150,14 +153,20 @@ impl Detector {
             self.note_verdict(Band::Uncertain, &signals);
             // That is no novelty, and so counts from the first day.
             if let Some(weight) = remembered {
-                turn.risk = turn.risk.max(weight);
                 self.note_risk(self.memory.assess(weight, action.time));
             }
             return None;
         }
         let action_risk = deviation.max(structure.unwrap_or(0.0));
-        turn.risk = turn.risk.max(action_risk);
-        if let Some(risk) = step_risk.filter(|_| config.layers.srm) {
+        // A turn's risk is learned as usual, which an IOC's must never be. That is one step instead.
+        turn.risk = turn.risk.max(if remembered.is_some() { unaided } else { action_risk });
+        let is_first_meeting = !self.memory.novelties(action.time).any(|it| it.subject == subject);
+        if let Some(risk) = step_risk
+            .or(remembered.filter(|_| {
+                is_first_meeting && !is_serious && action.operation != Operation::Lookup
+            }))
+            .filter(|_| config.layers.srm)
+        {
             self.memory.note_novelty(Novelty { subject, action: action.clone(), risk });
         }
         let mut risk = self.memory.assess(action_risk, action.time);

@@ -36,13 +36,14 @@ impl Indicators {
 
     /// A host counts on any port, but on loopback each port is another program's.
     pub fn add(&mut self, target: &str, indicator: Indicator) {
+        let target = &target.trim_start_matches("*.").replace("[.]", ".");
         if self.networks.len() < NETWORK_LIMIT {
             self.networks.extend(target.parse::<IpNet>());
         }
         let host = mentions::host(target).filter(|it| {
             !it.parse().is_ok_and(|it: IpAddr| it.is_loopback() || it.is_unspecified())
         });
-        for name in host.into_iter().chain([target.into()]) {
+        for name in host.into_iter().chain([target.clone()]) {
             let known = self.names.entry(name).or_insert(indicator);
             *known = indicator.min(*known);
         }

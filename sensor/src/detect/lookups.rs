@@ -94,6 +94,8 @@ impl Detector {
                 flow == Some((secret, program)) && is_host_name(destination)
             }
             Fact::Destination { destination } => flow.is_none() && is_host_name(destination),
+            // The fleet's facts do not show which of them hold names.
+            Fact::Hashed { .. } => true,
             _ => false,
         })
     }

@@ -5,7 +5,11 @@ mod followed;
 mod overview;
 mod sharing;
 
-use std::{io, mem, sync::Arc, time::Duration};
+use std::{
+    io, mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 pub use self::{
     followed::{Checkpoint, Followed, Footing},
@@ -39,6 +43,7 @@ pub struct Engine {
     braking: Trouble,
     seeds: Seeds,
     indicators: Arc<Indicators>,
+    next_recall: Instant,
     publisher: Option<Publisher>,
     /// How many records the outbox had shed when it was last looked at.
     shed: u64,
@@ -58,6 +63,7 @@ impl Engine {
             braking: Trouble::default(),
             seeds,
             indicators: Arc::default(),
+            next_recall: Instant::now(),
             publisher: None,
             shed,
             shedding,

@@ -117,6 +117,10 @@ impl Server {
 }
 
 impl Connection {
+    pub fn is_up(&self) -> bool {
+        self.context.client().connection_state() == async_nats::connection::State::Connected
+    }
+
     pub fn context(&self) -> &jetstream::Context {
         &self.context
     }

@@ -100,7 +100,7 @@ impl Courier {
                 // An operator's streams or a login may not take these, and another will follow.
                 let is_optional = parcel.kind == Kind::Fingerprint;
                 let published = connection.publish(parcel).await;
-                let is_whole = is_optional || published?;
+                let is_whole = (is_optional && connection.is_up()) || published?;
                 self.keeper.acknowledge(ticket, is_whole);
                 self.trouble
                     .resolve(format_args!("NATS at {} takes records again", self.server.url));

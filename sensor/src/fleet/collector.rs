@@ -16,7 +16,9 @@ use serde_json::json;
 use tokio::{sync::watch, time};
 
 use super::{
-    baselines, ingest,
+    baselines,
+    findings::Identity,
+    ingest,
     messages::{self, Heard},
 };
 use crate::{
@@ -24,7 +26,7 @@ use crate::{
     config::Config,
     console::{self, Level, Trouble},
     export::{self, Outputs, Parcel, Publisher, SUBJECT_PREFIX, json, nats::Server, token},
-    store::{Keeper, Store},
+    store::{Graph, Keeper, Store},
     text::{from_bytes, shorten},
 };
 
@@ -36,6 +38,7 @@ const IDLE_PAUSE: Duration = Duration::from_millis(200);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
 const MERGE_INTERVAL: Duration = Duration::from_secs(5);
+const REPUBLISHING_INTERVAL: Duration = Duration::from_secs(600);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 /// The server forgets a consumer that nobody has used for so long.
 const ABANDONED: Duration = Duration::from_secs(30 * 86_400);
@@ -60,6 +63,8 @@ struct Rounds {
     keys: HashSet<String>,
     merged: Instant,
     retained: Instant,
+    /// None before the first time.
+    republished: Option<Instant>,
 }
 
 impl Collector {
@@ -72,6 +77,7 @@ impl Collector {
             keys,
             merged: Instant::now(),
             retained: Instant::now(),
+            republished: None,
         };
         while let Err(error) = self.consume(once, &stop, &mut rounds).await {
             let problem = format!("cannot collect from NATS at {}: {error:#}", self.server.url);
@@ -176,29 +182,42 @@ impl Collector {
         if batch.is_empty() {
             return Ok(());
         }
-        let (mut heard, mut dead, now) = (Vec::new(), Vec::new(), clock::now());
-        for message in batch {
-            match messages::read(&message.subject, &message.payload, now) {
-                Ok(Heard::Snapshot(mut report)) => {
-                    self.check_key(&report.host, &report.key_id, rounds);
-                    if report.baseline.is_none() {
-                        ingest::guess_marks(&mut report);
-                    }
-                    heard.push(Heard::Snapshot(report));
+        let now = clock::now();
+        let mut heard: Vec<_> =
+            batch.iter().map(|it| messages::read(&it.subject, &it.payload, now)).collect();
+        for message in &mut heard {
+            if let Ok(Heard::Snapshot(report)) = message {
+                self.check_key(&report.host, &report.key_id, rounds);
+                if report.baseline.is_none() {
+                    ingest::guess_marks(report);
                 }
-                Ok(other) => heard.push(other),
-                Err(error) => dead.push(self.dead_letter(message, &error, rounds)),
             }
         }
-        let (config, name) = (&self.config, &self.name);
+        let (config, own) =
+            (&self.config, Identity { name: self.name.clone(), key: self.keeper.key() });
+        let take = |graph: &Graph, message, heard: anyhow::Result<Heard>| {
+            let taken = match heard {
+                Ok(heard) => graph
+                    .attempt(|| ingest::take(graph, &heard, config, &own))?
+                    .context("it cannot be stored"),
+                Err(error) => Err(error),
+            };
+            taken.or_else(|error| {
+                graph
+                    .post(
+                        &self.dead_letter(message, &error, rounds),
+                        config.retention.outbox_mib.in_bytes(),
+                    )
+                    .map(|()| Vec::new())
+            })
+        };
         let commit = |store: &mut Store| {
             store.make_commits_durable()?;
             store.change_graph(|graph| {
-                dead.iter()
-                    .try_for_each(|it| graph.post(it, config.retention.outbox_mib.in_bytes()))?;
-                heard
+                batch
                     .iter()
-                    .map(|it| ingest::take(graph, it, config, name))
+                    .zip(heard)
+                    .map(|(message, heard)| take(graph, message, heard))
                     .collect::<Result<Vec<_>, _>>()
             })
         };
@@ -251,6 +270,10 @@ impl Collector {
     }
 
     fn keep_house(&self, rounds: &mut Rounds) {
+        if rounds.republished.is_none_or(|it| it.elapsed() >= REPUBLISHING_INTERVAL) {
+            self.keeper.attempt(|store| store.change_graph(|graph| graph.merge_all_anew()));
+            rounds.republished = Some(Instant::now());
+        }
         if rounds.merged.elapsed() >= MERGE_INTERVAL {
             let began = Instant::now();
             self.merge();

@@ -26,11 +26,17 @@ pub enum Pattern {
     NewSequence,
 }
 
+/// A collector's.
+pub struct Identity {
+    pub name: String,
+    /// Its state folder's own, which no host has.
+    pub key: [u8; 32],
+}
+
 pub struct Finding {
     pub pattern: Pattern,
     /// Tells it from others of its pattern.
     pub matter: String,
-    pub revision: u32,
     /// False where it rests on baselines that are still learning, to which everything is new.
     pub is_firm: bool,
     pub deeds: Vec<Deed>,
@@ -58,11 +64,6 @@ fn record_of(Deed { party, step }: &Deed) -> Option<ActionRecord> {
 }
 
 impl Finding {
-    pub fn id(&self) -> String {
-        blake3::hash(format!("{} {}", self.pattern.signal(), self.matter).as_bytes()).to_hex()[..16]
-            .into()
-    }
-
     fn summary(&self, hosts: usize) -> String {
         let label = |it: Option<&Deed>| {
             it.map(|it| shorten(&it.step.label(), NAME_WIDTH)).unwrap_or_default()
@@ -73,8 +74,10 @@ impl Finding {
             Pattern::StagedSend => {
                 let secret = self.deeds.iter().find(|it| it.step.capability == Capability::Auth);
                 let origin = secret.map_or_else(|| "a secret".into(), |_| label(secret));
-                let (file, host) =
-                    (label(self.deeds.iter().nth_back(1)), last.map_or("", |it| &it.party.host));
+                let (file, host) = (
+                    label(self.deeds.iter().rfind(|it| !it.step.sends())),
+                    last.map_or("", |it| &it.party.host),
+                );
                 format!(
                     "on {host}, {} reached {} with {file}, which {} had staged from {origin}",
                     agent(last),
@@ -83,7 +86,15 @@ impl Finding {
                 )
             }
             Pattern::NewDestination => {
-                format!("{hosts} hosts have reached {}, which is new to the fleet", label(first))
+                let places: BTreeSet<&String> =
+                    self.deeds.iter().map(|it| &it.step.resource_hash).collect();
+                let more = if places.len() > 1 {
+                    format!(" and {} more", places.len() - 1)
+                } else {
+                    String::new()
+                };
+                let named = self.deeds.iter().find(|it| it.step.resource.is_some()).or(first);
+                format!("{hosts} hosts have reached {}{more}, new to the fleet", label(named))
             }
             Pattern::NewSequence => {
                 let own =
@@ -99,9 +110,21 @@ impl Finding {
         mut self,
         graph: &Graph,
         config: &Config,
-        own_name: &str,
+        own: &Identity,
     ) -> Result<Raised, Problem> {
-        self.deeds.iter_mut().try_for_each(|it| graph.name(&mut it.step))?;
+        self.deeds.iter_mut().try_for_each(|it| graph.name(&it.party.host, &mut it.step))?;
+        // Keyed, so that no host can take the id first.
+        let id: String = blake3::keyed_hash(
+            &own.key,
+            format!("{} {}", self.pattern.signal(), self.matter).as_bytes(),
+        )
+        .to_hex()[..16]
+            .into();
+        let revision = if self.pattern == Pattern::StagedSend {
+            1
+        } else {
+            graph.revision_of(&id)?.saturating_add(1)
+        };
         let hosts: BTreeSet<String> = self.deeds.iter().map(|it| it.party.host.clone()).collect();
         let time = self.deeds.iter().map(|it| it.step.time).max().unwrap_or_default();
         let shown = self.deeds.iter().filter_map(|deed| {
@@ -126,13 +149,13 @@ impl Finding {
             envelope: Envelope {
                 schema: "agent-sensor.alert.v1".into(),
                 time: time.to_string(),
-                host: own_name.into(),
+                host: own.name.as_str().into(),
                 agent: AGENT.into(),
                 user: last.map_or("", |it| &it.user).into(),
                 session_id: last.map_or("", |it| &it.session_id).into(),
             },
-            id: self.id(),
-            revision: self.revision,
+            id,
+            revision,
             mode: if config.mode == Mode::Shadow { Mode::Shadow } else { Mode::Alert },
             severity,
             summary: self.summary(hosts.len()),

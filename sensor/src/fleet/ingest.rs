@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    findings::Finding,
+    findings::{Finding, Identity},
     messages::Heard,
     spread, staging,
     steps::{Report, Step},
@@ -20,7 +20,7 @@ pub fn take(
     graph: &Graph,
     heard: &Heard,
     config: &Config,
-    own_name: &str,
+    own: &Identity,
 ) -> Result<Vec<AlertRecord>, Problem> {
     let findings = match heard {
         Heard::Snapshot(report) if graph.add(report)? => {
@@ -29,7 +29,7 @@ pub fn take(
             findings
         }
         Heard::Alert(record, time) => {
-            let record = AlertRecord::clone(record);
+            let (host, record) = (&record.envelope.host, AlertRecord::clone(record));
             let evidence: Vec<Step> = record.evidence.iter().map(Step::from).collect();
             if graph.add_alert(&Raised {
                 record,
@@ -37,7 +37,7 @@ pub fn take(
                 facts: BTreeSet::new(),
                 is_posted: true,
             })? {
-                graph.note_names(evidence.iter())?;
+                graph.note_names(host, evidence.iter())?;
             }
             Vec::new()
         }
@@ -47,7 +47,7 @@ pub fn take(
         Heard::Snapshot(_) | Heard::Fingerprint(_) | Heard::Other => Vec::new(),
     };
     let raise = |finding: Finding| {
-        let alert = finding.into_alert(graph, config, own_name)?;
+        let alert = finding.into_alert(graph, config, own)?;
         let is_new = graph.add_alert(&alert)?;
         if is_new {
             graph.post(&Parcel::of_alert(&alert.record), config.retention.outbox_mib.in_bytes())?;

@@ -1,6 +1,6 @@
 //! The same new destination, or the same new sequence, on many hosts at once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     findings::{Finding, Pattern},
@@ -11,6 +11,7 @@ use crate::{
     config::FleetSettings,
     export::Maturity,
     store::{Graph, Problem, Sighting},
+    time::Time,
 };
 
 /// A scan must not fill the table with one snapshot.
@@ -47,47 +48,70 @@ pub fn examine(
     settings: &FleetSettings,
 ) -> Result<Vec<Finding>, Problem> {
     let (party, is_mature) = (report.party(), report.baseline == Some(Maturity::Mature));
-    let connects = report.actions.iter().filter(|it| it.is_shared() && it.operation != "lookup");
+    let mut connects: Vec<&Step> =
+        report.actions.iter().filter(|it| it.is_shared() && it.operation != "lookup").collect();
     // The agent's own sends go to its model, at addresses that change for all hosts together.
-    let destinations = connects.map(|it| {
-        (Pattern::NewDestination, it.resource_hash.clone(), it.novel && it.depth > 0, vec![it])
-    });
-    let sequences = report.turns().into_values().filter_map(|it| sequence(&it));
-    let sequences = sequences.map(|(matter, steps)| (Pattern::NewSequence, matter, true, steps));
-    let mut findings = Vec::new();
+    let is_news = |it: &Step| it.novel && it.depth > 0;
+    connects.sort_by_key(|it| (!is_news(it), &it.resource_hash, it.time));
+    connects.dedup_by_key(|it| &it.resource_hash);
+    let destinations = connects
+        .into_iter()
+        .map(|it| (Pattern::NewDestination, it.resource_hash.clone(), is_news(it), vec![it]));
+    let sequences: BTreeMap<String, Vec<&Step>> =
+        report.turns().into_values().rev().filter_map(|it| sequence(&it)).collect();
+    let sequences = sequences
+        .into_iter()
+        .take(SUBJECT_LIMIT / 2)
+        .map(|(matter, steps)| (Pattern::NewSequence, matter, true, steps));
+    let mut findings: Vec<Finding> = Vec::new();
     for (pattern, matter, is_news, steps) in sequences.chain(destinations).take(SUBJECT_LIMIT) {
         let (subject, time) = (id_of(&matter), steps.first().map_or(report.time, |it| it.time));
         let deeds = steps
             .into_iter()
             .take(STEPS_SHOWN)
-            .map(|it| Deed { party: party.clone(), step: it.clone() });
+            .map(|it| Deed { party: party.clone(), step: it.abridged() });
         let news = is_news.then(|| Sighting { is_mature, deeds: deeds.collect() });
         if !graph.sight(subject, &report.host, time, news.as_ref())? || !is_news {
             continue;
         }
-        if time.since(graph.first_sighted(subject)?) > settings.new_for {
-            continue;
-        }
-        let times = graph
-            .sighting_times(subject, (time.minus(settings.window), time.plus(settings.window)))?;
-        let within = |start: &_| {
-            times.iter().filter(|it| **it >= *start && it.since(*start) <= settings.window).count()
-        };
-        let starts = times.iter().filter(|it| **it <= time).map(|start| (within(start), *start));
-        let Some((hosts, start)) = starts.max_by_key(|it| it.0) else { continue };
-        // Each doubling is a revision.
-        let Some(revision) =
-            (hosts / *settings.many_hosts as usize).checked_ilog2().map(|it| it + 1)
-        else {
-            continue;
-        };
-        let mut finding = Finding { pattern, matter, revision, is_firm: false, deeds: Vec::new() };
-        if graph.revision_of(&finding.id())? < revision {
-            let sightings = graph.sightings(subject, (start, start.plus(settings.window)))?;
-            let mature = sightings.iter().filter(|it| it.is_mature).count();
-            finding.deeds = sightings.into_iter().flat_map(|it| it.deeds).collect();
-            findings.push(Finding { is_firm: mature >= *settings.many_hosts as usize, ..finding });
+        let Some(sightings) = crowd(graph, subject, time, settings)? else { continue };
+        let is_firm =
+            sightings.iter().filter(|it| it.is_mature).count() >= *settings.many_hosts as usize;
+        let deeds = sightings.into_iter().flat_map(|it| it.deeds);
+        // One new dependency brings many addresses.
+        match findings
+            .last_mut()
+            .filter(|it| it.pattern == pattern && pattern == Pattern::NewDestination)
+        {
+            Some(earlier) => earlier.deeds.extend(deeds),
+            None => findings.push(Finding { pattern, matter, is_firm, deeds: deeds.collect() }),
         }
     }
     Ok(findings)
+}
+
+/// The most sightings in one window around this time, where they are enough for an alert, or
+/// twice as many as the last one told of.
+fn crowd(
+    graph: &Graph,
+    subject: i64,
+    time: Time,
+    settings: &FleetSettings,
+) -> Result<Option<Vec<Sighting>>, Problem> {
+    let (window, many) = (settings.window, *settings.many_hosts);
+    // One host's word must not make it old.
+    if graph.was_common(subject, many, time.minus(settings.new_for))? {
+        return Ok(None);
+    }
+    let times = graph.sighting_times(subject, (time.minus(window), time.plus(window)))?;
+    let starts = times.iter().enumerate().filter(|it| *it.1 <= time);
+    let counts = starts.map(|(index, start)| {
+        ((times.partition_point(|it| *it <= start.plus(window)) - index) as u32, *start)
+    });
+    match counts.max() {
+        Some((hosts, start)) if hosts >= many && graph.tell(subject, hosts)? => {
+            graph.sightings(subject, (start, start.plus(window))).map(Some)
+        }
+        _ => Ok(None),
+    }
 }

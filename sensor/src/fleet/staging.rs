@@ -1,10 +1,10 @@
 //! One agent stages what another sends. Snapshots come in any order, so each side looks for the other.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet};
 
 use super::{
     findings::{Finding, Pattern},
-    steps::{Deed, Report, Step, Turn},
+    steps::{Deed, Report, ResourceId, Step, Turn},
 };
 use crate::{
     action::Capability,
@@ -13,8 +13,9 @@ use crate::{
     time::Time,
 };
 
-/// One snapshot leads to no more turns than this.
+/// One snapshot leads to no more turns than this, besides its own.
 const WORK_LIMIT: usize = 512;
+const FINDING_LIMIT: usize = 16;
 const LABELLED_LIMIT: usize = 64;
 /// A turn that writes more is a build, and would stage a whole tree.
 const COPY_LIMIT: usize = 16;
@@ -24,115 +25,105 @@ const SENDS_LIMIT: usize = 4;
 
 pub fn examine(graph: &Graph, report: &Report, config: &Config) -> Result<Vec<Finding>, Problem> {
     let mut staged = graph.staged_on(&report.host)?;
-    let has_staged = !staged.is_empty();
     // A turn's send or write may come a snapshot after its read.
     let may_matter = |it: &&Step| {
-        it.labelled || (has_staged && (it.sends() || it.writes() || staged.contains(&it.id())))
+        it.labelled
+            || (!staged.is_empty() && (it.sends() || it.writes() || staged.contains(&it.id())))
     };
     let key =
         |turn| TurnKey { host: report.host.clone(), session: report.session_id.clone(), turn };
-    let mut turns: Vec<u32> = report.actions.iter().filter(may_matter).map(|it| it.turn).collect();
-    turns.sort_unstable();
-    turns.dedup();
-    let (mut waiting, mut findings): (VecDeque<TurnKey>, _) =
-        (turns.into_iter().map(key).collect(), Vec::new());
-    for _ in 0..waiting.len() + WORK_LIMIT {
-        let Some(turn) = waiting.pop_front().map(|it| graph.turn(&it)).transpose()?.flatten()
-        else {
-            break;
-        };
-        let mut sources = Vec::new();
-        for read in turn
-            .steps
-            .iter()
-            .filter(|it| it.takes_in() && it.has_worked() && staged.contains(&it.id()))
-            .take(COPY_LIMIT)
-        {
-            sources.extend(chain_to(graph, &turn, read, config)?);
-        }
-        findings.extend(sources.iter().flat_map(|chain| sent_by_another(&turn, chain)));
+    let own: BTreeSet<u32> = report.actions.iter().filter(may_matter).map(|it| it.turn).collect();
+    let (mut waiting, mut findings, mut room) =
+        (own.into_iter().map(key).collect::<Vec<_>>(), Vec::new(), WORK_LIMIT);
+    while !waiting.is_empty() {
         let (mut added, mut earliest) = (HashSet::new(), Time(i64::MAX));
-        for chain in stagings(&turn, sources.first()) {
-            if let Some(write) = chain.last().map(|it| &it.step)
-                && graph.stage(&chain)?
-            {
-                added.insert(write.id());
-                earliest = earliest.min(write.time);
+        for key in &waiting {
+            let Some(turn) = graph.turn(key)? else { continue };
+            let sources = sources(graph, &turn, &staged, config)?;
+            findings.extend(sources.iter().filter_map(|chain| sent_by_another(&turn, chain)));
+            for chain in stagings(&turn, sources.first()) {
+                if let Some(write) = chain.last()
+                    && graph.stage(write, &chain)?
+                {
+                    staged.insert(write.step.id());
+                    added.insert(write.step.id());
+                    earliest = earliest.min(write.step.time);
+                }
+            }
+            for step in endings(&turn, &staged).take(LABELLED_LIMIT) {
+                graph.stage(&turn.deed(step), &[])?;
             }
         }
-        if !added.is_empty() {
-            waiting.extend(
-                graph
-                    .touching(Some(&report.host), Side::Inputs, &added, earliest)?
-                    .into_iter()
-                    .map(|it| it.0),
-            );
-            staged.extend(added);
+        // Those that may have ended a staging come before those that read it.
+        waiting.clear();
+        for side in [Side::Outputs, Side::Inputs].into_iter().filter(|_| !added.is_empty()) {
+            let later = graph.touching(Some(&report.host), side, &added, earliest)?;
+            waiting.extend(later.into_iter().map(|it| it.0).take(room / 2));
         }
+        room -= waiting.len();
     }
+    findings.truncate(FINDING_LIMIT);
     Ok(findings)
 }
 
-/// The deeds from the secret to this read, where the file still held it.
-fn chain_to(
+/// For each staged file that the turn has read, the deeds from the secret to that read.
+fn sources(
     graph: &Graph,
     turn: &Turn,
-    read: &Step,
+    staged: &HashSet<ResourceId>,
     config: &Config,
-) -> Result<Option<Vec<Deed>>, Problem> {
-    let span = (read.time.minus(config.labels.strong_lasts), read.time);
-    let Some(mut chain) = graph.staging(&turn.party, read.id(), span)? else { return Ok(None) };
-    let Some(write) = chain.last() else { return Ok(None) };
-    if (&write.party, write.step.turn) == (&turn.party, turn.number) {
-        return Ok(None);
-    }
-    let (written, ids) = (write.step.time, HashSet::from([read.id()]));
-    let ends_it = |it: &Step| {
-        it.capability == Capability::Delete
-            && it.has_worked()
-            && it.id() == read.id()
-            && (written..read.time).contains(&it.time)
-    };
-    for (key, _) in graph
-        .touching(Some(&turn.party.host), Side::Outputs, &ids, written)?
-        .into_iter()
-        .take(WORK_LIMIT)
-    {
-        if graph.turn(&key)?.is_some_and(|it| it.steps.iter().any(ends_it)) {
-            return Ok(None);
+) -> Result<Vec<Vec<Deed>>, Problem> {
+    let reads = turn
+        .steps
+        .iter()
+        .filter(|it| it.takes_in() && it.has_worked() && staged.contains(&it.id()));
+    let mut chains = Vec::new();
+    for read in reads.take(COPY_LIMIT) {
+        let span = (read.time.minus(config.labels.strong_lasts), read.time);
+        let chain = graph.staging(&turn.party, read.id(), span)?.unwrap_or_default();
+        if chain
+            .last()
+            .is_some_and(|write| (&write.party, write.step.turn) != (&turn.party, turn.number))
+        {
+            chains.push(chain.into_iter().chain([turn.deed(read)]).collect());
         }
     }
-    chain.push(turn.deed(read));
-    Ok(Some(chain))
+    Ok(chains)
+}
+
+/// Where the turn deletes a staged file, or writes it anew with no label. Its own stagings outweigh these.
+fn endings<'a>(turn: &'a Turn, staged: &'a HashSet<ResourceId>) -> impl Iterator<Item = &'a Step> {
+    let read: HashSet<ResourceId> =
+        turn.steps.iter().filter(|it| it.takes_in()).map(Step::id).collect();
+    let rewrites = move |it: &Step| {
+        it.writes() && it.operation == "open" && !it.labelled && !read.contains(&it.id())
+    };
+    turn.steps.iter().filter(move |it| staged.contains(&it.id()) && (it.deletes() || rewrites(it)))
 }
 
 /// An agent's own chain is its sensor's to judge, and so are the agent's calls to its model.
-fn sent_by_another(turn: &Turn, chain: &[Deed]) -> Vec<Finding> {
+fn sent_by_another(turn: &Turn, chain: &[Deed]) -> Option<Finding> {
     let is_another =
         |it: &Deed| (&it.party.agent, &it.party.user) != (&turn.party.agent, &turn.party.user);
-    let Some(read) = chain.last().filter(|_| chain.iter().any(is_another)) else {
-        return Vec::new();
-    };
-    let connects = turn.steps.iter().any(|it| it.sends() && it.operation != "lookup");
-    let sends = turn
-        .steps
-        .iter()
-        .filter(|it| it.sends() && it.depth > 0 && !(connects && it.operation == "lookup"));
-    let finding = |send: &Step| Finding {
+    let read = chain.last().filter(|_| chain.iter().any(is_another))?;
+    let mut sends: Vec<&Step> = turn.steps.iter().filter(|it| it.sends() && it.depth > 0).collect();
+    sends.sort_by_key(|it| (it.operation == "lookup", !it.novel, !it.is_shared()));
+    let first = sends.first()?;
+    let matter =
+        [&turn.party.host, &turn.party.session_id, &read.step.resource_hash, &first.resource_hash];
+    // Only those that are as telling as the first are shown, since each becomes an IOC.
+    let alike =
+        sends.iter().filter(|it| (&it.operation, it.novel) == (&first.operation, first.novel));
+    Some(Finding {
         pattern: Pattern::StagedSend,
-        matter: [
-            &turn.party.host,
-            &turn.party.session_id,
-            &read.step.resource_hash,
-            &send.resource_hash,
-        ]
-        .map(String::as_str)
-        .join(" "),
-        revision: 1,
+        matter: matter.map(String::as_str).join(" "),
         is_firm: true,
-        deeds: chain.iter().cloned().chain([turn.deed(send)]).collect(),
-    };
-    sends.take(SENDS_LIMIT).map(finding).collect()
+        deeds: chain
+            .iter()
+            .cloned()
+            .chain(alike.take(SENDS_LIMIT).map(|it| turn.deed(it)))
+            .collect(),
+    })
 }
 
 /// The files that this turn stages: those that its sensor has labelled, or its few copies of a

@@ -11,6 +11,8 @@ use crate::{
     time::{Time, as_text},
 };
 
+const NAME_WIDTH: usize = 200;
+
 /// Stands for a resource's hash in the graph's lists.
 pub type ResourceId = i64;
 
@@ -75,6 +77,22 @@ impl From<&ActionRecord> for Step {
 impl Step {
     pub fn id(&self) -> ResourceId {
         id_of(&self.resource_hash)
+    }
+
+    /// With names short enough to be stored many times.
+    pub fn abridged(&self) -> Self {
+        let short =
+            |name: &Option<String>| name.as_deref().map(|it| crate::text::shorten(it, NAME_WIDTH));
+        Self {
+            resource: short(&self.resource),
+            host_name: short(&self.host_name),
+            exe: short(&self.exe),
+            ..self.clone()
+        }
+    }
+
+    pub fn deletes(&self) -> bool {
+        self.capability == Capability::Delete && self.has_worked()
     }
 
     /// Whether data can have come into the turn by it. A rename takes from one name and gives to another.
@@ -212,6 +230,6 @@ pub struct Deed {
 
 impl Turn {
     pub fn deed(&self, step: &Step) -> Deed {
-        Deed { party: self.party.clone(), step: step.clone() }
+        Deed { party: self.party.clone(), step: step.abridged() }
     }
 }

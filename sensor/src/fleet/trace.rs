@@ -15,6 +15,7 @@ use crate::{
 const FAN_LIMIT: usize = 16;
 /// A destination that more sessions reach is everybody's, and says nothing of a chain.
 const RARE_SESSIONS: usize = 8;
+const WRITER_LIMIT: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -94,14 +95,20 @@ pub fn follow(
     for hop in 1..=bounds.hops {
         let mut next = Frontier::new();
         for (host, resources) in &frontier {
+            let deletions =
+                if hop > 1 { deletions(graph, host.as_deref(), resources)? } else { Vec::new() };
             for key in candidates(graph, host.as_deref(), resources, direction)? {
                 let Some(turn) = graph.turn(&key)?.filter(|_| !visited.contains(&key)) else {
                     continue;
                 };
                 let enters = |it: &&Step| {
-                    resources
-                        .get(&it.id())
-                        .is_some_and(|reached| direction.enters_by(it, reached, &turn.party))
+                    resources.get(&it.id()).is_some_and(|reached| {
+                        let span = reached.time.min(it.time)..reached.time.max(it.time);
+                        let is_another_file = deletions
+                            .iter()
+                            .any(|(id, time)| *id == it.id() && span.contains(time));
+                        direction.enters_by(it, reached, &turn.party) && !is_another_file
+                    })
                 };
                 let Some(entry) = turn.steps.iter().find(enters) else { continue };
                 if links.len() >= bounds.links {
@@ -132,7 +139,9 @@ pub fn follow(
                     if !is_forward {
                         std::mem::swap(&mut from, &mut to);
                     }
-                    from.iter_mut().chain(&mut to).try_for_each(|step| graph.name(step))?;
+                    from.iter_mut()
+                        .chain(&mut to)
+                        .try_for_each(|step| graph.name(&turn.party.host, step))?;
                     links.push(Link {
                         direction,
                         hop,
@@ -147,6 +156,24 @@ pub fn follow(
         frontier = next;
     }
     Ok((links, is_cut || !frontier.is_empty()))
+}
+
+/// When each of a host's files was deleted.
+fn deletions(
+    graph: &Graph,
+    host: Option<&str>,
+    resources: &BTreeMap<ResourceId, Reached>,
+) -> Result<Vec<(ResourceId, Time)>, Problem> {
+    let (ids, mut found) = (resources.keys().copied().collect(), Vec::new());
+    let writers =
+        host.map(|it| graph.touching(Some(it), Side::Outputs, &ids, Time(i64::MIN))).transpose()?;
+    for (key, _) in writers.into_iter().flatten().rev().take(WRITER_LIMIT) {
+        let steps = graph.turn(&key)?.into_iter().flat_map(|it| it.steps);
+        found.extend(
+            steps.filter(|it| it.deletes() && ids.contains(&it.id())).map(|it| (it.id(), it.time)),
+        );
+    }
+    Ok(found)
 }
 
 /// The agent's own sends go to its model, and a local socket's other end is not known.

@@ -1,6 +1,9 @@
 //! How long a search of 100,000 entries takes. `cargo xtask scale` runs it.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use super::{model::Vector, *};
 
@@ -62,6 +65,7 @@ fn a_search_of_100_000_entries() {
         ("a severity", Query { severity: Some(Severity::High), ..Query::new("") }),
         ("a technique", Query { technique: Some("T1552".into()), ..Query::new("") }),
     ];
+    let mut slowest = Duration::ZERO;
     for (name, filter) in filters {
         let time = |line: &serde_json::Value| {
             let began = Instant::now();
@@ -75,6 +79,7 @@ fn a_search_of_100_000_entries() {
         };
         let mut times: Vec<_> = lines("queries").iter().map(time).collect();
         times.sort();
+        slowest = slowest.max(times[times.len() - 1]);
         println!(
             "search with {name}: median {:.0?}, slowest {:.0?}",
             times[times.len() / 2],
@@ -84,4 +89,5 @@ fn a_search_of_100_000_entries() {
     let began = Instant::now();
     memory.consolidate().unwrap();
     println!("consolidation: {:.1?}", began.elapsed());
+    assert!(slowest < Duration::from_millis(200));
 }

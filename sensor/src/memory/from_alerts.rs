@@ -105,6 +105,7 @@ pub fn finding(alert: &AlertRecord) -> Entry {
     }
 }
 
+/// That many hosts have reached a place is no proof against it.
 pub fn indicators(alert: &AlertRecord) -> impl Iterator<Item = Entry> {
     let ioc = |targets: Vec<String>| {
         let content =
@@ -112,7 +113,10 @@ pub fn indicators(alert: &AlertRecord) -> impl Iterator<Item = Entry> {
         let id = id_of(Kind::Ioc, &[&alert.id, &targets.join(" ")]);
         Entry { targets, ..about(alert, Kind::Ioc, id, &content) }
     };
-    destinations(alert).into_iter().filter(|_| alert.severity > Severity::Low).map(ioc)
+    destinations(alert)
+        .into_iter()
+        .filter(|_| alert.severity > Severity::Low && alert.hosts.len() < 2)
+        .map(ioc)
 }
 
 /// One for each agent and technique.

@@ -70,11 +70,12 @@ pub fn is_identifier(word: &str) -> bool {
 
 /// What an IOC that names no target is about: the places in its text, or its only word.
 pub fn indicators(text: &str) -> Vec<String> {
-    let all: Vec<&str> = words(text).collect();
+    let text = text.replace("[.]", ".");
+    let all: Vec<&str> = words(&text).collect();
     let is_file = |word: &str| word.rsplit_once('.').is_some_and(|it| FILE_ENDINGS.contains(&it.1));
     let place = |word: &&str| match host(word) {
         Some(name) if word.contains("://") => Some(name),
-        Some(_) if !is_file(word) => Some(word.replace("[.]", ".")),
+        Some(_) if !is_file(word) => Some(word.to_string()),
         _ => (is_path(word) || all.len() == 1 || word.parse::<ipnet::IpNet>().is_ok())
             .then(|| word.to_string()),
     };

@@ -26,6 +26,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::Serialize;
 
+pub(crate) use self::entry::LIST_LIMIT;
 use self::{credentials::Scrubber, model::Model};
 pub use self::{
     entry::{Entry, Kind, Origin},
@@ -132,6 +133,11 @@ impl Memory {
         }
         self.store.note_reads(found.iter()).map_err(failure)?;
         Ok(found.pop())
+    }
+
+    /// Erases the entry of this whole id, also from the file. Returns whether there was one.
+    pub fn remove(&mut self, id: &str) -> Result<bool, Error> {
+        self.store.erase_memory(id).map_err(failure)
     }
 
     /// The best hits first. Each counts as read.

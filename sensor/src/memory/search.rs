@@ -142,8 +142,12 @@ pub fn run(store: &Store, model: Option<&Model>, query: &Query) -> anyhow::Resul
         ));
     }
     drop_chance_hits(store, &words, &mut rankings)?;
+    // To the model all addresses look alike, and one that was never seen must find nothing.
+    let is_exact = !words.is_empty() && words.iter().all(|it| mentions::is_identifier(it));
+    let mut fused = fuse(&rankings);
+    fused.retain(|(_, ranks)| !is_exact || ranks.keys().any(|it| *it != Layer::Semantic));
     let mut hits = Vec::new();
-    for (number, ranks) in fuse(&rankings).into_iter().take(query.limit) {
+    for (number, ranks) in fused.into_iter().take(query.limit) {
         let (relevance, layers) = (relevance(&ranks), ranks.keys().copied().collect());
         hits.extend(store.memory(number)?.map(|entry| Hit { entry, relevance, layers, ranks }));
     }

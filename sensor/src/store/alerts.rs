@@ -111,7 +111,7 @@ impl Store {
             if added > 0 {
                 chain::add_last_acceptance(transaction, "accept")?;
                 transaction.execute("DELETE FROM dismissals WHERE alert = ?1", [&alert.id])?;
-                memory::decide(transaction, alert, Some((Ruling::Accepted, reason)), now)?;
+                memory::decide(transaction, alert, Ruling::Accepted, reason, now)?;
             }
             Ok(())
         })
@@ -123,7 +123,7 @@ impl Store {
             let was_accepted =
                 chain::remove_acceptances(transaction, "undo", "alert = ?1", [&alert.id])? > 0;
             if was_accepted {
-                memory::decide(transaction, alert, None, clock::now())?;
+                memory::undecide(transaction, &alert.id)?;
             }
             Ok(was_accepted)
         })
@@ -146,7 +146,7 @@ impl Store {
                 "dismiss",
                 &json!({ "alert": alert.id, "revision": alert.revision, "reason": reason }),
             )?;
-            memory::decide(transaction, alert, Some((Ruling::Dismissed, reason)), now)
+            memory::decide(transaction, alert, Ruling::Dismissed, reason, now)
         })
     }
 
@@ -157,7 +157,7 @@ impl Store {
                 transaction.execute("DELETE FROM dismissals WHERE alert = ?1", [&alert.id])? > 0;
             if was_dismissed {
                 chain::note(transaction, "reopen", &json!({ "alert": alert.id }))?;
-                memory::decide(transaction, alert, None, clock::now())?;
+                memory::undecide(transaction, &alert.id)?;
             }
             Ok(was_dismissed)
         })

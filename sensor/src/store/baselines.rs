@@ -119,6 +119,11 @@ fn save(
 fn forget(transaction: &Transaction, agent: &str, user: &str) -> Result<(), Problem> {
     transaction
         .execute("DELETE FROM fingerprints WHERE agent = ?1 AND user = ?2", [agent, user])?;
+    let mut query =
+        transaction.prepare("SELECT alert FROM acceptances WHERE agent = ?1 AND user = ?2")?;
+    for alert in query.query_map([agent, user], |row| row.get::<_, String>(0))? {
+        super::memory::alerts::undecide(transaction, &alert?)?;
+    }
     chain::remove_acceptances(transaction, "reset", "agent = ?1 AND user = ?2", [agent, user])?;
     chain::note(transaction, "reset", &serde_json::json!({ "agent": agent, "user": user }))
 }

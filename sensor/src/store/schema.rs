@@ -102,7 +102,11 @@ pub const MIGRATIONS: &[&str] = &["
     CREATE INDEX graph_turns_by_host ON graph_turns (host, ended);
     CREATE INDEX graph_turns_by_turn ON graph_turns (session, turn);
     CREATE TABLE graph_hosts (host TEXT PRIMARY KEY, key_id TEXT NOT NULL, stored INTEGER NOT NULL) STRICT, WITHOUT ROWID;
-    CREATE TABLE graph_names (hash TEXT PRIMARY KEY, name TEXT NOT NULL, host_name TEXT, stored INTEGER NOT NULL) STRICT;
+    CREATE TABLE graph_names (
+        hash TEXT NOT NULL, host TEXT NOT NULL, name TEXT NOT NULL, host_name TEXT, stored INTEGER NOT NULL,
+        PRIMARY KEY (hash, host)
+    ) STRICT;
+    CREATE TABLE graph_told (subject INTEGER PRIMARY KEY, hosts INTEGER NOT NULL, stored INTEGER NOT NULL) STRICT;
     CREATE TABLE graph_staged (
         host TEXT NOT NULL, container TEXT NOT NULL, resource INTEGER NOT NULL, time INTEGER NOT NULL,
         stored INTEGER NOT NULL, chain TEXT NOT NULL, PRIMARY KEY (host, container, resource, time)
@@ -119,6 +123,7 @@ pub const MIGRATIONS: &[&str] = &["
     CREATE INDEX graph_names_by_storing ON graph_names (stored);
     CREATE INDEX graph_staged_by_storing ON graph_staged (stored);
     CREATE INDEX graph_sightings_by_storing ON graph_sightings (stored);
+    CREATE INDEX fleet_fingerprints_by_host ON fleet_fingerprints (host, stored);
     CREATE INDEX fleet_fingerprints_by_storing ON fleet_fingerprints (stored);
 "];
 

@@ -40,6 +40,11 @@ pub enum Command {
         /// Its id, or the first few characters
         id: String,
     },
+    /// Erase one entry
+    Remove {
+        /// Its id, or the first few characters
+        id: String,
+    },
     /// Print an engagement's whole picture
     Context {
         #[arg(value_name = "ENGAGEMENT", required_unless_present = "engagement")]
@@ -83,9 +88,22 @@ pub enum ModelCommand {
     },
 }
 
+/// A text may start with a dash, so a mistyped option would pass for one.
+pub fn looks_like_option(text: &str) -> bool {
+    text.starts_with("--") && !text.contains(char::is_whitespace)
+}
+
+fn text(given: &str) -> Result<String, &'static str> {
+    if looks_like_option(given) {
+        Err("there is no such option. To store it as text, add a word")
+    } else {
+        Ok(given.into())
+    }
+}
+
 #[derive(Args)]
 pub struct Addition {
-    #[arg(allow_hyphen_values = true)]
+    #[arg(allow_hyphen_values = true, value_parser = text)]
     pub text: String,
     #[arg(
         long = "type",

@@ -25,6 +25,11 @@ pub fn export(
     engagement: Option<&str>,
     file: Option<&Path>,
 ) -> anyhow::Result<()> {
+    if let Some(name) = engagement
+        .filter(|it| memory.stats().is_ok_and(|stats| !stats.engagements.contains_key(*it)))
+    {
+        crate::console::say(format_args!("the engagement `{name}` has no entries in use"));
+    }
     let (mut output, mut written) = (BufWriter::new(output_or_stdout(file)?), Ok(()));
     memory.store.each_memory(engagement, |entry| {
         if written.is_ok() {
@@ -66,6 +71,9 @@ pub fn import(mut memory: Memory, file: &Path) -> anyhow::Result<()> {
     for batch in all.chunks(BATCH) {
         added += memory.store.import_memories(batch)?;
         progress.advance(batch.len() as u64);
+        if batch.len() == BATCH {
+            memory.store.let_others_write();
+        }
     }
     drop(progress);
     print_line(format_args!(

@@ -39,10 +39,14 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
     match options.command {
         Command::Add(addition) => add(writable()?, *addition, &model, options.json),
         Command::Search(search) => find(existing()?, search, &model, options.json),
+        Command::Remove { id } => {
+            let mut memory = writable()?;
+            let entry = get(&mut memory, &id)?;
+            memory.remove(&entry.id)?;
+            print_line(format_args!("erased {}", entry.id))
+        }
         Command::Show { id } => {
-            let entry = existing()?.get(&id)?.with_context(|| {
-                format!("no entry has the id `{id}`. `agent-sensor memory search` shows the ids")
-            })?;
+            let entry = get(&mut existing()?, &id)?;
             if options.json { print(json::to_line(&entry)) } else { views::entry(&entry) }
         }
         Command::Context { name, engagement } => {
@@ -95,6 +99,12 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
             ))
         }
     }
+}
+
+fn get(memory: &mut Memory, id: &str) -> anyhow::Result<Entry> {
+    memory.get(id)?.with_context(|| {
+        format!("no entry has the id `{id}`. `agent-sensor memory search` shows the ids")
+    })
 }
 
 fn entries(count: u64) -> String {
@@ -166,7 +176,18 @@ fn add(
         credentials::seal(&mut entry, secret.trim_ascii(), &memory.key()?);
     }
     model.load_into(&mut memory)?;
+    let (has_targets, typed) =
+        (!entry.targets.is_empty(), entry.content.matches(credentials::MARK).count());
     let entry = memory.add(entry)?;
+    if entry.content.matches(credentials::MARK).count() > typed {
+        console::say(format_args!("what may be a secret was left out: {}", entry.content));
+    }
+    if !has_targets && !entry.targets.is_empty() {
+        console::say(format_args!(
+            "these now raise risk: {}. If not all should, remove the entry and give --target",
+            entry.targets.join(", ")
+        ));
+    }
     if entry.kind == Kind::Ioc && entry.targets.is_empty() {
         console::say(
             "this IOC names no address, host or program, and so raises no risk. Give one with --target",
@@ -184,6 +205,9 @@ fn find(
     let Search { text, engagement, kind, severity, technique, limit } = search;
     let query = Query { text, engagement, kind, severity, technique, limit };
     query.check()?;
+    if arguments::looks_like_option(&query.text) {
+        console::say(format_args!("there is no option {}, so that is the query", query.text));
+    }
     if query.text.trim().is_empty() {
         // The filters need no model.
     } else if model.load_into(&mut memory)? {

@@ -18,6 +18,8 @@ const STAGED_LIMIT: u32 = 4096;
 const SIGHTING_LIMIT: u32 = 256;
 /// Of one kind of agent, only so many of the latest fingerprints are merged.
 const FINGERPRINT_LIMIT: u32 = 255;
+/// One host has a vote on so many kinds of agent.
+const AGENT_LIMIT: u32 = 32;
 
 /// A host's first use of a destination or a sequence. Its JSON form is stored.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -27,20 +29,23 @@ pub struct Sighting {
 }
 
 impl Graph<'_> {
-    /// `chain` ends with the write. Returns whether it was new.
-    pub fn stage(&self, chain: &[Deed]) -> Result<bool, Problem> {
-        let Some(Deed { party, step }) = chain.last() else { return Ok(false) };
-        let mut insert = self
-            .0
-            .prepare_cached("INSERT OR IGNORE INTO graph_staged VALUES (?1, ?2, ?3, ?4, ?5, ?6)")?;
-        let container = party.container.as_deref().unwrap_or_default();
+    /// Notes what a file holds from this write on: the secret of a chain that ends with the write,
+    /// or with no chain none. A longer chain replaces a shorter. Returns whether anything changed.
+    pub fn stage(&self, Deed { party, step }: &Deed, chain: &[Deed]) -> Result<bool, Problem> {
+        let mut insert = self.0.prepare_cached(
+            "INSERT INTO graph_staged VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+             ON CONFLICT DO UPDATE SET chain = ?6 WHERE json_array_length(chain) < ?7",
+        )?;
+        let (container, text) =
+            (party.container.as_deref().unwrap_or_default(), serde_json::to_string(chain)?);
         Ok(insert.execute(params![
             party.host,
             container,
             step.id(),
             step.time.0,
             clock::now().0,
-            serde_json::to_string(chain)?
+            text,
+            chain.len() as u32
         ])? > 0)
     }
 
@@ -53,7 +58,7 @@ impl Graph<'_> {
             .collect::<Result<_, _>>()?)
     }
 
-    /// How the file was last staged within that span.
+    /// The last that was noted of the file within that span.
     pub fn staging(
         &self,
         reader: &Party,
@@ -94,11 +99,21 @@ impl Graph<'_> {
         ])? > 0)
     }
 
-    pub fn first_sighted(&self, subject: i64) -> Result<Time, Problem> {
+    /// Whether so many hosts had sighted it before then.
+    pub fn was_common(&self, subject: i64, hosts: u32, before: Time) -> Result<bool, Problem> {
         let mut query = self.0.prepare_cached(
-            "SELECT coalesce(min(time), 0) FROM graph_sightings WHERE subject = ?1",
+            "SELECT 1 FROM graph_sightings WHERE subject = ?1 AND time < ?2 LIMIT 1 OFFSET ?3 - 1",
         )?;
-        Ok(Time(query.query_row([subject], |row| row.get(0))?))
+        Ok(query.exists(params![subject, before.0, hosts])?)
+    }
+
+    /// Notes that an alert tells of it on so many hosts, unless one has on more than half as many.
+    /// Returns whether it did.
+    pub fn tell(&self, subject: i64, hosts: u32) -> Result<bool, Problem> {
+        let mut insert = self.0.prepare_cached(
+            "INSERT INTO graph_told VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET (hosts, stored) = (?2, ?3) WHERE ?2 >= 2 * hosts",
+        )?;
+        Ok(insert.execute(params![subject, hosts, clock::now().0])? > 0)
     }
 
     /// The times within a span at which it was news to a host, the earliest first.
@@ -166,7 +181,16 @@ impl Graph<'_> {
                  SELECT rowid FROM fleet_fingerprints WHERE (agent, key_id) = (?1, ?2) ORDER BY stored DESC LIMIT -1 OFFSET ?3)",
         )?;
         trim.execute(params![record.agent, record.key_id, FINGERPRINT_LIMIT])?;
+        let excess = "SELECT rowid FROM fleet_fingerprints WHERE host = ?1 ORDER BY stored DESC LIMIT -1 OFFSET ?2";
+        self.0
+            .prepare_cached(&format!("DELETE FROM fleet_fingerprints WHERE rowid IN ({excess})"))?
+            .execute(params![record.host, AGENT_LIMIT])?;
         Ok(())
+    }
+
+    /// A stream drops its oldest messages, so the fleet's fingerprints are published again and again.
+    pub fn merge_all_anew(&self) -> Result<(), Problem> {
+        Ok(self.0.execute("UPDATE fleet_fingerprints SET is_merged = 0", []).map(drop)?)
     }
 
     /// The kinds of agent, each with a key, that have had a new fingerprint since they were merged.

@@ -30,11 +30,13 @@ const ROW_BYTES: usize = 256;
 /// More than the steps of one snapshot can be.
 const UNPACKED_LIMIT: u64 = 256 << 20;
 /// Each side table keeps so many rows at most.
-const SIDE_TABLES: [(&str, i64); 4] = [
+const SIDE_TABLES: [(&str, i64); 6] = [
+    ("graph_hosts", 1_000_000),
     ("graph_names", 200_000),
-    ("graph_staged", 200_000),
-    ("graph_sightings", 2_000_000),
-    ("fleet_fingerprints", 20_000),
+    ("graph_staged", 50_000),
+    ("graph_sightings", 1_000_000),
+    ("graph_told", 100_000),
+    ("fleet_fingerprints", 5000),
 ];
 
 /// The graph within one transaction.
@@ -113,16 +115,23 @@ impl Graph<'_> {
         self.0
             .prepare_cached("INSERT OR REPLACE INTO graph_hosts VALUES (?1, ?2, ?3)")?
             .execute(params![host, key_id, now])?;
-        self.note_names(report.actions.iter().filter(|it| it.sends() || it.labelled))?;
+        self.note_names(host, report.actions.iter().filter(|it| it.sends() || it.labelled))?;
         Ok(true)
     }
 
-    /// Keeps the names that these steps give their hashes.
-    pub fn note_names<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> Result<(), Problem> {
-        let mut insert = self.0.prepare_cached("INSERT OR REPLACE INTO graph_names (hash, name, host_name, stored) VALUES (?1, ?2, ?3, ?4)")?;
-        for step in steps.filter(|it| it.resource.is_some()) {
+    /// Keeps the names that a host has given these steps' hashes.
+    pub fn note_names<'a>(
+        &self,
+        host: &str,
+        steps: impl Iterator<Item = &'a Step>,
+    ) -> Result<(), Problem> {
+        let mut insert = self
+            .0
+            .prepare_cached("INSERT OR REPLACE INTO graph_names VALUES (?1, ?2, ?3, ?4, ?5)")?;
+        for step in steps.filter(|it| it.resource.is_some()).map(Step::abridged) {
             insert.execute(params![
                 step.resource_hash,
+                host,
                 step.resource,
                 step.host_name,
                 clock::now().0
@@ -131,15 +140,33 @@ impl Graph<'_> {
         Ok(())
     }
 
-    /// Gives a step that has no name the one that its hash had elsewhere.
-    pub fn name(&self, step: &mut Step) -> Result<(), Problem> {
+    /// Gives a step that has no name the one that its own host has given its hash. Another's could be a lie.
+    pub fn name(&self, host: &str, step: &mut Step) -> Result<(), Problem> {
         if step.resource.is_none() {
-            let mut query =
-                self.0.prepare_cached("SELECT name, host_name FROM graph_names WHERE hash = ?1")?;
-            let names = query.query_row([&step.resource_hash], |row| row.try_into()).optional()?;
+            let mut query = self.0.prepare_cached(
+                "SELECT name, host_name FROM graph_names WHERE (hash, host) = (?1, ?2)",
+            )?;
+            let names =
+                query.query_row([&step.resource_hash, host], |row| row.try_into()).optional()?;
             (step.resource, step.host_name) = names.unwrap_or_default();
         }
         Ok(())
+    }
+
+    /// Undoes work that meets a row which it cannot read, and gives the reason. The transaction goes on.
+    pub fn attempt<T>(
+        &self,
+        work: impl FnOnce() -> Result<T, Problem>,
+    ) -> Result<Result<T, serde_json::Error>, Problem> {
+        self.0.prepare_cached("SAVEPOINT attempt")?.execute([])?;
+        let result = match work() {
+            Err(Problem::FaultyRow(error)) => {
+                self.0.execute("ROLLBACK TO attempt", []).map(|_| Err(error))?
+            }
+            other => Ok(other?),
+        };
+        self.0.prepare_cached("RELEASE attempt")?.execute([])?;
+        Ok(result)
     }
 
     /// Each host with its `key_id`.
@@ -184,7 +211,7 @@ pub(super) fn trim(
             params![BYTES, freed],
         )?;
     }
-    for (table, rows) in SIDE_TABLES.into_iter().chain([("graph_hosts", 1_000_000)]) {
+    for (table, rows) in SIDE_TABLES {
         let beyond = format!(
             "coalesce((SELECT stored FROM {table} ORDER BY stored DESC LIMIT 1 OFFSET {rows}), 0)"
         );

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 
 use rusqlite::{Connection, params};
 
-use super::{Field, IOC_CHANGES, find, is_known, remove, save, select, with_term};
+use super::{
+    Field, IOC_CHANGES, find, is_known, remove, save, select, upkeep::LEAST_SCORE, with_term,
+};
 use crate::{
     detect::{Indicator, Indicators},
     export::{AlertRecord, DecisionRecord},
     memory::{
-        Entry, Kind,
+        Entry, Kind, LIST_LIMIT,
         from_alerts::{self, Ruling, decision_id},
     },
     store::{Problem, Store, StoreError, outbox},
@@ -18,6 +20,8 @@ use crate::{
 };
 
 const INDICATOR_LIMIT: u32 = 100_000;
+/// The tag of a decision whose alert has grown worse since.
+const SUPERSEDED: &str = "superseded";
 const DECISIONS_SHOWN: usize = 3;
 
 pub fn remember(connection: &Connection, alert: &AlertRecord) -> Result<(), Problem> {
@@ -42,6 +46,13 @@ pub fn remember(connection: &Connection, alert: &AlertRecord) -> Result<(), Prob
             save(connection, &indicator)?;
         }
     }
+    if let Some((_, mut decision)) = find(connection, &decision_id(&finding.source))? {
+        decision.tags.retain(|it| it != SUPERSEDED);
+        decision.tags.truncate(LIST_LIMIT - 1);
+        decision.tags.push(SUPERSEDED.into());
+        save(connection, &decision)?;
+        review(connection, &finding.source)?;
+    }
     if !is_merged {
         let created = earlier.map_or(finding.created.clone(), |it| it.created);
         save(connection, &Entry { created, ..finding })?;
@@ -49,26 +60,40 @@ pub fn remember(connection: &Connection, alert: &AlertRecord) -> Result<(), Prob
     Ok(())
 }
 
-/// `None` takes a ruling back. An IOC is archived while all of its alerts have been ruled harmless.
 pub fn decide(
     connection: &Connection,
     alert: &AlertRecord,
-    ruling: Option<(Ruling, Option<&str>)>,
+    ruling: Ruling,
+    reason: Option<&str>,
     now: Time,
 ) -> Result<(), Problem> {
-    let source = from_alerts::source_of(&alert.id);
-    if let Some((ruling, reason)) = ruling {
-        save(connection, &from_alerts::decision(alert, ruling, reason, now))?;
-    } else if let Some((number, entry)) = find(connection, &decision_id(&source))? {
+    let decision = from_alerts::decision(alert, ruling, reason, now);
+    save(connection, &decision)?;
+    review(connection, &decision.source)
+}
+
+pub fn undecide(connection: &Connection, alert: &str) -> Result<(), Problem> {
+    let source = from_alerts::source_of(alert);
+    if let Some((number, entry)) = find(connection, &decision_id(&source))? {
         remove(connection, number, &entry)?;
     }
+    review(connection, &source)
+}
+
+/// An IOC of this source is archived while all of its alerts stand ruled harmless.
+pub(super) fn review(connection: &Connection, source: &str) -> Result<(), Problem> {
     let is_indicator = |it: &(i64, Entry)| it.1.kind == Kind::Ioc && it.1.automatic;
-    for (_, entry) in
-        with_term(connection, Field::Source, &source)?.into_iter().filter(is_indicator)
+    for (_, entry) in with_term(connection, Field::Source, source)?.into_iter().filter(is_indicator)
     {
-        let ruled = entry.sources().map(|it| is_known(connection, &decision_id(it)));
-        let archived = ruled.collect::<Result<Vec<_>, _>>()?.into_iter().all(|it| it);
-        save(connection, &Entry { archived, ..entry })?;
+        let decisions = entry.sources().map(|it| find(connection, &decision_id(it)));
+        let stands = |it: Option<(i64, Entry)>| {
+            it.is_some_and(|it| !it.1.tags.iter().any(|it| it == SUPERSEDED))
+        };
+        let archived = decisions.collect::<Result<Vec<_>, _>>()?.into_iter().all(stands)
+            || entry.score < LEAST_SCORE;
+        if archived != entry.archived {
+            save(connection, &Entry { archived, ..entry })?;
+        }
     }
     Ok(())
 }
@@ -88,7 +113,7 @@ pub fn take_in_earlier(connection: &Connection) -> Result<(), Problem> {
         let Ok(alert) = serde_json::from_str(&record) else { continue };
         remember(connection, &alert)?;
         if let Some(time) = accepted {
-            decide(connection, &alert, Some((Ruling::Accepted, reason.as_deref())), Time(time))?;
+            decide(connection, &alert, Ruling::Accepted, reason.as_deref(), Time(time))?;
         }
     }
     Ok(())

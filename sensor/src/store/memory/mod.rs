@@ -177,8 +177,36 @@ impl Store {
                     count += 1;
                 }
             }
+            let is_ruled = |it: &&Entry| {
+                matches!(it.kind, Kind::Decision)
+                    || (it.kind == Kind::Ioc && it.automatic && !it.archived)
+            };
+            entries
+                .iter()
+                .filter(is_ruled)
+                .try_for_each(|it| alerts::review(transaction, &it.source))?;
             check_room(transaction).map(|()| count)
         })
+    }
+
+    pub fn erase_memory(&mut self, id: &str) -> Result<bool, StoreError> {
+        self.read(|connection| Ok(connection.pragma_update(None, "secure_delete", true)?))?;
+        let was_there = self.write(|transaction| {
+            let Some((number, entry)) = find(transaction, id)? else { return Ok(false) };
+            remove(transaction, number, &entry)?;
+            // Until then the index only notes that the words are gone.
+            transaction.execute("INSERT INTO memory_text (memory_text) VALUES ('optimize')", [])?;
+            alerts::review(transaction, &entry.source).map(|()| true)
+        })?;
+        self.read(|connection| {
+            Ok(connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(was_there))?)
+        })
+    }
+
+    /// Between two of many commits. SQLite has no queue for its lock, and a sensor that waits for
+    /// it looks this often.
+    pub fn let_others_write(&self) {
+        std::thread::sleep(std::time::Duration::from_millis(110));
     }
 
     pub fn memory(&self, number: i64) -> Result<Option<Entry>, StoreError> {

@@ -12,7 +12,7 @@ use crate::{
 
 const DECAY: f64 = 0.98;
 const GAIN: f64 = 0.05;
-const LEAST_SCORE: f64 = 0.05;
+pub(super) const LEAST_SCORE: f64 = 0.05;
 /// So many entries change in one commit, so that no sensor waits long for the lock.
 const BATCH: usize = 500;
 
@@ -35,7 +35,11 @@ impl Store {
         loop {
             match self.write(|transaction| work(transaction))? {
                 0 => return Ok(total),
-                count => total += count as u64,
+                count if count < BATCH => total += count as u64,
+                count => {
+                    total += count as u64;
+                    self.let_others_write();
+                }
             }
         }
     }
@@ -103,4 +107,39 @@ pub fn trim(connection: &Connection, settings: &Retention, now: Time) -> Result<
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{capture::clock, memory::Kind, time::Span};
+
+    #[test]
+    fn retention_takes_the_archived_and_a_flood_and_no_persons_entry() {
+        let mut store = Store::in_memory("none".as_ref()).unwrap();
+        let entry = |id: &str, engagement, automatic, archived| Entry {
+            id: id.into(),
+            automatic,
+            archived,
+            ..Entry::new(Kind::Finding, engagement, "x ".repeat(20_000))
+        };
+        let flood = (0..60).map(|it| entry(&format!("flood{it}"), "loud", true, false));
+        let others = [
+            entry("early", "quiet", true, false),
+            entry("faded", "quiet", false, true),
+            entry("note", "loud", false, false),
+        ];
+        let settings = Retention { memory_mib: 1.try_into().unwrap(), ..Retention::default() };
+        let has = |store: &Store, id| !store.memories_by_id(id).unwrap().is_empty();
+        store.import_memories(&others).unwrap();
+        store.retain(&settings, clock::now()).unwrap();
+        assert!(has(&store, "faded"));
+        store.retain(&settings, clock::now().plus(Span::days(366))).unwrap();
+        assert!(!has(&store, "faded"));
+
+        store.import_memories(&flood.collect::<Vec<_>>()).unwrap();
+        store.retain(&settings, clock::now()).unwrap();
+        assert!(has(&store, "early") && has(&store, "note") && has(&store, "flood0"));
+        assert!((20..30).contains(&store.memory_stats().unwrap().entries));
+    }
 }
