@@ -85,6 +85,6 @@ fn a_minute_of_a_thousand_hosts() {
         );
     }
     let began = Instant::now();
-    let links = fleet.ask(&format!("graph trace {}", &blake3::hash(b"7 0 1").to_hex()[..32]));
+    let links = fleet.ask(&format!("graph trace {}", &blake3::hash(b"7 0 2").to_hex()[..32]));
     println!("a trace of {} links: {:.1?}", links.len(), began.elapsed());
 }

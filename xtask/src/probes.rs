@@ -107,7 +107,15 @@ fn install_linker(llvm: &str) -> Result<()> {
     host::run(
         host::cargo()
             .env("LLVM_PREFIX", prefix)
-            .args(["install", "bpf-linker", "--version", LINKER_VERSION, "--locked", "--force"])
+            .args([
+                "install",
+                "bpf-linker",
+                "--version",
+                LINKER_VERSION,
+                "--locked",
+                "--force",
+                "--debug",
+            ])
             .args(["--no-default-features", "--features", &format!("llvm-{llvm}")]),
     )
 }

@@ -96,8 +96,7 @@ pub fn lint() -> Result<()> {
     host::run(host::cargo().args(["fmt", "--all", "--check"]))?;
     host::run(host::cargo().args(["fmt", "--check", "--manifest-path", "sensor-ebpf/Cargo.toml"]))?;
     // Only naming them takes in the tests that do not run by default.
-    let clippy =
-        ["clippy", "--workspace", "--all-targets", "--test", "*", "--locked", "--profile", "lint"];
+    let clippy = ["clippy", "--workspace", "--all-targets", "--test", "*", "--locked"];
     host::install(HEADERS)?;
     for features in ["", "systemd"] {
         host::run(host::cargo().args(clippy).args(["--features", features]).args(DENY_WARNINGS))?;
