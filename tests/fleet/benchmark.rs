@@ -39,12 +39,12 @@ fn minute(sequence: usize) -> impl Iterator<Item = (String, Vec<u8>)> {
         match session / HOSTS {
             0 => {
                 (body["actions"][1]["resource_hash"], body["actions"][1]["labelled"]) =
-                    (staged, json!(true))
+                    (staged, json!(true));
             }
             1 => body["actions"][60]["resource_hash"] = staged,
             2 => {
                 (body["actions"][0]["resource_hash"], body["actions"][0]["novel"]) =
-                    (json!(format!("new{sequence}")), json!(true))
+                    (json!(format!("new{sequence}")), json!(true));
             }
             _ => {}
         }
