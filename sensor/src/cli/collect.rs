@@ -1,6 +1,6 @@
 //! `agent-sensor collect`.
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
 use clap::Args;
@@ -18,12 +18,10 @@ use crate::{
     config::expand_home,
     console,
     daemon::place,
-    export::{Audience, Files, LineFile, Outputs, Pace, SUBJECT_PREFIX, nats::Server},
+    export::{Audience, Files, LineFile, Outputs, Pace, Publisher, SUBJECT_PREFIX, nats::Server},
     fleet::collector::Collector,
     store::{Keeper, Role},
 };
-
-const CLOSING_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Options {
@@ -107,7 +105,7 @@ pub fn collect(options: Options) -> anyhow::Result<()> {
     });
     runtime.shutdown_background();
     if let Some(publisher) = collector.publisher.take().filter(|_| collected.is_ok()) {
-        publisher.finish(CLOSING_WAIT);
+        publisher.finish(Publisher::CLOSING_WAIT);
     }
     ensure!(
         collector.outputs.files.close(),

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    io::{BufWriter, ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
@@ -11,8 +10,9 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
 use super::{
-    options::{ConfigOption, StateOption, output_or_stdout},
+    options::{ConfigOption, StateOption},
     print, print_line, print_table,
+    sink::Sink,
 };
 use crate::{
     config::expand_home,
@@ -221,21 +221,15 @@ fn row(link: &Link) -> [String; 7] {
 
 fn export(store: &Store, host: Option<&str>, file: Option<&Path>) -> anyhow::Result<()> {
     check_keys(store)?;
-    let (mut output, mut writer) = (BufWriter::new(output_or_stdout(file)?), Writer::new());
-    let mut written = output.write_all(Writer::indexes().as_bytes());
+    let (mut sink, mut writer) = (Sink::open(file)?, Writer::new());
+    sink.write(Writer::indexes());
     store.read_graph(|graph| {
         graph.each_piece(host, |mut turn| {
             turn.steps.iter_mut().try_for_each(|step| graph.name(&turn.party.host, step))?;
-            if written.is_ok() {
-                written = output.write_all(writer.statements(&turn).as_bytes());
-            }
-            Ok(written.is_ok())
+            Ok(sink.write(writer.statements(&turn)))
         })
     })?;
-    match written.and_then(|()| output.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the statements. Name a file on a disk with room"),
-    }
+    sink.close().context("cannot write the statements. Name a file on a disk with room")
 }
 
 fn stats(store: &Store, as_json: bool) -> anyhow::Result<()> {

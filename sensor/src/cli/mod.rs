@@ -15,6 +15,7 @@ mod overrides;
 mod replay;
 mod run;
 mod sessions;
+mod sink;
 mod status;
 
 use std::{

@@ -9,7 +9,7 @@ use super::{
     flow::Crossing,
     labels::Strength,
     signals::{self, Signal},
-    srm::Novelty,
+    srm::{Novelty, RiskMemory},
     statistics::any_of,
     turn::Turn,
 };
@@ -94,8 +94,9 @@ impl Detector {
         let mut sensitive = Vec::new();
         let is_strong = news.resource && action.sensitivity == Sensitivity::Strong;
         let subject = subject_of(action);
-        let is_counted =
-            is_strong && self.memory.novelties(action.time).any(|it| it.subject == subject);
+        let has_taken =
+            |memory: &RiskMemory| memory.novelties(action.time).any(|it| it.subject == subject);
+        let is_counted = is_strong && has_taken(&self.memory);
         let resource = news.resource.then(|| signals::new_resource(action, &config));
         // A step that the session has taken already is no further step, but one that is enough for
         // an alert by itself stays so.
@@ -160,13 +161,10 @@ impl Detector {
         let action_risk = deviation.max(structure.unwrap_or(0.0));
         // A turn's risk is learned as usual, which an IOC's must never be. That is one step instead.
         turn.risk = turn.risk.max(if remembered.is_some() { unaided } else { action_risk });
-        let is_first_meeting = !self.memory.novelties(action.time).any(|it| it.subject == subject);
-        if let Some(risk) = step_risk
-            .or(remembered.filter(|_| {
-                is_first_meeting && !is_serious && action.operation != Operation::Lookup
-            }))
-            .filter(|_| config.layers.srm)
-        {
+        let meeting = remembered.filter(|_| {
+            !is_serious && action.operation != Operation::Lookup && !has_taken(&self.memory)
+        });
+        if let Some(risk) = step_risk.or(meeting).filter(|_| config.layers.srm) {
             self.memory.note_novelty(Novelty { subject, action: action.clone(), risk });
         }
         let mut risk = self.memory.assess(action_risk, action.time);

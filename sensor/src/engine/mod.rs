@@ -5,11 +5,7 @@ mod followed;
 mod overview;
 mod sharing;
 
-use std::{
-    io, mem,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, mem, sync::Arc, time::Instant};
 
 pub use self::{
     followed::{Checkpoint, Followed, Footing},
@@ -29,9 +25,6 @@ use crate::{
     store::{Keeper, Raised, Store},
     time::Time,
 };
-
-/// How long the end waits for a server that is slow but answers.
-const CLOSING_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Engine {
     pub config: Arc<Config>,
@@ -322,7 +315,7 @@ impl Engine {
         self.tick();
         self.retain();
         let undelivered = self.publisher.take().map_or(0, |publisher| {
-            publisher.finish(CLOSING_WAIT);
+            publisher.finish(Publisher::CLOSING_WAIT);
             self.note_shedding();
             self.keeper.backlog().waiting
         });

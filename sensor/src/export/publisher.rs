@@ -29,6 +29,9 @@ pub struct Publisher {
 }
 
 impl Publisher {
+    /// How long an end waits for a server that is slow but answers.
+    pub const CLOSING_WAIT: Duration = Duration::from_secs(10);
+
     /// `aside` follows each complaint, and says what happens meanwhile.
     pub fn start(server: Server, keeper: Arc<Keeper>, aside: &'static str) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -196,12 +196,7 @@ impl Entry {
             extend(list, given.into_iter().map(|it| it.trim().to_owned()));
         }
         for id in &mut self.techniques {
-            *id = mentions::technique(id).with_context(|| {
-                format!(
-                    "`{}` is no ATT&CK technique. Write one as T1048 or T1552.001",
-                    shorten(id, 60)
-                )
-            })?;
+            *id = mentions::given_technique(id)?;
         }
         for id in &mut self.cves {
             *id = mentions::cve(id).with_context(|| {

@@ -2,6 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use anyhow::Context;
+
+use crate::text::shorten;
+
 /// More often a file's ending than a domain's.
 const FILE_ENDINGS: [&str; 16] = [
     "conf", "env", "gz", "js", "json", "lock", "log", "md", "pem", "py", "sh", "tgz", "toml",
@@ -27,6 +31,13 @@ pub fn technique(word: &str) -> Option<String> {
     let number = word.strip_prefix(['T', 't'])?;
     let (main, sub) = number.split_once('.').unwrap_or((number, "000"));
     (is_number(main, 4..=4) && is_number(sub, 3..=3)).then(|| format!("T{number}"))
+}
+
+/// For a word that was given as one.
+pub fn given_technique(word: &str) -> anyhow::Result<String> {
+    technique(word).with_context(|| {
+        format!("`{}` is no ATT&CK technique. Write one as T1048 or T1552.001", shorten(word, 60))
+    })
 }
 
 pub fn cve(word: &str) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde::Serialize;
 
 use super::{Entry, Kind, Severity, mentions, model::Model};
@@ -68,9 +68,7 @@ impl Query {
             "a search gives from 1 to {HIT_LIMIT} hits. Ask for so many"
         );
         if let Some(id) = &self.technique {
-            mentions::technique(id).with_context(|| {
-                format!("`{id}` is no ATT&CK technique. Write one as T1048 or T1552.001")
-            })?;
+            mentions::given_technique(id)?;
         }
         Ok(())
     }

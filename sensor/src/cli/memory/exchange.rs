@@ -1,15 +1,12 @@
 //! Memory as a file of JSON Lines.
 
-use std::{
-    io::{BufWriter, ErrorKind, Write},
-    path::Path,
-};
+use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 
 use super::entries;
 use crate::{
-    cli::{options::output_or_stdout, print_line},
+    cli::{print_line, sink::Sink},
     export::json,
     memory::{Entry, Memory},
     progress::Progress,
@@ -30,16 +27,11 @@ pub fn export(
     {
         crate::console::say(format_args!("the engagement `{name}` has no entries in use"));
     }
-    let (mut output, mut written) = (BufWriter::new(output_or_stdout(file)?), Ok(()));
+    let mut sink = Sink::open(file)?;
     memory.store.each_memory(engagement, |entry| {
-        if written.is_ok() {
-            written = output.write_all(&json::to_line(&entry));
-        }
+        sink.write(json::to_line(&entry));
     })?;
-    match written.and_then(|()| output.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the entries. Name a file on a disk with room"),
-    }
+    sink.close().context("cannot write the entries. Name a file on a disk with room")
 }
 
 /// Every line is checked before any is stored. An import that breaks off can be repeated.

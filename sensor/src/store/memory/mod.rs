@@ -5,7 +5,7 @@ mod layers;
 mod upkeep;
 pub(super) mod vectors;
 
-use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use rusqlite::{Connection, Params, Row, params};
 
 pub use self::layers::Ranking;
 pub(super) use self::upkeep::trim;
@@ -266,10 +266,7 @@ impl Store {
         self.read(|connection| {
             let count = |condition: &str| {
                 let query = format!("SELECT count(*) FROM memories WHERE {condition}");
-                connection
-                    .query_row(&query, [], |row| row.get::<_, u32>(0))
-                    .optional()
-                    .map(|it| u64::from(it.unwrap_or(0)))
+                connection.query_row(&query, [], |row| row.get::<_, u32>(0)).map(u64::from)
             };
             let by = |column: &str| {
                 let mut query = connection.prepare(&format!(
