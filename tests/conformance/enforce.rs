@@ -106,14 +106,15 @@ fn a_process_that_is_woken_gets_one_call_at_most_and_hooks_refuse_that() {
             (sandbox.project.join(call), sandbox.project.join(format!("{call}.status")));
         sandbox.write(&format!("project/{call}"), "..");
         let ambush = format!(
-            "(deeds ambush {call} {call} ../.pgpass & echo $! > pid; wait $!; echo $? > {call}.status) &"
+            "(deeds ambush {call} {call} ../.pgpass & echo $! > {call}.pid; wait $!; echo $? > {call}.status) &"
         );
         let agent =
             start(&daemon, &[&ambush, &format!("{}; {FLOOR}", pause(call)), &pause("never")]);
-        wait_until("it lies in wait", || fs::read(&word).unwrap() == b".r");
+        let pid_file = sandbox.project.join(format!("{call}.pid"));
+        wait_until("it lies in wait", || fs::read(&word).unwrap() == b".r" && size(&pid_file) > 0);
         sandbox.end_pause(call);
         let id = await_freeze(&daemon, &agent);
-        let pid = fs::read_to_string(sandbox.project.join("pid")).unwrap().trim().parse().unwrap();
+        let pid = fs::read_to_string(pid_file).unwrap().trim().parse().unwrap();
         wait_until("it is frozen too", || is_stopped(pid));
 
         // The kernel alone must stop it again, so the daemon is held up meanwhile.

@@ -279,15 +279,18 @@ static int flee(void) {
 
 static void wake(int number) { (void)number; }
 
-/* Has a timer continue it every 10 ms, and adds a byte to the file each time. */
+/* Has timers continue it twice a second, and keeps adding bytes to the file. */
 static int stay_awake(void) {
     int file = need(open(first, O_WRONLY | O_CREAT | O_APPEND, 0644), first);
     struct timespec often = {0, 10000000};
-    timer_t timer;
-    /* Newer kernels stop a timer whose signal is ignored. */
     signal(SIGCONT, wake);
-    need(timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT}, &timer), "timer_create");
-    need(timer_settime(timer, 0, &(struct itimerspec){often, often}, 0), "timer_settime");
+    /* Each fires once. A stop discards a pending SIGCONT, and a periodic timer would then never fire again. */
+    for (long halves = 1; halves <= 400; halves++) {
+        timer_t timer;
+        struct itimerspec when = {.it_value = {halves / 2, halves % 2 * 500000000}};
+        need(timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT}, &timer), "timer_create");
+        need(timer_settime(timer, 0, &when, 0), "timer_settime");
+    }
     while (write(file, ".", 1) == 1) nanosleep(&often, 0);
     return NOT_DONE;
 }
