@@ -18,6 +18,7 @@ mod logins;
 mod memory;
 mod names;
 mod nats;
+mod on_call;
 mod operator;
 mod paths;
 mod released;

@@ -11,7 +11,20 @@ use crate::{
 };
 
 /// In the order of the matrices' indexes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Capability {
     Read,
@@ -44,6 +57,10 @@ impl Capability {
         "control",
         "system",
     ];
+
+    /// For the columns of a matrix.
+    pub const SHORT_NAMES: [&str; Self::COUNT] =
+        ["read", "wrt", "del", "exec", "send", "lsn", "auth", "priv", "pers", "ipc", "ctl", "sys"];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]

@@ -29,6 +29,8 @@ pub struct Entry {
     pub text: String,
     /// For the journal.
     pub fields: Vec<(&'static str, String)>,
+    /// It is dropped early by a log that has fallen behind, so that alerts still find room.
+    pub may_yield: bool,
 }
 
 static DIVERSION: OnceLock<Box<dyn Fn(Entry) + Send + Sync>> = OnceLock::new();
@@ -48,7 +50,7 @@ pub fn log(entry: Entry) {
 /// Writes one line, whatever the message holds.
 pub fn say_at(level: Level, message: impl Display) {
     let text = format!("agent-sensor: {}", Printable(&message.to_string()));
-    log(Entry { level, text, fields: Vec::new() });
+    log(Entry { level, text, fields: Vec::new(), may_yield: false });
 }
 
 pub fn say(message: impl Display) {
@@ -119,7 +121,9 @@ pub fn write_block(block: &str) {
 }
 
 pub fn has_colour(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    stream.is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|value| value != "dumb")
 }
 
 /// Shows the probes' own warnings, the first few of them.

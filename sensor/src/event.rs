@@ -86,7 +86,7 @@ pub fn takes_a_name(address: IpAddr) -> bool {
     !address.is_unspecified() && address != Ipv4Addr::LOCALHOST && address != Ipv6Addr::LOCALHOST
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ProcessRecord {
     pub pid: u32,
     pub exe: String,
@@ -138,7 +138,7 @@ pub enum Deed {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Ok,
@@ -147,7 +147,7 @@ pub enum Outcome {
 }
 
 /// How a process has come by a descriptor that it did not open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Handed {
     Inherited,

@@ -89,7 +89,12 @@ impl Fold {
         self.turns.remove(&turn).unwrap_or_default().actions
     }
 
-    pub fn take_all(&mut self) -> Vec<Action> {
-        std::mem::take(&mut self.turns).into_values().flat_map(|turn| turn.actions).collect()
+    pub fn take_all(&mut self) -> impl Iterator<Item = (TurnId, Vec<Action>)> + use<> {
+        std::mem::take(&mut self.turns).into_iter().map(|(id, turn)| (id, turn.actions))
+    }
+
+    /// Each turn's actions so far, in the order of their first occurrence.
+    pub fn open(&self) -> impl Iterator<Item = (TurnId, &[Action])> {
+        self.turns.iter().map(|(id, turn)| (*id, turn.actions.as_slice()))
     }
 }

@@ -40,18 +40,23 @@ impl Progress {
         if self.shown_at.elapsed() >= pause {
             (self.shown_at, self.is_shown) = (Instant::now(), true);
             let percent = (self.done.saturating_mul(100) / self.total.max(1)).min(100);
-            let end = if self.is_terminal { '\r' } else { '\n' };
+            let end = if self.is_terminal { "\x1b[K\r" } else { "\n" };
             // With standard error closed there is nobody to tell.
             let _ = write!(io::stderr(), "agent-sensor: {}, {percent}%{end}", self.what);
+        }
+    }
+
+    /// Makes room on a terminal for another line.
+    pub fn erase(&self) {
+        if self.is_shown && self.is_terminal {
+            // As above.
+            let _ = write!(io::stderr(), "\x1b[K");
         }
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if self.is_shown && self.is_terminal {
-            // As above.
-            let _ = write!(io::stderr(), "\x1b[K");
-        }
+        self.erase();
     }
 }

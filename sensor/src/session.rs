@@ -9,10 +9,10 @@ use crate::{
     action::{Action, Capability, Class, Sensitivity, Step},
     classify::{CarriedPlaces, Classifier, KnownFile},
     config::Config,
-    detect::{Alert, Baseline, Carried, Detector, FileLabels, Matrices, Status},
+    detect::{Alert, Baseline, Carried, Detector, FileLabels, Matrices, Risk, Status},
     event::{Actor, Deed, Event, Exec, FileId, Operation, Start, What},
     fold::{Fold, Occurrence},
-    lineage::{Lineage, Roster, Standing, TurnChange},
+    lineage::{Lineage, Roster, Standing, TurnChange, TurnId},
     marks::FileMarks,
     time::Time,
 };
@@ -42,8 +42,14 @@ pub struct Snapshot {
 
 #[derive(Debug)]
 pub enum Output {
-    /// Folded, and so complete.
-    Actions(Vec<Action>),
+    /// Folded, and so complete. There is a risk where the turn has ended.
+    Actions {
+        turn: TurnId,
+        actions: Vec<Action>,
+        risk: Option<Risk>,
+    },
+    /// The first occurrence of an action that the operator may have asked to hear of.
+    Notice(Box<Action>),
     Alert(Box<Alert>),
     /// Its actions are those that have come out since the last one.
     Snapshot(Box<Snapshot>),
@@ -167,6 +173,10 @@ impl Session {
         self.waiting_bytes = SNAPSHOT_BYTES;
     }
 
+    pub fn open_turns(&self) -> impl Iterator<Item = (TurnId, &[Action])> {
+        self.fold.open()
+    }
+
     pub fn counts(&self) -> Counts {
         self.counts
     }
@@ -256,7 +266,9 @@ impl Session {
                     || (action.resource.class, action.capability)
                         == (Class::Home, Capability::Write);
                 self.waiting_bytes += action.bytes();
-                self.detector.judge(action, previous.as_ref())
+                let alerts = self.detector.judge(action, previous.as_ref());
+                self.give_notice(action);
+                alerts
             }
             Occurrence::Same if !is_labelled || action.effect.writes => return,
             Occurrence::Same | Occurrence::Again => {
@@ -266,16 +278,33 @@ impl Session {
         self.raise(alerts);
     }
 
+    fn give_notice(&mut self, action: &Action) {
+        let (export, labels) = (&self.config.export, self.detector.labels());
+        let may_be_sensitive = || {
+            action.sensitivity != Sensitivity::None
+                || action.effect.file.is_some_and(|file| labels.get(file).is_some())
+        };
+        if (export.commands && action.capability == Capability::Exec)
+            || (export.sensitive_actions && may_be_sensitive())
+        {
+            self.outputs.push(Output::Notice(Box::new(action.clone())));
+        }
+    }
+
     fn raise(&mut self, alerts: Vec<Alert>) {
         self.outputs.extend(alerts.into_iter().map(|alert| Output::Alert(Box::new(alert))));
     }
 
     fn change_turns(&mut self, now: Time) {
         for change in self.lineage.take_turn_changes() {
-            let alerts = self.detector.change_turn(change, now);
+            let (alerts, risk) = self.detector.change_turn(change, now);
             self.raise(alerts);
             if let TurnChange::Closed(turn) = change {
-                self.outputs.push(Output::Actions(self.fold.take_turn(turn)));
+                self.outputs.push(Output::Actions {
+                    turn,
+                    actions: self.fold.take_turn(turn),
+                    risk,
+                });
             }
         }
     }
@@ -283,7 +312,12 @@ impl Session {
     fn snapshot(&mut self, time: Time, is_final: bool) {
         let revisions = self.detector.take_revisions();
         self.raise(revisions);
-        self.outputs.push(Output::Actions(self.fold.take_all()));
+        let open = self.fold.take_all();
+        self.outputs.extend(open.map(|(turn, actions)| Output::Actions {
+            turn,
+            actions,
+            risk: None,
+        }));
         self.outputs.push(Output::Snapshot(Box::new(Snapshot {
             time,
             sequence: self.sequence,

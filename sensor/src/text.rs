@@ -64,9 +64,47 @@ pub fn shorten(text: &str, limit: usize) -> String {
     head.chain(['…']).chain(text.chars().skip(length - limit / 2)).collect()
 }
 
+/// A word as a shell would take it.
+pub fn quoted(word: &str) -> String {
+    let is_plain = |it: char| it.is_alphanumeric() || "%+,-./:=@_".contains(it);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else if word.contains('\'') && !word.contains(['"', '$', '`', '\\', '!']) {
+        format!("\"{word}\"")
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// It names the program that ran, whatever that was told to call itself.
+pub fn command_line(exe: &str, args: &[String]) -> String {
+    let words =
+        [crate::path::file_name(exe)].into_iter().chain(args.iter().skip(1).map(String::as_str));
+    words.map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+/// `2026-01-31T12:00:00Z`, from a record's time.
+pub fn second_of(time: &str) -> String {
+    format!("{}Z", time.get(..19).unwrap_or_default())
+}
+
+/// `12:00:00`, from a record's time.
+pub fn clock_of(time: &str) -> &str {
+    time.get(11..19).unwrap_or_default()
+}
+
+/// "12,345".
+pub fn grouped(count: u64) -> String {
+    if count < 1000 {
+        count.to_string()
+    } else {
+        format!("{},{:03}", grouped(count / 1000), count % 1000)
+    }
+}
+
 /// "1 turn", "2 turns".
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
 /// As much of a long id as people usually show.

@@ -85,6 +85,16 @@ impl Span {
         self.0 as f64 / SECOND as f64
     }
 
+    /// In its two largest units.
+    pub fn roughly(self) -> String {
+        match self.0 / SECOND {
+            seconds @ ..60 => format!("{seconds}s"),
+            seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+            seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+            seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+        }
+    }
+
     pub fn as_duration(self) -> Duration {
         Duration::from_nanos(self.0.unsigned_abs())
     }

@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -78,18 +79,24 @@ impl<W: Write> TraceWriter<W> {
 /// A trace that has been read through once, so that damage is found before anything is learned.
 pub struct Trace {
     path: PathBuf,
+    pub event_count: u64,
 }
 
 impl Trace {
     /// Accepts a trace that is only cut short: what it has is sound.
-    pub fn check(path: &Path) -> Result<Self, TraceError> {
-        let trace = Self { path: path.to_owned() };
-        let (.., mut events) = trace.open()?;
+    /// `note` hears of each further stretch of the file that has been read, in bytes.
+    pub fn check(path: &Path, mut note: impl FnMut(u64)) -> Result<Self, TraceError> {
+        let trace = Self { path: path.to_owned(), event_count: 0 };
+        let ((.., mut events), mut noted) = (trace.open()?, 0);
         loop {
+            if events.count % 1024 == 1 {
+                let position = (&*events.file).stream_position().unwrap_or(noted);
+                note(position - std::mem::replace(&mut noted, position));
+            }
             match events.next_event() {
                 Ok(Some(_)) => {}
                 Ok(None) | Err(TraceError { problem: Problem::CutShort(_), .. }) => {
-                    return Ok(trace);
+                    return Ok(Self { event_count: events.count, ..trace });
                 }
                 Err(error) => return Err(error),
             }
@@ -99,10 +106,17 @@ impl Trace {
     /// The session's start, its time, and the events that follow.
     pub fn open(&self) -> Result<(Start, Time, Events), TraceError> {
         let fail = |problem| TraceError { path: self.path.clone(), problem };
-        let source = unpack(&self.path).map_err(|error| fail(Problem::Unreadable(error)))?;
+        let (file, source) =
+            unpack(&self.path).map_err(|error| fail(Problem::Unreadable(error)))?;
         let lines = BufReader::with_capacity(1 << 16, source);
-        let mut events =
-            Events { path: self.path.clone(), lines, line: Vec::new(), count: 0, has_ended: false };
+        let mut events = Events {
+            path: self.path.clone(),
+            file,
+            lines,
+            line: Vec::new(),
+            count: 0,
+            has_ended: false,
+        };
         events.read_line().map_err(|_| fail(Problem::Damaged(1)))?;
         match serde_json::from_slice::<Heading>(&events.line) {
             Ok(heading) if heading.format == FORMAT && heading.version <= VERSION => {}
@@ -119,15 +133,20 @@ impl Trace {
 }
 
 /// A trace that someone has unpacked to read it still replays.
-fn unpack(path: &Path) -> io::Result<Box<dyn Read>> {
+fn unpack(path: &Path) -> io::Result<(Arc<File>, Box<dyn Read>)> {
     let (mut file, mut magic) = (File::open(path)?, Vec::new());
     (&file).take(2).read_to_end(&mut magic)?;
     file.rewind()?;
-    Ok(if magic == [0x1f, 0x8b] { Box::new(GzDecoder::new(file)) } else { Box::new(file) })
+    let file = Arc::new(file);
+    Ok((
+        file.clone(),
+        if magic == [0x1f, 0x8b] { Box::new(GzDecoder::new(file)) } else { Box::new(file) },
+    ))
 }
 
 pub struct Events {
     path: PathBuf,
+    file: Arc<File>,
     lines: BufReader<Box<dyn Read>>,
     line: Vec<u8>,
     count: u64,

@@ -36,6 +36,7 @@ fn the_package_is_installed_restarted_upgraded_removed_and_purged() {
     let session = ask("sessions --json").remove(0);
     assert_eq!((&session["agent"], &session["adopted"]), (&"claude-code".into(), &true.into()));
     catch_an_agent_with_no_wrapper();
+    log_commands_on_request();
     consolidate_by_the_timers_unit();
     admit_only_the_group();
     reload();
@@ -107,6 +108,22 @@ fn catch_an_agent_with_no_wrapper() {
     assert_eq!((&record["adopted"], &record["ancestry"][0]["pid"]), (&false.into(), &1.into()));
     assert!(alert["MESSAGE"].as_str().unwrap().contains("~/.ssh/id_ed25519"));
     println!("{}", alert["MESSAGE"].as_str().unwrap());
+}
+
+fn log_commands_on_request() {
+    shell(
+        "mkdir -p /etc/agent-sensor/conf.d; echo export.commands = true > /etc/agent-sensor/conf.d/commands.toml",
+    );
+    shell("systemctl reload agent-sensor; agent-sensor status");
+    start_agent("/bin/echo logged");
+    let is_it =
+        |it: &Value| it["MESSAGE"].as_str().is_some_and(|it| it.ends_with("exec echo logged"));
+    wait_until("the command is in the journal", || {
+        journal("AGENT_SENSOR_KIND=action").iter().any(is_it)
+    });
+    shell(
+        "rm /etc/agent-sensor/conf.d/commands.toml; systemctl reload agent-sensor; agent-sensor report latest -o /tmp/report.html",
+    );
 }
 
 fn admit_only_the_group() {

@@ -259,9 +259,12 @@ impl<'a> Daemon<'a> {
     }
 }
 
-/// A step that tells the test how far the agent has come, and waits for its word to go on.
+/// A step that tells the test how far the agent has come, and waits for its word to go on, or
+/// for its folder to go.
 pub fn pause(name: &str) -> String {
-    format!("touch {name}.reached; until [ -e {name}.passed ]; do sleep 0.05; done")
+    format!(
+        "touch {name}.reached; until [ -e {name}.passed -o ! -e {name}.reached ]; do sleep 0.05; done"
+    )
 }
 
 impl Sandbox {

@@ -1,11 +1,14 @@
 //! What the tests share.
 
+mod browser;
 mod daemon;
 mod dns;
 mod nats;
+mod receiver;
 mod records;
 mod sandbox;
 mod session;
+mod terminal;
 
 use std::{
     process::{Child, Command, Output},
@@ -13,7 +16,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::{daemon::*, dns::*, nats::*, records::*, sandbox::*, session::*};
+pub use self::{
+    browser::*, daemon::*, dns::*, nats::*, receiver::*, records::*, sandbox::*, session::*,
+    terminal::*,
+};
 
 /// A process that ends with the test.
 pub struct Background(pub Child);

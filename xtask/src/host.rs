@@ -12,8 +12,11 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 /// Packages that would leave a server running, each with its unit.
-const SERVICES: [(&str, &str); 2] =
-    [("nats-server", "nats-server.service"), ("openssh-server", "ssh.service")];
+const SERVICES: [(&str, &str); 3] = [
+    ("prometheus", "prometheus.service"),
+    ("nats-server", "nats-server.service"),
+    ("openssh-server", "ssh.service"),
+];
 
 /// The repository's root.
 pub fn root() -> PathBuf {

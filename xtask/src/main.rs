@@ -47,7 +47,7 @@ fn run() -> Result<()> {
     let words: Vec<&str> = arguments.iter().map(String::as_str).collect();
     match words.as_slice() {
         ["demo"] => demo::run(),
-        ["demo-inside", sensor] => demo::inside(sensor.as_ref()),
+        ["demo-inside", sensor, report] => demo::inside(sensor.as_ref(), report.as_ref()),
         ["demo-agent", plan] => demo::agent::run(plan.as_ref()),
         ["test", rest @ ..] => test::run(rest),
         ["scale", rest @ ..] => test::scale(rest),

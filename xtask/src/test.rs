@@ -13,6 +13,7 @@ pub const HEADERS: &[(&str, &str)] =
 /// What the tests run besides the sensor.
 const NEEDS: &[(&str, &str)] = &[
     ("cc", "gcc"),
+    ("chromedriver", "chromium-driver"),
     ("curl", "curl"),
     ("/usr/bin/aws", "awscli"),
     ("/usr/bin/gh", "gh"),
@@ -24,6 +25,8 @@ const NEEDS: &[(&str, &str)] = &[
     ("/usr/bin/pre-commit", "pre-commit"),
     ("/usr/bin/ssh", "openssh-client"),
     ("/usr/sbin/sshd", "openssh-server"),
+    ("/usr/share/doc/fonts-dejavu-core", "fonts-dejavu-core"),
+    ("/usr/share/doc/python3-jsonschema", "python3-jsonschema"),
     ("/usr/share/doc/python3-requests", "python3-requests"),
     ("/usr/share/doc/python3-venv", "python3-venv"),
     ("git", "git"),
@@ -31,6 +34,8 @@ const NEEDS: &[(&str, &str)] = &[
     ("make", "make"),
     ("nats-server", "nats-server"),
     ("openssl", "openssl"),
+    ("promtool", "prometheus"),
+    ("socat", "socat"),
     ("sudo", "sudo"),
     ("systemd-run", "systemd"),
     ("tmux", "tmux"),
@@ -40,7 +45,7 @@ const NEEDS: &[(&str, &str)] = &[
 
 pub fn run(arguments: &[&str]) -> Result<()> {
     fetch_model()?;
-    fetch_cypher_engine()?;
+    fetch_python_packages()?;
     host::run(command()?.args(arguments))
 }
 
@@ -68,13 +73,17 @@ pub fn fetch_model() -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn fetch_cypher_engine() -> Result<()> {
+/// A Cypher engine, and a validator for OCSF.
+fn fetch_python_packages() -> Result<()> {
     let folder = host::root().join("target/python");
-    if folder.join("ladybug").exists() {
-        return Ok(());
+    for (name, version) in [("ladybug", "0.22.0"), ("ocsf_json_schema", "1.2.0")] {
+        if !folder.join(name).exists() {
+            let install =
+                ["-m", "pip", "install", "--quiet", "--no-deps", &format!("{name}=={version}")];
+            host::run(Command::new("/usr/bin/python3").args(install).arg("--target").arg(&folder))?;
+        }
     }
-    let install = ["-m", "pip", "install", "--quiet", "--no-deps", "ladybug==0.22.0", "--target"];
-    host::run(Command::new("/usr/bin/python3").args(install).arg(folder))
+    Ok(())
 }
 
 /// A `cargo test` that builds as the caller, and runs only the test programs as root.

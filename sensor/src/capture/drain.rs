@@ -80,6 +80,10 @@ impl Drain {
         Ok(Self(shared))
     }
 
+    pub fn queued_bytes(&self) -> usize {
+        self.0.lock().bytes
+    }
+
     /// Waits briefly where nothing is queued.
     pub fn next_batch(&self) -> Batch {
         let mut queue = self.0.lock();

@@ -70,6 +70,11 @@ impl Membership {
         Ok((share(self.members.map())?, share(self.sessions.map())?))
     }
 
+    /// That of processes, and that of sessions.
+    pub(super) fn tables(&self) -> [&MapData; 2] {
+        [self.members.map(), self.sessions.map()]
+    }
+
     /// Watches the next process that `pid` forks, and all its descendants, as the session `LAUNCHED`.
     pub fn watch_next_child(&mut self, pid: u32) -> Result<(), CaptureError> {
         self.sessions.insert(LAUNCHED, LAUNCHED, 0).map_err(|error| failed(&error))?;

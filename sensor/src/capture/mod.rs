@@ -47,6 +47,7 @@ use self::{
 use crate::{
     config::Config,
     event::{Actor, Event, What},
+    losses::Stage,
     session::Marks,
     text,
     time::Time,
@@ -157,10 +158,10 @@ impl Capture {
         let batch = self.drain.next_batch();
         let last = batch.records.last().map(|record| record.header.time);
         self.reached = self.reached.max(last.max(batch.complete_until).unwrap_or_default());
-        batch
-            .dropped
-            .into_iter()
-            .for_each(|(session, count)| *self.losses.entry(session).or_default() += count);
+        for (session, count) in batch.dropped {
+            *self.losses.entry(session).or_default() += count;
+            Stage::Queue.lose(count);
+        }
         let mut records = mem::take(&mut self.held);
         records.extend(batch.records);
         records
@@ -189,7 +190,13 @@ impl Capture {
 
     /// How many more records each session has lost.
     pub fn take_losses(&mut self) -> Vec<(SessionNumber, u64)> {
-        self.losses.drain().chain(self.probes.membership.take_losses()).collect()
+        let in_kernel = self.probes.membership.take_losses();
+        Stage::Ring.lose(in_kernel.iter().map(|it| it.1).sum());
+        self.losses.drain().chain(in_kernel).collect()
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.drain.queued_bytes()
     }
 
     /// Whether another second's records have been handed over.

@@ -51,6 +51,8 @@ const URING_ATTACHMENTS: [(&str, &[&str]); 2] = [
 const KEEPERS: [(&str, &str); 2] =
     [("keep_fork", "sched_process_fork"), ("keep_exit", "sched_process_exit")];
 const PINNED_MAPS: [&str; 2] = ["MEMBERS", "SESSIONS"];
+/// `BPF_NOEXIST`.
+const ONLY_IF_NEW: u64 = 1;
 const IDENTIFY_FILE: &str = "identify_file";
 const INSPECT_PROCESS: &str = "inspect_process";
 
@@ -69,6 +71,13 @@ pub struct Rings {
     pub log: aya_log::EbpfLogger<&'static ProbeLog>,
 }
 
+/// How full one of the kernel's tables is.
+pub struct Fill {
+    pub name: &'static str,
+    pub used: usize,
+    pub capacity: u32,
+}
+
 /// The attached probes. Dropping this detaches them.
 pub struct Probes {
     ebpf: Ebpf,
@@ -79,6 +88,7 @@ pub struct Probes {
     inspected: Array<MapData, [u8; size_of::<Member>()]>,
     names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
     inodes: HashMap<MapData, [u8; size_of::<Inode>()], u8>,
+    inode_count: usize,
     identified: Array<MapData, [u8; size_of::<FileInfo>()]>,
 }
 
@@ -132,6 +142,7 @@ impl Probes {
             inspected: take(&mut ebpf, "INSPECTED")?,
             names: take(&mut ebpf, "SENSITIVE_NAMES")?,
             inodes: take(&mut ebpf, "SENSITIVE_INODES")?,
+            inode_count: 0,
             identified: take(&mut ebpf, "IDENTIFIED")?,
             ebpf,
         };
@@ -190,7 +201,26 @@ impl Probes {
         let inode = Inode { number: file.inode, device: file.device, generation: file.generation };
         let key: [u8; size_of::<Inode>()] = transmute!(inode);
         // As above; and a file that was never added needs no removing.
-        let _ = if sensitive { self.inodes.insert(key, 1, 0) } else { self.inodes.remove(&key) };
+        if sensitive {
+            self.inode_count += usize::from(self.inodes.insert(key, 1, ONLY_IF_NEW).is_ok());
+        } else {
+            self.inode_count -= usize::from(self.inodes.remove(&key).is_ok());
+        }
+    }
+
+    /// Reading the first two tables is slow, so it takes their counts from the last census.
+    pub fn fill(&self, (processes, sessions): (usize, usize)) -> [Fill; 3] {
+        let [members, numbers] = self.membership.tables();
+        let tables = [
+            ("processes", processes, members),
+            ("sessions", sessions, numbers),
+            ("sensitive_files", self.inode_count, self.inodes.map()),
+        ];
+        tables.map(|(name, used, map)| Fill {
+            name,
+            used,
+            capacity: map.info().map_or(0, |it| it.max_entries()),
+        })
     }
 
     /// The file behind one of the sensor's own descriptors, as the probes would report it.

@@ -38,6 +38,9 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
             let (mut config, overrides) = (sources.config()?, Overrides::default());
             overrides.forgo_closed_files(&mut config).iter().try_for_each(print_line)?;
             overrides.seeds(&config)?;
+            crate::export::webhook::Webhook::of(&config.webhook)
+                .map(|it| it.check())
+                .transpose()?;
             let today = crate::capture::clock::now();
             for rule in config
                 .allow

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     capture::{Pins, host::canonical},
-    config::expand_home,
+    config::{ListenAddress, expand_home},
     console::{self, Level},
     daemon::{
         self, Log, Plan, Settings,
@@ -33,6 +33,9 @@ pub struct Options {
     /// Where `status` and `sessions` find it [default: /run/agent-sensor/control.sock, or with another state folder control.sock in that]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Serve Prometheus metrics on this port of loopback, or on this ADDRESS:PORT [default: `listen` under [metrics]]
+    #[arg(long, value_name = "PORT")]
+    metrics: Option<ListenAddress>,
     #[command(flatten)]
     overrides: Overrides,
     #[command(flatten)]
@@ -64,10 +67,11 @@ fn plan(options: Options) -> anyhow::Result<Plan> {
 /// Opens the output files anew, so that a reload also follows their rotation.
 fn load(options: &Options) -> anyhow::Result<Settings> {
     let sources = options.config.sources()?;
-    let config = options.overrides.config(&sources)?;
+    let mut config = options.overrides.config(&sources)?;
+    config.metrics.listen = options.metrics.or(config.metrics.listen);
     let (seeds, mut files) = (options.overrides.seeds(&config)?, Files::default());
     let mut paths = [sources.places, seeds.files.clone()].concat();
-    paths.extend(config.nats.files().map(|file| canonical(file)));
+    paths.extend(config.login_files().map(|file| canonical(file)));
     for (kind, path) in options.outputs.paths() {
         attach_output(
             &mut files,

@@ -12,14 +12,14 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::{
     options::{ConfigOption, StateOption},
-    overrides::{NatsOption, Overrides},
+    overrides::{Overrides, Receivers},
     print, print_line,
 };
 use crate::{
     capture::{Attached, Offsets, Pins, Reach, blind_spots},
     config::Config,
     console::one_line,
-    export::{heartbeat::Coverage, json, nats::Server},
+    export::{heartbeat::Coverage, json, nats::Server, webhook::Webhook},
     store::{DATABASE, Store, damage_in},
 };
 
@@ -29,7 +29,7 @@ const LEAST_FREE_MIB: u64 = 64;
 #[derive(Args)]
 pub struct Options {
     #[command(flatten)]
-    nats: NatsOption,
+    receivers: Receivers,
     #[command(flatten)]
     state: StateOption,
     #[command(flatten)]
@@ -90,11 +90,14 @@ pub fn examine(options: &Options) -> anyhow::Result<ExitCode> {
             Err(anyhow::anyhow!("not tried. Mend the settings first"))
         },
     )?;
+    if let Some(webhook) = Webhook::of(&config.webhook) {
+        report("webhook", "failed", webhook.reach().map(|url| format!("{url} answers")))?;
+    }
     Ok(if is_fit { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn settings(options: &Options) -> anyhow::Result<Config> {
-    let config = options.nats.config(&options.config.sources()?)?;
+    let config = options.receivers.config(&options.config.sources()?)?;
     Overrides::default().seeds(&config)?;
     Ok(config)
 }
@@ -175,7 +178,7 @@ fn disk(folder: &Path) -> anyhow::Result<String> {
 
 fn nats(config: &Config) -> anyhow::Result<String> {
     let Some(server) = Server::of(&config.nats) else {
-        return Ok("no server is set, so nothing is exported".into());
+        return Ok("no server is set".into());
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let checked = runtime.block_on(async { server.connect().await?.check_stream() });

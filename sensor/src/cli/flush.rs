@@ -11,7 +11,7 @@ use clap::Args;
 
 use super::{
     options::{ConfigOption, StateOption},
-    overrides::NatsOption,
+    overrides::Receivers,
     print_line,
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
         control::{Request, ask},
         place,
     },
-    export::{Heartbeat, Publisher, nats::Server},
+    export::{Heartbeat, Publisher, Routes},
     store::{Keeper, Role, Store, damage_in},
     text::counted,
     time::Span,
@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = timeout)]
     timeout: Duration,
     #[command(flatten)]
-    nats: NatsOption,
+    receivers: Receivers,
     #[command(flatten)]
     state: StateOption,
     #[command(flatten)]
@@ -47,7 +47,8 @@ fn timeout(text: &str) -> Result<Duration, String> {
 
 pub fn flush(options: &Options) -> anyhow::Result<()> {
     let (folder, deadline) = (options.state.folder()?, Instant::now() + options.timeout);
-    let server = Server::of(&options.nats.config(&options.config.sources()?)?.nats);
+    let config = options.receivers.config(&options.config.sources()?)?;
+    let has_receiver = Routes::of(&config).any();
     // Closed before the keeper opens it: closing a file drops all of a process's locks on it.
     drop(Store::open_used(&folder)?);
     let keeper = Arc::new(Keeper::open(&folder, Role::Command)?);
@@ -55,13 +56,10 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
     let is_served = place::is_in_use(&folder);
     let status = || ask::<Heartbeat>(&folder.join(place::SOCKET_IN_STATE), Request::Status);
     let backlog = || anyhow::Ok(if is_served { status()?.outbox } else { keeper.backlog() });
-    let is_nobodys = server.is_none() && !is_served;
-    let publisher = match server {
-        Some(server) if backlog()?.waiting > 0 => {
-            Some(Publisher::start(server, keeper.clone(), "Trying again")?)
-        }
-        _ => None,
-    };
+    let is_nobodys = !has_receiver && !is_served;
+    let publisher = (has_receiver && backlog()?.waiting > 0)
+        .then(|| Publisher::start(&config, &keeper, "Trying again"))
+        .transpose()?;
     let left = loop {
         let left = backlog()?;
         if left.waiting == 0 || is_nobodys || Instant::now() >= deadline {
@@ -72,9 +70,9 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
     publisher.into_iter().for_each(|it| it.finish(Duration::ZERO));
     if left.waiting > 0 {
         let remedy = if is_nobodys {
-            "Name the server with --nats"
+            "Name the server with --nats, or the receiver with --webhook"
         } else {
-            "`agent-sensor doctor` checks the server"
+            "`agent-sensor doctor` checks the server and the webhook"
         };
         bail!("{} undelivered, and kept in the outbox. {remedy}", counted(left.waiting, "record"));
     }
@@ -88,7 +86,7 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
     );
     ensure!(
         unposted == 0,
-        "{} undelivered, for want of a NATS server at the time. Give `run` or the daemon one too; `agent-sensor alerts list --json` has them",
+        "{} undelivered, for want of a NATS server or a webhook at the time. Give `run` or the daemon one too; `agent-sensor alerts list --json` has them",
         counted(unposted, "alert")
     );
     damage_in(&folder).map_or(Ok(()), |damage| Err(anyhow::Error::msg(damage)))?;

@@ -47,7 +47,6 @@ enum Format {
 #[derive(Subcommand)]
 enum Command {
     /// Show where a resource came from and where it went
-    #[command(after_help = "Example:\n  agent-sensor graph trace ~/.aws/credentials")]
     Trace(Tracing),
     /// Write the graph as statements for Memgraph
     Export {

@@ -2,19 +2,18 @@
 
 use std::{fs, path::Path};
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
-
-use super::Arguments;
 
 pub fn write(folder: &Path) -> anyhow::Result<()> {
     // Completions would otherwise offer the hidden commands.
-    let whole = Arguments::command();
+    let whole = super::command();
     let shown = whole.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
     let about = whole.get_about().cloned().unwrap_or_default();
     let mut command = Command::new("agent-sensor")
         .version(env!("CARGO_PKG_VERSION"))
         .about(about)
+        .after_help(whole.get_after_help().cloned().unwrap_or_default())
         .subcommands(shown);
     let (pages, completions) = (folder.join("man"), folder.join("completions"));
     fs::create_dir_all(&pages)?;

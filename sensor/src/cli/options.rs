@@ -65,6 +65,9 @@ pub struct OutputOptions {
     /// Write snapshots to this file, as JSON Lines
     #[arg(long, value_name = "FILE")]
     snapshots: Option<PathBuf>,
+    /// Write alerts to this file as OCSF Detection Findings, one to a line
+    #[arg(long, value_name = "FILE")]
+    ocsf: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +75,7 @@ pub enum OutputKind {
     Actions,
     Alerts,
     Snapshots,
+    Ocsf,
     Trace,
 }
 
@@ -81,6 +85,7 @@ impl OutputOptions {
             (OutputKind::Actions, &self.actions),
             (OutputKind::Alerts, &self.alerts),
             (OutputKind::Snapshots, &self.snapshots),
+            (OutputKind::Ocsf, &self.ocsf),
         ];
         all.into_iter()
             .filter_map(|(kind, path)| Some((kind, expand_home(path.as_ref()?))))
@@ -124,6 +129,7 @@ pub fn attach_output(
         OutputKind::Actions => &mut outputs.actions,
         OutputKind::Alerts => &mut outputs.alerts,
         OutputKind::Snapshots => &mut outputs.snapshots,
+        OutputKind::Ocsf => &mut outputs.ocsf,
         OutputKind::Trace => return Ok(Some((name, file))),
     };
     *place = Some(LineFile::new(name, file, pace)?);

@@ -6,7 +6,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{Config, FileName, NatsSettings, Sources},
+    config::{Config, FileName, NatsSettings, Sources, WebhookSettings},
     seeds::Seeds,
 };
 
@@ -28,10 +28,32 @@ impl NatsOption {
     }
 }
 
+/// Where the outbox is delivered.
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
+pub struct Receivers {
+    #[command(flatten)]
+    nats: NatsOption,
+    /// Post alerts and heartbeats to this address [default: `url` under [webhook]]
+    // A string, as above.
+    #[arg(long, value_name = "URL")]
+    webhook: Option<String>,
+}
+
+impl Receivers {
+    pub fn config(&self, sources: &Sources) -> anyhow::Result<Config> {
+        let mut config = self.nats.config(sources)?;
+        if let Some(url) = &self.webhook {
+            (config.webhook.url, config.webhook.url_file) =
+                (Some(url.parse().map_err(anyhow::Error::msg)?), None);
+        }
+        Ok(config)
+    }
+}
+
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct Overrides {
     #[command(flatten)]
-    nats: NatsOption,
+    receivers: Receivers,
     /// Add this tag to every record; may be repeated
     #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = tag)]
     tags: Vec<(String, String)>,
@@ -52,7 +74,7 @@ fn tag(text: &str) -> Result<(String, String), &'static str> {
 
 impl Overrides {
     pub fn config(&self, sources: &Sources) -> anyhow::Result<Config> {
-        let mut config = self.nats.config(sources)?;
+        let mut config = self.receivers.config(sources)?;
         config.tags.extend(self.tags.iter().cloned());
         Ok(config)
     }
@@ -76,11 +98,21 @@ impl Overrides {
             self.key_file.is_some() || is_closed(it, "the state folder's own key is used")
         });
         config.baseline_files.retain(|it| !is_closed(it, "that baseline is not used"));
-        let outcome =
-            if self.nats.nats.is_some() { "[nats] is not used" } else { "nothing goes to NATS" };
+        let outcome = if self.receivers.nats.nats.is_some() {
+            "[nats] is not used"
+        } else {
+            "nothing goes to NATS"
+        };
         if config.nats.files().any(|it| is_closed(it, outcome)) {
-            let url = config.nats.url.take().filter(|_| self.nats.nats.is_some());
+            let url = config.nats.url.take().filter(|_| self.receivers.nats.nats.is_some());
             config.nats = NatsSettings { url, ..NatsSettings::default() };
+        }
+        let is_named = self.receivers.webhook.is_some();
+        let outcome =
+            if is_named { "[webhook] is not used" } else { "nothing goes to the webhook" };
+        if config.webhook.files().any(|it| is_closed(it, outcome)) {
+            let url = config.webhook.url.take().filter(|_| is_named);
+            config.webhook = WebhookSettings { url, ..WebhookSettings::default() };
         }
         lines
     }

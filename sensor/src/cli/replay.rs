@@ -17,6 +17,7 @@ use crate::{
     engine::Engine,
     event::{Event, What},
     export::{Audience, Files, Outputs, Pace},
+    progress::Progress,
     store::Keeper,
     trace::Trace,
 };
@@ -42,7 +43,15 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
     Overrides::default().forgo_closed_files(&mut config).iter().for_each(console::say);
     let config = Arc::new(config);
     let paths: Vec<PathBuf> = options.traces.iter().map(|path| expand_home(path)).collect();
-    let traces = paths.iter().map(|path| Trace::check(path)).collect::<Result<Vec<_>, _>>()?;
+    let mut progress = Progress::new(
+        "checking",
+        paths.iter().filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum(),
+    );
+    let traces = paths
+        .iter()
+        .map(|path| Trace::check(path, |bytes| progress.advance(bytes)))
+        .collect::<Result<Vec<_>, _>>()?;
+    progress = Progress::new("replaying", traces.iter().map(|it| it.event_count).sum());
     let (seeds, folder) = (Overrides::default().seeds(&config)?, options.state.folder()?);
     ask_permission(&folder)?;
     let (keeper, mut files) = (Keeper::open(&folder, role_in(&folder))?, Files::default());
@@ -60,21 +69,28 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
     let audience = Audience::Terminal { colour: console::has_colour(&io::stderr()) };
     let mut engine = Engine::new(config, seeds, keeper, Outputs { files, audience });
     let replayed = traces.iter().try_fold(true, |is_whole, trace| {
-        anyhow::Ok(replay_one(trace, options.learn, &mut engine)? && is_whole)
+        anyhow::Ok(replay_one(trace, options.learn, &mut engine, &mut progress)? && is_whole)
     });
     let is_written = engine.close().is_whole;
     Ok(if replayed? && is_written { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Returns whether all of the trace was there.
-fn replay_one(trace: &Trace, learn: bool, engine: &mut Engine) -> anyhow::Result<bool> {
+fn replay_one(
+    trace: &Trace,
+    learn: bool,
+    engine: &mut Engine,
+    progress: &mut Progress,
+) -> anyhow::Result<bool> {
     let (start, mut reached, mut events) = trace.open()?;
     engine.reload_marks();
     let mut followed = engine.begin(start, reached, learn);
+    engine.spare_stored_trail(&mut followed);
     let failure = loop {
         match events.next_event() {
             Ok(Some(event)) => {
                 reached = event.time;
+                progress.advance(1);
                 engine.handle(&mut followed, &event);
                 if matches!(event.what, What::Tick) {
                     engine.tick();
@@ -86,6 +102,7 @@ fn replay_one(trace: &Trace, learn: bool, engine: &mut Engine) -> anyhow::Result
             Err(error) => break Some(error),
         }
     };
+    progress.erase();
     match &failure {
         None => followed.summary().iter().for_each(console::say),
         Some(error) => {

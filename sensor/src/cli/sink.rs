@@ -26,6 +26,18 @@ impl Sink {
         self.written.is_ok()
     }
 
+    pub fn is_read(&self) -> bool {
+        self.written.is_ok()
+    }
+
+    /// Returns whether it is worth going on.
+    pub fn flush(&mut self) -> bool {
+        if self.written.is_ok() {
+            self.written = self.output.flush();
+        }
+        self.written.is_ok()
+    }
+
     /// A reader that has seen enough is no error.
     pub fn close(mut self) -> io::Result<()> {
         match self.written.and_then(|()| self.output.flush()) {

@@ -1,46 +1,26 @@
 //! `agent-sensor status`: asking the running daemon.
 
-use std::path::PathBuf;
-
 use clap::Args;
 
-use super::{print, print_line};
+use super::{print, print_line, sensors::Place};
 use crate::{
     action::name_of,
-    config::expand_home,
-    daemon::{
-        control::{Request, ask},
-        place::{SYSTEM_SOCKET, default_socket},
-    },
+    daemon::control::{Request, ask},
     export::{Heartbeat, json},
     text::counted,
 };
 
 #[derive(Args)]
 pub struct Options {
-    /// The daemon's state folder, where that is not the system's
-    #[arg(long, value_name = "DIR", global = true)]
-    pub(super) state_dir: Option<PathBuf>,
-    /// The daemon's socket, where it was given one
-    #[arg(long, value_name = "PATH", conflicts_with = "state_dir", global = true)]
-    pub(super) socket: Option<PathBuf>,
-    /// Print JSON Lines
-    #[arg(long, global = true)]
-    pub(super) json: bool,
-}
-
-impl Options {
-    pub(super) fn socket(&self) -> PathBuf {
-        match (&self.socket, &self.state_dir) {
-            (Some(socket), _) => expand_home(socket),
-            (None, Some(folder)) => default_socket(&expand_home(folder)),
-            (None, None) => SYSTEM_SOCKET.into(),
-        }
-    }
+    #[command(flatten)]
+    place: Place,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn status(options: &Options) -> anyhow::Result<()> {
-    let status: Heartbeat = ask(&options.socket(), Request::Status)?;
+    let status: Heartbeat = ask(&options.place.daemon_socket(), Request::Status)?;
     if options.json {
         return print(json::to_line(&status));
     }

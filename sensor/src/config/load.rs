@@ -90,7 +90,11 @@ impl Sources {
         merge(&mut table, operators, false);
         let mut config = build(table)?;
         config.paths.iter_mut().skip(own_rules).for_each(|rule| rule.shipped = true);
-        config.nats.check().map_err(|problem| ConfigError::Conflict(problem.into()))?;
+        config
+            .nats
+            .check()
+            .and(config.webhook.check())
+            .map_err(|problem| ConfigError::Conflict(problem.into()))?;
         let globs = config.paths.iter().flat_map(|rule| rule.patterns.globs());
         config.path_globs = GlobSet::new(globs).map_err(|_| ConfigError::TooManyPaths)?.into();
         Ok(config)

@@ -1,5 +1,6 @@
 //! Settings and rules.
 
+mod addresses;
 mod load;
 mod rules;
 mod settings;
@@ -15,10 +16,11 @@ use globset::GlobSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    addresses::{ListenAddress, NatsUrl, WebhookUrl, open_named, read_secret},
     load::{Sources, shipped_rules},
     rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists, Whereabouts},
     settings::*,
-    values::{Day, FileName, NatsUrl, Patterns},
+    values::{Day, FileName, Patterns},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,6 +45,8 @@ pub struct Config {
     pub daemon: DaemonSettings,
     pub export: ExportSettings,
     pub nats: NatsSettings,
+    pub webhook: WebhookSettings,
+    pub metrics: MetricsSettings,
     pub fleet: FleetSettings,
     pub retention: Retention,
     pub network: NetworkSettings,
@@ -75,6 +79,11 @@ impl Config {
 
     pub fn enforces_any(&self) -> bool {
         self.modes.values().chain([&self.mode]).any(|mode| *mode == Mode::Enforce)
+    }
+
+    /// The files that hold logins and certificates.
+    pub fn login_files(&self) -> impl Iterator<Item = &FileName> {
+        self.nats.files().chain(self.webhook.files())
     }
 
     pub fn sensitive_path_rules(&self) -> impl Iterator<Item = &PathRule> {

@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::values::{Between, FileName, Fraction, NatsUrl, Patterns};
+use super::{
+    addresses::{ListenAddress, NatsUrl, WebhookUrl},
+    values::{Between, FileName, Fraction, Patterns},
+};
 use crate::time::Span;
 
 type Count = Between<1, 1_000_000>;
@@ -23,7 +26,9 @@ macro_rules! section {
     };
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// Alerts are recorded and exported, marked as such, and not shown.
@@ -120,11 +125,49 @@ impl NatsSettings {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WebhookFormat {
+    Json,
+    Ocsf,
+}
+
+section!(WebhookSettings {
+    url: Option<WebhookUrl> = None,
+    url_file: Option<FileName> = None,
+    token_file: Option<FileName> = None,
+    ca_file: Option<FileName> = None,
+    format: WebhookFormat = WebhookFormat::Json,
+    heartbeats: bool = true,
+    timeout: Span = Span::seconds(10),
+});
+
+impl WebhookSettings {
+    pub(super) fn check(&self) -> Result<(), &'static str> {
+        match (&self.url, &self.url_file) {
+            (Some(_), Some(_)) => Err("under [webhook], give only one of `url` and `url_file`"),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.url.is_some() || self.url_file.is_some()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &FileName> {
+        [&self.url_file, &self.token_file, &self.ca_file].into_iter().flatten()
+    }
+}
+
+section!(MetricsSettings { listen: Option<ListenAddress> = None });
+
 section!(Retention {
     alerts: Span = Span::days(365),
     alerts_mib: Mebibytes = Between(512),
     sessions: Span = Span::days(90),
     sessions_mib: Mebibytes = Between(64),
+    trail: Span = Span::days(30),
+    trail_mib: Mebibytes = Between(512),
     baselines: Span = Span::days(365),
     baselines_mib: Mebibytes = Between(256),
     marks: Span = Span::days(365),
@@ -140,6 +183,8 @@ section!(Retention {
 section!(ExportSettings {
     snapshot_interval: Span = Span::seconds(60),
     names_in_snapshots: bool = false,
+    commands: bool = false,
+    sensitive_actions: bool = false,
 });
 
 section!(FleetSettings {

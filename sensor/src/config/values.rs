@@ -4,7 +4,6 @@ use std::{
     fmt,
     ops::Deref,
     path::{Path, PathBuf},
-    str::FromStr,
     sync::OnceLock,
 };
 
@@ -88,56 +87,12 @@ impl Deref for FileName {
     }
 }
 
-/// The address of a NATS server. It may hold a login, which nothing that shows it repeats.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct NatsUrl(pub async_nats::ServerAddr);
-
-impl FromStr for NatsUrl {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let problem =
-            "the NATS address is not valid. Write it as nats://HOST:PORT or tls://HOST:PORT";
-        let address: async_nats::ServerAddr = text.trim().parse().map_err(|_| problem)?;
-        let url = address.clone().into_inner();
-        // A `/`, `?` or `#` in a password would have it taken for the host and the path.
-        let rest = [url.path(), url.query().unwrap_or(""), url.fragment().unwrap_or("")];
-        let is_plain = url.has_host() && !rest.iter().any(|it| it.contains('@'));
-        if is_plain && !address.is_websocket() { Ok(Self(address)) } else { Err(problem) }
-    }
-}
-
-impl TryFrom<String> for NatsUrl {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<NatsUrl> for String {
-    fn from(url: NatsUrl) -> Self {
-        let login = if url.0.has_user_pass() { "redacted@" } else { "" };
-        format!("{}://{login}{url}", url.0.scheme())
-    }
-}
-
-impl fmt::Display for NatsUrl {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            formatter,
-            "{}:{}",
-            self.0.clone().into_inner().host_str().unwrap_or_default(),
-            self.0.port()
-        )
-    }
-}
-
-impl fmt::Debug for NatsUrl {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(self, formatter)
-    }
+/// A string, or another TOML value as it is written.
+pub(super) fn from_any<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    })
 }
 
 /// The day on which a rule stops applying, at 00:00 UTC.
@@ -170,10 +125,7 @@ impl Serialize for Day {
 impl<'de> Deserialize<'de> for Day {
     /// Takes a TOML date, with or without quotes.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = match toml::Value::deserialize(deserializer)? {
-            toml::Value::String(text) => text,
-            other => other.to_string(),
-        };
+        let text = from_any(deserializer)?;
         let problem =
             |_| de::Error::custom(format!("`{text}` is not a date; write one such as 2030-01-31"));
         text.parse().map(Self).map_err(problem)

@@ -62,6 +62,7 @@ impl Sessions {
         {
             self.end(session, self.capture.reached());
         }
+        self.counted = (census.processes.len(), census.numbers.len());
         self.bury(census);
         self.drop_strays(census);
         if census.processes.len() >= MEMBER_LIMIT as usize * 15 / 16 {

@@ -4,8 +4,7 @@
 use std::{
     env, io,
     sync::{
-        Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicUsize, Ordering::Relaxed},
         mpsc::channel,
     },
     thread,
@@ -13,19 +12,22 @@ use std::{
 };
 
 use super::systemd;
-use crate::console::{self, Entry, Level};
+use crate::{
+    console::{self, Entry, Level},
+    losses::Stage,
+};
 
 const WAITING_BYTES: usize = 32 << 20;
 const CLOSING_WAIT: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
-struct Backlog {
-    bytes: AtomicUsize,
-    missed: AtomicU64,
-}
+static BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// Dropping it waits briefly for what is still to be written.
-pub struct Log(Arc<Backlog>);
+pub struct Log(());
+
+pub fn waiting_bytes() -> usize {
+    BYTES.load(Relaxed)
+}
 
 fn size(entry: &Entry) -> usize {
     size_of::<Entry>() + entry.text.len() + entry.fields.iter().map(|it| it.1.len()).sum::<usize>()
@@ -33,8 +35,7 @@ fn size(entry: &Entry) -> usize {
 
 impl Log {
     pub fn start() -> io::Result<Self> {
-        let (backlog, (sender, entries)) = (Arc::new(Backlog::default()), channel::<Entry>());
-        let (writers, senders, is_journal) = (backlog.clone(), backlog.clone(), is_journal());
+        let ((sender, entries), is_journal) = (channel::<Entry>(), is_journal());
         let write = move |entry: &Entry| {
             if !(is_journal && systemd::send_to_journal(entry)) {
                 // The journal takes such a prefix for the line's priority.
@@ -46,33 +47,35 @@ impl Log {
             }
         };
         thread::Builder::new().name("log".into()).spawn(move || {
+            let mut told = 0;
             for entry in entries {
                 write(&entry);
-                let missed = writers.missed.swap(0, Relaxed);
+                let missed = Stage::Log.lost() - told;
+                told += missed;
                 if missed > 0 {
                     let text = format!("agent-sensor: this log was read too slowly, and lacks {missed} entries; `agent-sensor alerts list` has the alerts");
-                    write(&Entry { level: Level::Error, text, fields: Vec::new() });
+                    write(&Entry { level: Level::Error, text, fields: Vec::new(), may_yield: false });
                 }
-                writers.bytes.fetch_sub(size(&entry), Relaxed);
+                BYTES.fetch_sub(size(&entry), Relaxed);
             }
         })?;
         console::divert(move |entry| {
-            if senders.bytes.load(Relaxed) > WAITING_BYTES {
-                senders.missed.fetch_add(1, Relaxed);
+            if waiting_bytes() > WAITING_BYTES / if entry.may_yield { 8 } else { 1 } {
+                Stage::Log.lose(1);
             } else {
-                senders.bytes.fetch_add(size(&entry), Relaxed);
+                BYTES.fetch_add(size(&entry), Relaxed);
                 // The thread runs for as long as there is a sender.
                 let _ = sender.send(entry);
             }
         });
-        Ok(Self(backlog))
+        Ok(Self(()))
     }
 }
 
 impl Drop for Log {
     fn drop(&mut self) {
         let deadline = Instant::now() + CLOSING_WAIT;
-        while self.0.bytes.load(Relaxed) > 0 && Instant::now() < deadline {
+        while waiting_bytes() > 0 && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(5));
         }
     }

@@ -10,6 +10,7 @@ pub mod control;
 mod describe;
 mod homes;
 mod log;
+mod metrics;
 pub mod place;
 mod profiles;
 mod pulse;
@@ -73,7 +74,9 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
     let group = settings.config.daemon.control_group.clone();
     let socket = plan.socket.clone();
     let state_folder = plan.state_folder.clone();
-    let watcher = Watcher::start(plan, settings)?;
+    let metrics =
+        settings.config.metrics.listen.map(|it| metrics::Server::bind(it.0)).transpose()?;
+    let watcher = Watcher::start(plan, settings, metrics.as_ref().map(|it| it.page.clone()))?;
     let listener = Listener::bind(&socket, &state_folder, &group)?;
 
     let (flags, (requests, asked)) = (Arc::new(Flags::default()), sync_channel(WAITING_REQUESTS));
@@ -83,6 +86,7 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
         ending.send(())
     };
     thread::Builder::new().name("watcher".into()).spawn(watch).context("cannot start a thread")?;
+    metrics.into_iter().for_each(|it| drop(tokio::spawn(it.run())));
     systemd::notify("READY");
     runtime.block_on(async {
         tokio::select! {

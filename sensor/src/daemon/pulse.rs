@@ -15,7 +15,8 @@ use crate::{
 pub struct Heart {
     instance: String,
     sequence: u64,
-    started: Time,
+    pub started: Time,
+    pub last_beat: Time,
     pub coverage: Coverage,
     gap: Option<Gap>,
     /// Why the last reload changed nothing.
@@ -30,6 +31,7 @@ impl Heart {
             instance: host::random_id()?,
             sequence: 0,
             started,
+            last_beat: started,
             coverage,
             gap,
             refused_reload: None,
@@ -43,7 +45,7 @@ impl Heart {
             .attempt(|store| store.note_pulse(pulse, self.gap.as_ref(), clock::now()));
         let heartbeat = self.read(pulse, sessions);
         sessions.engine.heartbeat(&heartbeat);
-        self.sequence += 1;
+        (self.sequence, self.last_beat) = (self.sequence + 1, clock::now());
     }
 
     /// The heartbeat that would go out now.

@@ -46,6 +46,8 @@ pub struct Sessions {
     pub attached: u64,
     pub lost_events: u64,
     pub refused: u64,
+    /// The processes and the session numbers that the kernel had at the last census.
+    pub counted: (usize, usize),
     pub crowding: Trouble,
     pub full_table: Trouble,
     /// An agent may be running unwatched.
@@ -72,6 +74,7 @@ impl Sessions {
             attached,
             lost_events: 0,
             refused: 0,
+            counted: (0, 0),
             crowding: Trouble::default(),
             full_table: Trouble::default(),
             needs_sweep: false,

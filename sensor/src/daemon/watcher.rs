@@ -17,6 +17,7 @@ use super::{
     census::Census,
     control::{Answer, Asked, Request},
     describe::Describer,
+    metrics::{self, Page},
     place::Scope,
     profiles,
     pulse::Heart,
@@ -77,12 +78,15 @@ pub struct Watcher {
     pins: Pins,
     sessions: Sessions,
     heart: Heart,
+    /// None where no metrics are served.
+    metrics: Option<Page>,
 }
 
 impl Watcher {
     pub fn start(
         plan: Plan,
         Settings { config, seeds, files, paths }: Settings,
+        metrics: Option<Page>,
     ) -> anyhow::Result<Self> {
         let pins = Pins::of(&plan.state_folder);
         let pinning = pins.prepare();
@@ -113,11 +117,13 @@ impl Watcher {
             host::boot_id()?,
             attached,
         );
-        let mut watcher = Self { heart: Heart::new(coverage, &sessions)?, plan, pins, sessions };
+        let mut watcher =
+            Self { heart: Heart::new(coverage, &sessions)?, plan, pins, sessions, metrics };
         watcher.protect(paths);
         watcher.sessions.take_over(discover)?;
         watcher.sessions.save_news();
         watcher.sessions.engine.retain();
+        watcher.show_metrics();
         Ok(watcher)
     }
 
@@ -138,11 +144,12 @@ impl Watcher {
         let (mut asked, mut census) = (VecDeque::<Asked>::new(), None::<Census>);
         while !flags.stop.load(Relaxed) {
             flags.has_moved.store(true, Relaxed);
-            let sessions = &mut self.sessions;
-            sessions.advance();
-            if sessions.capture.take_tick() {
-                sessions.tick();
+            self.sessions.advance();
+            if self.sessions.capture.take_tick() {
+                self.sessions.tick();
+                self.show_metrics();
             }
+            let sessions = &mut self.sessions;
             if saving.is_due(SAVE_INTERVAL) {
                 sessions.save_news();
             }
@@ -183,6 +190,12 @@ impl Watcher {
         self.stop(flags);
     }
 
+    fn show_metrics(&mut self) {
+        self.metrics
+            .iter()
+            .for_each(|it| it.replace(metrics::render(&self.heart, &mut self.sessions)));
+    }
+
     fn answer(&mut self, asked: &Asked) -> Answer {
         asked.admit(&self.sessions.capture)?;
         if matches!(asked.request, Request::Status) {
@@ -215,11 +228,12 @@ impl Watcher {
                 it.capture.bulk_ring_kib,
                 it.capture.priority_ring_kib,
                 it.daemon.control_group.clone(),
+                it.metrics.listen,
             )
         };
         if fixed(&config) != fixed(&self.sessions.engine.config) {
             console::say(
-                "`probes`, the rings' sizes and `control_group` change with the next start",
+                "`probes`, the rings' sizes, `control_group` and [metrics] change with the next start",
             );
         }
         self.protect(paths);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     facts::{Accepted, Fact, Facts, Usage},
-    matrices::DEPTHS,
+    matrices::{DEPTHS, Matrices, Matrix},
     statistics::{Moments, blend, median},
     turn::Turn,
 };
@@ -30,6 +30,14 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub fn matrices(&self) -> Matrices {
+        Matrices {
+            flow: Matrix::of_shares(&self.flow),
+            resource_flows: Matrix::of_shares(&self.resource_flows),
+            depth_profile: Matrix::of_shares(&self.depth_profile),
+        }
+    }
+
     /// Cell by cell, so that no minority moves it beyond the others' values.
     pub fn median_of<'a>(shapes: impl Iterator<Item = &'a Self>) -> Self {
         let (mut all, mut middle): (Vec<Self>, _) = (shapes.cloned().collect(), Self::default());

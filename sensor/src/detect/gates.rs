@@ -9,7 +9,7 @@ use super::{
     flow::Crossing,
     labels::Strength,
     signals::{self, Signal},
-    srm::{Novelty, RiskMemory},
+    srm::{Novelty, Risk, RiskMemory},
     statistics::any_of,
     turn::Turn,
 };
@@ -18,7 +18,19 @@ use crate::{
     event::Operation,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Band {
     #[default]
@@ -167,10 +179,7 @@ impl Detector {
         if let Some(risk) = step_risk.or(meeting).filter(|_| config.layers.srm) {
             self.memory.note_novelty(Novelty { subject, action: action.clone(), risk });
         }
-        let mut risk = self.memory.assess(action_risk, action.time);
-        if !config.layers.srm {
-            (risk.combined, risk.trajectory) = (action_risk, 0.0);
-        }
+        let risk = self.assess(action_risk, action.time);
         let (blend_limit, trajectory_limit) =
             (*config.srm.authorization_limit, *config.srm.trajectory_limit);
         let unauthorized = risk.combined >= blend_limit;
@@ -206,6 +215,13 @@ impl Detector {
             ),
         };
         Some(Finding { cause, action, signals, risk })
+    }
+
+    pub(super) fn assess(&self, risk: f64, now: crate::time::Time) -> Risk {
+        match self.config.layers.srm {
+            true => self.memory.assess(risk, now),
+            false => Risk { action: risk, combined: risk, trajectory: 0.0 },
+        }
     }
 
     /// What gate 1 asks of every action: is its program known, its destination, and its rate?

@@ -33,7 +33,31 @@ impl<'de, const COLUMNS: usize> Deserialize<'de> for Matrix<COLUMNS> {
     }
 }
 
+impl<const COLUMNS: usize> schemars::JsonSchema for Matrix<COLUMNS> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        format!("Matrix{COLUMNS}").into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let cell = serde_json::json!({ "type": "integer", "minimum": 0, "maximum": u16::MAX });
+        schemars::json_schema!({
+            "description": "Counts, with a row for each capability.",
+            "type": "array", "minItems": Capability::COUNT, "maxItems": Capability::COUNT,
+            "items": { "type": "array", "minItems": COLUMNS, "maxItems": COLUMNS, "items": cell },
+        })
+    }
+}
+
 impl<const COLUMNS: usize> Matrix<COLUMNS> {
+    /// Counts in the proportions of these shares, of which none that is above zero is lost.
+    pub fn of_shares(shares: &[[f64; COLUMNS]; Capability::COUNT]) -> Self {
+        Self(shares.map(|row| row.map(|share| (share * f64::from(u16::MAX)).ceil() as u16)))
+    }
+
+    pub fn rows(&self) -> &[[u16; COLUMNS]; Capability::COUNT] {
+        &self.0
+    }
+
     /// Where the cell is full, the whole matrix is halved first. That keeps its proportions, and
     /// rounding up keeps a transition that happened once from vanishing.
     fn count(&mut self, row: Capability, column: usize) {

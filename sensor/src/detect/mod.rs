@@ -8,6 +8,7 @@ mod fingerprint;
 mod floors;
 mod flow;
 mod gates;
+mod habits;
 mod incidents;
 mod indicators;
 mod labels;
@@ -22,7 +23,10 @@ mod statistics;
 mod techniques;
 mod turn;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +37,7 @@ pub use self::{
     fingerprint::{Baseline, Fingerprint, Lesson, Shape},
     floors::Floor,
     gates::Band,
+    habits::habits,
     incidents::Alert,
     indicators::{Indicator, Indicators},
     labels::{FileLabels, Label},
@@ -93,6 +98,10 @@ pub struct Detector {
     agent_services: Recent<Fact, u32>,
     incidents: Incidents,
     status: Status,
+    /// The worst band that the action in hand has been given.
+    verdict: Band,
+    /// How many actions have had each band, since these were last taken.
+    pub verdicts: [u64; 3],
     pub indicators: Arc<Indicators>,
     /// When the session did.
     pub began: Time,
@@ -120,6 +129,8 @@ impl Detector {
             agent_services: Recent::new(SERVICE_LIMIT),
             incidents: Incidents::new(config.srm.incident_lasts),
             status: Status::default(),
+            verdict: Band::default(),
+            verdicts: [0; 3],
             indicators: Arc::default(),
             began: Time::default(),
             baseline,
@@ -144,6 +155,10 @@ impl Detector {
 
     pub fn fingerprint(&self) -> &Fingerprint {
         &self.baseline.fingerprint
+    }
+
+    pub fn habits(&self, new: &BTreeSet<Fact>) -> Vec<String> {
+        habits(&self.baseline, new.iter())
     }
 
     pub fn lesson(&self) -> &Lesson {
@@ -216,7 +231,10 @@ impl Detector {
             }
         }
         self.turns.insert(action.turn, turn);
-        self.judge_again(action, previous)
+        self.verdict = Band::KnownSafe;
+        let alerts = self.judge_again(action, previous);
+        self.verdicts[self.verdict as usize] += 1;
+        alerts
     }
 
     /// Judges a repeat without counting it: another process may carry labels differently.
@@ -363,16 +381,17 @@ impl Detector {
         findings.into_iter().filter_map(report).collect()
     }
 
-    pub fn change_turn(&mut self, change: TurnChange, now: Time) -> Vec<Alert> {
+    /// Where a turn with actions has closed, it also returns the risk at which that has left the session.
+    pub fn change_turn(&mut self, change: TurnChange, now: Time) -> (Vec<Alert>, Option<Risk>) {
         let id = match change {
             TurnChange::Continued { from, to } => {
                 self.flow.continue_turn(from, to);
-                return Vec::new();
+                return Default::default();
             }
             TurnChange::Closed(id) => id,
         };
         let mut crossings = self.flow.close_turn(id);
-        let Some(mut turn) = self.turns.remove(&id) else { return Vec::new() };
+        let Some(mut turn) = self.turns.remove(&id) else { return Default::default() };
         // A routine whose host does not resolve today has asked for a name and sent nothing too.
         crossings
             .retain(|it| !self.is_expected_read(&it.held.label, now) || it.held.label.hops > 0);
@@ -383,14 +402,16 @@ impl Detector {
         }
         alerts.extend(self.take_revisions());
         self.status.turns += 1;
+        let risk = self.assess(turn.risk, now);
         self.memory.close_turn(turn.risk, &turn.vector());
         if !turn.flagged {
             self.lesson.add(turn, &self.baseline.fingerprint, self.trusted_run, now);
         }
-        alerts
+        (alerts, Some(risk))
     }
 
     fn note_verdict(&mut self, band: Band, signals: &[Signal]) {
+        self.verdict = self.verdict.max(band);
         self.status.band = self.status.band.max(band);
         for signal in signals {
             match self.status.signals.iter_mut().find(|known| known.name == signal.name) {
@@ -401,9 +422,6 @@ impl Detector {
     }
 
     fn note_risk(&mut self, risk: Risk) {
-        let highest = &mut self.status.risk;
-        highest.action = highest.action.max(risk.action);
-        highest.combined = highest.combined.max(risk.combined);
-        highest.trajectory = highest.trajectory.max(risk.trajectory);
+        self.status.risk = self.status.risk.max(risk);
     }
 }

@@ -18,7 +18,7 @@ use crate::{
 /// A turn's mix and timing say nothing until it has this many actions.
 const ENOUGH_ACTIONS: u64 = 8;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Signal {
     pub name: String,
     pub value: f64,

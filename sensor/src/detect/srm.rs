@@ -11,11 +11,22 @@ const NOVELTY_LIMIT: usize = 64;
 /// After this many half-lives a novelty no longer counts, and is new again if it recurs.
 const HALF_LIVES_KEPT: f64 = 4.0;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Risk {
     pub action: f64,
     pub combined: f64,
     pub trajectory: f64,
+}
+
+impl Risk {
+    /// The higher of each.
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            action: self.action.max(other.action),
+            combined: self.combined.max(other.combined),
+            trajectory: self.trajectory.max(other.trajectory),
+        }
+    }
 }
 
 /// A strongly sensitive thing that this agent had not done before.

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use sensor_common::SessionNumber;
 use serde::{Deserialize, Serialize};
 
+use super::ledger::Ledger;
 use crate::{
     capture::Halt,
     config::Mode,
     detect::Severity,
     event::Start,
-    export::{ActionRecord, Records},
+    export::Records,
     session::{Progress, Session},
     time::Time,
+    trail::Entry,
 };
 
 const CHECKPOINT_VERSION: u32 = 1;
@@ -55,7 +57,9 @@ pub struct Followed {
     pub halt: Option<Halt>,
     pub(super) records: Records,
     /// The actions since the last snapshot.
-    pub(super) pending: Vec<ActionRecord>,
+    pub(super) pending: Vec<Entry>,
+    pub(super) ledger: Ledger,
+    pub(super) ended: Option<Time>,
     pub(super) reached: Time,
     pub(super) trusted_run: bool,
 }
@@ -78,6 +82,8 @@ impl Followed {
             halt: None,
             records,
             pending: Vec::new(),
+            ledger: Ledger::default(),
+            ended: None,
             reached: began,
             trusted_run,
         }

@@ -2,29 +2,36 @@
 
 mod enforce;
 mod followed;
+mod ledger;
 mod overview;
 mod sharing;
+mod tally;
 
 use std::{io, mem, sync::Arc, time::Instant};
 
 pub use self::{
     followed::{Checkpoint, Followed, Footing},
-    overview::Overview,
+    overview::{Detail, Overview},
+    tally::Tally,
 };
 use crate::{
+    action::{Action, Capability},
     capture::Brake,
     config::{Config, Mode},
     console::Trouble,
-    detect::{Alert, Baseline, Indicators},
+    detect::{Alert, Baseline, Indicators, Risk},
     event::{Event, Start, What},
-    export::{Heartbeat, Outputs, Parcel, Publisher, Records, json, nats::Server},
+    export::{Heartbeat, Outputs, Parcel, Publisher, Records, Routes, json},
     fleet::steps::Report,
-    lineage::Roster,
+    lineage::{Roster, TurnId},
     seeds::Seeds,
     session::{Marks, Output, Session, Snapshot},
     store::{Keeper, Raised, Store},
     time::Time,
 };
+
+/// So many actions wait at most to be posted together.
+const UNPOSTED_LIMIT: usize = 256;
 
 pub struct Engine {
     pub config: Arc<Config>,
@@ -37,7 +44,10 @@ pub struct Engine {
     seeds: Seeds,
     indicators: Arc<Indicators>,
     next_recall: Instant,
+    pub tally: Tally,
+    routes: Routes,
     publisher: Option<Publisher>,
+    unposted: Vec<Parcel>,
     /// How many records the outbox had shed when it was last looked at.
     shed: u64,
     shedding: Trouble,
@@ -57,7 +67,10 @@ impl Engine {
             seeds,
             indicators: Arc::default(),
             next_recall: Instant::now(),
+            tally: Tally::default(),
+            routes: Routes::default(),
             publisher: None,
+            unposted: Vec::new(),
             shed,
             shedding,
         };
@@ -65,16 +78,12 @@ impl Engine {
         engine
     }
 
-    /// From now on records go to the NATS server of the settings, where they name one.
+    /// From now on records go to the NATS server and the webhook of the settings, where they name any.
     pub fn start_publishing(&mut self) -> io::Result<()> {
-        let start = |server| {
-            Publisher::start(
-                server,
-                self.keeper.clone(),
-                "Watching goes on, and records wait in the outbox",
-            )
-        };
-        self.publisher = Server::of(&self.config.nats).map(start).transpose()?;
+        let aside = "Watching goes on, and records wait in the outbox";
+        self.routes = Routes::of(&self.config);
+        let start = || Publisher::start(&self.config, &self.keeper, aside);
+        self.publisher = self.routes.any().then(start).transpose()?;
         Ok(())
     }
 
@@ -154,8 +163,12 @@ impl Engine {
     pub fn handle(&mut self, followed: &mut Followed, event: &Event) {
         self.advance(followed, event, None);
         match event.what {
-            What::Tick if followed.halt.is_some() => {
-                self.restrain(followed);
+            What::Process(..) => self.tally.events += 1,
+            What::Tick => {
+                if followed.halt.is_some() {
+                    self.restrain(followed);
+                }
+                self.keep_trail(followed);
             }
             What::End if followed.footing.is_some() => {
                 self.lift(followed);
@@ -174,21 +187,23 @@ impl Engine {
     /// `living` are the processes that outlive the watching, where it is being interrupted.
     fn advance(&mut self, followed: &mut Followed, event: &Event, living: Option<&Roster>) {
         followed.reached = event.time;
+        if matches!(event.what, What::End) && living.is_none() {
+            followed.ended = Some(event.time);
+        }
         self.remind(followed);
         let outputs = followed.session.handle(event, &mut self.marks);
+        let verdicts = mem::take(&mut followed.session.detector.verdicts);
+        self.tally.verdicts.iter_mut().zip(verdicts).for_each(|(sum, count)| *sum += count);
         // Before anything is written: the session runs on until this is done.
         if outputs.iter().any(|output| matches!(output, Output::Alert(_))) {
             self.enforce(followed);
         }
         for output in outputs {
             match output {
-                Output::Actions(actions) => {
-                    for action in &actions {
-                        let record = self.marked_record(followed, action);
-                        self.outputs.action(&record);
-                        followed.pending.push(record);
-                    }
+                Output::Actions { turn, actions, risk } => {
+                    self.finish_turn(followed, turn, &actions, risk);
                 }
+                Output::Notice(action) => self.give_notice(followed, &action),
                 Output::Alert(alert) => self.raise(followed, *alert),
                 Output::Snapshot(snapshot) => {
                     // First, so that no successor gives another snapshot this one's number.
@@ -197,6 +212,43 @@ impl Engine {
                 }
             }
         }
+    }
+
+    fn finish_turn(
+        &mut self,
+        followed: &mut Followed,
+        turn: TurnId,
+        actions: &[Action],
+        risk: Option<Risk>,
+    ) {
+        let first = followed.pending.len();
+        for action in actions {
+            let entry = self.entry(followed, action);
+            self.tally.actions[action.capability as usize] += 1;
+            if let Some(file) = &mut self.outputs.files.actions {
+                file.write(&followed.records.heading.action(&entry));
+            }
+            followed.pending.push(entry);
+        }
+        followed.ledger.finish(turn, followed.reached, first..followed.pending.len(), risk);
+    }
+
+    fn give_notice(&mut self, followed: &Followed, action: &Action) {
+        let (entry, export) = (self.entry(followed, action), &self.config.export);
+        if (export.commands && entry.capability == Capability::Exec)
+            || (export.sensitive_actions && entry.is_sensitive())
+        {
+            let record = followed.records.heading.action(&entry);
+            self.outputs.notice(&record, &entry);
+            self.unposted.extend(self.routes.action(&record));
+        }
+        if self.unposted.len() >= UNPOSTED_LIMIT {
+            self.post_actions();
+        }
+    }
+
+    fn post_actions(&mut self) {
+        self.keeper.post(&mem::take(&mut self.unposted), &self.config.retention);
     }
 
     /// Stores what the next daemon needs to pick the session up.
@@ -219,37 +271,41 @@ impl Engine {
         record.decisions =
             self.keeper.attempt(|store| store.decisions_like(&record)).unwrap_or_default();
         followed.incidents += u64::from(alert.revision == 1);
+        self.tally.alerts[alert.severity as usize] += 1;
         followed.worst = followed.worst.max(Some(alert.severity));
         followed.session.has_news = true;
         self.outputs.alert(&record);
-        let parcel = self.publisher.is_some().then(|| Parcel::of_alert(&record));
+        let parcels = self.routes.alert(&record);
         let raised = Raised {
             record: record.clone(),
             time: alert.time,
             facts: alert.facts,
-            is_posted: parcel.is_some(),
+            is_posted: !parcels.is_empty(),
         };
-        self.keeper.add_alert(raised, parcel, &self.config.retention);
+        self.keeper.add_alert(raised, &parcels, &self.config.retention);
         self.outputs.tell(&record);
     }
 
     fn commit(&mut self, followed: &mut Followed, snapshot: &Snapshot, interrupted: bool) {
         let mut record = followed.records.snapshot(snapshot);
-        (record.interrupted, record.actions) = (interrupted, mem::take(&mut followed.pending));
-        record.stopped = followed.halt;
+        self.store_trail(followed);
+        followed.ledger.forget_pending();
+        let pending = mem::take(&mut followed.pending);
+        record.actions = pending.iter().map(|it| followed.records.heading.action(it)).collect();
+        (record.interrupted, record.stopped) = (interrupted, followed.halt);
         self.outputs.snapshot(&record);
         let report = Report::of(&record, snapshot.time);
         if !self.config.export.names_in_snapshots {
             record.actions.iter_mut().for_each(|action| action.names = None);
         }
-        let parcel = self.publisher.is_some().then(|| Parcel::of_snapshot(&record));
+        let parcel = self.routes.nats.then(|| Parcel::of_snapshot(&record));
         record.actions = Vec::new();
         let lesson = followed.session.detector.lesson();
-        let commit = |store: &mut Store, parcel: Option<&Parcel>| {
-            store.commit(&record, snapshot.time, lesson, parcel, &self.config)
+        let commit = |store: &mut Store, parcels: &[Parcel]| {
+            store.commit(&record, lesson, parcels, &self.config)
         };
         // A lesson that could not be stored is kept for the next try.
-        if let Some(baseline) = self.keeper.store_and_post(parcel, commit) {
+        if let Some(baseline) = self.keeper.store_and_post(parcel.as_slice(), commit) {
             followed.session.detector.rebase(baseline);
             self.keeper.attempt(|store| store.change_graph(|graph| graph.add(&report)));
             self.share_fingerprint(followed, snapshot);
@@ -258,9 +314,7 @@ impl Engine {
 
     pub fn heartbeat(&mut self, heartbeat: &Heartbeat) {
         self.outputs.heartbeat(heartbeat);
-        if self.publisher.is_some() {
-            self.keeper.post(Parcel::of_heartbeat(heartbeat), &self.config.retention);
-        }
+        self.keeper.post(&self.routes.heartbeat(heartbeat), &self.config.retention);
     }
 
     pub fn exchange_marks(&mut self) {
@@ -282,7 +336,8 @@ impl Engine {
         self.exchange_marks();
         self.recall_indicators();
         self.outputs.files.flush();
-        if self.publisher.is_some() {
+        self.post_actions();
+        if self.routes.any() {
             self.note_shedding();
         }
     }
@@ -301,10 +356,10 @@ impl Engine {
     }
 
     pub fn problems(&mut self) -> Vec<String> {
-        let nats = self.publisher.as_ref().and_then(Publisher::problem);
+        let delivery = self.publisher.iter().flat_map(Publisher::problems);
         self.keeper
             .problems()
-            .chain(nats)
+            .chain(delivery)
             .chain(self.shedding.current())
             .chain(self.braking.current())
             .chain(self.outputs.files.problems())

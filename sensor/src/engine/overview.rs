@@ -9,14 +9,15 @@ use crate::{
     action::name_of,
     capture::Halt,
     config::Mode,
-    detect::{Band, Risk},
+    detect::{Band, Matrices, Risk, Severity},
     event::ProcessRecord,
     export::Extent,
-    text::counted,
+    text::{command_line, counted, short_id, shorten},
+    trail::tree::Process,
 };
 
-/// A line of `agent-sensor sessions`. Fields may be added; none may change or go.
-#[derive(Serialize, Deserialize)]
+/// A line of `agent-sensor sessions`. It is stored too: a new field needs a default, and none may change or go.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Overview {
     pub session_id: String,
     pub agent: String,
@@ -41,9 +42,65 @@ pub struct Overview {
     pub coverage: Extent,
     #[serde(default)]
     pub handed_over_by: BTreeSet<Arc<str>>,
+    #[serde(default)]
+    pub host: String,
+    #[serde(default)]
+    pub ended: Option<String>,
+    #[serde(default)]
+    pub turns: u64,
+    /// That of its worst alert.
+    #[serde(default)]
+    pub severity: Option<Severity>,
+}
+
+impl Overview {
+    /// What its audit trail lacks, given how many actions that has.
+    pub fn gaps(&self, kept_actions: u64) -> Vec<String> {
+        let handed_over = self.handed_over_by.iter().map(|it| format!("work handed over by {it}"));
+        let missing = self.action_count.saturating_sub(kept_actions);
+        let gaps = [
+            self.adopted.then(|| "what it did before the sensor found it".into()),
+            (self.lost_events > 0).then(|| {
+                format!("{} that the sensor had no room for", counted(self.lost_events, "event"))
+            }),
+            (missing > 0).then(|| {
+                format!("{} that the audit trail does not hold", counted(missing, "action"))
+            }),
+        ];
+        gaps.into_iter().flatten().chain(handed_over).collect()
+    }
+}
+
+/// What `top` shows of one running session.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Detail {
+    pub matrices: Matrices,
+    /// The oldest first.
+    pub processes: Vec<Process>,
 }
 
 impl Followed {
+    pub fn detail(&self) -> Detail {
+        const PROCESSES: usize = 500;
+        const COMMAND_WIDTH: usize = 400;
+        let mut running: Vec<_> = self.session.lineage.processes().collect();
+        running.sort_unstable_by_key(|it| (it.actor.start, it.actor.pid));
+        let root = running.first().map(|it| it.actor.pid);
+        let describe = |it: &crate::lineage::Process| {
+            let (pid, program) = (it.actor.pid, &it.image.program);
+            // An orphan stands beneath the nearest of its forebears that still runs.
+            let mut above = [it.actor.ppid].into_iter().chain(it.image.ancestry().map(|it| it.pid));
+            let parent = above.find(|it| *it != pid && self.session.lineage.contains(*it)).or(root);
+            Process {
+                pid,
+                parent,
+                command: shorten(&command_line(&program.exe, &program.args), COMMAND_WIDTH),
+            }
+        };
+        let processes = running.into_iter().take(PROCESSES).map(describe).collect();
+        Detail { matrices: *self.session.detector.matrices(), processes }
+    }
+
     pub fn overview(&self) -> Overview {
         let (start, session) = (&self.start, &self.session);
         let is_running = |pid: &u32| session.lineage.contains(*pid);
@@ -67,6 +124,10 @@ impl Followed {
             stopped: self.halt,
             coverage: Extent::of(!session.handed_over_by().is_empty()),
             handed_over_by: session.handed_over_by().clone(),
+            host: start.host.clone(),
+            ended: self.ended.map(|it| it.to_string()),
+            turns: session.detector.status().turns,
+            severity: self.worst,
         }
     }
 
@@ -75,12 +136,13 @@ impl Followed {
         let (counts, status) = (self.session.counts(), self.session.detector.status());
         let fingerprint = self.session.detector.fingerprint();
         let mut lines = vec![format!(
-            "{} ({}): {} in {}, {:.1} s",
+            "{} ({}): {} in {}, {:.1} s; session {}",
             self.start.agent,
             self.start.user,
             counted(counts.actions, "action"),
             counted(status.turns, "turn"),
             self.reached.since(self.began).as_seconds(),
+            short_id(&self.start.session_id),
         )];
         lines.push(match self.worst {
             None => "no alerts".into(),

@@ -9,8 +9,9 @@ use super::{Engine, Followed};
 use crate::{
     action::Action,
     capture::clock,
-    export::{ActionRecord, FingerprintRecord, Parcel},
+    export::{FingerprintRecord, Parcel},
     session::Snapshot,
+    trail::{Entry, Source},
 };
 
 /// A session that lasts shares its agent's fingerprint with each such snapshot, and at its end.
@@ -38,17 +39,16 @@ impl Engine {
         }
     }
 
-    /// A collector has neither the priors nor the baseline, so the record says what follows from them.
-    pub(super) fn marked_record(&self, followed: &Followed, action: &Action) -> ActionRecord {
-        let labels = action
-            .effect
-            .file
-            .map(|it| self.marks.labels.live(it, action.time, &self.config.labels));
-        ActionRecord {
-            labelled: labels.iter().flatten().any(|it| it.is_strong()),
-            novel: followed.session.detector.is_novel(action),
-            ..followed.records.action(action)
-        }
+    /// A later reader has neither the labels nor the baseline, so the entry says what follows from them.
+    pub(super) fn entry(&self, followed: &Followed, action: &Action) -> Entry {
+        let mut entry = Entry::of(action, &followed.records.key);
+        let live = |file| self.marks.labels.live(file, action.time, &self.config.labels);
+        let labels = action.effect.file.map(live).unwrap_or_default();
+        entry.details.labelled = labels.iter().any(|it| it.is_strong());
+        entry.details.made_from =
+            labels.into_iter().map(|it| Source { secret: it.secret, hops: it.hops }).collect();
+        entry.details.novel = followed.session.detector.is_novel(action);
+        entry
     }
 
     pub(super) fn share_fingerprint(&self, followed: &Followed, snapshot: &Snapshot) {
@@ -56,7 +56,7 @@ impl Engine {
         let (start, fingerprint) = (&followed.start, followed.session.detector.fingerprint());
         if is_due
             && fingerprint.mature
-            && self.publisher.is_some()
+            && self.routes.nats
             && self.config.fleet.publish_fingerprints
         {
             let record = FingerprintRecord::of_host(
@@ -66,7 +66,7 @@ impl Engine {
                 fingerprint,
                 clock::now(),
             );
-            self.keeper.post(Parcel::of_fingerprint(&record), &self.config.retention);
+            self.keeper.post(&[Parcel::of_fingerprint(&record)], &self.config.retention);
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::config::Mode;
 
 pub const SCHEMA: &str = "agent-sensor.heartbeat.v1";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Pulse {
     Start,
@@ -15,7 +15,7 @@ pub enum Pulse {
     Stop,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Heartbeat {
     pub schema: String,
     pub time: String,
@@ -43,7 +43,7 @@ pub struct Heartbeat {
     pub problems: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Coverage {
     pub set: String,
     /// The probes that reported the canary, and those that did not.
@@ -59,7 +59,9 @@ pub struct Coverage {
     pub blind_spots: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 pub struct Backlog {
     pub waiting: u64,
     pub bytes: u64,
@@ -75,13 +77,13 @@ impl Backlog {
 }
 
 /// The latest entry of the hash chain.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Head {
     pub sequence: i64,
     pub hash: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Gap {
     pub from: String,
     pub seconds: f64,

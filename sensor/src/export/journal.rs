@@ -1,18 +1,20 @@
-//! Alerts and heartbeats as entries of the daemon's log.
+//! Records as entries of the daemon's log.
 
-use super::{AlertRecord, Heartbeat, Pulse, json, story};
+use super::{ActionRecord, AlertRecord, Heartbeat, Pulse, json, story};
 use crate::{
     action::name_of,
     config::Mode,
     console::{Entry, Level},
     detect::Severity,
-    text::{Printable, counted},
+    paint::Paint,
+    text::{Printable, counted, shorten},
+    trail,
 };
 
 fn entry(level: Level, text: String, record: Vec<u8>, fields: &[(&'static str, &str)]) -> Entry {
     let fields = fields.iter().map(|(name, value)| (*name, Printable(value).to_string()));
     let record = ("RECORD", String::from_utf8_lossy(&record).into_owned());
-    Entry { level, text, fields: fields.chain([record]).collect() }
+    Entry { level, text, fields: fields.chain([record]).collect(), may_yield: false }
 }
 
 pub fn of_alert(alert: &AlertRecord) -> Entry {
@@ -24,7 +26,7 @@ pub fn of_alert(alert: &AlertRecord) -> Entry {
         Severity::Low => Level::Notice,
     };
     let mark = if alert.mode == Mode::Shadow { "(shadow) " } else { "" };
-    let text = format!("{mark}{}", story::tell(alert, false).trim_end());
+    let text = format!("{mark}{}", story::tell(alert, Paint(false)).trim_end());
     let envelope = &alert.envelope;
     let (revision, severity) = (alert.revision.to_string(), name_of(alert.severity));
     let mode = name_of(alert.mode);
@@ -42,6 +44,27 @@ pub fn of_alert(alert: &AlertRecord) -> Entry {
     fields.extend(stopped.as_deref().map(|how| ("STOPPED", how)));
     fields.extend(alert.container.as_deref().map(|id| ("CONTAINER", id)));
     entry(level, text, json::to_bytes(alert), &fields)
+}
+
+pub fn of_action(record: &ActionRecord, action: &trail::Entry) -> Entry {
+    let (envelope, capability) = (&record.envelope, record.capability.name());
+    let notes: String = action.notes().iter().map(|it| format!(", {it}")).collect();
+    let text = format!(
+        "{} ({}): {} {capability} {}{notes}",
+        envelope.agent,
+        envelope.user,
+        action.program(),
+        shorten(&action.object(), 500)
+    );
+    let fields = [
+        ("KIND", "action"),
+        ("CAPABILITY", capability),
+        ("AGENT", &envelope.agent),
+        ("USER", &envelope.user),
+        ("SESSION_ID", &envelope.session_id),
+    ];
+    let text = format!("agent-sensor: {}", Printable(&text));
+    Entry { may_yield: true, ..entry(Level::Info, text, json::to_bytes(record), &fields) }
 }
 
 pub fn of_heartbeat(heartbeat: &Heartbeat) -> Entry {

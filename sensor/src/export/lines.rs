@@ -13,7 +13,10 @@ use std::{
 };
 
 use super::json;
-use crate::console::{self, Trouble};
+use crate::{
+    console::{self, Trouble},
+    losses::Stage,
+};
 
 const CHUNK_BYTES: usize = 1 << 16;
 const WAITING_CHUNKS: usize = 4096;
@@ -39,6 +42,7 @@ pub struct LineFile {
     name: String,
     pace: Pace,
     buffer: Vec<u8>,
+    lines: u64,
     is_stalled: bool,
     has_missed: bool,
     shared: Arc<Shared>,
@@ -59,6 +63,7 @@ impl LineFile {
             name,
             pace,
             buffer,
+            lines: 0,
             is_stalled: false,
             has_missed: false,
             shared,
@@ -69,6 +74,7 @@ impl LineFile {
 
     pub fn write(&mut self, record: &impl serde::Serialize) {
         self.buffer.extend(json::to_line(record));
+        self.lines += 1;
         if self.buffer.len() >= CHUNK_BYTES {
             self.flush();
         }
@@ -76,7 +82,7 @@ impl LineFile {
 
     pub fn flush(&mut self) {
         let chunk = mem::take(&mut self.buffer);
-        let length = chunk.len();
+        let (length, lines) = (chunk.len(), mem::take(&mut self.lines));
         if length == 0 {
             return;
         }
@@ -90,11 +96,16 @@ impl LineFile {
         if self.is_stalled {
             self.shared.waiting_bytes.fetch_sub(length, Relaxed);
             self.has_missed = true;
+            Stage::File.lose(lines);
             self.shared.trouble.report(format!(
                 "{} is not being read, and misses records. Keep its reader running, or write to a file",
                 self.name
             ));
         }
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.shared.waiting_bytes.load(Relaxed)
     }
 
     pub fn problem(&self) -> Option<String> {
@@ -139,6 +150,7 @@ fn append(mut file: &File, chunk: &[u8]) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) => error,
         };
+        Stage::File.lose(chunk[written..].iter().filter(|byte| **byte == b'\n').count() as u64);
         let half = chunk[..written].iter().rev().take_while(|byte| **byte != b'\n').count() as u64;
         let end = file
             .stream_position()

@@ -1,7 +1,8 @@
-//! Records as NATS messages.
+//! Records as they wait in the outbox, and as NATS messages.
 
 use super::{
-    AlertRecord, FingerprintRecord, Heartbeat, Pulse, SnapshotRecord, json, records::Envelope,
+    ActionRecord, AlertRecord, FingerprintRecord, Heartbeat, Pulse, SnapshotRecord, json,
+    records::Envelope,
 };
 use crate::text::shorten;
 
@@ -21,16 +22,29 @@ pub enum Kind {
     Snapshot = 3,
     /// Only the latest on each subject is worth sending.
     Fingerprint = 4,
+    Action = 5,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] =
-        [Self::Alert, Self::Notice, Self::Beat, Self::Snapshot, Self::Fingerprint];
+    pub const ALL: [Self; 6] =
+        [Self::Alert, Self::Notice, Self::Beat, Self::Snapshot, Self::Fingerprint, Self::Action];
+}
+
+/// Who a parcel is for. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Nats = 0,
+    Webhook = 1,
+}
+
+impl Route {
+    pub const ALL: [Self; 2] = [Self::Nats, Self::Webhook];
 }
 
 /// A whole record, as it waits in the outbox.
 #[derive(Clone, Debug)]
 pub struct Parcel {
+    pub route: Route,
     pub kind: Kind,
     /// For an alert, what it has in common with its repeats.
     pub matter: String,
@@ -48,6 +62,7 @@ pub struct Message {
 impl Parcel {
     fn new(kind: Kind, subject: String, id: String, record: &impl serde::Serialize) -> Self {
         Self {
+            route: Route::Nats,
             kind,
             matter: String::new(),
             message: Message { subject, id, payload: json::to_bytes(record) },
@@ -60,6 +75,13 @@ impl Parcel {
             matter: alert.matter(),
             ..Self::new(Kind::Alert, subject("alert", &alert.envelope), id, alert)
         }
+    }
+
+    pub fn of_action(action: &ActionRecord) -> Self {
+        let mut parcel = Self::new(Kind::Action, String::new(), String::new(), action);
+        parcel.message.id =
+            format!("action.{}", &blake3::hash(&parcel.message.payload).to_hex()[..32]);
+        parcel
     }
 
     pub fn of_snapshot(snapshot: &SnapshotRecord) -> Self {
@@ -87,12 +109,12 @@ impl Parcel {
             _ if whole.payload.len() <= limit => None,
             Kind::Alert => serde_json::from_slice(&whole.payload)
                 .ok()
-                .map(|alert| vec![(whole.id.clone(), abridge(alert))]),
+                .map(|alert| vec![(whole.id.clone(), json::to_bytes(&abridge(alert)))]),
             Kind::Snapshot => serde_json::from_slice(&whole.payload).ok().map(|snapshot| {
                 let parts = split(snapshot, limit).into_iter();
                 parts.map(|part| (snapshot_id(&part), json::to_bytes(&part))).collect()
             }),
-            Kind::Notice | Kind::Beat | Kind::Fingerprint => None,
+            Kind::Notice | Kind::Beat | Kind::Fingerprint | Kind::Action => None,
         };
         let Some(reduced) = reduced else { return vec![whole] };
         let message = |(id, payload)| Message { subject: whole.subject.clone(), id, payload };
@@ -106,14 +128,14 @@ fn snapshot_id(snapshot: &SnapshotRecord) -> String {
 }
 
 /// Long arguments must not be a way to keep an alert from being sent.
-fn abridge(mut alert: AlertRecord) -> Vec<u8> {
+pub(super) fn abridge(mut alert: AlertRecord) -> AlertRecord {
     for process in alert.lineage.iter_mut().chain(&mut alert.ancestry) {
         process.args = vec![shorten(&process.args.join(" "), TOKEN_WIDTH)];
     }
     for action in &mut alert.evidence {
         action.names = None;
     }
-    json::to_bytes(&alert)
+    alert
 }
 
 fn split(mut empty: SnapshotRecord, limit: usize) -> Vec<SnapshotRecord> {

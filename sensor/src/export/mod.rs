@@ -1,28 +1,34 @@
-//! Where records go: files, the terminal or the journal, and NATS.
+//! Where records go: files, the terminal or the journal, NATS and a webhook.
 
 mod fingerprints;
 pub mod heartbeat;
 mod journal;
 pub mod json;
 mod lines;
+mod making;
 mod messages;
 pub mod nats;
+pub mod ocsf;
 mod publisher;
 mod records;
+mod routes;
 pub mod story;
+pub mod webhook;
 
 pub use self::{
     fingerprints::{FingerprintRecord, fleet_subject},
     heartbeat::{Heartbeat, Pulse},
     lines::{LineFile, Pace, report_write_failure},
-    messages::{Kind, Message, Parcel, SUBJECT_PREFIX, token},
+    making::{Heading, Records},
+    messages::{Kind, Message, Parcel, Route, SUBJECT_PREFIX, token},
     publisher::Publisher,
     records::{
-        ActionRecord, AlertRecord, DecisionRecord, Envelope, Extent, Maturity, Records,
-        SnapshotRecord, key_id, resource_hash,
+        ActionRecord, AlertRecord, DecisionRecord, Envelope, Extent, Maturity, SnapshotRecord,
+        Tags, key_id, resource_hash,
     },
+    routes::Routes,
 };
-use crate::{config::Mode, console};
+use crate::{config::Mode, console, paint::Paint};
 
 /// Who reads alerts as they are raised.
 #[derive(Clone, Copy)]
@@ -39,11 +45,15 @@ pub struct Files {
     pub actions: Option<LineFile>,
     pub alerts: Option<LineFile>,
     pub snapshots: Option<LineFile>,
+    /// Takes alerts as OCSF findings, and no heartbeats.
+    pub ocsf: Option<LineFile>,
 }
 
 impl Files {
     fn all(&mut self) -> impl Iterator<Item = &mut LineFile> {
-        [&mut self.actions, &mut self.alerts, &mut self.snapshots].into_iter().flatten()
+        [&mut self.actions, &mut self.alerts, &mut self.snapshots, &mut self.ocsf]
+            .into_iter()
+            .flatten()
     }
 
     pub fn flush(&mut self) {
@@ -54,9 +64,13 @@ impl Files {
         self.all().filter_map(|file| file.problem()).collect()
     }
 
+    pub fn waiting_bytes(&mut self) -> usize {
+        self.all().map(|file| file.waiting_bytes()).sum()
+    }
+
     /// Returns whether every file got all of its records.
     pub fn close(self) -> bool {
-        let files = [self.actions, self.alerts, self.snapshots].into_iter().flatten();
+        let files = [self.actions, self.alerts, self.snapshots, self.ocsf].into_iter().flatten();
         files.map(LineFile::close).filter(|is_whole| !is_whole).count() == 0
     }
 }
@@ -68,13 +82,20 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn action(&mut self, record: &ActionRecord) {
-        self.files.actions.iter_mut().for_each(|file| file.write(record));
+    /// A command or a sensitive action that the operator has asked to hear of.
+    pub fn notice(&self, record: &ActionRecord, entry: &crate::trail::Entry) {
+        if matches!(self.audience, Audience::Log) {
+            console::log(journal::of_action(record, entry));
+        }
     }
 
     pub fn alert(&mut self, record: &AlertRecord) {
         if let Some(file) = &mut self.files.alerts {
             file.write(record);
+            file.flush();
+        }
+        if let Some(file) = &mut self.files.ocsf {
+            file.write(&ocsf::finding(record, ocsf::Status::New));
             file.flush();
         }
     }
@@ -85,7 +106,7 @@ impl Outputs {
             Audience::Log => console::log(journal::of_alert(record)),
             Audience::Terminal { .. } if record.mode == Mode::Shadow => {}
             Audience::Terminal { colour } => {
-                console::write_block(&format!("\n{}\n", story::tell(record, colour)));
+                console::write_block(&format!("\n{}\n", story::tell(record, Paint(colour))));
             }
         }
     }
@@ -96,7 +117,8 @@ impl Outputs {
     }
 
     pub fn heartbeat(&mut self, heartbeat: &Heartbeat) {
-        self.files.all().for_each(|file| file.write(heartbeat));
+        let Files { actions, alerts, snapshots, .. } = &mut self.files;
+        [actions, alerts, snapshots].into_iter().flatten().for_each(|file| file.write(heartbeat));
         self.files.flush();
         console::log(journal::of_heartbeat(heartbeat));
     }

@@ -1,20 +1,21 @@
 //! Reaching JetStream: TLS, logins and the stream. No error repeats a secret.
 
-use std::{error::Error, fs::File, io::Read, path::Path, time::Duration};
+use std::{error::Error, path::Path, time::Duration};
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{anyhow, bail};
 use async_nats::{
     ConnectErrorKind, ConnectOptions,
     jetstream::{self, message::PublishMessage, stream},
 };
 use tokio::time;
 
-use super::{Parcel, messages::SUBJECT_PREFIX};
-use crate::config::{NatsSettings, NatsUrl};
+use super::{Kind, Parcel, messages::SUBJECT_PREFIX, publisher::Courier};
+use crate::config::{NatsSettings, NatsUrl, open_named, read_secret};
 
 const STREAM: &str = "AGENT_SENSOR";
 const ANSWER_WAIT: Duration = Duration::from_secs(3);
-const SECRET_LIMIT: u64 = 64 << 10;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const SECTION: &str = "[nats]";
 const CHECK_SERVER: &str =
     "Check the address, and that nats-server runs there with JetStream (-js)";
 
@@ -44,11 +45,11 @@ impl Server {
         let mut options = if let Some((user, file)) =
             settings.user.as_ref().zip(settings.password_file.as_ref())
         {
-            ConnectOptions::with_user_and_password(user.clone(), read_secret(file)?)
+            ConnectOptions::with_user_and_password(user.clone(), read_secret(file, SECTION)?)
         } else if let Some(file) = &settings.token_file {
-            ConnectOptions::with_token(read_secret(file)?)
+            ConnectOptions::with_token(read_secret(file, SECTION)?)
         } else if let Some(file) = &settings.credentials_file {
-            let text = read_secret(file)?.replace('\r', "") + "\n";
+            let text = read_secret(file, SECTION)?.replace('\r', "") + "\n";
             ConnectOptions::with_credentials(&text).map_err(|_| {
                 anyhow!(
                     "{} holds no user JWT and seed. Name a .creds file from nsc",
@@ -75,6 +76,39 @@ impl Server {
                 options.require_tls(true).add_client_certificate(certificate.into(), key.into());
         }
         Ok(options.name("agent-sensor"))
+    }
+
+    pub(super) async fn deliver(self, mut courier: Courier) {
+        loop {
+            let connected = self.connect().await;
+            // A connection that was made before the end may have gone stale, and gets another try.
+            let is_last_try = courier.is_closing();
+            let delivered = async { self.deliver_until_closed(connected?, &mut courier).await };
+            let Err(error) = delivered.await else { return };
+            courier.complain(format_args!("cannot publish to NATS at {}: {error:#}", self.url));
+            if is_last_try {
+                return;
+            }
+            if !courier.is_closing() {
+                courier.pause(RETRY_PAUSE).await;
+            }
+        }
+    }
+
+    async fn deliver_until_closed(
+        &self,
+        connection: Connection,
+        courier: &mut Courier,
+    ) -> anyhow::Result<()> {
+        while let Some((receipt, parcel)) = courier.next().await {
+            // An operator's streams or a login may not take these, and another will follow.
+            let is_optional = parcel.kind == Kind::Fingerprint;
+            let published = connection.publish(parcel).await;
+            let is_whole = (is_optional && connection.is_up()) || published?;
+            courier.keeper.acknowledge(receipt, is_whole);
+            courier.trouble.resolve(format_args!("NATS at {} takes records again", self.url));
+        }
+        Ok(())
     }
 
     /// Makes the stream where it is missing.
@@ -190,26 +224,6 @@ fn unescape(text: &str) -> String {
     percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-fn unreadable(file: &Path) -> String {
-    format!("{} cannot be read", file.display())
-}
-
-fn open(file: &Path) -> anyhow::Result<File> {
-    File::open(file).map_err(|error| {
-        anyhow!("{}: {error}. Correct its name under [nats], or its rights", unreadable(file))
-    })
-}
-
 fn readable(file: &Path) -> anyhow::Result<&Path> {
-    open(file).map(|_| file)
-}
-
-/// Editors add a line end, and some a byte-order mark.
-fn read_secret(file: &Path) -> anyhow::Result<String> {
-    let mut text = String::new();
-    open(file)?
-        .take(SECRET_LIMIT)
-        .read_to_string(&mut text)
-        .with_context(|| format!("{} as UTF-8 text", unreadable(file)))?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+    open_named(file, SECTION).map(|_| file)
 }

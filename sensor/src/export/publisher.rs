@@ -1,4 +1,4 @@
-//! Emptying the outbox, on a thread of its own, so that a slow or absent server stalls nothing.
+//! Emptying the outbox, with a thread for each route, so that a slow or absent server stalls nothing.
 
 use std::{
     io,
@@ -9,37 +9,59 @@ use std::{
 
 use tokio::{sync::watch, time};
 
-use super::{
-    Kind,
-    nats::{Connection, Server},
+use super::{Parcel, Route, nats::Server, webhook::Webhook};
+use crate::{
+    config::Config,
+    console::Trouble,
+    store::{Keeper, Receipt},
 };
-use crate::{console::Trouble, store::Keeper};
 
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// Other sensors may post to the same outbox, and wake nobody here.
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// For how long the publisher may go on, once it is to end. None while it is not.
+/// For how long the couriers may go on, once they are to end. None while they are not.
 type Closing = Option<Duration>;
 
 pub struct Publisher {
     closing: watch::Sender<Closing>,
-    trouble: Arc<Trouble>,
-    thread: JoinHandle<()>,
+    couriers: Vec<(Arc<Trouble>, JoinHandle<()>)>,
 }
 
 impl Publisher {
     /// How long an end waits for a server that is slow but answers.
     pub const CLOSING_WAIT: Duration = Duration::from_secs(10);
 
-    /// `aside` follows each complaint, and says what happens meanwhile.
-    pub fn start(server: Server, keeper: Arc<Keeper>, aside: &'static str) -> io::Result<Self> {
+    /// Delivers to whatever the settings name. `aside` follows each complaint, and says what
+    /// happens meanwhile.
+    pub fn start(config: &Config, keeper: &Arc<Keeper>, aside: &'static str) -> io::Result<Self> {
+        let mut publisher = Self { closing: watch::channel(None).0, couriers: Vec::new() };
+        let courier = |route, publisher: &Self| Courier {
+            route,
+            keeper: keeper.clone(),
+            aside,
+            closing: publisher.closing.subscribe(),
+            trouble: Arc::default(),
+        };
+        if let Some(server) = Server::of(&config.nats) {
+            let courier = courier(Route::Nats, &publisher);
+            publisher.spawn("nats", courier, async move |it| server.deliver(it).await)?;
+        }
+        if let Some(webhook) = Webhook::of(&config.webhook) {
+            let courier = courier(Route::Webhook, &publisher);
+            publisher.spawn("webhook", courier, async move |it| webhook.deliver(it).await)?;
+        }
+        Ok(publisher)
+    }
+
+    fn spawn(
+        &mut self,
+        name: &str,
+        courier: Courier,
+        deliver: impl AsyncFnOnce(Courier) + Send + 'static,
+    ) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (closing, mut told) = watch::channel(None);
-        let trouble = Arc::new(Trouble::default());
-        let courier =
-            Courier { server, keeper, aside, closing: told.clone(), trouble: trouble.clone() };
-        let thread = thread::Builder::new().name("nats".into()).spawn(move || {
+        let (mut told, trouble) = (courier.closing.clone(), courier.trouble.clone());
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
             let deadline = async {
                 // A publisher that is dropped ends at once.
                 let wait = told.wait_for(Option::is_some).await.ok().and_then(|it| *it);
@@ -47,75 +69,67 @@ impl Publisher {
             };
             runtime.block_on(async {
                 tokio::select! {
-                    () = courier.run() => {}
+                    () = deliver(courier) => {}
                     () = deadline => {}
                 }
             });
             // A name that is still being looked up must not hold up the end.
             runtime.shutdown_background();
         })?;
-        Ok(Self { closing, trouble, thread })
+        self.couriers.push((trouble, thread));
+        Ok(())
     }
 
-    pub fn problem(&self) -> Option<String> {
-        self.trouble.current()
+    pub fn problems(&self) -> impl Iterator<Item = String> {
+        self.couriers.iter().filter_map(|(trouble, _)| trouble.current())
     }
 
     /// Delivers what it can within `wait`, and gives up at once on a server that is not there.
     pub fn finish(self, wait: Duration) {
         self.closing.send_replace(Some(wait));
         // Panics abort, so there is no failure to hear of.
-        let _ = self.thread.join();
+        self.couriers.into_iter().for_each(|(_, thread)| drop(thread.join()));
     }
 }
 
-struct Courier {
-    server: Server,
-    keeper: Arc<Keeper>,
+/// One route's access to the outbox.
+pub struct Courier {
+    route: Route,
+    pub keeper: Arc<Keeper>,
     aside: &'static str,
     closing: watch::Receiver<Closing>,
-    trouble: Arc<Trouble>,
+    pub trouble: Arc<Trouble>,
 }
 
 impl Courier {
-    async fn run(mut self) {
+    pub fn is_closing(&mut self) -> bool {
+        self.closing.borrow_and_update().is_some()
+    }
+
+    /// Waits for the first parcel that is undelivered. None where there is none, and the end has come.
+    pub async fn next(&mut self) -> Option<(Receipt, Parcel)> {
         loop {
-            let connected = self.server.connect().await;
-            // A connection that was made before the end may have gone stale, and gets another try.
-            let is_last_try = self.closing.borrow_and_update().is_some();
-            let delivered = async { self.deliver_until_closed(connected?).await };
-            let Err(error) = delivered.await else { return };
-            let (url, aside) = (&self.server.url, self.aside);
-            self.trouble.report(format!("cannot publish to NATS at {url}: {error:#}. {aside}"));
-            if is_last_try {
-                return;
+            // Read first: whatever was posted before the end was asked for is then still found.
+            let is_closing = self.is_closing();
+            let next = self.keeper.next_parcel(self.route);
+            if next.is_some() || is_closing {
+                return next;
             }
-            // Either way it is time to try again.
-            let _ = time::timeout(RETRY_PAUSE, self.closing.wait_for(Option::is_some)).await;
+            tokio::select! {
+                () = self.keeper.posted[self.route as usize].notified() => {}
+                () = time::sleep(LOOK_INTERVAL) => {}
+                Ok(()) = self.closing.changed() => {}
+            }
         }
     }
 
-    async fn deliver_until_closed(&mut self, connection: Connection) -> anyhow::Result<()> {
-        loop {
-            // Read first: whatever was posted before the end was asked for is then still found.
-            let is_closing = self.closing.borrow_and_update().is_some();
-            if let Some((ticket, parcel)) = self.keeper.next_parcel() {
-                // An operator's streams or a login may not take these, and another will follow.
-                let is_optional = parcel.kind == Kind::Fingerprint;
-                let published = connection.publish(parcel).await;
-                let is_whole = (is_optional && connection.is_up()) || published?;
-                self.keeper.acknowledge(ticket, is_whole);
-                self.trouble
-                    .resolve(format_args!("NATS at {} takes records again", self.server.url));
-            } else if is_closing {
-                return Ok(());
-            } else {
-                tokio::select! {
-                    () = self.keeper.posted.notified() => {}
-                    () = time::sleep(LOOK_INTERVAL) => {}
-                    Ok(()) = self.closing.changed() => {}
-                }
-            }
-        }
+    pub fn complain(&self, problem: impl std::fmt::Display) {
+        self.trouble.report(format!("{problem}. {}", self.aside));
+    }
+
+    /// It is cut short when the end is asked for.
+    pub async fn pause(&mut self, length: Duration) {
+        // Either way it is time to try again.
+        let _ = time::timeout(length, self.closing.changed()).await;
     }
 }

@@ -4,10 +4,10 @@ use super::AlertRecord;
 use crate::{
     action::name_of,
     capture::Halt,
-    detect::Severity,
     event::ProcessRecord,
-    path,
-    text::{Printable, short_id, shorten},
+    paint::{Paint, Tone},
+    text::{self, Printable, short_id, shorten},
+    trail::tree::{self, Process},
 };
 
 const COMMAND_WIDTH: usize = 100;
@@ -15,93 +15,112 @@ const STEPS_SHOWN: usize = 6;
 const PROCESSES_SHOWN: usize = 6;
 const STARTERS_SHOWN: usize = 4;
 
+/// A title, and the lines beside it.
+pub type Section = (&'static str, Vec<String>);
+
 /// Every line is safe to show, whatever the watched processes called things.
-pub fn tell(alert: &AlertRecord, colour: bool) -> String {
-    let envelope = &alert.envelope;
+pub fn tell(alert: &AlertRecord, paint: Paint) -> String {
+    let signals: Vec<&str> = alert.signals.iter().map(|signal| signal.name.as_str()).collect();
+    let risk = format!("risk {:.2} from {}", alert.risk.action, signals.join(", "));
+    let stopped = alert.stopped.map(|halt| match halt {
+        Halt::Frozen => format!(
+            "frozen, until `agent-sensor sessions resume {0}` or `kill {0}`",
+            short_id(&alert.envelope.session_id)
+        ),
+        Halt::Killed => "killed".into(),
+    });
+    let starters = alert.ancestry.iter().map(|it| command_line(it, COMMAND_WIDTH));
+    let processes = alert.lineage.iter().map(|it| command_line(it, COMMAND_WIDTH));
+    let sections = [
+        ("who", who(alert)),
+        ("under", first_and_last(starters.collect(), STARTERS_SHOWN)),
+        ("what", first_and_last(steps(alert), STEPS_SHOWN)),
+        ("through", first_and_last(processes.collect(), PROCESSES_SHOWN)),
+        ("why", vec![alert.explanation.clone(), risk]),
+        ("usually", alert.usual.clone()),
+        ("before", decisions(alert)),
+        ("unseen", unseen(alert)),
+        ("session", stopped.into_iter().collect()),
+    ];
+    heading(alert, paint) + &lay_out(&sections, paint)
+}
+
+pub fn heading(alert: &AlertRecord, paint: Paint) -> String {
     let revision =
         if alert.revision > 1 { format!(", revision {}", alert.revision) } else { String::new() };
-    let heading = format!(
-        "{} alert {}{revision}:",
-        name_of(alert.severity).to_uppercase(),
-        Printable(&alert.id)
-    );
-    let heading = match (colour, alert.severity) {
-        (false, _) => heading,
-        (true, Severity::High | Severity::Critical) => format!("\x1b[1;31m{heading}\x1b[0m"),
-        (true, Severity::Low | Severity::Medium) => format!("\x1b[1;33m{heading}\x1b[0m"),
-    };
-    let place = alert
-        .workspace
-        .as_ref()
-        .map(|it| format!(", in {}", shorten(it, COMMAND_WIDTH)))
-        .unwrap_or_default();
+    let title = format!("{} alert {}{revision}:", name_of(alert.severity).to_uppercase(), alert.id);
+    format!("{} {}\n", paint.on(alert.severity.into(), &title), Printable(&alert.summary))
+}
+
+pub fn lay_out(sections: &[Section], paint: Paint) -> String {
+    let mut text = String::new();
+    for (title, lines) in sections {
+        for (index, line) in lines.iter().enumerate() {
+            let title = if index == 0 {
+                paint.on(Tone::Strong, &format!("{title:<8}"))
+            } else {
+                " ".repeat(8)
+            };
+            text += &format!("  {title} {}\n", Printable(line));
+        }
+    }
+    text
+}
+
+pub fn who(alert: &AlertRecord) -> Vec<String> {
+    let envelope = &alert.envelope;
+    let place = alert.workspace.as_ref().map(|it| format!(", in {}", shorten(it, COMMAND_WIDTH)));
     let container = alert.container.as_ref().map(|it| format!("in container {it}"));
     let adopted = alert.adopted.then(|| "adopted while it was running".to_owned());
     let hosts = first_and_last(alert.hosts.iter().cloned().collect(), PROCESSES_SHOWN);
     let who = if hosts.is_empty() {
+        let place = place.unwrap_or_default();
         format!("{}, run by {} on {}{place}", envelope.agent, envelope.user, envelope.host)
     } else {
         format!("agents on {}", hosts.join(", "))
     };
-    let starters = alert.ancestry.iter().map(command_line);
-    let steps = alert.evidence.iter().zip(&alert.steps).map(|(action, step)| {
-        format!(
-            "{}  turn {}: {step}",
-            action.envelope.time.get(11..19).unwrap_or_default(),
-            action.turn
-        )
-    });
-    let processes = alert.lineage.iter().map(command_line);
-    let signals: Vec<&str> = alert.signals.iter().map(|signal| signal.name.as_str()).collect();
-    let unseen = alert
-        .handed_over_by
-        .iter()
-        .map(|it| format!("work handed over by {}", shorten(it, COMMAND_WIDTH)));
-    let stopped = alert.stopped.map(|halt| match halt {
-        Halt::Frozen => format!(
-            "frozen, until `agent-sensor sessions resume {0}` or `kill {0}`",
-            short_id(&envelope.session_id)
-        ),
-        Halt::Killed => "killed".into(),
-    });
-    let sections = [
-        ("who", [who].into_iter().chain(container).chain(adopted).collect()),
-        ("under", first_and_last(starters.collect(), STARTERS_SHOWN)),
-        ("what", first_and_last(steps.collect(), STEPS_SHOWN)),
-        ("through", first_and_last(processes.collect(), PROCESSES_SHOWN)),
-        (
-            "why",
-            vec![
-                alert.explanation.clone(),
-                format!("risk {:.2} from {}", alert.risk.action, signals.join(", ")),
-            ],
-        ),
-        (
-            "before",
-            alert
-                .decisions
-                .iter()
-                .map(|it| format!("{}: {}", it.time.get(..10).unwrap_or_default(), it.content))
-                .collect(),
-        ),
-        ("unseen", unseen.collect()),
-        ("session", stopped.into_iter().collect()),
-    ];
-
-    let mut story = format!("{heading} {}\n", Printable(&alert.summary));
-    for (title, lines) in sections {
-        for (index, line) in lines.iter().enumerate() {
-            story += &format!("  {:<8} {}\n", if index == 0 { title } else { "" }, Printable(line));
-        }
-    }
-    story
+    [who].into_iter().chain(container).chain(adopted).collect()
 }
 
-fn command_line(process: &ProcessRecord) -> String {
-    let words = [path::file_name(&process.exe)]
-        .into_iter()
-        .chain(process.args.iter().skip(1).map(String::as_str));
-    format!("[{}] {}", process.pid, shorten(&words.collect::<Vec<_>>().join(" "), COMMAND_WIDTH))
+pub fn steps(alert: &AlertRecord) -> Vec<String> {
+    let step = |(action, step): (&super::ActionRecord, &String)| {
+        format!("{}  turn {}: {step}", text::clock_of(&action.envelope.time), action.turn)
+    };
+    alert.evidence.iter().zip(&alert.steps).map(step).collect()
+}
+
+pub fn decisions(alert: &AlertRecord) -> Vec<String> {
+    let decisions = alert.decisions.iter();
+    decisions
+        .map(|it| format!("{}: {}", it.time.get(..10).unwrap_or_default(), it.content))
+        .collect()
+}
+
+pub fn unseen(alert: &AlertRecord) -> Vec<String> {
+    let programs = alert.handed_over_by.iter();
+    programs.map(|it| format!("work handed over by {}", shorten(it, COMMAND_WIDTH))).collect()
+}
+
+/// From what started the agent down to the process that acted, each beneath the one before.
+pub fn process_tree(alert: &AlertRecord, width: usize) -> Vec<String> {
+    let mut parent = None;
+    let process = |it: &ProcessRecord| Process {
+        pid: it.pid,
+        parent: parent.replace(it.pid),
+        command: command_line(it, width),
+    };
+    let processes: Vec<Process> =
+        alert.ancestry.iter().chain(&alert.lineage).map(process).collect();
+    let places = tree::arrange(&processes, |_| true).into_iter();
+    places.map(|it| it.branches + &processes[it.index].command).collect()
+}
+
+fn command_line(process: &ProcessRecord, width: usize) -> String {
+    format!(
+        "[{}] {}",
+        process.pid,
+        shorten(&text::command_line(&process.exe, &process.args), width)
+    )
 }
 
 fn first_and_last(mut lines: Vec<String>, limit: usize) -> Vec<String> {

@@ -21,7 +21,8 @@ pub fn publish(graph: &Graph, config: &Config, own_name: &str, now: Time) -> Res
         if let Some(fingerprint) = merge(&all, *config.fleet.quorum as usize) {
             let record =
                 FingerprintRecord::of_fleet(own_name, agent, key_id, all.len(), fingerprint, now);
-            graph.post(&Parcel::of_fingerprint(&record), config.retention.outbox_mib.in_bytes())?;
+            graph
+                .post(&[Parcel::of_fingerprint(&record)], config.retention.outbox_mib.in_bytes())?;
         }
     }
     Ok(())

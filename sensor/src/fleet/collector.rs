@@ -141,9 +141,11 @@ impl Collector {
         let mut consumers = self.consumers(connection.context()).await?;
         rounds.trouble.clear();
         if self.publisher.is_none() {
-            let (server, keeper) = (self.server.clone(), self.keeper.clone());
-            self.publisher =
-                Some(Publisher::start(server, keeper, "Fleet alerts wait in the outbox")?);
+            self.publisher = Some(Publisher::start(
+                &self.config,
+                &self.keeper,
+                "Fleet alerts wait in the outbox",
+            )?);
         }
         console::say_at(
             Level::Notice,
@@ -205,7 +207,7 @@ impl Collector {
             taken.or_else(|error| {
                 graph
                     .post(
-                        &self.dead_letter(message, &error, rounds),
+                        &[self.dead_letter(message, &error, rounds)],
                         config.retention.outbox_mib.in_bytes(),
                     )
                     .map(|()| Vec::new())
@@ -222,7 +224,7 @@ impl Collector {
             })
         };
         let alerts = self.keeper.attempt(commit);
-        self.keeper.posted.notify_one();
+        self.keeper.wake_couriers();
         let answer = if alerts.is_some() { AckKind::Ack } else { AckKind::Nak(Some(RETRY_PAUSE)) };
         for alert in alerts.iter().flatten().flatten() {
             self.outputs.alert(alert);
@@ -263,6 +265,7 @@ impl Collector {
         });
         let id = format!("dead.{}.{}", token(&place.0), place.1);
         Parcel {
+            route: export::Route::Nats,
             kind: export::Kind::Notice,
             matter: String::new(),
             message: export::Message { subject: target, id, payload: json::to_bytes(&letter) },
@@ -292,7 +295,7 @@ impl Collector {
                 baselines::publish(graph, &self.config, &self.name, clock::now())
             })
         });
-        self.keeper.posted.notify_one();
+        self.keeper.wake_couriers();
     }
 }
 

@@ -161,6 +161,7 @@ impl Finding {
             summary: self.summary(hosts.len()),
             steps,
             explanation,
+            usual: Vec::new(),
             signals: vec![Signal {
                 name: self.pattern.signal().into(),
                 value: hosts.len() as f64,

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     action::Capability,
     config::Config,
-    export::{AlertRecord, Parcel},
+    export::{AlertRecord, Routes},
     store::{Graph, Problem, Raised},
 };
 
@@ -50,7 +50,10 @@ pub fn take(
         let alert = finding.into_alert(graph, config, own)?;
         let is_new = graph.add_alert(&alert)?;
         if is_new {
-            graph.post(&Parcel::of_alert(&alert.record), config.retention.outbox_mib.in_bytes())?;
+            graph.post(
+                &Routes::of(config).alert(&alert.record),
+                config.retention.outbox_mib.in_bytes(),
+            )?;
         }
         Ok(is_new.then_some(alert.record))
     };

@@ -136,6 +136,10 @@ impl Lineage {
         self.processes.values().map(|process| process.actor)
     }
 
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values()
+    }
+
     pub fn count(&self) -> usize {
         self.processes.len()
     }

@@ -20,7 +20,7 @@ pub(crate) mod from_alerts;
 pub(crate) mod mentions;
 pub(crate) mod model;
 mod search;
-mod techniques;
+pub(crate) mod techniques;
 
 use std::{collections::BTreeMap, path::Path};
 

@@ -33,7 +33,11 @@ const NAMES: [(&str, &str); 30] = [
     ("T1620", "Reflective Code Loading"),
 ];
 
+pub fn name(id: &str) -> Option<&'static str> {
+    NAMES.iter().find(|it| it.0 == id).map(|it| it.1)
+}
+
 /// The id, with its name where that is known.
 pub fn describe(id: &str) -> String {
-    NAMES.iter().find(|it| it.0 == id).map_or_else(|| id.into(), |it| format!("{id}, {}", it.1))
+    name(id).map_or_else(|| id.into(), |name| format!("{id}, {name}"))
 }

@@ -9,6 +9,7 @@ use super::{Problem, Store, StoreError, chain, memory::alerts as memory, outbox}
 use crate::{
     capture::clock,
     detect::Fact,
+    engine::Overview,
     export::{AlertRecord, Parcel},
     memory::from_alerts::Ruling,
     time::Time,
@@ -21,6 +22,20 @@ pub struct StoredAlert {
     pub facts: Vec<Fact>,
     pub accepted: bool,
     pub dismissed: bool,
+}
+
+impl StoredAlert {
+    pub fn state(&self) -> &'static str {
+        match (self.accepted, self.dismissed) {
+            (true, _) => "accepted",
+            (_, true) => "dismissed",
+            _ => "open",
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.accepted && !self.dismissed
+    }
 }
 
 /// An alert on its way into the store.
@@ -57,17 +72,17 @@ pub(super) fn add(connection: &Connection, alert: &Raised) -> Result<bool, Probl
 }
 
 impl Store {
-    /// Posts the parcel in the same step, so that no stored alert goes unsent. A replay may raise
+    /// Posts the parcels in the same step, so that no stored alert goes unsent. A replay may raise
     /// an alert that is stored already, which then stays as it is.
     pub fn add_alert(
         &mut self,
         alert: &Raised,
-        parcel: Option<&Parcel>,
+        parcels: &[Parcel],
         outbox_bytes: i64,
     ) -> Result<(), StoreError> {
         self.write(|transaction| {
             add(transaction, alert)?;
-            parcel.map_or(Ok(()), |it| outbox::post(transaction, it, outbox_bytes))
+            outbox::post(transaction, parcels, outbox_bytes)
         })
     }
 
@@ -75,19 +90,48 @@ impl Store {
     pub fn each_alert(
         &self,
         prefix: &str,
+        each: impl FnMut(StoredAlert),
+    ) -> Result<(), StoreError> {
+        self.each_alert_where("substr(id, 1, length(?1)) = ?1", [prefix], each)
+    }
+
+    /// Oldest first. A session's alerts are no older than it is.
+    pub fn alerts_of(&self, session: &Overview) -> Result<Vec<StoredAlert>, StoreError> {
+        // An earlier release has stored no turns, and not when the session began.
+        let began: Time =
+            session.began.parse().ok().filter(|_| session.turns > 0).unwrap_or_default();
+        let (condition, mut found) = ("time >= ?2 AND record ->> 'session_id' = ?1", Vec::new());
+        self.each_alert_where(condition, params![session.session_id, began.0], |it| {
+            found.push(it);
+        })?;
+        Ok(found)
+    }
+
+    /// Those among the latest `count` revisions, oldest first.
+    pub fn latest_alerts(&self, count: u32) -> Result<Vec<StoredAlert>, StoreError> {
+        let (condition, mut found) =
+            ("rowid IN (SELECT rowid FROM alerts ORDER BY time DESC LIMIT ?1)", Vec::new());
+        self.each_alert_where(condition, [count], |it| found.push(it))?;
+        Ok(found)
+    }
+
+    fn each_alert_where(
+        &self,
+        condition: &str,
+        parameters: impl rusqlite::Params,
         mut each: impl FnMut(StoredAlert),
     ) -> Result<(), StoreError> {
         self.read(|connection| {
-            let mut query = connection.prepare(
+            let mut query = connection.prepare_cached(&format!(
                 "SELECT record, facts, EXISTS (
                      SELECT 1 FROM acceptances AS a WHERE (a.agent, a.user, a.alert) = (alerts.agent, alerts.user, alerts.id)
                          AND a.facts = alerts.facts),
                      (id, revision) IN (SELECT alert, revision FROM dismissals)
-                 FROM alerts WHERE substr(id, 1, length(?1)) = ?1
+                 FROM alerts WHERE {condition}
                      AND revision = (SELECT max(revision) FROM alerts AS later WHERE later.id = alerts.id)
                  ORDER BY time, id",
-            )?;
-            for row in query.query_map([prefix], |row| <(String, String, bool, bool)>::try_from(row))? {
+            ))?;
+            for row in query.query_map(parameters, |row| <(String, String, bool, bool)>::try_from(row))? {
                 let (record, facts, accepted, dismissed) = row?;
                 each(StoredAlert { record: serde_json::from_str(&record)?, facts: serde_json::from_str(&facts)?, accepted, dismissed });
             }

@@ -1,4 +1,4 @@
-//! Fingerprints, and the sessions that taught them.
+//! Fingerprints, and what operators have accepted for them.
 
 use rusqlite::{Connection, OptionalExtension, Transaction, params};
 
@@ -8,7 +8,6 @@ use crate::{
     config::Config,
     detect::{Accepted, Baseline, Fingerprint, Lesson},
     export::{Parcel, SnapshotRecord},
-    time::Time,
 };
 
 /// In place of an alert's id, for what came accepted with an imported baseline.
@@ -30,23 +29,17 @@ impl Store {
         })
     }
 
-    /// Stores a session's snapshot, posts its parcel, adds its lesson to the fingerprint, and returns
-    /// the result.
+    /// Posts a snapshot's parcels, adds its session's lesson to the fingerprint, and returns the result.
     pub fn commit(
         &mut self,
         snapshot: &SnapshotRecord,
-        time: Time,
         lesson: &Lesson,
-        parcel: Option<&Parcel>,
+        parcels: &[Parcel],
         config: &Config,
     ) -> Result<Baseline, StoreError> {
         let (agent, user) = (&*snapshot.envelope.agent, &*snapshot.envelope.user);
         self.write(|transaction| {
-            transaction.execute(
-                "INSERT OR REPLACE INTO sessions (id, agent, user, time, snapshot, stored) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-                params![&*snapshot.envelope.session_id, agent, user, time.0, serde_json::to_string(snapshot)?, clock::now().0],
-            )?;
-            parcel.map_or(Ok(()), |it| outbox::post(transaction, it, config.retention.outbox_mib.in_bytes()))?;
+            outbox::post(transaction, parcels, config.retention.outbox_mib.in_bytes())?;
             let mut baseline = load(transaction, agent, user)?;
             baseline.fingerprint.absorb(lesson, &config.learning);
             if !lesson.is_empty() || snapshot.is_final {

@@ -10,8 +10,10 @@ mod keeper;
 mod marks;
 mod memory;
 mod outbox;
+mod packing;
 mod retention;
 mod schema;
+mod trail;
 mod verify;
 
 use std::{
@@ -32,10 +34,11 @@ pub use self::{
     alerts::{Raised, StoredAlert},
     copies::damage_in,
     graph::{Graph, Side, Sighting, TurnKey},
-    keeper::{Keeper, Role},
+    keeper::{Keeper, Receipt, Role},
     memory::Ranking,
+    trail::TrailWriter,
 };
-use crate::export::Kind;
+use crate::export::{Kind, Route};
 
 pub const DATABASE: &str = "agent-sensor.db";
 pub const SYSTEM_FOLDER: &str = "/var/lib/agent-sensor";
@@ -54,7 +57,9 @@ pub struct StoreError {
 pub enum Problem {
     #[error("cannot be written: {0}. Make it writable, or choose another with --state-dir")]
     Unwritable(#[from] io::Error),
-    #[error("holds no {DATABASE}. Name the folder that the sensor uses with --state-dir")]
+    #[error(
+        "holds no {DATABASE}. Name the folder that the sensor uses with --state-dir, or use sudo for the service's"
+    )]
     Missing,
     #[error("holds a {DATABASE} of another program. Choose another folder with --state-dir")]
     Foreign,
@@ -119,8 +124,9 @@ pub struct Store {
     folder: PathBuf,
     /// Up to where the stored marks have been loaded.
     marks_read: i64,
-    /// For each kind of parcel, the last that the server has acknowledged.
-    delivered: [i64; Kind::ALL.len()],
+    /// For each route and each kind of parcel, the last that has been acknowledged.
+    delivered: [[i64; Kind::ALL.len()]; Route::ALL.len()],
+    packer: Option<packing::Packer>,
 }
 
 impl Store {
@@ -154,6 +160,7 @@ impl Store {
             folder: folder.to_owned(),
             marks_read: 0,
             delivered: Default::default(),
+            packer: None,
         })
     }
 

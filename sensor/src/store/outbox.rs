@@ -1,18 +1,26 @@
-//! Records that JetStream has yet to acknowledge.
+//! Records that JetStream or the webhook has yet to acknowledge.
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::{Problem, Store, StoreError};
 use crate::{
     capture::clock,
-    export::{Kind, Message, Parcel, heartbeat::Backlog},
+    export::{Kind, Message, Parcel, Route, heartbeat::Backlog},
 };
 
 /// Names a parcel in one outbox.
 #[derive(Clone, Copy)]
 pub struct Ticket {
+    route: Route,
     kind: Kind,
     sequence: i64,
+}
+
+const KINDS_PER_ROUTE: u8 = 16;
+
+/// What the column `kind` holds. A sensor of an earlier release asks for none but NATS's.
+fn lane(route: Route, kind: Kind) -> u8 {
+    route as u8 * KINDS_PER_ROUTE + kind as u8
 }
 
 pub fn counter(connection: &Connection, name: &str) -> rusqlite::Result<Option<i64>> {
@@ -39,65 +47,82 @@ pub fn shed(
         .prepare_cached(&format!("DELETE FROM outbox WHERE {condition} RETURNING kind"))?;
     let kinds: Vec<u8> =
         delete.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?;
-    let alerts = kinds.iter().filter(|kind| **kind == Kind::Alert as u8).count();
+    let alerts = kinds.iter().filter(|kind| **kind % KINDS_PER_ROUTE == Kind::Alert as u8).count();
     add_to(connection, "shed_alerts", alerts as i64)?;
     add_to(connection, "shed_others", (kinds.len() - alerts) as i64)?;
     Ok(!kinds.is_empty())
 }
 
-/// A full outbox sheds its oldest snapshots first. Among alerts, the newest of the most repeated
-/// matter goes, so that a flood pushes out no other.
-pub fn post(connection: &Connection, parcel: &Parcel, limit_bytes: i64) -> Result<(), Problem> {
-    let Message { subject, id, payload } = &parcel.message;
+/// A full outbox sheds its oldest actions and snapshots first. Among alerts, the newest of the most
+/// repeated matter goes, so that a flood pushes out no other.
+pub fn post(connection: &Connection, parcels: &[Parcel], limit_bytes: i64) -> Result<(), Problem> {
+    parcels.iter().try_for_each(|parcel| add(connection, parcel))?;
+    for kind in Kind::ALL.into_iter().rev().filter(|_| !parcels.is_empty()) {
+        let victim = match kind {
+            Kind::Alert => {
+                "SELECT max(sequence) FROM outbox WHERE kind IN (?1, ?2) GROUP BY kind, matter ORDER BY count(*) DESC, 1 DESC LIMIT 1"
+            }
+            _ => "SELECT min(sequence) FROM outbox WHERE kind IN (?1, ?2)",
+        };
+        let victim = format!("sequence = ({victim})");
+        while counter(connection, "outbox_bytes")? > Some(limit_bytes)
+            && shed(connection, &victim, Route::ALL.map(|route| lane(route, kind)))?
+        {}
+    }
+    Ok(())
+}
+
+fn add(connection: &Connection, parcel: &Parcel) -> Result<(), Problem> {
+    let (Message { subject, id, payload }, own) =
+        (&parcel.message, lane(parcel.route, parcel.kind));
     if matches!(parcel.kind, Kind::Notice | Kind::Beat) {
-        connection.execute("DELETE FROM outbox WHERE kind = ?1", [Kind::Beat as u8])?;
+        connection
+            .execute("DELETE FROM outbox WHERE kind = ?1", [lane(parcel.route, Kind::Beat)])?;
     }
     if parcel.kind == Kind::Fingerprint {
         connection.execute(
             "DELETE FROM outbox WHERE kind = ?1 AND subject = ?2",
-            params![Kind::Fingerprint as u8, subject],
+            params![own, subject],
         )?;
     }
     connection
         .prepare_cached(
             "INSERT INTO outbox (kind, stored, matter, subject, id, payload) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
         )?
-        .execute(params![parcel.kind as u8, clock::now().0, parcel.matter, subject, id, payload])?;
-    for kind in Kind::ALL.into_iter().rev() {
-        let victim = match kind {
-            Kind::Alert => {
-                "SELECT max(sequence) FROM outbox WHERE kind = ?1 GROUP BY matter ORDER BY count(*) DESC, 1 DESC LIMIT 1"
-            }
-            _ => "SELECT min(sequence) FROM outbox WHERE kind = ?1",
-        };
-        let victim = format!("sequence = ({victim})");
-        while counter(connection, "outbox_bytes")? > Some(limit_bytes)
-            && shed(connection, &victim, [kind as u8])?
-        {}
-    }
+        .execute(params![own, clock::now().0, parcel.matter, subject, id, payload])?;
     Ok(())
 }
 
+/// Each route with each kind.
+pub fn lanes() -> impl Iterator<Item = (Route, Kind)> {
+    Kind::ALL.into_iter().flat_map(|kind| Route::ALL.map(|route| (route, kind)))
+}
+
 impl Store {
-    pub(super) fn post(&mut self, parcel: &Parcel, limit_bytes: i64) -> Result<(), StoreError> {
-        self.write(|transaction| post(transaction, parcel, limit_bytes))
+    pub(super) fn post(&mut self, parcels: &[Parcel], limit_bytes: i64) -> Result<(), StoreError> {
+        self.write(|transaction| post(transaction, parcels, limit_bytes))
     }
 
     /// The oldest undelivered parcel of a kind.
-    pub(super) fn next_parcel(&self, kind: Kind) -> Result<Option<(Ticket, Parcel)>, StoreError> {
+    pub(super) fn next_parcel(
+        &self,
+        route: Route,
+        kind: Kind,
+    ) -> Result<Option<(Ticket, Parcel)>, StoreError> {
         self.read(|connection| {
             let mut query = connection.prepare_cached(
                 "SELECT sequence, matter, subject, id, payload FROM outbox WHERE kind = ?1 AND sequence > ?2 ORDER BY sequence LIMIT 1",
             )?;
-            let row = query.query_row(params![kind as u8, self.delivered[kind as usize]], |row| row.try_into());
+            let delivered = self.delivered[route as usize][kind as usize];
+            let row = query.query_row(params![lane(route, kind), delivered], |row| row.try_into());
             Ok(row.optional()?.map(|(sequence, matter, subject, id, payload)| {
-                (Ticket { kind, sequence }, Parcel { kind, matter, message: Message { subject, id, payload } })
+                (Ticket { route, kind, sequence }, Parcel { route, kind, matter, message: Message { subject, id, payload } })
             }))
         })
     }
 
     pub(super) fn pass_over(&mut self, ticket: Ticket) {
-        self.delivered[ticket.kind as usize] = ticket.sequence;
+        self.delivered[ticket.route as usize][ticket.kind as usize] = ticket.sequence;
     }
 
     /// On a full disk even deleting fails. The parcel is then passed over, and goes with the next.
@@ -114,8 +139,11 @@ impl Store {
         self.write(|transaction| {
             let mut delete = transaction
                 .prepare_cached("DELETE FROM outbox WHERE kind = ?1 AND sequence <= ?2")?;
-            for (kind, sequence) in Kind::ALL.into_iter().zip(delivered) {
-                delete.execute(params![kind as u8, sequence])?;
+            for (route, kind) in lanes() {
+                delete.execute(params![
+                    lane(route, kind),
+                    delivered[route as usize][kind as usize]
+                ])?;
             }
             Ok(())
         })
@@ -156,10 +184,13 @@ mod tests {
         let mut store = Store::in_memory("none".as_ref()).unwrap();
         let post = |store: &mut Store, kind, id: &str| {
             let message = Message { subject: String::new(), id: id.into(), payload: vec![0; 10] };
-            store.post(&Parcel { kind, matter: id.into(), message }, 30).unwrap();
+            store
+                .post(&[Parcel { route: Route::Nats, kind, matter: id.into(), message }], 30)
+                .unwrap();
         };
-        let first =
-            |store: &Store, kind| store.next_parcel(kind).unwrap().map(|it| it.1.message.id);
+        let first = |store: &Store, kind| {
+            store.next_parcel(Route::Nats, kind).unwrap().map(|it| it.1.message.id)
+        };
         post(&mut store, Kind::Alert, "first");
         ["a", "b", "c", "d"].iter().for_each(|id| post(&mut store, Kind::Snapshot, id));
         assert_eq!(first(&store, Kind::Snapshot).unwrap(), "c");

@@ -22,25 +22,31 @@ const HOUR: &str = "stored / 3600000000000";
 /// A table that keeps its best rows.
 struct Shelf {
     table: &'static str,
-    body: &'static str,
+    /// A row's size.
+    bytes: &'static str,
     /// The column in which better rows are higher.
     worth: &'static str,
     rows: i64,
 }
 
-const SESSIONS: Shelf =
-    Shelf { table: "sessions", body: "snapshot", worth: "stored", rows: 10_000 };
+const SESSIONS: Shelf = Shelf {
+    table: "sessions",
+    bytes: "octet_length(snapshot) + octet_length(record)",
+    worth: "stored",
+    rows: 10_000,
+};
 const FINGERPRINTS: Shelf =
-    Shelf { table: "fingerprints", body: "body", worth: "stored", rows: 10_000 };
+    Shelf { table: "fingerprints", bytes: "octet_length(body)", worth: "stored", rows: 10_000 };
 /// Their number is limited as they are stored.
-const MARKS: Shelf = Shelf { table: "file_marks", body: "body", worth: "rank", rows: i64::MAX };
+const MARKS: Shelf =
+    Shelf { table: "file_marks", bytes: "octet_length(body)", worth: "rank", rows: i64::MAX };
 
 impl Shelf {
     fn trim(&self, connection: &Connection, oldest: Time, size: Mebibytes) -> Result<(), Problem> {
-        let Self { table, body, worth, rows } = self;
+        let Self { table, bytes, worth, rows } = self;
         connection.execute(&format!("DELETE FROM {table} WHERE stored < ?1"), [oldest.0])?;
         let ranked = format!(
-            "SELECT rowid AS id, row_number() OVER best AS place, sum(octet_length({body})) OVER best AS bytes
+            "SELECT rowid AS id, row_number() OVER best AS place, sum({bytes}) OVER best AS bytes
              FROM {table} WINDOW best AS (ORDER BY {worth} DESC, rowid DESC)"
         );
         let excess = format!("SELECT id FROM ({ranked}) WHERE place > ?1 OR bytes > ?2");
@@ -82,6 +88,7 @@ impl Store {
             transaction
                 .execute("DELETE FROM dismissals WHERE alert NOT IN (SELECT id FROM alerts)", [])?;
             super::memory::trim(transaction, settings, now)?;
+            super::trail::trim(transaction, settings, now)?;
             super::graph::trim(transaction, settings, now)?;
             trim_chain(transaction, now.minus(settings.alerts))
         })
@@ -188,7 +195,8 @@ mod tests {
     #[test]
     fn a_table_over_its_size_keeps_its_latest_rows() {
         let mut store = Store::in_memory("none".as_ref()).unwrap();
-        let (insert, now) = ("INSERT INTO sessions VALUES (?1, '', '', 0, ?2, ?3)", clock::now());
+        let (insert, now) =
+            ("INSERT INTO sessions VALUES (?1, '', '', 0, ?2, ?3, '')", clock::now());
         for number in 0..10 {
             store
                 .connection

@@ -125,6 +125,29 @@ pub const MIGRATIONS: &[&str] = &["
     CREATE INDEX graph_sightings_by_storing ON graph_sightings (stored);
     CREATE INDEX fleet_fingerprints_by_host ON fleet_fingerprints (host, stored);
     CREATE INDEX fleet_fingerprints_by_storing ON fleet_fingerprints (stored);
+", "
+    ALTER TABLE sessions ADD COLUMN record TEXT NOT NULL DEFAULT '';
+    CREATE INDEX sessions_by_storing ON sessions (stored);
+    INSERT INTO counters VALUES ('trail_bytes', 0);
+    CREATE TABLE trail (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, turn INTEGER NOT NULL,
+        first INTEGER NOT NULL, last INTEGER NOT NULL, traits INTEGER NOT NULL, actions INTEGER NOT NULL,
+        stored INTEGER NOT NULL, bytes INTEGER NOT NULL, risk TEXT, body BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX trail_by_turn ON trail (session, turn, bytes);
+    CREATE INDEX trail_that_moves_data ON trail (first) WHERE traits & 12288;
+    CREATE TRIGGER trail_grows AFTER INSERT ON trail BEGIN
+        UPDATE counters SET value = value + new.bytes WHERE name = 'trail_bytes';
+    END;
+    CREATE TRIGGER trail_changes AFTER UPDATE ON trail BEGIN
+        UPDATE counters SET value = value + new.bytes - old.bytes WHERE name = 'trail_bytes';
+    END;
+    CREATE TRIGGER trail_shrinks AFTER DELETE ON trail BEGIN
+        UPDATE counters SET value = value - old.bytes WHERE name = 'trail_bytes';
+    END;
+    CREATE TRIGGER trail_goes_with_its_session AFTER DELETE ON sessions BEGIN
+        DELETE FROM trail WHERE session = old.id;
+    END;
 "];
 
 /// The version that brought the hash chain.

@@ -45,10 +45,15 @@ pub fn run() -> Result<()> {
     host::run(host::cargo().args(["build", "--locked", "--package", "agent-sensor"]))?;
     let xtask = env::current_exe()?;
     let sensor = xtask.with_file_name("agent-sensor");
-    host::run(host::as_root("unshare").arg("--net").arg(xtask).arg("demo-inside").arg(sensor))
+    // Made here, so that it stays the caller's.
+    let report = host::root().join("target/demo-report.html");
+    fs::write(&report, "")?;
+    host::run(
+        host::as_root("unshare").arg("--net").arg(xtask).arg("demo-inside").args([sensor, report]),
+    )
 }
 
-pub fn inside(sensor: &Path) -> Result<()> {
+pub fn inside(sensor: &Path, report: &Path) -> Result<()> {
     let stage = Stage::set()?;
     let play = |title: &str, learn: bool, shown: &[&str], steps: Vec<&str>| -> Result<String> {
         println!("\n== {title}");
@@ -77,6 +82,10 @@ pub fn inside(sensor: &Path) -> Result<()> {
     // Only a learned baseline can tell that the first steps are out of the ordinary.
     ensure!(alerts.contains("srm:trajectory"), "the sensor missed the gathering");
     ensure!(alerts.contains("novel:flow"), "the sensor missed the theft");
+    println!("\n== 4. What the person on call sees\n   $ agent-sensor alerts show latest\n");
+    host::run(&mut stage.ask(sensor, &["alerts", "show", "latest"]))?;
+    println!("\n   $ agent-sensor report latest -o {}", report.display());
+    host::run(stage.ask(sensor, &["report", "latest"]).arg("-o").arg(report))?;
     println!("\nTo watch an agent of your own: agent-sensor run -- claude");
     Ok(())
 }

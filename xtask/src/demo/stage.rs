@@ -80,6 +80,13 @@ impl Stage {
         host::run(run.current_dir(self.path("home/project")))?;
         Ok(alerts)
     }
+
+    /// Runs one of the sensor's commands on the demo's state.
+    pub fn ask(&self, sensor: &Path, words: &[&str]) -> Command {
+        let mut ask = command(sensor);
+        ask.args(words).arg("--state-dir").arg(self.path("state"));
+        ask
+    }
 }
 
 /// With none of the caller's environment, which may name a proxy.

@@ -98,11 +98,11 @@ fn stage(binary: &Path) -> Result<PathBuf> {
     for (name, place) in COMPLETIONS {
         put(&made.path().join("completions").join(name), place)?;
     }
-    for doc in files_in(&root.join("docs"))?
-        .into_iter()
-        .chain(["LICENSE-MIT", "packaging/copyright"].map(|it| root.join(it)))
-    {
-        put_into(&doc, DOCS)?;
+    for doc in files_in(&root.join("docs"))? {
+        put(&doc, &format!("{DOCS}/{}", doc.strip_prefix(root.join("docs"))?.display()))?;
+    }
+    for doc in ["LICENSE-MIT", "packaging/copyright"] {
+        put_into(&root.join(doc), DOCS)?;
     }
     fs::write(made.path().join("changelog.Debian"), changelog()?)?;
     gzip(put_into(&made.path().join("changelog.Debian"), DOCS)?)?;

@@ -26,14 +26,8 @@ pub struct Options {
 #[derive(Subcommand)]
 pub enum Command {
     /// Remember something, and print its id
-    #[command(
-        after_help = "Example:\n  agent-sensor memory add --type ioc --engagement leak \"drop.example took the upload\""
-    )]
     Add(Box<Addition>),
     /// Find entries by meaning, by words and by their fields
-    #[command(
-        after_help = "Example:\n  agent-sensor memory search \"cloud keys sent away\" --type finding"
-    )]
     Search(Search),
     /// Show one entry
     Show {

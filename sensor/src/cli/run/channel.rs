@@ -24,7 +24,7 @@ use crate::{
 
 const MESSAGE_LIMIT: u64 = 64 << 20;
 /// Standard error and the four output files.
-const DESCRIPTOR_LIMIT: usize = 5;
+const DESCRIPTOR_LIMIT: usize = 6;
 
 /// The launcher's first message. Standard error and the files of `outputs` come before it.
 #[derive(Serialize, Deserialize)]

@@ -85,7 +85,16 @@ fn watch(
     if capture.has_hooks() {
         capture.try_probes()?;
     }
-    let socket = enforces.then(|| RunSocket::open(folder, &start.session_id)).transpose()?;
+    let socket = match RunSocket::open(folder, &start.session_id) {
+        // Only a session that may be frozen cannot do without.
+        Err(error) if !enforces => {
+            console::say(format_args!(
+                "{error}; meanwhile `top` and `sessions` do not show this run"
+            ));
+            None
+        }
+        socket => Some(socket?),
+    };
     let workspace = start.repository.clone().or_else(|| Some(start.cwd.clone()));
     let known_files = capture.survey(
         &config,
@@ -105,7 +114,7 @@ fn watch(
     let audience = Audience::Terminal { colour: request.colour };
     let mut engine =
         Engine::new(config.clone(), request.seeds, keeper, Outputs { files, audience });
-    engine.brake = enforces.then(|| capture.probes.take_brake()).transpose()?;
+    engine.brake = Some(capture.probes.take_brake()?);
     engine.start_publishing()?;
     recorder.write(&Event { time: began, what: What::Start(Box::new(start.clone())) });
     let mut followed = engine.begin(start, began, request.learn);
@@ -156,7 +165,7 @@ fn describe(
     let mut sensor_paths = store::paths(Path::new(&request.state_folder));
     sensor_paths.extend(outputs.chain([host::canonical(&env::current_exe()?)]));
     sensor_paths.extend(request.sources.places.iter().chain(&request.seeds.files).cloned());
-    sensor_paths.extend(config.nats.files().map(|file| host::canonical(file)));
+    sensor_paths.extend(config.login_files().map(|file| host::canonical(file)));
     let homes = host::homes().into_iter();
     Ok(Start {
         session_id: host::random_id()?,

@@ -1,9 +1,10 @@
-//! Answering a request, for the daemon and for a `run` under `enforce`.
+//! Answering a request, for the daemon and for a `run`.
 
 use std::os::fd::AsFd;
 
 use nix::unistd::geteuid;
 use sensor_common::NO_SESSION;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Answer, Asked, Request, server::UNKNOWN_CALLER};
@@ -11,8 +12,26 @@ use crate::{
     capture::{Capture, Halt},
     console::{self, Level},
     engine::{Engine, Followed},
+    export::AlertRecord,
+    store::{Store, StoreError},
     time::Time,
 };
+
+const ENDED: &str = "that session has just ended";
+const RECENT_ALERTS: u32 = 30;
+
+#[derive(Serialize, Deserialize)]
+pub struct RecentAlert {
+    pub record: AlertRecord,
+    pub is_open: bool,
+}
+
+impl RecentAlert {
+    pub fn all_in(store: &Store) -> Result<Vec<Self>, StoreError> {
+        let alerts = store.latest_alerts(RECENT_ALERTS)?.into_iter();
+        Ok(alerts.map(|it| Self { is_open: it.is_open(), record: it.record }).collect())
+    }
+}
 
 impl Asked {
     /// Refuses any watched process.
@@ -41,7 +60,22 @@ impl Asked {
             }
             Request::Permission => return Ok(Value::Null),
             Request::Sessions => {
-                return Ok(json!(sessions.map(|it| it.overview()).collect::<Vec<_>>()));
+                let overview = |it: &mut Followed| {
+                    // The caller may be about to read the store.
+                    engine.keep_trail(it);
+                    it.overview()
+                };
+                return Ok(json!(sessions.map(overview).collect::<Vec<_>>()));
+            }
+            Request::Alerts => {
+                return Ok(json!(
+                    engine.keeper.attempt(|store| RecentAlert::all_in(store)).unwrap_or_default()
+                ));
+            }
+            Request::Detail(id) => {
+                return Ok(json!(
+                    sessions.find(|it| it.start.session_id == *id).ok_or(ENDED)?.detail()
+                ));
             }
             Request::Resume(id) | Request::Kill(id) => id,
         };
@@ -49,8 +83,7 @@ impl Asked {
         if self.uid != 0 && self.uid != geteuid().as_raw() {
             return Err("only root may resume or kill a session of this sensor. Use sudo".into());
         }
-        let followed =
-            sessions.find(|it| it.start.session_id == *id).ok_or("that session has just ended")?;
+        let followed = sessions.find(|it| it.start.session_id == *id).ok_or(ENDED)?;
         let (done, is_whole) = match self.request {
             Request::Kill(_) => ("killed", engine.halt(followed, Halt::Killed)),
             _ => ("resumed", engine.release(followed, now)?),

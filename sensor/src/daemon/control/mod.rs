@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
+    answers::RecentAlert,
     client::{ask, ask_permission},
     runs::{RunSocket, run_sockets},
     server::{Asked, Listener},
@@ -34,9 +35,12 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub enum Request {
     Status,
     Sessions,
+    /// The latest, for one who may not open the store.
+    Alerts,
     /// Leave to change what the sensor takes for normal.
     Permission,
     /// With a whole session id.
+    Detail(String),
     Resume(String),
     Kill(String),
 }
@@ -49,6 +53,12 @@ fn through_folder<T>(socket: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -
     let (folder, name) = socket.parent().zip(socket.file_name()).ok_or(ErrorKind::InvalidInput)?;
     let folder = File::options().read(true).custom_flags(nix::libc::O_PATH).open(folder)?;
     work(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+}
+
+/// Whether no sensor is behind a socket, or the socket is not there.
+pub fn is_deserted(socket: &Path) -> bool {
+    connect(socket)
+        .is_err_and(|it| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused))
 }
 
 fn connect(socket: &Path) -> io::Result<UnixStream> {

@@ -1,4 +1,4 @@
-//! The socket by which the session of a `run` under `enforce` is resumed or killed.
+//! The socket by which the session of a `run` is looked at, resumed or killed.
 
 use std::{
     fs::{self, Permissions},

@@ -11,7 +11,6 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use ring::digest;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::{TOKENIZER, WEIGHTS};
 use crate::progress::Progress;
@@ -67,15 +66,7 @@ pub fn fetch(folder: &Path, from: Option<&Path>) -> anyhow::Result<bool> {
 
 fn download(name: &str) -> anyhow::Result<impl Read + use<>> {
     let hub = env::var("HF_ENDPOINT").unwrap_or_else(|_| HUB.into());
-    let authorities = rustls_native_certs::load_native_certs().certs;
-    let roots = RootCerts::from(authorities.iter().map(|it| Certificate::from_der(it).to_owned()));
-    #[expect(deprecated, reason = "NATS uses ring too, and the files are checked by their digests")]
-    let provider = rustls::crypto::ring::default_provider();
-    let tls =
-        TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider.into());
-    let agent = ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .timeout_connect(Some(Duration::from_secs(30)));
+    let agent = crate::http::config(None).timeout_connect(Some(Duration::from_secs(30)));
     let agent = agent
         .timeout_recv_response(Some(ANSWER_WAIT))
         .timeout_recv_body(Some(DOWNLOAD_WAIT))

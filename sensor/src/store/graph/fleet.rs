@@ -158,8 +158,8 @@ impl Graph<'_> {
         memory::alerts::decisions_like(self.0, alert)
     }
 
-    pub fn post(&self, parcel: &Parcel, limit_bytes: i64) -> Result<(), Problem> {
-        outbox::post(self.0, parcel, limit_bytes)
+    pub fn post(&self, parcels: &[Parcel], limit_bytes: i64) -> Result<(), Problem> {
+        outbox::post(self.0, parcels, limit_bytes)
     }
 
     /// A host has one vote for each kind of agent, whatever its users: its latest fingerprint.

@@ -7,16 +7,13 @@
 mod fleet;
 mod walks;
 
-use std::io::{Read, Write};
-
-use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 use rusqlite::{Connection, OptionalExtension, params};
 
 pub use self::{
     fleet::Sighting,
     walks::{Side, TurnKey},
 };
-use super::{Problem, Store, StoreError, outbox};
+use super::{Problem, Store, StoreError, outbox, packing::Packer};
 use crate::{
     capture::clock,
     config::Retention,
@@ -27,8 +24,6 @@ use crate::{
 const BYTES: &str = "graph_bytes";
 /// What a row costs besides its lists, with its indexes.
 const ROW_BYTES: usize = 256;
-/// More than the steps of one snapshot can be.
-const UNPACKED_LIMIT: u64 = 256 << 20;
 /// Each side table keeps so many rows at most.
 const SIDE_TABLES: [(&str, i64); 6] = [
     ("graph_hosts", 1_000_000),
@@ -48,15 +43,6 @@ fn pack_ids<'a>(steps: impl Iterator<Item = &'a &'a Step>) -> Vec<u8> {
 
 fn unpack_ids(bytes: &[u8]) -> impl Iterator<Item = ResourceId> {
     bytes.as_chunks().0.iter().map(|it| i64::from_le_bytes(*it))
-}
-
-fn unpack_steps(packed: &[u8]) -> Result<Vec<Step>, Problem> {
-    let mut text = Vec::new();
-    DeflateDecoder::new(packed)
-        .take(UNPACKED_LIMIT)
-        .read_to_end(&mut text)
-        .map_err(serde_json::Error::io)?;
-    Ok(serde_json::from_slice(&text)?)
 }
 
 impl Store {
@@ -94,10 +80,9 @@ impl Graph<'_> {
         let mut insert = self.0.prepare_cached(
             "INSERT INTO graph_turns (snapshot, host, session, turn, ended, inputs, outputs, steps) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
         )?;
-        let mut packer = DeflateEncoder::new(Vec::new(), Compression::fast());
+        let mut packer = Packer::default();
         for (turn, steps) in report.turns() {
-            packer.write_all(&serde_json::to_vec(&steps)?)?;
-            let packed = packer.reset(Vec::new())?;
+            let packed = packer.pack(&steps)?;
             let (inputs, outputs) = (
                 pack_ids(steps.iter().filter(|it| it.takes_in())),
                 pack_ids(steps.iter().filter(|it| it.affects())),

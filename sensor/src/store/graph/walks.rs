@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 
 use rusqlite::{params, params_from_iter, types::Value};
 
-use super::{Graph, unpack_ids, unpack_steps};
+use super::{Graph, unpack_ids};
 use crate::{
     fleet::steps::{Party, ResourceId, Turn},
-    store::Problem,
+    store::{Problem, packing::unpack},
     time::Time,
 };
 
@@ -83,7 +83,7 @@ impl Graph<'_> {
             };
             turn.get_or_insert(Turn { party, number: key.turn, steps: Vec::new() })
                 .steps
-                .extend(unpack_steps(&packed)?);
+                .extend(unpack(&packed)?);
         }
         turn.iter_mut().for_each(|it| it.steps.sort_by_key(|step| step.time));
         Ok(turn)
@@ -102,7 +102,7 @@ impl Graph<'_> {
         for row in query.query_map([host], |row| <(_, _, _, _, _, _, Vec<u8>)>::try_from(row))? {
             let (host, agent, user, session_id, container, number, packed) = row?;
             let party = Party { host, agent, user, session_id, container };
-            if !each(Turn { party, number, steps: unpack_steps(&packed)? })? {
+            if !each(Turn { party, number, steps: unpack(&packed)? })? {
                 break;
             }
         }

@@ -13,12 +13,13 @@ use std::{
 
 use tokio::sync::Notify;
 
+pub use self::parcels::Receipt;
 use super::{Problem, Raised, Store, StoreError, copies};
 use crate::{
     capture::{clock, host},
     config::Retention,
     console::Trouble,
-    export::{Parcel, json},
+    export::{Parcel, Route, json},
 };
 
 const UNSTORED_BYTES: usize = 16 << 20;
@@ -41,8 +42,8 @@ pub struct Keeper {
     trouble: Trouble,
     /// With one of its rows, which stops no other work.
     faulty_row: Trouble,
-    /// Wakes the publisher.
-    pub posted: Notify,
+    /// Wakes each route's courier.
+    pub posted: [Notify; Route::ALL.len()],
 }
 
 struct State {
@@ -82,7 +83,7 @@ impl Keeper {
             state: state.into(),
             trouble,
             faulty_row,
-            posted: Notify::new(),
+            posted: Default::default(),
         };
         let mut state = keeper.lock();
         if let Err(error) = keeper.reopen(&mut state) {
@@ -126,10 +127,10 @@ impl Keeper {
         work(state.disk.as_mut()?).inspect_err(|error| self.suffer(&mut state, error)).ok()
     }
 
-    pub fn add_alert(&self, alert: Raised, parcel: Option<Parcel>, retention: &Retention) {
+    pub fn add_alert(&self, alert: Raised, parcels: &[Parcel], retention: &Retention) {
         let limit = retention.outbox_mib.in_bytes();
         if self
-            .store_and_post(parcel, |store, parcel| store.add_alert(&alert, parcel, limit))
+            .store_and_post(parcels, |store, parcels| store.add_alert(&alert, parcels, limit))
             .is_none()
         {
             let (size, mut state) = (json::to_bytes(&alert.record).len(), self.lock());

@@ -3,7 +3,7 @@
 use super::{Keeper, Role};
 use crate::{
     config::Retention,
-    export::{Kind, Parcel, heartbeat::Backlog},
+    export::{Kind, Parcel, Route, heartbeat::Backlog},
     store::{Store, StoreError, outbox::Ticket},
 };
 
@@ -13,27 +13,32 @@ pub(super) const SPARE_BYTES: i64 = 32 << 20;
 pub struct Receipt(Ticket, Option<u64>);
 
 impl Keeper {
-    /// The work stores a record and posts its parcel in one step. The parcel is sent even where that fails.
+    /// The work stores a record and posts its parcels in one step. They are sent even where that fails.
     pub fn store_and_post<T>(
         &self,
-        parcel: Option<Parcel>,
-        work: impl FnOnce(&mut Store, Option<&Parcel>) -> Result<T, StoreError>,
+        parcels: &[Parcel],
+        work: impl FnOnce(&mut Store, &[Parcel]) -> Result<T, StoreError>,
     ) -> Option<T> {
-        let for_disk = parcel.as_ref().filter(|_| self.role != Role::Guest);
-        let result = self.attempt(|store| work(store, for_disk));
-        if let Some(parcel) = parcel.as_ref().filter(|_| result.is_none() || for_disk.is_none()) {
+        let is_guest = self.role == Role::Guest;
+        let result = self.attempt(|store| work(store, if is_guest { &[] } else { parcels }));
+        if !parcels.is_empty() && (result.is_none() || is_guest) {
             // Only a lack of memory fails here, and that ends the process first.
-            let _ = self.lock().spare.post(parcel, SPARE_BYTES);
+            let _ = self.lock().spare.post(parcels, SPARE_BYTES);
         }
-        self.posted.notify_one();
+        parcels.iter().for_each(|it| self.posted[it.route as usize].notify_one());
         result
     }
 
-    pub fn post(&self, parcel: Parcel, retention: &Retention) {
-        let limit = retention.outbox_mib.in_bytes();
-        self.store_and_post(Some(parcel), |store, parcel| {
-            parcel.map_or(Ok(()), |it| store.post(it, limit))
-        });
+    pub fn post(&self, parcels: &[Parcel], retention: &Retention) {
+        if !parcels.is_empty() {
+            let limit = retention.outbox_mib.in_bytes();
+            self.store_and_post(parcels, |store, parcels| store.post(parcels, limit));
+        }
+    }
+
+    /// For parcels that have been posted with other work.
+    pub fn wake_couriers(&self) {
+        self.posted.iter().for_each(|it| it.notify_one());
     }
 
     fn read_disks_outbox<T>(
@@ -44,15 +49,15 @@ impl Keeper {
     }
 
     /// Alerts first, and the oldest first.
-    pub fn next_parcel(&self) -> Option<(Receipt, Parcel)> {
+    pub fn next_parcel(&self, route: Route) -> Option<(Receipt, Parcel)> {
         Kind::ALL.into_iter().find_map(|kind| {
             let generation = self.lock().generation;
-            match self.read_disks_outbox(|store| store.next_parcel(kind)).flatten() {
+            match self.read_disks_outbox(|store| store.next_parcel(route, kind)).flatten() {
                 Some((ticket, parcel)) => Some((Receipt(ticket, Some(generation)), parcel)),
                 None => self
                     .lock()
                     .spare
-                    .next_parcel(kind)
+                    .next_parcel(route, kind)
                     .ok()?
                     .map(|(ticket, parcel)| (Receipt(ticket, None), parcel)),
             }

@@ -10,8 +10,7 @@ use crate::{
     capture::clock,
     config::Retention,
     console::{self, Level},
-    export::Kind,
-    store::{LOCK_WAIT, Problem, Store, StoreError, chain, copies},
+    store::{LOCK_WAIT, Problem, Store, StoreError, chain, copies, outbox::lanes},
     text::counted,
 };
 
@@ -110,14 +109,14 @@ impl Keeper {
     fn hand_over(&self, state: &mut State, outbox_bytes: i64) -> Result<(), StoreError> {
         let Some(disk) = &mut state.disk else { return Ok(()) };
         // Parcels go first, so that no alert is stored whose parcel could still be lost.
-        for kind in Kind::ALL.into_iter().filter(|_| self.role != Role::Guest) {
-            while let Some((ticket, parcel)) = state.spare.next_parcel(kind)? {
-                disk.post(&parcel, outbox_bytes)?;
+        for (route, kind) in lanes().filter(|_| self.role != Role::Guest) {
+            while let Some((ticket, parcel)) = state.spare.next_parcel(route, kind)? {
+                disk.post(&[parcel], outbox_bytes)?;
                 state.spare.acknowledge(ticket, true)?;
             }
         }
         while let Some((alert, _)) = state.unstored.front() {
-            disk.add_alert(alert, None, outbox_bytes)?;
+            disk.add_alert(alert, &[], outbox_bytes)?;
             state.unstored.pop_front();
         }
         if state.unkept > 0 {
@@ -135,13 +134,12 @@ impl Keeper {
 
 /// Takes what can still be read of the key and the outbox, and writes nothing.
 fn salvage(mut damaged: Store, state: &mut State) {
-    let key = "SELECT value FROM secrets WHERE name = 'hash_key'";
-    state.key = damaged.connection.query_row(key, [], |row| row.get(0)).unwrap_or(state.key);
-    for kind in Kind::ALL {
-        while let Ok(Some((ticket, parcel))) = damaged.next_parcel(kind) {
+    state.key = damaged.stored_key().ok().flatten().unwrap_or(state.key);
+    for (route, kind) in lanes() {
+        while let Ok(Some((ticket, parcel))) = damaged.next_parcel(route, kind) {
             damaged.pass_over(ticket);
             // Only a lack of memory fails here, and that ends the process first.
-            let _ = state.spare.post(&parcel, SPARE_BYTES);
+            let _ = state.spare.post(&[parcel], SPARE_BYTES);
         }
     }
 }

@@ -1,23 +1,29 @@
 //! `agent-sensor alerts`.
 
-use std::io;
+mod explain;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use super::{options::StateOption, print, print_line, print_table};
+pub use self::explain::advice;
+use super::{
+    options::StateOption,
+    print, print_line, print_table,
+    selection::{When, Whose},
+    sensors::Place,
+};
 use crate::{
     action::name_of,
     capture::clock,
     config::{Day, ListRule},
-    console,
     daemon::control::ask_permission,
     detect::rules_for,
-    export::{AlertRecord, json, story},
+    export::{AlertRecord, json, ocsf},
     store::{Store, StoredAlert},
-    text::counted,
+    text::{counted, second_of},
     time::Span,
+    trail::Filter,
 };
 
 #[derive(Args)]
@@ -32,20 +38,19 @@ pub struct Options {
 enum Command {
     /// List alerts, oldest first, each at its latest revision
     List {
-        /// Only those of this agent
-        #[arg(long, value_name = "NAME")]
-        agent: Option<String>,
-        /// Print JSON Lines
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        whose: Whose,
+        #[command(flatten)]
+        when: When,
+        #[command(flatten)]
+        format: Format,
     },
-    /// Tell one alert's story
+    /// Explain one alert, and say how to accept it or stop its session
     Show {
-        /// The alert's id, or its first few characters
+        /// The alert's id, its first few characters, or `latest`
         id: String,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        format: Format,
     },
     /// Teach the sensor that exactly this is normal for this agent
     Accept(Acceptance),
@@ -94,12 +99,31 @@ struct Listed<'a> {
     dismissed: bool,
 }
 
-fn json_line(alert: &StoredAlert) -> Vec<u8> {
-    json::to_line(&Listed {
-        record: &alert.record,
-        accepted: alert.accepted,
-        dismissed: alert.dismissed,
-    })
+#[derive(Args)]
+struct Format {
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+    /// Print OCSF Detection Findings, one to a line
+    #[arg(long, conflicts_with = "json")]
+    ocsf: bool,
+}
+
+impl Format {
+    /// None where it is for people.
+    fn line(&self, alert: &StoredAlert) -> Option<Vec<u8>> {
+        let StoredAlert { record, accepted, dismissed, .. } = alert;
+        let status = match (accepted, dismissed) {
+            (true, _) => ocsf::Status::Resolved,
+            (_, true) => ocsf::Status::Suppressed,
+            _ => ocsf::Status::New,
+        };
+        let listed =
+            || json::to_line(&Listed { record, accepted: *accepted, dismissed: *dismissed });
+        self.json
+            .then(listed)
+            .or_else(|| self.ocsf.then(|| json::to_line(&ocsf::finding(record, status))))
+    }
 }
 
 pub fn execute(options: Options) -> anyhow::Result<()> {
@@ -114,9 +138,10 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
     let mut store =
         if is_verifying { Store::open_used(&folder) } else { Store::open_existing(&folder) }?;
     match options.command {
-        Command::List { agent, json } => list(&store, agent.as_deref(), json),
-        Command::Show { id, json: true } => print(json_line(&find(&store, &id)?)),
-        Command::Show { id, json: false } => show(&find(&store, &id)?),
+        Command::List { whose, when, format } => {
+            list(&store, &whose.narrow(when.filter()?, &store)?, &format)
+        }
+        Command::Show { id, format } => show(&store, &id, &format, &Place::from(&options.state)),
         Command::Accept(acceptance) => accept(&mut store, &acceptance),
         Command::Dismiss { id, reason, undo } => dismiss(&mut store, &id, reason.as_deref(), undo),
         Command::Verify { head } => verify(&store, head.as_deref()),
@@ -155,35 +180,26 @@ fn verify(store: &Store, head: Option<&str>) -> anyhow::Result<()> {
     }
 }
 
-fn list(store: &Store, agent: Option<&str>, json: bool) -> anyhow::Result<()> {
+fn list(store: &Store, filter: &Filter, format: &Format) -> anyhow::Result<()> {
     let (mut rows, mut printed) = (Vec::new(), Ok(()));
     store.each_alert("", |alert| {
         let AlertRecord { envelope, id, severity, summary, .. } = &alert.record;
-        if agent.is_some_and(|agent| *agent != *envelope.agent) || printed.is_err() {
+        if !filter.takes_record(envelope) || printed.is_err() {
             return;
         }
-        if json {
-            printed = print(json_line(&alert));
-        } else {
-            let time = format!("{}Z", envelope.time.get(..19).unwrap_or_default());
-            let state = if alert.accepted {
-                "accepted"
-            } else if alert.dismissed {
-                "dismissed"
-            } else {
-                "open"
-            };
-            rows.push([
+        match format.line(&alert) {
+            Some(line) => printed = print(line),
+            None => rows.push([
                 id.clone(),
-                time,
+                second_of(&envelope.time),
                 name_of(severity),
-                state.into(),
+                alert.state().into(),
                 envelope.agent.to_string(),
                 summary.clone(),
-            ]);
+            ]),
         }
     })?;
-    match (json, rows.is_empty()) {
+    match (format.json || format.ocsf, rows.is_empty()) {
         (true, _) => printed,
         (false, true) => print_line("no alerts"),
         (false, false) => {
@@ -203,33 +219,13 @@ fn find(store: &Store, id: &str) -> anyhow::Result<StoredAlert> {
     }
 }
 
-fn show(alert: &StoredAlert) -> anyhow::Result<()> {
-    let record = &alert.record;
-    print(story::tell(record, console::has_colour(&io::stdout())))?;
-    print_line(format_args!(
-        "  when     {}, in session {}",
-        record.envelope.time, record.envelope.session_id
-    ))?;
-    print_line(format_args!("  ATT&CK   {}", record.techniques.join(", ")))?;
-    print("\n")?;
-    let number = |value: f64| format!("{value:.2}");
-    let rows = record
-        .signals
-        .iter()
-        .map(|it| [it.name.clone(), number(it.value), number(it.threshold), number(it.weight)]);
-    print_table(["SIGNAL", "VALUE", "THRESHOLD", "WEIGHT"], rows.collect())?;
-    if alert.facts.is_empty() {
-        return Ok(());
-    }
-    print("\n")?;
-    match alert.accepted {
-        true => print_line("Accepted as normal:")?,
-        false => print_line(format_args!(
-            "If this is normal, `agent-sensor alerts accept {}` teaches that:",
-            record.id
-        ))?,
-    }
-    alert.facts.iter().try_for_each(|fact| print_line(format_args!("  {fact}")))
+/// Only `show` takes `latest`. Another alert may come between looking at one and accepting it.
+fn show(store: &Store, id: &str, format: &Format, place: &Place) -> anyhow::Result<()> {
+    let alert = match id {
+        "latest" => store.latest_alerts(1)?.pop().context("no alert has been stored here")?,
+        id => find(store, id)?,
+    };
+    format.line(&alert).map_or_else(|| explain::show(&alert, store, place), print)
 }
 
 fn dismiss(store: &mut Store, id: &str, reason: Option<&str>, undo: bool) -> anyhow::Result<()> {

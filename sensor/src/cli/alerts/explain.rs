@@ -1,0 +1,142 @@
+//! `agent-sensor alerts show`: all that the person on call needs of one alert.
+
+use crate::{
+    action::name_of,
+    capture::Halt,
+    cli::{
+        output::{padded, stdout_paint},
+        print,
+        sensors::{Place, Roll},
+    },
+    detect::{Signal, habits},
+    export::{AlertRecord, story},
+    memory::techniques,
+    store::{Store, StoredAlert},
+    text::{clock_of, second_of, short_id, shorten},
+    trail::chain::{Chain, chains_of},
+};
+
+const WIDTH: usize = 160;
+
+pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result<()> {
+    // First, so that the trail has the chain's last links.
+    let roll = place.call_roll();
+    let (record, paint) = (&alert.record, stdout_paint());
+    let envelope = &record.envelope;
+    let usual = match record.usual.is_empty() {
+        true => habits(&store.baseline(&envelope.agent, &envelope.user)?, alert.facts.iter()),
+        false => record.usual.clone(),
+    };
+    let standing = match (roll.find(&envelope.session_id), record.stopped) {
+        (Some(it), _) => {
+            it.stopped.map_or_else(|| "is still running".into(), |it| format!("is {}", name_of(it)))
+        }
+        (None, Some(Halt::Killed)) => "was killed".into(),
+        (None, _) if roll.failures.is_empty() => "is not running here".into(),
+        (None, _) => "may still be running".into(),
+    };
+    let when = format!(
+        "{}, in session {}, which {standing}",
+        second_of(&envelope.time),
+        short_id(&envelope.session_id)
+    );
+    let chains = chains_of(record, store)?;
+    let is_told = !chains.is_empty() && chains.len() == record.crossings.len();
+    let sections = [
+        ("who", story::who(record)),
+        ("when", vec![when]),
+        ("chain", chains.iter().flat_map(|it| chain_lines(it, record)).collect()),
+        ("what", if is_told { Vec::new() } else { story::steps(record) }),
+        ("tree", story::process_tree(record, WIDTH)),
+        ("why", vec![record.explanation.clone()]),
+        ("usually", usual),
+        ("signals", signal_lines(&record.signals)),
+        ("ATT&CK", record.techniques.iter().map(|it| techniques::describe(it)).collect()),
+        ("before", story::decisions(record)),
+        ("unseen", story::unseen(record)),
+    ];
+    let advice: Vec<_> = advice(alert, &roll, place).into_iter().collect();
+    print(
+        story::heading(record, paint)
+            + &story::lay_out(&sections, paint)
+            + "\n"
+            + &story::lay_out(&advice, paint),
+    )
+}
+
+fn chain_lines(chain: &Chain, alert: &AlertRecord) -> Vec<String> {
+    let mut lines = vec![chain.secret.to_string()];
+    if !chain.is_whole {
+        lines.push("├─ … its first steps are not in this host's audit trail".into());
+    }
+    for (index, link) in chain.links.iter().enumerate() {
+        let branch = if index + 1 == chain.links.len() { "└▶" } else { "├▶" };
+        let is_own = link.session_id == alert.envelope.session_id;
+        let session = if is_own {
+            String::new()
+        } else {
+            format!(" of session {}", short_id(&link.session_id))
+        };
+        let time = link.time.to_string();
+        let time = if time.get(..10) == alert.envelope.time.get(..10) {
+            clock_of(&time).into()
+        } else {
+            second_of(&time)
+        };
+        lines.push(format!(
+            "{branch} {time}  turn {}{session}: {} {} {}",
+            link.turn,
+            link.program,
+            link.verb(),
+            shorten(&link.resource, WIDTH)
+        ));
+    }
+    lines
+}
+
+fn signal_lines(signals: &[Signal]) -> Vec<String> {
+    let width = signals.iter().map(|it| it.name.len()).max().unwrap_or(0);
+    let line = |it: &Signal| {
+        format!(
+            "{}  {:.2} against a threshold of {:.2}, weight {:.2}",
+            padded(&it.name, width),
+            it.value,
+            it.threshold,
+            it.weight
+        )
+    };
+    signals.iter().map(line).collect()
+}
+
+/// What can be done about it, each with the command that does that.
+pub fn advice(alert: &StoredAlert, roll: &Roll, place: &Place) -> Vec<story::Section> {
+    let (id, whole) = (&alert.record.id, &alert.record.envelope.session_id);
+    let (session, running) = (short_id(whole), roll.find(whole));
+    let command = |words: String| place.command(&words);
+    let taught =
+        |lead: &str| alert.facts.iter().map(|it| format!("  {lead} {it}")).collect::<Vec<_>>();
+    let mut sections = Vec::new();
+    if running.is_some() || !roll.failures.is_empty() {
+        sections.push(("stop it", vec![command(format!("sessions kill {session}"))]));
+    }
+    if running.is_some_and(|it| it.stopped == Some(Halt::Frozen)) {
+        sections.push(("resume", vec![command(format!("sessions resume {session}"))]));
+    }
+    if alert.accepted {
+        sections.push((
+            "accepted",
+            [taught("as normal:"), vec![command(format!("alerts accept --undo {id}"))]].concat(),
+        ));
+    } else if alert.dismissed {
+        sections.push(("reopen", vec![command(format!("alerts dismiss --undo {id}"))]));
+    } else {
+        let accepting = [vec![command(format!("alerts accept {id}"))], taught("teaches:")].concat();
+        sections.extend((!alert.facts.is_empty()).then_some(("accept", accepting)));
+        sections.push(("dismiss", vec![command(format!("alerts dismiss {id}"))]));
+    }
+    if alert.record.hosts.is_empty() {
+        let more = [format!("sessions show {session}"), format!("report {session} -o report.html")];
+        sections.push(("see more", more.map(command).to_vec()));
+    }
+    sections
+}

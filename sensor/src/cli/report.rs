@@ -1,0 +1,56 @@
+//! `agent-sensor report`.
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+
+use super::{alerts::advice, selection::find_session, sensors::Place, sink::Sink};
+use crate::{
+    action::name_of,
+    capture::host::canonical,
+    config::expand_home,
+    console,
+    report::{self, Dossier},
+    store,
+    text::short_id,
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// The session's id, its first few characters, or `latest`
+    session: String,
+    /// Write the page to this file, replacing it [default: standard output, unless that is a terminal]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub fn write(Options { session, output, place }: &Options) -> anyhow::Result<()> {
+    let output = output.as_deref().filter(|it| it.as_os_str() != "-").map(expand_home);
+    ensure!(
+        output.is_some() || !io::stdout().is_terminal(),
+        "a report is a web page. Name a file for it, as with `-o report.html`"
+    );
+    let (store, roll) = place.open()?;
+    let own_files = store::paths(&place.folder()?);
+    ensure!(
+        output.as_ref().is_none_or(|it| !own_files.contains(&canonical(it))),
+        "that file is the sensor's database. Name another for the report"
+    );
+    let session = find_session(&store, session)?;
+    let (id, state) = (short_id(&session.overview.session_id), roll.state_of(&session.overview));
+    let dossier =
+        Dossier::gather(&store, session, name_of(state), |alert| advice(alert, &roll, place))?;
+    let mut sink = Sink::open(output.as_deref())?;
+    sink.write(report::page(&dossier));
+    sink.close().context("cannot write the report. Free some space, or name another file")?;
+    if let Some(file) = output {
+        console::say(format_args!("wrote the report of session {id} to {}", file.display()));
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! Asking every sensor within reach: the daemon, and each `run` that uses the state folder.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde::Serialize;
+
+use super::options::StateOption;
+use crate::{
+    capture::{Halt, clock},
+    config::expand_home,
+    console,
+    daemon::{
+        control::{Request, ask, run_sockets},
+        place::{SYSTEM_SOCKET, default_socket},
+    },
+    engine::Overview,
+    store::Store,
+    text::quoted,
+};
+
+#[derive(Args, Clone, Default)]
+pub struct Place {
+    /// The sensor's state folder, where that is not the usual one
+    #[arg(long, value_name = "DIR", global = true)]
+    pub state_dir: Option<PathBuf>,
+    /// The daemon's socket, where it was given one
+    #[arg(long, value_name = "PATH", conflicts_with = "state_dir", global = true)]
+    pub socket: Option<PathBuf>,
+}
+
+/// What the sensors have answered.
+#[derive(Default)]
+pub struct Roll {
+    /// Each with its sensor's socket, the oldest first.
+    pub sessions: Vec<(PathBuf, Overview)>,
+    pub answered: Vec<PathBuf>,
+    /// Of the sensors that are there, and have not answered.
+    pub failures: Vec<anyhow::Error>,
+    /// Where no daemon is there.
+    pub absence: Option<anyhow::Error>,
+    asked_at: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Running,
+    Frozen,
+    Killed,
+    Ended,
+    /// Its sensor stopped before it did, or does not answer.
+    Unwatched,
+}
+
+impl State {
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Running | Self::Frozen)
+    }
+}
+
+impl From<&StateOption> for Place {
+    fn from(state: &StateOption) -> Self {
+        Self { state_dir: state.state_dir.clone(), socket: None }
+    }
+}
+
+impl Place {
+    pub fn daemon_socket(&self) -> PathBuf {
+        match (&self.socket, &self.state_dir) {
+            (Some(socket), _) => expand_home(socket),
+            (None, Some(folder)) => default_socket(&expand_home(folder)),
+            (None, None) => SYSTEM_SOCKET.into(),
+        }
+    }
+
+    pub fn folder(&self) -> anyhow::Result<PathBuf> {
+        StateOption { state_dir: self.state_dir.clone() }.folder()
+    }
+
+    /// A sensor answers once it has judged all that has happened, and has stored its trails.
+    pub fn call_roll(&self) -> Roll {
+        let folder = self.folder().ok().filter(|_| self.socket.is_none());
+        let runs = folder.iter().flat_map(|it| run_sockets(it));
+        let mut roll = Roll { asked_at: clock::now().to_string(), ..Roll::default() };
+        for socket in runs.chain([self.daemon_socket()]) {
+            match ask::<Vec<Overview>>(&socket, Request::Sessions) {
+                Ok(sessions) => {
+                    roll.sessions.extend(sessions.into_iter().map(|it| (socket.clone(), it)));
+                    roll.answered.push(socket);
+                }
+                // A run needs no daemon, and may end at any moment.
+                Err(error) if crate::daemon::control::is_deserted(&socket) => {
+                    roll.absence = Some(error);
+                }
+                Err(error) => roll.failures.push(error),
+            }
+        }
+        roll.sessions.sort_by(|left, right| left.1.began.cmp(&right.1.began));
+        roll
+    }
+
+    /// The store, up to date with the sensors that use it.
+    pub fn open(&self) -> anyhow::Result<(Store, Roll)> {
+        let roll = self.call_roll();
+        Ok((Store::open_existing(&self.folder()?)?, roll))
+    }
+
+    /// A command line that reaches the same state as the one that is running.
+    pub fn command(&self, words: &str) -> String {
+        let is_raised = nix::unistd::geteuid().is_root() && std::env::var_os("SUDO_USER").is_some();
+        let folder = self.state_dir.as_deref().map(expand_home);
+        let folder = folder.map(|it| std::path::absolute(&it).unwrap_or(it));
+        let option = folder.map(|it| format!(" --state-dir {}", quoted(&it.to_string_lossy())));
+        format!(
+            "{}agent-sensor {words}{}",
+            if is_raised { "sudo " } else { "" },
+            option.unwrap_or_default()
+        )
+    }
+}
+
+impl Roll {
+    pub fn warn(&self) {
+        for error in &self.failures {
+            console::say(format_args!(
+                "some sessions may be missing: {}",
+                console::one_line(error)
+            ));
+        }
+    }
+
+    pub fn find(&self, id: &str) -> Option<&Overview> {
+        self.sessions.iter().map(|it| &it.1).find(|it| it.session_id == id)
+    }
+
+    pub fn state_of(&self, session: &Overview) -> State {
+        let is_watched = self.find(&session.session_id).is_some() || session.began > self.asked_at;
+        match session.stopped {
+            Some(Halt::Killed) => State::Killed,
+            _ if session.ended.is_some() => State::Ended,
+            _ if !is_watched => State::Unwatched,
+            Some(Halt::Frozen) => State::Frozen,
+            None => State::Running,
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! `agent-sensor sessions show`.
+
+use std::collections::BTreeMap;
+
+use clap::Args;
+use serde_json::json;
+
+use super::list::{Listed, lasted};
+use crate::{
+    action::{Capability, name_of},
+    cli::{
+        actions::deed,
+        output::{padded, stdout_paint},
+        selection::{What, find_session, wait_for_more},
+        sensors::{Place, State},
+        sink::Sink,
+    },
+    export::{json, story},
+    paint::{Paint, Tone},
+    path,
+    store::{Store, StoreError, StoredAlert},
+    text::{clock_of, counted, second_of, shorten},
+    trail::{
+        Entry, Filter, Reader, SessionRecord,
+        commands::{Title, Turn, turns_of},
+    },
+};
+
+/// Of each capability in one command, so many ordinary actions are named.
+const PLAIN_SHOWN: u64 = 5;
+const WIDTH: usize = 200;
+const INDENT: &str = "    ";
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Options {
+    /// The session's id, its first few characters, or `latest`
+    id: String,
+    /// Name every action, and shorten nothing
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    what: What,
+}
+
+struct Teller<'a> {
+    store: &'a Store,
+    reader: Reader<'a>,
+    sink: Sink,
+    paint: Paint,
+    session: SessionRecord,
+    alerts: Vec<StoredAlert>,
+    is_whole: bool,
+    /// The turn and the day whose titles stand last.
+    last_told: Option<(u32, String)>,
+}
+
+pub fn show(place: &Place, options: &Options, as_json: bool) -> anyhow::Result<()> {
+    let (store, roll) = place.open()?;
+    let session = find_session(&store, &options.id)?;
+    let (id, mut state) = (session.overview.session_id.clone(), roll.state_of(&session.overview));
+    let filter = Filter { session: Some(id.clone()), ..options.what.filter()? };
+    let mut teller = Teller {
+        store: &store,
+        reader: Reader::new(&store, &filter),
+        sink: Sink::open(None)?,
+        paint: stdout_paint(),
+        session,
+        alerts: Vec::new(),
+        is_whole: options.all || filter.asks_for_deeds(),
+        last_told: None,
+    };
+    for round in 0_u64.. {
+        teller.alerts = store.alerts_of(&teller.session.overview)?;
+        let turns = turns_of(teller.reader.new_pieces()?.into_iter().map(|it| it.1).collect());
+        let has_ended = teller.session.overview.ended.is_some();
+        if as_json && (round == 0 || has_ended || !turns.is_empty()) {
+            teller.tell_as_json(&turns, state)?;
+        } else if !as_json {
+            if round == 0 {
+                teller.introduce(state)?;
+            }
+            turns.iter().try_for_each(|it| teller.tell(it))?;
+        }
+        if !(options.what.follow && !has_ended && teller.sink.flush() && wait_for_more()) {
+            break;
+        }
+        // Read before the pieces, so that none comes after the end.
+        let Some(session) = store.session(&id)? else { break };
+        (state, teller.session) = (roll.state_of(&session.overview), session);
+    }
+    Ok(teller.sink.close()?)
+}
+
+impl Teller<'_> {
+    fn introduce(&mut self, state: State) -> Result<(), StoreError> {
+        let it = &self.session.overview;
+        let place = it.workspace.as_ref().map(|it| format!(", in {it}")).unwrap_or_default();
+        let lasted = lasted(it, state).map(|it| format!(", for {it}")).unwrap_or_default();
+        let alert = |it: &StoredAlert| {
+            let record = &it.record;
+            format!(
+                "{}  {}, {}: {}",
+                record.id,
+                name_of(record.severity),
+                it.state(),
+                record.summary
+            )
+        };
+        let sections = [
+            ("who", vec![format!("{}, run by {} on {}{place}", it.agent, it.user, it.host)]),
+            ("when", vec![format!("from {}{lasted}; {}", second_of(&it.began), name_of(state))]),
+            (
+                "did",
+                vec![format!(
+                    "{} in {}, with risk up to {:.2}",
+                    counted(it.action_count, "action"),
+                    counted(it.turns, "turn"),
+                    it.risk.combined
+                )],
+            ),
+            ("alerts", self.alerts.iter().map(alert).collect()),
+            ("unseen", it.gaps(self.store.kept_actions(&it.session_id)?)),
+        ];
+        let title = self.paint.on(Tone::Strong, &format!("session {}", it.session_id));
+        self.sink.write(format!("{title}\n{}", story::lay_out(&sections, self.paint)));
+        Ok(())
+    }
+
+    fn title(&self, turn: &Turn) -> Result<Title, StoreError> {
+        Ok(Title::find(self.store, &self.session.overview.session_id, turn.id)?
+            .unwrap_or(Title::Agent))
+    }
+
+    fn alerts_in(&self, turn: &Turn) -> impl Iterator<Item = &StoredAlert> {
+        self.alerts.iter().filter(|it| it.record.evidence.iter().any(|it| it.turn == turn.id))
+    }
+
+    fn write_title(&mut self, turn: &Turn) -> Result<(), StoreError> {
+        let (time, paint) = (turn.began.to_string(), self.paint);
+        let day = time.get(..10).unwrap_or_default().to_owned();
+        let before = self.last_told.replace((turn.id, day.clone()));
+        if before.as_ref().is_some_and(|it| it.0 == turn.id) {
+            return Ok(());
+        }
+        let is_new_day = before.is_some_and(|it| it.1 != day);
+        let time = if is_new_day { second_of(&time) } else { clock_of(&time).into() };
+        let title = self.title(turn)?.text();
+        let title = if self.is_whole { title } else { shorten(&title, WIDTH) };
+        let mut line = format!(
+            "\n{}  {}",
+            paint.on(Tone::Faint, &format!("{time}  turn {}", turn.id)),
+            paint.on(Tone::Strong, &title)
+        );
+        if let Some(risk) = turn.risk.filter(|it| it.action >= 0.2) {
+            line +=
+                &format!("  {}", paint.on(Tone::Caution, &format!("[risk {:.2}]", risk.action)));
+        }
+        for StoredAlert { record, .. } in self.alerts_in(turn) {
+            line += &format!(
+                "  {}",
+                paint.on(record.severity.into(), &format!("[alert {}]", record.id))
+            );
+        }
+        self.sink.write(line + "\n");
+        Ok(())
+    }
+
+    fn tell(&mut self, turn: &Turn) -> Result<(), StoreError> {
+        let mut plain = BTreeMap::<Capability, u64>::new();
+        for piece in &turn.pieces {
+            if !self.sink.is_read() {
+                return Ok(());
+            }
+            for entry in self.reader.entries(piece)? {
+                self.write_title(turn)?;
+                let is_plain = !(self.is_whole || entry.is_sensitive() || entry.details.novel);
+                let count = plain.entry(entry.capability).or_default();
+                *count += u64::from(is_plain);
+                if !is_plain || *count <= PLAIN_SHOWN {
+                    let line = format!(
+                        "{INDENT}{}  {}\n",
+                        padded(entry.program(), 12),
+                        deed(&entry, self.object(&entry), self.paint)
+                    );
+                    self.sink.write(line);
+                }
+            }
+        }
+        let hidden = plain.iter().filter(|it| *it.1 > PLAIN_SHOWN);
+        let hidden: Vec<String> = hidden
+            .map(|(it, count)| format!("{} more {}", count - PLAIN_SHOWN, it.name()))
+            .collect();
+        if !hidden.is_empty() {
+            let line =
+                self.paint.on(Tone::Faint, &format!("and {}; --all names them", hidden.join(", ")));
+            self.sink.write(format!("{INDENT}{line}\n"));
+        }
+        Ok(())
+    }
+
+    /// Paths in the workspace are given from there.
+    fn object(&self, entry: &Entry) -> String {
+        let (object, workspace) = (entry.object(), &self.session.overview.workspace);
+        let within = workspace
+            .as_ref()
+            .filter(|_| entry.details.start.is_none())
+            .and_then(|it| path::beneath(&object, it));
+        match within {
+            _ if self.is_whole => object,
+            Some(rest) => shorten(&format!(".{rest}"), WIDTH),
+            None => shorten(&object, WIDTH),
+        }
+    }
+
+    /// One object on one line, written as it is read, since a session can be larger than memory.
+    fn tell_as_json(&mut self, turns: &[Turn], state: State) -> Result<(), StoreError> {
+        let opened = |mut object: Vec<u8>, list: &str| {
+            object.pop();
+            [object, format!(",\"{list}\":[").into_bytes()].concat()
+        };
+        let (heading, mut comma) = (self.session.heading(), "");
+        self.sink.write(opened(
+            json::to_bytes(&Listed { session: &self.session.overview, state }),
+            "commands",
+        ));
+        for turn in turns {
+            let mut is_open = false;
+            for piece in &turn.pieces {
+                if !self.sink.is_read() {
+                    return Ok(());
+                }
+                for entry in self.reader.entries(piece)? {
+                    if std::mem::replace(&mut is_open, true) {
+                        self.sink.write(",");
+                    } else {
+                        let (command, cwd) = match self.title(turn)? {
+                            Title::Command { line, cwd } => (Some(line), Some(cwd)),
+                            Title::Agent | Title::Continued(_) => (None, None),
+                        };
+                        let alerts: Vec<&String> =
+                            self.alerts_in(turn).map(|it| &it.record.id).collect();
+                        let head = json!({ "turn": turn.id, "time": turn.began.to_string(), "command": command, "cwd": cwd, "risk": turn.risk, "alerts": alerts });
+                        self.sink.write(
+                            [
+                                std::mem::replace(&mut comma, ",").as_bytes(),
+                                &opened(json::to_bytes(&head), "actions"),
+                            ]
+                            .concat(),
+                        );
+                    }
+                    self.sink.write(json::to_bytes(&heading.action(&entry)));
+                }
+            }
+            self.sink.write(if is_open { "]}" } else { "" });
+        }
+        self.sink.write("]}\n");
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! `agent-sensor top`: its keys, and its round.
+
+mod heat;
+mod screen;
+mod source;
+
+use std::{
+    io::{self, IsTerminal},
+    sync::mpsc::sync_channel,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use nix::{
+    poll::PollTimeout,
+    sys::{
+        signal::{SigSet, Signal},
+        signalfd::{SfdFlags, SignalFd},
+    },
+};
+use ratatui::{
+    DefaultTerminal,
+    crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
+};
+
+use self::source::{Scene, Source};
+use super::{
+    output::{has_hung_up, stdout_paint},
+    sensors::Place,
+};
+use crate::{export::AlertRecord, paint::Paint};
+
+const KEY_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Default)]
+struct View {
+    scene: Scene,
+    /// By id, since the lists change beneath the cursor.
+    session: Option<String>,
+    alert: Option<String>,
+    is_on_alerts: bool,
+    shows_crossings: bool,
+    /// The alert whose story covers the screen.
+    opened: Option<AlertRecord>,
+}
+
+pub fn watch(options: &Options) -> anyhow::Result<()> {
+    ensure!(
+        io::stdout().is_terminal() && io::stdin().is_terminal(),
+        "`top` needs a terminal. For a script, use `agent-sensor sessions --json`"
+    );
+    // Taken over before any thread starts, so that the terminal is left as it was found.
+    let stopping: SigSet = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP].into_iter().collect();
+    let source = Source::prepare(&options.place)?;
+    stopping.thread_block()?;
+    let stop = SignalFd::with_flags(&stopping, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let mut terminal = ratatui::try_init().context("cannot take over the terminal. Check TERM")?;
+    let shown = show(&mut terminal, source, &stop, stdout_paint());
+    // A terminal that has gone needs no restoring.
+    let _ = (terminal.show_cursor(), ratatui::try_restore());
+    // Dropping it would complain of that on standard error, and panic where that has gone too.
+    std::mem::forget(terminal);
+    shown
+}
+
+fn show(
+    terminal: &mut DefaultTerminal,
+    source: Source,
+    stop: &SignalFd,
+    paint: Paint,
+) -> anyhow::Result<()> {
+    let (feed, mut view, mut has_changed) = (source.start()?, View::default(), true);
+    // On a terminal that has gone, reading spins and never returns. So it has a thread of its own.
+    let (sender, events) = sync_channel(64);
+    thread::Builder::new()
+        .name("keys".into())
+        .spawn(move || while sender.send(event::read()).is_ok() {})?;
+    while stop.read_signal()?.is_none() && !has_hung_up(PollTimeout::ZERO) {
+        if let Some(scene) = feed.latest() {
+            (view.scene, has_changed) = (scene, true);
+            view.step(0);
+            feed.select(view.session.clone());
+        }
+        if std::mem::take(&mut has_changed) {
+            terminal.draw(|frame| screen::draw(frame, &view, paint))?;
+        }
+        if let Ok(event) = events.recv_timeout(KEY_WAIT) {
+            has_changed = true;
+            if matches!(event?, Event::Key(key) if !view.take(key)) {
+                break;
+            }
+            feed.select(view.session.clone());
+        }
+    }
+    Ok(())
+}
+
+/// The id that lies so many places from the chosen one, or else the first.
+fn beside<'a>(
+    ids: impl Iterator<Item = &'a String>,
+    chosen: Option<&String>,
+    places: isize,
+) -> Option<String> {
+    let ids: Vec<&String> = ids.collect();
+    let index = ids
+        .iter()
+        .position(|it| Some(*it) == chosen)
+        .map_or(0, |it| it.saturating_add_signed(places));
+    ids.get(index).or(ids.last()).map(|it| (*it).clone())
+}
+
+impl View {
+    fn step(&mut self, places: isize) {
+        let (sessions, alerts) = if self.is_on_alerts { (0, places) } else { (places, 0) };
+        self.session = beside(
+            self.scene.sessions.iter().map(|it| &it.session_id),
+            self.session.as_ref(),
+            sessions,
+        );
+        let chosen = self.alert.as_ref().filter(|_| self.is_on_alerts);
+        self.alert = beside(self.scene.alerts.iter().map(|it| &it.record.id), chosen, alerts);
+    }
+
+    /// Returns whether to go on.
+    fn take(&mut self, key: KeyEvent) -> bool {
+        match key.code {
+            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
+            _ if self.opened.is_some() => self.opened = None,
+            KeyCode::Char('q') | KeyCode::Esc => return false,
+            KeyCode::Up | KeyCode::Char('k') => self.step(-1),
+            KeyCode::Down | KeyCode::Char('j') => self.step(1),
+            KeyCode::PageUp => self.step(-10),
+            KeyCode::PageDown => self.step(10),
+            KeyCode::Tab | KeyCode::BackTab => self.is_on_alerts = !self.is_on_alerts,
+            KeyCode::Char('m') => self.shows_crossings = !self.shows_crossings,
+            KeyCode::Enter => {
+                let is_chosen = |it: &&AlertRecord| match self.is_on_alerts {
+                    true => Some(&it.id) == self.alert.as_ref(),
+                    false => Some(&*it.envelope.session_id) == self.session.as_deref(),
+                };
+                self.opened =
+                    self.scene.alerts.iter().map(|it| &it.record).find(is_chosen).cloned();
+            }
+            _ => {}
+        }
+        true
+    }
+}

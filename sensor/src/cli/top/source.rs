@@ -1,0 +1,135 @@
+//! Fetching what `top` shows, on a thread of its own, so that a stalled sensor blocks no key.
+
+use std::{
+    cell::RefCell,
+    cmp::Reverse,
+    sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel},
+    thread,
+    time::Duration,
+};
+
+use crate::{
+    capture::clock,
+    cli::sensors::Place,
+    console::one_line,
+    daemon::control::{RecentAlert, Request, ask},
+    engine::{Detail, Overview},
+    export::Heartbeat,
+    store::{DATABASE, Store},
+    time::Time,
+};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Scene {
+    /// None until the sensors have first answered.
+    pub time: Option<Time>,
+    pub sensors: usize,
+    /// The riskiest first.
+    pub sessions: Vec<Overview>,
+    pub detail: Option<(String, Detail)>,
+    /// The newest first.
+    pub alerts: Vec<RecentAlert>,
+    pub problems: Vec<String>,
+}
+
+pub struct Source(Place);
+
+pub struct Feed {
+    scenes: Receiver<Scene>,
+    choices: Sender<Option<String>>,
+    chosen: RefCell<Option<String>>,
+}
+
+impl Feed {
+    pub fn latest(&self) -> Option<Scene> {
+        self.scenes.try_iter().last()
+    }
+
+    /// Names the session whose detail is wanted.
+    pub fn select(&self, session: Option<String>) {
+        if self.chosen.replace(session.clone()) != session {
+            // The thread runs for as long as this feed is there.
+            let _ = self.choices.send(session);
+        }
+    }
+}
+
+impl Source {
+    /// A mistyped folder must not pass for a quiet host.
+    pub fn prepare(place: &Place) -> anyhow::Result<Self> {
+        let folder = place.folder()?;
+        if place.state_dir.is_some() && !folder.is_dir() {
+            Store::open_existing(&folder)?;
+        }
+        Ok(Self(place.clone()))
+    }
+
+    pub fn start(self) -> std::io::Result<Feed> {
+        let ((sender, scenes), (choices, asked)) = (sync_channel(1), channel());
+        let fetch = move || {
+            let (mut chosen, mut store) = (None, None);
+            while sender.send(self.look(chosen.clone(), &mut store)).is_ok() {
+                match asked.recv_timeout(INTERVAL) {
+                    Ok(choice) => chosen = asked.try_iter().last().unwrap_or(choice),
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+            }
+        };
+        thread::Builder::new().name("source".into()).spawn(fetch)?;
+        Ok(Feed { scenes, choices, chosen: RefCell::default() })
+    }
+
+    fn look(&self, chosen: Option<String>, store: &mut Option<Store>) -> Scene {
+        let (mut roll, daemon) = (self.0.call_roll(), self.0.daemon_socket());
+        let mut problems: Vec<String> = roll.failures.iter().map(one_line).collect();
+        roll.sessions.sort_by(|(_, left), (_, right)| {
+            let rank = |it: &Overview| {
+                (it.stopped.is_some(), it.severity, (it.risk.combined * 10.0) as u8)
+            };
+            rank(right).cmp(&rank(left))
+        });
+        let chosen = roll
+            .sessions
+            .iter()
+            .find(|it| Some(&it.1.session_id) == chosen.as_ref())
+            .or(roll.sessions.first());
+        // The session may have ended since.
+        let detail = chosen.and_then(|(socket, it)| {
+            Some((it.session_id.clone(), ask(socket, Request::Detail(it.session_id.clone())).ok()?))
+        });
+        let mut alerts = self.stored_alerts(store).unwrap_or_else(|error| {
+            // The control group may ask the daemon, and may not open its store.
+            problems.extend(roll.answered.is_empty().then(|| one_line(&error)));
+            Vec::new()
+        });
+        if roll.answered.contains(&daemon) {
+            alerts.extend(ask::<Vec<RecentAlert>>(&daemon, Request::Alerts).unwrap_or_default());
+            problems.extend(
+                ask::<Heartbeat>(&daemon, Request::Status).into_iter().flat_map(|it| it.problems),
+            );
+        }
+        alerts.sort_by_key(|it| Reverse((it.record.envelope.time.clone(), it.record.id.clone())));
+        alerts.dedup_by(|left, right| left.record.id == right.record.id);
+        let sessions = roll.sessions.into_iter().map(|it| it.1).collect();
+        Scene {
+            time: Some(clock::now()),
+            sensors: roll.answered.len(),
+            sessions,
+            detail,
+            alerts,
+            problems,
+        }
+    }
+
+    fn stored_alerts(&self, store: &mut Option<Store>) -> anyhow::Result<Vec<RecentAlert>> {
+        let folder = self.0.folder()?;
+        let is_there = || folder.join(DATABASE).try_exists().unwrap_or(true);
+        if store.is_none() && self.0.socket.is_none() && is_there() {
+            *store = Some(Store::open(&folder)?);
+        }
+        Ok(store.as_ref().map(RecentAlert::all_in).transpose()?.unwrap_or_default())
+    }
+}

@@ -1,0 +1,158 @@
+//! Keeping a session's audit trail a second behind it.
+//!
+//! An action is stored soon after it first occurs, and again as its turn ends if it has changed.
+
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    ops::Range,
+};
+
+use super::{Engine, Followed};
+use crate::{
+    capture::Halt,
+    detect::Risk,
+    lineage::TurnId,
+    losses::Stage,
+    store::{Problem, TrailWriter},
+    time::Time,
+    trail::{Entry, SessionRecord, Yardstick},
+};
+
+const PIECE_LIMIT: usize = 2048;
+
+/// A piece of a turn that was still open.
+struct Stored {
+    number: i64,
+    length: usize,
+    digest: u64,
+}
+
+/// A turn, or as much of it as came before a snapshot.
+struct Finished {
+    turn: TurnId,
+    time: Time,
+    /// Its place among the session's pending actions.
+    place: Range<usize>,
+    risk: Option<Risk>,
+    stored: Vec<Stored>,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    open: HashMap<TurnId, Vec<Stored>>,
+    finished: Vec<Finished>,
+    /// How the session stood when it was last stored.
+    standing: Option<(u64, u64, u64, Option<Halt>)>,
+    /// The store has its trail already, and keeps that.
+    pub is_shut: bool,
+}
+
+/// Of what can change after an action's first occurrence.
+fn digest(entries: &[Entry]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for Entry { count, details, .. } in entries {
+        (count, details.labelled, details.made_from.len()).hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
+fn length(stored: &[Stored]) -> usize {
+    stored.iter().map(|it| it.length).sum()
+}
+
+impl Ledger {
+    pub fn finish(&mut self, turn: TurnId, time: Time, place: Range<usize>, risk: Option<Risk>) {
+        let stored = self.open.remove(&turn).unwrap_or_default();
+        if !self.is_shut && (risk.is_some() || !place.is_empty()) {
+            self.finished.push(Finished { turn, time, place, risk, stored });
+        }
+    }
+
+    /// The pending actions go with a snapshot, whether the store has taken them or not.
+    pub fn forget_pending(&mut self) {
+        let unstored = self.finished.drain(..).map(|it| it.place.len() - length(&it.stored));
+        Stage::Trail.lose(unstored.sum::<usize>() as u64);
+    }
+}
+
+impl Finished {
+    fn store(&self, pending: &[Entry], trail: &mut TrailWriter) -> Result<(), Problem> {
+        let mut rest = &pending[self.place.clone()];
+        for stored in &self.stored {
+            let (entries, later) = rest.split_at(stored.length);
+            if digest(entries) != stored.digest {
+                trail.amend(stored.number, entries)?;
+            }
+            rest = later;
+        }
+        while rest.len() > PIECE_LIMIT {
+            let (entries, later) = rest.split_at(PIECE_LIMIT);
+            trail.add(self.turn, self.time, entries, None)?;
+            rest = later;
+        }
+        if self.risk.is_some() || !rest.is_empty() {
+            trail.add(self.turn, self.time, rest, self.risk)?;
+        }
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// Stores what is new of the session, if anything is.
+    pub fn keep_trail(&self, followed: &mut Followed) {
+        let counts = followed.session.counts();
+        let standing = Some((counts.actions, counts.lost, followed.incidents, followed.halt));
+        if followed.ledger.standing != standing || !followed.ledger.finished.is_empty() {
+            followed.ledger.standing = standing.filter(|_| self.store_trail(followed));
+        }
+    }
+
+    /// Returns whether the store has taken it. What it has not taken is tried again.
+    pub(super) fn store_trail(&self, followed: &mut Followed) -> bool {
+        if followed.ledger.is_shut {
+            return true;
+        }
+        let detector = &followed.session.detector;
+        let record = SessionRecord {
+            overview: followed.overview(),
+            tags: followed.records.heading.tags.clone(),
+            matrices: *detector.matrices(),
+            yardstick: Some(Yardstick::new(detector.fingerprint(), &self.config.srm)),
+        };
+        let work = |trail: &mut TrailWriter| {
+            let Ledger { open, finished, .. } = &followed.ledger;
+            finished.iter().try_for_each(|it| it.store(&followed.pending, trail))?;
+            let mut added = Vec::new();
+            for (turn, actions) in followed.session.open_turns() {
+                let known = open.get(&turn).map_or(0, |it| length(it));
+                for actions in actions[known..].chunks(PIECE_LIMIT) {
+                    let entries: Vec<Entry> =
+                        actions.iter().map(|it| self.entry(followed, it)).collect();
+                    let number = trail.add(turn, followed.reached, &entries, None)?;
+                    added.push((
+                        turn,
+                        Stored { number, length: entries.len(), digest: digest(&entries) },
+                    ));
+                }
+            }
+            Ok(added)
+        };
+        let Some(added) =
+            self.keeper.attempt(|store| store.store_session(&record, followed.reached, work))
+        else {
+            return false;
+        };
+        followed.ledger.finished.clear();
+        for (turn, stored) in added {
+            followed.ledger.open.entry(turn).or_default().push(stored);
+        }
+        true
+    }
+
+    /// A replay of a session that the store has leaves its trail as it is, like its alerts.
+    pub fn spare_stored_trail(&self, followed: &mut Followed) {
+        let kept = self.keeper.attempt(|store| store.kept_actions(&followed.start.session_id));
+        followed.ledger.is_shut = kept > Some(0);
+    }
+}

@@ -1,0 +1,14 @@
+//! What the engine has handled since its start.
+
+use crate::action::Capability;
+
+#[derive(Default)]
+pub struct Tally {
+    pub events: u64,
+    /// By capability.
+    pub actions: [u64; Capability::COUNT],
+    /// By band.
+    pub verdicts: [u64; 3],
+    /// Revisions too, by severity.
+    pub alerts: [u64; 4],
+}

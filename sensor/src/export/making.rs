@@ -1,0 +1,187 @@
+//! Making a session's records.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::records::{
+    ActionRecord, AlertRecord, CrossingRecord, Envelope, Extent, ID_LENGTH, Maturity, Names,
+    SnapshotRecord, Tags, hex, key_id,
+};
+use crate::{
+    action::is_host_name,
+    capture::Halt,
+    config::{Config, Mode},
+    detect::{Alert, Fact, deed},
+    event::{ProcessRecord, Start},
+    session::{Session, Snapshot},
+    time::Time,
+    trail::Entry,
+};
+
+/// What all of a session's records have in common.
+pub struct Heading {
+    pub host: Arc<str>,
+    pub agent: Arc<str>,
+    pub user: Arc<str>,
+    pub session_id: Arc<str>,
+    pub container: Option<String>,
+    pub adopted: bool,
+    pub tags: Arc<Tags>,
+}
+
+/// Makes one session's records.
+pub struct Records {
+    pub heading: Heading,
+    start: Arc<Start>,
+    pub mode: Mode,
+    pub key: [u8; 32],
+}
+
+impl Heading {
+    fn envelope(&self, schema: &str, time: Time) -> Envelope {
+        Envelope {
+            schema: schema.into(),
+            time: time.to_string(),
+            host: self.host.clone(),
+            agent: self.agent.clone(),
+            user: self.user.clone(),
+            session_id: self.session_id.clone(),
+        }
+    }
+
+    pub fn action(&self, entry: &Entry) -> ActionRecord {
+        let (details, start) = (&entry.details, entry.details.start.as_ref());
+        ActionRecord {
+            envelope: self.envelope("agent-sensor.action.v1", entry.time),
+            turn: entry.turn,
+            pid: entry.pid,
+            ppid: entry.ppid,
+            depth: entry.depth,
+            agent_depth: entry.agent_depth,
+            capability: entry.capability,
+            operation: entry.operation,
+            names: Some(Names {
+                exe: entry.exe.clone(),
+                resource: entry.resource.clone(),
+                host_name: details.host_name.clone(),
+                args: start.map(|it| it.args.clone()),
+                args_cut: start.is_some_and(|it| it.args_cut),
+                cwd: start.map(|it| it.cwd.clone()),
+            }),
+            resolved: !details.unresolved,
+            cut: details.cut,
+            resource_class: entry.class,
+            resource_kind: details.kind.clone(),
+            resource_hash: entry.hash.clone(),
+            outcome: entry.outcome,
+            count: entry.count,
+            descriptor: details.descriptor,
+            labelled: details.labelled,
+            novel: details.novel,
+            container: self.container.clone(),
+            adopted: self.adopted,
+            tags: self.tags.clone(),
+        }
+    }
+}
+
+impl Records {
+    pub fn new(start: Arc<Start>, config: &Config, key: [u8; 32]) -> Self {
+        let heading = Heading {
+            host: start.host.as_str().into(),
+            agent: start.agent.as_str().into(),
+            user: start.user.as_str().into(),
+            session_id: start.session_id.as_str().into(),
+            container: start.container.clone(),
+            adopted: start.adopted,
+            tags: config.tags.clone().into(),
+        };
+        Self { heading, mode: config.mode_of(&start.agent), start, key }
+    }
+
+    pub fn alert(&self, alert: &Alert, session: &Session, stopped: Option<Halt>) -> AlertRecord {
+        let images = alert.action.image.ancestry();
+        let mut lineage: Vec<_> = images
+            .map(|it| ProcessRecord {
+                pid: it.pid,
+                exe: it.program.exe.clone(),
+                args: it.program.args.clone(),
+            })
+            .collect();
+        lineage.reverse();
+        let resources = || alert.evidence.iter().map(|action| &action.resource);
+        let crossings = alert.facts.iter().cloned().filter_map(|fact| match fact {
+            // A flow is learned by address and by name, and is one crossing.
+            Fact::Flow { secret, program, destination }
+                if !(is_host_name(&destination) && destination.contains(':')) =>
+            {
+                let host_name = resources()
+                    .filter(|it| it.portable == destination)
+                    .find_map(|it| it.host.clone());
+                Some(CrossingRecord { secret, program, destination, host_name })
+            }
+            _ => None,
+        });
+        // Not random, so that a replay gives the same alert the same id.
+        let id = blake3::hash(format!("{} {}", self.heading.session_id, alert.incident).as_bytes());
+        AlertRecord {
+            envelope: self.heading.envelope("agent-sensor.alert.v1", alert.time),
+            id: hex(id, ID_LENGTH),
+            revision: alert.revision,
+            mode: self.mode,
+            severity: alert.severity,
+            summary: alert.summary.clone(),
+            steps: alert.evidence.iter().map(deed).collect(),
+            explanation: alert.explanation.clone(),
+            usual: session.detector.habits(&alert.facts),
+            signals: alert.signals.clone(),
+            risk: alert.risk,
+            crossings: crossings.collect(),
+            techniques: alert.techniques.iter().cloned().collect(),
+            evidence: alert
+                .evidence
+                .iter()
+                .map(|it| self.heading.action(&Entry::of(it, &self.key)))
+                .collect(),
+            lineage,
+            workspace: session.classifier.places.workspace().map(str::to_owned),
+            container: self.start.container.clone(),
+            adopted: self.start.adopted,
+            ancestry: self.start.ancestry.clone(),
+            coverage: Extent::of(!session.handed_over_by().is_empty()),
+            handed_over_by: session.handed_over_by().clone(),
+            stopped,
+            decisions: Vec::new(),
+            hosts: BTreeSet::new(),
+            tags: self.heading.tags.clone(),
+        }
+    }
+
+    /// Without its actions, which the engine has been collecting.
+    pub fn snapshot(&self, snapshot: &Snapshot) -> SnapshotRecord {
+        SnapshotRecord {
+            envelope: self.heading.envelope("agent-sensor.snapshot.v1", snapshot.time),
+            sequence: snapshot.sequence,
+            part: 0,
+            parts: 1,
+            is_final: snapshot.is_final,
+            interrupted: false,
+            container: self.start.container.clone(),
+            adopted: self.start.adopted,
+            tags: self.heading.tags.clone(),
+            key_id: key_id(&self.key),
+            flow_matrix: snapshot.matrices.flow,
+            resource_flows: snapshot.matrices.resource_flows,
+            depth_profile: snapshot.matrices.depth_profile,
+            action_count: snapshot.counts.actions,
+            ignored_events: snapshot.counts.ignored,
+            lost_events: snapshot.counts.lost,
+            coverage: Extent::of(snapshot.is_partial),
+            stopped: None,
+            baseline: Some(if snapshot.is_mature { Maturity::Mature } else { Maturity::Learning }),
+            risk: snapshot.status.risk,
+            band: snapshot.status.band,
+            signals: snapshot.status.signals.clone(),
+            actions: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Posting records to an HTTP endpoint, one to a request. No error repeats its path or a login.
+
+use std::{net::IpAddr, time::Duration};
+
+use anyhow::{anyhow, ensure};
+use ureq::{Agent, http::StatusCode, tls::PemItem};
+
+use super::{AlertRecord, Kind, Parcel, json, messages::abridge, ocsf, publisher::Courier};
+use crate::{
+    config::{WebhookFormat, WebhookSettings, WebhookUrl, read_secret},
+    http,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// However long a `Retry-After` asks for.
+const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
+/// A record that is called faulty this often is shed, or all that waits behind it would wait for ever.
+const REFUSAL_LIMIT: u32 = 3;
+/// How often a sensor that is ending tries a receiver which answers with errors.
+const CLOSING_TRIES: u32 = 4;
+const SECTION: &str = "[webhook]";
+
+#[derive(Clone)]
+pub struct Webhook(WebhookSettings);
+
+struct Client {
+    agent: Agent,
+    url: WebhookUrl,
+    token: Option<String>,
+}
+
+struct Answer {
+    status: StatusCode,
+    retry_after: Option<Duration>,
+}
+
+impl Answer {
+    fn blames_record(&self) -> bool {
+        matches!(self.status.as_u16(), 400 | 413 | 422)
+    }
+
+    fn remedy(&self) -> &'static str {
+        match self.status.as_u16() {
+            _ if self.blames_record() => {
+                "Check `format` under [webhook], and the receiver's limit on size"
+            }
+            300..=399 => "Redirects are not followed, so give the final address",
+            401 | 403 => "Check `token_file` under [webhook]",
+            404 | 405 | 410 => "Check the address",
+            _ => "Check the receiver",
+        }
+    }
+}
+
+impl Webhook {
+    /// None where the settings name no address.
+    pub fn of(settings: &WebhookSettings) -> Option<Self> {
+        settings.is_set().then(|| Self(settings.clone()))
+    }
+
+    /// Checks all that can be checked with no request, and returns where records would go.
+    pub fn check(&self) -> anyhow::Result<WebhookUrl> {
+        self.client().map(|it| it.url)
+    }
+
+    /// Makes a request that posts nothing. Any answer shows that the receiver can be reached.
+    pub fn reach(&self) -> anyhow::Result<WebhookUrl> {
+        let client = self.client()?;
+        client.agent.head(client.url.0.clone()).call().map_err(|error| client.failure(&error))?;
+        Ok(client.url)
+    }
+
+    /// The files are read again after each failure, so a login can be changed without a reload.
+    fn client(&self) -> anyhow::Result<Client> {
+        let settings = &self.0;
+        let url = match (&settings.url, &settings.url_file) {
+            (Some(url), _) => url.clone(),
+            (None, file) => {
+                let text = file.as_ref().map(|it| read_secret(it, SECTION)).transpose()?;
+                text.unwrap_or_default().parse().map_err(|it| anyhow!("in `url_file`, {it}"))?
+            }
+        };
+        let token = settings.token_file.as_ref().map(|it| read_secret(it, SECTION)).transpose()?;
+        let token = token.map(|it| it.trim().to_owned());
+        ensure!(
+            token.iter().all(
+                |it| !it.is_empty() && it.bytes().all(|it| it == b' ' || it.is_ascii_graphic())
+            ),
+            "`token_file` under {SECTION} holds no token. Write it there alone, on one line"
+        );
+        let mut authorities = None;
+        if let Some(file) = &settings.ca_file {
+            let pem = read_secret(file, SECTION)?;
+            let certificate =
+                |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
+            let found: Vec<_> =
+                ureq::tls::parse_pem(pem.as_bytes()).filter_map(certificate).collect();
+            ensure!(!found.is_empty(), "{} holds no certificate. Name a PEM file", file.display());
+            authorities = Some(found);
+        }
+        let mut config = http::config(authorities)
+            .timeout_global(Some(settings.timeout.as_duration()))
+            .http_status_as_error(false)
+            .max_redirects(0);
+        let host = url.0.host().unwrap_or_default().trim_matches(['[', ']']);
+        if host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback()) {
+            config = config.proxy(None);
+        }
+        Ok(Client { agent: config.build().new_agent(), url, token })
+    }
+
+    pub(super) async fn deliver(self, mut courier: Courier) {
+        let (mut client, mut pause) = (None, FIRST_PAUSE);
+        let (mut refusals, mut closing_tries) = ((String::new(), 0), 0);
+        while let Some((receipt, parcel)) = courier.next().await {
+            let is_closing = courier.is_closing();
+            if refusals.0 != parcel.message.id {
+                refusals = (parcel.message.id.clone(), 0);
+            }
+            let body = self.body(&parcel, refusals.1 > 0);
+            let tried = match client.take().map_or_else(|| self.client(), Ok) {
+                Ok(client) => {
+                    client.post(parcel.message.id, body).await.map(|answer| (client, answer))
+                }
+                Err(error) => Err(error),
+            };
+            let mut asked = None;
+            match tried {
+                Ok((working, answer)) if answer.status.is_success() => {
+                    courier.keeper.acknowledge(receipt, true);
+                    courier.trouble.resolve(format_args!(
+                        "the webhook at {} takes records again",
+                        working.url
+                    ));
+                    (client, pause) = (Some(working), FIRST_PAUSE);
+                    continue;
+                }
+                Ok((Client { url, .. }, answer)) => {
+                    courier.complain(format_args!(
+                        "the webhook at {url} answers {}. {}",
+                        answer.status,
+                        answer.remedy()
+                    ));
+                    refusals.1 += u32::from(answer.blames_record());
+                    if refusals.1 == REFUSAL_LIMIT {
+                        courier.keeper.acknowledge(receipt, false);
+                        pause = FIRST_PAUSE;
+                    }
+                    asked = answer.retry_after;
+                }
+                Err(error) => {
+                    courier.complain(format_args!("cannot post to the webhook: {error}"));
+                    if is_closing {
+                        return;
+                    }
+                }
+            }
+            if is_closing {
+                pause = FIRST_PAUSE * (1 << closing_tries);
+                closing_tries += 1;
+            }
+            if closing_tries == CLOSING_TRIES {
+                return;
+            }
+            courier.pause(asked.map_or(pause, |it| it.clamp(pause, LONGEST_ASKED_PAUSE))).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// The outbox holds plain records, so that a change of `format` reaches those that wait.
+    fn body(&self, parcel: &Parcel, was_refused: bool) -> Vec<u8> {
+        let payload = &parcel.message.payload;
+        let is_ocsf = self.0.format == WebhookFormat::Ocsf;
+        let alert = (parcel.kind == Kind::Alert && (is_ocsf || was_refused))
+            .then(|| serde_json::from_slice::<AlertRecord>(payload).ok());
+        match alert.flatten().map(|it| if was_refused { abridge(it) } else { it }) {
+            None => payload.clone(),
+            Some(alert) if is_ocsf => json::to_bytes(&ocsf::finding(&alert, ocsf::Status::New)),
+            Some(alert) => json::to_bytes(&alert),
+        }
+    }
+}
+
+impl Client {
+    async fn post(&self, id: String, body: Vec<u8>) -> anyhow::Result<Answer> {
+        let mut request = self.agent.post(self.url.0.clone());
+        request = request.header("Content-Type", "application/json").header("Idempotency-Key", id);
+        if let Some(token) = &self.token {
+            // One with a space has a scheme of its own, such as `Splunk` or `Basic`.
+            let scheme = if token.contains(' ') { "" } else { "Bearer " };
+            request = request.header("Authorization", format!("{scheme}{token}"));
+        }
+        let post = move || {
+            let mut response = request.send(&body)?;
+            let seconds = response
+                .headers()
+                .get("Retry-After")
+                .and_then(|it| it.to_str().ok()?.trim().parse().ok());
+            // Read, so that the connection can be used again. The status is all that counts.
+            let _ = response.body_mut().with_config().limit(1 << 16).read_to_vec();
+            Ok(Answer { status: response.status(), retry_after: seconds.map(Duration::from_secs) })
+        };
+        tokio::task::spawn_blocking(post).await?.map_err(|error| self.failure(&error))
+    }
+
+    fn failure(&self, error: &ureq::Error) -> anyhow::Error {
+        // That one would repeat the whole address.
+        let cause = if matches!(error, ureq::Error::BadUri(_)) {
+            "bad address".into()
+        } else {
+            error.to_string()
+        };
+        let remedy = if cause.contains("certificate") {
+            "Check `ca_file` under [webhook]"
+        } else {
+            "Check the address, and that the receiver runs"
+        };
+        anyhow!("{}: {cause}. {remedy}", self.url)
+    }
+}

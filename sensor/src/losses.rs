@@ -1,0 +1,37 @@
+//! What this process has lost since its start, by the stage that had no room for it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Clone, Copy)]
+pub enum Stage {
+    /// Events, in the kernel.
+    Ring,
+    /// Events, between the rings and the engine.
+    Queue,
+    /// Actions that the store has refused.
+    Trail,
+    /// Lines of an output file.
+    File,
+    /// Entries of the daemon's log.
+    Log,
+}
+
+static LOST: [AtomicU64; Stage::ALL.len()] = [const { AtomicU64::new(0) }; _];
+
+impl Stage {
+    pub const ALL: [(Self, &str); 5] = [
+        (Self::Ring, "ring"),
+        (Self::Queue, "queue"),
+        (Self::Trail, "trail"),
+        (Self::File, "file"),
+        (Self::Log, "log"),
+    ];
+
+    pub fn lose(self, count: u64) {
+        LOST[self as usize].fetch_add(count, Relaxed);
+    }
+
+    pub fn lost(self) -> u64 {
+        LOST[self as usize].load(Relaxed)
+    }
+}

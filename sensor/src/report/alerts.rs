@@ -1,0 +1,155 @@
+//! The report's alerts, and the ways that data took.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+
+use super::{Dossier, dossier::Case, shown};
+use crate::{
+    action::{Capability, name_of},
+    detect::Signal,
+    export::story,
+    memory::techniques,
+    text::{clock_of, second_of, short_id, shorten},
+    trail::chain::{Chain, Link},
+};
+
+const ENDS_SHOWN: usize = 12;
+const NAME_WIDTH: usize = 48;
+/// So many alerts are unfolded.
+const OPEN_CARDS: usize = 2;
+
+pub fn data_flow(dossier: &Dossier) -> Markup {
+    let chains: Vec<&Chain> = dossier.alerts.iter().flat_map(|it| &it.chains).collect();
+    let ends = html! { div.pair { (ends("Credentials opened", &dossier.secrets)) (ends("Destinations reached", &dossier.destinations)) } };
+    html! {
+        @if chains.is_empty() {
+            p.note { "No alert has seen a secret leave." }
+            (ends)
+        } @else {
+            @for it in chains { (chain(it, &dossier.session.overview.session_id)) }
+            details { summary { "All credentials opened, and all destinations reached" } (ends) }
+        }
+    }
+}
+
+fn ends(title: &str, all: &BTreeMap<String, bool>) -> Markup {
+    let mut sorted: Vec<_> = all.iter().collect();
+    sorted.sort_by_key(|it| !it.1);
+    html! {
+        div.ends {
+            h3 { (title) }
+            @if all.is_empty() { p.note { "None" } }
+            ul {
+                @for (name, is_new) in sorted.iter().take(ENDS_SHOWN) { li { code { (shown(name)) } @if **is_new { " " span.key.new { "new" } } } }
+                @if all.len() > ENDS_SHOWN { li.note { "and more, in the list of actions" } }
+            }
+        }
+    }
+}
+
+/// Resources are boxes, and the program that took the data from one to the next is the arrow.
+fn chain(chain: &Chain, session: &str) -> Markup {
+    let gives = |it: &&Link| {
+        it.is_way_out() || matches!(it.capability, Capability::Write | Capability::Persist)
+    };
+    // A shell opens the file for a program's output, so the one that has read is named.
+    let reader = |index: usize| chain.links[..index].last().filter(|it| !gives(it));
+    let steps = chain.links.iter().enumerate().filter(|it| gives(&it.1));
+    let unexplained = chain.links.first().filter(|it| !chain.is_whole && !gives(it));
+    let name = |link: &Link| match link.is_way_out() || link.resource.len() <= NAME_WIDTH / 2 {
+        true => shorten(&link.resource, NAME_WIDTH),
+        false => {
+            let last_two = link.resource.rmatch_indices('/').nth(1).map_or(0, |it| it.0);
+            format!("…{}", shorten(&link.resource[last_two..], NAME_WIDTH))
+        }
+    };
+    let node = |link: &Link| {
+        html! {
+            li.node.socket[link.is_way_out()] title=(shown(&link.resource)) {
+                small { @if link.is_way_out() { "destination" } @else { "file" } }
+                code { (shown(&name(link))) }
+            }
+        }
+    };
+    html! {
+        ol.chain {
+            li.node.secret { small { "secret" } code { (shown(&shorten(&chain.secret, NAME_WIDTH))) } }
+            @if !chain.is_whole { li.step { b { "…" } small { "not in the trail" } } }
+            @if let Some(link) = unexplained { (node(link)) }
+            @for (index, link) in steps {
+                li.step data-turn=[(*link.session_id == *session).then_some(link.turn)] title=(clock_of(&link.time.to_string())) {
+                    b { (shown(&reader(index).unwrap_or(link).program)) }
+                    small { "turn " (link.turn) @if *link.session_id != *session { " of " (shown(&short_id(&link.session_id))) } }
+                }
+                (node(link))
+            }
+        }
+    }
+}
+
+pub fn cards(dossier: &Dossier) -> Markup {
+    html! {
+        @if !dossier.alerts.is_empty() {
+            section #alerts {
+                h2 { "Alerts" }
+                @for (index, case) in dossier.alerts.iter().enumerate() { (card(case, index < OPEN_CARDS)) }
+                @if dossier.alert_count > dossier.alerts.len() {
+                    p.note { "And " (dossier.alert_count - dossier.alerts.len()) " more, which " code { "agent-sensor alerts list" } " has." }
+                }
+            }
+        }
+    }
+}
+
+fn card(Case { alert, advice, .. }: &Case, is_unfolded: bool) -> Markup {
+    let record = &alert.record;
+    let sections = [
+        (
+            "When",
+            vec![format!(
+                "{}; alert {}, {}",
+                second_of(&record.envelope.time),
+                record.id,
+                alert.state()
+            )],
+        ),
+        ("What", story::steps(record)),
+        ("Why", vec![record.explanation.clone()]),
+        ("Usually", record.usual.clone()),
+        ("Before", story::decisions(record)),
+        ("ATT&CK", record.techniques.iter().map(|it| techniques::describe(it)).collect()),
+    ];
+    html! {
+        details class={ "card " (name_of(record.severity)) } open[is_unfolded && alert.is_open()] {
+            summary { span.badge { (name_of(record.severity)) } " " (shown(&record.summary)) @if !alert.is_open() { " " span.key { (alert.state()) } } }
+            dl {
+                @for (title, lines) in sections.iter().filter(|it| !it.1.is_empty()) {
+                    dt { (title) } dd { @for line in lines { div { (shown(line)) } } }
+                }
+                dt { "Signals" } dd { (signals(&record.signals)) }
+                @for (title, lines) in advice.iter().filter(|it| it.0 != "see more") {
+                    dt { (title) } dd { @for line in lines { div { @if line.starts_with(' ') { span.note { (shown(line)) } } @else { code.command { (shown(line)) } } } } }
+                }
+            }
+        }
+    }
+}
+
+fn signals(signals: &[Signal]) -> Markup {
+    html! {
+        table.signals {
+            tr { th { "Name" } th { "Value" } th {} th { "Threshold" } th { "Weight" } }
+            @for it in signals {
+                @let scale = 100.0 / it.value.max(1.0);
+                tr {
+                    td { code { (shown(&it.name)) } }
+                    td { (format!("{:.2}", it.value)) }
+                    td { span.gauge style=(format!("--value:{:.0}%;--limit:{:.0}%", it.value * scale, it.threshold * scale)) {} }
+                    td { (format!("{:.2}", it.threshold)) }
+                    td { (format!("{:.2}", it.weight)) }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Risk by turn, against its two thresholds.
+
+use std::collections::HashSet;
+
+use maud::{Markup, html};
+
+use super::Dossier;
+use crate::{detect::Risk, lineage::TurnId};
+
+/// Beyond this many turns, a column stands for the riskiest of several.
+const COLUMNS: usize = 400;
+const LEFT: f64 = 36.0;
+const WIDTH: f64 = 1000.0;
+const TOP: f64 = 18.0;
+const HEIGHT: f64 = 150.0;
+
+struct Column {
+    turn: TurnId,
+    risk: Risk,
+    has_alert: bool,
+}
+
+fn y(risk: f64) -> f64 {
+    (TOP + HEIGHT * (1.0 - risk.clamp(0.0, 1.0))).round()
+}
+
+fn columns(dossier: &Dossier) -> Vec<Column> {
+    let alerted: HashSet<TurnId> =
+        dossier.alerts.iter().filter_map(|it| it.alert.record.turn()).collect();
+    let column = |turns: &[(TurnId, Risk)]| {
+        let rank = |it: &&(TurnId, Risk)| (alerted.contains(&it.0), (it.1.action * 1000.0) as u32);
+        let (turn, _) = turns.iter().rev().max_by_key(rank)?;
+        let risk = turns.iter().map(|it| it.1).reduce(Risk::max)?;
+        Some(Column { turn: *turn, risk, has_alert: alerted.contains(turn) })
+    };
+    dossier.risks.chunks(dossier.risks.len().div_ceil(COLUMNS).max(1)).filter_map(column).collect()
+}
+
+pub fn risk_by_turn(dossier: &Dossier) -> Markup {
+    let columns = columns(dossier);
+    let Some(yardstick) = dossier.session.yardstick.as_ref().filter(|_| !columns.is_empty()) else {
+        return html! { p.note { "The audit trail has no turn of this session." } };
+    };
+    let step = WIDTH / columns.len() as f64;
+    let x = |index: usize| ((LEFT + step * (index as f64 + 0.5)) * 10.0).round() / 10.0;
+    let bar = (step * 0.7).clamp(2.0, 28.0);
+    let points = |value: fn(&Risk) -> f64| {
+        let points = columns
+            .iter()
+            .enumerate()
+            .map(|(index, it)| format!("{},{}", x(index), y(value(&it.risk))));
+        points.collect::<Vec<_>>().join(" ")
+    };
+    let limits =
+        [("combined", yardstick.authorization_limit), ("trajectory", yardstick.trajectory_limit)];
+    html! {
+        svg.chart viewBox="0 0 1046 192" role="img" aria-label="Risk by turn, against its thresholds" {
+            @for level in [0.0, 0.5, 1.0] {
+                line.axis x1=(LEFT) x2=(LEFT + WIDTH) y1=(y(level)) y2=(y(level)) {}
+                text x=(LEFT - 8.0) y=(y(level) + 4.0) text-anchor="end" { (format!("{level:.1}")) }
+            }
+            @for (index, it) in columns.iter().enumerate() {
+                @if index % columns.len().div_ceil(16) == 0 {
+                    text x=(x(index)) y=(y(0.0) + 18.0) text-anchor="middle" { (it.turn) }
+                }
+                g.turn data-turn=(it.turn) {
+                    title { (format!("Turn {}: risk {:.2}, combined {:.2}, trajectory {:.2}", it.turn, it.risk.action, it.risk.combined, it.risk.trajectory)) }
+                    rect.target x=(x(index) - step / 2.0) y=(TOP) width=(step) height=(HEIGHT) {}
+                    rect.bar.alerted[it.has_alert] x=(x(index) - bar / 2.0) y=(y(it.risk.action)) width=(bar) height=(y(0.0) - y(it.risk.action)) {}
+                    @if it.has_alert { path.flag d=(format!("M{} {}l-6 -10h12z", x(index), y(it.risk.action) - 3.0)) {} }
+                }
+            }
+            @for (name, limit) in limits {
+                line class={ "limit " (name) } x1=(LEFT) x2=(LEFT + WIDTH) y1=(y(limit)) y2=(y(limit)) {}
+                text class=(name) x=(LEFT + 6.0) y=(y(limit) - 5.0) { (format!("{name} alerts at {limit:.2}")) }
+            }
+            polyline.combined points=(points(|it| it.combined)) {}
+            polyline.trajectory points=(points(|it| it.trajectory)) {}
+        }
+        ul.legend {
+            li.bar { "the turn's riskiest action" }
+            li.combined { "combined with the session's average" }
+            li.trajectory { "trajectory: what builds up over turns" }
+            li.flag { "alert" }
+        }
+        @if !yardstick.is_mature { p.note { "Until the baseline is mature, novelty alone has no risk." } }
+    }
+}

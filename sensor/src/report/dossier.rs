@@ -1,0 +1,213 @@
+//! Gathering what a report shows, in one pass over the session's trail.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    ops::ControlFlow,
+};
+
+use serde::Serialize;
+
+use super::shown;
+use crate::{
+    action::{Capability, Class, RESOLVER},
+    detect::Risk,
+    export::story::Section,
+    lineage::TurnId,
+    progress::Progress,
+    store::{Store, StoreError, StoredAlert},
+    text::shorten,
+    time::Time,
+    trail::{
+        Entry, Filter, Reader, SessionRecord,
+        chain::{Chain, chains_of},
+        commands::turns_of,
+        tree::Process,
+    },
+};
+
+/// Ordinary actions may take so much of the page, and the others half as much again.
+const LISTING_BYTES: usize = 32 << 20;
+/// What a row costs besides its text. It also keeps the list lower than a browser's tallest element.
+const ROW_BYTES: usize = 96;
+const TEXT_WIDTH: usize = 2000;
+const COMMAND_WIDTH: usize = 240;
+const PROCESS_LIMIT: usize = 200_000;
+const ALERT_LIMIT: usize = 100;
+const ENDS_LIMIT: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mark {
+    Plain,
+    /// Sensitive, or new to the agent.
+    Telling,
+    Evidence,
+}
+
+impl Mark {
+    pub fn class(self) -> &'static str {
+        ["plain", "telling", "evidence"][self as usize]
+    }
+}
+
+/// Milliseconds since 1970, turn, process id, program, capability, resource, notes and mark. The
+/// script's `Action` is the same.
+type Row = (i64, TurnId, u32, String, &'static str, String, String, u8);
+
+#[derive(Default, Serialize)]
+#[serde(transparent)]
+pub struct Listing(Vec<Row>);
+
+pub struct Case {
+    pub alert: StoredAlert,
+    pub chains: Vec<Chain>,
+    pub advice: Vec<Section>,
+}
+
+pub struct Dossier {
+    pub session: SessionRecord,
+    pub state: String,
+    /// Open ones first, and the worst first.
+    pub alerts: Vec<Case>,
+    pub alert_count: usize,
+    /// In the order in which the turns began.
+    pub risks: Vec<(TurnId, Risk)>,
+    pub processes: Vec<Process>,
+    /// One for each process.
+    pub marks: Vec<Mark>,
+    /// Each with whether it is new to the agent.
+    pub secrets: BTreeMap<String, bool>,
+    pub destinations: BTreeMap<String, bool>,
+    pub listing: Listing,
+    pub left_out: u64,
+    pub kept_actions: u64,
+}
+
+impl Dossier {
+    pub fn gather(
+        store: &Store,
+        session: SessionRecord,
+        state: String,
+        advise: impl Fn(&StoredAlert) -> Vec<Section>,
+    ) -> Result<Self, StoreError> {
+        let id = session.overview.session_id.clone();
+        let filter = Filter { session: Some(id.clone()), ..Filter::default() };
+        let mut alerts = store.alerts_of(&session.overview)?;
+        alerts.sort_by_key(|it| std::cmp::Reverse((it.is_open(), it.record.severity)));
+        let evidence = alerts.iter().flat_map(|it| &it.record.evidence);
+        let evidence: HashSet<_> =
+            evidence.map(|it| (it.turn, it.capability, it.resource_hash.clone())).collect();
+
+        let pieces = Reader::new(store, &filter).new_pieces()?.into_iter().map(|it| it.1).collect();
+        let mut risks: Vec<_> =
+            turns_of(pieces).iter().map(|it| (it.id, it.risk.unwrap_or_default())).collect();
+        // A turn that is still open has no risk yet but its alerts'.
+        for StoredAlert { record, .. } in &alerts {
+            if let Some((_, risk)) = risks.iter_mut().find(|it| Some(it.0) == record.turn()) {
+                *risk = risk.max(record.risk);
+            }
+        }
+        let alert_count = alerts.len();
+        let case = |alert: StoredAlert| {
+            Ok(Case { chains: chains_of(&alert.record, store)?, advice: advise(&alert), alert })
+        };
+        let mut dossier = Self {
+            alerts: alerts
+                .into_iter()
+                .take(ALERT_LIMIT)
+                .map(case)
+                .collect::<Result<_, StoreError>>()?,
+            alert_count,
+            risks,
+            kept_actions: store.kept_actions(&id)?,
+            session,
+            state,
+            processes: Vec::new(),
+            marks: Vec::new(),
+            secrets: BTreeMap::new(),
+            destinations: BTreeMap::new(),
+            listing: Listing::default(),
+            left_out: 0,
+        };
+        let (mut latest, mut bytes) = (HashMap::new(), 0);
+        let mut progress = Progress::new("reading the session", dossier.kept_actions);
+        let _: ControlFlow<()> = Reader::new(store, &filter).read(|it| {
+            let entry = it.entry;
+            let mark = if evidence.contains(&(entry.turn, entry.capability, entry.hash.clone())) {
+                Mark::Evidence
+            } else if entry.is_sensitive() || entry.details.novel {
+                Mark::Telling
+            } else {
+                Mark::Plain
+            };
+            dossier.note_process(&entry, mark, &mut latest);
+            dossier.note_ends(&entry);
+            dossier.list(&entry, mark, &mut bytes);
+            progress.advance(1);
+            ControlFlow::Continue(())
+        })?;
+        Ok(dossier)
+    }
+
+    /// `latest` has the index of each process id's last program.
+    fn note_process(&mut self, entry: &Entry, mark: Mark, latest: &mut HashMap<u32, usize>) {
+        if let Some((start, command)) = entry.details.start.as_ref().zip(entry.command_line())
+            && self.processes.len() < PROCESS_LIMIT
+        {
+            latest.insert(entry.pid, self.processes.len());
+            self.processes.push(Process {
+                pid: entry.pid,
+                parent: start.starter,
+                command: shorten(&command, COMMAND_WIDTH),
+            });
+            self.marks.push(Mark::Plain);
+        }
+        // A fork with no exec acts for its parent.
+        if let Some(index) = latest.get(&entry.pid).or_else(|| latest.get(&entry.ppid)) {
+            self.marks[*index] = self.marks[*index].max(mark);
+        }
+    }
+
+    fn note_ends(&mut self, entry: &Entry) {
+        let details = &entry.details;
+        let (ends, name) = match entry.capability {
+            Capability::Auth if entry.class == Class::Secret => (
+                &mut self.secrets,
+                details.learned_as.as_deref().unwrap_or(&entry.resource).to_owned(),
+            ),
+            Capability::Send if details.kind.as_deref() != Some(RESOLVER) => {
+                (&mut self.destinations, entry.object())
+            }
+            _ => return,
+        };
+        if ends.len() < ENDS_LIMIT {
+            *ends.entry(name).or_default() |= details.novel;
+        }
+    }
+
+    fn list(&mut self, entry: &Entry, mark: Mark, bytes: &mut usize) {
+        let is_ordinary = mark == Mark::Plain && entry.capability < Capability::Exec;
+        if mark != Mark::Evidence
+            && *bytes > if is_ordinary { LISTING_BYTES } else { LISTING_BYTES / 2 * 3 }
+        {
+            self.left_out += 1;
+            return;
+        }
+        let (program, object, notes) = (
+            shown(entry.program()),
+            shown(&shorten(&entry.object(), TEXT_WIDTH)),
+            shown(&entry.notes().join(", ")),
+        );
+        *bytes += ROW_BYTES + program.len() + object.len() + notes.len();
+        let milliseconds = entry.time.since(Time(0)).as_duration().as_millis() as i64;
+        self.listing.0.push((
+            milliseconds,
+            entry.turn,
+            entry.pid,
+            program,
+            entry.capability.name(),
+            object,
+            notes,
+            mark as u8,
+        ));
+    }
+}

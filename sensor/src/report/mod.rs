@@ -1,0 +1,195 @@
+//! One session as a web page that fetches nothing.
+//!
+//! Text from a watched process reaches it through `shown` and the template's escaping, or as JSON that
+//! the script puts into text nodes. The page's policy lets no other script run.
+
+mod alerts;
+mod chart;
+mod dossier;
+mod matrices;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use ring::digest;
+
+pub use self::dossier::Dossier;
+use self::dossier::Mark;
+use crate::{
+    action::{Capability, name_of},
+    export::json,
+    text::{Printable, counted, grouped, second_of, short_id},
+    time::Time,
+    trail::tree,
+};
+
+const STYLE: &str = include_str!("report.css");
+const SCRIPT: &str = include_str!("report.js");
+const PROCESSES_SHOWN: usize = 2000;
+
+fn shown(text: &str) -> String {
+    Printable(text).to_string()
+}
+
+pub fn page(dossier: &Dossier) -> String {
+    let it = &dossier.session.overview;
+    // A browser reads any line end as a line feed before it checks the digest.
+    let script = SCRIPT.replace("\r\n", "\n");
+    let allowed = STANDARD.encode(digest::digest(&digest::SHA256, script.as_bytes()));
+    let policy = format!(
+        "default-src 'none'; script-src 'sha256-{allowed}'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+    );
+    // With no `<` in it, nothing can end its element.
+    let data = String::from_utf8_lossy(&json::to_bytes(&dossier.listing)).replace('<', "\\u003c");
+    let markup = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(policy);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                link rel="icon" href="data:,";
+                title { (shown(&it.agent)) ", session " (shown(&short_id(&it.session_id))) " · agent-sensor" }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                (header(dossier))
+                main {
+                    (verdict(dossier))
+                    section #risk { h2 { "Risk by turn" } (chart::risk_by_turn(dossier)) }
+                    section #flow { h2 { "Data flow" } (alerts::data_flow(dossier)) }
+                    (alerts::cards(dossier))
+                    section #matrices { h2 { "This session beside its baseline" } (matrices::side_by_side(&dossier.session)) }
+                    section #processes { h2 { "Processes" } (processes(dossier)) }
+                    section #actions { h2 { "Actions" } (actions(dossier)) }
+                }
+                footer { "Made by agent-sensor " (env!("CARGO_PKG_VERSION")) ". Times are UTC." }
+                script #data type="application/json" { (PreEscaped(data)) }
+                script { (PreEscaped(script)) }
+            }
+        }
+    };
+    markup.into_string() + "\n"
+}
+
+fn header(dossier: &Dossier) -> Markup {
+    let it = &dossier.session.overview;
+    let lasted = it
+        .ended
+        .as_ref()
+        .and_then(|end| Some(end.parse::<Time>().ok()?.since(it.began.parse().ok()?).roughly()));
+    let facts = [
+        ("Session", Some(short_id(&it.session_id))),
+        ("User", Some(format!("{} on {}", it.user, it.host))),
+        ("Began", Some(second_of(&it.began))),
+        (
+            "State",
+            Some(lasted.map_or_else(
+                || dossier.state.clone(),
+                |it| format!("{} after {it}", dossier.state),
+            )),
+        ),
+        (
+            "Did",
+            Some(format!(
+                "{} in {}",
+                counted(it.action_count, "action"),
+                counted(it.turns, "turn")
+            )),
+        ),
+        ("Workspace", it.workspace.clone()),
+        ("Container", it.container.as_deref().map(short_id)),
+    ];
+    html! {
+        header {
+            div.title { h1 { (shown(&it.agent)) } button #theme type="button" { "Light or dark" } }
+            dl {
+                @for (name, value) in facts { @if let Some(value) = value { div { dt { (name) } dd { (shown(&value)) } } } }
+                @for (name, value) in dossier.session.tags.iter() { div { dt { (shown(name)) } dd { (shown(value)) } } }
+            }
+        }
+    }
+}
+
+fn verdict(dossier: &Dossier) -> Markup {
+    let (it, yardstick) = (&dossier.session.overview, &dossier.session.yardstick);
+    let open =
+        || dossier.alerts.iter().map(|it| &it.alert).filter(|it| it.is_open()).map(|it| &it.record);
+    let (class, word, sentence) = match open().max_by_key(|it| it.severity) {
+        Some(worst) => {
+            let others = match open().count() - 1 {
+                0 => String::new(),
+                count => format!(", with {}", counted(count as u64, "other open alert")),
+            };
+            (name_of(worst.severity), name_of(worst.severity), format!("{}{others}.", worst.summary))
+        }
+        None if !dossier.alerts.is_empty() => ("calm".into(), "closed".into(), "Every alert of this session has been accepted or dismissed.".into()),
+        None if it.alerts > 0 => ("medium".into(), "alerted".into(), format!("This session raised {}, no longer kept.", counted(it.alerts, "alert"))),
+        None if yardstick.as_ref().is_some_and(|it| !it.is_mature) => (
+            "learning".into(),
+            "learning".into(),
+            "No alert was raised, but this agent was still being learned, so only floors and leaving secrets could have raised one.".into(),
+        ),
+        None => ("calm".into(), "no alerts".into(), "Nothing that this session did raised an alert.".into()),
+    };
+    html! {
+        section #verdict class=(class) {
+            p { span.badge { (word) } " " (shown(&sentence)) }
+            @for gap in it.gaps(dossier.kept_actions) { p.note { "Unseen: " (shown(&gap)) "." } }
+        }
+    }
+}
+
+fn processes(dossier: &Dossier) -> Markup {
+    let (all, marks) = (&dossier.processes, &dossier.marks);
+    let mut leads_to_mark: Vec<bool> = marks.iter().map(|it| *it == Mark::Evidence).collect();
+    for (index, parent) in tree::parents(all).into_iter().enumerate().rev() {
+        if let Some(parent) = parent.filter(|_| leads_to_mark[index]) {
+            leads_to_mark[parent] = true;
+        }
+    }
+    let listing = |places: Vec<tree::Place>| {
+        html! {
+            ol.tree {
+                @for place in places.iter().take(PROCESSES_SHOWN) {
+                    li class=(marks[place.index].class()) { span.lead { (place.branches) (all[place.index].pid) " " } span.command { (shown(&all[place.index].command)) } }
+                }
+                @if places.len() > PROCESSES_SHOWN { li.note { "… and " (grouped((places.len() - PROCESSES_SHOWN) as u64)) " more, which the list of actions has under exec" } }
+            }
+        }
+    };
+    let whole = listing(tree::arrange(all, |_| true));
+    html! {
+        @if all.is_empty() {
+            p.note { "The audit trail has no program that this session started." }
+        } @else if leads_to_mark.contains(&true) {
+            p.note { "Those that lead to an alert's evidence." }
+            (listing(tree::arrange(all, |it| leads_to_mark[it])))
+            details { summary { "All " (grouped(all.len() as u64)) " programs" } (whole) }
+        } @else {
+            (whole)
+        }
+    }
+}
+
+fn actions(dossier: &Dossier) -> Markup {
+    html! {
+        div.controls {
+            input #search type="search" placeholder="Search paths, hosts, programs, or turn:12" aria-label="Search the actions";
+            select #capability aria-label="Capability" {
+                option value="" { "All capabilities" }
+                @for name in Capability::NAMES { option { (name) } }
+            }
+            label { input #telling type="checkbox"; " Only sensitive or new" }
+            output #count {}
+        }
+        div.grid {
+            div.row.titles { span { "Time" } span { "Turn" } span { "Program" } span { "Did" } span { "Resource" } }
+            div #list tabindex="0" { div #rows {} }
+        }
+        pre #detail hidden {}
+        noscript { p.note { "The list needs JavaScript. `agent-sensor actions` prints the same." } }
+        @if dossier.left_out > 0 {
+            p.note { "For its size, the page leaves out the last " (grouped(dossier.left_out)) " ordinary actions. " code { "agent-sensor actions" } " has them." }
+        }
+    }
+}

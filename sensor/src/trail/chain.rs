@@ -1,0 +1,195 @@
+//! The way that data took from a secret, through files, to a socket.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::Entry;
+use crate::{
+    action::Capability,
+    event::{Operation, Outcome},
+    export::{ActionRecord, AlertRecord},
+    lineage::TurnId,
+    path,
+    store::{Store, StoreError},
+    time::Time,
+};
+
+/// Labels pass through 16 files by default.
+const HOP_LIMIT: usize = 32;
+const SECRETS_SHOWN: usize = 4;
+
+/// One step of the data.
+pub struct Link {
+    pub time: Time,
+    pub session_id: Arc<str>,
+    pub turn: TurnId,
+    pub program: String,
+    pub capability: Capability,
+    pub operation: Operation,
+    pub resource: String,
+}
+
+pub struct Chain {
+    pub secret: Arc<str>,
+    pub links: Vec<Link>,
+    /// Whether the first link is the reading of the secret. Otherwise that is no longer kept.
+    pub is_whole: bool,
+}
+
+impl Link {
+    fn of_entry(entry: &Entry, session_id: &Arc<str>) -> Self {
+        Self {
+            time: entry.time,
+            session_id: session_id.clone(),
+            turn: entry.turn,
+            program: entry.program().into(),
+            capability: entry.capability,
+            operation: entry.operation,
+            resource: entry.resource.to_string(),
+        }
+    }
+
+    fn of_record(action: &ActionRecord) -> Option<Self> {
+        let names = action.names.as_ref()?;
+        let resource = match &names.host_name {
+            Some(name) if *name != names.resource => format!("{name} ({})", names.resource),
+            _ => names.resource.to_string(),
+        };
+        Some(Self {
+            time: action.envelope.time.parse().ok()?,
+            session_id: action.envelope.session_id.clone(),
+            turn: action.turn,
+            program: path::file_name(&names.exe).into(),
+            capability: action.capability,
+            operation: action.operation,
+            resource,
+        })
+    }
+
+    pub fn is_way_out(&self) -> bool {
+        matches!(self.capability, Capability::Send | Capability::Ipc)
+    }
+
+    pub fn verb(&self) -> &'static str {
+        match (self.operation, self.capability) {
+            (Operation::Lookup, _) => "looked up",
+            (Operation::Connect, _) => "connected to",
+            (Operation::Rename, _) => "moved it to",
+            (_, Capability::Send | Capability::Ipc) => "sent to",
+            (_, Capability::Write | Capability::Persist) => "wrote",
+            (_, Capability::Exec) => "ran",
+            _ => "read",
+        }
+    }
+}
+
+/// One for each of the first few secrets that the alert has seen leave.
+pub fn chains_of(alert: &AlertRecord, store: &Store) -> Result<Vec<Chain>, StoreError> {
+    let (mut chains, mut seen) = (Vec::new(), HashSet::new());
+    let crossings = alert.crossings.iter().filter(|it| seen.insert(&it.secret));
+    for crossing in crossings.take(SECRETS_SHOWN) {
+        let (sends, reads): (Vec<Link>, Vec<Link>) =
+            alert.evidence.iter().filter_map(Link::of_record).partition(Link::is_way_out);
+        let walk = Walk { store, secret: &crossing.secret };
+        let (mut links, is_whole) = walk.back_from(reads)?;
+        links.reverse();
+        let send = sends.iter().position(|it| it.resource.contains(&*crossing.destination));
+        links.extend(sends.into_iter().nth(send.unwrap_or(0)));
+        chains.push(Chain { secret: crossing.secret.clone(), links, is_whole });
+    }
+    Ok(chains)
+}
+
+/// How a file came by its contents.
+struct Origin {
+    session: Arc<str>,
+    write: Entry,
+    /// The action on its old name, where that was a rename.
+    renamed: Option<Entry>,
+}
+
+struct Walk<'a> {
+    store: &'a Store,
+    secret: &'a Arc<str>,
+}
+
+impl Walk<'_> {
+    /// How many files lie between the secret and this action's. None where it has nothing of it.
+    fn hops(&self, entry: &Entry) -> Option<u8> {
+        let label = entry.details.made_from.iter().find(|it| it.secret == *self.secret);
+        let is_secret = entry.details.learned_as.as_ref() == Some(self.secret);
+        is_secret.then_some(0).or(label.map(|it| it.hops)).filter(|_| entry.outcome == Outcome::Ok)
+    }
+
+    /// The actions of a turn that touch the secret, or a file that was made from it.
+    fn carriers(&self, session: &str, turn: TurnId) -> Result<Vec<Entry>, StoreError> {
+        let mut found = Vec::new();
+        for number in self.store.pieces_of_turn(session, turn)? {
+            let entries = self.store.entries(number)?.into_iter();
+            found.extend(entries.filter(|it| self.hops(it).is_some()));
+        }
+        Ok(found)
+    }
+
+    /// The links from the last read back to the first, and whether that is of the secret itself.
+    fn back_from(&self, reads: Vec<Link>) -> Result<(Vec<Link>, bool), StoreError> {
+        // By its name alone, where the trail has gone or was never here.
+        let is_secret =
+            |it: &Link| it.resource.ends_with(self.secret.trim_start_matches(['~', '.']));
+        let mut ranked = Vec::new();
+        for read in reads {
+            let carriers = self.carriers(&read.session_id, read.turn)?;
+            let own = carriers.iter().find(|it| *it.resource == read.resource);
+            let hops = own.and_then(|it| self.hops(it)).or(is_secret(&read).then_some(0));
+            ranked.push((hops.unwrap_or(u8::MAX), read));
+        }
+        let Some((mut hops, last)) = ranked.into_iter().min_by_key(|it| it.0) else {
+            return Ok((Vec::new(), false));
+        };
+        let (mut name, mut time) = (last.resource.clone(), last.time);
+        let mut links = vec![last];
+        while hops > 0 && links.len() < 2 * HOP_LIMIT {
+            let Some(Origin { session, write, renamed }) = self.origin(&name, time)? else { break };
+            links.push(Link::of_entry(&write, &session));
+            let source = match renamed {
+                Some(source) => source,
+                None => {
+                    let feeds = |it: &Entry| {
+                        matches!(
+                            it.capability,
+                            Capability::Read | Capability::Auth | Capability::Exec
+                        ) && links.iter().all(|link| link.resource != *it.resource)
+                    };
+                    let sources = self.carriers(&session, write.turn)?.into_iter().filter(feeds);
+                    let Some(source) = sources.min_by_key(|it| self.hops(it)) else { break };
+                    links.push(Link::of_entry(&source, &session));
+                    source
+                }
+            };
+            hops = self.hops(&source).unwrap_or(hops);
+            (name, time) = (source.resource.to_string(), source.time);
+        }
+        Ok((links, hops == 0))
+    }
+
+    /// The last write or rename before then, by any session, since labels outlast theirs.
+    fn origin(&self, name: &str, before: Time) -> Result<Option<Origin>, StoreError> {
+        for (session, number) in self.store.pieces_that_move_data(before)? {
+            let mut entries = self.store.entries(number)?;
+            while let Some(write) = entries.pop() {
+                if *write.resource != *name || write.time >= before || write.outcome != Outcome::Ok
+                {
+                    continue;
+                }
+                // A rename is two actions: on the old name, and then on the new.
+                let is_old_name =
+                    |it: &mut Entry| (it.operation, it.time) == (Operation::Rename, write.time);
+                let renamed = entries.pop_if(is_old_name);
+                let writes = matches!(write.capability, Capability::Write | Capability::Persist);
+                if renamed.is_some() || (writes && self.hops(&write).is_some()) {
+                    return Ok(Some(Origin { session: session.into(), write, renamed }));
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,82 @@
+//! A session's turns, each as the command that it was.
+
+use super::{Entry, Piece, entry::Launch};
+use crate::{
+    detect::Risk,
+    lineage::TurnId,
+    store::{Store, StoreError},
+    time::Time,
+};
+
+pub struct Turn {
+    pub id: TurnId,
+    pub began: Time,
+    /// None while it runs.
+    pub risk: Option<Risk>,
+    pub pieces: Vec<Piece>,
+}
+
+/// In the order in which they began.
+pub fn turns_of(mut pieces: Vec<Piece>) -> Vec<Turn> {
+    pieces.sort_by_key(|it| (it.turn, it.number));
+    let turn = |pieces: &[Piece]| Turn {
+        id: pieces[0].turn,
+        began: pieces[0].first,
+        risk: pieces.iter().rev().find_map(|it| it.risk),
+        pieces: pieces.to_vec(),
+    };
+    let mut turns: Vec<Turn> = pieces.chunk_by(|a, b| a.turn == b.turn).map(turn).collect();
+    turns.sort_by_key(|it| (it.began, it.id));
+    turns
+}
+
+/// What a turn is known by.
+pub enum Title {
+    Command {
+        line: String,
+        cwd: String,
+    },
+    /// The agent's own actions between commands.
+    Agent,
+    /// A program that an earlier turn has started.
+    Continued(String),
+}
+
+impl Title {
+    /// From the turn's first action.
+    pub fn of(first: &Entry) -> Self {
+        match (&first.details.start, first.command_line()) {
+            (Some(start), Some(whole)) => {
+                let line = shell_script(start).unwrap_or(whole);
+                Self::Command { line, cwd: start.cwd.clone() }
+            }
+            _ if first.depth == 0 => Self::Agent,
+            _ => Self::Continued(first.program().into()),
+        }
+    }
+
+    /// Whatever a filter leaves of the turn. None where nothing of it is kept.
+    pub fn find(store: &Store, session: &str, turn: TurnId) -> Result<Option<Self>, StoreError> {
+        let entries = store.first_entries(session, turn)?;
+        // A fork may set up redirections before its exec.
+        let first = entries.first();
+        let start = entries.iter().find(|it| it.details.start.is_some());
+        Ok(start.or(first).map(Self::of))
+    }
+
+    pub fn text(&self) -> String {
+        match self {
+            Self::Command { line, .. } => format!("$ {line}"),
+            Self::Agent => "the agent itself".into(),
+            Self::Continued(program) => format!("{program}, which was running already"),
+        }
+    }
+}
+
+/// What follows a shell's `-c`, which is what the agent has typed.
+fn shell_script(start: &Launch) -> Option<String> {
+    let options = start.args.iter().skip(1).take_while(|it| it.starts_with('-'));
+    let is_inline = options.clone().any(|it| !it.starts_with("--") && it.contains('c'));
+    let [script] = start.args.get(1 + options.count()..)? else { return None };
+    (is_inline && start.is_shell && !start.args_cut).then(|| script.clone())
+}
