@@ -191,7 +191,7 @@ fn an_alert_reads_as_a_story() {
             "who      scripted, run by tester",
             "cat read ~/.aws/credentials",
             "curl connected to stranger.test (203.0.113.9:80)",
-            "] bash -c cat ~/.aws/credentials",
+            "] bash -c 'cat ~/.aws/credentials",
             "this agent has never taken this secret there",
             "1 alert, the worst critical",
         ],

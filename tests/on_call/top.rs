@@ -74,7 +74,7 @@ fn it_shows_sessions_as_they_go_and_leaves_the_terminal_as_it_was() {
     terminal.await_screen(&["left with 0 intact"]);
     assert_eq!(terminal.property("#{alternate_on} #{cursor_flag}"), "0 1");
 
-    terminal.enter("trap '' HUP; NO_COLOR=1 agent-sensor top $STATE; touch outlived; exit");
+    terminal.enter(r#"sh -c "trap '' HUP; NO_COLOR=1 agent-sensor top $STATE; touch outlived""#);
     terminal.await_screen(&["█", "critical"]);
     let painted = terminal.painted_screen();
     assert!(!["[31m", "[38;5;", "[48;5;"].iter().any(|it| painted.contains(it)), "{painted}");

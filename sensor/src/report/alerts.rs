@@ -54,7 +54,13 @@ fn chain(chain: &Chain, session: &str) -> Markup {
         it.is_way_out() || matches!(it.capability, Capability::Write | Capability::Persist)
     };
     // A shell opens the file for a program's output, so the one that has read is named.
-    let reader = |index: usize| chain.links[..index].last().filter(|it| !gives(it));
+    let mover =
+        |index: usize, link: &Link| match chain.links[..index].last().filter(|it| !gives(it)) {
+            Some(read) if link.is_way_out() && read.program != link.program => {
+                format!("{}, {}", read.program, link.program)
+            }
+            read => read.unwrap_or(link).program.clone(),
+        };
     let steps = chain.links.iter().enumerate().filter(|it| gives(&it.1));
     let unexplained = chain.links.first().filter(|it| !chain.is_whole && !gives(it));
     let name = |link: &Link| match link.is_way_out() || link.resource.len() <= NAME_WIDTH / 2 {
@@ -79,7 +85,7 @@ fn chain(chain: &Chain, session: &str) -> Markup {
             @if let Some(link) = unexplained { (node(link)) }
             @for (index, link) in steps {
                 li.step data-turn=[(*link.session_id == *session).then_some(link.turn)] title=(clock_of(&link.time.to_string())) {
-                    b { (shown(&reader(index).unwrap_or(link).program)) }
+                    b { (shown(&mover(index, link))) }
                     small { "turn " (link.turn) @if *link.session_id != *session { " of " (shown(&short_id(&link.session_id))) } }
                 }
                 (node(link))
