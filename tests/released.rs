@@ -38,12 +38,31 @@ fn assert_keeps(records: &[Value], name: &str) {
     }
 }
 
+/// Every stored alert's session is listed with it, and can be shown.
+#[track_caller]
+fn assert_sessions_open(sandbox: &Sandbox) {
+    let (alerts, listed) =
+        (say(sandbox, "alerts list --json"), succeed(&mut sandbox.sensor("sessions list --json")));
+    let sessions = parse_lines(&listed.stdout);
+    let counted: u64 = sessions.iter().map(|it| it["alerts"].as_u64().unwrap()).sum();
+    assert_eq!((counted, &*listed.stderr), (alerts.len() as u64, ""));
+    let id = alerts[0]["session_id"].as_str().unwrap();
+    for command in ["sessions show", "report", "alerts list --session"] {
+        assert_holds(
+            &succeed(&mut sandbox.sensor(&format!("{command} {id}"))).stdout,
+            &[alerts[0]["id"].as_str().unwrap()],
+        );
+    }
+    succeed(&mut sandbox.sensor("alerts show latest"));
+}
+
 #[test]
 fn a_database_of_version_1() {
     let sandbox = Sandbox::new();
     fs::create_dir(&sandbox.state).unwrap();
     fs::copy(stored("v1/agent-sensor.db"), sandbox.state.join("agent-sensor.db")).unwrap();
     assert_keeps(&say(&sandbox, "alerts list --json"), "v1/alerts.jsonl");
+    assert_sessions_open(&sandbox);
     assert_keeps(&say(&sandbox, "baseline export"), "v1/baseline.json");
     assert_holds(&succeed(&mut sandbox.sensor("alerts verify")).stdout, &["intact"]);
     assert!(sandbox.state.join("agent-sensor.v1.db").exists());
@@ -80,6 +99,7 @@ fn a_database_of_version_2_with_its_chain_its_outbox_and_a_running_session() {
     fs::create_dir(&sandbox.state).unwrap();
     fs::copy(stored("v2/agent-sensor.db"), sandbox.state.join("agent-sensor.db")).unwrap();
     assert_keeps(&say(&sandbox, "alerts list --json"), "v2/alerts.jsonl");
+    assert_sessions_open(&sandbox);
     succeed(
         sandbox
             .sensor("alerts verify")
@@ -112,6 +132,7 @@ fn a_database_of_version_3_with_its_vectors_and_its_graph_and_an_exported_memory
     assert_keeps(&say(&sandbox, "memory export"), "v3/memory.jsonl");
     assert_keeps(&say(&sandbox, "graph trace /home/tester/.pgpass --json"), "v3/trace.jsonl");
     assert_eq!(say(&sandbox, "alerts list --json")[0]["dismissed"], true);
+    assert_sessions_open(&sandbox);
     let model = crate::support::in_repository("target/model");
     let hit = say(&sandbox, &format!("memory search --json --model {} overnight", model.display()))
         .remove(0);

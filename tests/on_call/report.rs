@@ -48,7 +48,7 @@ fn a_theft_is_told_in_light_and_dark_and_hostile_names_stay_text() {
     assert_holds(&browser.text("#verdict"), &["critical", text(session.only_alert(), "summary")]);
     assert_in_order(
         &browser.text(".chain"),
-        &["~/.aws/credentials", "/a", "/b", "mv", "/logs.gz", "curl", "stranger.test"],
+        &["~/.aws/credentials", "/a", "gzip", "/old/b", "curl", "stranger.test"],
     );
     assert_eq!(
         browser.texts(".chart text.combined, .chart text.trajectory"),

@@ -37,7 +37,7 @@ fn the_trail_has_what_the_output_had_in_order_and_every_filter_narrows_it() {
 
     let is_first = |it: &Value| it["session_id"] == id_of(&first);
     let resource = |it: &Value| text(it, "resource").to_owned();
-    let filters: [(String, Takes); 11] = [
+    let filters: [(String, Takes); 13] = [
         ("--agent other".into(), &|it| !is_first(it)),
         (format!("--user {USER}"), &is_first),
         (format!("--session {}", id_of(&first)[..6].to_uppercase()), &is_first),
@@ -47,6 +47,8 @@ fn the_trail_has_what_the_output_had_in_order_and_every_filter_narrows_it() {
         }),
         ("--resource README".into(), &|it| resource(it).ends_with("/README")),
         ("--resource ~/.npmrc".into(), &|it| resource(it).ends_with("/.npmrc")),
+        ("--resource ./README".into(), &|it| resource(it).ends_with("/README")),
+        ("--resource scripted/*.json".into(), &|it| resource(it).ends_with("/credentials.json")),
         ("--resource *.env".into(), &|it| resource(it).ends_with("/.env")),
         ("--resource packages.test".into(), &|it| it["host_name"] == "packages.test"),
         (format!("--since {between}"), &|it| !is_first(it)),

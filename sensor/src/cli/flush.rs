@@ -81,7 +81,7 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
         lost.context("the outbox cannot be read, so records may be undelivered")?;
     ensure!(
         shed == 0,
-        "{} shed undelivered since the last flush. Raise `outbox_mib` under [retention], or the server's payload limit",
+        "{} shed undelivered since the last flush. Raise `outbox_mib` under [retention], or see to whatever refuses them: the server's payload limit, or the webhook",
         counted(shed, "record")
     );
     ensure!(

@@ -6,7 +6,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{Config, FileName, NatsSettings, Sources, WebhookSettings},
+    config::{Config, FileName, NatsSettings, Sources, WebhookSettings, WebhookUrl},
     seeds::Seeds,
 };
 
@@ -43,8 +43,14 @@ impl Receivers {
     pub fn config(&self, sources: &Sources) -> anyhow::Result<Config> {
         let mut config = self.nats.config(sources)?;
         if let Some(url) = &self.webhook {
-            (config.webhook.url, config.webhook.url_file) =
-                (Some(url.parse().map_err(anyhow::Error::msg)?), None);
+            let (url, settings): (WebhookUrl, _) =
+                (url.parse().map_err(anyhow::Error::msg)?, &mut config.webhook);
+            // One receiver's token must not go to another.
+            let is_same = settings.url.as_ref().is_some_and(|it| it.to_string() == url.to_string());
+            if settings.is_set() && !is_same {
+                settings.token_file = None;
+            }
+            (settings.url, settings.url_file) = (Some(url), None);
         }
         Ok(config)
     }

@@ -32,8 +32,8 @@ pub struct When {
     /// From this long ago (2h, 7d) or from this time (2026-01-31, "2026-01-31 14:00"); UTC unless it has an offset
     #[arg(long, value_name = "TIME", value_parser = moment, allow_hyphen_values = true)]
     since: Option<Time>,
-    /// Up to then
-    #[arg(long, value_name = "TIME", value_parser = moment, allow_hyphen_values = true)]
+    /// Up to then, or to the end of that day
+    #[arg(long, value_name = "TIME", value_parser = last_moment, allow_hyphen_values = true)]
     until: Option<Time>,
 }
 
@@ -64,6 +64,12 @@ fn moment(written: &str) -> Result<Time, String> {
     ago.or_else(|| text.parse().ok()).or_else(civil).ok_or_else(|| {
         "write how long ago, such as 2h or 7d, or a time such as 2026-01-31 or \"2026-01-31 14:00\"".into()
     })
+}
+
+fn last_moment(written: &str) -> Result<Time, String> {
+    let is_day = written.trim().len() == "2026-01-31".len()
+        && written.trim().parse::<jiff::civil::Date>().is_ok();
+    moment(&if is_day { format!("{} 23:59:59.999999999", written.trim()) } else { written.into() })
 }
 
 impl When {
@@ -131,6 +137,7 @@ mod tests {
         assert_eq!(read("2026-01-31"), "2026-01-31T00:00:00.000000Z");
         assert_eq!(read(" 2026-01-31 14:00"), "2026-01-31T14:00:00.000000Z");
         assert_eq!(read("2026-01-31T14:00:00+02:00"), "2026-01-31T12:00:00.000000Z");
+        assert_eq!(last_moment("2026-01-31").unwrap().to_string(), "2026-01-31T23:59:59.999999Z");
         for text in ["2h", "2 hours ago", "-2h", "120m"] {
             let then = moment(text).unwrap();
             assert_eq!(clock::now().since(then).as_seconds().round(), 7200.0, "{text}");

@@ -102,6 +102,10 @@ impl Place {
 
     /// The store, up to date with the sensors that use it.
     pub fn open(&self) -> anyhow::Result<(Store, Roll)> {
+        anyhow::ensure!(
+            self.socket.is_none(),
+            "a socket leads to no store. Name the daemon's --state-dir in its place"
+        );
         let roll = self.call_roll();
         Ok((Store::open_existing(&self.folder()?)?, roll))
     }

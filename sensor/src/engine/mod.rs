@@ -28,6 +28,7 @@ use crate::{
     session::{Marks, Output, Session, Snapshot},
     store::{Keeper, Raised, Store},
     time::Time,
+    trail::Entry,
 };
 
 /// So many actions wait at most to be posted together.
@@ -203,7 +204,7 @@ impl Engine {
                 Output::Actions { turn, actions, risk } => {
                     self.finish_turn(followed, turn, &actions, risk);
                 }
-                Output::Notice(action) => self.give_notice(followed, &action),
+                Output::Notice(action) => self.consider_notice(followed, &action),
                 Output::Alert(alert) => self.raise(followed, *alert),
                 Output::Snapshot(snapshot) => {
                     // First, so that no successor gives another snapshot this one's number.
@@ -225,6 +226,9 @@ impl Engine {
         for action in actions {
             let entry = self.entry(followed, action);
             self.tally.actions[action.capability as usize] += 1;
+            if self.config.export.sensitive_actions && entry.is_staging() {
+                self.give_notice(followed, &entry);
+            }
             if let Some(file) = &mut self.outputs.files.actions {
                 file.write(&followed.records.heading.action(&entry));
             }
@@ -233,15 +237,19 @@ impl Engine {
         followed.ledger.finish(turn, followed.reached, first..followed.pending.len(), risk);
     }
 
-    fn give_notice(&mut self, followed: &Followed, action: &Action) {
+    fn consider_notice(&mut self, followed: &Followed, action: &Action) {
         let (entry, export) = (self.entry(followed, action), &self.config.export);
         if (export.commands && entry.capability == Capability::Exec)
-            || (export.sensitive_actions && entry.is_sensitive())
+            || (export.sensitive_actions && entry.is_sensitive() && !entry.is_staging())
         {
-            let record = followed.records.heading.action(&entry);
-            self.outputs.notice(&record, &entry);
-            self.unposted.extend(self.routes.action(&record));
+            self.give_notice(followed, &entry);
         }
+    }
+
+    fn give_notice(&mut self, followed: &Followed, entry: &Entry) {
+        let record = followed.records.heading.action(entry);
+        self.outputs.notice(&record, entry);
+        self.unposted.extend(self.routes.action(&record));
         if self.unposted.len() >= UNPOSTED_LIMIT {
             self.post_actions();
         }
@@ -271,7 +279,10 @@ impl Engine {
         record.decisions =
             self.keeper.attempt(|store| store.decisions_like(&record)).unwrap_or_default();
         followed.incidents += u64::from(alert.revision == 1);
-        self.tally.alerts[alert.severity as usize] += 1;
+        match record.mode {
+            Mode::Shadow => self.tally.shadow_alerts += 1,
+            Mode::Alert | Mode::Enforce => self.tally.alerts[alert.severity as usize] += 1,
+        }
         followed.worst = followed.worst.max(Some(alert.severity));
         followed.session.has_news = true;
         self.outputs.alert(&record);
@@ -345,7 +356,7 @@ impl Engine {
     fn note_shedding(&mut self) {
         let backlog = self.keeper.backlog();
         if mem::replace(&mut self.shed, backlog.shed()) < self.shed {
-            self.shedding.report("the outbox is shedding records. Raise `outbox_mib` under [retention], or the server's payload limit".into());
+            self.shedding.report("the outbox is shedding records. Raise `outbox_mib` under [retention], or see to whatever refuses them: the server's payload limit, or the webhook".into());
         } else if backlog.waiting == 0 {
             self.shedding.clear();
         }

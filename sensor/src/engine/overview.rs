@@ -16,8 +16,9 @@ use crate::{
     trail::tree::Process,
 };
 
-/// A line of `agent-sensor sessions`. It is stored too: a new field needs a default, and none may change or go.
+/// A line of `agent-sensor sessions`. It is stored too: fields may be added; none may change or go.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Overview {
     pub session_id: String,
     pub agent: String,
@@ -34,22 +35,14 @@ pub struct Overview {
     pub alerts: u64,
     pub risk: Risk,
     pub band: Band,
-    #[serde(default)]
     pub mode: Mode,
-    #[serde(default)]
     pub stopped: Option<Halt>,
-    #[serde(default)]
     pub coverage: Extent,
-    #[serde(default)]
     pub handed_over_by: BTreeSet<Arc<str>>,
-    #[serde(default)]
     pub host: String,
-    #[serde(default)]
     pub ended: Option<String>,
-    #[serde(default)]
     pub turns: u64,
     /// That of its worst alert.
-    #[serde(default)]
     pub severity: Option<Severity>,
 }
 

@@ -44,6 +44,7 @@ impl Engine {
         let mut entry = Entry::of(action, &followed.records.key);
         let live = |file| self.marks.labels.live(file, action.time, &self.config.labels);
         let labels = action.effect.file.map(live).unwrap_or_default();
+        entry.details.file = action.effect.file.filter(|_| !labels.is_empty());
         entry.details.labelled = labels.iter().any(|it| it.is_strong());
         entry.details.made_from =
             labels.into_iter().map(|it| Source { secret: it.secret, hops: it.hops }).collect();

@@ -11,4 +11,5 @@ pub struct Tally {
     pub verdicts: [u64; 3],
     /// Revisions too, by severity.
     pub alerts: [u64; 4],
+    pub shadow_alerts: u64,
 }

@@ -111,15 +111,20 @@ impl Courier {
         loop {
             // Read first: whatever was posted before the end was asked for is then still found.
             let is_closing = self.is_closing();
-            let next = self.keeper.next_parcel(self.route);
+            let next = self.keeper.next_parcel(self.route, &[]);
             if next.is_some() || is_closing {
                 return next;
             }
-            tokio::select! {
-                () = self.keeper.posted[self.route as usize].notified() => {}
-                () = time::sleep(LOOK_INTERVAL) => {}
-                Ok(()) = self.closing.changed() => {}
-            }
+            self.await_post(LOOK_INTERVAL).await;
+        }
+    }
+
+    /// Or the end, or so long at most.
+    pub async fn await_post(&mut self, limit: Duration) {
+        tokio::select! {
+            () = self.keeper.posted[self.route as usize].notified() => {}
+            () = time::sleep(limit) => {}
+            Ok(()) = self.closing.changed() => {}
         }
     }
 

@@ -86,7 +86,10 @@ pub fn steps(alert: &AlertRecord) -> Vec<String> {
     let step = |(action, step): (&super::ActionRecord, &String)| {
         format!("{}  turn {}: {step}", text::clock_of(&action.envelope.time), action.turn)
     };
-    alert.evidence.iter().zip(&alert.steps).map(step).collect()
+    let mut steps: Vec<String> = alert.evidence.iter().zip(&alert.steps).map(step).collect();
+    // One file can hold many secrets.
+    steps.dedup();
+    steps
 }
 
 pub fn decisions(alert: &AlertRecord) -> Vec<String> {

@@ -5,18 +5,19 @@ use std::{net::IpAddr, time::Duration};
 use anyhow::{anyhow, ensure};
 use ureq::{Agent, http::StatusCode, tls::PemItem};
 
-use super::{AlertRecord, Kind, Parcel, json, messages::abridge, ocsf, publisher::Courier};
+use super::{AlertRecord, Kind, Parcel, Route, json, messages::abridge, ocsf, publisher::Courier};
 use crate::{
     config::{WebhookFormat, WebhookSettings, WebhookUrl, read_secret},
     http,
+    store::Receipt,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// However long a `Retry-After` asks for.
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
-/// A record that is called faulty this often is shed, or all that waits behind it would wait for ever.
-const REFUSAL_LIMIT: u32 = 3;
+/// So many records that are called faulty are passed over, in search of one that is taken.
+const PASSED_LIMIT: usize = 16;
 /// How often a sensor that is ending tries a receiver which answers with errors.
 const CLOSING_TRIES: u32 = 4;
 const SECTION: &str = "[webhook]";
@@ -28,6 +29,14 @@ struct Client {
     agent: Agent,
     url: WebhookUrl,
     token: Option<String>,
+}
+
+enum Setback {
+    Unreachable,
+    /// With how long it asks to be left alone.
+    Failing(Option<Duration>),
+    /// It calls all that is left faulty.
+    Refusing,
 }
 
 struct Answer {
@@ -111,70 +120,109 @@ impl Webhook {
     }
 
     pub(super) async fn deliver(self, mut courier: Courier) {
-        let (mut client, mut pause) = (None, FIRST_PAUSE);
-        let (mut refusals, mut closing_tries) = ((String::new(), 0), 0);
-        while let Some((receipt, parcel)) = courier.next().await {
+        let (mut pause, mut closing_tries) = (FIRST_PAUSE, 0);
+        let mut client = None;
+        while courier.next().await.is_some() {
             let is_closing = courier.is_closing();
-            if refusals.0 != parcel.message.id {
-                refusals = (parcel.message.id.clone(), 0);
-            }
-            let body = self.body(&parcel, refusals.1 > 0);
-            let tried = match client.take().map_or_else(|| self.client(), Ok) {
-                Ok(client) => {
-                    client.post(parcel.message.id, body).await.map(|answer| (client, answer))
-                }
-                Err(error) => Err(error),
+            let Err(setback) = self.empty_outbox(&mut client, &courier, &mut pause).await else {
+                continue;
             };
-            let mut asked = None;
-            match tried {
-                Ok((working, answer)) if answer.status.is_success() => {
-                    courier.keeper.acknowledge(receipt, true);
-                    courier.trouble.resolve(format_args!(
-                        "the webhook at {} takes records again",
-                        working.url
-                    ));
-                    (client, pause) = (Some(working), FIRST_PAUSE);
-                    continue;
-                }
-                Ok((Client { url, .. }, answer)) => {
-                    courier.complain(format_args!(
-                        "the webhook at {url} answers {}. {}",
-                        answer.status,
-                        answer.remedy()
-                    ));
-                    refusals.1 += u32::from(answer.blames_record());
-                    if refusals.1 == REFUSAL_LIMIT {
-                        courier.keeper.acknowledge(receipt, false);
-                        pause = FIRST_PAUSE;
-                    }
-                    asked = answer.retry_after;
-                }
-                Err(error) => {
-                    courier.complain(format_args!("cannot post to the webhook: {error}"));
-                    if is_closing {
-                        return;
-                    }
-                }
-            }
+            client = None;
             if is_closing {
                 pause = FIRST_PAUSE * (1 << closing_tries);
                 closing_tries += 1;
             }
-            if closing_tries == CLOSING_TRIES {
-                return;
+            match setback {
+                Setback::Unreachable | Setback::Refusing if is_closing => return,
+                _ if closing_tries == CLOSING_TRIES => return,
+                Setback::Failing(Some(asked)) => {
+                    courier.pause(asked.clamp(pause, LONGEST_ASKED_PAUSE)).await;
+                }
+                Setback::Refusing => courier.await_post(pause).await,
+                _ => courier.pause(pause).await,
             }
-            courier.pause(asked.map_or(pause, |it| it.clamp(pause, LONGEST_ASKED_PAUSE))).await;
             pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
 
+    /// A record that is called faulty holds up no other. It is shed only once the receiver has
+    /// taken a later one of its kind, since one that is set up wrongly calls them all faulty.
+    async fn empty_outbox(
+        &self,
+        client: &mut Option<Client>,
+        courier: &Courier,
+        pause: &mut Duration,
+    ) -> Result<(), Setback> {
+        let mut passed: Vec<(Receipt, Parcel)> = Vec::new();
+        loop {
+            let receipts: Vec<Receipt> = passed.iter().map(|it| it.0).collect();
+            let next = courier.keeper.next_parcel(Route::Webhook, &receipts);
+            let Some((receipt, parcel)) = next.filter(|_| passed.len() < PASSED_LIMIT) else {
+                return if passed.is_empty() { Ok(()) } else { Err(Setback::Refusing) };
+            };
+            if !self.offer(client, &parcel, courier).await? {
+                passed.push((receipt, parcel));
+                continue;
+            }
+            // The receiver may have been mended just now.
+            for (receipt, earlier) in
+                passed.extract_if(.., |it| it.1.kind == parcel.kind).collect::<Vec<_>>()
+            {
+                courier.keeper.acknowledge(receipt, self.offer(client, &earlier, courier).await?);
+            }
+            courier.keeper.acknowledge(receipt, true);
+            if passed.is_empty() {
+                courier.trouble.resolve("the webhook takes records again");
+                *pause = FIRST_PAUSE;
+            }
+        }
+    }
+
+    /// Returns whether it was taken, if only in a shorter form. Otherwise it was called faulty.
+    async fn offer(
+        &self,
+        client: &mut Option<Client>,
+        parcel: &Parcel,
+        courier: &Courier,
+    ) -> Result<bool, Setback> {
+        let unreachable = |error: anyhow::Error| {
+            courier.complain(format_args!("cannot post to the webhook: {error}"));
+            Setback::Unreachable
+        };
+        let client = match client {
+            Some(client) => client,
+            None => client.insert(self.client().map_err(unreachable)?),
+        };
+        for is_abridged in
+            [false, true].into_iter().take(1 + usize::from(parcel.kind == Kind::Alert))
+        {
+            let answer = client
+                .post(parcel.message.id.clone(), self.body(parcel, is_abridged))
+                .await
+                .map_err(unreachable)?;
+            if answer.status.is_success() {
+                return Ok(true);
+            }
+            courier.complain(format_args!(
+                "the webhook at {} answers {}. {}",
+                client.url,
+                answer.status,
+                answer.remedy()
+            ));
+            if !answer.blames_record() {
+                return Err(Setback::Failing(answer.retry_after));
+            }
+        }
+        Ok(false)
+    }
+
     /// The outbox holds plain records, so that a change of `format` reaches those that wait.
-    fn body(&self, parcel: &Parcel, was_refused: bool) -> Vec<u8> {
+    fn body(&self, parcel: &Parcel, is_abridged: bool) -> Vec<u8> {
         let payload = &parcel.message.payload;
         let is_ocsf = self.0.format == WebhookFormat::Ocsf;
-        let alert = (parcel.kind == Kind::Alert && (is_ocsf || was_refused))
+        let alert = (parcel.kind == Kind::Alert && (is_ocsf || is_abridged))
             .then(|| serde_json::from_slice::<AlertRecord>(payload).ok());
-        match alert.flatten().map(|it| if was_refused { abridge(it) } else { it }) {
+        match alert.flatten().map(|it| if is_abridged { abridge(it) } else { it }) {
             None => payload.clone(),
             Some(alert) if is_ocsf => json::to_bytes(&ocsf::finding(&alert, ocsf::Status::New)),
             Some(alert) => json::to_bytes(&alert),

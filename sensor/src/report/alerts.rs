@@ -81,16 +81,15 @@ fn chain(chain: &Chain, session: &str) -> Markup {
     html! {
         ol.chain {
             li.node.secret { small { "secret" } code { (shown(&shorten(&chain.secret, NAME_WIDTH))) } }
-            @if !chain.is_whole { li.step { b { "…" } small { "not in the trail" } } }
+            @if !chain.is_whole { li.step { b { "…" } small { "not traced" } } }
             @if let Some(link) = unexplained { (node(link)) }
             @for (index, link) in steps {
                 li.step data-turn=[(*link.session_id == *session).then_some(link.turn)] title=(clock_of(&link.time.to_string())) {
                     b { (shown(&mover(index, link))) }
                     small { "turn " (link.turn) @if *link.session_id != *session { " of " (shown(&short_id(&link.session_id))) } }
                 }
-                (node(link))
+                (node(link)) }
             }
-        }
     }
 }
 

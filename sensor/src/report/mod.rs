@@ -73,10 +73,15 @@ pub fn page(dossier: &Dossier) -> String {
 
 fn header(dossier: &Dossier) -> Markup {
     let it = &dossier.session.overview;
-    let lasted = it
-        .ended
-        .as_ref()
-        .and_then(|end| Some(end.parse::<Time>().ok()?.since(it.began.parse().ok()?).roughly()));
+    let lasted = it.ended.as_ref().and_then(|end| {
+        Some(
+            end.parse::<Time>()
+                .ok()
+                .filter(|_| *end != it.began)?
+                .since(it.began.parse().ok()?)
+                .roughly(),
+        )
+    });
     let facts = [
         ("Session", Some(short_id(&it.session_id))),
         ("User", Some(format!("{} on {}", it.user, it.host))),

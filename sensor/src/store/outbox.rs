@@ -12,8 +12,8 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Ticket {
     route: Route,
-    kind: Kind,
-    sequence: i64,
+    pub kind: Kind,
+    pub sequence: i64,
 }
 
 const KINDS_PER_ROUTE: u8 = 16;
@@ -103,17 +103,18 @@ impl Store {
         self.write(|transaction| post(transaction, parcels, limit_bytes))
     }
 
-    /// The oldest undelivered parcel of a kind.
+    /// The oldest undelivered parcel of a kind, after the one with this sequence number.
     pub(super) fn next_parcel(
         &self,
         route: Route,
         kind: Kind,
+        after: i64,
     ) -> Result<Option<(Ticket, Parcel)>, StoreError> {
         self.read(|connection| {
             let mut query = connection.prepare_cached(
                 "SELECT sequence, matter, subject, id, payload FROM outbox WHERE kind = ?1 AND sequence > ?2 ORDER BY sequence LIMIT 1",
             )?;
-            let delivered = self.delivered[route as usize][kind as usize];
+            let delivered = self.delivered[route as usize][kind as usize].max(after);
             let row = query.query_row(params![lane(route, kind), delivered], |row| row.try_into());
             Ok(row.optional()?.map(|(sequence, matter, subject, id, payload)| {
                 (Ticket { route, kind, sequence }, Parcel { route, kind, matter, message: Message { subject, id, payload } })
@@ -189,7 +190,7 @@ mod tests {
                 .unwrap();
         };
         let first = |store: &Store, kind| {
-            store.next_parcel(Route::Nats, kind).unwrap().map(|it| it.1.message.id)
+            store.next_parcel(Route::Nats, kind, 0).unwrap().map(|it| it.1.message.id)
         };
         post(&mut store, Kind::Alert, "first");
         ["a", "b", "c", "d"].iter().for_each(|id| post(&mut store, Kind::Snapshot, id));

@@ -135,7 +135,7 @@ pub const MIGRATIONS: &[&str] = &["
         stored INTEGER NOT NULL, bytes INTEGER NOT NULL, risk TEXT, body BLOB NOT NULL
     ) STRICT;
     CREATE INDEX trail_by_turn ON trail (session, turn, bytes);
-    CREATE INDEX trail_that_moves_data ON trail (first) WHERE traits & 12288;
+    CREATE INDEX trail_labelled ON trail (first) WHERE traits & 4096;
     CREATE TRIGGER trail_grows AFTER INSERT ON trail BEGIN
         UPDATE counters SET value = value + new.bytes WHERE name = 'trail_bytes';
     END;

@@ -1,6 +1,9 @@
 //! Sessions, and the pieces of their audit trails.
 
-use std::{collections::HashSet, ops::RangeInclusive};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::RangeInclusive,
+};
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
@@ -8,7 +11,9 @@ use super::{Problem, Store, StoreError, outbox, packing};
 use crate::{
     capture::clock,
     config::Retention,
+    console,
     detect::Risk,
+    engine::Overview,
     lineage::TurnId,
     time::Time,
     trail::{Entry, Filter, Piece, SessionRecord, Traits},
@@ -102,13 +107,25 @@ impl Store {
             let mut query = connection.prepare_cached(&format!(
                 "SELECT record, snapshot FROM sessions WHERE {condition}"
             ))?;
-            let read = |row: rusqlite::Result<(String, String)>| match row? {
-                (record, snapshot) if record.is_empty() => {
-                    Ok(SessionRecord::from_snapshot(serde_json::from_str(&snapshot)?))
-                }
-                (record, _) => Ok(serde_json::from_str(&record)?),
-            };
-            query.query_map(parameters, |row| row.try_into())?.map(read).collect()
+            let mut found = Vec::new();
+            for row in query.query_map(parameters, |row| <(String, String)>::try_from(row))? {
+                let read = match row? {
+                    (record, snapshot) if record.is_empty() => {
+                        SessionRecord::from_snapshot(&snapshot)
+                    }
+                    (record, _) => serde_json::from_str(&record),
+                };
+                // One that is damaged must not hide the rest.
+                found.extend(read.inspect_err(|error| {
+                    console::say(format_args!(
+                        "a stored session cannot be read ({error}), and is left out"
+                    ))
+                }));
+            }
+            if found.iter().any(|it| it.yardstick.is_none()) {
+                count_alerts(connection, found.iter_mut().filter(|it| it.yardstick.is_none()))?;
+            }
+            Ok(found)
         })
     }
 
@@ -205,13 +222,12 @@ impl Store {
         })
     }
 
-    /// Those of all sessions that rename a file or touch a labelled one, the newest first, each as its
-    /// session and its number.
-    pub fn pieces_that_move_data(&self, until: Time) -> Result<Vec<(String, i64)>, StoreError> {
+    /// Those of all sessions that touch a labelled file, the newest first, each as its session and its number.
+    pub fn labelled_pieces(&self, until: Time) -> Result<Vec<(String, i64)>, StoreError> {
         self.read(|connection| {
             let mut query = connection.prepare_cached(&format!(
                 "SELECT session, number FROM trail WHERE traits & {} AND first <= ?1 ORDER BY first DESC LIMIT ?2",
-                Traits::MOVES_DATA.0
+                Traits::LABELLED.0
             ))?;
             Ok(query.query_map([until.0, SEARCH_LIMIT], |row| row.try_into())?.collect::<Result<_, _>>()?)
         })
@@ -230,6 +246,24 @@ impl Store {
     pub fn first_entries(&self, session: &str, turn: TurnId) -> Result<Vec<Entry>, StoreError> {
         self.pieces_of_turn(session, turn)?.first().map_or(Ok(Vec::new()), |it| self.entries(*it))
     }
+}
+
+/// A snapshot does not say how many its session has raised.
+fn count_alerts<'a>(
+    connection: &Connection,
+    sessions: impl Iterator<Item = &'a mut SessionRecord>,
+) -> Result<(), Problem> {
+    let mut by_id: HashMap<String, &mut Overview> =
+        sessions.map(|it| (it.overview.session_id.clone(), &mut it.overview)).collect();
+    let mut query = connection.prepare("SELECT record ->> 'session_id', record -> 'severity', max(revision) FROM alerts GROUP BY id")?;
+    for row in query.query_map([], |row| <(String, String, i64)>::try_from(row))? {
+        let (id, severity, _) = row?;
+        if let Some(it) = by_id.get_mut(&id) {
+            (it.alerts, it.severity) =
+                (it.alerts + 1, it.severity.max(serde_json::from_str(&severity)?));
+        }
+    }
+    Ok(())
 }
 
 /// A flood must not wash out what its session did before, nor others' trails. So a session that

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use super::Entry;
 use crate::{
     action::Capability,
-    event::{Operation, Outcome},
+    event::{FileId, Operation, Outcome},
     export::{ActionRecord, AlertRecord},
     lineage::TurnId,
     path,
@@ -15,9 +15,10 @@ use crate::{
 
 /// Labels pass through 16 files by default.
 const HOP_LIMIT: usize = 32;
-const SECRETS_SHOWN: usize = 4;
+const SECRETS_SHOWN: usize = 8;
 
 /// One step of the data.
+#[derive(PartialEq)]
 pub struct Link {
     pub time: Time,
     pub session_id: Arc<str>,
@@ -31,7 +32,7 @@ pub struct Link {
 pub struct Chain {
     pub secret: Arc<str>,
     pub links: Vec<Link>,
-    /// Whether the first link is the reading of the secret. Otherwise that is no longer kept.
+    /// Whether the first link is the reading of the secret. Otherwise that could not be traced.
     pub is_whole: bool,
 }
 
@@ -73,7 +74,6 @@ impl Link {
         match (self.operation, self.capability) {
             (Operation::Lookup, _) => "looked up",
             (Operation::Connect, _) => "connected to",
-            (Operation::Rename, _) => "moved it to",
             (_, Capability::Send | Capability::Ipc) => "sent to",
             (_, Capability::Write | Capability::Persist) => "wrote",
             (_, Capability::Exec) => "ran",
@@ -97,14 +97,6 @@ pub fn chains_of(alert: &AlertRecord, store: &Store) -> Result<Vec<Chain>, Store
         chains.push(Chain { secret: crossing.secret.clone(), links, is_whole });
     }
     Ok(chains)
-}
-
-/// How a file came by its contents.
-struct Origin {
-    session: Arc<str>,
-    write: Entry,
-    /// The action on its old name, where that was a rename.
-    renamed: Option<Entry>,
 }
 
 struct Walk<'a> {
@@ -140,54 +132,45 @@ impl Walk<'_> {
             let carriers = self.carriers(&read.session_id, read.turn)?;
             let own = carriers.iter().find(|it| *it.resource == read.resource);
             let hops = own.and_then(|it| self.hops(it)).or(is_secret(&read).then_some(0));
-            ranked.push((hops.unwrap_or(u8::MAX), read));
+            ranked.push((hops.unwrap_or(u8::MAX), own.and_then(|it| it.details.file), read));
         }
-        let Some((mut hops, last)) = ranked.into_iter().min_by_key(|it| it.0) else {
+        let Some((mut hops, mut file, last)) = ranked.into_iter().min_by_key(|it| it.0) else {
             return Ok((Vec::new(), false));
         };
-        let (mut name, mut time) = (last.resource.clone(), last.time);
-        let mut links = vec![last];
-        while hops > 0 && links.len() < 2 * HOP_LIMIT {
-            let Some(Origin { session, write, renamed }) = self.origin(&name, time)? else { break };
+        let (mut time, mut links, mut passed) = (last.time, vec![last], Vec::new());
+        while let Some(own) = file.filter(|_| hops > 0 && passed.len() < HOP_LIMIT) {
+            let Some((session, write)) = self.last_write(own, time)? else { break };
             links.push(Link::of_entry(&write, &session));
-            let source = match renamed {
-                Some(source) => source,
-                None => {
-                    let feeds = |it: &Entry| {
-                        matches!(
-                            it.capability,
-                            Capability::Read | Capability::Auth | Capability::Exec
-                        ) && links.iter().all(|link| link.resource != *it.resource)
-                    };
-                    let sources = self.carriers(&session, write.turn)?.into_iter().filter(feeds);
-                    let Some(source) = sources.min_by_key(|it| self.hops(it)) else { break };
-                    links.push(Link::of_entry(&source, &session));
-                    source
-                }
+            passed.push(own);
+            let feeds = |it: &Entry| {
+                matches!(it.capability, Capability::Read | Capability::Auth | Capability::Exec)
+                    && it.details.file.is_none_or(|file| !passed.contains(&file))
             };
-            hops = self.hops(&source).unwrap_or(hops);
-            (name, time) = (source.resource.to_string(), source.time);
+            let sources = self.carriers(&session, write.turn)?.into_iter().filter(feeds);
+            let Some(source) = sources.min_by_key(|it| self.hops(it)) else { break };
+            links.push(Link::of_entry(&source, &session));
+            (hops, file, time) =
+                (self.hops(&source).unwrap_or(hops), source.details.file, source.time);
         }
         Ok((links, hops == 0))
     }
 
-    /// The last write or rename before then, by any session, since labels outlast theirs.
-    fn origin(&self, name: &str, before: Time) -> Result<Option<Origin>, StoreError> {
-        for (session, number) in self.store.pieces_that_move_data(before)? {
-            let mut entries = self.store.entries(number)?;
-            while let Some(write) = entries.pop() {
-                if *write.resource != *name || write.time >= before || write.outcome != Outcome::Ok
-                {
-                    continue;
-                }
-                // A rename is two actions: on the old name, and then on the new.
-                let is_old_name =
-                    |it: &mut Entry| (it.operation, it.time) == (Operation::Rename, write.time);
-                let renamed = entries.pop_if(is_old_name);
-                let writes = matches!(write.capability, Capability::Write | Capability::Persist);
-                if renamed.is_some() || (writes && self.hops(&write).is_some()) {
-                    return Ok(Some(Origin { session: session.into(), write, renamed }));
-                }
+    /// The one that brought the secret in: by any session, since labels outlast theirs.
+    fn last_write(
+        &self,
+        file: FileId,
+        before: Time,
+    ) -> Result<Option<(Arc<str>, Entry)>, StoreError> {
+        let writes = |it: &Entry| {
+            matches!(it.capability, Capability::Write | Capability::Persist)
+                && (it.details.file == Some(file) && it.time < before && self.hops(it).is_some())
+        };
+        let brings_it = |it: &Entry| it.details.file != Some(file);
+        for (session, number) in self.store.labelled_pieces(before)? {
+            if let Some(write) = self.store.entries(number)?.into_iter().rfind(writes)
+                && self.carriers(&session, write.turn)?.iter().any(brings_it)
+            {
+                return Ok(Some((session.into(), write)));
             }
         }
         Ok(None)

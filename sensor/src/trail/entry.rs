@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     action::{Action, Capability, Class, Sensitivity},
-    event::{Handed, Operation, Outcome, is_false},
+    event::{FileId, Handed, Operation, Outcome, is_false},
     export::resource_hash,
     lineage::TurnId,
     text,
@@ -59,6 +59,9 @@ pub struct Details {
     pub novel: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub made_from: Vec<Source>,
+    /// That of a labelled file, which may be written under one name and read under another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<FileId>,
 }
 
 /// How a program was started.
@@ -85,11 +88,9 @@ pub struct Traits(pub u16);
 
 impl Traits {
     pub const ANY: Self = Self(u16::MAX);
-    const LABELS: u16 = 1 << Capability::COUNT;
-    const RENAMES: u16 = Self::LABELS << 1;
-    pub const MOVES_DATA: Self = Self(Self::LABELS | Self::RENAMES);
+    pub const LABELLED: Self = Self(1 << Capability::COUNT);
     /// All but reads, writes and deletions of files that carry no label.
-    pub const TELLING: Self = Self(!(0b111 | Self::RENAMES));
+    pub const TELLING: Self = Self(!0b111);
 
     pub fn of_capabilities(all: impl IntoIterator<Item = Capability>) -> Self {
         Self(all.into_iter().fold(0, |bits, it| bits | 1 << it as u16))
@@ -98,9 +99,7 @@ impl Traits {
     pub fn of(entries: &[Entry]) -> Self {
         let is_marked = entries.iter().any(|it| !it.details.made_from.is_empty());
         let capabilities = Self::of_capabilities(entries.iter().map(|it| it.capability));
-        let renames = entries.iter().any(|it| it.operation == Operation::Rename);
-        let bit = |bit, is_set| if is_set { bit } else { 0 };
-        Self(capabilities.0 | bit(Self::LABELS, is_marked) | bit(Self::RENAMES, renames))
+        Self(capabilities.0 | if is_marked { Self::LABELLED.0 } else { 0 })
     }
 }
 
@@ -148,6 +147,12 @@ impl Entry {
     /// Personal files do not count: one search of a home would touch thousands.
     pub fn is_sensitive(&self) -> bool {
         self.details.strong || self.details.labelled || self.class == Class::Secret
+    }
+
+    /// A write that only its label makes sensitive. That can come as late as the turn's end, since a
+    /// shell opens the file for `>` before the secret is read.
+    pub fn is_staging(&self) -> bool {
+        self.details.labelled && self.capability == Capability::Write && self.class != Class::Secret
     }
 
     pub fn program(&self) -> &str {

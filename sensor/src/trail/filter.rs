@@ -27,7 +27,7 @@ pub struct Filter {
     pub until: Option<Time>,
 }
 
-/// A part of a name, or a glob for a whole name or its last component.
+/// A part of a name, or a glob for a whole name or its last components.
 #[derive(Clone)]
 pub struct ResourcePattern {
     /// As it was written, and with its `~` expanded. A secret is also known by the first.
@@ -42,7 +42,12 @@ impl FromStr for ResourcePattern {
         if written.is_empty() {
             return Err("give a part of a path, an address or a host's name, or a glob");
         }
-        let texts = [written.to_owned(), text::from_path(&expand_home(Path::new(written)))];
+        // `sessions show` gives paths from the workspace on.
+        let whole = written.strip_prefix("./").map_or_else(
+            || text::from_path(&expand_home(Path::new(written))),
+            |rest| format!("/{rest}"),
+        );
+        let texts = [written.to_owned(), whole];
         // What is no valid glob can still be a part of a name.
         let globs = texts.iter().filter(|it| Patterns::has_wildcard(it));
         let globs = globs.filter_map(|it| GlobBuilder::new(it).build().ok());
@@ -52,11 +57,13 @@ impl FromStr for ResourcePattern {
 
 impl ResourcePattern {
     fn matches(&self, name: &str) -> bool {
+        let endings = || {
+            [name].into_iter().chain(
+                name.match_indices('/').flat_map(|(index, _)| [&name[index..], &name[index + 1..]]),
+            )
+        };
         self.texts.iter().any(|it| name.contains(it))
-            || self
-                .globs
-                .iter()
-                .any(|it| it.is_match(name) || it.is_match(crate::path::file_name(name)))
+            || self.globs.iter().any(|it| endings().any(|ending| it.is_match(ending)))
     }
 }
 

@@ -17,9 +17,13 @@ pub use self::{
     reader::{Reader, Sighted},
 };
 use crate::{
-    detect::{Fingerprint, Matrices, Risk},
+    action::Capability,
+    detect::{
+        Fingerprint, Matrices, Risk,
+        matrices::{DEPTHS, Matrix},
+    },
     engine::Overview,
-    export::{Heading, SnapshotRecord, Tags},
+    export::{Heading, Tags},
     lineage::TurnId,
     time::Time,
 };
@@ -70,27 +74,38 @@ impl Yardstick {
 
 impl SessionRecord {
     /// Earlier releases kept a session's last snapshot, and nothing else.
-    pub fn from_snapshot(snapshot: SnapshotRecord) -> Self {
-        let SnapshotRecord { envelope, flow_matrix, resource_flows, depth_profile, .. } = snapshot;
-        let overview = Overview {
-            session_id: envelope.session_id.to_string(),
-            host: envelope.host.to_string(),
-            agent: envelope.agent.to_string(),
-            user: envelope.user.to_string(),
-            ended: (snapshot.is_final && !snapshot.interrupted).then(|| envelope.time.clone()),
-            began: envelope.time,
-            adopted: snapshot.adopted,
-            container: snapshot.container,
-            action_count: snapshot.action_count,
-            lost_events: snapshot.lost_events,
-            risk: snapshot.risk,
-            band: snapshot.band,
-            stopped: snapshot.stopped,
-            coverage: snapshot.coverage,
-            ..Overview::default()
-        };
-        let matrices = Matrices { flow: flow_matrix, resource_flows, depth_profile };
-        Self { overview, tags: snapshot.tags, matrices, yardstick: None }
+    pub fn from_snapshot(text: &str) -> serde_json::Result<Self> {
+        /// What the first release's snapshots have, and what later ones may.
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Snapshot {
+            time: String,
+            #[serde(rename = "final")]
+            is_final: bool,
+            interrupted: bool,
+            tags: Arc<Tags>,
+            flow_matrix: Matrix<{ Capability::COUNT }>,
+            resource_flows: Matrix<{ Capability::COUNT }>,
+            depth_profile: Matrix<DEPTHS>,
+        }
+        let Snapshot {
+            time,
+            is_final,
+            interrupted,
+            tags,
+            flow_matrix,
+            resource_flows,
+            depth_profile,
+        } = serde_json::from_str(text)?;
+        // A snapshot has an overview's other fields under the same names.
+        let ended = (is_final && !interrupted).then(|| time.clone());
+        let overview = Overview { began: time, ended, ..serde_json::from_str(text)? };
+        Ok(Self {
+            overview,
+            tags,
+            matrices: Matrices { flow: flow_matrix, resource_flows, depth_profile },
+            yardstick: None,
+        })
     }
 
     pub fn heading(&self) -> Heading {

@@ -41,12 +41,17 @@ pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result
         short_id(&envelope.session_id)
     );
     let chains = chains_of(record, store)?;
-    let is_told = !chains.is_empty() && chains.len() == record.crossings.len();
+    let mut told: Vec<String> =
+        (0..chains.len()).flat_map(|it| chain_lines(&chains[it], &chains[..it], record)).collect();
+    let untold =
+        record.crossings.iter().filter(|it| chains.iter().all(|chain| chain.secret != it.secret));
+    told.extend(untold.map(|it| format!("and {}", it.secret)));
+    told.dedup();
     let sections = [
         ("who", story::who(record)),
         ("when", vec![when]),
-        ("chain", chains.iter().flat_map(|it| chain_lines(it, record)).collect()),
-        ("what", if is_told { Vec::new() } else { story::steps(record) }),
+        ("chain", told),
+        ("what", if chains.is_empty() { story::steps(record) } else { Vec::new() }),
         ("tree", story::process_tree(record, WIDTH)),
         ("why", vec![record.explanation.clone()]),
         ("usually", usual),
@@ -64,12 +69,17 @@ pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result
     )
 }
 
-fn chain_lines(chain: &Chain, alert: &AlertRecord) -> Vec<String> {
+/// It ends where it joins one of those above it.
+fn chain_lines(chain: &Chain, above: &[Chain], alert: &AlertRecord) -> Vec<String> {
     let mut lines = vec![chain.secret.to_string()];
     if !chain.is_whole {
-        lines.push("├─ … its first steps are not in this host's audit trail".into());
+        lines.push("├─ … its first steps could not be traced in the audit trail".into());
     }
     for (index, link) in chain.links.iter().enumerate() {
+        if above.iter().any(|it| it.links.contains(link)) {
+            lines.push(format!("└▶ and on as above, from turn {}", link.turn));
+            break;
+        }
         let branch = if index + 1 == chain.links.len() { "└▶" } else { "├▶" };
         let is_own = link.session_id == alert.envelope.session_id;
         let session = if is_own {

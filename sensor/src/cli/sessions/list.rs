@@ -14,10 +14,11 @@ use crate::{
         sensors::{Place, Roll, State},
         sink::Sink,
     },
+    console,
     engine::Overview,
     export::json,
     store::{Store, StoreError},
-    text::{second_of, short_id},
+    text::{counted, second_of, short_id},
     time::Span,
     trail::{Filter, Reader, SessionRecord},
 };
@@ -112,6 +113,9 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
         });
         Ok(all)
     })?;
+    if filter.asks_for_deeds() {
+        warn_of_missing_trails(&store, &filter)?;
+    }
     let (mut sink, mut table) = (Sink::open(None)?, Table::new(TITLES));
     if sessions.is_empty() && !as_json && !what.follow {
         sink.write("no sessions\n");
@@ -135,6 +139,22 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
     }
 }
 
+fn warn_of_missing_trails(store: &Store, filter: &Filter) -> Result<(), StoreError> {
+    let mut missing = 0;
+    for it in store.sessions()?.iter().map(|it| &it.overview).filter(|it| filter.takes_session(it))
+    {
+        missing +=
+            u64::from(it.ended.is_some() && store.kept_actions(&it.session_id)? < it.action_count);
+    }
+    if missing > 0 {
+        console::say(format_args!(
+            "the audit trail lacks some or all actions of {}, so more may fit",
+            counted(missing, "session")
+        ));
+    }
+    Ok(())
+}
+
 /// For as long as that is known.
 pub fn lasted(session: &Overview, state: State) -> Option<String> {
     let end = session
@@ -142,7 +162,8 @@ pub fn lasted(session: &Overview, state: State) -> Option<String> {
         .as_ref()
         .and_then(|it| it.parse().ok())
         .or(state.is_live().then(clock::now))?;
-    Some(end.since(session.began.parse().ok()?).roughly())
+    // An earlier release has stored only when it last looked.
+    Some(end.since(session.began.parse().ok().filter(|it| *it != end)?).roughly())
 }
 
 fn row(it: &Overview, roll: &Roll) -> [String; TITLES.len()] {
@@ -154,7 +175,7 @@ fn row(it: &Overview, roll: &Roll) -> [String; TITLES.len()] {
         second_of(&it.began),
         lasted(it, state).unwrap_or_default(),
         name_of(state),
-        it.turns.to_string(),
+        if it.turns == 0 { String::new() } else { it.turns.to_string() },
         it.action_count.to_string(),
         format!("{:.2}", it.risk.combined),
         it.severity.map_or_else(

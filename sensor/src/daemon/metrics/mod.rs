@@ -98,9 +98,10 @@ pub fn render(heart: &Heart, sessions: &mut Sessions) -> String {
     );
     text.family(
         ("alerts_total", "severity"),
-        "Alerts and their revisions, shadow alerts among them.",
+        "Alerts and their revisions, but for shadow alerts.",
         ["low", "medium", "high", "critical"].into_iter().zip(tally.alerts),
     );
+    text.single("shadow_alerts_total", "Shadow alerts and their revisions.", tally.shadow_alerts);
     text.family(
         ("lost_total", "stage"),
         "Events or records that a stage had no room for.",

@@ -10,6 +10,7 @@ use crate::{
 pub(super) const SPARE_BYTES: i64 = 32 << 20;
 
 /// A parcel's place: in the spare outbox, or in that generation of the database.
+#[derive(Clone, Copy)]
 pub struct Receipt(Ticket, Option<u64>);
 
 impl Keeper {
@@ -48,16 +49,27 @@ impl Keeper {
         (self.role != Role::Guest).then(|| self.attempt(work))?
     }
 
-    /// Alerts first, and the oldest first.
-    pub fn next_parcel(&self, route: Route) -> Option<(Receipt, Parcel)> {
+    /// Alerts first, and the oldest first. It looks past those that are `passed`.
+    pub fn next_parcel(&self, route: Route, passed: &[Receipt]) -> Option<(Receipt, Parcel)> {
         Kind::ALL.into_iter().find_map(|kind| {
             let generation = self.lock().generation;
-            match self.read_disks_outbox(|store| store.next_parcel(route, kind)).flatten() {
+            let after = |place| {
+                passed
+                    .iter()
+                    .filter(|it| it.0.kind == kind && it.1 == place)
+                    .map(|it| it.0.sequence)
+                    .max()
+                    .unwrap_or(0)
+            };
+            match self
+                .read_disks_outbox(|store| store.next_parcel(route, kind, after(Some(generation))))
+                .flatten()
+            {
                 Some((ticket, parcel)) => Some((Receipt(ticket, Some(generation)), parcel)),
                 None => self
                     .lock()
                     .spare
-                    .next_parcel(route, kind)
+                    .next_parcel(route, kind, after(None))
                     .ok()?
                     .map(|(ticket, parcel)| (Receipt(ticket, None), parcel)),
             }

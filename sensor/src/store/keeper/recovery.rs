@@ -110,7 +110,7 @@ impl Keeper {
         let Some(disk) = &mut state.disk else { return Ok(()) };
         // Parcels go first, so that no alert is stored whose parcel could still be lost.
         for (route, kind) in lanes().filter(|_| self.role != Role::Guest) {
-            while let Some((ticket, parcel)) = state.spare.next_parcel(route, kind)? {
+            while let Some((ticket, parcel)) = state.spare.next_parcel(route, kind, 0)? {
                 disk.post(&[parcel], outbox_bytes)?;
                 state.spare.acknowledge(ticket, true)?;
             }
@@ -136,7 +136,7 @@ impl Keeper {
 fn salvage(mut damaged: Store, state: &mut State) {
     state.key = damaged.stored_key().ok().flatten().unwrap_or(state.key);
     for (route, kind) in lanes() {
-        while let Ok(Some((ticket, parcel))) = damaged.next_parcel(route, kind) {
+        while let Ok(Some((ticket, parcel))) = damaged.next_parcel(route, kind, 0) {
             damaged.pass_over(ticket);
             // Only a lack of memory fails here, and that ends the process first.
             let _ = state.spare.post(&[parcel], SPARE_BYTES);
