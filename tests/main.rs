@@ -25,4 +25,5 @@ mod released;
 mod replay;
 mod run;
 mod runners;
+mod shortcuts;
 mod support;

@@ -81,7 +81,9 @@ pub mod switch {
     pub const HOOKS: u32 = 0;
     /// Some session is frozen or killed. Until then no syscall pays for looking that up.
     pub const HALTS: u32 = 1;
-    pub const COUNT: u32 = 2;
+    /// The rings' reader has gone to sleep for long, so even a bulk record must wake it.
+    pub const DOZING: u32 = 2;
+    pub const COUNT: u32 = 3;
 }
 
 pub const DNS_PORT: u16 = 53;

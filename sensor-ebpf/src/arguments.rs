@@ -10,7 +10,7 @@ use sensor_common::{
 };
 
 use crate::{
-    kernel::{Object, loaded, read_kernel, read_user},
+    kernel::{Typed, loaded, read_kernel, read_user},
     paths::AT_FDCWD,
 };
 
@@ -30,7 +30,7 @@ const NO_RESULT_YET: i64 = -38;
 /// How many bytes a pointer has in the current call.
 #[inline(always)]
 pub fn word_size() -> u64 {
-    let status: u32 = Object::current_task().get(Field::TaskStatus);
+    let status: u32 = Typed::current_task().get(Field::TaskStatus);
     if status & STATUS_32_BIT_CALL == 0 { 8 } else { 4 }
 }
 
@@ -48,7 +48,7 @@ impl Syscall {
     #[inline(always)]
     pub fn ended(registers: u64, result: i64) -> Option<Self> {
         // The kernel ignores the upper half of the number, so that half must hide nothing here.
-        let number = (register(registers, NUMBER_REGISTER) as u32 & !X32_BIT) as usize;
+        let number = (own_register(NUMBER_REGISTER) as u32 & !X32_BIT) as usize;
         if number >= NUMBER_LIMIT {
             return None;
         }
@@ -66,14 +66,14 @@ impl Syscall {
     /// registers still name the last one.
     #[inline(always)]
     pub fn running() -> Option<Self> {
+        if own_register(RESULT_REGISTER) as i64 != NO_RESULT_YET {
+            return None;
+        }
         // SAFETY: the first helper returns the task that the second one asks for.
         let registers =
             unsafe { generated::bpf_task_pt_regs(generated::bpf_get_current_task_btf()) } as u64;
         // VERIFIER: the helper's pointer is typed, and allows no sum with an unknown offset.
         let registers = read_kernel(&raw const registers as u64);
-        if register(registers, RESULT_REGISTER) as i64 != NO_RESULT_YET {
-            return None;
-        }
         Self::ended(registers, 0)
     }
 
@@ -128,6 +128,12 @@ impl Syscall {
 #[inline(always)]
 fn row(index: usize) -> Option<&'static Call> {
     CALLS.get(loaded(&index))
+}
+
+/// VERIFIER: the position must be known as this is compiled.
+#[inline(always)]
+fn own_register(position: usize) -> u64 {
+    Typed::current_task().registers().read(loaded(&REGISTER_OFFSETS[position]).into())
 }
 
 #[inline(always)]

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use sensor_common::{
     field::Field,
-    record::{ACCESS_READ, ACCESS_WRITE, FileInfo, Tag, Target, Urgency},
+    record::{ACCESS_CREATED, ACCESS_READ, ACCESS_WRITE, FileInfo, Tag, Target, Urgency},
 };
 
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     kernel::{Object, file_info, open_file, pid_number},
     maps::{IDENTIFIED, SENSITIVE_INODES, TOUCHED, current_tgid, member},
     once::checked_once,
-    paths::{push_file_path, push_user_name},
+    paths::{push_file_path, push_read_path, push_user_name},
     record::Record,
     stages,
 };
@@ -40,7 +40,11 @@ checked_once! {
         }
         record.header().urgency = urgency(&info, record.header().start);
         record.push(Tag::File, info);
-        push_file_path(record, file);
+        if info.access & (ACCESS_WRITE | ACCESS_CREATED) == 0 {
+            push_read_path(record, file);
+        } else {
+            push_file_path(record, file);
+        }
         if info.filesystem_magic == PROC_SUPER_MAGIC {
             // The number in the path may be that of another PID namespace.
             let owner =

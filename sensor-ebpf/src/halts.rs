@@ -33,10 +33,10 @@ pub fn restraint(member: &Member) -> Option<u8> {
     entry(member).map(|it| unsafe { *it })
 }
 
-/// The signal that the current process, which is this member, is due.
+/// The signal that the current process is due.
 #[inline(always)]
-fn due_signal(member: &Member) -> Option<u32> {
-    match is_on(switch::HALTS).then(|| restraint(member))?? {
+fn due_signal() -> Option<u32> {
+    match is_on(switch::HALTS).then(|| restraint(&member(current_tgid())?))?? {
         FROZEN => Some(SIGSTOP),
         KILLED => Some(SIGKILL),
         _ => None,
@@ -45,8 +45,8 @@ fn due_signal(member: &Member) -> Option<u32> {
 
 /// A new process also returns from a syscall, before its first instruction.
 #[inline(always)]
-pub fn carry_out(member: &Member) {
-    if let Some(signal) = due_signal(member) {
+pub fn carry_out() {
+    if let Some(signal) = due_signal() {
         // SAFETY: the helper checks the signal and the task. Sent to the thread, it cannot be
         // taken by another while this one goes on.
         unsafe { generated::bpf_send_signal_thread(signal) };
@@ -56,9 +56,7 @@ pub fn carry_out(member: &Member) {
 /// What a hook returns.
 #[inline(always)]
 pub fn verdict() -> i32 {
-    let is_halted =
-        is_on(switch::HALTS) && member(current_tgid()).is_some_and(|it| due_signal(&it).is_some());
-    if is_halted { REFUSED } else { 0 }
+    if due_signal().is_some() { REFUSED } else { 0 }
 }
 
 /// A frozen process that wakes another, or has set a timer to wake itself, would get one call

@@ -7,7 +7,7 @@ use sensor_common::field::Field;
 
 use crate::{
     kernel::{Object, has_ended},
-    maps::{MEMBERS, current_tgid, is_watched, member},
+    maps::{MEMBERS, current_tgid, is_crowded, is_watched, member},
     processes::heir,
 };
 
@@ -17,6 +17,7 @@ pub fn keep_fork(context: RawTracePointContext) {
     let tgid = child.get::<u32>(Field::TaskTgid);
     if tgid != parent_tgid
         && let Some(parent) = member(parent_tgid).filter(is_watched)
+        && !is_crowded(&parent)
     {
         // While the daemon runs, its own probe has done this already.
         let _ = MEMBERS.insert(tgid, heir(&parent, child), BPF_NOEXIST.into());

@@ -35,6 +35,44 @@ impl<const N: usize> Plain for [u8; N] {}
 #[repr(transparent)]
 pub struct Object(pub u64);
 
+/// A kernel object whose type the verifier knows. Reading it takes one instruction, where an
+/// `Object` takes a helper, and so this serves what runs at every syscall.
+///
+/// VERIFIER: it takes only offsets that are constant at load, and loses the type at an array of pointers.
+#[derive(Clone, Copy)]
+pub struct Typed(*const u8);
+
+impl Typed {
+    #[inline(always)]
+    pub fn current_task() -> Self {
+        // SAFETY: the helper takes no argument and cannot fail.
+        Self(unsafe { generated::bpf_get_current_task_btf() }.cast())
+    }
+
+    /// Those of a task's syscall.
+    #[inline(always)]
+    pub fn registers(self) -> Self {
+        // SAFETY: the verifier checks that this is a task.
+        Self(unsafe { generated::bpf_task_pt_regs(self.0.cast_mut().cast()) } as *const u8)
+    }
+
+    #[inline(always)]
+    pub fn read<T: Plain>(self, offset: u64) -> T {
+        // SAFETY: the verifier checks the offset against the type, and a read that faults gives zero.
+        unsafe { self.0.wrapping_add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn get<T: Plain>(self, field: Field) -> T {
+        self.read(offset(field))
+    }
+
+    #[inline(always)]
+    pub fn follow(self, field: Field) -> Self {
+        Self(self.get::<u64>(field) as *const u8)
+    }
+}
+
 /// Where some bytes lie.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Memory {
@@ -154,7 +192,7 @@ pub fn descriptor_table() -> Object {
 /// The current process's open file with this descriptor, or null.
 #[inline(never)]
 pub fn open_file(descriptor: u32) -> Object {
-    let table = descriptor_table();
+    let table = Typed::current_task().follow(Field::TaskFiles).follow(Field::FilesTable);
     if descriptor >= table.get::<u32>(Field::TableLength) {
         return Object(0);
     }

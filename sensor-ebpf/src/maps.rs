@@ -31,6 +31,10 @@ pub static MEMBERS: HashMap<u32, Member> = HashMap::with_max_entries(MEMBER_LIMI
 #[map]
 pub static SESSIONS: HashMap<SessionNumber, SessionNumber> = HashMap::with_max_entries(16_384, 0);
 
+/// The sessions that have their share of `MEMBERS`. What they fork is not followed.
+#[map]
+static CROWDED: HashMap<SessionNumber, u8> = HashMap::with_max_entries(16, 0);
+
 #[map]
 static SWITCHES: Array<u32> = Array::with_max_entries(switch::COUNT, 0);
 
@@ -105,6 +109,11 @@ pub fn actor() -> Option<Member> {
 pub fn confirmed_as(session: SessionNumber) -> Option<SessionNumber> {
     // SAFETY: as in `member`.
     unsafe { SESSIONS.get(session) }.copied()
+}
+
+#[inline(always)]
+pub fn is_crowded(member: &Member) -> bool {
+    confirmed_as(member.session).is_some_and(|it| CROWDED.get_ptr(it).is_some())
 }
 
 /// Whether the deeds of the current process, which is this member, are to be reported.

@@ -44,6 +44,31 @@ checked_once! {
     }
 }
 
+checked_once! {
+    /// As `push_file_path`, for a file that is only read. Reads come in runs within one folder, so
+    /// the rest of the path is mostly known. That may be a millisecond old, which a write's never is.
+    pub fn push_read_path(record: &mut Record, file: Object) {
+        record.open_part();
+        record.dentry = file.at(Field::FilePath).follow(Field::PathDentry);
+        record.mount = file.at(Field::FilePath).follow(Field::PathMount).container(Field::MountVfs);
+        record.part_flags = PART_CUT;
+        if record.dentry == record.mount.follow(Field::MountRoot) {
+            if !record.dentry.is_null() {
+                repeat(STEP_LIMIT, &mut &mut *record, step_up);
+            }
+        } else if take_name(record) == GO_ON && !record.append_known_folder() {
+            // Otherwise the walk does not look for sensitive names.
+            let is_reusable = record.header().urgency == Urgency::Bulk;
+            record.enter_folder();
+            repeat(STEP_LIMIT, &mut &mut *record, step_up);
+            if is_reusable {
+                record.keep_folder();
+            }
+        }
+        record.close_part(Tag::Path, 0);
+    }
+}
+
 extern "C" fn step_up(_round: u64, record: &mut &mut Record) -> u64 {
     let (dentry, mount) = (record.dentry, record.mount);
     if dentry == mount.follow(Field::MountRoot) {
@@ -59,6 +84,13 @@ extern "C" fn step_up(_round: u64, record: &mut &mut Record) -> u64 {
     if record.part_length() > PATH_LIMIT {
         return STOP;
     }
+    take_name(record)
+}
+
+/// Appends the name of the walk's dentry, and goes on to its parent.
+#[inline(always)]
+fn take_name(record: &mut Record) -> u64 {
+    let dentry = record.dentry;
     let name = dentry.get(Field::DentryName);
     let prefix = record.append_string::<COMPONENT_LIMIT>(Memory::Kernel, name);
     if record.header().urgency == Urgency::Bulk && SENSITIVE_NAMES.get_ptr(prefix).is_some() {

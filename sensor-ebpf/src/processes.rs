@@ -19,7 +19,9 @@ use crate::{
     kernel::{
         Memory, Object, current_credentials, file_info, has_ended, open_file, pid_level, process_id,
     },
-    maps::{LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, is_watched, member},
+    maps::{
+        LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, is_crowded, is_watched, member,
+    },
     paths::{AT_FDCWD, push_file_path, push_kernel_name, push_path},
     record::{Probe, Record},
     sockets::{End, push_socket, sock_of},
@@ -37,7 +39,7 @@ fn admit(context: &RawTracePointContext, child: Object) -> Option<()> {
         return None; // A thread.
     }
     let member = heir(&member(parent_tgid).filter(is_watched).or_else(take_launcher)?, child);
-    if MEMBERS.insert(tgid, member, 0).is_err() {
+    if is_crowded(&member) || MEMBERS.insert(tgid, member, 0).is_err() {
         count_loss(member.session);
         warn!(context, "too many watched processes: {} is not followed", member.pid);
         return None;

@@ -14,11 +14,12 @@ use sensor_common::{
     record::{
         ALIGNMENT, ARGUMENTS_LIMIT, Header, PART_CUT, PartHeader, Source, Stage, Tag, Urgency,
     },
+    switch,
 };
 
 use crate::{
     kernel::{Memory, Object, loaded, read_kernel},
-    maps::{BULK, PRIORITY, count_loss},
+    maps::{BULK, PRIORITY, count_loss, is_on},
 };
 
 /// VERIFIER: every write starts at an offset masked with this, and is at most `ARGUMENTS_LIMIT`
@@ -26,10 +27,28 @@ use crate::{
 const OFFSET_MASK: usize = 0x3fff;
 const CAPACITY: usize = OFFSET_MASK + 1 + ARGUMENTS_LIMIT + 64;
 
-/// Bulk records wake the reader only once this much is waiting. It also wakes by itself.
+/// Bulk records wake the reader only once this much is waiting, unless it dozes. It also wakes by itself.
 const WAKE_AT_BYTES: u64 = 128 * 1024;
 const QUERY_WAITING_BYTES: u64 = 0;
 const QUERY_SIZE: u64 = 1;
+
+/// A folder's path is reused for so long. No dentry or mount is freed and made anew that soon, since
+/// each waits for an RCU grace period first.
+const FOLDER_NANOSECONDS: u64 = 1_000_000;
+const FOLDER_MASK: usize = 0x1ff;
+
+/// The last folder in which a file was read on this CPU, with its path.
+#[repr(C)]
+struct Folder {
+    dentry: Object,
+    mount: Object,
+    /// Until when the path holds.
+    expires: u64,
+    length: usize,
+    /// Non-zero where a name on the path may be sensitive.
+    is_suspect: u64,
+    path: [u8; FOLDER_MASK + 1],
+}
 
 #[repr(C)]
 pub struct Record {
@@ -46,6 +65,7 @@ pub struct Record {
     /// Non-zero until a walk meets a name that may be an agent's.
     pub seeks_candidate: u8,
     reserved: [u8; 6],
+    folder: Folder,
     bytes: [u8; CAPACITY],
 }
 
@@ -217,6 +237,60 @@ impl Record {
         prefix
     }
 
+    /// Ends a walk with the path of the folder that it has reached, where that is known. Returns
+    /// whether it was.
+    #[inline(always)]
+    pub fn append_known_folder(&mut self) -> bool {
+        let is_same = self.folder.dentry == self.dentry && self.folder.mount == self.mount;
+        if !is_same || self.header().time >= self.folder.expires {
+            return false;
+        }
+        let length = loaded(&self.folder.length) & FOLDER_MASK;
+        // SAFETY: the masked length fits both the folder's path and what lies behind any masked offset.
+        unsafe {
+            generated::bpf_probe_read_kernel(
+                self.tail().cast(),
+                length as u32,
+                self.folder.path.as_ptr().cast(),
+            )
+        };
+        (self.end, self.part_flags) = (self.end + length, 0);
+        if self.folder.is_suspect != 0 && self.header().urgency == Urgency::Bulk {
+            self.header().urgency = Urgency::Suspect;
+        }
+        true
+    }
+
+    /// Notes the folder that a walk has reached, and where its path will start.
+    #[inline(always)]
+    pub fn enter_folder(&mut self) {
+        let folder = &mut self.folder;
+        (folder.dentry, folder.mount, folder.expires, folder.length) =
+            (self.dentry, self.mount, 0, self.end);
+    }
+
+    /// Keeps that path, once the walk has ended.
+    #[inline(always)]
+    pub fn keep_folder(&mut self) {
+        let start = self.folder.length;
+        self.folder.length = self.end - start;
+        if self.part_flags != 0 || self.folder.length > FOLDER_MASK {
+            return;
+        }
+        let length = loaded(&self.folder.length) & FOLDER_MASK;
+        // SAFETY: the masked length fits the folder's path, and the helper checks the source.
+        unsafe {
+            let source = self.aligned::<u8>(0).wrapping_add(start & OFFSET_MASK);
+            generated::bpf_probe_read_kernel(
+                self.folder.path.as_mut_ptr().cast(),
+                length as u32,
+                source.cast(),
+            );
+        }
+        self.folder.is_suspect = (self.header().urgency != Urgency::Bulk).into();
+        self.folder.expires = self.header().time + FOLDER_NANOSECONDS;
+    }
+
     /// Adds a part that holds `length` bytes, cut at `LIMIT`.
     #[inline(always)]
     pub fn push_bytes<const LIMIT: usize>(
@@ -264,7 +338,7 @@ impl Record {
         };
         let sent = if has_priority {
             self.send(&PRIORITY, 0)
-        } else if BULK.query(QUERY_WAITING_BYTES) < WAKE_AT_BYTES {
+        } else if BULK.query(QUERY_WAITING_BYTES) < WAKE_AT_BYTES && !is_on(switch::DOZING) {
             self.send(&BULK, BPF_RB_NO_WAKEUP.into())
         } else {
             self.send(&BULK, aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP.into())

@@ -6,13 +6,14 @@ use sensor_common::{
     Member,
     call::{Operation, Shape, is_no_action},
     record::Tag,
+    switch,
 };
 
 use crate::{
     arguments::Syscall,
     dns, files, halts,
     kernel::{current_credentials, error_in, loaded},
-    maps::{MEMBERS, current_tgid, is_watched, member},
+    maps::{MEMBERS, current_tgid, is_on, is_watched, member},
     messages,
     once::checked_once,
     record::{Probe, Record},
@@ -21,17 +22,17 @@ use crate::{
 
 #[raw_tracepoint(tracepoint = "sys_exit")]
 pub fn on_syscall(context: RawTracePointContext) {
-    // VERIFIER: Linux 6.1 has no room on the stack for a copy.
-    // SAFETY: the map is preallocated, so the entry stays readable.
-    if let Some(member) = unsafe { MEMBERS.get(current_tgid()) } {
-        halts::carry_out(member);
-        report(member, context.arg(0), context.arg(1));
-    }
+    halts::carry_out();
+    report(context.arg(0), context.arg(1));
 }
 
+/// The table comes first, so that a call which it ignores costs no look-up.
 #[inline(always)]
-fn report(member: &Member, registers: u64, result: i64) -> Option<()> {
+fn report(registers: u64, result: i64) -> Option<()> {
     let syscall = Syscall::ended(registers, result)?;
+    // VERIFIER: Linux 6.1 has no room on the stack for a copy.
+    // SAFETY: the map is preallocated, so the entry stays readable.
+    let member = unsafe { MEMBERS.get(current_tgid()) }?;
     let (shape, operation) = (syscall.shape(), syscall.operation());
     let is_data = matches!(shape, Shape::Data | Shape::Vectors);
     if (is_data && member.speaks_dns == 0) || member.launching != 0 || !is_watched(member) {
@@ -39,7 +40,7 @@ fn report(member: &Member, registers: u64, result: i64) -> Option<()> {
     }
     let record = Record::begin(Probe::Syscall, member, operation)?;
     record.header().error = error_in(result);
-    let is_news = !stages::end_call(record);
+    let is_news = (shape == Shape::Open && !is_on(switch::HOOKS)) || !stages::end_call(record);
     match shape {
         _ if !is_action(record, &syscall) => {}
         Shape::Open if is_news => files::report_open(record, &syscall),

@@ -252,8 +252,8 @@ impl From<&Action> for Step {
 
 /// The name that a fieldless enum has in JSON.
 pub fn name_of(value: impl Serialize) -> String {
-    serde_json::to_value(value)
-        .ok()
-        .and_then(|it| Some(it.as_str()?.to_owned()))
-        .unwrap_or_default()
+    match serde_json::to_value(value) {
+        Ok(serde_json::Value::String(name)) => name,
+        _ => String::new(),
+    }
 }

@@ -230,6 +230,9 @@ pub struct Open {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handed: Option<Handed>,
     pub outcome: Outcome,
+    /// The sensor was far behind this session. That is in the event, so that a replay does the same.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_hurried: bool,
 }
 
 /// An operation on a name, which returns no descriptor.

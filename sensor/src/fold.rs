@@ -1,10 +1,12 @@
 //! Folding a turn's repeats into one action with a count.
 
 use std::{
-    collections::{BTreeMap, HashMap, hash_map::Entry},
+    collections::{BTreeMap, hash_map::Entry},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
+
+use foldhash::HashMap;
 
 use crate::{
     action::{Action, Capability, Effect},

@@ -3,6 +3,8 @@
 //! The interface is the `agent-sensor` command, and [`memory`]; `docs/architecture.md` maps the code.
 
 mod action;
+#[cfg(feature = "benchmarks")]
+mod benchmarks;
 mod capture;
 mod classify;
 mod cli;
@@ -15,6 +17,10 @@ mod event;
 mod export;
 mod fleet;
 mod fold;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
+mod heap;
 mod http;
 mod lineage;
 mod losses;

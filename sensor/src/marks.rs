@@ -1,9 +1,8 @@
 //! What is known about files by their identity, in bounded space.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    mem,
-};
+use std::{collections::BTreeSet, mem};
+
+use foldhash::HashMap;
 
 use crate::event::FileId;
 
@@ -31,7 +30,7 @@ pub struct FileMarks<V> {
 
 impl<V> Default for FileMarks<V> {
     fn default() -> Self {
-        Self { entries: HashMap::new(), unsaved: BTreeSet::new(), unannounced: Vec::new() }
+        Self { entries: HashMap::default(), unsaved: BTreeSet::new(), unannounced: Vec::new() }
     }
 }
 

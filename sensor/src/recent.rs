@@ -1,6 +1,8 @@
 //! A map of bounded size that forgets its oldest entries.
 
-use std::{borrow::Borrow, collections::HashMap, hash::Hash, mem};
+use std::{borrow::Borrow, hash::Hash, mem};
+
+use foldhash::HashMap;
 
 /// Holds at least the last `limit` entries, and at most twice as many.
 ///
@@ -15,7 +17,7 @@ pub struct Recent<K, V = ()> {
 
 impl<K: Hash + Eq, V> Recent<K, V> {
     pub fn new(limit: usize) -> Self {
-        Self { young: HashMap::new(), old: HashMap::new(), limit }
+        Self { young: HashMap::default(), old: HashMap::default(), limit }
     }
 
     pub fn insert(&mut self, key: K, value: V) {
@@ -49,6 +51,11 @@ impl<K: Hash + Eq, V> Recent<K, V> {
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.old.iter().chain(&self.young)
+    }
+
+    /// Also gives back its memory.
+    pub fn clear(&mut self) {
+        *self = Self::new(self.limit);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -15,6 +15,7 @@ use crate::{
 };
 
 const FORMAT: &str = "agent-sensor-baseline";
+const REMEDY: &str = "Name a file that `agent-sensor baseline export` wrote";
 const VERSION: u32 = 1;
 const SIZE_LIMIT: u64 = 64 << 20;
 const KEY_LENGTHS: std::ops::RangeInclusive<usize> = 16..=4096;
@@ -58,20 +59,23 @@ impl Exported {
     /// `-` is standard input.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let name = path.display();
-        let remedy = "Name a file that `agent-sensor baseline export` wrote";
         let text = read_bytes(path, SIZE_LIMIT)
-            .map_err(|error| anyhow!("cannot read {name}: {error}. {remedy}"))?;
+            .map_err(|error| anyhow!("cannot read {name}: {error}. {REMEDY}"))?;
+        Self::parse(&text, name)
+    }
+
+    pub fn parse(text: &[u8], name: impl std::fmt::Display) -> anyhow::Result<Self> {
         let malformed = |error: serde_json::Error| {
-            anyhow!("{name} is not a whole baseline in UTF-8: {error}. {remedy}")
+            anyhow!("{name} is not a whole baseline in UTF-8: {error}. {REMEDY}")
         };
-        let heading: Heading = serde_json::from_slice(&text).map_err(malformed)?;
-        ensure!(heading.format == FORMAT, "{name} is not a baseline. {remedy}");
+        let heading: Heading = serde_json::from_slice(text).map_err(malformed)?;
+        ensure!(heading.format == FORMAT, "{name} is not a baseline. {REMEDY}");
         ensure!(
             heading.version <= VERSION,
             "{name} has version {}, and this release reads up to {VERSION}. Upgrade agent-sensor",
             heading.version
         );
-        let exported: Self = serde_json::from_slice(&text).map_err(malformed)?;
+        let exported: Self = serde_json::from_slice(text).map_err(malformed)?;
         ensure!(
             exported.fingerprint.is_sound(),
             "{name} holds numbers that are out of range. Export it again"

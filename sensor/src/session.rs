@@ -1,7 +1,11 @@
 //! One session's way through lineage, classification and detection. It does no I/O and reads no
 //! clock, so the same events always give the same results.
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +14,7 @@ use crate::{
     classify::{CarriedPlaces, Classifier, KnownFile},
     config::Config,
     detect::{Alert, Baseline, Carried, Detector, FileLabels, Matrices, Risk, Status},
-    event::{Actor, Deed, Event, Exec, FileId, Operation, Start, What},
+    event::{Actor, Deed, Event, Exec, FileId, FileKind, Open, Operation, Outcome, Start, What},
     fold::{Fold, Occurrence},
     lineage::{Lineage, Roster, Standing, TurnChange, TurnId},
     marks::FileMarks,
@@ -26,6 +30,9 @@ pub struct Counts {
     /// Reads of installed software, and opens of such devices as `/dev/null`.
     pub ignored: u64,
     pub lost: u64,
+    /// Reads of ordinary files that were only counted, since the sensor was far behind.
+    #[serde(default)]
+    pub skimmed: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -237,22 +244,33 @@ impl Session {
         }
         self.change_turns(now);
         let Some(process) = self.lineage.get(actor.pid) else { return };
+        if let Deed::Open(open) = deed
+            && let Some(file) = plainly_read(open).filter(|it| {
+                self.detector.labels().get(*it).is_none() && !self.detector.denies_any()
+            })
+            && let Some(libraries) = self.classifier.places.recall_installed(&open.name.path, file)
+        {
+            // Most events end here, with no allocation.
+            process.image.libraries.fetch_or(libraries, Relaxed);
+            self.counts.ignored += 1;
+            return;
+        }
         let handovers = self.handed_over_by().len();
         for action in self.classifier.classify(deed, process, before, &self.lineage, now) {
-            self.act(&action);
+            self.act(&action, if let Deed::Open(open) = deed { Some(open) } else { None });
         }
         self.has_news |= self.handed_over_by().len() > handovers;
     }
 
-    fn act(&mut self, action: &Action) {
+    fn act(&mut self, action: &Action, open: Option<&Open>) {
         let is_labelled =
             action.effect.file.is_some_and(|file| self.detector.labels().get(file).is_some());
         // An ordinary file that a process merely holds tells nothing.
         let is_idle = action.handed.is_some() && action.capability == Capability::Read;
-        if (is_idle || is_background(action)) && !is_labelled && !self.detector.is_denied(action) {
-            self.counts.ignored += 1;
-            self.detector.note_background(action);
-            return;
+        let is_ignored = is_idle || is_background(action);
+        let is_skimmed = open.is_some_and(|it| it.is_hurried) && self.detector.can_skim(action);
+        if (is_ignored || is_skimmed) && !is_labelled && !self.detector.is_denied(action) {
+            return if is_ignored { self.ignore(action, open) } else { self.counts.skimmed += 1 };
         }
         let previous = self
             .lineage
@@ -276,6 +294,18 @@ impl Session {
             }
         };
         self.raise(alerts);
+    }
+
+    fn ignore(&mut self, action: &Action, open: Option<&Open>) {
+        let (resource, libraries) =
+            (&action.resource, self.detector.libraries_in(&action.resource.name));
+        action.image.libraries.fetch_or(libraries, Relaxed);
+        self.counts.ignored += 1;
+        if let Some(file) =
+            open.and_then(plainly_read).filter(|_| resource.class == Class::Installed)
+        {
+            self.classifier.places.note_installed(&resource.name, file, libraries);
+        }
     }
 
     fn give_notice(&mut self, action: &Action) {
@@ -328,9 +358,18 @@ impl Session {
             is_mature: self.detector.fingerprint().mature,
             is_partial: !self.handed_over_by().is_empty(),
         })));
+        // A session at rest needs none of it.
+        self.classifier.places.forget_installed();
         self.sequence += 1;
         (self.last_snapshot, self.waiting_bytes) = (time, 0);
     }
+}
+
+/// The regular file, where an open has worked and can only read it.
+fn plainly_read(open: &Open) -> Option<FileId> {
+    let is_plain =
+        open.kind == FileKind::Regular && open.handed.is_none() && open.outcome == Outcome::Ok;
+    open.file.filter(|_| is_plain && open.reads && !open.writes && !open.creates)
 }
 
 /// What every program does merely to run.

@@ -22,6 +22,15 @@ pub fn from_bytes(bytes: &[u8]) -> String {
     text
 }
 
+/// The same, with no copy where there is nothing to escape.
+pub fn from_vec(bytes: Vec<u8>) -> String {
+    match String::from_utf8(bytes) {
+        Ok(text) if !text.contains('\\') => text,
+        Ok(text) => from_bytes(text.as_bytes()),
+        Err(error) => from_bytes(error.as_bytes()),
+    }
+}
+
 fn looks_escaped(after_backslash: &[u8]) -> bool {
     matches!(
         after_backslash,

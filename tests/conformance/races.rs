@@ -82,7 +82,8 @@ fn a_flood_of_opens_hides_neither_the_secret_in_its_middle_nor_a_process() {
     assert_eq!(standings, vec![(read["turn"].clone(), json!(2)); 8]);
 
     let lost = session.snapshots.last().unwrap()["lost_events"].as_u64().unwrap();
-    let seen = count(&session, json!({"resource": format!("~/project/{ordinary}")}));
+    let skimmed = session.snapshots.last().unwrap()["skimmed_events"].as_u64().unwrap();
+    let seen = skimmed + count(&session, json!({"resource": format!("~/project/{ordinary}")}));
     // The other commands open some hundred files of their own.
     assert!(lost > 0 && (opens..opens + 500).contains(&(seen + lost)), "{seen} seen, {lost} lost");
     assert_eq!(session.stderr.matches(" lost").count(), 1, "{}", session.stderr);

@@ -1,10 +1,12 @@
 //! Development tasks. Each installs what it lacks, through sudo where that is needed.
 
 mod agents;
+mod bench;
 mod conformance;
 mod demo;
 #[path = "../../sensor/probes/digest.rs"]
 mod digest;
+mod fuzz;
 mod guest;
 mod host;
 mod package;
@@ -25,6 +27,8 @@ usage: cargo xtask TASK
   conformance [GUEST [TEST...]]
                   test both sets of probes on Debian's kernels, in QEMU guests
   scale [FILTER]  measure a search of 100,000 entries, and a collector of 1,000 hosts
+  bench [PART...] measure what watching costs, beside bpftrace and strace; `soak` takes 30 minutes
+  fuzz [SECONDS]  fuzz each decoder for so long
   lint            check formatting and run clippy, on the probes too
   package         write a deb and an rpm to target/packages
   guest           check those packages, and test the service in a QEMU guest
@@ -52,6 +56,12 @@ fn run() -> Result<()> {
         ["test", rest @ ..] => test::run(rest),
         ["scale", rest @ ..] => test::scale(rest),
         ["conformance", rest @ ..] => conformance::run(rest),
+        ["bench", parts @ ..] => bench::run(parts),
+        ["bench-inside", sensor, sources, parts @ ..] => {
+            bench::inside(sensor.as_ref(), sources.as_ref(), parts)
+        }
+        ["fuzz"] => fuzz::run("60"),
+        ["fuzz", seconds] => fuzz::run(seconds),
         ["package"] => package::build().map(drop),
         ["guest"] => guest::run(),
         ["agents"] => agents::run(),

@@ -104,10 +104,11 @@ pub fn lint() -> Result<()> {
     const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
     host::run(host::cargo().args(["fmt", "--all", "--check"]))?;
     host::run(host::cargo().args(["fmt", "--check", "--manifest-path", "sensor-ebpf/Cargo.toml"]))?;
+    host::run(host::cargo().args(["fmt", "--check", "--manifest-path", "fuzz/Cargo.toml"]))?;
     // Only naming them takes in the tests that do not run by default.
     let clippy = ["clippy", "--workspace", "--all-targets", "--test", "*", "--locked"];
     host::install(HEADERS)?;
-    for features in ["", "systemd"] {
+    for features in ["", "systemd,benchmarks"] {
         host::run(host::cargo().args(clippy).args(["--features", features]).args(DENY_WARNINGS))?;
     }
     host::run(probes::cargo("clippy")?.args(DENY_WARNINGS))

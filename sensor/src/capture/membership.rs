@@ -36,6 +36,7 @@ pub(super) type Numbers = HashMap<MapData, SessionNumber, SessionNumber>;
 pub struct Membership {
     members: Members,
     sessions: Numbers,
+    crowded: HashMap<MapData, SessionNumber, u8>,
     launcher: Array<MapData, [u8; size_of::<Launcher>()]>,
     discovery: Array<MapData, [u8; size_of::<Discovery>()]>,
     names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
@@ -57,6 +58,7 @@ impl Membership {
         Ok(Self {
             members: take(ebpf, "MEMBERS")?,
             sessions: take(ebpf, "SESSIONS")?,
+            crowded: take(ebpf, "CROWDED")?,
             launcher: take(ebpf, "LAUNCHER")?,
             discovery: take(ebpf, "DISCOVERY")?,
             names: take(ebpf, "CANDIDATE_NAMES")?,
@@ -106,6 +108,16 @@ impl Membership {
     /// Makes `number` part of `session`, which may be itself. Returns whether there was room.
     pub fn confirm(&mut self, number: SessionNumber, session: SessionNumber) -> bool {
         self.sessions.insert(number, session, 0).is_ok()
+    }
+
+    /// Whether what a session forks is to be left unfollowed, and counted as lost.
+    pub fn set_crowded(&mut self, session: SessionNumber, is_crowded: bool) {
+        // No more than one session can have its share, and one may have had no entry.
+        let _ = if is_crowded {
+            self.crowded.insert(session, 1, 0)
+        } else {
+            self.crowded.remove(&session)
+        };
     }
 
     /// Stops watching all processes that have this number.

@@ -6,6 +6,8 @@ pub mod canary;
 pub mod clock;
 mod decode;
 mod drain;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod hooks;
 pub mod host;
 mod membership;
@@ -15,6 +17,7 @@ mod parts;
 mod pins;
 mod probes;
 pub mod procfs;
+mod queue;
 pub mod redact;
 mod resolve;
 mod survey;
@@ -29,7 +32,7 @@ use sensor_common::{
 
 pub use self::{
     brake::{Brake, Halt},
-    drain::Record,
+    drain::{Nudge, Record},
     membership::Candidates,
     offsets::Offsets,
     pins::Pins,
@@ -46,7 +49,7 @@ use self::{
 };
 use crate::{
     config::Config,
-    event::{Actor, Event, What},
+    event::{Actor, Deed, Event, What},
     losses::Stage,
     session::Marks,
     text,
@@ -118,6 +121,7 @@ impl Attached {
             ticked: now,
         };
         capture.prioritise_names(config);
+        crate::heap::trim();
         Ok(capture)
     }
 }
@@ -155,7 +159,7 @@ impl Origin {
 impl Capture {
     /// The next records, in order. Waits some tens of milliseconds where there are none.
     pub fn next_records(&mut self) -> Vec<Record> {
-        let batch = self.drain.next_batch();
+        let batch = self.drain.next_batch(self.reached);
         let last = batch.records.last().map(|record| record.header.time);
         self.reached = self.reached.max(last.max(batch.complete_until).unwrap_or_default());
         for (session, count) in batch.dropped {
@@ -179,7 +183,11 @@ impl Capture {
 
     fn decode(&self, record: &Record, effort: Effort) -> Option<Event> {
         let header = &record.header;
-        let deed = self.decoder.decode(header, record.parts()?, &self.probes, effort)?;
+        let mut deed =
+            self.decoder.decode(header, record.parts()?, &|it| self.probes.identify(it), effort)?;
+        if let Deed::Open(open) = &mut deed {
+            open.is_hurried = record.is_hurried;
+        }
         let actor = Actor { pid: header.pid, start: header.start, ppid: header.ppid };
         Some(Event { time: self.time_of(record), what: What::Process(actor, deed) })
     }
@@ -193,6 +201,15 @@ impl Capture {
         let in_kernel = self.probes.membership.take_losses();
         Stage::Ring.lose(in_kernel.iter().map(|it| it.1).sum());
         self.losses.drain().chain(in_kernel).collect()
+    }
+
+    /// See [`Drain::let_doze`].
+    pub fn let_doze(&self, may_doze: bool) {
+        self.drain.let_doze(may_doze);
+    }
+
+    pub fn nudge(&self) -> Nudge {
+        self.drain.nudge()
     }
 
     pub fn queued_bytes(&self) -> usize {

@@ -86,7 +86,11 @@ mod tests {
         let mut pass = |record: Record| passed.push((record.header.token, record.header.error));
         for &(stage, token, error) in steps {
             pairing.take(
-                Record { header: Header { stage, token, error, ..blank }, bytes: Vec::new() },
+                Record {
+                    header: Header { stage, token, error, ..blank },
+                    bytes: Vec::new(),
+                    is_hurried: false,
+                },
                 &mut pass,
             );
         }

@@ -68,6 +68,7 @@ pub struct Reach<'a> {
 pub struct Rings {
     pub priority: RingBuf<MapData>,
     pub bulk: RingBuf<MapData>,
+    pub switches: Array<MapData, u32>,
     pub log: aya_log::EbpfLogger<&'static ProbeLog>,
 }
 
@@ -133,8 +134,12 @@ impl Probes {
                     .is_ok_and(|probe| tracepoints.iter().any(|it| probe.attach(it).is_ok()))
             });
         let hooks = Hooks::try_out(&mut ebpf, settings.probes, btf)?;
-        let rings =
-            Rings { priority: take(&mut ebpf, "PRIORITY")?, bulk: take(&mut ebpf, "BULK")?, log };
+        let rings = Rings {
+            priority: take(&mut ebpf, "PRIORITY")?,
+            bulk: take(&mut ebpf, "BULK")?,
+            switches: share(hooks.switches.map())?,
+            log,
+        };
         let probes = Self {
             hooks,
             misses_uring: offsets.uring != Uring::Absent && !follows_uring,

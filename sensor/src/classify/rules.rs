@@ -49,10 +49,11 @@ impl PathRules {
     ///
     /// Shipped rules about places see only the first, so that a home or a workspace in `/tmp` is
     /// still a home or a workspace.
-    pub fn meaning(&self, forms: &[&str]) -> Meaning<'_> {
-        let mut matched = Vec::new();
-        for (position, form) in forms.iter().enumerate() {
-            for glob in self.config.path_globs.matches(form) {
+    pub fn meaning<'a>(&self, forms: impl Iterator<Item = &'a str>) -> Meaning<'_> {
+        let (mut matched, mut globs) = (Vec::new(), Vec::new());
+        for (position, form) in forms.enumerate() {
+            self.config.path_globs.matches_into(form, &mut globs);
+            for &glob in &globs {
                 let (index, anywhere) = self.origins[glob];
                 let rule = &self.config.paths[index];
                 let is_place = !matches!(

@@ -98,6 +98,10 @@ enum Command {
     /// Writes the packages' manual pages and completions
     #[command(hide = true)]
     InternalManuals { folder: PathBuf },
+    /// Times the engine on these traces
+    #[cfg(feature = "benchmarks")]
+    #[command(hide = true)]
+    InternalBench { traces: Vec<PathBuf> },
     /// What `run` starts through sudo
     #[command(hide = true)]
     InternalRaise { socket: String },
@@ -144,6 +148,8 @@ pub fn main() -> ExitCode {
         Command::Graph(options) => graph::execute(options).map(succeeded),
         Command::Config(options) => config::execute(options).map(succeeded),
         Command::InternalRaise { socket } => run::raise(&socket).map(succeeded),
+        #[cfg(feature = "benchmarks")]
+        Command::InternalBench { traces } => crate::benchmarks::run(&traces).map(succeeded),
         Command::InternalSense => run::sense().map(succeeded),
     };
     result.unwrap_or_else(|error| {

@@ -22,7 +22,7 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
-        mpsc::{SyncSender, sync_channel},
+        mpsc::sync_channel,
     },
     thread,
     time::Duration,
@@ -37,7 +37,7 @@ use tokio::{
 };
 
 use self::{
-    control::{Asked, Listener},
+    control::{Desk, Listener},
     watcher::Watcher,
 };
 pub use self::{
@@ -80,6 +80,7 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
     let listener = Listener::bind(&socket, &state_folder, &group)?;
 
     let (flags, (requests, asked)) = (Arc::new(Flags::default()), sync_channel(WAITING_REQUESTS));
+    let desk = Desk { requests, nudge: watcher.nudge() };
     let ((ending, ended), theirs) = (oneshot::channel(), flags.clone());
     let watch = move || {
         watcher.run(&asked, &theirs);
@@ -90,34 +91,33 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
     systemd::notify("READY");
     runtime.block_on(async {
         tokio::select! {
-            () = attend(signals, &listener, &requests, &flags) => Ok(()),
+            () = attend(signals, &listener, &desk, &flags) => Ok(()),
             ended = ended => ended.context("the watcher has died"),
         }
     })
 }
 
-async fn attend(
-    signals: [Signal; 3],
-    listener: &Listener,
-    requests: &SyncSender<Asked>,
-    flags: &Flags,
-) {
+async fn attend(signals: [Signal; 3], listener: &Listener, desk: &Desk, flags: &Flags) {
     let [mut hangup, mut terminate, mut interrupt] = signals;
     let stop = || {
         systemd::notify("STOPPING");
         flags.stop.store(true, Relaxed);
+        desk.nudge.send();
     };
     let mut watchdog =
         time::interval(systemd::watchdog().map_or(Duration::from_secs(3600), |it| it / 4));
     loop {
         tokio::select! {
-            _ = hangup.recv() => flags.reload.store(true, Relaxed),
+            _ = hangup.recv() => {
+                flags.reload.store(true, Relaxed);
+                desk.nudge.send();
+            }
             _ = terminate.recv() => stop(),
             _ = interrupt.recv() => stop(),
             _ = watchdog.tick() => if flags.has_moved.swap(false, Relaxed) {
                 systemd::notify("WATCHDOG");
             },
-            () = listener.admit(requests) => {}
+            () = listener.admit(desk) => {}
         }
     }
 }

@@ -76,6 +76,7 @@ impl Heart {
             scope: sessions.describer.scope.as_ref().map(|it| crate::text::from_path(&it.folder)),
             probes: self.coverage.clone(),
             sessions: sessions.live.len(),
+            events: sessions.engine.tally.events,
             lost_events: sessions.lost_events,
             refused_sessions: sessions.refused,
             outbox: keeper.backlog(),

@@ -1,8 +1,7 @@
 //! The live sessions, and which of them each record belongs to.
 
-use std::collections::HashMap;
-
-use sensor_common::SessionNumber;
+use foldhash::HashMap;
+use sensor_common::{MEMBER_LIMIT, SessionNumber};
 
 use super::describe::{Describer, Suspect};
 use crate::{
@@ -17,6 +16,8 @@ use crate::{
 const AWAITED_LIMIT: usize = 1024;
 /// So many sessions of one user are taken even beyond the limit, so that no user can hide another.
 const SESSIONS_OF_RIGHT: usize = 8;
+/// So many of the kernel's processes may be one session's.
+pub const PROCESS_SHARE: usize = MEMBER_LIMIT as usize / 4 * 3;
 /// All sessions together hold about this much for their next snapshots.
 const WAITING_BYTES: usize = 64 << 20;
 
@@ -48,6 +49,10 @@ pub struct Sessions {
     pub refused: u64,
     /// The processes and the session numbers that the kernel had at the last census.
     pub counted: (usize, usize),
+    /// Whether anything has happened since the last census began.
+    pub has_stirred: bool,
+    /// The session that has its share of processes.
+    pub crowded: Option<SessionNumber>,
     pub crowding: Trouble,
     pub full_table: Trouble,
     /// An agent may be running unwatched.
@@ -66,8 +71,8 @@ impl Sessions {
             capture,
             engine,
             describer,
-            live: HashMap::new(),
-            routes: HashMap::new(),
+            live: HashMap::default(),
+            routes: HashMap::default(),
             awaited: Recent::new(AWAITED_LIMIT),
             uncharged: Recent::new(AWAITED_LIMIT),
             boot_id,
@@ -75,13 +80,15 @@ impl Sessions {
             lost_events: 0,
             refused: 0,
             counted: (0, 0),
+            has_stirred: true,
+            crowded: None,
             crowding: Trouble::default(),
             full_table: Trouble::default(),
             needs_sweep: false,
         }
     }
 
-    /// Handles the next records. Waits some tens of milliseconds where there are none.
+    /// Handles the next records. Waits up to a second where there are none.
     pub fn advance(&mut self) {
         let records = self.capture.next_records();
         // First: a session that has lost a fork must not be taken to have ended.
@@ -93,6 +100,8 @@ impl Sessions {
             self.charge(number, count, time);
         }
         records.iter().for_each(|record| self.take(record));
+        self.has_stirred |= !records.is_empty();
+        self.relieve_crowd();
         self.capture.prioritise(&mut self.engine.marks);
     }
 
@@ -134,8 +143,26 @@ impl Sessions {
         };
         live.heard = header.time;
         self.engine.handle(&mut live.followed, &event);
+        if header.operation == Operation::Fork
+            && self.crowded.is_none()
+            && live.followed.session.lineage.count() >= PROCESS_SHARE
+        {
+            self.crowded = Some(number);
+            self.capture.probes.membership.set_crowded(number, true);
+        }
         if live.is_exact && live.followed.session.lineage.count() == 0 {
             self.end(number, event.time);
+        }
+    }
+
+    fn relieve_crowd(&mut self) {
+        let has_room = |number: &mut _| {
+            self.live
+                .get(number)
+                .is_none_or(|it| it.followed.session.lineage.count() < PROCESS_SHARE)
+        };
+        if let Some(number) = self.crowded.take_if(has_room) {
+            self.capture.probes.membership.set_crowded(number, false);
         }
     }
 

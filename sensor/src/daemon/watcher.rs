@@ -24,7 +24,7 @@ use super::{
     sessions::Sessions,
 };
 use crate::{
-    capture::{Attached, Pins, Reach, clock::boot_time, host, procfs},
+    capture::{Attached, Nudge, Pins, Reach, clock::boot_time, host, procfs},
     config::Config,
     console::{self, Level, one_line},
     engine::Engine,
@@ -36,6 +36,9 @@ use crate::{
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
 const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
+const RESTING_CENSUS_INTERVAL: Duration = Duration::from_secs(10);
+/// With heartbeats more often than this, the daemon does not doze.
+const DOZING_PULSE: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 const UNIT_FILES: [&str; 3] = [
@@ -124,6 +127,7 @@ impl Watcher {
         watcher.sessions.save_news();
         watcher.sessions.engine.retain();
         watcher.show_metrics();
+        crate::heap::trim();
         Ok(watcher)
     }
 
@@ -153,10 +157,15 @@ impl Watcher {
             if saving.is_due(SAVE_INTERVAL) {
                 sessions.save_news();
             }
+            let census_interval = if sessions.has_stirred || sessions.needs_sweep {
+                CENSUS_INTERVAL
+            } else {
+                RESTING_CENSUS_INTERVAL
+            };
             match census.take_if(|it| sessions.capture.has_reached(it.ended)) {
                 Some(census) => sessions.settle(&census),
-                None if census.is_none() && counting.is_due(CENSUS_INTERVAL) => {
-                    census = Some(sessions.take_census());
+                None if census.is_none() && counting.is_due(census_interval) => {
+                    (census, sessions.has_stirred) = (Some(sessions.take_census()), false);
                 }
                 None => {}
             }
@@ -167,8 +176,11 @@ impl Watcher {
             }
             if retaining.is_due(RETENTION_INTERVAL) {
                 sessions.engine.retain();
+                crate::heap::trim();
             }
-            if beating.is_due(sessions.engine.config.daemon.heartbeat_interval.as_duration()) {
+            let pulse = sessions.engine.config.daemon.heartbeat_interval.as_duration();
+            sessions.capture.let_doze(pulse >= DOZING_PULSE);
+            if beating.is_due(pulse) {
                 self.heart.beat(Pulse::Beat, sessions);
             }
             if flags.reload.swap(false, Relaxed) {
@@ -188,6 +200,10 @@ impl Watcher {
             }
         }
         self.stop(flags);
+    }
+
+    pub fn nudge(&self) -> Nudge {
+        self.sessions.capture.nudge()
     }
 
     fn show_metrics(&mut self) {
@@ -255,6 +271,7 @@ impl Watcher {
 
     fn stop(mut self, flags: &Flags) {
         let census = self.sessions.take_census();
+        self.nudge().send();
         while !self.sessions.capture.has_reached(census.ended) {
             flags.has_moved.store(true, Relaxed);
             self.sessions.advance();

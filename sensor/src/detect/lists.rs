@@ -80,6 +80,10 @@ impl Lists {
         self.deny.iter().find(|rule| is_plain(rule) && matches(rule, action))
     }
 
+    pub fn denies_any(&self) -> bool {
+        self.deny.iter().any(is_plain)
+    }
+
     pub fn allows_flow(&self, secret: &str, send: &Action) -> bool {
         self.allow.iter().any(|rule| rule.secret.matches(secret) && excuses(rule, send))
     }

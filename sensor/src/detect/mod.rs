@@ -23,11 +23,9 @@ mod statistics;
 mod techniques;
 mod turn;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -58,6 +56,8 @@ use self::{
     srm::RiskMemory,
     turn::Turn,
 };
+#[cfg(feature = "benchmarks")]
+pub use self::{srm::RiskMemory as TimedMemory, turn::VECTOR_LENGTH};
 use crate::{
     action::{Action, Capability, Sensitivity, Step, name_of},
     config::Config,
@@ -89,7 +89,8 @@ pub struct Detector {
     baseline: Baseline,
     lesson: Lesson,
     matrices: Matrices,
-    turns: HashMap<TurnId, Turn>,
+    /// Boxed, since one is taken out for each action.
+    turns: HashMap<TurnId, Box<Turn>>,
     flow: Flow,
     floors: Floors,
     memory: RiskMemory,
@@ -121,7 +122,7 @@ impl Detector {
             lists: Lists::new(&config, agent, user),
             lesson: Lesson::default(),
             matrices: Matrices::default(),
-            turns: HashMap::new(),
+            turns: HashMap::default(),
             flow: Flow::new(config.clone()),
             floors: Floors::new(),
             memory: RiskMemory::new(config.srm.clone(), baseline.fingerprint.usual_risk),
@@ -185,9 +186,20 @@ impl Detector {
         is_new && !self.trusted_run && !self.lists.allows(action)
     }
 
-    /// Notes an action that is only counted.
-    pub fn note_background(&self, action: &Action) {
-        priors::note_library(action, &self.config);
+    pub fn denies_any(&self) -> bool {
+        self.lists.denies_any()
+    }
+
+    /// The bits of `Image::libraries` that a read of this installed file sets.
+    pub fn libraries_in(&self, path: &str) -> u64 {
+        priors::libraries_in(path, &self.config)
+    }
+
+    /// Whether an unlabelled action can be left unjudged with no loss to any alert.
+    pub fn can_skim(&self, action: &Action) -> bool {
+        (action.capability, action.sensitivity) == (Capability::Read, Sensitivity::None)
+            && !action.effect.is_pipe
+            && !routes::is_repository_mark(action)
     }
 
     /// The revisions that have been waiting for a turn's end.
@@ -405,7 +417,7 @@ impl Detector {
         let risk = self.assess(turn.risk, now);
         self.memory.close_turn(turn.risk, &turn.vector());
         if !turn.flagged {
-            self.lesson.add(turn, &self.baseline.fingerprint, self.trusted_run, now);
+            self.lesson.add(*turn, &self.baseline.fingerprint, self.trusted_run, now);
         }
         (alerts, Some(risk))
     }

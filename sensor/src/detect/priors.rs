@@ -48,11 +48,8 @@ fn library_priors(config: &Config) -> impl Iterator<Item = (&Prior, u64)> {
     asking.zip((0..u64::BITS).map(|bit| 1 << bit))
 }
 
-/// Notes a read of installed software.
-pub fn note_library(read: &Action, config: &Config) {
-    for (_, bit) in library_priors(config).filter(|it| it.0.library.matches(&read.resource.name)) {
-        read.image.libraries.fetch_or(bit, Relaxed);
-    }
+pub fn libraries_in(path: &str, config: &Config) -> u64 {
+    library_priors(config).filter(|it| it.0.library.matches(path)).map(|it| it.1).sum()
 }
 
 fn has_library(image: &Image, prior: &Prior, config: &Config) -> bool {

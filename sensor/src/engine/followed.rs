@@ -13,6 +13,7 @@ use crate::{
     event::Start,
     export::Records,
     session::{Progress, Session},
+    store::Edition,
     time::Time,
     trail::Entry,
 };
@@ -59,6 +60,8 @@ pub struct Followed {
     /// The actions since the last snapshot.
     pub(super) pending: Vec<Entry>,
     pub(super) ledger: Ledger,
+    /// That of the stored baseline which the session has.
+    pub(super) edition: Option<Edition>,
     pub(super) ended: Option<Time>,
     pub(super) reached: Time,
     pub(super) trusted_run: bool,
@@ -83,6 +86,7 @@ impl Followed {
             records,
             pending: Vec::new(),
             ledger: Ledger::default(),
+            edition: None,
             ended: None,
             reached: began,
             trusted_run,

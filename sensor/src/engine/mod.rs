@@ -33,6 +33,7 @@ use crate::{
 
 /// So many actions wait at most to be posted together.
 const UNPOSTED_LIMIT: usize = 256;
+const RESTING_SNAPSHOTS: u64 = 30;
 
 pub struct Engine {
     pub config: Arc<Config>,
@@ -298,29 +299,40 @@ impl Engine {
     }
 
     fn commit(&mut self, followed: &mut Followed, snapshot: &Snapshot, interrupted: bool) {
-        let mut record = followed.records.snapshot(snapshot);
-        self.store_trail(followed);
+        // A session at rest is stored now and then, so that retention keeps it.
+        if snapshot.is_final || snapshot.sequence.is_multiple_of(RESTING_SNAPSHOTS) {
+            self.store_trail(followed);
+        } else {
+            self.keep_trail(followed);
+        }
         followed.ledger.forget_pending();
-        let pending = mem::take(&mut followed.pending);
-        record.actions = pending.iter().map(|it| followed.records.heading.action(it)).collect();
+        let (mut record, pending) =
+            (followed.records.snapshot(snapshot), mem::take(&mut followed.pending));
         (record.interrupted, record.stopped) = (interrupted, followed.halt);
+        if self.routes.nats || self.outputs.files.snapshots.is_some() {
+            record.actions = pending.iter().map(|it| followed.records.heading.action(it)).collect();
+        }
         self.outputs.snapshot(&record);
-        let report = Report::of(&record, snapshot.time);
         if !self.config.export.names_in_snapshots {
             record.actions.iter_mut().for_each(|action| action.names = None);
         }
         let parcel = self.routes.nats.then(|| Parcel::of_snapshot(&record));
         record.actions = Vec::new();
-        let lesson = followed.session.detector.lesson();
+        let (lesson, edition) = (followed.session.detector.lesson(), followed.edition);
         let commit = |store: &mut Store, parcels: &[Parcel]| {
-            store.commit(&record, lesson, parcels, &self.config)
+            store.commit(&record, lesson, edition, parcels, &self.config)
         };
         // A lesson that could not be stored is kept for the next try.
-        if let Some(baseline) = self.keeper.store_and_post(parcel.as_slice(), commit) {
+        let Some(news) = self.keeper.store_and_post(parcel.as_slice(), commit) else { return };
+        if let Some((baseline, edition)) = news {
             followed.session.detector.rebase(baseline);
-            self.keeper.attempt(|store| store.change_graph(|graph| graph.add(&report)));
-            self.share_fingerprint(followed, snapshot);
+            followed.edition = Some(edition);
         }
+        if !pending.is_empty() || snapshot.sequence == 0 {
+            let report = Report::of(&record, &pending, snapshot.time);
+            self.keeper.attempt(|store| store.change_graph(|graph| graph.add(&report)));
+        }
+        self.share_fingerprint(followed, snapshot);
     }
 
     pub fn heartbeat(&mut self, heartbeat: &Heartbeat) {

@@ -32,6 +32,7 @@ pub struct Overview {
     pub processes: usize,
     pub action_count: u64,
     pub lost_events: u64,
+    pub skimmed_events: u64,
     pub alerts: u64,
     pub risk: Risk,
     pub band: Band,
@@ -46,6 +47,10 @@ pub struct Overview {
     pub severity: Option<Severity>,
 }
 
+fn skimming(count: u64) -> String {
+    format!("{} of ordinary files, only counted in a flood", counted(count, "read"))
+}
+
 impl Overview {
     /// What its audit trail lacks, given how many actions that has.
     pub fn gaps(&self, kept_actions: u64) -> Vec<String> {
@@ -56,6 +61,7 @@ impl Overview {
             (self.lost_events > 0).then(|| {
                 format!("{} that the sensor had no room for", counted(self.lost_events, "event"))
             }),
+            (self.skimmed_events > 0).then(|| skimming(self.skimmed_events)),
             (missing > 0).then(|| {
                 format!("{} that the audit trail does not hold", counted(missing, "action"))
             }),
@@ -110,6 +116,7 @@ impl Followed {
             processes: session.lineage.count(),
             action_count: session.counts().actions,
             lost_events: session.counts().lost,
+            skimmed_events: session.counts().skimmed,
             alerts: self.incidents,
             risk: session.detector.status().risk,
             band: session.detector.status().band,
@@ -165,6 +172,9 @@ impl Followed {
                 handed_over_by.join(", ")
             ));
         }
+        lines.extend(
+            (counts.skimmed > 0).then(|| format!("not listed: {}", skimming(counts.skimmed))),
+        );
         if counts.lost > 0 {
             lines.push(format!(
                 "incomplete: {} lost; raise `bulk_ring_kib` and `priority_ring_kib` under [capture]",

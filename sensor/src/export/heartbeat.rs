@@ -32,6 +32,9 @@ pub struct Heartbeat {
     pub scope: Option<String>,
     pub probes: Coverage,
     pub sessions: usize,
+    /// Those that have reached a session.
+    #[serde(default)]
+    pub events: u64,
     pub lost_events: u64,
     /// Agents that went unwatched because there were too many.
     pub refused_sessions: u64,

@@ -175,6 +175,7 @@ impl Records {
             action_count: snapshot.counts.actions,
             ignored_events: snapshot.counts.ignored,
             lost_events: snapshot.counts.lost,
+            skimmed_events: snapshot.counts.skimmed,
             coverage: Extent::of(snapshot.is_partial),
             stopped: None,
             baseline: Some(if snapshot.is_mature { Maturity::Mature } else { Maturity::Learning }),

@@ -218,6 +218,9 @@ pub struct SnapshotRecord {
     pub action_count: u64,
     pub ignored_events: u64,
     pub lost_events: u64,
+    /// Reads of ordinary files that were only counted, since the sensor was far behind.
+    #[serde(default)]
+    pub skimmed_events: u64,
     #[serde(default)]
     pub coverage: Extent,
     #[serde(default, skip_serializing_if = "Option::is_none")]

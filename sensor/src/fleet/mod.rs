@@ -3,9 +3,9 @@
 pub mod baselines;
 pub mod collector;
 pub mod cypher;
-mod findings;
-mod ingest;
-mod messages;
+pub mod findings;
+pub mod ingest;
+pub mod messages;
 mod spread;
 mod staging;
 pub mod steps;

@@ -9,6 +9,7 @@ use crate::{
     event::{Outcome, is_false},
     export::{ActionRecord, Maturity, SnapshotRecord},
     time::{Time, as_text},
+    trail::Entry,
 };
 
 const NAME_WIDTH: usize = 200;
@@ -70,6 +71,29 @@ impl From<&ActionRecord> for Step {
             exe: names.map(|it| it.exe.clone()),
             labelled: action.labelled,
             novel: action.novel,
+        }
+    }
+}
+
+impl From<&Entry> for Step {
+    fn from(entry: &Entry) -> Self {
+        Self {
+            time: entry.time,
+            turn: entry.turn,
+            pid: entry.pid,
+            depth: entry.depth,
+            capability: entry.capability,
+            operation: name_of(entry.operation),
+            outcome: entry.outcome,
+            count: entry.count,
+            resource_hash: entry.hash.clone(),
+            resource_class: name_of(entry.class),
+            resource_kind: entry.details.kind.as_deref().map(Into::into),
+            resource: Some(entry.resource.to_string()),
+            host_name: entry.details.host_name.as_deref().map(Into::into),
+            exe: Some(entry.exe.clone()),
+            labelled: entry.details.labelled,
+            novel: entry.details.novel,
         }
     }
 }
@@ -179,7 +203,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn of(snapshot: &SnapshotRecord, time: Time) -> Self {
+    pub fn of(snapshot: &SnapshotRecord, entries: &[Entry], time: Time) -> Self {
         let envelope = &snapshot.envelope;
         Self {
             host: envelope.host.to_string(),
@@ -192,7 +216,7 @@ impl Report {
             part: 0,
             key_id: snapshot.key_id.clone(),
             baseline: snapshot.baseline,
-            actions: snapshot.actions.iter().map(Step::from).collect(),
+            actions: entries.iter().map(Step::from).collect(),
         }
     }
 

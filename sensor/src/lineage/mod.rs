@@ -6,11 +6,9 @@ mod found;
 mod program;
 mod turns;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, atomic::AtomicU64},
-};
+use std::sync::{Arc, atomic::AtomicU64};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use self::turns::Turns;
@@ -112,7 +110,7 @@ pub struct Lineage {
 impl Lineage {
     pub fn new(agent_name: &str, pause: Span) -> Self {
         Self {
-            processes: HashMap::new(),
+            processes: HashMap::default(),
             departed: Recent::new(DEPARTED_LIMIT),
             turns: Turns::default(),
             root: None,

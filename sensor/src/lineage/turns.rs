@@ -1,6 +1,8 @@
 //! Which turns are open.
 
-use std::{collections::HashMap, mem};
+use std::mem;
+
+use foldhash::HashMap;
 
 use crate::time::{Span, Time};
 

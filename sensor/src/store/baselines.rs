@@ -15,6 +15,16 @@ const IMPORTED: &str = "imported";
 /// The same for a baseline that was given as a file.
 const SEEDED: &str = "seeded";
 
+/// It changes with an agent's baseline: when its fingerprint was stored, and how long the chain is,
+/// which has every acceptance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Edition(Option<i64>, Option<i64>);
+
+fn edition(connection: &Connection, agent: &str, user: &str) -> Result<Edition, Problem> {
+    let mut query = connection.prepare_cached("SELECT (SELECT stored FROM fingerprints WHERE (agent, user) = (?1, ?2)), (SELECT max(sequence) FROM chain)")?;
+    Ok(query.query_row([agent, user], |row| Ok(Edition(row.get(0)?, row.get(1)?)))?)
+}
+
 impl Store {
     pub fn baseline(&self, agent: &str, user: &str) -> Result<Baseline, StoreError> {
         self.read(|connection| load(connection, agent, user))
@@ -29,23 +39,31 @@ impl Store {
         })
     }
 
-    /// Posts a snapshot's parcels, adds its session's lesson to the fingerprint, and returns the result.
+    /// Posts a snapshot's parcels, adds its session's lesson to the fingerprint, and returns the
+    /// result, unless that is still the edition which is `known`.
     pub fn commit(
         &mut self,
         snapshot: &SnapshotRecord,
         lesson: &Lesson,
+        known: Option<Edition>,
         parcels: &[Parcel],
         config: &Config,
-    ) -> Result<Baseline, StoreError> {
+    ) -> Result<Option<(Baseline, Edition)>, StoreError> {
         let (agent, user) = (&*snapshot.envelope.agent, &*snapshot.envelope.user);
         self.write(|transaction| {
             outbox::post(transaction, parcels, config.retention.outbox_mib.in_bytes())?;
+            if lesson.is_empty()
+                && !snapshot.is_final
+                && known == Some(edition(transaction, agent, user)?)
+            {
+                return Ok(None);
+            }
             let mut baseline = load(transaction, agent, user)?;
             baseline.fingerprint.absorb(lesson, &config.learning);
             if !lesson.is_empty() || snapshot.is_final {
                 save(transaction, agent, user, &baseline.fingerprint)?;
             }
-            Ok(baseline)
+            Ok(Some((baseline, edition(transaction, agent, user)?)))
         })
     }
 

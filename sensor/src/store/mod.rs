@@ -32,6 +32,7 @@ use rusqlite::{
 
 pub use self::{
     alerts::{Raised, StoredAlert},
+    baselines::Edition,
     copies::damage_in,
     graph::{Graph, Side, Sighting, TurnKey},
     keeper::{Keeper, Receipt, Role},
@@ -144,7 +145,7 @@ impl Store {
     }
 
     /// A store that keeps nothing beyond this process.
-    fn in_memory(folder: &Path) -> Result<Self, StoreError> {
+    pub fn in_memory(folder: &Path) -> Result<Self, StoreError> {
         let connect = || {
             let mut connection = Connection::open_in_memory()?;
             schema::migrate(&mut connection, folder, schema::MIGRATIONS)?;

@@ -163,6 +163,10 @@ impl Store {
         })
     }
 
+    pub(super) fn is_outbox_empty(&self) -> Result<bool, StoreError> {
+        self.read(|connection| Ok(counter(connection, "outbox_rows")? == Some(0)))
+    }
+
     pub fn backlog(&self) -> Result<Backlog, StoreError> {
         self.read(|connection| {
             let count = |name| counter(connection, name).map(|it| it.unwrap_or(0).unsigned_abs());

@@ -119,7 +119,7 @@ impl Store {
                 found.extend(read.inspect_err(|error| {
                     console::say(format_args!(
                         "a stored session cannot be read ({error}), and is left out"
-                    ))
+                    ));
                 }));
             }
             if found.iter().any(|it| it.yardstick.is_none()) {

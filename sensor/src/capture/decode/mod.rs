@@ -3,7 +3,7 @@
 mod dns;
 mod sockets;
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::libc;
 use sensor_common::record::{
@@ -14,7 +14,6 @@ use sensor_common::record::{
 use self::sockets::socket_address;
 use super::{
     parts::{Part, Parts},
-    probes::Probes,
     procfs,
     redact::Redactor,
     resolve::View,
@@ -33,6 +32,9 @@ const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
 /// Namespaces, pidfds and anonymous inodes: these pass for regular files, and hold nothing.
 const PSEUDO_FILESYSTEMS: [u32; 3] = [0x6e73_6673, 0x5049_4446, 0x0904_1934];
 
+/// Tells which file one of the sensor's descriptors is, as the probes would.
+pub type Identify<'a> = &'a dyn Fn(BorrowedFd) -> Option<FileInfo>;
+
 pub struct Decoder {
     pub redactor: Redactor,
     /// The mount namespaces in which a path means what it means to the sensor.
@@ -49,7 +51,7 @@ pub enum Effort {
 /// One record that is being decoded.
 struct Reading<'a> {
     decoder: &'a Decoder,
-    probes: &'a Probes,
+    identify: Identify<'a>,
     header: &'a Header,
     parts: Parts<'a>,
     effort: Effort,
@@ -76,11 +78,11 @@ impl Decoder {
         &self,
         header: &Header,
         parts: Parts,
-        probes: &Probes,
+        identify: Identify,
         effort: Effort,
     ) -> Option<Deed> {
         use Operation as Op;
-        let mut reading = Reading { decoder: self, probes, header, parts, effort };
+        let mut reading = Reading { decoder: self, identify, header, parts, effort };
         match header.operation {
             Op::Candidate | Op::Receive | Op::HandOver => None,
             Op::Lookup | Op::Answer => reading.conversation(),
@@ -142,13 +144,13 @@ impl<'a> Reading<'a> {
         let view = if named.start.is_cut() { View::new(0, false) } else { self.view(named) };
         let path = view.resolve(&named.start.path(), name, follow_last);
         let (head, tail) = (named.start.is_cut(), named.name.is_cut());
-        let text = format!("{}{}{}", ellipsis(head), path_text(&path), ellipsis(tail));
+        let text = format!("{}{}{}", ellipsis(head), path_text(path.clone()), ellipsis(tail));
         (path, PathName { path: text, resolved: false, cut: head || tail })
     }
 
     /// The file that has a resolved path by now.
     fn identify(&self, named: &Named, path: &[u8]) -> Option<FileInfo> {
-        self.probes.identify(self.view(named).reach(path)?.as_fd())
+        (self.identify)(self.view(named).reach(path)?.as_fd())
     }
 
     fn credentials(&mut self) -> Option<Credentials> {
@@ -226,6 +228,7 @@ impl<'a> Reading<'a> {
                 elevates: false,
                 owner: None,
                 handed: None,
+                is_hurried: false,
                 outcome,
             }));
         };
@@ -267,6 +270,7 @@ impl<'a> Reading<'a> {
                 .take_value::<Target>(Tag::Target)
                 .map(|it| it.pid)
                 .filter(|it| *it != 0),
+            is_hurried: false,
             outcome,
         }))
     }
@@ -373,12 +377,12 @@ fn ellipsis(cut: bool) -> &'static str {
     if cut { "…" } else { "" }
 }
 
-fn path_text(path: &[u8]) -> String {
-    if path.is_empty() { "/".into() } else { text::from_bytes(path) }
+fn path_text(path: Vec<u8>) -> String {
+    if path.is_empty() { "/".into() } else { text::from_vec(path) }
 }
 
 fn kernel_path(part: &Part) -> PathName {
-    let mut path = path_text(&part.path());
+    let mut path = path_text(part.path());
     if part.is_cut() {
         path.insert_str(0, ellipsis(true));
     }

@@ -23,6 +23,7 @@ use crate::{
 const HOME_LIMIT: usize = 16;
 const WORKSPACE_LIMIT: usize = 64;
 const CREATED_LIMIT: usize = 32_768;
+const INSTALLED_LIMIT: usize = 4096;
 const MOVED_LIMIT: usize = 4096;
 const BACKUP_ENDINGS: [&str; 6] = [".bak", ".backup", ".old", ".orig", ".save", "~"];
 
@@ -65,6 +66,8 @@ pub struct Places {
     moved: Recent<String, String>,
     pub known_files: FileMarks<KnownFile>,
     weak_lasts: Span,
+    /// The installed files that have been read lately, each with a note of the caller's.
+    installed: Recent<Arc<str>, u64>,
 }
 
 impl Places {
@@ -81,6 +84,7 @@ impl Places {
             sensor_paths: start.sensor_paths.clone(),
             created: Recent::new(CREATED_LIMIT),
             moved: Recent::new(MOVED_LIMIT),
+            installed: Recent::new(INSTALLED_LIMIT),
             known_files: FileMarks::default(),
         };
         let workspace =
@@ -101,6 +105,29 @@ impl Places {
 
     pub fn reconfigure(&mut self, config: Arc<Config>) {
         (self.weak_lasts, self.rules) = (config.labels.weak_lasts, PathRules::new(config));
+        self.forget_installed();
+    }
+
+    /// Takes the name of a file that has just turned out to be installed software.
+    pub fn note_installed(&mut self, path: &Arc<str>, file: FileId, note: u64) {
+        // Otherwise that may not hold for the name alone.
+        if self.known_files.get(file).is_none()
+            && self.origin(path).is_none()
+            && !self.by_name(path).is_special()
+        {
+            self.installed.insert(path.clone(), note);
+        }
+    }
+
+    /// Its note, where `locate` would say the same again and learn nothing.
+    pub fn recall_installed(&self, path: &str, file: FileId) -> Option<u64> {
+        let note = *self.installed.get(path)?;
+        (self.known_files.get(file).is_none() && self.origin(path).is_none()).then_some(note)
+    }
+
+    /// Due whenever a name may come to mean something else.
+    pub fn forget_installed(&mut self) {
+        self.installed.clear();
     }
 
     /// `$HOME` is in the environment, which is not read. So a folder is taken for a home once it
@@ -111,7 +138,7 @@ impl Places {
                 || self.homes.iter().chain(&self.other_homes).any(|home| home == folder)
                 || unlisted_home(folder) == Some("");
             !is_known && rest[1..].contains('/') && {
-                let meaning = self.rules.meaning(&[&format!("~{rest}")]);
+                let meaning = self.rules.meaning([format!("~{rest}").as_str()].into_iter());
                 meaning.secret.is_some() && !meaning.secret_by_name
             }
         };
@@ -123,6 +150,7 @@ impl Places {
             && matches!(self.by_name(path).class, Class::Temp | Class::System | Class::Home)
         {
             self.homes.push(folder.to_owned());
+            self.forget_installed();
         }
     }
 
@@ -150,6 +178,7 @@ impl Places {
                 self.workspaces.remove(0);
             }
             self.workspaces.push(repository.to_owned());
+            self.forget_installed();
         }
     }
 
@@ -335,15 +364,14 @@ impl Places {
         let within = |folders: &[String]| {
             folders.iter().filter_map(|it| path::beneath(path, it)).min_by_key(|rest| rest.len())
         };
-        let in_workspace = within(&self.workspaces).map(|rest| format!(".{rest}"));
+        let in_workspace = within(&self.workspaces).map(|rest| [".", rest].concat());
         let own_home = within(&self.homes);
         let in_home =
             own_home.or_else(|| within(&self.other_homes)).or_else(|| unlisted_home(path));
-        let in_home = in_home.map(|rest| format!("~{rest}"));
-        let forms: Vec<&str> =
-            in_workspace.iter().chain(&in_home).map(String::as_str).chain([path]).collect();
+        let in_home = in_home.map(|rest| ["~", rest].concat());
+        let forms = in_workspace.iter().chain(&in_home).map(String::as_str).chain([path]);
         let Meaning { secret, secret_by_name, startup, startup_by_name, socket, place } =
-            self.rules.meaning(&forms);
+            self.rules.meaning(forms);
 
         let ruled = place.filter(|rule| {
             in_workspace.is_none() || !rule.shipped || rule.class == PathClass::Installed

@@ -85,7 +85,7 @@ fn watch(
     if capture.has_hooks() {
         capture.try_probes()?;
     }
-    let socket = match RunSocket::open(folder, &start.session_id) {
+    let socket = match RunSocket::open(folder, &start.session_id, &capture) {
         // Only a session that may be frozen cannot do without.
         Err(error) if !enforces => {
             console::say(format_args!(

@@ -12,7 +12,7 @@ use std::{
 use anyhow::anyhow;
 use tokio::net::UnixListener;
 
-use super::{Asked, Listener, connect, through_folder};
+use super::{Asked, Desk, Listener, connect, through_folder};
 use crate::capture::Capture;
 
 const PREFIX: &str = "run-";
@@ -27,9 +27,10 @@ pub struct RunSocket {
 }
 
 impl RunSocket {
-    pub fn open(state_folder: &Path, session_id: &str) -> anyhow::Result<Self> {
+    pub fn open(state_folder: &Path, session_id: &str, capture: &Capture) -> anyhow::Result<Self> {
         let path = state_folder.join(format!("{PREFIX}{session_id}{ENDING}"));
         let (sender, requests) = sync_channel(WAITING_REQUESTS);
+        let desk = Desk { requests: sender, nudge: capture.nudge() };
         let listen = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let bound =
@@ -38,7 +39,7 @@ impl RunSocket {
             fs::set_permissions(&path, Permissions::from_mode(0o600))?;
             let serve = async move {
                 loop {
-                    listener.admit(&sender).await;
+                    listener.admit(&desk).await;
                 }
             };
             thread::Builder::new().name("control".into()).spawn(move || runtime.block_on(serve))

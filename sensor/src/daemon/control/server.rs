@@ -27,7 +27,7 @@ use tokio::{
 
 use super::{Answer, PATIENCE, Request, connect, through_folder};
 use crate::{
-    capture::{clock::boot_time, host::canonical, procfs},
+    capture::{Nudge, clock::boot_time, host::canonical, procfs},
     console,
     daemon::place::SOCKET_IN_STATE,
     export::json,
@@ -35,6 +35,13 @@ use crate::{
 
 const CLIENT_LIMIT: usize = 32;
 const REQUEST_LIMIT: u64 = 4096;
+
+/// The way to the thread that answers.
+#[derive(Clone)]
+pub struct Desk {
+    pub requests: SyncSender<Asked>,
+    pub nudge: Nudge,
+}
 
 pub struct Asked {
     pub request: Request,
@@ -100,7 +107,7 @@ impl Listener {
     }
 
     /// Takes one connection, and serves it on a task of its own.
-    pub async fn admit(&self, watcher: &SyncSender<Asked>) {
+    pub async fn admit(&self, watcher: &Desk) {
         let Ok(permit) = self.clients.clone().acquire_owned().await else { return };
         let Ok((stream, _)) = self.listener.accept().await else {
             // Descriptors have run out, and trying again at once would only spin.
@@ -122,7 +129,7 @@ impl Drop for Listener {
     }
 }
 
-async fn serve(mut stream: UnixStream, watcher: &SyncSender<Asked>) -> io::Result<()> {
+async fn serve(mut stream: UnixStream, watcher: &Desk) -> io::Result<()> {
     let caller = match getsockopt(&stream, sockopt::PeerPidfd) {
         // Before Linux 6.5 there is only the id, which another process may have by now.
         Err(Errno::ENOPROTOOPT) => {
@@ -141,7 +148,14 @@ async fn serve(mut stream: UnixStream, watcher: &SyncSender<Asked>) -> io::Resul
         (Ok(request), Some(caller)) => {
             let (answer, answered) = oneshot::channel();
             // Where the watcher has no room, the missing answer says so.
-            let _ = watcher.try_send(Asked { request, caller, uid, time: boot_time(), answer });
+            let _ = watcher.requests.try_send(Asked {
+                request,
+                caller,
+                uid,
+                time: boot_time(),
+                answer,
+            });
+            watcher.nudge.send();
             answered
                 .await
                 .unwrap_or_else(|_| Err("the daemon is busy or stopping. Try again".into()))

@@ -2,10 +2,9 @@
 
 mod between_turns;
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-};
+use std::{collections::VecDeque, sync::Arc};
+
+use foldhash::HashMap;
 
 use self::between_turns::{Pipe, meeting_point};
 use super::{
@@ -112,7 +111,7 @@ impl Flow {
         Self {
             config,
             labels: FileLabels::default(),
-            turns: HashMap::new(),
+            turns: HashMap::default(),
             pipes: Recent::new(PIPES_LIMIT),
         }
     }

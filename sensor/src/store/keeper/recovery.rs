@@ -109,7 +109,8 @@ impl Keeper {
     fn hand_over(&self, state: &mut State, outbox_bytes: i64) -> Result<(), StoreError> {
         let Some(disk) = &mut state.disk else { return Ok(()) };
         // Parcels go first, so that no alert is stored whose parcel could still be lost.
-        for (route, kind) in lanes().filter(|_| self.role != Role::Guest) {
+        let has_parcels = self.role != Role::Guest && !state.spare.is_outbox_empty()?;
+        for (route, kind) in lanes().filter(|_| has_parcels) {
             while let Some((ticket, parcel)) = state.spare.next_parcel(route, kind, 0)? {
                 disk.post(&[parcel], outbox_bytes)?;
                 state.spare.acknowledge(ticket, true)?;

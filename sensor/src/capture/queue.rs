@@ -1,0 +1,120 @@
+//! The records between the rings and the engine. A session that floods it loses its own.
+
+use std::{collections::VecDeque, mem};
+
+use foldhash::HashMap;
+use sensor_common::{NO_SESSION, SessionNumber};
+
+use super::Record;
+
+/// Bulk records are dropped once this much is queued, and each higher urgency has as much again.
+const QUEUE_BYTES: usize = 48 << 20;
+/// A session with less than this waiting may go on until the queue is four times that size.
+const MODEST_BYTES: usize = 1 << 20;
+/// A session with more than this waiting is hurried.
+const HURRY_BYTES: usize = 16 << 20;
+/// What a queued record costs besides its bytes.
+const RECORD_OVERHEAD: usize = 96;
+const LOSER_LIMIT: usize = 1024;
+/// An empty queue gives back what room it has beyond so many records.
+const RESTING_ROOM: usize = 4096;
+
+#[derive(Default)]
+pub struct Queue {
+    records: VecDeque<Record>,
+    bytes: usize,
+    /// Of the sessions that have records here.
+    shares: HashMap<SessionNumber, usize>,
+    /// Every record from before this boot time has been queued.
+    pub complete_until: u64,
+    dropped: HashMap<SessionNumber, u64>,
+}
+
+pub struct Batch {
+    /// In the order of their times.
+    pub records: Vec<Record>,
+    /// Where the queue is now empty: no record from before this boot time is still to come.
+    pub complete_until: Option<u64>,
+    /// How many of each session's records the queue has had no room for, since the last batch.
+    pub dropped: HashMap<SessionNumber, u64>,
+}
+
+fn size(record: &Record) -> usize {
+    record.bytes.len() + RECORD_OVERHEAD
+}
+
+impl Queue {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn push(&mut self, record: Record) {
+        let session = record.header.session;
+        let is_modest = || self.shares.get(&session).is_none_or(|it| *it < MODEST_BYTES);
+        let has_room = self.bytes < QUEUE_BYTES * (1 + record.header.urgency as usize)
+            || (self.bytes < QUEUE_BYTES * 4 && is_modest());
+        if has_room {
+            self.bytes += size(&record);
+            *self.shares.entry(session).or_default() += size(&record);
+            self.records.push_back(record);
+        } else {
+            let is_named = self.dropped.len() < LOSER_LIMIT;
+            *self.dropped.entry(if is_named { session } else { NO_SESSION }).or_default() += 1;
+        }
+    }
+
+    pub fn take(&mut self, limit: usize) -> Batch {
+        let mut records: Vec<Record> =
+            self.records.drain(..limit.min(self.records.len())).collect();
+        for record in &mut records {
+            self.bytes -= size(record);
+            let share = self.shares.entry(record.header.session).or_default();
+            *share -= size(record);
+            record.is_hurried = *share > HURRY_BYTES;
+            if *share == 0 {
+                self.shares.remove(&record.header.session);
+            }
+        }
+        let is_empty = self.records.is_empty();
+        if is_empty {
+            self.records.shrink_to(RESTING_ROOM);
+        }
+        Batch {
+            records,
+            complete_until: is_empty.then_some(self.complete_until),
+            dropped: mem::take(&mut self.dropped),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sensor_common::record::{Header, Urgency};
+
+    use super::*;
+    use crate::capture::parts::Parts;
+
+    #[test]
+    fn a_flood_is_hurried_and_then_dropped_bulk_first_and_costs_no_other_session() {
+        let (mut queue, (blank, _)) =
+            (Queue::default(), Parts::of(&[0; size_of::<Header>()]).unwrap());
+        let mut push = |session, urgency, count| {
+            for _ in 0..count {
+                let bytes = vec![0; (1 << 20) - RECORD_OVERHEAD];
+                queue.push(Record {
+                    header: Header { session, urgency, ..blank },
+                    bytes,
+                    is_hurried: false,
+                });
+            }
+        };
+        push(7, Urgency::Bulk, 50);
+        push(7, Urgency::Vital, 100);
+        push(8, Urgency::Bulk, 1);
+        let Batch { records, dropped, .. } = queue.take(usize::MAX);
+        assert_eq!(dropped.into_iter().collect::<Vec<_>>(), [(7, 2 + 4)]);
+        let hurried = records.iter().filter(|it| it.is_hurried).count();
+        assert_eq!((records.len(), hurried, records[144].header.session), (145, 144 - 17, 8));
+        assert!(queue.bytes() == 0 && queue.shares.is_empty());
+    }
+}

@@ -1,0 +1,235 @@
+//! The ways in for bytes from outside, each followed to its end. `cargo xtask fuzz` and the seeded
+//! tests below share these. Each returns whether the bytes were taken for what they should be.
+
+#![expect(clippy::expect_used, reason = "a fuzzer hears of a fault by a panic")]
+
+use std::{
+    io::Write,
+    os::fd::AsRawFd,
+    sync::{Arc, LazyLock},
+};
+
+pub use crate::capture::fuzzing::sample as sample_records;
+use crate::{
+    capture,
+    config::{Config, Sources},
+    detect::Baseline,
+    event::{Event, Start, What},
+    export::{Records, json, ocsf, story},
+    fleet::{findings::Identity, ingest, messages},
+    memory::Entry,
+    paint::Paint,
+    seeds::Exported,
+    session::{Marks, Output, Session},
+    store::Store,
+    text::is_unprintable,
+    time::Time,
+    trace::Trace,
+};
+
+static CONFIG: LazyLock<Arc<Config>> =
+    LazyLock::new(|| Sources::default().config().expect("the shipped rules").into());
+
+/// Judges the events, and writes each alert in every form.
+fn judge(start: Start, baseline: Baseline, events: impl Iterator<Item = Event>) {
+    let (start, mut marks) = (Arc::new(start), Marks::default());
+    let records = Records::new(start.clone(), &CONFIG, [0; 32]);
+    let mut session = Session::new(start, Time(0), CONFIG.clone(), baseline, false);
+    for event in events.chain([Event { time: Time(0), what: What::End }]) {
+        for output in session.handle(&event, &mut marks) {
+            let Output::Alert(alert) = output else { continue };
+            let record = records.alert(&alert, &session, None);
+            let forms = [
+                story::tell(&record, Paint(false)).into_bytes(),
+                json::to_bytes(&ocsf::finding(&record, ocsf::Status::New)),
+            ];
+            let is_safe = |it: char| it == '\n' || !is_unprintable(it);
+            assert!(forms.iter().all(|it| String::from_utf8_lossy(it).chars().all(is_safe)));
+        }
+    }
+}
+
+fn start() -> Start {
+    Start {
+        homes: vec!["/home/tester".into()],
+        cwd: "/home/tester/project".into(),
+        ..Start::default()
+    }
+}
+
+pub fn records(bytes: &[u8]) -> bool {
+    let events = capture::fuzzing::events(bytes);
+    let is_taken = !events.is_empty();
+    judge(start(), Baseline::default(), events.into_iter());
+    is_taken
+}
+
+pub fn trace(bytes: &[u8]) -> bool {
+    let mut file = std::fs::File::from(
+        rustix::fs::memfd_create("trace", rustix::fs::MemfdFlags::CLOEXEC)
+            .expect("a file in memory"),
+    );
+    file.write_all(bytes).expect("room in memory");
+    let trace = Trace::check(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref(), |_| {});
+    let Ok((start, _, mut events)) = trace.and_then(|it| it.open()) else { return false };
+    judge(start, Baseline::default(), std::iter::from_fn(|| events.next_event().ok().flatten()));
+    true
+}
+
+/// Each line is a subject, a space and a payload.
+pub fn messages(bytes: &[u8]) -> bool {
+    let lines = bytes
+        .split(|it| *it == b'\n')
+        .filter_map(|line| line.split_at_checked(line.iter().position(|it| *it == b' ')?));
+    let read = |(subject, payload): (&[u8], &[u8])| {
+        messages::read(str::from_utf8(subject).ok()?, payload, Time(i64::MAX)).ok()
+    };
+    let heard: Vec<_> =
+        lines.filter_map(read).filter(|it| !matches!(it, messages::Heard::Other)).collect();
+    if !heard.is_empty() {
+        let (mut store, own) = (
+            Store::in_memory("none".as_ref()).expect("a store"),
+            Identity { name: "own".into(), key: [0; 32] },
+        );
+        // Any failure but a faulty row's would stop the collector.
+        let take = |it| {
+            store.change_graph(|graph| {
+                graph.attempt(|| ingest::take(graph, it, &CONFIG, &own)).map(drop)
+            })
+        };
+        heard.iter().try_for_each(take).expect("a collector that goes on");
+    }
+    !heard.is_empty()
+}
+
+/// A baseline, or else entries of memory.
+pub fn imports(bytes: &[u8]) -> bool {
+    if let Ok(exported) = Exported::parse(bytes, "a file") {
+        judge(
+            start(),
+            exported.baseline(),
+            capture::fuzzing::events(&sample_records()).into_iter(),
+        );
+        return true;
+    }
+    let read = |line| serde_json::from_slice::<Entry>(line).ok();
+    let entries: Vec<Entry> = bytes.split(|it| *it == b'\n').filter_map(read).collect();
+    if entries.is_empty() {
+        return false;
+    }
+    let mut memory = crate::memory::Memory::on(Store::in_memory("none".as_ref()).expect("a store"));
+    let sound: Vec<Entry> = entries.into_iter().filter_map(|it| memory.prepare(it).ok()).collect();
+    memory.store.import_memories(&sound).expect("entries that were checked") > 0
+}
+
+/// No argument comes or goes, and a password stays hidden whatever stands before it.
+pub fn redaction(bytes: &[u8]) -> bool {
+    let joined = [bytes, b"\0--password=0pen-sesame-5\0"].concat();
+    let arguments = capture::fuzzing::redact(&joined).expect("the shipped patterns");
+    assert_eq!(arguments.len(), joined.iter().filter(|it| **it == 0).count());
+    assert!(arguments.last().is_some_and(|it| !it.contains("0pen-sesame-5")), "{arguments:?}");
+    arguments.iter().rev().skip(1).any(|it| it.contains("[redacted]"))
+}
+
+/// Valid input for each of those, from which changes start.
+pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
+    let stored = |name: &str| {
+        let bytes =
+            std::fs::read(format!("{}/../tests/released/{name}", env!("CARGO_MANIFEST_DIR")))
+                .expect("a fixture");
+        std::io::read_to_string(flate2::read::GzDecoder::new(&bytes[..]))
+            .map_or(bytes.clone(), String::into_bytes)
+    };
+    let message = |kind: &str, record: serde_json::Value| {
+        let token = |field: &str| crate::export::token(record[field].as_str().unwrap_or_default());
+        format!("agent-sensor.v1.{kind}.{}.{} {record}\n", token("host"), token("agent"))
+            .into_bytes()
+    };
+    let lines = |name| {
+        serde_json::Deserializer::from_slice(&stored(name))
+            .into_iter()
+            .flatten()
+            .collect::<Vec<serde_json::Value>>()
+    };
+    let mut snapshot = lines("v1/actions.jsonl").swap_remove(0);
+    (snapshot["sequence"], snapshot["key_id"], snapshot["baseline"]) =
+        (0.into(), "key".into(), "mature".into());
+    snapshot["actions"] = lines("v1/actions.jsonl").into_iter().rev().take(8).collect();
+    vec![
+        ("records", sample_records()),
+        ("trace", stored("v1/session.trace")),
+        ("trace", stored("v2/session.trace")),
+        ("messages", message("alert", lines("v2/alerts.jsonl").swap_remove(0))),
+        ("messages", message("snapshot", snapshot)),
+        ("imports", stored("v1/baseline.json")),
+        ("imports", stored("v3/memory.jsonl")),
+        ("redaction", b"curl\0-H\0Authorization: Bearer abc\0https://u:p@host/?token=x\0sh\0-c\0API_KEY='a b' run \\\n --secret y".to_vec()),
+    ]
+}
+
+pub type Target = fn(&[u8]) -> bool;
+
+pub const TARGETS: [(&str, Target); 5] = [
+    ("records", records),
+    ("trace", trace),
+    ("messages", messages),
+    ("imports", imports),
+    ("redaction", redaction),
+];
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        prelude::*,
+        sample::Index,
+        test_runner::{Config, RngSeed, TestRunner},
+    };
+
+    use super::*;
+
+    /// What parsers and arithmetic stumble over.
+    const AWKWARD: [&[u8]; 10] = [
+        b"",
+        b"0",
+        b"-1",
+        b"4294967295",
+        b"9223372036854775807",
+        b"1e308",
+        b"\\u001b",
+        b"\xff\xff",
+        b"/../",
+        b"\0",
+    ];
+
+    #[test]
+    fn seeds_are_taken_and_no_change_to_them_panics() {
+        for (name, seed) in seeds() {
+            let target = TARGETS.iter().find(|it| it.0 == name).expect("a target").1;
+            assert!(target(&seed), "{name}");
+            let settings = Config {
+                cases: 100,
+                rng_seed: RngSeed::Fixed(7),
+                failure_persistence: None,
+                ..Config::default()
+            };
+            let changes =
+                prop::collection::vec((any::<Index>(), prop::sample::select(&AWKWARD[..])), 1..4);
+            let tried = TestRunner::new(settings).run(&changes, |changes| {
+                let mut bytes = seed.clone();
+                for (place, piece) in changes {
+                    // A whole number or word makes way, so that most results still parse.
+                    let is_word = |it: &&u8| it.is_ascii_alphanumeric();
+                    let middle = place.index(bytes.len());
+                    let (before, after) = (
+                        bytes[..middle].iter().rev().take_while(is_word).count(),
+                        bytes[middle..].iter().take_while(is_word).count(),
+                    );
+                    bytes.splice(middle - before..middle + after, piece.iter().copied());
+                }
+                target(&bytes);
+                Ok(())
+            });
+            assert!(tried.is_ok(), "{name}: {tried:?}");
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The sensor at ten times the usual size, beside a crowd, and over half an hour.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    process::Stdio,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    figures::{print_heading, print_row, rounded},
+    limits::start_resting,
+    sensor::Sensor,
+    stage::{FOR_EVER, Process, Stage, timed},
+};
+use crate::host;
+
+const SOAK_MINUTES: u32 = 30;
+const SOAK_SESSIONS: u32 = 10_000;
+/// With the agent itself, a session has a hundred processes.
+const SOAK_COMMANDS: &str = "99";
+/// Small rooms, so that the database reaches them within the time.
+const SOAK_SETTINGS: &str =
+    "metrics.listen = 9477\nretention = { sessions_mib = 8, trail_mib = 32, graph_mib = 32 }";
+
+pub fn scale(stage: &Stage) -> Result<()> {
+    print_heading(&["Size", "CPU, s", "For each, µs", "Memory, MB", "Lost"]);
+    let report = |size: String, count: f64, sensor: &Sensor, before: f64, memory: f64| {
+        let (lost, spent) =
+            (sensor.status()?.get("lost_events")?, sensor.process.cpu_seconds()? - before);
+        print_row(&[
+            size,
+            rounded(spent),
+            rounded(spent / count * 1e6),
+            rounded(memory),
+            lost.to_string(),
+        ]);
+        anyhow::Ok(())
+    };
+    for sessions in [100, 1000] {
+        let sensor = Sensor::start(stage, "", &[])?;
+        let before = sensor.process.cpu_seconds()?;
+        let _agents = start_resting(stage, &sensor, sessions)?;
+        report(
+            format!("{sessions} live sessions"),
+            sessions as f64,
+            &sensor,
+            before,
+            sensor.memory()?,
+        )?;
+    }
+    for events in ["1000000", "10000000"] {
+        let sensor = Sensor::start(stage, "", &[])?;
+        let before = sensor.process.cpu_seconds()?;
+        let opens = timed(&mut stage.work(&["distinct", FOR_EVER, events]))?.0;
+        sensor.status()?;
+        report(
+            format!("a session of {events} events, at its peak"),
+            opens,
+            &sensor,
+            before,
+            sensor.process.memory("VmHWM")?,
+        )?;
+    }
+    Ok(())
+}
+
+/// One session floods the rings, and one the table of processes. Another must still be caught.
+pub fn crowd(stage: &Stage) -> Result<()> {
+    let sensor = Sensor::start(stage, "", &[])?;
+    let alerts = || {
+        anyhow::Ok(
+            host::output(&mut sensor.ask(&["alerts", "list", "--json"]))?
+                .matches("floor:login_key")
+                .count(),
+        )
+    };
+    let floor = ["command", "sh", "-c", "sleep 0.1; touch ../.ssh/authorized_keys; true"];
+    let noises: [(&str, &[&str]); 2] = [
+        ("connects flat out", &["connect", "20000", FOR_EVER]),
+        ("starts 33,000 processes", &["crowd", "33000"]),
+    ];
+    for (name, words) in noises {
+        let mut noise = stage.work(words);
+        let noise = if words[0] == "crowd" {
+            Process::start_and_hear(&mut noise)?.0
+        } else {
+            Process::start(noise.stdout(Stdio::null()))?
+        };
+        let before = alerts()?;
+        for _ in 0..10 {
+            thread::sleep(Duration::from_secs(1));
+            timed(&mut stage.work(&floor))?;
+        }
+        drop(noise);
+        stage.clear()?;
+        let lost = sensor.status()?.get("lost_events")?;
+        println!(
+            "Beside a session that {name}, {} of 10 others were caught. By then {lost} events were lost.",
+            alerts()? - before
+        );
+    }
+    Ok(())
+}
+
+fn metric(name: &str) -> Result<String> {
+    let (mut stream, mut page) = (TcpStream::connect("127.0.0.1:9477")?, String::new());
+    stream.write_all(b"GET /metrics HTTP/1.1\r\n\r\n")?;
+    stream.read_to_string(&mut page)?;
+    let value = page.lines().find_map(|it| it.strip_prefix(&format!("agent_sensor_{name} ")));
+    Ok(value.with_context(|| format!("there is no metric {name}"))?.into())
+}
+
+pub fn soak(stage: &Stage) -> Result<()> {
+    let sensor = Sensor::start(stage, SOAK_SETTINGS, &[])?;
+    print_heading(&[
+        "Minute",
+        "Sessions begun",
+        "Live",
+        "Memory, MB",
+        "Processes in the kernel",
+        "Sessions there",
+        "Descriptors",
+        "Database, MB",
+        "Lost",
+    ]);
+    let (began, pause) = (Instant::now(), Duration::from_secs(60) * SOAK_MINUTES / SOAK_SESSIONS);
+    let sample = |begun: u32| {
+        let status = sensor.status()?;
+        let maps =
+            ["processes", "sessions"].map(|it| metric(&format!("map_entries{{map=\"{it}\"}}")));
+        let [processes, sessions] = maps;
+        let minute = format!("{:.0}", began.elapsed().as_secs_f64() / 60.0);
+        let (live, lost) =
+            (status.get("sessions")?.to_string(), status.get("lost_events")?.to_string());
+        let descriptors = sensor.process.descriptors()?.to_string();
+        print_row(&[
+            minute,
+            begun.to_string(),
+            live,
+            rounded(sensor.memory()?),
+            processes?,
+            sessions?,
+            descriptors,
+            rounded(sensor.database()?),
+            lost,
+        ]);
+        anyhow::Ok(())
+    };
+    let mut agents = Vec::<Process>::new();
+    for begun in 1..=SOAK_SESSIONS {
+        agents.push(Process::start(&mut stage.work(&["session", SOAK_COMMANDS, "100000"]))?);
+        let mut ended = agents.extract_if(.., |it| !matches!(it.0.try_wait(), Ok(None)));
+        ensure!(
+            ended.all(|mut it| it.0.wait().is_ok_and(|it| it.success())),
+            "a workload has failed"
+        );
+        drop(ended);
+        thread::sleep((began + pause * begun).saturating_duration_since(Instant::now()));
+        if begun % (SOAK_SESSIONS / 10) == 0 {
+            sample(begun)?;
+        }
+    }
+    agents.iter_mut().try_for_each(|it| it.0.wait().map(drop))?;
+    sensor.await_sessions(0)?;
+    thread::sleep(Duration::from_secs(12));
+    sample(SOAK_SESSIONS)?;
+    println!(
+        "\nIt judged {} events, in {:.0} s of CPU time.",
+        sensor.status()?.get("events")?,
+        sensor.process.cpu_seconds()?
+    );
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! What watching costs, and whether the sensor stays steady. `docs/performance.md` has the results.
+//!
+//! All of it runs in mount and network namespaces of its own, and every watcher is confined to one
+//! cgroup.
+
+mod endurance;
+mod figures;
+mod limits;
+mod overhead;
+mod sensor;
+mod stage;
+mod watchers;
+
+use std::{env, path::Path};
+
+use anyhow::{Result, bail};
+
+use self::stage::Stage;
+use crate::host;
+
+type Part = fn(&Stage) -> Result<()>;
+
+/// The last one takes half an hour, and runs only by its name.
+const PARTS: [(&str, Part); 9] = [
+    ("overhead", overhead::compare),
+    ("compile", overhead::compile),
+    ("flood", limits::flood),
+    ("latency", limits::latency),
+    ("idle", limits::idle),
+    ("engine", limits::engine),
+    ("scale", endurance::scale),
+    ("crowd", endurance::crowd),
+    ("soak", endurance::soak),
+];
+
+fn chosen(names: &[&str]) -> Result<Vec<(&'static str, Part)>> {
+    if let Some(name) = names.iter().find(|name| PARTS.iter().all(|it| it.0 != **name)) {
+        bail!("there is no benchmark `{name}`. Name any of {}", PARTS.map(|it| it.0).join(", "));
+    }
+    let is_wanted =
+        |it: &(&str, Part)| names.contains(&it.0) || (names.is_empty() && it.0 != "soak");
+    Ok(PARTS.into_iter().filter(is_wanted).collect())
+}
+
+/// Builds the sensor as the caller, then goes on as root.
+pub fn run(names: &[&str]) -> Result<()> {
+    chosen(names)?;
+    host::install(&[
+        ("bpftrace", "bpftrace"),
+        ("cc", "gcc"),
+        ("ip", "iproute2"),
+        ("strace", "strace"),
+        ("unshare", "util-linux"),
+    ])?;
+    let build = ["build", "--release", "--locked", "--features", "benchmarks"];
+    let sensor = host::built(host::cargo().args(build), "agent-sensor")?;
+    let metadata = host::output(host::cargo().args([
+        "metadata",
+        "--locked",
+        "--format-version=1",
+        "--filter-platform=host-tuple",
+    ]))?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let mut packages = metadata["packages"].as_array().into_iter().flatten();
+    let ring = packages
+        .find(|it| it["name"] == "ring")
+        .and_then(|it| Path::new(it["manifest_path"].as_str()?).parent());
+    let Some(sources) = ring else {
+        bail!("cargo has no sources of ring, which the benchmark compiles")
+    };
+    let mut inside = host::as_root("unshare");
+    inside.args(["--mount", "--net"]).arg(env::current_exe()?).arg("bench-inside");
+    host::run(inside.arg(sensor).arg(sources).args(names))
+}
+
+pub fn inside(sensor: &Path, sources: &Path, names: &[&str]) -> Result<()> {
+    let stage = Stage::set(sensor, sources)?;
+    for (name, part) in chosen(names)? {
+        println!("\n## {name}\n");
+        part(&stage)?;
+    }
+    Ok(())
+}

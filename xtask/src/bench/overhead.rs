@@ -1,0 +1,192 @@
+//! What each watcher adds to the workloads, round after round in changing order.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::{
+    figures::{Samples, print_heading, print_row, rounded},
+    stage::{FOR_EVER, Process, Stage, timed},
+    watchers::{Kind, Watcher},
+};
+
+const ROUNDS: usize = 9;
+const COMPILE_PAIRS: usize = 41;
+const MILLISECONDS: &str = "200";
+pub const COMPILE: [&str; 4] = [
+    "command",
+    "sh",
+    "-c",
+    "cd ring && cc -O1 -c -Iinclude -Ipregenerated crypto/*.c crypto/limbs/*.c crypto/poly1305/*.c crypto/fipsmodule/bn/*.c",
+];
+pub const GREP: [&str; 4] = ["command", "sh", "-c", "! grep -r needle tree/1 tree/1?"];
+
+struct Workload {
+    name: &'static str,
+    words: &'static [&'static str],
+    /// What its time is given for, and in how many nanoseconds.
+    unit: (&'static str, f64),
+    /// How many events one deed makes, where that is known.
+    events: Option<f64>,
+}
+
+const CALL: (&str, f64) = ("ns", 1.0);
+const WHOLE: (&str, f64) = ("ms", 1e6);
+const WORKLOADS: [Workload; 7] = [
+    Workload {
+        name: "`getppid`",
+        words: &["unrelated", MILLISECONDS, FOR_EVER],
+        unit: CALL,
+        events: None,
+    },
+    Workload {
+        name: "open one file",
+        words: &["same", MILLISECONDS, FOR_EVER],
+        unit: CALL,
+        events: Some(1.0),
+    },
+    Workload {
+        name: "open new files",
+        words: &["distinct", MILLISECONDS, FOR_EVER],
+        unit: CALL,
+        events: Some(1.0),
+    },
+    Workload {
+        name: "connect",
+        words: &["connect", MILLISECONDS, FOR_EVER],
+        unit: CALL,
+        events: Some(1.0),
+    },
+    Workload {
+        name: "fork and exec",
+        words: &["exec", MILLISECONDS, FOR_EVER],
+        unit: ("µs", 1e3),
+        events: None,
+    },
+    Workload { name: "`grep -r`", words: &GREP, unit: WHOLE, events: None },
+    Workload { name: "compile", words: &COMPILE, unit: WHOLE, events: None },
+];
+
+/// Each for one deed, in the workload's unit.
+#[derive(Default)]
+struct Cell {
+    wall: Samples,
+    cpu: Samples,
+    bpf: Samples,
+    seen: f64,
+    deeds: f64,
+}
+
+/// By whether it was watched, the workload's index and the watcher.
+type Table = BTreeMap<(bool, usize, Kind), Cell>;
+
+fn measure(stage: &Stage, kind: Kind, times_programs: bool, table: &mut Table) -> Result<()> {
+    let watcher = Watcher::start(kind, stage)?;
+    for (index, workload) in WORKLOADS.iter().enumerate() {
+        // Two watchers tell no process from another, and strace touches none but its own.
+        let sides: &[bool] =
+            if matches!(kind, Kind::Sensor | Kind::Bpftrace) { &[true, false] } else { &[true] };
+        for &is_watched in sides {
+            let before = watcher.read(stage)?;
+            let (deeds, time) = timed(&mut watcher.work(stage, workload.words, is_watched))?;
+            let (after, cell) =
+                (watcher.read(stage)?, table.entry((is_watched, index, kind)).or_default());
+            let each = |nanoseconds: f64| nanoseconds / deeds.max(1.0) / workload.unit.1;
+            if times_programs {
+                cell.bpf.0.push(each(after.bpf_nanoseconds - before.bpf_nanoseconds));
+            } else {
+                cell.wall.0.push(each(time));
+                cell.cpu.0.push(each(after.cpu_nanoseconds - before.cpu_nanoseconds));
+                (cell.seen, cell.deeds) =
+                    (cell.seen + after.seen - before.seen, cell.deeds + deeds.max(1.0));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn compare(stage: &Stage) -> Result<()> {
+    let (mut table, mut order) = (Table::new(), Kind::ALL);
+    for round in 1..=ROUNDS {
+        eprintln!("round {round} of {ROUNDS}");
+        order.iter().try_for_each(|kind| measure(stage, *kind, false, &mut table))?;
+        order.rotate_left(1);
+    }
+    // Timing a program costs more than a small one does, so that has a round of its own.
+    let timer = Process::start_and_hear(stage.command(stage.path("workload")).arg("statistics"))?;
+    [Kind::Empty, Kind::Sensor, Kind::Bpftrace]
+        .into_iter()
+        .try_for_each(|kind| measure(stage, kind, true, &mut table))?;
+    drop(timer);
+
+    for is_watched in [true, false] {
+        println!(
+            "\n{}: medians of {ROUNDS} rounds, with their quartiles\n",
+            if is_watched { "Watched" } else { "Unwatched" }
+        );
+        print_heading(&[
+            "Workload",
+            "Watcher",
+            "Time",
+            "Added",
+            "In BPF",
+            "Watcher's CPU",
+            "Events seen",
+        ]);
+        for ((_, index, kind), cell) in table.iter().filter(|it| it.0.0 == is_watched) {
+            let (workload, nothing) = (&WORKLOADS[*index], &table[&(true, *index, Kind::Nothing)]);
+            let added = cell.wall.paired(&nothing.wall, |own, plain| own - plain);
+            let known = |samples: &Samples| {
+                Some(samples.median()).filter(|it| *it > 0.0).map(rounded).unwrap_or_default()
+            };
+            let seen = match workload.events {
+                _ if cell.seen == 0.0 => String::new(),
+                Some(events) => format!(
+                    "{:.1}% of {}",
+                    cell.seen / cell.deeds / events * 100.0,
+                    cell.deeds * events
+                ),
+                None => format!("{} each", rounded(cell.seen / cell.deeds)),
+            };
+            let added = if *kind == Kind::Nothing { String::new() } else { added.spread() };
+            let name = format!("{}, {}", workload.name, workload.unit.0);
+            print_row(&[
+                name,
+                kind.name().into(),
+                cell.wall.spread(),
+                added,
+                known(&cell.bpf),
+                known(&cell.cpu),
+                seen,
+            ]);
+        }
+    }
+    Ok(())
+}
+
+/// One percent is within the noise of a few rounds, so this pair gets many.
+pub fn compile(stage: &Stage) -> Result<()> {
+    let (mut order, mut times, mut cpu) =
+        ([Kind::Nothing, Kind::Sensor], BTreeMap::<Kind, Samples>::new(), Samples::default());
+    for _ in 0..COMPILE_PAIRS {
+        for kind in order {
+            let watcher = Watcher::start(kind, stage)?;
+            let before = watcher.read(stage)?;
+            let time = timed(&mut watcher.work(stage, &COMPILE, true))?.1;
+            times.entry(kind).or_default().0.push(time / 1e6);
+            let spent = watcher.read(stage)?.cpu_nanoseconds - before.cpu_nanoseconds;
+            cpu.0.extend((kind == Kind::Sensor).then_some(spent / time * 100.0));
+        }
+        order.reverse();
+    }
+    let slower = times[&Kind::Sensor]
+        .paired(&times[&Kind::Nothing], |own, plain| (own / plain - 1.0) * 100.0);
+    let (low, high) = slower.interval();
+    println!("Unwatched, it takes {} ms.", times[&Kind::Nothing].spread());
+    println!(
+        "Watched, it is {:.2}% slower; the 95% interval over {COMPILE_PAIRS} pairs is {low:.2}% to {high:.2}%.",
+        slower.median()
+    );
+    println!("The daemon's own CPU time is {}% of the compile's time.", cpu.spread());
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! The daemon under measurement: the whole pipeline, with its store.
+
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::stage::{Process, Stage, wait_until};
+use crate::host;
+
+const PROFILE: &str = "[[agents]]\nname = 'workload'\nprograms = '**/workload'\n";
+
+pub struct Sensor<'a> {
+    pub process: Process,
+    stage: &'a Stage,
+    folder: TempDir,
+}
+
+impl<'a> Sensor<'a> {
+    pub fn start(stage: &'a Stage, settings: &str, options: &[&str]) -> Result<Self> {
+        let folder = tempfile::tempdir_in(stage.path(""))?;
+        let config = folder.path().join("config.toml");
+        fs::write(&config, format!("{settings}\n{PROFILE}"))?;
+        let mut daemon = stage.command(&stage.sensor);
+        daemon
+            .args(["daemon", "--scope"])
+            .arg(&stage.cgroup)
+            .arg("--config")
+            .arg(config)
+            .args(options);
+        daemon
+            .arg("--state-dir")
+            .arg(folder.path().join("state"))
+            .stderr(File::create(folder.path().join("log"))?);
+        let mut sensor = Self { process: Process::start(&mut daemon)?, stage, folder };
+        wait_until("the daemon answers", || {
+            ensure!(
+                sensor.process.0.try_wait()?.is_none(),
+                "{}",
+                fs::read_to_string(sensor.folder.path().join("log"))?
+            );
+            Ok(sensor
+                .ask(&["status"])
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .status()?
+                .success())
+        })?;
+        Ok(sensor)
+    }
+
+    fn state(&self) -> PathBuf {
+        self.folder.path().join("state")
+    }
+
+    pub fn ask(&self, words: &[&str]) -> Command {
+        let mut command = self.stage.command(&self.stage.sensor);
+        command.args(words).arg("--state-dir").arg(self.state());
+        command
+    }
+
+    /// Returns once all that has happened has been judged.
+    pub fn status(&self) -> Result<Status> {
+        Ok(Status(serde_json::from_str(&host::output(&mut self.ask(&["status", "--json"]))?)?))
+    }
+
+    pub fn await_sessions(&self, count: usize) -> Result<()> {
+        wait_until(&format!("{count} sessions run"), || {
+            Ok(self.status()?.get("sessions")? == count as f64)
+        })
+    }
+
+    /// In MB, without the rings, which are shared with the kernel.
+    pub fn memory(&self) -> Result<f64> {
+        let mapped = fs::read_to_string(format!("/proc/{}/smaps", self.process.0.id()))?;
+        let (mut is_ring, mut kibibytes) = (false, 0.0);
+        for line in mapped.lines() {
+            match line.strip_prefix("Rss:") {
+                Some(rest) if !is_ring => {
+                    kibibytes += rest.trim_end_matches("kB").trim().parse::<f64>()?;
+                }
+                None if line.split(' ').next().is_some_and(|it| it.contains('-')) => {
+                    is_ring = line.ends_with("bpf-map");
+                }
+                _ => {}
+            }
+        }
+        Ok(kibibytes * 1024.0 / 1e6)
+    }
+
+    /// In MB, with its log.
+    pub fn database(&self) -> Result<f64> {
+        let files = fs::read_dir(self.state())?.flatten().filter_map(|it| it.metadata().ok());
+        Ok(files.map(|it| it.len()).sum::<u64>() as f64 / 1e6)
+    }
+}
+
+impl Drop for Sensor<'_> {
+    /// A daemon that is killed leaves two probes pinned, which would tax the next measurement.
+    fn drop(&mut self) {
+        // The benchmark's own failure says more than these would.
+        let _ = (self.process.0.kill(), self.process.0.wait(), self.ask(&["unpin"]).output());
+    }
+}
+
+pub struct Status(Value);
+
+impl Status {
+    pub fn get(&self, name: &str) -> Result<f64> {
+        self.0[name].as_f64().with_context(|| format!("the status has no `{name}`"))
+    }
+
+    pub fn probes(&self) -> &str {
+        self.0["probes"]["set"].as_str().unwrap_or_default()
+    }
+}

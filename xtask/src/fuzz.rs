@@ -1,0 +1,37 @@
+//! Fuzzing the decoders, with cargo-fuzz.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+
+use crate::host;
+
+const DECODERS: [&str; 5] = ["records", "trace", "messages", "imports", "redaction"];
+
+pub fn run(seconds: &str) -> Result<()> {
+    let seconds: u32 = seconds.parse().context("give the seconds for each decoder as a number")?;
+    host::install(&[("c++", "g++")])?;
+    if !host::has("cargo-fuzz") {
+        host::run(host::cargo().args(["install", "--locked", "cargo-fuzz"]))?;
+    }
+    // So that it builds with the versions that ship.
+    fs::copy(host::root().join("Cargo.lock"), host::root().join("fuzz/Cargo.lock"))?;
+    let folder = host::root().join("target/fuzz");
+    for decoder in DECODERS {
+        let corpus = folder.join(decoder);
+        fs::create_dir_all(&corpus)?;
+        let mut fuzz = host::cargo();
+        // The decoders are safe code, and a sanitizer would need a nightly compiler.
+        fuzz.args(["fuzz", "run", "--dev", "--sanitizer", "none", "--target-dir"])
+            .arg(&folder)
+            .arg("decoders")
+            .arg(&corpus);
+        fuzz.args(["--", "-timeout=10", "-max_len=65536", &format!("-max_total_time={seconds}")]);
+        host::run(
+            fuzz.arg(format!("-artifact_prefix={}-", corpus.display()))
+                .env("DECODER", decoder)
+                .env("SEEDS", &corpus),
+        )?;
+    }
+    Ok(())
+}
