@@ -12,6 +12,13 @@ fn stored(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../tests/released").join(name)
 }
 
+fn unpack(sandbox: &Sandbox, name: &str) {
+    fs::create_dir(&sandbox.state).unwrap();
+    let mut packed = flate2::read::GzDecoder::new(fs::File::open(stored(name)).unwrap());
+    let mut database = fs::File::create(sandbox.state.join("agent-sensor.db")).unwrap();
+    std::io::copy(&mut packed, &mut database).unwrap();
+}
+
 fn say(sandbox: &Sandbox, command: &str) -> Vec<Value> {
     parse_lines(&succeed(&mut sandbox.sensor(command)).stdout)
 }
@@ -121,14 +128,7 @@ fn a_database_of_version_2_with_its_chain_its_outbox_and_a_running_session() {
 #[test]
 fn a_database_of_version_3_with_its_vectors_and_its_graph_and_an_exported_memory() {
     let mut sandbox = Sandbox::new();
-    fs::create_dir(&sandbox.state).unwrap();
-    let mut packed =
-        flate2::read::GzDecoder::new(fs::File::open(stored("v3/agent-sensor.db.gz")).unwrap());
-    std::io::copy(
-        &mut packed,
-        &mut fs::File::create(sandbox.state.join("agent-sensor.db")).unwrap(),
-    )
-    .unwrap();
+    unpack(&sandbox, "v3/agent-sensor.db.gz");
     assert_keeps(&say(&sandbox, "memory export"), "v3/memory.jsonl");
     assert_keeps(&say(&sandbox, "graph trace /home/tester/.pgpass --json"), "v3/trace.jsonl");
     assert_eq!(say(&sandbox, "alerts list --json")[0]["dismissed"], true);
@@ -141,4 +141,13 @@ fn a_database_of_version_3_with_its_vectors_and_its_graph_and_an_exported_memory
     sandbox.state = sandbox.path("another");
     succeed(sandbox.sensor("memory import").arg(stored("v3/memory.jsonl")));
     assert_keeps(&say(&sandbox, "memory export"), "v3/memory.jsonl");
+}
+
+#[test]
+fn a_database_of_version_4_with_its_audit_trail() {
+    let sandbox = Sandbox::new();
+    unpack(&sandbox, "v4/agent-sensor.db.gz");
+    assert_keeps(&say(&sandbox, "actions --json"), "v4/actions.jsonl");
+    assert_keeps(&say(&sandbox, "sessions list --json"), "v4/sessions.jsonl");
+    assert_sessions_open(&sandbox);
 }
