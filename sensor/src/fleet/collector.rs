@@ -301,7 +301,8 @@ impl Collector {
 
 /// What is waiting now.
 async fn fetch(consumer: &PullConsumer) -> anyhow::Result<Vec<Message>> {
-    let messages = consumer.fetch().max_messages(BATCH).messages().await?;
+    // A busy server can leave a request unanswered that has no expiry.
+    let messages = consumer.fetch().max_messages(BATCH).expires(IDLE_PAUSE).messages().await?;
     let mut room = BATCH_BYTES;
     // The rest come again once the server has waited for them.
     let has_room = |it: &Result<Message, _>| {
