@@ -31,6 +31,18 @@ fn reads_in_quick_succession_have_their_own_paths_across_folders_and_mounts() {
 }
 
 #[test]
+fn a_read_just_after_a_rename_has_the_new_path() {
+    let sandbox = Sandbox::new();
+    let session = sandbox.play(&[python(
+        "os.mkdir('0'); open('0/file', 'w')
+        for it in range(200): os.rename(str(it), str(it + 1)); os.close(os.open(f'{it + 1}/file', 0))",
+    )]);
+    (1..=200).for_each(|it| {
+        assert_eq!(session.did("read", "open", &format!("~/project/{it}/file"))["count"], 1);
+    });
+}
+
+#[test]
 fn a_name_that_held_installed_software_is_looked_at_again_for_a_secret_or_a_label() {
     let sandbox = Sandbox::new();
     sandbox.write("tools/library", "code");

@@ -83,7 +83,9 @@ pub mod switch {
     pub const HALTS: u32 = 1;
     /// The rings' reader has gone to sleep for long, so even a bulk record must wake it.
     pub const DOZING: u32 = 2;
-    pub const COUNT: u32 = 3;
+    /// No switch: it changes whenever a watched process has moved a folder or a mount, or may have.
+    pub const MOVES: u32 = 3;
+    pub const COUNT: u32 = 4;
 }
 
 pub const DNS_PORT: u16 = 53;

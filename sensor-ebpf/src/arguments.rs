@@ -30,7 +30,12 @@ const NO_RESULT_YET: i64 = -38;
 /// How many bytes a pointer has in the current call.
 #[inline(always)]
 pub fn word_size() -> u64 {
-    let status: u32 = Typed::current_task().get(Field::TaskStatus);
+    word_size_of(Typed::current_task())
+}
+
+#[inline(always)]
+fn word_size_of(task: Typed) -> u64 {
+    let status: u32 = task.get(Field::TaskStatus);
     if status & STATUS_32_BIT_CALL == 0 { 8 } else { 4 }
 }
 
@@ -47,12 +52,13 @@ impl Syscall {
     /// None where the table ignores the call.
     #[inline(always)]
     pub fn ended(registers: u64, result: i64) -> Option<Self> {
+        let task = Typed::current_task();
         // The kernel ignores the upper half of the number, so that half must hide nothing here.
-        let number = (own_register(NUMBER_REGISTER) as u32 & !X32_BIT) as usize;
+        let number = (own_register(task, NUMBER_REGISTER) as u32 & !X32_BIT) as usize;
         if number >= NUMBER_LIMIT {
             return None;
         }
-        let word = word_size();
+        let word = word_size_of(task);
         let call = row(if word == 8 { number } else { FIRST_32_BIT_CALL + number })?;
         let mut syscall = Self { call, registers, packed: 0, word, result };
         if syscall.shape() == Shape::Packed {
@@ -66,7 +72,7 @@ impl Syscall {
     /// registers still name the last one.
     #[inline(always)]
     pub fn running() -> Option<Self> {
-        if own_register(RESULT_REGISTER) as i64 != NO_RESULT_YET {
+        if own_register(Typed::current_task(), RESULT_REGISTER) as i64 != NO_RESULT_YET {
             return None;
         }
         // SAFETY: the first helper returns the task that the second one asks for.
@@ -132,8 +138,8 @@ fn row(index: usize) -> Option<&'static Call> {
 
 /// VERIFIER: the position must be known as this is compiled.
 #[inline(always)]
-fn own_register(position: usize) -> u64 {
-    Typed::current_task().registers().read(loaded(&REGISTER_OFFSETS[position]).into())
+fn own_register(task: Typed, position: usize) -> u64 {
+    task.registers().read(loaded(&REGISTER_OFFSETS[position]).into())
 }
 
 #[inline(always)]

@@ -98,6 +98,20 @@ pub fn is_on(switch: u32) -> bool {
     SWITCHES.get(switch).is_some_and(|it| *it != 0)
 }
 
+#[inline(always)]
+pub fn moves() -> u32 {
+    SWITCHES.get(switch::MOVES).map_or(0, |it| *it)
+}
+
+/// With the time, so that CPUs which race here still leave a new value.
+#[inline(always)]
+pub fn note_move(time: u64) {
+    if let Some(moves) = SWITCHES.get_ptr_mut(switch::MOVES) {
+        // SAFETY: an array's entries are never freed.
+        unsafe { *moves = time as u32 };
+    }
+}
+
 /// The current process, where its deeds are to be reported.
 #[inline(always)]
 pub fn actor() -> Option<Member> {

@@ -46,7 +46,8 @@ checked_once! {
 
 checked_once! {
     /// As `push_file_path`, for a file that is only read. Reads come in runs within one folder, so
-    /// the rest of the path is mostly known. That may be a millisecond old, which a write's never is.
+    /// the rest of the path is mostly known. Only an unwatched process's rename can make that stale,
+    /// by a millisecond at most.
     pub fn push_read_path(record: &mut Record, file: Object) {
         record.open_part();
         record.dentry = file.at(Field::FilePath).follow(Field::PathDentry);

@@ -19,7 +19,7 @@ use sensor_common::{
 
 use crate::{
     kernel::{Memory, Object, loaded, read_kernel},
-    maps::{BULK, PRIORITY, count_loss, is_on},
+    maps::{BULK, PRIORITY, count_loss, is_on, moves, note_move},
 };
 
 /// VERIFIER: every write starts at an offset masked with this, and is at most `ARGUMENTS_LIMIT`
@@ -46,7 +46,9 @@ struct Folder {
     expires: u64,
     length: usize,
     /// Non-zero where a name on the path may be sensitive.
-    is_suspect: u64,
+    is_suspect: u32,
+    /// `moves` as the walk began.
+    moves: u32,
     path: [u8; FOLDER_MASK + 1],
 }
 
@@ -242,7 +244,7 @@ impl Record {
     #[inline(always)]
     pub fn append_known_folder(&mut self) -> bool {
         let is_same = self.folder.dentry == self.dentry && self.folder.mount == self.mount;
-        if !is_same || self.header().time >= self.folder.expires {
+        if !is_same || self.folder.moves != moves() || self.header().time >= self.folder.expires {
             return false;
         }
         let length = loaded(&self.folder.length) & FOLDER_MASK;
@@ -265,6 +267,7 @@ impl Record {
     #[inline(always)]
     pub fn enter_folder(&mut self) {
         let folder = &mut self.folder;
+        folder.moves = moves();
         (folder.dentry, folder.mount, folder.expires, folder.length) =
             (self.dentry, self.mount, 0, self.end);
     }
@@ -328,6 +331,12 @@ impl Record {
 
     #[inline(never)]
     pub fn submit(&mut self) {
+        if matches!(
+            self.header().operation,
+            Operation::Rename | Operation::Mount | Operation::Unmount | Operation::Chroot
+        ) {
+            note_move(self.header().time);
+        }
         // Half of the priority ring is kept for vital records.
         let has_priority = match self.header().urgency {
             Urgency::Bulk => false,

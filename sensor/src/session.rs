@@ -267,15 +267,17 @@ impl Session {
             action.effect.file.is_some_and(|file| self.detector.labels().get(file).is_some());
         // An ordinary file that a process merely holds tells nothing.
         let is_idle = action.handed.is_some() && action.capability == Capability::Read;
-        let is_ignored = is_idle || is_background(action);
-        let is_skimmed = open.is_some_and(|it| it.is_hurried) && self.detector.can_skim(action);
-        if (is_ignored || is_skimmed) && !is_labelled && !self.detector.is_denied(action) {
-            return if is_ignored { self.ignore(action, open) } else { self.counts.skimmed += 1 };
+        if (is_idle || is_background(action)) && !is_labelled && !self.detector.is_denied(action) {
+            return self.ignore(action, open);
         }
         let previous = self
             .lineage
             .get_mut(action.pid)
             .and_then(|process| process.previous.replace(Step::from(action)));
+        if open.is_some_and(|it| it.is_hurried) && !is_labelled && self.detector.can_skim(action) {
+            self.counts.skimmed += 1;
+            return;
+        }
         let alerts = match self.fold.add(action) {
             Occurrence::First => {
                 self.counts.actions += 1;

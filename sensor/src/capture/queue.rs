@@ -8,9 +8,8 @@ use sensor_common::{NO_SESSION, SessionNumber};
 use super::Record;
 
 /// Bulk records are dropped once this much is queued, and each higher urgency has as much again.
+/// Up to four times that, only those of a session with more than an even share are.
 const QUEUE_BYTES: usize = 48 << 20;
-/// A session with less than this waiting may go on until the queue is four times that size.
-const MODEST_BYTES: usize = 1 << 20;
 /// A session with more than this waiting is hurried.
 const HURRY_BYTES: usize = 16 << 20;
 /// What a queued record costs besides its bytes.
@@ -50,7 +49,8 @@ impl Queue {
 
     pub fn push(&mut self, record: Record) {
         let session = record.header.session;
-        let is_modest = || self.shares.get(&session).is_none_or(|it| *it < MODEST_BYTES);
+        let is_modest =
+            || self.shares.get(&session).is_none_or(|it| it * self.shares.len() < self.bytes);
         let has_room = self.bytes < QUEUE_BYTES * (1 + record.header.urgency as usize)
             || (self.bytes < QUEUE_BYTES * 4 && is_modest());
         if has_room {
@@ -110,11 +110,14 @@ mod tests {
         };
         push(7, Urgency::Bulk, 50);
         push(7, Urgency::Vital, 100);
-        push(8, Urgency::Bulk, 1);
+        push(8, Urgency::Bulk, 20);
         let Batch { records, dropped, .. } = queue.take(usize::MAX);
         assert_eq!(dropped.into_iter().collect::<Vec<_>>(), [(7, 2 + 4)]);
         let hurried = records.iter().filter(|it| it.is_hurried).count();
-        assert_eq!((records.len(), hurried, records[144].header.session), (145, 144 - 17, 8));
+        assert_eq!(
+            (records.len(), hurried, records[144].header.session),
+            (164, 144 - 17 + 20 - 17, 8)
+        );
         assert!(queue.bytes() == 0 && queue.shares.is_empty());
     }
 }

@@ -9,6 +9,7 @@ use sensor_common::{CPU_BITS, Member, NO_SESSION, SessionNumber};
 
 use super::{
     describe::Suspect,
+    sessions::PROCESS_SHARE,
     sessions::{Live, Sessions},
 };
 use crate::{
@@ -133,7 +134,11 @@ impl Sessions {
                         continue;
                     };
                     legacy.successors.extend(former.map(|it| (it, session)));
-                    if self.adopt(&member, session) {
+                    let has_share = self
+                        .live
+                        .get(&session)
+                        .is_some_and(|it| it.followed.session.lineage.count() >= PROCESS_SHARE);
+                    if !has_share && self.adopt(&member, session) {
                         has_adopted = true;
                         self.introduce(session, &member, listed.map(|it| it.1));
                     }

@@ -272,6 +272,11 @@ impl Sessions {
 
     /// Sends each session's last snapshot. The kernel goes on knowing their processes.
     pub fn interrupt(&mut self) {
+        // The pinned probes would go on refusing, with nobody left to relieve them.
+        self.crowded
+            .take()
+            .into_iter()
+            .for_each(|it| self.capture.probes.membership.set_crowded(it, false));
         let time = self.capture.reached();
         self.live.values_mut().for_each(|it| self.engine.interrupt(&mut it.followed, time));
     }

@@ -195,11 +195,13 @@ impl Detector {
         priors::libraries_in(path, &self.config)
     }
 
-    /// Whether an unlabelled action can be left unjudged with no loss to any alert.
+    /// Whether an unlabelled action can be left unjudged. It is then missing from the matrices and the
+    /// rates, which alone raise no alert.
     pub fn can_skim(&self, action: &Action) -> bool {
         (action.capability, action.sensitivity) == (Capability::Read, Sensitivity::None)
             && !action.effect.is_pipe
             && !routes::is_repository_mark(action)
+            && !self.is_denied(action)
     }
 
     /// The revisions that have been waiting for a turn's end.

@@ -11,6 +11,7 @@ use std::{
 use super::{Engine, Followed};
 use crate::{
     capture::Halt,
+    config::Mode,
     detect::Risk,
     lineage::TurnId,
     losses::Stage,
@@ -38,12 +39,15 @@ struct Finished {
     stored: Vec<Stored>,
 }
 
+/// The counts of actions, lost and skimmed events, alerts and processes; and the rest that can change.
+type Standing = ([u64; 5], Risk, Mode, Option<Halt>);
+
 #[derive(Default)]
 pub(super) struct Ledger {
     open: HashMap<TurnId, Vec<Stored>>,
     finished: Vec<Finished>,
     /// How the session stood when it was last stored.
-    standing: Option<(u64, u64, u64, Option<Halt>)>,
+    standing: Option<Standing>,
     /// The store has its trail already, and keeps that.
     pub is_shut: bool,
 }
@@ -102,7 +106,10 @@ impl Engine {
     /// Stores what is new of the session, if anything is.
     pub fn keep_trail(&self, followed: &mut Followed) {
         let counts = followed.session.counts();
-        let standing = Some((counts.actions, counts.lost, followed.incidents, followed.halt));
+        let (processes, risk) =
+            (followed.session.lineage.count() as u64, followed.session.detector.status().risk);
+        let counts = [counts.actions, counts.lost, counts.skimmed, followed.incidents, processes];
+        let standing = Some((counts, risk, followed.mode(), followed.halt));
         if followed.ledger.standing != standing || !followed.ledger.finished.is_empty() {
             followed.ledger.standing = standing.filter(|_| self.store_trail(followed));
         }

@@ -80,7 +80,7 @@ pub fn crowd(stage: &Stage) -> Result<()> {
     };
     let floor = ["command", "sh", "-c", "sleep 0.1; touch ../.ssh/authorized_keys; true"];
     let noises: [(&str, &[&str]); 2] = [
-        ("connects flat out", &["connect", "20000", FOR_EVER]),
+        ("connects flat out", &["connect", "40000", FOR_EVER]),
         ("starts 33,000 processes", &["crowd", "33000"]),
     ];
     for (name, words) in noises {
@@ -92,7 +92,7 @@ pub fn crowd(stage: &Stage) -> Result<()> {
         };
         let before = alerts()?;
         for _ in 0..10 {
-            thread::sleep(Duration::from_secs(1));
+            thread::sleep(Duration::from_millis(2500));
             timed(&mut stage.work(&floor))?;
         }
         drop(noise);
@@ -169,7 +169,7 @@ pub fn soak(stage: &Stage) -> Result<()> {
     thread::sleep(Duration::from_secs(12));
     sample(SOAK_SESSIONS)?;
     println!(
-        "\nIt judged {} events, in {:.0} s of CPU time.",
+        "\nIt took in {} events, in {:.0} s of CPU time.",
         sensor.status()?.get("events")?,
         sensor.process.cpu_seconds()?
     );

@@ -34,7 +34,10 @@ impl Samples {
     /// Holds the true median with 95% confidence, whatever the distribution.
     pub fn interval(&self) -> (f64, f64) {
         let reach = 0.98 / (self.0.len() as f64).sqrt();
-        (self.quantile(0.5 - reach), self.quantile(0.5 + reach))
+        (
+            self.quantile(0.5 - reach - 1.0 / self.0.len() as f64),
+            self.quantile(0.5 + reach + 1.0 / self.0.len() as f64),
+        )
     }
 }
 
@@ -60,7 +63,7 @@ mod tests {
     fn quantiles_are_samples_and_the_interval_is_that_of_the_sign_test() {
         let samples = Samples((1..=100).rev().map(f64::from).collect());
         assert_eq!((samples.median(), samples.quantile(0.99)), (50.0, 99.0));
-        assert_eq!(samples.interval(), (41.0, 60.0));
+        assert_eq!(samples.interval(), (40.0, 61.0));
         assert_eq!(Samples(vec![0.1234, 12.34, 1234.0]).spread(), "12.3 (0.123 to 1234)");
     }
 }

@@ -28,21 +28,27 @@ pub fn flood(stage: &Stage) -> Result<()> {
     let before = sensor.process.cpu_seconds()?;
     let (opens, time) = timed(&mut stage.work(&["distinct", "60000", FOR_EVER]))?;
     let ended = Instant::now();
-    let status = sensor.status()?;
+    let (status, delay) = (sensor.status()?, ended.elapsed());
     println!(
         "In {:.0} s one core made {opens} opens, {:.0} a second, on {}.",
         time / 1e9,
         opens / time * 1e9,
         status.probes()
     );
+    let session: serde_json::Value =
+        serde_json::from_str(&host::output(&mut sensor.ask(&["sessions", "list", "--json"]))?)?;
     println!(
-        "The sensor judged {} events and lost {}.",
+        "The sensor took in {} events and lost {}.",
         status.get("events")?,
         status.get("lost_events")?
     );
     println!(
+        "It listed {} actions, and only counted {} reads.",
+        session["action_count"], session["skimmed_events"]
+    );
+    println!(
         "It was done {:.2} s later, after {:.1} s of CPU time.",
-        ended.elapsed().as_secs_f64(),
+        delay.as_secs_f64(),
         sensor.process.cpu_seconds()? - before
     );
     println!(
@@ -60,16 +66,23 @@ pub fn latency(stage: &Stage) -> Result<()> {
     // Open for writing too, so that neither end waits for the other.
     let alerts = BufReader::new(File::options().read(true).write(true).open(&pipe)?);
     let _sensor = Sensor::start(stage, "", &["--alerts", &pipe.to_string_lossy()])?;
-    let mut alerts = alerts
-        .lines()
-        .filter(|it| !it.as_ref().is_ok_and(|it| it.contains("agent-sensor.heartbeat")));
+    let mut lines = alerts.lines();
     let mut delays = Samples::default();
     for _ in 0..ALERTS {
         let (_agent, began) =
             Process::start_and_hear(&mut stage.work(&["floor", "../.ssh/authorized_keys"]))?;
-        let alert = alerts.next().transpose()?.unwrap_or_default();
+        // Where no alert comes, the second heartbeat ends the wait.
+        let alert = lines
+            .by_ref()
+            .take(2)
+            .flatten()
+            .find(|it| !it.contains("agent-sensor.heartbeat"))
+            .unwrap_or_default();
         let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
-        ensure!(alert.contains("floor:login_key"), "that is another alert: {alert}");
+        ensure!(
+            alert.contains("floor:login_key"),
+            "the floor has raised no alert, or another: {alert}"
+        );
         delays.0.push((now.as_nanos() as f64 - began.parse::<f64>()?) / 1e6);
     }
     let [median, high, most] = [0.5, 0.99, 1.0].map(|it| rounded(delays.quantile(it)));

@@ -10,8 +10,8 @@ use super::{
     watchers::{Kind, Watcher},
 };
 
-const ROUNDS: usize = 9;
-const COMPILE_PAIRS: usize = 41;
+const ROUNDS: usize = 7;
+const COMPILE_PAIRS: usize = 31;
 const MILLISECONDS: &str = "200";
 pub const COMPILE: [&str; 4] = [
     "command",
@@ -140,7 +140,7 @@ pub fn compare(stage: &Stage) -> Result<()> {
                 Some(samples.median()).filter(|it| *it > 0.0).map(rounded).unwrap_or_default()
             };
             let seen = match workload.events {
-                _ if cell.seen == 0.0 => String::new(),
+                _ if cell.seen < cell.deeds / 100.0 => String::new(),
                 Some(events) => format!(
                     "{:.1}% of {}",
                     cell.seen / cell.deeds / events * 100.0,

@@ -143,7 +143,10 @@ impl Stage {
             File::create(folder.join((number % 1000).to_string()))?;
         }
         fs::create_dir(stage.path("home/.ssh"))?;
-        File::create(stage.path("home/.ssh/authorized_keys"))?;
+        // By two such files the daemon knows a home.
+        for name in [".ssh/authorized_keys", ".bashrc"] {
+            File::create(stage.path("home").join(name))?;
+        }
         host::run(Command::new("cp").arg("-r").arg(sources).arg(project.join("ring")))?;
         fs::write(stage.path("work.c"), include_str!("work.c"))?;
         host::run(
