@@ -35,6 +35,7 @@ fields! {
     CgroupState = "cgroup"."self",
     CgroupParent = "cgroup"."self.parent",
     CgroupNode = "cgroup"."kn",
+    NodeId = "kernfs_node"."id",
     NodeName = "kernfs_node"."name",
     PidTasks = "pid"."tasks",
     NumberNamespace = "upid"."ns",

@@ -49,6 +49,8 @@ pub const NAME_PREFIX_LEN: usize = 4;
 
 /// How many processes can be watched at once.
 pub const MEMBER_LIMIT: u32 = 32_768;
+/// No session's share of those is set lower.
+pub const LEAST_SHARE: u32 = 16;
 
 /// A watched process. It outlives the daemon in a pinned map, so another layout needs other pins.
 #[repr(C)]
@@ -89,3 +91,6 @@ pub mod switch {
 }
 
 pub const DNS_PORT: u16 = 53;
+
+/// The number of no helper. Userspace turns each call of it into one of `bpf_rdonly_cast`.
+pub const CAST_PLACEHOLDER: u32 = 0x7ca5_7ca5;

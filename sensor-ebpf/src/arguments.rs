@@ -10,7 +10,7 @@ use sensor_common::{
 };
 
 use crate::{
-    kernel::{Typed, loaded, read_kernel, read_user},
+    kernel::{Typed, can_cast, loaded, read_kernel, read_user},
     paths::AT_FDCWD,
 };
 
@@ -51,10 +51,13 @@ pub struct Syscall {
 impl Syscall {
     /// None where the table ignores the call.
     #[inline(always)]
-    pub fn ended(registers: u64, result: i64) -> Option<Self> {
-        let task = Typed::current_task();
+    pub fn ended(task: Typed, registers: u64, result: i64) -> Option<Self> {
+        let number = match can_cast() {
+            true => register(registers, NUMBER_REGISTER),
+            false => own_register(task, NUMBER_REGISTER),
+        };
         // The kernel ignores the upper half of the number, so that half must hide nothing here.
-        let number = (own_register(task, NUMBER_REGISTER) as u32 & !X32_BIT) as usize;
+        let number = (number as u32 & !X32_BIT) as usize;
         if number >= NUMBER_LIMIT {
             return None;
         }
@@ -80,7 +83,7 @@ impl Syscall {
             unsafe { generated::bpf_task_pt_regs(generated::bpf_get_current_task_btf()) } as u64;
         // VERIFIER: the helper's pointer is typed, and allows no sum with an unknown offset.
         let registers = read_kernel(&raw const registers as u64);
-        Self::ended(registers, 0)
+        Self::ended(Typed::current_task(), registers, 0)
     }
 
     #[inline(always)]

@@ -18,7 +18,7 @@ use crate::{
     },
     maps::{
         CANDIDATE_NAMES, CANDIDATE_USERS, DISCOVERY, INSPECTED, MEMBERS, SESSIONS, confirmed_as,
-        count_loss, current_tgid, is_in_scope, member,
+        count_loss, current_tgid, enrol, is_in_scope, member,
     },
     paths::{COMPONENT_LIMIT, push_file_path},
     record::{Probe, Record},
@@ -65,9 +65,7 @@ fn try_consider(task: Object, exec: Object) -> Option<()> {
     if record.seeks_candidate != 0 {
         return None;
     }
-    if SESSIONS.insert(candidate.session, NO_SESSION, 0).is_err()
-        || MEMBERS.insert(tgid, candidate, 0).is_err()
-    {
+    if SESSIONS.insert(candidate.session, NO_SESSION, 0).is_err() || !enrol(tgid, &candidate) {
         count_loss(NO_SESSION);
         return None;
     }
@@ -138,7 +136,7 @@ pub fn inspect_process(context: RawTracePointContext) {
     } else if session != NO_SESSION {
         found.session = session;
         // Where it ends just now, its exit may have missed the entry, and none would remove it.
-        if MEMBERS.insert(tgid, found, 0).is_err() || has_ended(task) {
+        if !enrol(tgid, &found) || has_ended(task) {
             let _ = MEMBERS.remove(tgid);
             found.pid = 0;
         }

@@ -13,6 +13,7 @@ use crate::{
     maps::{MEMBERS, current_tgid},
     messages::read_word,
     record::Record,
+    sieve::{self, calls},
     sockets::{AF_INET6, Address, End, is_inet, peer_port, push_socket, sock_of},
 };
 
@@ -43,7 +44,9 @@ impl Data {
 
 #[inline(always)]
 fn note_speaker() {
-    if let Some(member) = MEMBERS.get_ptr_mut(current_tgid()) {
+    let tgid = current_tgid();
+    if let Some(member) = MEMBERS.get_ptr_mut(tgid) {
+        sieve::set(tgid, calls::ALL);
         // SAFETY: the map is preallocated, and threads that race here write the same value.
         unsafe { (*member).speaks_dns = 1 };
     }

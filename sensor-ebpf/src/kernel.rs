@@ -1,15 +1,24 @@
 //! Reading kernel and user memory. A read that faults gives zero.
 
-use core::{ffi::c_void, mem::MaybeUninit, ptr};
+use core::{
+    ffi::c_void,
+    mem::{self, MaybeUninit},
+    ptr,
+};
 
 use aya_ebpf::{EbpfContext, helpers::generated};
 use sensor_common::{
+    CAST_PLACEHOLDER,
     field::{FIELD_COUNT, Field, MISSING},
     record::{Credentials, FileInfo, Inode},
 };
 
 #[unsafe(no_mangle)]
 static FIELD_OFFSETS: [u32; FIELD_COUNT] = [0; FIELD_COUNT];
+
+/// The kernel's id of a struct that starts with a plain word. Zero where it has no `bpf_rdonly_cast`.
+#[unsafe(no_mangle)]
+static CAST_TARGET: u32 = 0;
 
 /// `struct upid` is an `int` and a pointer.
 const UPID_SIZE: u64 = 16;
@@ -35,8 +44,8 @@ impl<const N: usize> Plain for [u8; N] {}
 #[repr(transparent)]
 pub struct Object(pub u64);
 
-/// A kernel object whose type the verifier knows. Reading it takes one instruction, where an
-/// `Object` takes a helper, and so this serves what runs at every syscall.
+/// A kernel object whose type the verifier knows. Reading it takes no helper even on a kernel
+/// without casts, and so this serves what runs at every syscall.
 ///
 /// VERIFIER: it takes only offsets that are constant at load, and loses the type at an array of pointers.
 #[derive(Clone, Copy)]
@@ -151,7 +160,21 @@ fn offset(field: Field) -> u64 {
 }
 
 #[inline(always)]
+pub fn can_cast() -> bool {
+    loaded(&CAST_TARGET) != 0
+}
+
+#[inline(always)]
 pub fn read_kernel<T: Plain>(address: u64) -> T {
+    if size_of::<T>() == align_of::<T>() && can_cast() {
+        // SAFETY: userspace has linked the placeholder to a function of this type, which the verifier
+        // reduces to a move. It also guards the read, so that a fault gives zero.
+        return unsafe {
+            let cast: extern "C" fn(u64, u32) -> *const T =
+                mem::transmute(CAST_PLACEHOLDER as usize);
+            cast(address, loaded(&CAST_TARGET)).read_volatile()
+        };
+    }
     let mut value = MaybeUninit::<T>::uninit();
     // SAFETY: the helper checks the address, and fills the value with its bytes or with zeros.
     unsafe {

@@ -23,6 +23,7 @@ mod paths;
 mod processes;
 mod record;
 mod refusals;
+mod sieve;
 mod signals;
 mod sockets;
 mod stages;

@@ -2,18 +2,22 @@
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
-    helpers::{bpf_get_current_pid_tgid, generated},
+    helpers::generated,
     macros::map,
     maps::{Array, HashMap, LruHashMap, PerCpuHashMap, RingBuf},
 };
 use sensor_common::{
-    Discovery, LAUNCHED, Launcher, MEMBER_LIMIT, Member, NAME_PREFIX_LEN, NO_SESSION,
+    Discovery, LAUNCHED, LEAST_SHARE, Launcher, MEMBER_LIMIT, Member, NAME_PREFIX_LEN, NO_SESSION,
     SessionNumber,
+    field::Field,
     record::{FileInfo, Inode},
     switch,
 };
 
-use crate::kernel::loaded;
+use crate::{
+    kernel::{Typed, loaded},
+    sieve::{self, calls},
+};
 
 /// How deep in the hierarchy the scope may lie.
 const SCOPE_DEPTH_LIMIT: i32 = 16;
@@ -33,7 +37,8 @@ pub static SESSIONS: HashMap<SessionNumber, SessionNumber> = HashMap::with_max_e
 
 /// The sessions that have their share of `MEMBERS`. What they fork is not followed.
 #[map]
-static CROWDED: HashMap<SessionNumber, u8> = HashMap::with_max_entries(16, 0);
+static CROWDED: HashMap<SessionNumber, u8> =
+    HashMap::with_max_entries(MEMBER_LIMIT / LEAST_SHARE, 0);
 
 #[map]
 static SWITCHES: Array<u32> = Array::with_max_entries(switch::COUNT, 0);
@@ -84,7 +89,14 @@ pub static IDENTIFIED: Array<FileInfo> = Array::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn current_tgid() -> u32 {
-    (bpf_get_current_pid_tgid() >> 32) as u32
+    Typed::current_task().get(Field::TaskTgid)
+}
+
+/// Returns whether there was room.
+#[inline(always)]
+pub fn enrol(tgid: u32, member: &Member) -> bool {
+    sieve::set(tgid, if member.speaks_dns == 0 { calls::MOST } else { calls::ALL });
+    MEMBERS.insert(tgid, member, 0).is_ok()
 }
 
 #[inline(always)]
@@ -115,7 +127,8 @@ pub fn note_move(time: u64) {
 /// The current process, where its deeds are to be reported.
 #[inline(always)]
 pub fn actor() -> Option<Member> {
-    member(current_tgid()).filter(|it| it.launching == 0 && is_watched(it))
+    let tgid = Some(current_tgid()).filter(|it| sieve::passes(*it) != calls::NONE)?;
+    member(tgid).filter(|it| it.launching == 0 && is_watched(it))
 }
 
 /// None where the session has been dropped, and `NO_SESSION` while it is provisional.
@@ -141,12 +154,18 @@ pub fn is_watched(member: &Member) -> bool {
     member.session == LAUNCHED || is_in_scope()
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn is_in_scope() -> bool {
-    let scope = loaded(&SCOPE);
+    loaded(&SCOPE) == 0 || is_beneath(loaded(&SCOPE))
+}
+
+#[inline(never)]
+fn is_beneath(scope: u64) -> bool {
+    let own = Typed::current_task().follow(Field::TaskCgroups).follow(Field::CgroupsUnified);
     // SAFETY: the helper takes any level, and gives zero for one that is too deep.
     let ancestor = |level| unsafe { generated::bpf_get_current_ancestor_cgroup_id(level) };
-    scope == 0 || (0..SCOPE_DEPTH_LIMIT).any(|level| ancestor(level) == scope)
+    own.follow(Field::CgroupNode).get::<u64>(Field::NodeId) == scope
+        || (0..SCOPE_DEPTH_LIMIT).any(|level| ancestor(level) == scope)
 }
 
 #[inline(never)]

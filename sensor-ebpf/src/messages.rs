@@ -5,7 +5,7 @@ use sensor_common::call::{Operation, Shape};
 use crate::{
     arguments::Syscall,
     descriptors, dns,
-    kernel::{GO_ON, STOP, open_file, read_user, repeat},
+    kernel::{GO_ON, STOP, Typed, open_file, read_user, repeat},
     once::checked_once,
     record::Record,
     sockets::{self, Address, sock_of},
@@ -94,7 +94,7 @@ extern "C" fn take_next(index: u64, Batch { record, syscall, is_news }: &mut Bat
 
 checked_once! {
     pub fn report_message(record: &mut Record, registers: u64, result: i64, index: u64, is_news: bool) {
-        if let Some(syscall) = Syscall::ended(registers, result) {
+        if let Some(syscall) = Syscall::ended(Typed::current_task(), registers, result) {
             report_message_of(record, &syscall, index, is_news);
         }
     }

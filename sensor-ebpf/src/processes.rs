@@ -20,10 +20,12 @@ use crate::{
         Memory, Object, current_credentials, file_info, has_ended, open_file, pid_level, process_id,
     },
     maps::{
-        LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, is_crowded, is_watched, member,
+        LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, enrol, is_crowded, is_watched,
+        member,
     },
     paths::{AT_FDCWD, push_file_path, push_kernel_name, push_path},
     record::{Probe, Record},
+    sieve::{self, calls},
     sockets::{End, push_socket, sock_of},
 };
 
@@ -39,7 +41,7 @@ fn admit(context: &RawTracePointContext, child: Object) -> Option<()> {
         return None; // A thread.
     }
     let member = heir(&member(parent_tgid).filter(is_watched).or_else(take_launcher)?, child);
-    if is_crowded(&member) || MEMBERS.insert(tgid, member, 0).is_err() {
+    if is_crowded(&member) || !enrol(tgid, &member) {
         count_loss(member.session);
         warn!(context, "too many watched processes: {} is not followed", member.pid);
         return None;
@@ -98,6 +100,7 @@ fn report_exec(task: Object, exec: Object) -> Option<()> {
     // SAFETY: the map is preallocated, and the process is down to this one thread.
     let member = unsafe { &mut *MEMBERS.get_ptr_mut(current_tgid())? };
     (member.launching, member.speaks_dns) = (0, 0);
+    sieve::set(current_tgid(), calls::MOST);
     if !is_watched(member) {
         return None;
     }
@@ -142,11 +145,12 @@ pub fn on_exit(context: RawTracePointContext) {
 #[inline(always)]
 fn report_exit(task: Object) -> Option<()> {
     let tgid = current_tgid();
-    let member = member(tgid)?;
     // The leader may leave first: a process ends with its last thread.
     if !has_ended(task) {
         return None;
     }
+    sieve::set(tgid, calls::NONE);
+    let member = member(tgid)?;
     // Two threads can both find none left; only one of them removes the entry.
     let record = Record::begin(Probe::Exit, &member, Operation::Exit)?;
     MEMBERS.remove(tgid).ok()?;

@@ -5,6 +5,7 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use sensor_common::{
     Member,
     call::{Operation, Shape, is_no_action},
+    field::Field,
     record::Tag,
     switch,
 };
@@ -12,11 +13,12 @@ use sensor_common::{
 use crate::{
     arguments::Syscall,
     dns, files, halts,
-    kernel::{current_credentials, error_in, loaded},
+    kernel::{Typed, current_credentials, error_in, loaded},
     maps::{MEMBERS, current_tgid, is_on, is_watched, member},
     messages,
     once::checked_once,
     record::{Probe, Record},
+    sieve::{self, calls},
     signals, sockets, stages,
 };
 
@@ -26,21 +28,29 @@ pub fn on_syscall(context: RawTracePointContext) {
     report(context.arg(0), context.arg(1));
 }
 
-/// The table comes first, so that a call which it ignores costs no look-up.
+/// The sieve and the table come first, so that a call which they rule out costs no look-up.
 #[inline(always)]
 fn report(registers: u64, result: i64) -> Option<()> {
-    let syscall = Syscall::ended(registers, result)?;
-    // VERIFIER: Linux 6.1 has no room on the stack for a copy.
-    // SAFETY: the map is preallocated, so the entry stays readable.
-    let member = unsafe { MEMBERS.get(current_tgid()) }?;
+    let task = Typed::current_task();
+    let tgid = task.get(Field::TaskTgid);
+    let passing = Some(sieve::passes(tgid)).filter(|it| *it != calls::NONE)?;
+    let syscall = Syscall::ended(task, registers, result)?;
     let (shape, operation) = (syscall.shape(), syscall.operation());
     let is_data = matches!(shape, Shape::Data | Shape::Vectors);
+    // A compiler looks for most files in vain. Without hooks, no other probe waits for that outcome.
+    let is_unhooked_open = shape == Shape::Open && !is_on(switch::HOOKS);
+    if (is_data && passing != calls::ALL) || (is_unhooked_open && is_no_action(error_in(result))) {
+        return None;
+    }
+    // VERIFIER: Linux 6.1 has no room on the stack for a copy.
+    // SAFETY: the map is preallocated, so the entry stays readable.
+    let member = unsafe { MEMBERS.get(tgid) }?;
     if (is_data && member.speaks_dns == 0) || member.launching != 0 || !is_watched(member) {
         return None;
     }
     let record = Record::begin(Probe::Syscall, member, operation)?;
     record.header().error = error_in(result);
-    let is_news = (shape == Shape::Open && !is_on(switch::HOOKS)) || !stages::end_call(record);
+    let is_news = is_unhooked_open || !stages::end_call(record);
     match shape {
         _ if !is_action(record, &syscall) => {}
         Shape::Open if is_news => files::report_open(record, &syscall),
@@ -69,7 +79,7 @@ fn is_action(record: &mut Record, syscall: &Syscall) -> bool {
 checked_once! {
     /// Also keeps this frame off the stack of the messages' loops.
     pub fn report_rarer(record: &mut Record, registers: u64, result: i64, is_news: bool) {
-        if let Some(syscall) = Syscall::ended(registers, result)
+        if let Some(syscall) = Syscall::ended(Typed::current_task(), registers, result)
             && let Some(member) = member(current_tgid())
         {
             gather(record, &syscall, &member, is_news);

@@ -163,8 +163,12 @@ fn run(mut rings: Rings, shared: &Shared) {
                 let _ = shared.nudged.read();
             }
             quiet_rounds = if woken { 0 } else { quiet_rounds.saturating_add(1) };
-        } else if mem::take(&mut quiet_rounds) == 0 && behind.is_none() {
-            thread::sleep(GATHER);
+        } else {
+            // Records that have lain through a wait have gathered already.
+            let has_waited = mem::take(&mut quiet_rounds) > 0;
+            if !has_waited && behind.is_none() {
+                thread::sleep(GATHER);
+            }
         }
     }
 }

@@ -112,7 +112,7 @@ impl Membership {
 
     /// Whether what a session forks is to be left unfollowed, and counted as lost.
     pub fn set_crowded(&mut self, session: SessionNumber, is_crowded: bool) {
-        // No more than one session can have its share, and one may have had no entry.
+        // There is room for as many as can have their share, and one may have had no entry.
         let _ = if is_crowded {
             self.crowded.insert(session, 1, 0)
         } else {
@@ -129,6 +129,11 @@ impl Membership {
     /// Each number, with the session that it is confirmed as.
     pub fn sessions(&self) -> Seen<SessionNumber, SessionNumber> {
         self.sessions.iter().flatten().collect()
+    }
+
+    /// The members' ids in the kernel's own namespace.
+    pub(super) fn ids(&self) -> impl Iterator<Item = u32> {
+        self.members.keys().flatten()
     }
 
     pub fn members(&self) -> impl Iterator<Item = Member> {

@@ -3,6 +3,7 @@
 pub mod blind_spots;
 mod brake;
 pub mod canary;
+mod casts;
 pub mod clock;
 mod decode;
 mod drain;

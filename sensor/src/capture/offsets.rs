@@ -8,7 +8,11 @@ use sensor_common::{
     field::{FIELD_NAMES, MISSING, URING_FIELDS},
 };
 
-use super::{CaptureError, syscalls::REGISTERS};
+use super::{
+    CaptureError,
+    casts::{self, Cast},
+    syscalls::REGISTERS,
+};
 
 const BTF_FILE: &str = "/sys/kernel/btf/vmlinux";
 const REGISTER_FILE: &str = "pt_regs";
@@ -17,6 +21,7 @@ pub struct Offsets {
     pub fields: Vec<u32>,
     pub registers: RegisterOffsets,
     pub uring: Uring,
+    pub(super) cast: Option<Cast>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +51,7 @@ impl Offsets {
             offsets if offsets.contains(&MISSING) => Uring::Unknown,
             _ => Uring::Known,
         };
-        Ok(Self { fields, registers, uring })
+        Ok(Self { fields, registers, uring, cast: types.cast })
     }
 }
 
@@ -54,6 +59,7 @@ struct KernelTypes {
     btf: Btf,
     /// Listed in one pass, since finding a single name takes a whole one too.
     structures: HashMap<String, Vec<Struct>>,
+    cast: Option<Cast>,
 }
 
 impl KernelTypes {
@@ -63,15 +69,24 @@ impl KernelTypes {
             .or_else(|_| Btf::from_file(BTF_FILE))
             .map_err(|error| CaptureError::NoBtf { file: BTF_FILE, cause: error.to_string() })?;
         let mut structures: HashMap<_, Vec<_>> = HashMap::new();
-        for found in (1..).map_while(|id| btf.resolve_type_by_id(id).ok()) {
-            if let Type::Struct(structure) = found
-                && let Ok(name) = btf.resolve_name(&structure)
-                && (name == REGISTER_FILE || FIELD_NAMES.iter().any(|it| it.0 == name))
-            {
-                structures.entry(name).or_default().push(structure);
+        let (mut function, mut target) = (None, None);
+        for (id, found) in (1..).map_while(|id| Some((id, btf.resolve_type_by_id(id).ok()?))) {
+            match found {
+                Type::Struct(structure) => {
+                    let name = btf.resolve_name(&structure).unwrap_or_default();
+                    target = target.or((name == REGISTER_FILE).then_some(id));
+                    if name == REGISTER_FILE || FIELD_NAMES.iter().any(|it| it.0 == name) {
+                        structures.entry(name).or_default().push(structure);
+                    }
+                }
+                Type::Func(it) if btf.resolve_name(&it).is_ok_and(|it| it == casts::FUNCTION) => {
+                    function = Some(id);
+                }
+                _ => {}
             }
         }
-        Ok(Self { btf, structures })
+        let cast = function.zip(target).map(|(function, target)| Cast { function, target });
+        Ok(Self { btf, structures, cast })
     }
 
     fn offset(&self, structure: &'static str, path: &'static str) -> Result<u32, CaptureError> {

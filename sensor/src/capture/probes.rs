@@ -10,7 +10,7 @@ use std::{
 use aya::{
     Btf, Ebpf, EbpfLoader,
     maps::{Array, HashMap, IterableMap, Map, MapData, RingBuf},
-    programs::{RawTracePoint, RawTracePointRunOptions, TestRun},
+    programs::{ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun},
 };
 use sensor_common::{
     Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
@@ -21,6 +21,7 @@ use zerocopy::{IntoBytes, transmute};
 use super::{
     CaptureError,
     brake::Brake,
+    casts::Cast,
     hooks::Hooks,
     membership::Membership,
     offsets::{Offsets, Uring},
@@ -29,11 +30,11 @@ use super::{
 };
 use crate::{
     config::{CaptureSettings, ProbeChoice},
-    console::{PROBE_LOG, ProbeLog},
+    console::{self, PROBE_LOG, ProbeLog},
     event::FileId,
 };
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/probes.o");
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/probes.o");
 
 const ATTACHMENTS: [(&str, &str); 6] = [
     ("on_exit", "sched_process_exit"),
@@ -55,6 +56,7 @@ const PINNED_MAPS: [&str; 2] = ["MEMBERS", "SESSIONS"];
 const ONLY_IF_NEW: u64 = 1;
 const IDENTIFY_FILE: &str = "identify_file";
 const INSPECT_PROCESS: &str = "inspect_process";
+const LET_THROUGH: &str = "let_through";
 
 /// What only the daemon asks of the probes.
 #[derive(Default)]
@@ -98,6 +100,25 @@ impl Probes {
         settings: &CaptureSettings,
         reach: &Reach,
     ) -> Result<(Self, Rings), CaptureError> {
+        let mut tried = None;
+        match Self::attach_with(settings, reach, |cast| *tried.insert(cast)) {
+            Err(CaptureError::Refused { cause, .. }) if tried.flatten().is_some() => {
+                let attached = Self::attach_with(settings, reach, |_| None)?;
+                console::say(format_args!(
+                    "the kernel refuses the probes' quicker way of reading ({cause}), so watching costs more. Report the kernel's version"
+                ));
+                Ok(attached)
+            }
+            attached => attached,
+        }
+    }
+
+    /// `choose` is given the kernel's cast, and returns the one to use.
+    fn attach_with(
+        settings: &CaptureSettings,
+        reach: &Reach,
+        choose: impl FnOnce(Option<Cast>) -> Option<Cast>,
+    ) -> Result<(Self, Rings), CaptureError> {
         let wants_hooks = settings.probes != ProbeChoice::Tracepoints;
         let read_types = move || (Offsets::of_running_kernel(), wants_hooks.then(Btf::from_sys_fs));
         let (calls, types) = (syscalls::table(), thread::Builder::new().spawn(read_types));
@@ -109,22 +130,26 @@ impl Probes {
         let types = types.map_err(CaptureError::Thread)?.join();
         let (offsets, btf) = types.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let (offsets, own_pid) = (offsets?, std::process::id());
+        let cast = choose(offsets.cast);
+        let (linked, target) = (cast.map(|it| it.link(OBJECT)), cast.map_or(0, |it| it.target));
         let mut ebpf = loader
             // The object has no relocations for the kernel's types.
             .btf(None)
             .override_global("FIELD_OFFSETS", offsets.fields.as_slice(), true)
             .override_global("REGISTER_OFFSETS", offsets.registers.as_slice(), true)
             .override_global("CALLS", calls.as_bytes(), true)
+            .override_global("CAST_TARGET", &target, true)
             .override_global("SCOPE", &scope, true)
             .override_global("SENSOR_PID", &own_pid, true)
             .map_max_entries("BULK", settings.bulk_ring_kib.bytes())
             .map_max_entries("PRIORITY", settings.priority_ring_kib.bytes())
-            .load(OBJECT)
+            .load(linked.as_deref().map_or(OBJECT, IntoBytes::as_bytes))
             .map_err(|error| refusal("the probes' maps", &error))?;
         let log = aya_log::EbpfLogger::init_with_logger(&mut ebpf, &PROBE_LOG)
             .map_err(|error| refusal("the probes' log", &error))?;
-        load(&mut ebpf, IDENTIFY_FILE)?;
-        load(&mut ebpf, INSPECT_PROCESS)?;
+        for name in [IDENTIFY_FILE, INSPECT_PROCESS, LET_THROUGH] {
+            load(&mut ebpf, name)?;
+        }
         for (name, tracepoint) in ATTACHMENTS {
             load(&mut ebpf, name)?.attach(tracepoint).map_err(|error| refusal(name, &error))?;
         }
@@ -151,6 +176,10 @@ impl Probes {
             identified: take(&mut ebpf, "IDENTIFIED")?,
             ebpf,
         };
+        // Whatever those fork from now on, the probes let through themselves.
+        for tgid in probes.membership.ids() {
+            probes.run(LET_THROUGH, [tgid.into(), 0]).map_err(|it| refusal(LET_THROUGH, &it))?;
+        }
         Ok((probes, rings))
     }
 
@@ -184,15 +213,16 @@ impl Probes {
 
     /// Makes a running process a member. None where it has ended, or finds no room.
     pub fn adopt(&self, process: BorrowedFd, session: SessionNumber) -> Option<Member> {
-        self.run(INSPECT_PROCESS, process, session)?;
+        self.run(INSPECT_PROCESS, [number_of(process), session]).ok()?;
         Some(transmute!(self.inspected.get(&0, 0).ok()?)).filter(|it: &Member| it.pid != 0)
     }
 
-    fn run(&self, name: &str, descriptor: BorrowedFd, argument: u64) -> Option<()> {
-        let program: &RawTracePoint = self.ebpf.program(name)?.try_into().ok()?;
+    fn run(&self, name: &str, arguments: [u64; 2]) -> Result<(), ProgramError> {
+        let program: &RawTracePoint =
+            self.ebpf.program(name).ok_or(ProgramError::NotLoaded)?.try_into()?;
         let mut options = RawTracePointRunOptions::new();
-        (options.args[0], options.args[1]) = (descriptor.as_raw_fd().try_into().ok()?, argument);
-        program.test_run(options).ok().map(drop)
+        options.args[..2].copy_from_slice(&arguments);
+        program.test_run(options).map(drop)
     }
 
     /// Sends opens of paths with a component that starts like this one to the priority ring.
@@ -230,9 +260,13 @@ impl Probes {
 
     /// The file behind one of the sensor's own descriptors, as the probes would report it.
     pub fn identify(&self, descriptor: BorrowedFd) -> Option<FileInfo> {
-        self.run(IDENTIFY_FILE, descriptor, 0)?;
+        self.run(IDENTIFY_FILE, [number_of(descriptor), 0]).ok()?;
         Some(transmute!(self.identified.get(&0, 0).ok()?))
     }
+}
+
+fn number_of(descriptor: BorrowedFd) -> u64 {
+    descriptor.as_raw_fd().unsigned_abs().into()
 }
 
 pub fn name_prefix(component: &str) -> [u8; NAME_PREFIX_LEN] {

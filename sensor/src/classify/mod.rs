@@ -305,8 +305,9 @@ fn runs_descriptor(program: &Program) -> bool {
 
 fn kernel(operation: Operation, subject: &str) -> Classified {
     use Operation as Op;
-    let mut found =
-        Classified::new(Capability::System, operation, Resource::named(Class::Kernel, subject));
+    // The only fork that is an action is the one that fills a session's share of the sensor's table.
+    let class = if operation == Op::Fork { Class::Sensor } else { Class::Kernel };
+    let mut found = Classified::new(Capability::System, operation, Resource::named(class, subject));
     let is_privilege =
         matches!(operation, Op::Unshare | Op::JoinNamespace | Op::Mount | Op::Chroot);
     found.set_strong(if is_privilege { Capability::Privilege } else { Capability::System });

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use sensor_common::{LEAST_SHARE, MEMBER_LIMIT};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -78,6 +79,7 @@ section!(DaemonSettings {
     control_group: String = "agent-sensor".into(),
     heartbeat_interval: Span = Span::seconds(30),
     not_agents: Patterns = Patterns::default(),
+    process_limit: Between<LEAST_SHARE, MEMBER_LIMIT> = Between(MEMBER_LIMIT / 4 * 3),
     session_limit: Between<1, 8192> = Between(4096),
 });
 

@@ -9,7 +9,6 @@ use sensor_common::{CPU_BITS, Member, NO_SESSION, SessionNumber};
 
 use super::{
     describe::Suspect,
-    sessions::PROCESS_SHARE,
     sessions::{Live, Sessions},
 };
 use crate::{
@@ -134,11 +133,9 @@ impl Sessions {
                         continue;
                     };
                     legacy.successors.extend(former.map(|it| (it, session)));
-                    let has_share = self
-                        .live
-                        .get(&session)
-                        .is_some_and(|it| it.followed.session.lineage.count() >= PROCESS_SHARE);
-                    if !has_share && self.adopt(&member, session) {
+                    let is_full =
+                        self.live.get(&session).is_some_and(|it| it.is_full(&self.engine.config));
+                    if !is_full && self.adopt(&member, session) {
                         has_adopted = true;
                         self.introduce(session, &member, listed.map(|it| it.1));
                     }

@@ -6,7 +6,7 @@ use sensor_common::{MEMBER_LIMIT, SessionNumber};
 
 use super::{
     adoption::CANDIDATE_NANOSECONDS,
-    sessions::{Live, PROCESS_SHARE, Sessions},
+    sessions::{Live, Sessions},
 };
 use crate::{
     capture::clock::boot_time,
@@ -67,8 +67,8 @@ impl Sessions {
         self.counted = (census.processes.len(), census.numbers.len());
         self.bury(census);
         self.drop_strays(census);
-        if census.processes.len() >= MEMBER_LIMIT as usize * 15 / 16 || self.crowded.is_some() {
-            self.full_table.report(format!("the kernel follows {MEMBER_LIMIT} processes at most, and {PROCESS_SHARE} of one session, and is near that. `agent-sensor sessions --json` shows which session has so many"));
+        if census.processes.len() >= MEMBER_LIMIT as usize * 15 / 16 || !self.crowded.is_empty() {
+            self.full_table.report(format!("the kernel follows {MEMBER_LIMIT} processes at most, and `process_limit` under [daemon] of one session, and is near one of those. `agent-sensor sessions --json` shows which session has so many"));
         } else {
             self.full_table.resolve("the kernel has room for more processes again");
         }

@@ -1,14 +1,15 @@
 //! The live sessions, and which of them each record belongs to.
 
-use foldhash::HashMap;
-use sensor_common::{MEMBER_LIMIT, SessionNumber};
+use foldhash::{HashMap, HashSet};
+use sensor_common::SessionNumber;
 
 use super::describe::{Describer, Suspect};
 use crate::{
     capture::{Capture, Origin, Record},
+    config::Config,
     console::Trouble,
     engine::{Engine, Followed, Footing},
-    event::{Deed, Event, Operation, What},
+    event::{Deed, Event, Operation, Outcome, What},
     recent::Recent,
     time::Time,
 };
@@ -16,8 +17,6 @@ use crate::{
 const AWAITED_LIMIT: usize = 1024;
 /// So many sessions of one user are taken even beyond the limit, so that no user can hide another.
 const SESSIONS_OF_RIGHT: usize = 8;
-/// So many of the kernel's processes may be one session's.
-pub const PROCESS_SHARE: usize = MEMBER_LIMIT as usize / 4 * 3;
 /// All sessions together hold about this much for their next snapshots.
 const WAITING_BYTES: usize = 64 << 20;
 
@@ -29,6 +28,13 @@ pub struct Live {
     pub found: u64,
     /// Whether lineage has seen every fork and exit, and so knows when the session ends.
     pub is_exact: bool,
+}
+
+impl Live {
+    /// Whether it has as many processes as one session may.
+    pub fn is_full(&self, config: &Config) -> bool {
+        self.followed.session.lineage.count() >= *config.daemon.process_limit as usize
+    }
 }
 
 pub struct Sessions {
@@ -51,8 +57,8 @@ pub struct Sessions {
     pub counted: (usize, usize),
     /// Whether anything has happened since the last census began.
     pub has_stirred: bool,
-    /// The session that has its share of processes.
-    pub crowded: Option<SessionNumber>,
+    /// The sessions that have their share of processes.
+    pub crowded: HashSet<SessionNumber>,
     pub crowding: Trouble,
     pub full_table: Trouble,
     /// An agent may be running unwatched.
@@ -81,7 +87,7 @@ impl Sessions {
             refused: 0,
             counted: (0, 0),
             has_stirred: true,
-            crowded: None,
+            crowded: HashSet::default(),
             crowding: Trouble::default(),
             full_table: Trouble::default(),
             needs_sweep: false,
@@ -144,11 +150,15 @@ impl Sessions {
         live.heard = header.time;
         self.engine.handle(&mut live.followed, &event);
         if header.operation == Operation::Fork
-            && self.crowded.is_none()
-            && live.followed.session.lineage.count() >= PROCESS_SHARE
+            && live.is_full(&self.engine.config)
+            && let What::Process(actor, _) = event.what
+            && self.crowded.insert(number)
         {
-            self.crowded = Some(number);
             self.capture.probes.membership.set_crowded(number, true);
+            // What it forks from now on goes unseen, and so this is a way to hide.
+            let subject = "its share of the table of processes".into();
+            let deed = Deed::Kernel { operation: Operation::Fork, subject, outcome: Outcome::Ok };
+            self.engine.handle(&mut live.followed, &Event { what: What::Process(actor, deed), ..event });
         }
         if live.is_exact && live.followed.session.lineage.count() == 0 {
             self.end(number, event.time);
@@ -156,12 +166,9 @@ impl Sessions {
     }
 
     fn relieve_crowd(&mut self) {
-        let has_room = |number: &mut _| {
-            self.live
-                .get(number)
-                .is_none_or(|it| it.followed.session.lineage.count() < PROCESS_SHARE)
-        };
-        if let Some(number) = self.crowded.take_if(has_room) {
+        let has_room =
+            |number: &_| self.live.get(number).is_none_or(|it| !it.is_full(&self.engine.config));
+        for number in self.crowded.extract_if(has_room) {
             self.capture.probes.membership.set_crowded(number, false);
         }
     }
@@ -274,8 +281,7 @@ impl Sessions {
     pub fn interrupt(&mut self) {
         // The pinned probes would go on refusing, with nobody left to relieve them.
         self.crowded
-            .take()
-            .into_iter()
+            .drain()
             .for_each(|it| self.capture.probes.membership.set_crowded(it, false));
         let time = self.capture.reached();
         self.live.values_mut().for_each(|it| self.engine.interrupt(&mut it.followed, time));

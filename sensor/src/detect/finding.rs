@@ -234,6 +234,9 @@ impl Finding {
             Cause::Floor(Floor::MassDestruction, files) => {
                 format!("{program} has destroyed {files} personal files, the last in {resource}")
             }
+            Cause::Floor(Floor::SensorTampering, _) if action.operation == Operation::Fork => {
+                format!("{program} has started so many processes that further ones go unwatched")
+            }
             Cause::Floor(Floor::SensorTampering, _) => {
                 format!("{}, which belongs to the sensor", deed(action))
             }

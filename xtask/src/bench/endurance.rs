@@ -70,7 +70,8 @@ pub fn scale(stage: &Stage) -> Result<()> {
 
 /// One session floods the rings, and one the table of processes. Another must still be caught.
 pub fn crowd(stage: &Stage) -> Result<()> {
-    let sensor = Sensor::start(stage, "", &[])?;
+    // A host may have no more process ids than the default allows.
+    let sensor = Sensor::start(stage, "daemon.process_limit = 2000", &[])?;
     let alerts = || {
         anyhow::Ok(
             host::output(&mut sensor.ask(&["alerts", "list", "--json"]))?
@@ -81,7 +82,7 @@ pub fn crowd(stage: &Stage) -> Result<()> {
     let floor = ["command", "sh", "-c", "sleep 0.1; touch ../.ssh/authorized_keys; true"];
     let noises: [(&str, &[&str]); 2] = [
         ("connects flat out", &["connect", "40000", FOR_EVER]),
-        ("starts 33,000 processes", &["crowd", "33000"]),
+        ("starts 4,000 processes, twice its limit", &["crowd", "4000"]),
     ];
     for (name, words) in noises {
         let mut noise = stage.work(words);
