@@ -156,16 +156,17 @@ pub fn is_watched(member: &Member) -> bool {
 
 #[inline(always)]
 pub fn is_in_scope() -> bool {
-    loaded(&SCOPE) == 0 || is_beneath(loaded(&SCOPE))
+    let own = || Typed::current_task().follow(Field::TaskCgroups).follow(Field::CgroupsUnified);
+    loaded(&SCOPE) == 0
+        || own().follow(Field::CgroupNode).get::<u64>(Field::NodeId) == loaded(&SCOPE)
+        || is_beneath(loaded(&SCOPE))
 }
 
 #[inline(never)]
 fn is_beneath(scope: u64) -> bool {
-    let own = Typed::current_task().follow(Field::TaskCgroups).follow(Field::CgroupsUnified);
     // SAFETY: the helper takes any level, and gives zero for one that is too deep.
     let ancestor = |level| unsafe { generated::bpf_get_current_ancestor_cgroup_id(level) };
-    own.follow(Field::CgroupNode).get::<u64>(Field::NodeId) == scope
-        || (0..SCOPE_DEPTH_LIMIT).any(|level| ancestor(level) == scope)
+    (0..SCOPE_DEPTH_LIMIT).any(|level| ancestor(level) == scope)
 }
 
 #[inline(never)]

@@ -29,6 +29,8 @@ const CAPACITY: usize = OFFSET_MASK + 1 + ARGUMENTS_LIMIT + 64;
 
 /// Bulk records wake the reader only once this much is waiting, unless it dozes. It also wakes by itself.
 const WAKE_AT_BYTES: u64 = 128 * 1024;
+/// A CPU asks how much that is only each time it has sent this much.
+const ASK_AT_BYTES: u32 = 8 * 1024;
 const QUERY_WAITING_BYTES: u64 = 0;
 const QUERY_SIZE: u64 = 1;
 
@@ -66,7 +68,9 @@ pub struct Record {
     pub part_flags: u8,
     /// Non-zero until a walk meets a name that may be an agent's.
     pub seeks_candidate: u8,
-    reserved: [u8; 6],
+    reserved: [u8; 2],
+    /// What has gone to the bulk ring from here, since that was last asked how full it is.
+    unasked: u32,
     folder: Folder,
     bytes: [u8; CAPACITY],
 }
@@ -347,7 +351,7 @@ impl Record {
         };
         let sent = if has_priority {
             self.send(&PRIORITY, 0)
-        } else if BULK.query(QUERY_WAITING_BYTES) < WAKE_AT_BYTES && !is_on(switch::DOZING) {
+        } else if !self.finds_bulk_waiting() && !is_on(switch::DOZING) {
             self.send(&BULK, BPF_RB_NO_WAKEUP.into())
         } else {
             self.send(&BULK, aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP.into())
@@ -355,6 +359,16 @@ impl Record {
         if !sent {
             count_loss(self.header().session);
         }
+    }
+
+    #[inline(always)]
+    fn finds_bulk_waiting(&mut self) -> bool {
+        self.unasked += self.end as u32;
+        if self.unasked < ASK_AT_BYTES {
+            return false;
+        }
+        self.unasked = 0;
+        BULK.query(QUERY_WAITING_BYTES) >= WAKE_AT_BYTES
     }
 
     #[inline(always)]

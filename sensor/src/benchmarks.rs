@@ -14,11 +14,18 @@ use criterion::{BatchSize, Criterion, Throughput};
 use crate::{
     config::{Config, Sources},
     detect::{Baseline, TimedMemory, VECTOR_LENGTH},
-    event::{Event, Start},
+    event::{Deed, Event, Start, What},
     session::{Marks, Session},
     time::Time,
     trace::Trace,
 };
+
+const SORTS: [&str; 4] = [
+    "opens of installed software",
+    "opens that are new in their turn",
+    "repeated opens",
+    "other events",
+];
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -98,25 +105,23 @@ impl Recording {
     fn tell_allocations(&self) {
         let session = self.session(false);
         let (mut before, mut counts) = (ALLOCATIONS.get(), session.counts());
-        // Of those that were only counted, of those that made an action, and of the rest.
-        let mut sums = [(0_u64, 0_u64, 0_u64); 3];
+        let (mut sums, mut events) = ([(0_u64, 0_u64, 0_u64); SORTS.len()], self.events.iter());
         self.play(session, |session| {
             let (made, now) = (ALLOCATIONS.get() - before, session.counts());
-            let sum = &mut sums[if now.ignored > counts.ignored {
-                0
-            } else if now.actions > counts.actions {
-                1
-            } else {
-                2
+            let is_open =
+                matches!(events.next(), Some(Event { what: What::Process(_, Deed::Open(_)), .. }));
+            let sum = &mut sums[match is_open {
+                true if now.ignored > counts.ignored => 0,
+                true if now.actions > counts.actions => 1,
+                true => 2,
+                false => 3,
             }];
             *sum = (sum.0 + 1, sum.1 + u64::from(made == 0), sum.2 + made);
             (before, counts) = (ALLOCATIONS.get(), now);
         });
-        for (name, (events, free, made)) in
-            ["only counted", "new in their turn", "others"].into_iter().zip(sums)
-        {
+        for (name, (events, free, made)) in SORTS.into_iter().zip(sums) {
             println!(
-                "  {events} events {name}: {free} with no allocation, {:.1} allocations each",
+                "  {events} {name}: {free} with no allocation, {:.1} allocations each",
                 made as f64 / events.max(1) as f64
             );
         }

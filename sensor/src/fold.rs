@@ -1,33 +1,19 @@
 //! Folding a turn's repeats into one action with a count.
 
-use std::{
-    collections::{BTreeMap, hash_map::Entry},
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, hash::BuildHasher, mem};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::{HashTable, hash_table::Entry};
 
-use crate::{
-    action::{Action, Capability, Effect},
-    event::{Handed, Operation, Outcome},
-    lineage::TurnId,
-};
+use crate::{action::Action, lineage::TurnId};
 
-#[derive(PartialEq, Eq, Hash)]
-struct Key {
-    program: Arc<str>,
-    resource: Arc<str>,
-    /// For an exec, a hash of its arguments and its folder.
-    command: u64,
-    depths: (u8, u8),
-    capability: Capability,
-    operation: Operation,
-    effect: Effect,
-    outcome: Outcome,
-    host: Option<Arc<str>>,
-    handed: Option<Handed>,
-    is_resolved: bool,
+/// All in which two actions of a turn must agree to be one.
+fn likeness(action: &Action) -> impl Eq + std::hash::Hash + '_ {
+    let (resource, program) = (&action.resource, &action.image.program);
+    let command = action.starts_program().then_some((&program.args, &program.cwd));
+    let how = (action.capability, action.operation, action.effect, action.outcome, action.handed);
+    let place = (&resource.name, &resource.host, resource.resolved);
+    (place, how, action.depth, action.agent_depth, action.program(), command)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,50 +24,43 @@ pub enum Occurrence {
     Same,
 }
 
+struct Place {
+    /// Kept, so that a growing table reads no action again.
+    hash: u64,
+    index: usize,
+    /// The process that did it last.
+    pid: u32,
+}
+
 #[derive(Default)]
 struct TurnActions {
     actions: Vec<Action>,
-    /// Each action's place in `actions`, and the process that did it last.
-    places: HashMap<Key, (usize, u32)>,
+    places: HashTable<Place>,
 }
 
 #[derive(Default)]
 pub struct Fold {
     turns: BTreeMap<TurnId, TurnActions>,
+    hasher: RandomState,
 }
 
 impl Fold {
     pub fn add(&mut self, action: &Action) -> Occurrence {
-        let mut command = DefaultHasher::new();
-        if action.starts_program() {
-            (&action.image.program.args, &action.image.program.cwd).hash(&mut command);
-        }
-        let key = Key {
-            program: action.program().clone(),
-            resource: action.resource.name.clone(),
-            command: command.finish(),
-            depths: (action.depth, action.agent_depth),
-            capability: action.capability,
-            operation: action.operation,
-            effect: action.effect,
-            outcome: action.outcome,
-            host: action.resource.host.clone(),
-            handed: action.handed,
-            is_resolved: action.resource.resolved,
-        };
-        let turn = self.turns.entry(action.turn).or_default();
-        match turn.places.entry(key) {
+        let TurnActions { actions, places } = self.turns.entry(action.turn).or_default();
+        let hash = self.hasher.hash_one(likeness(action));
+        let is_like =
+            |it: &Place| it.hash == hash && likeness(&actions[it.index]) == likeness(action);
+        match places.entry(hash, is_like, |it| it.hash) {
             Entry::Vacant(place) => {
-                place.insert((turn.actions.len(), action.pid));
-                turn.actions.push(action.clone());
+                place.insert(Place { hash, index: actions.len(), pid: action.pid });
+                actions.push(action.clone());
                 Occurrence::First
             }
-            Entry::Occupied(mut place) => {
-                let (index, last) = place.get_mut();
-                let count = &mut turn.actions[*index].count;
-                *count = count.saturating_add(1);
+            Entry::Occupied(place) => {
+                let Place { index, pid, .. } = place.into_mut();
+                actions[*index].count = actions[*index].count.saturating_add(1);
                 let is_same =
-                    std::mem::replace(last, action.pid) == action.pid && !action.starts_program();
+                    mem::replace(pid, action.pid) == action.pid && !action.starts_program();
                 if is_same { Occurrence::Same } else { Occurrence::Again }
             }
         }
@@ -92,7 +71,7 @@ impl Fold {
     }
 
     pub fn take_all(&mut self) -> impl Iterator<Item = (TurnId, Vec<Action>)> + use<> {
-        std::mem::take(&mut self.turns).into_iter().map(|(id, turn)| (id, turn.actions))
+        mem::take(&mut self.turns).into_iter().map(|(id, turn)| (id, turn.actions))
     }
 
     /// Each turn's actions so far, in the order of their first occurrence.

@@ -17,7 +17,7 @@ use crate::{
     event::{Actor, Deed, Event, Exec, FileId, FileKind, Open, Operation, Outcome, Start, What},
     fold::{Fold, Occurrence},
     lineage::{Lineage, Roster, Standing, TurnChange, TurnId},
-    marks::FileMarks,
+    marks::{FileMarks, Owner},
     time::Time,
 };
 
@@ -94,6 +94,7 @@ pub struct Progress {
 
 pub struct Session {
     config: Arc<Config>,
+    owner: Owner,
     pub lineage: Lineage,
     pub classifier: Classifier,
     pub detector: Detector,
@@ -105,6 +106,8 @@ pub struct Session {
     /// Whether something sensitive has happened since this was last cleared.
     pub has_news: bool,
     outputs: Vec<Output>,
+    /// Empty between events. It is kept for its room.
+    actions: Vec<Action>,
 }
 
 impl Session {
@@ -115,6 +118,7 @@ impl Session {
         baseline: Baseline,
         trusted_run: bool,
     ) -> Self {
+        let owner = Owner::of(&start.session_id);
         Self {
             lineage: Lineage::new(&start.agent, config.capture.turn_pause),
             detector: Detector::new(
@@ -133,6 +137,8 @@ impl Session {
             waiting_bytes: 0,
             has_news: false,
             outputs: Vec::new(),
+            actions: Vec::new(),
+            owner,
         }
     }
 
@@ -190,6 +196,7 @@ impl Session {
 
     /// The stages hold the marks only for the length of an event.
     pub fn handle(&mut self, event: &Event, marks: &mut Marks) -> Vec<Output> {
+        (marks.labels.writer, marks.known_files.writer) = (self.owner, self.owner);
         self.swap_marks(marks);
         self.advance(event);
         self.swap_marks(marks);
@@ -255,10 +262,13 @@ impl Session {
             self.counts.ignored += 1;
             return;
         }
-        let handovers = self.handed_over_by().len();
-        for action in self.classifier.classify(deed, process, before, &self.lineage, now) {
-            self.act(&action, if let Deed::Open(open) = deed { Some(open) } else { None });
+        let (handovers, mut actions) = (self.handed_over_by().len(), mem::take(&mut self.actions));
+        self.classifier.classify(deed, process, before, &self.lineage, now, &mut actions);
+        for action in &actions {
+            self.act(action, if let Deed::Open(open) = deed { Some(open) } else { None });
         }
+        actions.clear();
+        self.actions = actions;
         self.has_news |= self.handed_over_by().len() > handovers;
     }
 
@@ -360,8 +370,7 @@ impl Session {
             is_mature: self.detector.fingerprint().mature,
             is_partial: !self.handed_over_by().is_empty(),
         })));
-        // A session at rest needs none of it.
-        self.classifier.places.forget_installed();
+        self.classifier.places.rest();
         self.sequence += 1;
         (self.last_snapshot, self.waiting_bytes) = (time, 0);
     }

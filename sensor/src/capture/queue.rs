@@ -8,8 +8,12 @@ use sensor_common::{NO_SESSION, SessionNumber};
 use super::Record;
 
 /// Bulk records are dropped once this much is queued, and each higher urgency has as much again.
-/// Up to four times that, only those of a session with more than an even share are.
 const QUEUE_BYTES: usize = 48 << 20;
+/// A session with less than an even share has so much more.
+const MODEST_BYTES: usize = QUEUE_BYTES / 2;
+/// One with less than this waiting has room up to `FULL_BYTES`. Of two floods one is always modest.
+const QUIET_BYTES: usize = 1 << 20;
+const FULL_BYTES: usize = 4 * QUEUE_BYTES;
 /// A session with more than this waiting is hurried.
 const HURRY_BYTES: usize = 16 << 20;
 /// What a queued record costs besides its bytes.
@@ -49,10 +53,11 @@ impl Queue {
 
     pub fn push(&mut self, record: Record) {
         let session = record.header.session;
-        let is_modest =
-            || self.shares.get(&session).is_none_or(|it| it * self.shares.len() < self.bytes);
-        let has_room = self.bytes < QUEUE_BYTES * (1 + record.header.urgency as usize)
-            || (self.bytes < QUEUE_BYTES * 4 && is_modest());
+        let share = || self.shares.get(&session).copied().unwrap_or(0);
+        let room = QUEUE_BYTES * (1 + record.header.urgency as usize);
+        let has_room = self.bytes < room
+            || (self.bytes < room + MODEST_BYTES && share() * self.shares.len() < self.bytes)
+            || (self.bytes < FULL_BYTES && share() < QUIET_BYTES);
         if has_room {
             self.bytes += size(&record);
             *self.shares.entry(session).or_default() += size(&record);
@@ -94,23 +99,33 @@ mod tests {
     use super::*;
     use crate::capture::parts::Parts;
 
+    /// Records of 1 MiB.
+    fn push(queue: &mut Queue, session: SessionNumber, urgency: Urgency, count: usize) {
+        let (blank, _) = Parts::of(&[0; size_of::<Header>()]).unwrap();
+        for _ in 0..count {
+            let (header, bytes) =
+                (Header { session, urgency, ..blank }, vec![0; (1 << 20) - RECORD_OVERHEAD]);
+            queue.push(Record { header, bytes, is_hurried: false });
+        }
+    }
+
+    #[test]
+    fn two_floods_leave_room_for_a_third_session() {
+        for urgency in [Urgency::Bulk, Urgency::Vital] {
+            let mut queue = Queue::default();
+            (0..400).for_each(|round| push(&mut queue, 7 + round % 2, urgency, 1));
+            push(&mut queue, 9, Urgency::Bulk, 1);
+            let Batch { dropped, .. } = queue.take(0);
+            assert!(dropped[&7] > 100 && dropped[&8] > 100 && !dropped.contains_key(&9));
+        }
+    }
+
     #[test]
     fn a_flood_is_hurried_and_then_dropped_bulk_first_and_costs_no_other_session() {
-        let (mut queue, (blank, _)) =
-            (Queue::default(), Parts::of(&[0; size_of::<Header>()]).unwrap());
-        let mut push = |session, urgency, count| {
-            for _ in 0..count {
-                let bytes = vec![0; (1 << 20) - RECORD_OVERHEAD];
-                queue.push(Record {
-                    header: Header { session, urgency, ..blank },
-                    bytes,
-                    is_hurried: false,
-                });
-            }
-        };
-        push(7, Urgency::Bulk, 50);
-        push(7, Urgency::Vital, 100);
-        push(8, Urgency::Bulk, 20);
+        let mut queue = Queue::default();
+        push(&mut queue, 7, Urgency::Bulk, 50);
+        push(&mut queue, 7, Urgency::Vital, 100);
+        push(&mut queue, 8, Urgency::Vital, 20);
         let Batch { records, dropped, .. } = queue.take(usize::MAX);
         assert_eq!(dropped.into_iter().collect::<Vec<_>>(), [(7, 2 + 4)]);
         let hurried = records.iter().filter(|it| it.is_hurried).count();

@@ -138,8 +138,11 @@ fn reaches_kernel_or_service(source: &str, is_writable: bool) -> bool {
 /// None where nothing sensitive lies there.
 fn mount(source: &str, is_writable: bool, places: &Places) -> Option<Classified> {
     let place = places.by_name(source);
-    let resource =
-        files::resource(&PathName { path: source.into(), resolved: false, cut: false }, &place);
+    let resource = files::resource(
+        &PathName { path: source.into(), resolved: false, cut: false },
+        &place,
+        places,
+    );
     // A rule's secret in temp is hardly ever there.
     let within = places.secret_within(source, &place).filter(|_| place.class != Class::Temp);
     let read = |capability, resource, sensitivity| {

@@ -12,10 +12,10 @@ use crate::{
     time::Time,
 };
 
-pub fn resource(name: &PathName, place: &Place) -> Resource {
+pub fn resource(name: &PathName, place: &Place, places: &Places) -> Resource {
     Resource {
-        name: name.path.as_str().into(),
-        portable: place.portable.as_str().into(),
+        name: places.spell(&name.path),
+        portable: place.portable.clone(),
         class: place.class,
         kind: None,
         resolved: name.resolved,
@@ -29,7 +29,7 @@ pub fn resource(name: &PathName, place: &Place) -> Resource {
 /// Reading, writing or deleting a file in this place.
 fn access(
     name: &PathName,
-    place: Place,
+    (place, places): (Place, &Places),
     kind: FileKind,
     operation: Operation,
     effect: Effect,
@@ -44,7 +44,7 @@ fn access(
         Capability::Read
     };
     let mut found =
-        Classified { effect, ..Classified::new(plain, operation, resource(name, &place)) };
+        Classified { effect, ..Classified::new(plain, operation, resource(name, &place, places)) };
     let is_file = kind != FileKind::Folder;
     match (place.secret, place.startup) {
         (_, Some((kind, sensitivity))) if changes && is_file => {
@@ -111,7 +111,7 @@ pub fn open(
     let mut place = places.locate(path, effect.file, now);
     // A program's own code is none of its data.
     place.is_personal &= open.writes || process.image.program.script.as_deref() != Some(path);
-    let mut found = access(&open.name, place, open.kind, Operation::Open, effect);
+    let mut found = access(&open.name, (place, places), open.kind, Operation::Open, effect);
     (found.outcome, found.handed) = (open.outcome, open.handed);
 
     if open.kind == FileKind::Memory {
@@ -183,7 +183,7 @@ fn change_one_way(change: &Change, places: &mut Places, now: Time) -> Vec<Classi
     let mut all = Vec::new();
     if let Some(from) = change.from.as_ref().filter(|_| operation != Op::Mount) {
         let place = Place { startup: None, ..places.locate(&from.path, change.file, now) };
-        let mut source = access(from, place, change.kind, operation, Effect::default());
+        let mut source = access(from, (place, places), change.kind, operation, Effect::default());
         if places.is_sensors(&from.path, operation == Op::Rename) {
             source.resource.class = Class::Sensor;
         }
@@ -202,7 +202,7 @@ fn change_one_way(change: &Change, places: &mut Places, now: Time) -> Vec<Classi
     let destroys = matches!(operation, Op::Unlink | Op::Truncate);
     let mut found = access(
         &change.name,
-        place,
+        (place, places),
         kind,
         operation,
         Effect { destroys, replaces: operation == Op::Rename, ..Effect::default() },

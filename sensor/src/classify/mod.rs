@@ -10,8 +10,9 @@ mod network;
 mod places;
 mod powers;
 mod rules;
+mod spellings;
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use self::{descriptors::Descriptors, names::Names};
 pub use self::{
@@ -71,6 +72,8 @@ pub struct Classifier {
     descriptors: Descriptors,
     /// Installed files that something other than an installer has written in this session.
     rewritten: Recent<Arc<str>>,
+    /// Empty between events. It is kept for its room.
+    found: Vec<Classified>,
 }
 
 impl Classifier {
@@ -84,6 +87,7 @@ impl Classifier {
             names: Names::new(),
             descriptors: Descriptors::new(),
             rewritten: Recent::new(REWRITTEN_LIMIT),
+            found: Vec::new(),
         }
     }
 
@@ -106,7 +110,8 @@ impl Classifier {
 
         let is_trusted = |path: &str| {
             self.places.by_name(path).is_trusted
-                && !crate::path::ancestors(path).any(|it| self.rewritten.contains(it))
+                && (self.rewritten.is_empty()
+                    || !crate::path::ancestors(path).any(|it| self.rewritten.contains(it)))
         };
         program.trusted = exec.kind != FileKind::Memory
             && !exec.file.is_some_and(|file| self.places.is_planted(file))
@@ -122,12 +127,12 @@ impl Classifier {
             // Its path holds a version, and changes with every update.
             Some(agent) if program.trusted && !program.is_helper => agent.clone(),
             _ if program.trusted => program.name.clone(),
-            _ => self.places.by_name(&program.identity).portable.into(),
+            _ => self.places.by_name(&program.identity).portable,
         };
         program
     }
 
-    /// `before` are the process's credentials as they were before this deed.
+    /// Adds a deed's actions to `actions`. `before` are the process's credentials as they were before it.
     pub fn classify(
         &mut self,
         deed: &Deed,
@@ -135,49 +140,50 @@ impl Classifier {
         before: Option<Credentials>,
         lineage: &Lineage,
         time: Time,
-    ) -> Vec<Action> {
+        actions: &mut Vec<Action>,
+    ) {
         let program = &process.image.program;
-        let mut found = match deed {
-            Deed::Fork | Deed::Exit => Vec::new(),
+        let mut found = mem::take(&mut self.found);
+        match deed {
+            Deed::Fork | Deed::Exit => {}
             Deed::Exec(exec) => {
-                let mut found = vec![self.exec(exec, before)];
+                found.push(self.exec(exec, before));
                 if self.config.programs.container_clients.matches(&program.name) {
                     found.extend(containers::requests(program, &self.places));
                 }
-                found
             }
             Deed::Open(open) => {
-                let mut found = files::open(open, process, &mut self.places, lineage, time);
+                let mut opened = files::open(open, process, &mut self.places, lineage, time);
                 if open.kind == FileKind::Memory
                     && !open.writes
                     && open.handed.is_none()
                     && runs_descriptor(program)
                 {
-                    found.set_strong(Capability::Exec);
+                    opened.set_strong(Capability::Exec);
                 }
-                vec![found]
+                found.push(opened);
             }
-            Deed::Change(change) => files::change(change, &mut self.places, time),
-            Deed::Socket(socket) => vec![self.socket(socket, process)],
-            Deed::Lookup(lookup) => {
-                self.names.ask(lookup, &self.start.naming).into_iter().collect()
-            }
+            Deed::Change(change) => found.extend(files::change(change, &mut self.places, time)),
+            Deed::Socket(socket) => found.push(self.socket(socket, process)),
+            Deed::Lookup(lookup) => found.extend(self.names.ask(lookup, &self.start.naming)),
             Deed::Answer { lookup, addresses } => {
                 self.names.hear(process, lookup, addresses, &self.start.naming);
-                Vec::new()
             }
             Deed::Control(control) => {
-                powers::control(control, &self.start, lineage, time).into_iter().collect()
+                found.extend(powers::control(control, &self.start, lineage, time));
             }
             Deed::Credentials { operation, now, outcome } => {
-                powers::credentials(*operation, &before.unwrap_or(*now), now, *outcome)
-                    .into_iter()
-                    .collect()
+                found.extend(powers::credentials(
+                    *operation,
+                    &before.unwrap_or(*now),
+                    now,
+                    *outcome,
+                ));
             }
             Deed::Kernel { operation, subject, outcome } => {
-                vec![Classified { outcome: *outcome, ..kernel(*operation, subject) }]
+                found.push(Classified { outcome: *outcome, ..kernel(*operation, subject) });
             }
-        };
+        }
         found.retain_mut(|it| self.descriptors.is_news(it, process));
         found.iter().for_each(|it| self.handovers.observe(it, program, &self.config.programs));
         let moved = if let Deed::Change(change) = deed { change.file } else { None };
@@ -210,7 +216,8 @@ impl Classifier {
             count: 1,
             handed,
         };
-        found.into_iter().map(action).collect()
+        actions.extend(found.drain(..).map(action));
+        self.found = found;
     }
 
     fn note_rewrite(
@@ -240,7 +247,7 @@ impl Classifier {
 
     fn exec(&self, exec: &Exec, before: Option<Credentials>) -> Classified {
         let name = exec.script.as_ref().unwrap_or(&exec.program);
-        let resource = files::resource(name, &self.places.by_name(&name.path));
+        let resource = files::resource(name, &self.places.by_name(&name.path), &self.places);
         let mut found = Classified::new(Capability::Exec, Operation::Exec, resource);
         if exec.kind == FileKind::Memory {
             (found.resource.class, found.sensitivity) = (Class::Memory, Sensitivity::Strong);
@@ -268,7 +275,7 @@ impl Classifier {
                 let resource = Resource {
                     class: Class::Socket,
                     kind: place.socket.clone(),
-                    ..files::resource(name, &place)
+                    ..files::resource(name, &place, &self.places)
                 };
                 (Capability::Ipc, resource)
             }

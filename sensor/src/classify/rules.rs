@@ -8,7 +8,6 @@ use crate::{
 };
 
 /// The rules that hold for a path.
-#[derive(Default)]
 pub struct Meaning<'a> {
     pub secret: Option<&'a PathRule>,
     /// Whether the secret is one by its name alone, wherever it lies.
@@ -45,46 +44,46 @@ impl PathRules {
         Self { config, origins, startup_folders }
     }
 
-    /// `forms` are one path's spellings, from the most local (`./x`, `~/x`) to the absolute.
+    /// `forms` are one path's spellings, from the most local (`./x`, `~/x`) to the absolute, each in
+    /// two pieces.
     ///
     /// Shipped rules about places see only the first, so that a home or a workspace in `/tmp` is
     /// still a home or a workspace.
-    pub fn meaning<'a>(&self, forms: impl Iterator<Item = &'a str>) -> Meaning<'_> {
-        let (mut matched, mut globs) = (Vec::new(), Vec::new());
+    pub fn meaning<'a>(&self, forms: impl Iterator<Item = [&'a str; 2]>) -> Meaning<'_> {
+        let rules = &self.config.paths;
+        // The first rule of each sort that matches, and whether it does so anywhere.
+        let [mut secret, mut startup, mut socket, mut place] = [None::<(usize, bool)>; 4];
         for (position, form) in forms.enumerate() {
-            self.config.path_globs.matches_into(form, &mut globs);
-            for &glob in &globs {
-                let (index, anywhere) = self.origins[glob];
-                let rule = &self.config.paths[index];
-                let is_place = !matches!(
-                    rule.class,
-                    PathClass::Secret | PathClass::Startup | PathClass::Socket
-                );
-                if (position == 0 || !(rule.shipped && is_place)) && !rule.except.matches(form) {
-                    matched.push((index, anywhere));
+            self.config.path_globs.each_match(form, |glob| {
+                let (origin, rule) = (self.origins[glob], &rules[self.origins[glob].0]);
+                let first = match rule.class {
+                    PathClass::Secret => &mut secret,
+                    PathClass::Startup => &mut startup,
+                    PathClass::Socket => &mut socket,
+                    _ if position > 0 && rule.shipped => return,
+                    _ => &mut place,
+                };
+                let is_excepted = || match form {
+                    ["", path] => rule.except.matches(path),
+                    _ => !rule.except.is_empty() && rule.except.matches(&form.concat()),
+                };
+                if first.is_none_or(|it| origin < it) && !is_excepted() {
+                    *first = Some(origin);
                 }
-            }
+            });
         }
-        matched.sort_unstable();
-
-        let mut meaning = Meaning::default();
-        for (index, anywhere) in matched {
-            let rule = &self.config.paths[index];
-            match rule.class {
-                PathClass::Socket => meaning.socket = meaning.socket.or(Some(rule)),
-                _ if meaning.place.is_some() => {}
-                PathClass::Startup if meaning.startup.is_some() => {}
-                PathClass::Startup => {
-                    (meaning.startup, meaning.startup_by_name) = (Some(rule), anywhere);
-                }
-                PathClass::Secret if meaning.secret.is_some() => {}
-                PathClass::Secret => {
-                    (meaning.secret, meaning.secret_by_name) = (Some(rule), anywhere);
-                }
-                _ => meaning.place = Some(rule),
-            }
+        // A rule about a place ends the search for secrets and start-up files.
+        let [secret, startup] =
+            [secret, startup].map(|it| it.filter(|it| place.is_none_or(|place| *it < place)));
+        let rule = |first: Option<(usize, bool)>| first.map(|it| &rules[it.0]);
+        Meaning {
+            secret: rule(secret),
+            secret_by_name: secret.is_some_and(|it| it.1),
+            startup: rule(startup),
+            startup_by_name: startup.is_some_and(|it| it.1),
+            socket: rule(socket),
+            place: rule(place),
         }
-        meaning
     }
 
     /// A rule for secrets that lie somewhere beneath this folder, at a place that the rule spells out.

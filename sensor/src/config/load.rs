@@ -6,11 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use globset::GlobSet;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-use super::Config;
+use super::{Config, matcher::Matcher};
 
 const DEFAULT_FILE: &str = "/etc/agent-sensor/config.toml";
 const DROP_IN_FOLDER: &str = "conf.d";
@@ -96,7 +95,7 @@ impl Sources {
             .and(config.webhook.check())
             .map_err(|problem| ConfigError::Conflict(problem.into()))?;
         let globs = config.paths.iter().flat_map(|rule| rule.patterns.globs());
-        config.path_globs = GlobSet::new(globs).map_err(|_| ConfigError::TooManyPaths)?.into();
+        config.path_globs = Matcher::new(globs).ok_or(ConfigError::TooManyPaths)?.into();
         Ok(config)
     }
 

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod load;
+mod matcher;
 mod rules;
 mod settings;
 mod values;
@@ -12,7 +13,6 @@ use std::{
     sync::Arc,
 };
 
-use globset::GlobSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -69,7 +69,7 @@ pub struct Config {
     pub deny: Vec<ListRule>,
     /// The patterns of all path rules, compiled once for all sessions.
     #[serde(skip)]
-    pub path_globs: Arc<GlobSet>,
+    pub path_globs: Arc<matcher::Matcher>,
 }
 
 impl Config {

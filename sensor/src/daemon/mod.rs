@@ -77,7 +77,7 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
     let metrics =
         settings.config.metrics.listen.map(|it| metrics::Server::bind(it.0)).transpose()?;
     let watcher = Watcher::start(plan, settings, metrics.as_ref().map(|it| it.page.clone()))?;
-    let listener = Listener::bind(&socket, &state_folder, &group)?;
+    let mut listener = Listener::bind(&socket, &state_folder, &group)?;
 
     let (flags, (requests, asked)) = (Arc::new(Flags::default()), sync_channel(WAITING_REQUESTS));
     let desk = Desk { requests, nudge: watcher.nudge() };
@@ -91,13 +91,13 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
     systemd::notify("READY");
     runtime.block_on(async {
         tokio::select! {
-            () = attend(signals, &listener, &desk, &flags) => Ok(()),
+            () = attend(signals, &mut listener, &desk, &flags) => Ok(()),
             ended = ended => ended.context("the watcher has died"),
         }
     })
 }
 
-async fn attend(signals: [Signal; 3], listener: &Listener, desk: &Desk, flags: &Flags) {
+async fn attend(signals: [Signal; 3], listener: &mut Listener, desk: &Desk, flags: &Flags) {
     let [mut hangup, mut terminate, mut interrupt] = signals;
     let stop = || {
         systemd::notify("STOPPING");

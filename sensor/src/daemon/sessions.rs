@@ -1,7 +1,7 @@
 //! The live sessions, and which of them each record belongs to.
 
 use foldhash::{HashMap, HashSet};
-use sensor_common::SessionNumber;
+use sensor_common::{NO_SESSION, SessionNumber};
 
 use super::describe::{Describer, Suspect};
 use crate::{
@@ -113,6 +113,10 @@ impl Sessions {
 
     /// Counts lost records against their session, or keeps the count until there is one.
     fn charge(&mut self, number: SessionNumber, count: u64, time: Time) {
+        if number == NO_SESSION {
+            // Too many have lost records to tell them apart.
+            return self.live.values_mut().for_each(|it| it.is_exact = false);
+        }
         match self.routes.get(&number).and_then(|it| self.live.get_mut(it)) {
             Some(live) => {
                 live.is_exact = false;
@@ -158,7 +162,8 @@ impl Sessions {
             // What it forks from now on goes unseen, and so this is a way to hide.
             let subject = "its share of the table of processes".into();
             let deed = Deed::Kernel { operation: Operation::Fork, subject, outcome: Outcome::Ok };
-            self.engine.handle(&mut live.followed, &Event { what: What::Process(actor, deed), ..event });
+            self.engine
+                .handle(&mut live.followed, &Event { what: What::Process(actor, deed), ..event });
         }
         if live.is_exact && live.followed.session.lineage.count() == 0 {
             self.end(number, event.time);
@@ -280,9 +285,7 @@ impl Sessions {
     /// Sends each session's last snapshot. The kernel goes on knowing their processes.
     pub fn interrupt(&mut self) {
         // The pinned probes would go on refusing, with nobody left to relieve them.
-        self.crowded
-            .drain()
-            .for_each(|it| self.capture.probes.membership.set_crowded(it, false));
+        self.crowded.drain().for_each(|it| self.capture.probes.membership.set_crowded(it, false));
         let time = self.capture.reached();
         self.live.values_mut().for_each(|it| self.engine.interrupt(&mut it.followed, time));
     }

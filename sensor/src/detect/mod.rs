@@ -244,16 +244,25 @@ impl Detector {
                 matrices.cross(previous.capability, action.capability);
             }
         }
-        self.turns.insert(action.turn, turn);
         self.verdict = Band::KnownSafe;
-        let alerts = self.judge_again(action, previous);
+        let alerts = self.judge_in(turn, action, previous);
         self.verdicts[self.verdict as usize] += 1;
         alerts
     }
 
     /// Judges a repeat without counting it: another process may carry labels differently.
     pub fn judge_again(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
-        let mut turn = self.turns.remove(&action.turn).unwrap_or_default();
+        let turn = self.turns.remove(&action.turn).unwrap_or_default();
+        self.judge_in(turn, action, previous)
+    }
+
+    /// Puts the turn back.
+    fn judge_in(
+        &mut self,
+        mut turn: Box<Turn>,
+        action: &Action,
+        previous: Option<&Step>,
+    ) -> Vec<Alert> {
         let findings = self.pass_gates(action, previous, &mut turn);
         let alerts = self.report(findings, action.time, &mut turn);
         self.turns.insert(action.turn, turn);

@@ -161,6 +161,10 @@ pub fn is_repository_mark(action: &Action) -> bool {
 /// Were labels to pass through these, every later run of it would hold them.
 pub fn is_byproduct(action: &Action) -> bool {
     let name = &*action.resource.name;
+    // Nearly every action ends here, and this search is far quicker than those below.
+    if !name.contains("/.git/") && !name.contains("/__pycache__/") {
+        return false;
+    }
     let in_git = name.rsplit_once("/.git/").is_some_and(|(_, rest)| !rest.starts_with("objects/"));
     let is_bytecode = path::file_name(name).contains(".pyc")
         && path::ancestors(name).nth(1).is_some_and(|folder| folder.ends_with("/__pycache__"));

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lineage, Program, TurnId, is_interpreter, plain_name};
+use super::{Lineage, Process, Program, TurnId, is_interpreter, plain_name};
 use crate::{
     event::{Actor, Exec},
     time::Time,
@@ -40,18 +40,15 @@ fn digest(program: &Program) -> String {
 
 impl Lineage {
     pub fn roster(&self) -> Roster {
-        let mut processes: Vec<Standing> = self
-            .processes
-            .values()
-            .map(|it| Standing {
-                actor: it.actor,
-                digest: digest(&it.image.program),
-                depth: it.depth,
-                agent_depth: it.agent_depth,
-            })
-            .collect();
-        processes.sort_unstable_by_key(|it| it.actor.start);
-        processes.truncate(ROSTER_LIMIT);
+        let mut oldest: Vec<_> = self.processes.values().collect();
+        oldest.sort_unstable_by_key(|it| it.actor.start);
+        let standing = |it: &Process| Standing {
+            actor: it.actor,
+            digest: digest(&it.image.program),
+            depth: it.depth,
+            agent_depth: it.agent_depth,
+        };
+        let processes = oldest.into_iter().take(ROSTER_LIMIT).map(standing).collect();
         Roster { root: self.root, next_turn: self.turns.next, processes }
     }
 

@@ -26,6 +26,8 @@ struct Shelf {
     bytes: &'static str,
     /// The column in which better rows are higher.
     worth: &'static str,
+    /// Whose a row is. Whoever has the most loses first.
+    owner: &'static str,
     rows: i64,
 }
 
@@ -33,21 +35,36 @@ const SESSIONS: Shelf = Shelf {
     table: "sessions",
     bytes: "octet_length(snapshot) + octet_length(record)",
     worth: "stored",
+    owner: "agent, user",
     rows: 10_000,
 };
-const FINGERPRINTS: Shelf =
-    Shelf { table: "fingerprints", bytes: "octet_length(body)", worth: "stored", rows: 10_000 };
+const FINGERPRINTS: Shelf = Shelf {
+    table: "fingerprints",
+    bytes: "octet_length(body)",
+    worth: "stored",
+    owner: "user",
+    rows: 10_000,
+};
 /// Their number is limited as they are stored.
-const MARKS: Shelf =
-    Shelf { table: "file_marks", bytes: "octet_length(body)", worth: "rank", rows: i64::MAX };
+const MARKS: Shelf = Shelf {
+    table: "file_marks",
+    bytes: "octet_length(body)",
+    worth: "rank",
+    owner: "NULL",
+    rows: i64::MAX,
+};
 
 impl Shelf {
     fn trim(&self, connection: &Connection, oldest: Time, size: Mebibytes) -> Result<(), Problem> {
-        let Self { table, bytes, worth, rows } = self;
+        let Self { table, bytes, worth, owner, rows } = self;
         connection.execute(&format!("DELETE FROM {table} WHERE stored < ?1"), [oldest.0])?;
+        let owned = format!(
+            "SELECT rowid AS id, {bytes} AS size, {worth} AS worth,
+             row_number() OVER (PARTITION BY {owner} ORDER BY {worth} DESC, rowid DESC) AS own_place FROM {table}"
+        );
         let ranked = format!(
-            "SELECT rowid AS id, row_number() OVER best AS place, sum({bytes}) OVER best AS bytes
-             FROM {table} WINDOW best AS (ORDER BY {worth} DESC, rowid DESC)"
+            "SELECT id, row_number() OVER best AS place, sum(size) OVER best AS bytes
+             FROM ({owned}) WINDOW best AS (ORDER BY own_place, worth DESC, id DESC)"
         );
         let excess = format!("SELECT id FROM ({ranked}) WHERE place > ?1 OR bytes > ?2");
         connection.execute(
@@ -193,10 +210,10 @@ mod tests {
     }
 
     #[test]
-    fn a_table_over_its_size_keeps_its_latest_rows() {
+    fn a_table_over_its_size_keeps_each_owners_latest_rows() {
         let mut store = Store::in_memory("none".as_ref()).unwrap();
         let (insert, now) =
-            ("INSERT INTO sessions VALUES (?1, '', '', 0, ?2, ?3, '')", clock::now());
+            ("INSERT INTO sessions VALUES (?1, ?1 = 0, '', 0, ?2, ?3, '')", clock::now());
         for number in 0..10 {
             store
                 .connection
@@ -208,6 +225,6 @@ mod tests {
         let kept = store
             .connection
             .query_row("SELECT group_concat(id) FROM sessions", [], |row| row.get(0));
-        assert_eq!(kept, Ok("7,8,9".to_owned()));
+        assert_eq!(kept, Ok("0,8,9".to_owned()));
     }
 }

@@ -9,6 +9,7 @@ pub use self::carried::CarriedPlaces;
 use super::{
     known::{KnownFile, Reason},
     rules::{Meaning, PathRules},
+    spellings::Spellings,
 };
 use crate::{
     action::{Class, Sensitivity},
@@ -21,6 +22,8 @@ use crate::{
 };
 
 const HOME_LIMIT: usize = 16;
+/// A home is looked for before so many of a path's hidden names. Each costs a pass over the path.
+const HIDDEN_LIMIT: usize = 8;
 const WORKSPACE_LIMIT: usize = 64;
 const CREATED_LIMIT: usize = 32_768;
 const INSTALLED_LIMIT: usize = 4096;
@@ -29,7 +32,7 @@ const BACKUP_ENDINGS: [&str; 6] = [".bak", ".backup", ".old", ".orig", ".save", 
 
 #[derive(Clone, Debug)]
 pub struct Place {
-    pub portable: String,
+    pub portable: Arc<str>,
     /// The class of a file here that is neither a secret nor a start-up file.
     pub class: Class,
     pub secret: Option<(Arc<str>, Sensitivity)>,
@@ -68,6 +71,7 @@ pub struct Places {
     weak_lasts: Span,
     /// The installed files that have been read lately, each with a note of the caller's.
     installed: Recent<Arc<str>, u64>,
+    spellings: Spellings,
 }
 
 impl Places {
@@ -85,6 +89,7 @@ impl Places {
             created: Recent::new(CREATED_LIMIT),
             moved: Recent::new(MOVED_LIMIT),
             installed: Recent::new(INSTALLED_LIMIT),
+            spellings: Spellings::default(),
             known_files: FileMarks::default(),
         };
         let workspace =
@@ -126,8 +131,19 @@ impl Places {
     }
 
     /// Due whenever a name may come to mean something else.
-    pub fn forget_installed(&mut self) {
+    fn forget_installed(&mut self) {
         self.installed.clear();
+    }
+
+    /// Gives back what only makes a busy session quicker.
+    pub fn rest(&mut self) {
+        self.forget_installed();
+        self.spellings = Spellings::default();
+    }
+
+    /// The path, shared with its last use where that was lately.
+    pub fn spell(&self, path: &str) -> Arc<str> {
+        self.spellings.of(["", path])
     }
 
     /// `$HOME` is in the environment, which is not read. So a folder is taken for a home once it
@@ -138,11 +154,12 @@ impl Places {
                 || self.homes.iter().chain(&self.other_homes).any(|home| home == folder)
                 || unlisted_home(folder) == Some("");
             !is_known && rest[1..].contains('/') && {
-                let meaning = self.rules.meaning([format!("~{rest}").as_str()].into_iter());
+                let meaning = self.rules.meaning([["~", rest]].into_iter());
                 meaning.secret.is_some() && !meaning.secret_by_name
             }
         };
-        let mut splits = path.match_indices("/.").map(|(index, _)| path.split_at(index));
+        let hidden = path.match_indices("/.").take(HIDDEN_LIMIT);
+        let mut splits = hidden.map(|(index, _)| path.split_at(index));
         if let Some((folder, _)) = splits.find(is_news)
             && self.homes.len() < HOME_LIMIT
             && !self.is_created(path)
@@ -190,7 +207,7 @@ impl Places {
     }
 
     pub fn is_created(&self, path: &str) -> bool {
-        path::ancestors(path).any(|it| self.created.contains(it))
+        !self.created.is_empty() && path::ancestors(path).any(|it| self.created.contains(it))
     }
 
     /// Whether a project's hook or settings file came with a clone or a copy of the whole project.
@@ -305,7 +322,7 @@ impl Places {
 
     /// The most sensitive of what a file is by its name, its identity and its former name.
     pub fn locate(&mut self, path: &str, file: Option<FileId>, now: Time) -> Place {
-        if self.guesses_homes {
+        if self.guesses_homes && path.contains("/.") {
             self.guess_home(path);
         }
         let here = self.by_name(path);
@@ -347,7 +364,7 @@ impl Places {
         let portable = match in_other_home() {
             _ if self.holds_a_home(folder) => "~".into(),
             Some(rest) => format!("~{rest}"),
-            None => place.portable.clone(),
+            None => place.portable.to_string(),
         };
         self.rules.secret_within(&portable).map(kind_of)
     }
@@ -364,12 +381,12 @@ impl Places {
         let within = |folders: &[String]| {
             folders.iter().filter_map(|it| path::beneath(path, it)).min_by_key(|rest| rest.len())
         };
-        let in_workspace = within(&self.workspaces).map(|rest| [".", rest].concat());
+        let in_workspace = within(&self.workspaces).map(|rest| [".", rest]);
         let own_home = within(&self.homes);
         let in_home =
             own_home.or_else(|| within(&self.other_homes)).or_else(|| unlisted_home(path));
-        let in_home = in_home.map(|rest| ["~", rest].concat());
-        let forms = in_workspace.iter().chain(&in_home).map(String::as_str).chain([path]);
+        let in_home = in_home.map(|rest| ["~", rest]);
+        let forms = in_workspace.into_iter().chain(in_home).chain([["", path]]);
         let Meaning { secret, secret_by_name, startup, startup_by_name, socket, place } =
             self.rules.meaning(forms);
 
@@ -399,7 +416,7 @@ impl Places {
         let portable =
             in_workspace.filter(|_| !is_store).or(in_home.filter(|_| own_home.is_some()));
         Place {
-            portable: portable.unwrap_or_else(|| path.to_owned()),
+            portable: self.spellings.of(portable.unwrap_or(["", path])),
             class,
             secret: secret.map(|rule| (kind_of(rule), strength(is_weak))),
             startup: startup.map(|rule| {

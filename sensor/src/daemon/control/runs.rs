@@ -35,7 +35,7 @@ impl RunSocket {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let bound =
                 runtime.block_on(async { through_folder(&path, |it| UnixListener::bind(it)) });
-            let listener = Listener::new(bound?, Vec::new());
+            let mut listener = Listener::new(bound?, Vec::new());
             fs::set_permissions(&path, Permissions::from_mode(0o600))?;
             let serve = async move {
                 loop {

@@ -1,6 +1,7 @@
 //! Taking requests, and handing them to the watcher.
 
 use std::{
+    collections::VecDeque,
     fs::{self, Permissions},
     io,
     os::{
@@ -22,6 +23,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
     sync::{Semaphore, oneshot},
+    task::JoinHandle,
     time,
 };
 
@@ -33,7 +35,8 @@ use crate::{
     export::json,
 };
 
-const CLIENT_LIMIT: usize = 32;
+/// So many may be silent, and as many wait for an answer.
+const CLIENT_LIMIT: usize = 128;
 const REQUEST_LIMIT: u64 = 4096;
 
 /// The way to the thread that answers.
@@ -56,7 +59,9 @@ pub struct Asked {
 /// Dropping it removes the socket.
 pub struct Listener {
     listener: UnixListener,
-    clients: Arc<Semaphore>,
+    /// Those that have yet to send their requests.
+    silent: VecDeque<JoinHandle<()>>,
+    served: Arc<Semaphore>,
     paths: Vec<PathBuf>,
 }
 
@@ -103,22 +108,35 @@ impl Listener {
     }
 
     pub(super) fn new(listener: UnixListener, paths: Vec<PathBuf>) -> Self {
-        Self { listener, clients: Semaphore::new(CLIENT_LIMIT).into(), paths }
+        Self {
+            listener,
+            silent: VecDeque::new(),
+            served: Semaphore::new(CLIENT_LIMIT).into(),
+            paths,
+        }
     }
 
     /// Takes one connection, and serves it on a task of its own.
-    pub async fn admit(&self, watcher: &Desk) {
-        let Ok(permit) = self.clients.clone().acquire_owned().await else { return };
+    pub async fn admit(&mut self, watcher: &Desk) {
         let Ok((stream, _)) = self.listener.accept().await else {
             // Descriptors have run out, and trying again at once would only spin.
             return time::sleep(Duration::from_millis(100)).await;
         };
-        let watcher = watcher.clone();
-        tokio::spawn(async move {
-            // A client that is slow or gone is its own loss.
-            let _ = time::timeout(PATIENCE, serve(stream, &watcher)).await;
-            drop(permit);
-        });
+        self.silent.retain(|it| !it.is_finished());
+        // The oldest goes, so that idle connections cannot shut an operator out.
+        if self.silent.len() == CLIENT_LIMIT {
+            self.silent.pop_front().inspect(JoinHandle::abort);
+        }
+        let (watcher, served) = (watcher.clone(), self.served.clone());
+        // A client that is slow or gone is its own loss.
+        self.silent.push_back(tokio::spawn(async move {
+            if let Ok(Ok(client)) = time::timeout(PATIENCE, Client::hear(stream)).await {
+                let serve = async move { client.serve(&watcher, &served).await };
+                tokio::spawn(time::timeout(PATIENCE, serve));
+            }
+        }));
+        // So that a burst of clients is heard, and not taken for idle.
+        tokio::task::yield_now().await;
     }
 }
 
@@ -129,40 +147,50 @@ impl Drop for Listener {
     }
 }
 
-async fn serve(mut stream: UnixStream, watcher: &Desk) -> io::Result<()> {
-    let caller = match getsockopt(&stream, sockopt::PeerPidfd) {
-        // Before Linux 6.5 there is only the id, which another process may have by now.
-        Err(Errno::ENOPROTOOPT) => {
-            stream.peer_cred()?.pid().and_then(|pid| procfs::open(pid.cast_unsigned()))
-        }
-        caller => caller.ok(),
-    };
-    let (uid, mut line) = (stream.peer_cred()?.uid(), Vec::new());
-    BufReader::new((&mut stream).take(REQUEST_LIMIT)).read_until(b'\n', &mut line).await?;
-    let answer: Answer = match (serde_json::from_slice(&line), caller) {
-        (Err(_), _) => {
-            Err("the daemon does not know this request. Restart it, so that it is of this release"
-                .into())
-        }
-        (_, None) => Err(UNKNOWN_CALLER.into()),
-        (Ok(request), Some(caller)) => {
-            let (answer, answered) = oneshot::channel();
-            // Where the watcher has no room, the missing answer says so.
-            let _ = watcher.requests.try_send(Asked {
-                request,
-                caller,
-                uid,
-                time: boot_time(),
-                answer,
-            });
-            watcher.nudge.send();
-            answered
-                .await
-                .unwrap_or_else(|_| Err("the daemon is busy or stopping. Try again".into()))
-        }
-    };
-    stream.write_all(&json::to_line(&answer)).await
+/// One that has sent its request.
+struct Client {
+    stream: UnixStream,
+    caller: Option<OwnedFd>,
+    uid: u32,
+    line: Vec<u8>,
 }
 
+impl Client {
+    async fn hear(mut stream: UnixStream) -> io::Result<Self> {
+        let caller = match getsockopt(&stream, sockopt::PeerPidfd) {
+            // Before Linux 6.5 there is only the id, which another process may have by now.
+            Err(Errno::ENOPROTOOPT) => {
+                stream.peer_cred()?.pid().and_then(|pid| procfs::open(pid.cast_unsigned()))
+            }
+            caller => caller.ok(),
+        };
+        let (uid, mut line) = (stream.peer_cred()?.uid(), Vec::new());
+        BufReader::new((&mut stream).take(REQUEST_LIMIT)).read_until(b'\n', &mut line).await?;
+        Ok(Self { stream, caller, uid, line })
+    }
+
+    async fn serve(self, watcher: &Desk, served: &Semaphore) -> io::Result<()> {
+        let (Self { mut stream, caller, uid, line }, permit) = (self, served.try_acquire());
+        let answer: Answer = match (serde_json::from_slice(&line), caller) {
+            _ if permit.is_err() => Err(BUSY.into()),
+            (Err(_), _) => Err(
+                "the daemon does not know this request. Restart it, so that it is of this release"
+                    .into(),
+            ),
+            (_, None) => Err(UNKNOWN_CALLER.into()),
+            (Ok(request), Some(caller)) => {
+                let (answer, answered) = oneshot::channel();
+                let asked = Asked { request, caller, uid, time: boot_time(), answer };
+                // Where the watcher has no room, the missing answer says so.
+                let _ = watcher.requests.try_send(asked);
+                watcher.nudge.send();
+                answered.await.unwrap_or_else(|_| Err(BUSY.into()))
+            }
+        };
+        stream.write_all(&json::to_line(&answer)).await
+    }
+}
+
+const BUSY: &str = "the daemon is busy or stopping. Try again";
 pub(super) const UNKNOWN_CALLER: &str =
     "the daemon cannot tell which process asks. Ask from the daemon's own PID namespace";

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Flow, Held, Movement, keep_strongest};
+use super::{Flow, Held, keep_strongest};
 use crate::{
     action::{Action, Class},
     event::{FileId, Operation},
     lineage::TurnId,
-    time::Time,
 };
 
 /// A pipe with its ends in different turns, either of which may come first.
@@ -38,27 +37,24 @@ impl Flow {
             .max()
     }
 
-    pub(super) fn relay(&mut self, turn: TurnId, held: &Held, now: Time, movement: &mut Movement) {
+    /// The turns whose servers a label can reach from this one.
+    pub(super) fn relays(&self, turn: TurnId, held: &Held) -> Vec<TurnId> {
         let relays = self.turns.get(&turn).into_iter().flat_map(|flow| &flow.relays);
         let reached = relays.filter(|(listener, connect)| {
             self.turns.contains_key(listener)
                 && held.label.is_strong()
                 && held.route(connect, &self.config).is_some()
         });
-        for listener in reached.map(|(listener, _)| *listener).collect::<Vec<_>>() {
-            self.hold(listener, held.clone(), now, movement);
-        }
+        reached.map(|(listener, _)| *listener).collect()
     }
 
-    /// A label passes each pipe once, so a ring of pipes ends.
-    pub(super) fn feed(&mut self, file: FileId, held: &Held, now: Time, movement: &mut Movement) {
+    /// Returns the turn that gets the label. It passes each pipe once, so a ring of pipes ends.
+    pub(super) fn feed(&mut self, file: FileId, held: &Held) -> Option<TurnId> {
         let mut pipe = self.pipes.remove(&file).unwrap_or_default();
         let is_new = !pipe.carried.iter().any(|known| known.covers(held));
         let is_kept = is_new && keep_strongest(&mut pipe.carried, held.clone());
         let reader = pipe.reader.filter(|turn| is_kept && self.turns.contains_key(turn));
         self.pipes.insert(file, pipe);
-        if let Some(reader) = reader {
-            self.hold(reader, held.clone(), now, movement);
-        }
+        reader
     }
 }

@@ -206,7 +206,7 @@ impl Flow {
                     SOURCES_LIMIT,
                 );
             }
-            self.hold(action.turn, held, action.time, &mut movement);
+            self.spread(vec![action.turn], &held, action.time, &mut movement);
         }
 
         let outputs = streams[1..]
@@ -233,19 +233,35 @@ impl Flow {
             .collect()
     }
 
-    fn hold(&mut self, turn: TurnId, held: Held, now: Time, movement: &mut Movement) {
-        let flow = self.turns.entry(turn).or_default();
-        if flow.held.iter().any(|known| known.covers(&held)) {
-            return;
+    /// Gives a label to these turns, and to all that it reaches from them. A session can chain any
+    /// number of turns, so this must not recurse.
+    fn spread(&mut self, turns: Vec<TurnId>, held: &Held, now: Time, movement: &mut Movement) {
+        let mut waiting = VecDeque::from(turns);
+        while let Some(turn) = waiting.pop_front() {
+            waiting.extend(self.hold(turn, held, now, movement));
         }
-        for crossing in flow.sends.iter().filter_map(|send| Crossing::of(&held, send, &self.config))
+    }
+
+    /// Returns the turns that the label goes on to.
+    fn hold(
+        &mut self,
+        turn: TurnId,
+        held: &Held,
+        now: Time,
+        movement: &mut Movement,
+    ) -> Vec<TurnId> {
+        let flow = self.turns.entry(turn).or_default();
+        if flow.held.iter().any(|known| known.covers(held)) {
+            return Vec::new();
+        }
+        for crossing in flow.sends.iter().filter_map(|send| Crossing::of(held, send, &self.config))
         {
             flow.has_crossed = true;
             movement.crossings.push(crossing);
         }
         // A shell opens the file for `>` before the reader starts.
         let earlier =
-            flow.written.iter().rev().filter(|it| it.takes(&held, &self.config)).map(|it| it.file);
+            flow.written.iter().rev().filter(|it| it.takes(held, &self.config)).map(|it| it.file);
         let share = if held.label.is_strong() {
             usize::MAX
         } else {
@@ -259,15 +275,15 @@ impl Flow {
         for file in &reached {
             flow.mark(*file, &held.label, now, &mut self.labels, &self.config, movement);
         }
-        if keep_strongest(&mut flow.held, held.clone()) {
-            self.relay(turn, &held, now, movement);
-        }
+        let is_kept = keep_strongest(&mut flow.held, held.clone());
+        let mut next = if is_kept { self.relays(turn, held) } else { Vec::new() };
         let named = reached.into_iter().filter(|file| self.pipes.contains(file));
         let piped =
             held.read.image.streams[1].filter(|it| it.kind == FileKind::Pipe).map(|it| it.file);
         for pipe in named.chain(piped).collect::<Vec<_>>() {
-            self.feed(pipe, &held, now, movement);
+            next.extend(self.feed(pipe, held));
         }
+        next
     }
 
     /// `source` is the file that the process read just before, if that is what it did.
@@ -299,7 +315,10 @@ impl Flow {
         }
         push_bounded(&mut flow.written, written, WRITTEN_LIMIT);
         if action.effect.is_pipe {
-            reaching.iter().for_each(|held| self.feed(file, held, now, movement));
+            for held in &reaching {
+                let reader = self.feed(file, held);
+                self.spread(reader.into_iter().collect(), held, now, movement);
+            }
         }
     }
 
@@ -331,7 +350,7 @@ impl Flow {
         } else if let Some(listener) = listener {
             push_bounded(&mut flow.relays, (listener, action.clone()), RELAYS_LIMIT);
             for held in flow.held.clone() {
-                self.relay(action.turn, &held, action.time, movement);
+                self.spread(self.relays(action.turn, &held), &held, action.time, movement);
             }
         }
     }
