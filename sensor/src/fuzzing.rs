@@ -57,6 +57,20 @@ fn start() -> Start {
     }
 }
 
+/// Those of the sample records.
+#[cfg(test)]
+pub fn sample_actions() -> Vec<crate::action::Action> {
+    let mut session =
+        Session::new(start().into(), Time(0), CONFIG.clone(), Baseline::default(), false);
+    let events = capture::fuzzing::events(&sample_records()).into_iter();
+    let outputs = events
+        .chain([Event { time: Time(0), what: What::End }])
+        .flat_map(|it| session.handle(&it, &mut Marks::default()));
+    outputs
+        .flat_map(|it| if let Output::Actions { actions, .. } = it { actions } else { Vec::new() })
+        .collect()
+}
+
 pub fn records(bytes: &[u8]) -> bool {
     let events = capture::fuzzing::events(bytes);
     let is_taken = !events.is_empty();

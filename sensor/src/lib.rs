@@ -17,7 +17,7 @@ mod event;
 mod export;
 mod fleet;
 mod fold;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod heap;

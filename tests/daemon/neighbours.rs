@@ -1,8 +1,13 @@
 //! One user's doings neither stall the daemon nor count against another.
 
+use std::{os::unix::net::UnixStream, time::Instant};
+
 use serde_json::json;
 
-use crate::support::{Daemon, Sandbox, THEFT, succeed};
+use crate::support::{
+    Background, Daemon, Sandbox, THEFT, assert_holds, pause, signal_names, succeed, text,
+    wait_until,
+};
 
 /// Hundredths of a second: far above what it takes, and far below that with no limit on look-ups.
 const CPU_TICKS: u64 = 2000;
@@ -71,4 +76,42 @@ fn a_program_that_only_shares_an_agents_name_can_be_left_out() {
     succeed(daemon.scope.as_user(&sandbox).arg(sandbox.expand("~/.local/bin/goose")));
     assert_eq!(daemon.play(&[THEFT]).only_alert()["agent"], "scripted");
     assert_eq!(daemon.records("snapshots").len(), 1);
+}
+
+#[test]
+fn sessions_that_fill_their_share_of_processes_alert_and_leave_another_watched() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 16");
+    let crowd = |name| {
+        let fill = "for _ in {1..16}; do sleep 60 & done";
+        let more = "for _ in {1..30}; do sleep 60 & done";
+        let steps = format!("{fill}; {}; {more}; {}; kill $(jobs -p)", pause(name), pause("full"));
+        let agent = Background::start(&mut daemon.agent(&[steps]));
+        sandbox.await_pause(name);
+        agent
+    };
+    let _crowds = ["first", "second"].map(crowd);
+    wait_until("both have alerted", || daemon.records("alerts").len() >= 2);
+    for alert in daemon.records("alerts") {
+        assert_holds(text(&alert, "summary"), &["so many processes"]);
+        assert_eq!(signal_names(&alert), ["floor:sensor_tampering"]);
+    }
+    ["first", "second"].into_iter().for_each(|name| sandbox.end_pause(name));
+    wait_until("the forks of both are counted", || {
+        daemon.sessions().iter().filter(|it| it["lost_events"].as_u64() >= Some(30)).count() == 2
+    });
+    wait_until("it says so", || daemon.status()["problems"].to_string().contains("process_limit"));
+    daemon.play(&[THEFT]).only_alert();
+    sandbox.end_pause("full");
+}
+
+#[test]
+fn idle_connections_shut_no_operator_out() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, "");
+    let connect = |_| UnixStream::connect(sandbox.state.join("control.sock")).unwrap();
+    let (_idle, began): (Vec<_>, _) = ((0..300).map(connect).collect(), Instant::now());
+    assert_eq!(daemon.status()["sessions"], 0);
+    // Each of them may stay for 30 s.
+    assert!(began.elapsed().as_secs() < 25);
 }

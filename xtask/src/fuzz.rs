@@ -1,6 +1,6 @@
 //! Fuzzing the decoders, with cargo-fuzz.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use anyhow::{Context, Result};
 
@@ -8,14 +8,28 @@ use crate::host;
 
 const DECODERS: [&str; 5] = ["records", "trace", "messages", "imports", "redaction"];
 
+/// So that it builds with the versions that ship.
+fn lock_versions() -> Result<()> {
+    fs::copy(host::root().join("Cargo.lock"), host::root().join("fuzz/Cargo.lock"))?;
+    Ok(())
+}
+
+/// It shares the workspace's folder, which has most dependencies checked already.
+pub fn clippy() -> Result<Command> {
+    lock_versions()?;
+    let mut clippy = host::cargo();
+    clippy.args(["clippy", "--manifest-path", "fuzz/Cargo.toml", "--no-default-features"]);
+    clippy.arg("--target-dir").arg(host::root().join("target"));
+    Ok(clippy)
+}
+
 pub fn run(seconds: &str) -> Result<()> {
     let seconds: u32 = seconds.parse().context("give the seconds for each decoder as a number")?;
     host::install(&[("c++", "g++")])?;
     if !host::has("cargo-fuzz") {
         host::run(host::cargo().args(["install", "--locked", "cargo-fuzz"]))?;
     }
-    // So that it builds with the versions that ship.
-    fs::copy(host::root().join("Cargo.lock"), host::root().join("fuzz/Cargo.lock"))?;
+    lock_versions()?;
     let folder = host::root().join("target/fuzz");
     for decoder in DECODERS {
         let corpus = folder.join(decoder);

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
 
-use crate::{digest, host, probes};
+use crate::{digest, fuzz, host, probes};
 
 /// What a build with the `systemd` feature needs.
 pub const HEADERS: &[(&str, &str)] =
@@ -111,5 +111,6 @@ pub fn lint() -> Result<()> {
     for features in ["", "systemd,benchmarks"] {
         host::run(host::cargo().args(clippy).args(["--features", features]).args(DENY_WARNINGS))?;
     }
+    host::run(fuzz::clippy()?.args(DENY_WARNINGS))?;
     host::run(probes::cargo("clippy")?.args(DENY_WARNINGS))
 }

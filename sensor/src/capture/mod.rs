@@ -7,7 +7,7 @@ mod casts;
 pub mod clock;
 mod decode;
 mod drain;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod hooks;
 pub mod host;

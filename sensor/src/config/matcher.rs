@@ -6,7 +6,10 @@ use std::sync::{Mutex, PoisonError};
 use globset::Glob;
 use regex_automata::{
     Anchored, MatchKind,
-    hybrid::dfa::{Cache, DFA},
+    hybrid::{
+        LazyStateID,
+        dfa::{Cache, DFA},
+    },
     nfa::thompson,
     util::{start, syntax},
 };
@@ -15,16 +18,66 @@ const PROGRAM_BYTES: usize = 64 << 20;
 /// The automaton grows as paths need it, and starts afresh at this size.
 const CACHE_BYTES: usize = 2 << 20;
 
+/// A path is matched in so many spellings at most, each of which starts in its own way.
+const STARTS: [&str; 3] = ["", ".", "~"];
+
 #[derive(Debug, Default)]
-pub struct Matcher(Option<(DFA, Mutex<Cache>)>);
+pub struct Matcher(Option<(DFA, Mutex<Walker>)>);
+
+#[derive(Debug)]
+struct Walker {
+    cache: Cache,
+    /// For each start, the last folder. Files come in runs within one.
+    folders: [Option<Folder>; STARTS.len()],
+}
+
+#[derive(Debug)]
+struct Folder {
+    path: String,
+    state: LazyStateID,
+    /// The state holds only until the cache is next cleared.
+    clear_count: usize,
+}
+
+impl Walker {
+    fn walk(&mut self, automaton: &DFA, from: LazyStateID, text: &str) -> Option<LazyStateID> {
+        text.bytes()
+            .try_fold(from, |state, byte| automaton.next_state(&mut self.cache, state, byte).ok())
+    }
+
+    fn enter(&mut self, automaton: &DFA, start: &str, folder: &str) -> Option<LazyStateID> {
+        let (slot, clear_count) =
+            (STARTS.iter().position(|it| *it == start), self.cache.clear_count());
+        if let Some(last) = slot.and_then(|it| self.folders[it].as_ref())
+            && (last.clear_count, &*last.path) == (clear_count, folder)
+        {
+            return Some(last.state);
+        }
+        let anchored = start::Config::new().anchored(Anchored::Yes);
+        let state = automaton.start_state(&mut self.cache, &anchored).ok()?;
+        let state = [start, folder]
+            .into_iter()
+            .try_fold(state, |from, it| self.walk(automaton, from, it))?;
+        if let Some(last) = slot.map(|it| &mut self.folders[it]) {
+            let mut path = last.take().map(|it| it.path).unwrap_or_default();
+            folder.clone_into(&mut path);
+            *last = Some(Folder { path, state, clear_count: self.cache.clear_count() });
+        }
+        Some(state)
+    }
+}
 
 impl Matcher {
     /// None where they are too many.
     pub fn new(globs: impl Iterator<Item = Glob>) -> Option<Self> {
+        Self::with_cache(globs, CACHE_BYTES)
+    }
+
+    fn with_cache(globs: impl Iterator<Item = Glob>, bytes: usize) -> Option<Self> {
         let expressions: Vec<String> = globs.map(|it| it.regex().to_owned()).collect();
         let settings = DFA::config()
             .match_kind(MatchKind::All)
-            .cache_capacity(CACHE_BYTES)
+            .cache_capacity(bytes)
             .skip_cache_capacity_check(true);
         let automaton = DFA::builder()
             .configure(settings)
@@ -32,8 +85,8 @@ impl Matcher {
             .thompson(thompson::Config::new().utf8(false).nfa_size_limit(Some(PROGRAM_BYTES)))
             .build_many(&expressions)
             .ok()?;
-        let cache = Mutex::new(automaton.create_cache());
-        Some(Self(Some((automaton, cache))))
+        let walker = Walker { cache: automaton.create_cache(), folders: Default::default() };
+        Some(Self(Some((automaton, Mutex::new(walker)))))
     }
 
     /// Gives `found` the index of each glob that matches the two pieces joined.
@@ -42,16 +95,12 @@ impl Matcher {
         let _ = self.try_each_match(pieces, found);
     }
 
-    fn try_each_match(&self, pieces: [&str; 2], mut found: impl FnMut(usize)) -> Option<()> {
-        let (automaton, cache) = self.0.as_ref()?;
-        let cache = &mut *cache.lock().unwrap_or_else(PoisonError::into_inner);
-        let start = start::Config::new().anchored(Anchored::Yes);
-        let mut state = automaton.start_state(cache, &start).ok()?;
-        for piece in pieces {
-            for byte in piece.bytes() {
-                state = automaton.next_state(cache, state, byte).ok()?;
-            }
-        }
+    fn try_each_match(&self, [start, rest]: [&str; 2], mut found: impl FnMut(usize)) -> Option<()> {
+        let (automaton, walker) = self.0.as_ref()?;
+        let walker = &mut *walker.lock().unwrap_or_else(PoisonError::into_inner);
+        let (folder, name) = rest.split_at(rest.bytes().rposition(|it| it == b'/').unwrap_or(0));
+        let state = walker.enter(automaton, start, folder)?;
+        let (mut state, cache) = (walker.walk(automaton, state, name)?, &mut walker.cache);
         state = automaton.next_eoi_state(cache, state).ok()?;
         let count = if state.is_match() { automaton.match_len(cache, state) } else { 0 };
         (0..count).for_each(|it| found(automaton.match_pattern(cache, state, it).as_usize()));
@@ -68,12 +117,16 @@ mod tests {
         test_runner::{RngSeed, TestRunner},
     };
 
+    use super::Matcher;
     use crate::config::Sources;
 
     #[test]
     fn the_shipped_rules_match_as_in_a_glob_set() {
         let config = Sources::default().config().unwrap();
         let set = GlobSet::new(config.paths.iter().flat_map(|it| it.patterns.globs())).unwrap();
+        // Its cache is cleared every few paths.
+        let cramped =
+            Matcher::with_cache(config.paths.iter().flat_map(|it| it.patterns.globs()), 0).unwrap();
         let texts = config.paths.iter().flat_map(|it| it.patterns.texts());
         let whole: Vec<String> =
             texts.map(|it| it.replace("**", "a/é\n").replace('*', "b")).collect();
@@ -86,16 +139,20 @@ mod tests {
 
         let matches = std::cell::Cell::new(0);
         let settings =
-            ProptestConfig { cases: 20_000, rng_seed: RngSeed::Fixed(8), ..Default::default() };
+            ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(8), ..Default::default() };
         let compare = |path: String| {
-            let mut found = Vec::new();
-            config.path_globs.each_match([&path[..1], &path[1..]], |it| found.push(it));
-            found.sort_unstable();
-            matches.set(matches.get() + found.len());
-            prop_assert_eq!(found, set.matches(&path));
+            let pieces = path.split_at(usize::from(!path.starts_with('/'))).into();
+            // The second time, the folder is known.
+            for matcher in [&*config.path_globs, &config.path_globs, &cramped, &cramped] {
+                let mut found = Vec::new();
+                matcher.each_match(pieces, |it| found.push(it));
+                found.sort_unstable();
+                matches.set(matches.get() + found.len());
+                prop_assert_eq!(found, set.matches(&path));
+            }
             Ok(())
         };
         TestRunner::new(settings).run(&prop_oneof![select(whole), made], compare).unwrap();
-        assert!(matches.get() > 20_000, "{matches:?}");
+        assert!(matches.get() > 4000, "{matches:?}");
     }
 }

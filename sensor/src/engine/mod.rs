@@ -47,6 +47,7 @@ pub struct Engine {
     indicators: Arc<Indicators>,
     next_recall: Instant,
     pub tally: Tally,
+    events_at_tick: u64,
     routes: Routes,
     publisher: Option<Publisher>,
     unposted: Vec<Parcel>,
@@ -70,6 +71,7 @@ impl Engine {
             indicators: Arc::default(),
             next_recall: Instant::now(),
             tally: Tally::default(),
+            events_at_tick: 0,
             routes: Routes::default(),
             publisher: None,
             unposted: Vec::new(),
@@ -360,6 +362,13 @@ impl Engine {
         self.recall_indicators();
         self.outputs.files.flush();
         self.post_actions();
+        let has_grown =
+            mem::replace(&mut self.events_at_tick, self.tally.events) < self.tally.events;
+        if has_grown
+            && self.keeper.attempt(|it| it.is_overfull(&self.config.retention)) == Some(true)
+        {
+            self.retain();
+        }
         if self.routes.any() {
             self.note_shedding();
         }

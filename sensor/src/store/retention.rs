@@ -76,6 +76,16 @@ impl Shelf {
 }
 
 impl Store {
+    /// Whether the trail or the graph is a quarter over its room. A flood fills either in seconds.
+    pub fn is_overfull(&self, settings: &Retention) -> Result<bool, StoreError> {
+        let is_over = |bytes: i64, room: Mebibytes| bytes > room.in_bytes() / 4 * 5;
+        self.read(|connection| {
+            let trail = outbox::counter(connection, "trail_bytes")?.unwrap_or(0);
+            Ok(is_over(trail, settings.trail_mib)
+                || is_over(super::graph::bytes(connection)?, settings.graph_mib))
+        })
+    }
+
     pub fn retain(&mut self, settings: &Retention, now: Time) -> Result<(), StoreError> {
         self.write(|transaction| {
             take_in_unstamped(transaction, now)?;

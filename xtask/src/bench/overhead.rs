@@ -10,8 +10,8 @@ use super::{
     watchers::{Kind, Watcher},
 };
 
-const ROUNDS: usize = 7;
-const COMPILE_PAIRS: usize = 31;
+const ROUNDS: usize = 15;
+const COMPILE_PAIRS: usize = 151;
 const MILLISECONDS: &str = "200";
 pub const COMPILE: [&str; 4] = [
     "command",

@@ -113,7 +113,7 @@ impl Teller<'_> {
             (
                 "did",
                 vec![format!(
-                    "{} in {}, with risk up to {:.2}",
+                    "{} in {}, with combined risk up to {:.2}",
                     counted(it.action_count, "action"),
                     counted(it.turns, "turn"),
                     it.risk.combined

@@ -58,3 +58,29 @@ impl Flow {
         reader
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        action::Capability,
+        config::Sources,
+        detect::{flow::TurnFlow, routes::Standing},
+        fuzzing::sample_actions,
+    };
+
+    #[test]
+    fn a_label_reaches_the_end_of_a_very_long_chain_of_servers() {
+        const TURNS: TurnId = 30_000;
+        let actions = sample_actions();
+        let find = |capability| actions.iter().find(|it| it.capability == capability).unwrap();
+        let mut flow = Flow::new(Sources::default().config().unwrap().into());
+        for turn in 0..=TURNS {
+            let relays = [(turn + 1, find(Capability::Send).clone())].into();
+            flow.turns.insert(turn, TurnFlow { relays, ..TurnFlow::default() });
+        }
+        let read = Action { turn: 0, ..find(Capability::Auth).clone() };
+        flow.observe(&read, None, Some(Standing::New), false);
+        assert!(flow.holds_secret(TURNS));
+    }
+}

@@ -22,6 +22,7 @@ use crate::{
 };
 
 const BYTES: &str = "graph_bytes";
+const FREE: &str = "UPDATE counters SET value = value - ?2 WHERE name = ?1";
 /// What a row costs besides its lists, with its indexes.
 const ROW_BYTES: usize = 256;
 /// Each side table keeps so many rows at most.
@@ -167,14 +168,48 @@ impl Graph<'_> {
     }
 }
 
-/// The oldest snapshots go first.
+pub(super) fn bytes(connection: &Connection) -> Result<i64, Problem> {
+    Ok(outbox::counter(connection, BYTES)?.unwrap_or(0))
+}
+
+/// A session that takes a quarter of the room loses its oldest snapshots before any other does.
+fn thin_floods(connection: &Connection, room: i64) -> Result<(), Problem> {
+    let surplus = "SELECT number, session, bytes FROM (SELECT number, session, bytes, sum(bytes) OVER
+        (PARTITION BY session, host ORDER BY number DESC) - bytes AS later FROM graph_snapshots) WHERE later > ?1 ORDER BY number";
+    let large =
+        "SELECT EXISTS (SELECT 1 FROM graph_snapshots GROUP BY session HAVING sum(bytes) > ?1)";
+    let mut excess = bytes(connection)? - room;
+    if excess <= 0 || !connection.query_row(large, [room / 4], |row| row.get::<_, bool>(0))? {
+        return Ok(());
+    }
+    let surplus: Vec<(i64, String, i64)> = connection
+        .prepare(surplus)?
+        .query_map([room / 4], |row| row.try_into())?
+        .collect::<Result<_, _>>()?;
+    for (number, session, bytes) in surplus {
+        if excess <= 0 {
+            break;
+        }
+        connection.execute(
+            "DELETE FROM graph_turns WHERE (session, snapshot) = (?1, ?2)",
+            params![session, number],
+        )?;
+        connection.execute("DELETE FROM graph_snapshots WHERE number = ?1", [number])?;
+        connection.execute(FREE, params![BYTES, bytes])?;
+        excess -= bytes;
+    }
+    Ok(())
+}
+
+/// After floods, the oldest snapshots go.
 pub(super) fn trim(
     connection: &Connection,
     settings: &Retention,
     now: Time,
 ) -> Result<(), Problem> {
     let oldest = now.minus(settings.graph).0;
-    let excess = outbox::counter(connection, BYTES)?.unwrap_or(0) - settings.graph_mib.in_bytes();
+    thin_floods(connection, settings.graph_mib.in_bytes())?;
+    let excess = bytes(connection)? - settings.graph_mib.in_bytes();
     let (mut last, mut freed) = (0, 0);
     let mut query = connection
         .prepare_cached("SELECT number, stored, bytes FROM graph_snapshots ORDER BY number")?;
@@ -191,10 +226,7 @@ pub(super) fn trim(
         connection
             .execute(&format!("DELETE FROM graph_turns WHERE number < {first_kept}"), [last])?;
         connection.execute("DELETE FROM graph_snapshots WHERE number <= ?1", [last])?;
-        connection.execute(
-            "UPDATE counters SET value = value - ?2 WHERE name = ?1",
-            params![BYTES, freed],
-        )?;
+        connection.execute(FREE, params![BYTES, freed])?;
     }
     for (table, rows) in SIDE_TABLES {
         let beyond = format!(
@@ -204,4 +236,28 @@ pub(super) fn trim(
             .execute(&format!("DELETE FROM {table} WHERE stored <= max(?1, {beyond})"), [oldest])?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_cut_down_early_and_washes_out_no_other_session() {
+        let mut store = Store::in_memory("none".as_ref()).unwrap();
+        let settings = Retention { graph_mib: 1.try_into().unwrap(), ..Retention::default() };
+        let insert = "INSERT INTO graph_snapshots (host, session, sequence, part, agent, user, stored, bytes) VALUES ('', ?1, ?2, 0, '', '', ?3, 100000)";
+        for sequence in 0..30 {
+            assert_eq!(store.is_overfull(&settings).unwrap(), sequence > 13);
+            let session = if sequence < 2 { "quiet" } else { "noisy" };
+            store.connection.execute(insert, params![session, sequence, clock::now().0]).unwrap();
+            outbox::add_to(&store.connection, BYTES, 100_000).unwrap();
+        }
+        store.retain(&settings, clock::now()).unwrap();
+        let kept =
+            "SELECT group_concat(sequence) FROM (SELECT sequence FROM graph_snapshots ORDER BY 1)";
+        let kept = store.connection.query_row(kept, [], |row| row.get(0));
+        assert_eq!(kept, Ok("0,1,22,23,24,25,26,27,28,29".to_owned()));
+        assert_eq!(bytes(&store.connection).unwrap(), 1_000_000);
+    }
 }
