@@ -41,6 +41,8 @@ fn admit(context: &RawTracePointContext, child: Object) -> Option<()> {
         return None; // A thread.
     }
     let member = heir(&member(parent_tgid).filter(is_watched).or_else(take_launcher)?, child);
+    // Even if it is refused here: the crowd may have gone by the time that `keep_fork` runs.
+    sieve::set(tgid, calls::ALL);
     if is_crowded(&member) || !enrol(tgid, &member) {
         count_loss(member.session);
         warn!(context, "too many watched processes: {} is not followed", member.pid);

@@ -54,6 +54,8 @@ fn the_set_is_chosen_by_trying_and_its_limits_are_named() {
     let most = steps.max().unwrap();
     assert!(most < 100_000, "the verifier took {most} steps");
 
+    assert!(!daemon.log().contains("quicker way"), "{}", daemon.log());
+
     // Whichever it has chosen sees an agent.
     succeed(
         daemon

@@ -100,8 +100,16 @@ impl Probes {
         settings: &CaptureSettings,
         reach: &Reach,
     ) -> Result<(Self, Rings), CaptureError> {
+        Self::attach_or_fall_back(settings, reach, |cast| cast)
+    }
+
+    fn attach_or_fall_back(
+        settings: &CaptureSettings,
+        reach: &Reach,
+        choose: impl FnOnce(Option<Cast>) -> Option<Cast>,
+    ) -> Result<(Self, Rings), CaptureError> {
         let mut tried = None;
-        match Self::attach_with(settings, reach, |cast| *tried.insert(cast)) {
+        match Self::attach_with(settings, reach, |cast| *tried.insert(choose(cast))) {
             Err(CaptureError::Refused { cause, .. }) if tried.flatten().is_some() => {
                 let attached = Self::attach_with(settings, reach, |_| None)?;
                 console::say(format_args!(
@@ -317,4 +325,25 @@ pub fn refusal(part: &'static str, error: &(dyn Error + 'static)) -> CaptureErro
         cause = format!("{cause}: {system}");
     }
     CaptureError::Refused { part, cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    /// These probes have no members, and so report nothing.
+    #[test]
+    fn a_cast_that_the_kernel_refuses_gives_way_to_helpers() {
+        let (settings, reach) = (CaptureSettings::default(), Reach::default());
+        let unfit = |_| Some(Cast { function: 1, target: 1 });
+        let refused = Probes::attach_with(&settings, &reach, unfit).err();
+        assert!(matches!(refused, Some(CaptureError::Refused { .. })), "{refused:?}");
+
+        let (probes, _) = Probes::attach_or_fall_back(&settings, &reach, unfit).unwrap();
+        let file = tempfile::tempfile().unwrap();
+        let number = file.metadata().unwrap().ino();
+        assert_eq!(probes.identify(file.as_fd()).unwrap().inode.number, number);
+    }
 }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, mem};
 
 use foldhash::HashMap;
-use sensor_common::{NO_SESSION, SessionNumber};
+use sensor_common::{NO_SESSION, SessionNumber, record::Urgency};
 
 use super::Record;
 
@@ -11,8 +11,8 @@ use super::Record;
 const QUEUE_BYTES: usize = 48 << 20;
 /// A session with less than an even share has so much more.
 const MODEST_BYTES: usize = QUEUE_BYTES / 2;
-/// One with less than this waiting has room up to `FULL_BYTES`. Of two floods one is always modest.
-const QUIET_BYTES: usize = 1 << 20;
+/// One that is not hurried has room up to this, less a multiple of its own share. So it is the
+/// quietest, and their vital records, that get the last of it.
 const FULL_BYTES: usize = 4 * QUEUE_BYTES;
 /// A session with more than this waiting is hurried.
 const HURRY_BYTES: usize = 16 << 20;
@@ -54,10 +54,11 @@ impl Queue {
     pub fn push(&mut self, record: Record) {
         let session = record.header.session;
         let share = || self.shares.get(&session).copied().unwrap_or(0);
-        let room = QUEUE_BYTES * (1 + record.header.urgency as usize);
+        let urgency = record.header.urgency as usize;
+        let (room, multiple) = (QUEUE_BYTES * (1 + urgency), 1 + Urgency::Vital as usize - urgency);
         let has_room = self.bytes < room
             || (self.bytes < room + MODEST_BYTES && share() * self.shares.len() < self.bytes)
-            || (self.bytes < FULL_BYTES && share() < QUIET_BYTES);
+            || (share() < HURRY_BYTES && self.bytes + multiple * share() < FULL_BYTES);
         if has_room {
             self.bytes += size(&record);
             *self.shares.entry(session).or_default() += size(&record);
@@ -94,7 +95,7 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
-    use sensor_common::record::{Header, Urgency};
+    use sensor_common::record::Header;
 
     use super::*;
     use crate::capture::parts::Parts;
@@ -118,6 +119,24 @@ mod tests {
             let Batch { dropped, .. } = queue.take(0);
             assert!(dropped[&7] > 100 && dropped[&8] > 100 && !dropped.contains_key(&9));
         }
+    }
+
+    #[test]
+    fn a_flood_of_vital_records_costs_no_burst_of_another_sessions_opens() {
+        let mut queue = Queue::default();
+        push(&mut queue, 7, Urgency::Vital, 200);
+        push(&mut queue, 8, Urgency::Bulk, 12);
+        assert!(!queue.take(0).dropped.contains_key(&8));
+    }
+
+    #[test]
+    fn many_floods_of_opens_leave_room_for_their_own_vital_records_and_for_a_quiet_session() {
+        let mut queue = Queue::default();
+        (0..2000).for_each(|round| push(&mut queue, 7 + round % 16, Urgency::Bulk, 1));
+        assert_eq!(queue.take(0).dropped.len(), 16);
+        (7..23).for_each(|session| push(&mut queue, session, Urgency::Vital, 1));
+        push(&mut queue, 99, Urgency::Bulk, 1);
+        assert!(queue.take(0).dropped.is_empty() && queue.bytes() <= FULL_BYTES);
     }
 
     #[test]

@@ -37,15 +37,13 @@ use tokio::{
 };
 
 use self::{
-    control::{Desk, Listener},
+    control::{Desk, Listener, SERVED_LIMIT},
     watcher::Watcher,
 };
 pub use self::{
     log::Log,
     watcher::{Plan, Settings},
 };
-
-const WAITING_REQUESTS: usize = 64;
 
 /// What the shell and the watcher tell each other.
 #[derive(Default)]
@@ -79,7 +77,7 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
     let watcher = Watcher::start(plan, settings, metrics.as_ref().map(|it| it.page.clone()))?;
     let mut listener = Listener::bind(&socket, &state_folder, &group)?;
 
-    let (flags, (requests, asked)) = (Arc::new(Flags::default()), sync_channel(WAITING_REQUESTS));
+    let (flags, (requests, asked)) = (Arc::new(Flags::default()), sync_channel(SERVED_LIMIT));
     let desk = Desk { requests, nudge: watcher.nudge() };
     let ((ending, ended), theirs) = (oneshot::channel(), flags.clone());
     let watch = move || {

@@ -187,7 +187,9 @@ impl Sessions {
         let (number, (actor, exec)) =
             (record.header.session, exec_in(self.capture.glance(record)?)?);
         let holder = self.routes.get(&former).copied().or_else(|| {
-            let mut adopted = self.live.iter().filter(|(_, live)| !live.is_exact);
+            // A child that a full session was refused must not come back in by running a shell.
+            let may_adopt = |live: &Live| !live.is_exact && !live.is_full(&self.engine.config);
+            let mut adopted = self.live.iter().filter(|(_, live)| may_adopt(live));
             adopted
                 .find(|(_, live)| live.followed.session.lineage.has_or_forked(actor))
                 .map(|(number, _)| *number)

@@ -141,6 +141,10 @@ impl Finding {
     pub fn matters(&self) -> Vec<Matter> {
         let resource = self.subject();
         match &self.cause {
+            // A crowd of processes and a blow at the sensor are two matters.
+            Cause::Floor(floor, _) if self.action.operation == Operation::Fork => {
+                vec![Matter::Floor(*floor, resource)]
+            }
             Cause::Floor(floor @ (Floor::MassDestruction | Floor::SensorTampering), _) => {
                 vec![Matter::Floor(*floor, "".into())]
             }

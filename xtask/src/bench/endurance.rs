@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use super::{
     figures::{print_heading, print_row, rounded},
     limits::start_resting,
+    overhead::GREP,
     sensor::Sensor,
     stage::{FOR_EVER, Process, Stage, timed},
 };
@@ -27,16 +28,18 @@ const SOAK_SETTINGS: &str =
     "metrics.listen = 9477\nretention = { sessions_mib = 8, trail_mib = 32, graph_mib = 32 }";
 
 pub fn scale(stage: &Stage) -> Result<()> {
-    print_heading(&["Size", "CPU, s", "For each, µs", "Memory, MB", "Lost"]);
+    print_heading(&["Size", "CPU, s", "For each, µs", "Memory, MB", "Lost", "Only counted"]);
     let report = |size: String, count: f64, sensor: &Sensor, before: f64, memory: f64| {
         let (lost, spent) =
             (sensor.status()?.get("lost_events")?, sensor.process.cpu_seconds()? - before);
+        let skimmed = sensor.sessions()?.into_iter().map(|it| it.get("skimmed_events"));
         print_row(&[
             size,
             rounded(spent),
             rounded(spent / count * 1e6),
             rounded(memory),
             lost.to_string(),
+            skimmed.sum::<Result<f64>>()?.to_string(),
         ]);
         anyhow::Ok(())
     };
@@ -68,7 +71,7 @@ pub fn scale(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-/// One session floods the rings, and one the table of processes. Another must still be caught.
+/// Beside each kind of noise, other sessions search 11,000 files and then must be caught.
 pub fn crowd(stage: &Stage) -> Result<()> {
     // A host may have no more process ids than the default allows.
     let sensor = Sensor::start(stage, "daemon.process_limit = 2000", &[])?;
@@ -79,8 +82,10 @@ pub fn crowd(stage: &Stage) -> Result<()> {
                 .count(),
         )
     };
-    let floor = ["command", "sh", "-c", "sleep 0.1; touch ../.ssh/authorized_keys; true"];
-    let noises: [(&str, &[&str]); 2] = [
+    let steps = format!("sleep 0.1; {}; touch ../.ssh/authorized_keys; true", GREP[3]);
+    let floor = ["command", "sh", "-c", &steps];
+    let noises: [(&str, &[&str]); 3] = [
+        ("opens files flat out", &["distinct", "40000", FOR_EVER]),
         ("connects flat out", &["connect", "40000", FOR_EVER]),
         ("starts 4,000 processes, twice its limit", &["crowd", "4000"]),
     ];
@@ -91,17 +96,19 @@ pub fn crowd(stage: &Stage) -> Result<()> {
         } else {
             Process::start(noise.stdout(Stdio::null()))?
         };
-        let before = alerts()?;
+        let (before, lost_before) = (alerts()?, sensor.status()?.get("lost_events")?);
         for _ in 0..10 {
             thread::sleep(Duration::from_millis(2500));
             timed(&mut stage.work(&floor))?;
         }
         drop(noise);
         stage.clear()?;
-        let lost = sensor.status()?.get("lost_events")?;
+        let lost = sensor.status()?.get("lost_events")? - lost_before;
+        let others = sensor.sessions()?.into_iter().rev().take(10).map(|it| it.get("lost_events"));
         println!(
-            "Beside a session that {name}, {} of 10 others were caught. By then {lost} events were lost.",
-            alerts()? - before
+            "Beside a session that {name}, {} of 10 others were caught. {lost} events were lost, {} of them theirs.",
+            alerts()? - before,
+            others.sum::<Result<f64>>()?
         );
     }
     Ok(())

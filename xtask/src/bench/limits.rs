@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::time::{ClockId, clock_gettime};
 
 use super::{
@@ -35,8 +35,7 @@ pub fn flood(stage: &Stage) -> Result<()> {
         opens / time * 1e9,
         status.probes()
     );
-    let session: serde_json::Value =
-        serde_json::from_str(&host::output(&mut sensor.ask(&["sessions", "list", "--json"]))?)?;
+    let session = sensor.sessions()?.pop().context("the flood has left no session")?;
     println!(
         "The sensor took in {} events and lost {}.",
         status.get("events")?,
@@ -44,7 +43,8 @@ pub fn flood(stage: &Stage) -> Result<()> {
     );
     println!(
         "It listed {} actions, and only counted {} reads.",
-        session["action_count"], session["skimmed_events"]
+        session.get("action_count")?,
+        session.get("skimmed_events")?
     );
     println!(
         "It was done {:.2} s later, after {:.1} s of CPU time.",

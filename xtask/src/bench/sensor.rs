@@ -69,6 +69,12 @@ impl<'a> Sensor<'a> {
         Ok(Status(serde_json::from_str(&host::output(&mut self.ask(&["status", "--json"]))?)?))
     }
 
+    /// The stored ones too, oldest first.
+    pub fn sessions(&self) -> Result<Vec<Status>> {
+        let listed = host::output(&mut self.ask(&["sessions", "list", "--json"]))?;
+        listed.lines().map(|line| Ok(Status(serde_json::from_str(line)?))).collect()
+    }
+
     pub fn await_sessions(&self, count: usize) -> Result<()> {
         wait_until(&format!("{count} sessions run"), || {
             Ok(self.status()?.get("sessions")? == count as f64)
@@ -108,6 +114,7 @@ impl Drop for Sensor<'_> {
     }
 }
 
+/// Of the daemon, or of one session.
 pub struct Status(Value);
 
 impl Status {

@@ -12,12 +12,11 @@ use std::{
 use anyhow::anyhow;
 use tokio::net::UnixListener;
 
-use super::{Asked, Desk, Listener, connect, through_folder};
+use super::{Asked, Desk, Listener, SERVED_LIMIT, connect, through_folder};
 use crate::capture::Capture;
 
 const PREFIX: &str = "run-";
 const ENDING: &str = ".sock";
-const WAITING_REQUESTS: usize = 8;
 
 /// Dropping it removes the socket.
 pub struct RunSocket {
@@ -29,7 +28,7 @@ pub struct RunSocket {
 impl RunSocket {
     pub fn open(state_folder: &Path, session_id: &str, capture: &Capture) -> anyhow::Result<Self> {
         let path = state_folder.join(format!("{PREFIX}{session_id}{ENDING}"));
-        let (sender, requests) = sync_channel(WAITING_REQUESTS);
+        let (sender, requests) = sync_channel(SERVED_LIMIT);
         let desk = Desk { requests: sender, nudge: capture.nudge() };
         let listen = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -35,8 +35,9 @@ use crate::{
     export::json,
 };
 
-/// So many may be silent, and as many wait for an answer.
-const CLIENT_LIMIT: usize = 128;
+const SILENT_LIMIT: usize = 128;
+/// So many are served at once, and further ones wait. A desk needs room for all their requests.
+pub const SERVED_LIMIT: usize = 64;
 const REQUEST_LIMIT: u64 = 4096;
 
 /// The way to the thread that answers.
@@ -111,20 +112,22 @@ impl Listener {
         Self {
             listener,
             silent: VecDeque::new(),
-            served: Semaphore::new(CLIENT_LIMIT).into(),
+            served: Semaphore::new(SERVED_LIMIT).into(),
             paths,
         }
     }
 
     /// Takes one connection, and serves it on a task of its own.
     pub async fn admit(&mut self, watcher: &Desk) {
+        // While all places are taken, it is the kernel that holds the line of clients.
+        drop(self.served.acquire().await);
         let Ok((stream, _)) = self.listener.accept().await else {
             // Descriptors have run out, and trying again at once would only spin.
             return time::sleep(Duration::from_millis(100)).await;
         };
         self.silent.retain(|it| !it.is_finished());
         // The oldest goes, so that idle connections cannot shut an operator out.
-        if self.silent.len() == CLIENT_LIMIT {
+        if self.silent.len() == SILENT_LIMIT {
             self.silent.pop_front().inspect(JoinHandle::abort);
         }
         let (watcher, served) = (watcher.clone(), self.served.clone());
@@ -170,9 +173,8 @@ impl Client {
     }
 
     async fn serve(self, watcher: &Desk, served: &Semaphore) -> io::Result<()> {
-        let (Self { mut stream, caller, uid, line }, permit) = (self, served.try_acquire());
+        let (Self { mut stream, caller, uid, line }, _place) = (self, served.acquire().await);
         let answer: Answer = match (serde_json::from_slice(&line), caller) {
-            _ if permit.is_err() => Err(BUSY.into()),
             (Err(_), _) => Err(
                 "the daemon does not know this request. Restart it, so that it is of this release"
                     .into(),

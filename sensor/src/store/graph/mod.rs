@@ -7,6 +7,8 @@
 mod fleet;
 mod walks;
 
+use std::collections::BTreeMap;
+
 use rusqlite::{Connection, OptionalExtension, params};
 
 pub use self::{
@@ -174,30 +176,33 @@ pub(super) fn bytes(connection: &Connection) -> Result<i64, Problem> {
 
 /// A session that takes a quarter of the room loses its oldest snapshots before any other does.
 fn thin_floods(connection: &Connection, room: i64) -> Result<(), Problem> {
-    let surplus = "SELECT number, session, bytes FROM (SELECT number, session, bytes, sum(bytes) OVER
+    let surplus = "SELECT number, session, host, bytes FROM (SELECT number, session, host, bytes, sum(bytes) OVER
         (PARTITION BY session, host ORDER BY number DESC) - bytes AS later FROM graph_snapshots) WHERE later > ?1 ORDER BY number";
     let large =
         "SELECT EXISTS (SELECT 1 FROM graph_snapshots GROUP BY session HAVING sum(bytes) > ?1)";
-    let mut excess = bytes(connection)? - room;
+    let excess = bytes(connection)? - room;
     if excess <= 0 || !connection.query_row(large, [room / 4], |row| row.get::<_, bool>(0))? {
         return Ok(());
     }
-    let surplus: Vec<(i64, String, i64)> = connection
-        .prepare(surplus)?
-        .query_map([room / 4], |row| row.try_into())?
-        .collect::<Result<_, _>>()?;
-    for (number, session, bytes) in surplus {
-        if excess <= 0 {
+    let (mut lasts, mut freed) = (BTreeMap::new(), 0);
+    let mut query = connection.prepare(surplus)?;
+    for row in query.query_map([room / 4], |row| <(i64, String, String, i64)>::try_from(row))? {
+        if freed >= excess {
             break;
         }
-        connection.execute(
-            "DELETE FROM graph_turns WHERE (session, snapshot) = (?1, ?2)",
-            params![session, number],
-        )?;
-        connection.execute("DELETE FROM graph_snapshots WHERE number = ?1", [number])?;
-        connection.execute(FREE, params![BYTES, bytes])?;
-        excess -= bytes;
+        let (number, session, host, bytes) = row?;
+        lasts.insert((session, host), number);
+        freed += bytes;
     }
+    for ((session, host), last) in lasts {
+        for delete in [
+            "DELETE FROM graph_turns INDEXED BY graph_turns_by_turn WHERE (session, host) = (?1, ?2) AND snapshot <= ?3",
+            "DELETE FROM graph_snapshots WHERE (session, host) = (?1, ?2) AND number <= ?3",
+        ] {
+            connection.execute(delete, params![session, host, last])?;
+        }
+    }
+    connection.execute(FREE, params![BYTES, freed])?;
     Ok(())
 }
 
