@@ -101,14 +101,37 @@ fn a_frozen_run_is_resumed_or_killed_by_the_user_who_started_it() {
 #[test]
 fn a_run_that_is_frozen_on_a_terminal_ends_when_it_is_killed() {
     let sandbox = Sandbox::new();
+    freeze_on_a_terminal(&sandbox, &["scripted", &sandbox.plan(&[FLOOR, &pause("never")])]);
+}
+
+#[test]
+fn a_run_that_is_frozen_while_it_spawns_still_gives_the_terminal_back() {
+    freeze_in_vfork("");
+}
+
+#[test]
+fn a_run_that_is_frozen_while_one_thread_spawns_still_gives_the_terminal_back() {
+    freeze_in_vfork("threading.Thread(target=time.sleep, args=[99]).start()");
+}
+
+/// A process in `vfork` cannot stop, and so its parent hears of nothing.
+fn freeze_in_vfork(first: &str) {
+    let spawn = format!(
+        "import os, subprocess, threading, time; os.mkfifo('never'); {first}
+subprocess.Popen('sleep 0.5; {FLOOR}', shell=True)
+os.posix_spawn('/bin/true', ['true'], {{}}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'never', 0, 0)])"
+    );
+    freeze_on_a_terminal(&Sandbox::new(), &["/usr/bin/python3", "-c", &spawn]);
+}
+
+fn freeze_on_a_terminal(sandbox: &Sandbox, command: &[&str]) {
     sandbox.install("typist", include_str!("helpers/typist.py"));
-    let (config, plan) =
-        (sandbox.configure("mode = 'enforce'"), sandbox.plan(&[FLOOR, &pause("never")]));
+    let config = sandbox.configure("mode = 'enforce'");
     let mut typist = sandbox.as_root("typist");
     typist
         .args(["[]", "agent-sensor", "run", "--config", &config, "--state-dir"])
         .arg(&sandbox.state);
-    let mut typist = Background::start(typist.args(["--", "scripted", &plan]));
+    let mut typist = Background::start(typist.arg("--").args(command));
     let launcher = format!("/proc/{0}/task/{0}/children", typist.0.id());
     wait_until("the launcher has stopped too", || {
         fs::read_to_string(&launcher).unwrap().trim().parse().is_ok_and(is_stopped)

@@ -12,7 +12,7 @@ use std::{
 };
 
 use nix::{fcntl::OFlag, sys::stat::Mode};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 use sensor_common::record::ARGUMENTS_LIMIT;
 
 use super::{
@@ -112,6 +112,20 @@ pub fn origin(pid: u32) -> Origin {
         pid_namespace: namespace(pid, "pid"),
         mount_namespace: namespace(pid, "mnt"),
     }
+}
+
+/// Whether a stop has begun. It never completes while a thread waits in `vfork`.
+pub fn is_stopping(pid: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let status =
+        |it: fs::DirEntry| read_text(pid, &format!("task/{}/status", it.file_name().display()));
+    threads.filter_map(status).any(|status| {
+        let pending = field(&status, "ShdPnd").and_then(|it| u64::from_str_radix(it, 16).ok());
+        let is_due =
+            |signal: Signal| pending.is_some_and(|it| it >> (signal.as_raw() - 1) & 1 == 1);
+        let has_stopped = field(&status, "State").is_some_and(|it| it.starts_with('T'));
+        (has_stopped || is_due(Signal::STOP)) && !is_due(Signal::KILL)
+    })
 }
 
 fn credentials(pid: u32) -> Option<Credentials> {

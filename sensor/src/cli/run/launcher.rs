@@ -29,7 +29,7 @@ use super::{
     raise::start_sensor,
 };
 use crate::{
-    capture::host::canonical,
+    capture::{host::canonical, procfs},
     cli::options::{OutputKind, open_output},
     config::expand_home,
     console,
@@ -219,7 +219,8 @@ fn supervise(
         }
         // The caller's shell sees only this process, and waits for it to stop too.
         let stop = waitid(Id::Pid(command), WaitPidFlag::WNOHANG | WaitPidFlag::WSTOPPED);
-        if matches!(stop, Ok(WaitStatus::Stopped(..))) && has_terminal() {
+        let has_stopped = matches!(stop, Ok(WaitStatus::Stopped(..)));
+        if has_terminal() && (has_stopped || procfs::is_stopping(child.id())) {
             signal::raise(Signal::SIGSTOP)?;
         }
     }

@@ -16,7 +16,7 @@ use nix::{
     },
     unistd,
 };
-use rustix::process::pidfd_send_signal;
+use rustix::process::{self, pidfd_send_signal};
 
 use super::{
     channel::{Channel, FromLauncher, FromSensor, Request},
@@ -219,6 +219,10 @@ impl Watched {
         if is_tick {
             self.engine.tick();
         }
+        if is_tick && self.followed.halt == Some(Halt::Frozen) {
+            // The kernel tells it nothing of a command that was frozen in `vfork`.
+            self.wake_launcher(process::Signal::CHILD);
+        }
         while let Some(asked) = self.socket.as_mut().and_then(|it| it.next_due(&self.capture)) {
             let answer = asked.admit(&self.capture).and_then(|()| {
                 asked.answer_for(
@@ -228,12 +232,19 @@ impl Watched {
                 )
             });
             let is_order = matches!(asked.request, Order::Resume(_) | Order::Kill(_));
-            if let Some(launcher) = self.launcher.as_ref().filter(|_| is_order && answer.is_ok()) {
-                // On a terminal it has stopped with its command. It may also have gone.
-                let _ = pidfd_send_signal(launcher, rustix::process::Signal::CONT);
+            if is_order && answer.is_ok() {
+                // On a terminal it has stopped with its command.
+                self.wake_launcher(process::Signal::CONT);
             }
             // The caller may have gone.
             let _ = asked.answer.send(answer);
+        }
+    }
+
+    fn wake_launcher(&self, signal: process::Signal) {
+        if let Some(launcher) = &self.launcher {
+            // It may have gone.
+            let _ = pidfd_send_signal(launcher, signal);
         }
     }
 
