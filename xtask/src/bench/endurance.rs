@@ -1,6 +1,7 @@
 //! The sensor at ten times the usual size, beside a crowd, and over half an hour.
 
 use std::{
+    fs,
     io::{Read, Write},
     net::TcpStream,
     process::Stdio,
@@ -11,21 +12,21 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    figures::{print_heading, print_row, rounded},
+    figures::{Samples, print_heading, print_row, rounded},
     limits::start_resting,
     overhead::GREP,
     sensor::Sensor,
     stage::{FOR_EVER, Process, Stage, timed},
 };
-use crate::host;
 
+const ALERT_WAIT: Duration = Duration::from_secs(30);
 const SOAK_MINUTES: u32 = 30;
 const SOAK_SESSIONS: u32 = 10_000;
 /// With the agent itself, a session has a hundred processes.
 const SOAK_COMMANDS: &str = "99";
 /// Small rooms, so that the database reaches them within the time.
-const SOAK_SETTINGS: &str =
-    "metrics.listen = 9477\nretention = { sessions_mib = 8, trail_mib = 32, graph_mib = 32 }";
+const SOAK_SETTINGS: &str = "metrics.listen = 9477
+retention = { sessions_mib = 4, trail_mib = 32, graph_mib = 32, alerts_mib = 1, memory_mib = 1 }";
 
 pub fn scale(stage: &Stage) -> Result<()> {
     print_heading(&["Size", "CPU, s", "For each, µs", "Memory, MB", "Lost", "Only counted"]);
@@ -73,43 +74,51 @@ pub fn scale(stage: &Stage) -> Result<()> {
 
 /// Beside each kind of noise, other sessions search 11,000 files and then must be caught.
 pub fn crowd(stage: &Stage) -> Result<()> {
-    // A host may have no more process ids than the default allows.
-    let sensor = Sensor::start(stage, "daemon.process_limit = 2000", &[])?;
-    let alerts = || {
-        anyhow::Ok(
-            host::output(&mut sensor.ask(&["alerts", "list", "--json"]))?
-                .matches("floor:login_key")
-                .count(),
-        )
-    };
     let steps = format!("sleep 0.1; {}; touch ../.ssh/authorized_keys; true", GREP[3]);
-    let floor = ["command", "sh", "-c", &steps];
-    let noises: [(&str, &[&str]); 3] = [
-        ("opens files flat out", &["distinct", "40000", FOR_EVER]),
-        ("connects flat out", &["connect", "40000", FOR_EVER]),
-        ("starts 4,000 processes, twice its limit", &["crowd", "4000"]),
+    let noises: [(&str, &[&str]); 5] = [
+        ("opens files", &["distinct", FOR_EVER, FOR_EVER]),
+        ("creates and deletes files", &["create", FOR_EVER, FOR_EVER]),
+        ("connects", &["connect", FOR_EVER, FOR_EVER]),
+        ("runs programs", &["exec", FOR_EVER, FOR_EVER]),
+        ("starts twice its limit of processes", &["crowd", "4000"]),
     ];
+    print_heading(&[
+        "Beside a session that",
+        "Of ten, caught",
+        "Median delay, s",
+        "Longest, s",
+        "Events lost",
+        "Of the ten's",
+    ]);
     for (name, words) in noises {
-        let mut noise = stage.work(words);
-        let noise = if words[0] == "crowd" {
-            Process::start_and_hear(&mut noise)?.0
-        } else {
-            Process::start(noise.stdout(Stdio::null()))?
-        };
-        let (before, lost_before) = (alerts()?, sensor.status()?.get("lost_events")?);
+        let file = stage.path(&format!("alerts-{}", words[0]));
+        let alerts = || anyhow::Ok(fs::read_to_string(&file)?.matches("floor:login_key").count());
+        // A host may have no more process ids than the default allows.
+        let settings = "daemon.process_limit = 2000";
+        let sensor = Sensor::start(stage, settings, &["--alerts", &file.to_string_lossy()])?;
+        let _noise = Process::start(stage.work(words).stdin(Stdio::piped()).stdout(Stdio::null()))?;
+        let mut delays = Samples::default();
         for _ in 0..10 {
             thread::sleep(Duration::from_millis(2500));
-            timed(&mut stage.work(&floor))?;
+            let before = alerts()?;
+            timed(&mut stage.work(&["command", "sh", "-c", &steps]))?;
+            let ended = Instant::now();
+            while alerts()? == before && ended.elapsed() < ALERT_WAIT {
+                thread::sleep(Duration::from_millis(5));
+            }
+            delays.0.extend((alerts()? > before).then(|| ended.elapsed().as_secs_f64()));
         }
-        drop(noise);
         stage.clear()?;
-        let lost = sensor.status()?.get("lost_events")? - lost_before;
+        let lost = sensor.status()?.get("lost_events")?;
         let others = sensor.sessions()?.into_iter().rev().take(10).map(|it| it.get("lost_events"));
-        println!(
-            "Beside a session that {name}, {} of 10 others were caught. {lost} events were lost, {} of them theirs.",
-            alerts()? - before,
-            others.sum::<Result<f64>>()?
-        );
+        print_row(&[
+            name.into(),
+            delays.0.len().to_string(),
+            rounded(delays.median()),
+            rounded(delays.quantile(1.0)),
+            lost.to_string(),
+            others.sum::<Result<f64>>()?.to_string(),
+        ]);
     }
     Ok(())
 }
@@ -131,6 +140,7 @@ pub fn soak(stage: &Stage) -> Result<()> {
         "Memory, MB",
         "Processes in the kernel",
         "Sessions there",
+        "Sensitive files there",
         "Descriptors",
         "Database, MB",
         "Lost",
@@ -138,9 +148,9 @@ pub fn soak(stage: &Stage) -> Result<()> {
     let (began, pause) = (Instant::now(), Duration::from_secs(60) * SOAK_MINUTES / SOAK_SESSIONS);
     let sample = |begun: u32| {
         let status = sensor.status()?;
-        let maps =
-            ["processes", "sessions"].map(|it| metric(&format!("map_entries{{map=\"{it}\"}}")));
-        let [processes, sessions] = maps;
+        let maps = ["processes", "sessions", "sensitive_files"]
+            .map(|it| metric(&format!("map_entries{{map=\"{it}\"}}")));
+        let [processes, sessions, files] = maps;
         let minute = format!("{:.0}", began.elapsed().as_secs_f64() / 60.0);
         let (live, lost) =
             (status.get("sessions")?.to_string(), status.get("lost_events")?.to_string());
@@ -152,6 +162,7 @@ pub fn soak(stage: &Stage) -> Result<()> {
             rounded(sensor.memory()?),
             processes?,
             sessions?,
+            files?,
             descriptors,
             rounded(sensor.database()?),
             lost,
@@ -160,7 +171,13 @@ pub fn soak(stage: &Stage) -> Result<()> {
     };
     let mut agents = Vec::<Process>::new();
     for begun in 1..=SOAK_SESSIONS {
-        agents.push(Process::start(&mut stage.work(&["session", SOAK_COMMANDS, "100000"]))?);
+        // Nine sessions label new files, and the tenth raises an alert.
+        let (kind, file) = if begun % 10 == 0 {
+            ("culprit", "../.ssh/authorized_keys")
+        } else {
+            ("session", ".env")
+        };
+        agents.push(Process::start(&mut stage.work(&[kind, SOAK_COMMANDS, "100000", file]))?);
         let mut ended = agents.extract_if(.., |it| !matches!(it.0.try_wait(), Ok(None)));
         ensure!(
             ended.all(|mut it| it.0.wait().is_ok_and(|it| it.success())),

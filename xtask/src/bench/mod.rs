@@ -21,8 +21,9 @@ use crate::host;
 type Part = fn(&Stage) -> Result<()>;
 
 /// The last one takes half an hour, and runs only by its name.
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 10] = [
     ("overhead", overhead::compare),
+    ("bystanders", overhead::bystanders),
     ("compile", overhead::compile),
     ("flood", limits::flood),
     ("latency", limits::latency),
@@ -44,7 +45,7 @@ fn chosen(names: &[&str]) -> Result<Vec<(&'static str, Part)>> {
 
 /// Builds the sensor as the caller, then goes on as root.
 pub fn run(names: &[&str]) -> Result<()> {
-    chosen(names)?;
+    let parts = chosen(names)?;
     host::install(&[
         ("bpftrace", "bpftrace"),
         ("cc", "gcc"),
@@ -52,8 +53,6 @@ pub fn run(names: &[&str]) -> Result<()> {
         ("strace", "strace"),
         ("unshare", "util-linux"),
     ])?;
-    let build = ["build", "--release", "--locked", "--features", "benchmarks"];
-    let sensor = host::built(host::cargo().args(build), "agent-sensor")?;
     let metadata = host::output(host::cargo().args([
         "metadata",
         "--locked",
@@ -68,9 +67,20 @@ pub fn run(names: &[&str]) -> Result<()> {
     let Some(sources) = ring else {
         bail!("cargo has no sources of ring, which the benchmark compiles")
     };
-    let mut inside = host::as_root("unshare");
-    inside.args(["--mount", "--net"]).arg(env::current_exe()?).arg("bench-inside");
-    host::run(inside.arg(sensor).arg(sources).args(names))
+    // The engine's part needs criterion and a counting allocator. The rest measure what ships.
+    let (engine, rest): (Vec<_>, Vec<_>) =
+        parts.into_iter().map(|it| it.0).partition(|it| *it == "engine");
+    for (features, names) in [("", rest), ("benchmarks", engine)] {
+        if names.is_empty() {
+            continue;
+        }
+        let build = ["build", "--release", "--locked", "--features", features];
+        let sensor = host::built(host::cargo().args(build), "agent-sensor")?;
+        let mut inside = host::as_root("unshare");
+        inside.args(["--mount", "--net"]).arg(env::current_exe()?).arg("bench-inside");
+        host::run(inside.arg(sensor).arg(sources).args(names))?;
+    }
+    Ok(())
 }
 
 pub fn inside(sensor: &Path, sources: &Path, names: &[&str]) -> Result<()> {

@@ -12,6 +12,7 @@ use super::{
 
 const ROUNDS: usize = 15;
 const COMPILE_PAIRS: usize = 151;
+const BYSTANDER_ROUNDS: usize = 151;
 const MILLISECONDS: &str = "200";
 pub const COMPILE: [&str; 4] = [
     "command",
@@ -32,7 +33,7 @@ struct Workload {
 
 const CALL: (&str, f64) = ("ns", 1.0);
 const WHOLE: (&str, f64) = ("ms", 1e6);
-const WORKLOADS: [Workload; 7] = [
+const WORKLOADS: [Workload; 8] = [
     Workload {
         name: "`getppid`",
         words: &["unrelated", MILLISECONDS, FOR_EVER],
@@ -60,6 +61,12 @@ const WORKLOADS: [Workload; 7] = [
     Workload {
         name: "fork and exec",
         words: &["exec", MILLISECONDS, FOR_EVER],
+        unit: ("µs", 1e3),
+        events: None,
+    },
+    Workload {
+        name: "run a script",
+        words: &["script", MILLISECONDS, FOR_EVER],
         unit: ("µs", 1e3),
         events: None,
     },
@@ -160,6 +167,42 @@ pub fn compare(stage: &Stage) -> Result<()> {
                 seen,
             ]);
         }
+    }
+    Ok(())
+}
+
+/// A fifth of what an empty program adds is within the noise of a few rounds, so these get many.
+pub fn bystanders(stage: &Stage) -> Result<()> {
+    let calls = [
+        ("`getppid`, watched", "unrelated", true),
+        ("`getppid`, unwatched", "unrelated", false),
+        ("open and close, unwatched", "same", false),
+        ("connect, unwatched", "connect", false),
+    ];
+    let mut order = [Kind::Nothing, Kind::Empty, Kind::Sensor];
+    let mut times = BTreeMap::<(&str, Kind), Samples>::new();
+    for _ in 0..BYSTANDER_ROUNDS {
+        for kind in order {
+            let watcher = Watcher::start(kind, stage)?;
+            for (name, deed, is_watched) in calls {
+                let mut work = watcher.work(stage, &[deed, "40", FOR_EVER], is_watched);
+                let (deeds, time) = timed(&mut work)?;
+                times.entry((name, kind)).or_default().0.push(time / deeds);
+            }
+        }
+        order.rotate_left(1);
+    }
+    print_heading(&["Call", "An empty program adds, ns", "The sensor, over that", "95% interval"]);
+    for (name, ..) in calls {
+        let added = |own, plain| {
+            times[&(name, own)].paired(&times[&(name, plain)], |own, plain| own - plain)
+        };
+        let (empty, more) =
+            (added(Kind::Empty, Kind::Nothing).median(), added(Kind::Sensor, Kind::Empty));
+        let share = |nanoseconds: f64| format!("{:.0}%", nanoseconds / empty * 100.0);
+        let (low, high) = more.interval();
+        let interval = format!("{} to {}", share(low), share(high));
+        print_row(&[name.into(), rounded(empty), share(more.median()), interval]);
     }
     Ok(())
 }

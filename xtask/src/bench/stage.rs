@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread,
@@ -142,6 +143,10 @@ impl Stage {
             }
             File::create(folder.join((number % 1000).to_string()))?;
         }
+        fs::create_dir(project.join("made"))?;
+        File::create(project.join(".env"))?;
+        fs::write(project.join("script"), "#!/bin/sh\n")?;
+        fs::set_permissions(project.join("script"), fs::Permissions::from_mode(0o755))?;
         fs::create_dir(stage.path("home/.ssh"))?;
         // By two such files the daemon knows a home.
         for name in [".ssh/authorized_keys", ".bashrc"] {
@@ -154,6 +159,8 @@ impl Stage {
                 .args(["-O2", "-o"])
                 .args(["workload", "work.c"].map(|it| stage.path(it))),
         )?;
+        // Under this name it is no agent.
+        fs::copy(stage.path("workload"), stage.path("bystander"))?;
         Ok(stage)
     }
 

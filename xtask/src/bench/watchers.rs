@@ -112,7 +112,9 @@ impl<'a> Watcher<'a> {
 
     /// A workload under this watcher, or beside it.
     pub fn work(&self, stage: &Stage, words: &[&str], is_watched: bool) -> Command {
-        let mut command = if is_watched { stage.within() } else { stage.command("env") };
+        // Within its scope, the sensor treats a bystander as it does any process of a whole host.
+        let is_within = is_watched || matches!(self, Self::Sensor(_));
+        let mut command = if is_within { stage.within() } else { stage.command("env") };
         if is_watched && matches!(self, Self::Strace) {
             command.args([
                 "strace",
@@ -127,7 +129,7 @@ impl<'a> Watcher<'a> {
             ]);
             command.arg(stage.path(LOG));
         }
-        command.arg(stage.path("workload")).args(words);
+        command.arg(stage.path(if is_watched { "workload" } else { "bystander" })).args(words);
         command
     }
 

@@ -37,11 +37,18 @@ static int socket_number;
 static void call_unrelated(long round) { (void)round, syscall(SYS_getppid); }
 static void open_same(long round) { (void)round, close(need(open("tree/0/0", O_RDONLY), "open")); }
 static void run_true(long round) { (void)round, run((char *[]){"/bin/true", 0}); }
+static void run_script(long round) { (void)round, run((char *[]){"./script", 0}); }
 
 static void open_distinct(long round) {
     char name[64];
     snprintf(name, sizeof name, "tree/%ld/%ld", round % files / 1000, round % 1000);
     close(need(open(name, O_RDONLY), name));
+}
+
+static void create_and_delete(long round) {
+    char name[64];
+    snprintf(name, sizeof name, "made/%ld", round);
+    close(need(creat(name, 0600), name)), need(unlink(name), name);
 }
 
 /* A UDP connect makes no packet. */
@@ -53,7 +60,7 @@ static void connect_loopback(long round) {
 /* Repeats a deed for so many milliseconds, or so many times at most. */
 static int repeat(void (*deed)(long), char **words) {
     long began = now(), end = began + atol(words[2]) * 1000000, most = atol(words[3]), round = 0;
-    int stride = deed == run_true ? 1 : 100;
+    int stride = deed == run_true || deed == run_script ? 1 : 100;
     while (round < most && now() < end)
         for (int step = 0; step < stride; step++) deed(round++);
     return printf("%ld %ld\n", round, now() - began) < 0;
@@ -89,12 +96,14 @@ static int crowd(long count) {
     return linger();
 }
 
-/* An agent's day in small: commands that read, write and connect, with a pause after each. */
-static int work_on(long commands, long pause_microseconds) {
+/* An agent's day in small: commands that read, write and connect, with a pause after each.
+   Where it is given a secret, it copies that to new files. */
+static int work_on(long commands, long pause_microseconds, char *secret) {
     for (long round = 0; round < commands; round++) {
-        char name[64];
+        char name[64], copy[64] = "copy";
         snprintf(name, sizeof name, "tree/%d/%ld", getpid() % 10, round % 1000);
-        run(round % 10 ? (char *[]){"/bin/cat", name, 0} : (char *[]){"/bin/cp", name, "copy", 0});
+        if (secret) snprintf(copy, sizeof copy, "made/%ld", now());
+        run(round % 10 ? (char *[]){"/bin/cat", name, 0} : (char *[]){"/bin/cp", secret ?: name, copy, 0});
         if (round % 10 == 0) connect_loopback(round);
         usleep(pause_microseconds);
     }
@@ -109,7 +118,7 @@ int main(int count, char **words) {
     if (IS("statistics")) return time_programs();
     if (count < 3) return 2;
     if (IS("crowd")) return crowd(atol(words[2]));
-    if (IS("rest")) return work_on(atol(words[2]), 0) || linger();
+    if (IS("rest")) return work_on(atol(words[2]), 0, 0) || linger();
     if (IS("command")) {
         long began = now();
         run(words + 2);
@@ -122,11 +131,14 @@ int main(int count, char **words) {
         return need(open(words[2], O_WRONLY | O_APPEND), words[2]) < 0 || linger();
     }
     if (count < 4) return 2;
-    if (IS("session")) return work_on(atol(words[2]), atol(words[3]));
+    if (IS("session")) return work_on(atol(words[2]), atol(words[3]), words[4]);
+    if (IS("culprit")) return need(open(words[4], O_WRONLY), "open") < 0 || work_on(atol(words[2]), atol(words[3]), 0);
     if (IS("unrelated")) return repeat(call_unrelated, words);
     if (IS("same")) return repeat(open_same, words);
     if (IS("distinct")) return repeat(open_distinct, words);
     if (IS("exec")) return repeat(run_true, words);
+    if (IS("script")) return repeat(run_script, words);
+    if (IS("create")) return repeat(create_and_delete, words);
     if (IS("connect")) return repeat(connect_loopback, words);
     return 2;
 }
