@@ -43,6 +43,7 @@ pub struct Options {
 }
 
 pub fn serve(options: Options) -> anyhow::Result<ExitCode> {
+    crate::heap::keep_little_spare();
     let _log = Log::start().context("cannot start a thread")?;
     // Told here, while the log still waits for its last entries.
     let served = plan(options).and_then(daemon::serve);

@@ -36,7 +36,7 @@ use crate::{
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
 const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
-const RESTING_CENSUS_INTERVAL: Duration = Duration::from_secs(10);
+const RESTING_CENSUS_INTERVAL: Duration = Duration::from_secs(60);
 /// With heartbeats more often than this, the daemon does not doze.
 const DOZING_PULSE: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);

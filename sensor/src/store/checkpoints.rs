@@ -12,7 +12,8 @@ use crate::{
 impl Store {
     pub fn save_checkpoint(&mut self, session_id: &str, body: &[u8]) -> Result<(), StoreError> {
         self.write(|transaction| {
-            let insert = "INSERT OR REPLACE INTO checkpoints (session_id, body) VALUES (?1, ?2)";
+            // Replacing the row would write its index too.
+            let insert = "INSERT INTO checkpoints (session_id, body) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET body = ?2";
             Ok(transaction.prepare_cached(insert)?.execute(params![session_id, body]).map(drop)?)
         })
     }

@@ -80,6 +80,9 @@ impl Keeper {
     /// Tries the disk again after a failure, and hands it what has been waiting.
     pub fn mend(&self, retention: &Retention) {
         let mut state = self.lock();
+        if !state.has_failed {
+            return;
+        }
         let mended = match self.trouble.current() {
             Some(_) => self.try_again(&mut state),
             None => Ok(()),
