@@ -118,7 +118,9 @@ impl Store {
             super::trail::trim(transaction, settings, now)?;
             super::graph::trim(transaction, settings, now)?;
             trim_chain(transaction, now.minus(settings.alerts))
-        })
+        })?;
+        // That has filled the cache with pages which no other work needs.
+        self.read(|connection| Ok(connection.execute_batch("PRAGMA shrink_memory")?))
     }
 }
 

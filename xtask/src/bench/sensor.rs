@@ -66,7 +66,10 @@ impl<'a> Sensor<'a> {
 
     /// Returns once all that has happened has been judged.
     pub fn status(&self) -> Result<Status> {
-        Ok(Status(serde_json::from_str(&host::output(&mut self.ask(&["status", "--json"]))?)?))
+        let log = || fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
+        let status = host::output(&mut self.ask(&["status", "--json"]))
+            .with_context(|| format!("the daemon's log ends in {:?}", log().lines().last()))?;
+        Ok(Status(serde_json::from_str(&status)?))
     }
 
     /// The stored ones too, oldest first.
