@@ -50,7 +50,7 @@ impl Pairing {
     }
 
     pub fn expire(&mut self, now: u64, pass: &mut impl FnMut(Record)) {
-        self.release(now, |header| header.time + PATIENCE_NANOSECONDS < now, pass);
+        self.release(now, |header| now.saturating_sub(header.time) > PATIENCE_NANOSECONDS, pass);
     }
 
     fn release(
@@ -111,6 +111,16 @@ mod tests {
         ];
         assert_eq!(paired(&steps, PATIENCE_NANOSECONDS), [(2, 13)]);
         assert_eq!(paired(&steps, PATIENCE_NANOSECONDS + 1), [(2, 13), (1, 0)]);
+    }
+
+    #[test]
+    fn a_record_from_the_end_of_time_is_not_yet_due() {
+        let (blank, _) = Parts::of(&[0; size_of::<Header>()]).unwrap();
+        let header = Header { stage: Stage::Begun, time: u64::MAX, ..blank };
+        let (mut pairing, mut passed) = (Pairing::default(), 0);
+        pairing.take(Record { header, bytes: Vec::new(), is_hurried: false }, &mut |_| passed += 1);
+        pairing.expire(2 * PATIENCE_NANOSECONDS, &mut |_| passed += 1);
+        assert_eq!(passed, 0);
     }
 
     #[test]
