@@ -9,6 +9,7 @@ mod daemon;
 mod detection;
 mod enforcement;
 mod errors;
+mod file_limits;
 mod fleet;
 mod handovers;
 mod hostile_text;

@@ -47,10 +47,38 @@ pub struct Launcher {
 /// How many bytes of a file name decide whether it may be sensitive.
 pub const NAME_PREFIX_LEN: usize = 4;
 
-/// How many processes can be watched at once.
+/// How many processes can be watched at once, whoever's they are.
 pub const MEMBER_LIMIT: u32 = 32_768;
-/// No session's share of those is set lower.
-pub const LEAST_SHARE: u32 = 16;
+/// With the reserve for small sessions.
+pub const MEMBER_CAPACITY: u32 = MEMBER_LIMIT + 4096;
+/// How many session numbers can be in use at once.
+pub const NUMBER_LIMIT: u32 = 16_384;
+
+/// What one session has taken of the things that all share.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Account {
+    pub processes: i64,
+    /// On the priority ring's reserve, and on the bulk ring's.
+    pub draws: [Draw; 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Draw {
+    /// The ring's position at its first record.
+    pub began: u64,
+    pub bytes: u64,
+}
+
+/// The places in the probes' array of tallies.
+pub mod tally {
+    /// How many processes one session may have. Zero for any number.
+    pub const PROCESS_LIMIT: u32 = 0;
+    /// How many all sessions have.
+    pub const SEATED: u32 = 1;
+    pub const COUNT: u32 = 2;
+}
 
 /// A watched process. It outlives the daemon in a pinned map, so another layout needs other pins.
 #[repr(C)]

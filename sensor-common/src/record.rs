@@ -27,7 +27,8 @@ pub struct Header {
     pub pid: u32,
     /// The process that forked this one, whoever has adopted it since.
     pub ppid: u32,
-    /// The call's error number, or zero. 255 stands for any higher one.
+    /// The call's error number, or zero. 255 stands for any higher one. A fork that has one is the
+    /// parent's record: its session is at its limit, and the child is not followed.
     pub error: u8,
     pub urgency: Urgency,
     pub operation: Operation,

@@ -17,11 +17,13 @@ use crate::{
         pid_of_descriptor, process_id, read_kernel, repeat,
     },
     maps::{
-        CANDIDATE_NAMES, CANDIDATE_USERS, DISCOVERY, INSPECTED, MEMBERS, SESSIONS, confirmed_as,
-        count_loss, current_tgid, enrol, is_in_scope, member,
+        CANDIDATE_NAMES, CANDIDATE_USERS, DISCOVERY, INSPECTED, SESSIONS, confirmed_as, count_loss,
+        current_tgid, dismiss, enrol, is_in_scope, member,
     },
     paths::{COMPONENT_LIMIT, push_file_path},
     record::{Probe, Record},
+    shares,
+    sieve::{self, calls},
 };
 
 const CGROUP_DEPTH_LIMIT: u32 = 64;
@@ -65,7 +67,12 @@ fn try_consider(task: Object, exec: Object) -> Option<()> {
     if record.seeks_candidate != 0 {
         return None;
     }
-    if SESSIONS.insert(candidate.session, NO_SESSION, 0).is_err() || !enrol(tgid, &candidate) {
+    let has_number = shares::has_room_for_candidate()
+        && SESSIONS.insert(candidate.session, NO_SESSION, 0).is_ok();
+    if has_number {
+        shares::open_account(candidate.session);
+    }
+    if !has_number || !enrol(tgid, &candidate, candidate.session) {
         count_loss(NO_SESSION);
         return None;
     }
@@ -135,9 +142,10 @@ pub fn inspect_process(context: RawTracePointContext) {
         found.pid = 0;
     } else if session != NO_SESSION {
         found.session = session;
+        shares::unseat(tgid);
         // Where it ends just now, its exit may have missed the entry, and none would remove it.
-        if !enrol(tgid, &found) || has_ended(task) {
-            let _ = MEMBERS.remove(tgid);
+        if shares::place_in(session).is_err() || !enrol(tgid, &found, session) || has_ended(task) {
+            dismiss(tgid);
             found.pid = 0;
         }
     } else if has_ended(task) {
@@ -145,4 +153,20 @@ pub fn inspect_process(context: RawTracePointContext) {
     }
     // The index is within the array, so this cannot fail.
     let _ = INSPECTED.set(0, found, 0);
+}
+
+/// Lets a member that an earlier daemon has left through the sieve, and counts it. Userspace runs
+/// this one too.
+#[raw_tracepoint]
+pub fn take_in_member(context: RawTracePointContext) {
+    let tgid = context.arg::<u64>(0) as u32;
+    sieve::set(tgid, calls::ALL);
+    shares::unseat(tgid);
+    if let Some(member) = member(tgid) {
+        shares::seat(tgid, shares::account_of(member.session));
+    }
+    // Where it has ended just now, its exit may have missed the seat.
+    if member(tgid).is_none() {
+        shares::unseat(tgid);
+    }
 }

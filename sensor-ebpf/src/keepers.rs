@@ -1,14 +1,15 @@
 //! Keeping membership right while no daemon runs. These two are pinned.
 //!
-//! They report nothing and use no ring, so a stopped daemon leaves only its two tables behind.
+//! They report nothing and use no ring, so a stopped daemon leaves only its tables behind.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::raw_tracepoint, programs::RawTracePointContext};
 use sensor_common::field::Field;
 
 use crate::{
     kernel::{Object, has_ended},
-    maps::{MEMBERS, current_tgid, is_crowded, is_watched, member},
+    maps::{MEMBERS, current_tgid, dismiss, is_watched, member},
     processes::heir,
+    shares,
 };
 
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -17,10 +18,11 @@ pub fn keep_fork(context: RawTracePointContext) {
     let tgid = child.get::<u32>(Field::TaskTgid);
     if tgid != parent_tgid
         && let Some(parent) = member(parent_tgid).filter(is_watched)
-        && !is_crowded(&parent)
-    {
+        && let Ok(account) = shares::place_child(parent_tgid, &parent)
         // While the daemon runs, its own probe has done this already.
-        let _ = MEMBERS.insert(tgid, heir(&parent, child), BPF_NOEXIST.into());
+        && MEMBERS.insert(tgid, heir(&parent, child), BPF_NOEXIST.into()).is_ok()
+    {
+        shares::seat(tgid, account);
     }
 }
 
@@ -29,7 +31,6 @@ pub fn keep_fork(context: RawTracePointContext) {
 pub fn keep_exit(context: RawTracePointContext) {
     let tgid = current_tgid();
     if member(tgid).is_some() && has_ended(Object(context.arg(0))) {
-        // Another of its threads may have done this already.
-        let _ = MEMBERS.remove(tgid);
+        dismiss(tgid);
     }
 }

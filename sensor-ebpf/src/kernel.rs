@@ -319,3 +319,14 @@ pub fn has_ended(task: Object) -> bool {
 pub fn process_id(task: Object, level: u16) -> u32 {
     pid_number(task.follow(Field::TaskLeader).follow(Field::TaskPid), level)
 }
+
+/// `core` offers no atomic addition on this target.
+///
+/// # Safety
+///
+/// `place` must be aligned, and lie in a map's value.
+#[inline(always)]
+pub unsafe fn add_atomically(place: *mut i64, change: i64) {
+    // SAFETY: the caller vouches for the place, and nothing else is touched.
+    unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) place, in(reg) change) };
+}

@@ -6,6 +6,7 @@
 
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
 
 mod arguments;
 mod descriptors;
@@ -23,6 +24,7 @@ mod paths;
 mod processes;
 mod record;
 mod refusals;
+mod shares;
 mod sieve;
 mod signals;
 mod sockets;

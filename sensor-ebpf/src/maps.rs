@@ -7,8 +7,8 @@ use aya_ebpf::{
     maps::{Array, HashMap, LruHashMap, PerCpuHashMap, RingBuf},
 };
 use sensor_common::{
-    Discovery, LAUNCHED, LEAST_SHARE, Launcher, MEMBER_LIMIT, Member, NAME_PREFIX_LEN, NO_SESSION,
-    SessionNumber,
+    Discovery, LAUNCHED, Launcher, MEMBER_CAPACITY, Member, NAME_PREFIX_LEN, NO_SESSION,
+    NUMBER_LIMIT, SessionNumber,
     field::Field,
     record::{FileInfo, Inode},
     switch,
@@ -16,6 +16,7 @@ use sensor_common::{
 
 use crate::{
     kernel::{Typed, loaded},
+    shares,
     sieve::{self, calls},
 };
 
@@ -28,17 +29,13 @@ static SCOPE: u64 = 0;
 
 /// Keyed by thread-group id. An entry leaves with the last thread, so a reused id inherits nothing.
 #[map]
-pub static MEMBERS: HashMap<u32, Member> = HashMap::with_max_entries(MEMBER_LIMIT, 0);
+pub static MEMBERS: HashMap<u32, Member> = HashMap::with_max_entries(MEMBER_CAPACITY, 0);
 
 /// For each session, the one that userspace has confirmed it as. Deleting an entry drops all its
 /// members at once, and none that has moved on to another number by a later exec.
 #[map]
-pub static SESSIONS: HashMap<SessionNumber, SessionNumber> = HashMap::with_max_entries(16_384, 0);
-
-/// The sessions that have their share of `MEMBERS`. What they fork is not followed.
-#[map]
-static CROWDED: HashMap<SessionNumber, u8> =
-    HashMap::with_max_entries(MEMBER_LIMIT / LEAST_SHARE, 0);
+pub static SESSIONS: HashMap<SessionNumber, SessionNumber> =
+    HashMap::with_max_entries(NUMBER_LIMIT, 0);
 
 #[map]
 static SWITCHES: Array<u32> = Array::with_max_entries(switch::COUNT, 0);
@@ -94,9 +91,21 @@ pub fn current_tgid() -> u32 {
 
 /// Returns whether there was room.
 #[inline(always)]
-pub fn enrol(tgid: u32, member: &Member) -> bool {
+pub fn enrol(tgid: u32, member: &Member, account: SessionNumber) -> bool {
     sieve::set(tgid, if member.speaks_dns == 0 { calls::MOST } else { calls::ALL });
-    MEMBERS.insert(tgid, member, 0).is_ok()
+    let is_enrolled = MEMBERS.insert(tgid, member, 0).is_ok();
+    if is_enrolled {
+        shares::seat(tgid, account);
+    }
+    is_enrolled
+}
+
+/// Returns whether it was a member until now. Its threads may race here.
+#[inline(always)]
+pub fn dismiss(tgid: u32) -> bool {
+    let was_member = MEMBERS.remove(tgid).is_ok();
+    shares::unseat(tgid);
+    was_member
 }
 
 #[inline(always)]
@@ -138,17 +147,11 @@ pub fn confirmed_as(session: SessionNumber) -> Option<SessionNumber> {
     unsafe { SESSIONS.get(session) }.copied()
 }
 
-#[inline(always)]
-pub fn is_crowded(member: &Member) -> bool {
-    confirmed_as(member.session).is_some_and(|it| CROWDED.get_ptr(it).is_some())
-}
-
 /// Whether the deeds of the current process, which is this member, are to be reported.
 #[inline(always)]
 pub fn is_watched(member: &Member) -> bool {
     if confirmed_as(member.session).is_none() {
-        // Another of its threads may have done this already.
-        let _ = MEMBERS.remove(current_tgid());
+        dismiss(current_tgid());
         return false;
     }
     member.session == LAUNCHED || is_in_scope()

@@ -20,14 +20,17 @@ use crate::{
         Memory, Object, current_credentials, file_info, has_ended, open_file, pid_level, process_id,
     },
     maps::{
-        LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, enrol, is_crowded, is_watched,
+        LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, dismiss, enrol, is_watched,
         member,
     },
     paths::{AT_FDCWD, push_file_path, push_kernel_name, push_path},
     record::{Probe, Record},
+    shares::{self, Refusal},
     sieve::{self, calls},
     sockets::{End, push_socket, sock_of},
 };
+
+const EAGAIN: u8 = 11;
 
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 pub fn on_fork(context: RawTracePointContext) {
@@ -40,12 +43,18 @@ fn admit(context: &RawTracePointContext, child: Object) -> Option<()> {
     if tgid == parent_tgid {
         return None; // A thread.
     }
-    let member = heir(&member(parent_tgid).filter(is_watched).or_else(take_launcher)?, child);
+    let parent = member(parent_tgid).filter(is_watched).or_else(take_launcher)?;
+    let (member, place) = (heir(&parent, child), shares::place_child(parent_tgid, &parent));
     // Even if it is refused here: the crowd may have gone by the time that `keep_fork` runs.
     sieve::set(tgid, calls::ALL);
-    if is_crowded(&member) || !enrol(tgid, &member) {
+    if !place.is_ok_and(|account| enrol(tgid, &member, account)) {
         count_loss(member.session);
         warn!(context, "too many watched processes: {} is not followed", member.pid);
+        if place == Err(Refusal::OwnLimit) {
+            let record = Record::begin(Probe::Fork, &parent, Operation::Fork)?;
+            record.header().error = EAGAIN;
+            record.submit();
+        }
         return None;
     }
     let record = Record::begin(Probe::Fork, &member, Operation::Fork)?;
@@ -152,10 +161,14 @@ fn report_exit(task: Object) -> Option<()> {
         return None;
     }
     sieve::set(tgid, calls::NONE);
-    let member = member(tgid)?;
+    let Some(member) = member(tgid) else {
+        // A predecessor's `keep_exit` may have run first, and it knows only its own seats.
+        shares::unseat(tgid);
+        return None;
+    };
     // Two threads can both find none left; only one of them removes the entry.
     let record = Record::begin(Probe::Exit, &member, Operation::Exit)?;
-    MEMBERS.remove(tgid).ok()?;
+    dismiss(tgid).then_some(())?;
     confirmed_as(member.session)?;
     record.submit();
     Some(())

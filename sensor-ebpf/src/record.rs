@@ -3,7 +3,7 @@
 use core::{ffi::c_void, ops::Range, ptr, slice};
 
 use aya_ebpf::{
-    bindings::{BPF_NOEXIST, BPF_RB_NO_WAKEUP},
+    bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::generated,
     macros::map,
     maps::{HashMap, PerCpuArray, RingBuf},
@@ -20,6 +20,7 @@ use sensor_common::{
 use crate::{
     kernel::{Memory, Object, loaded, read_kernel},
     maps::{BULK, PRIORITY, count_loss, is_on, moves, note_move},
+    shares::{QUERY_SIZE, QUERY_WAITING_BYTES, is_in_reserve, may_send},
 };
 
 /// VERIFIER: every write starts at an offset masked with this, and is at most `ARGUMENTS_LIMIT`
@@ -31,8 +32,6 @@ const CAPACITY: usize = OFFSET_MASK + 1 + ARGUMENTS_LIMIT + 64;
 const WAKE_AT_BYTES: u64 = 128 * 1024;
 /// A CPU asks how much that is only each time it has sent this much.
 const ASK_AT_BYTES: u32 = 8 * 1024;
-const QUERY_WAITING_BYTES: u64 = 0;
-const QUERY_SIZE: u64 = 1;
 
 /// A folder's path is reused for so long. No dentry or mount is freed and made anew that soon, since
 /// each waits for an RCU grace period first.
@@ -68,7 +67,9 @@ pub struct Record {
     pub part_flags: u8,
     /// Non-zero until a walk meets a name that may be an agent's.
     pub seeks_candidate: u8,
-    reserved: [u8; 2],
+    /// Non-zero where the bulk ring was down to its reserve, when it was last asked.
+    is_bulk_short: u8,
+    reserved: u8,
     /// What has gone to the bulk ring from here, since that was last asked how full it is.
     unasked: u32,
     folder: Folder,
@@ -349,15 +350,17 @@ impl Record {
             }
             Urgency::Vital => true,
         };
+        let (session, length) = (self.header().session, self.end as u64);
         let sent = if has_priority {
-            self.send(&PRIORITY, 0)
-        } else if !self.finds_bulk_waiting() && !is_on(switch::DOZING) {
-            self.send(&BULK, BPF_RB_NO_WAKEUP.into())
+            may_send::<0>(&PRIORITY, session, length) && self.send(&PRIORITY, 0)
         } else {
-            self.send(&BULK, aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP.into())
+            let wakes = self.finds_bulk_waiting() || is_on(switch::DOZING);
+            let flags = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+            (self.is_bulk_short == 0 || may_send::<1>(&BULK, session, length))
+                && self.send(&BULK, flags.into())
         };
         if !sent {
-            count_loss(self.header().session);
+            count_loss(session);
         }
     }
 
@@ -367,8 +370,9 @@ impl Record {
         if self.unasked < ASK_AT_BYTES {
             return false;
         }
-        self.unasked = 0;
-        BULK.query(QUERY_WAITING_BYTES) >= WAKE_AT_BYTES
+        let waiting = BULK.query(QUERY_WAITING_BYTES);
+        (self.unasked, self.is_bulk_short) = (0, is_in_reserve(&BULK, waiting).into());
+        waiting >= WAKE_AT_BYTES
     }
 
     #[inline(always)]

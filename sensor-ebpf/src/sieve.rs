@@ -2,11 +2,7 @@
 //!
 //! It may let through a process that is no member, and never holds back one that is.
 
-use aya_ebpf::{
-    macros::{map, raw_tracepoint},
-    maps::Array,
-    programs::RawTracePointContext,
-};
+use aya_ebpf::{macros::map, maps::Array};
 
 /// `PID_MAX_LIMIT`, in rows.
 const ROW_COUNT: u32 = 1024;
@@ -42,11 +38,4 @@ pub fn set(tgid: u32, calls: u8) {
         // SAFETY: as in `passes`.
         unsafe { *place = calls };
     }
-}
-
-/// For a member that an earlier daemon has left. This program is never attached: userspace runs it
-/// with `BPF_PROG_TEST_RUN`.
-#[raw_tracepoint]
-pub fn let_through(context: RawTracePointContext) {
-    set(context.arg::<u64>(0) as u32, calls::ALL);
 }

@@ -7,3 +7,4 @@ mod faults;
 mod neighbours;
 mod restarts;
 mod service;
+mod shares;

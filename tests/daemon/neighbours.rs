@@ -8,10 +8,7 @@ use std::{
 
 use serde_json::json;
 
-use crate::support::{
-    Background, Daemon, Sandbox, THEFT, assert_holds, pause, signal_names, succeed, text,
-    wait_until,
-};
+use crate::support::{Daemon, Sandbox, THEFT, assert_holds, succeed};
 
 /// Hundredths of a second: far above what it takes, and far below that with no limit on look-ups.
 const CPU_TICKS: u64 = 2000;
@@ -80,51 +77,6 @@ fn a_program_that_only_shares_an_agents_name_can_be_left_out() {
     succeed(daemon.scope.as_user(&sandbox).arg(sandbox.expand("~/.local/bin/goose")));
     assert_eq!(daemon.play(&[THEFT]).only_alert()["agent"], "scripted");
     assert_eq!(daemon.records("snapshots").len(), 1);
-}
-
-#[test]
-fn sessions_that_fill_their_share_of_processes_alert_and_leave_another_watched() {
-    let sandbox = Sandbox::new();
-    let daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 16");
-    // A script may be an agent, and so the kernel reports it whoever runs it.
-    sandbox.prepare(r"printf '#!/bin/sh\n: > napping.$$; exec sleep 60' > nap; chmod +x nap");
-    let crowd = |name| {
-        let fill = "for _ in {1..16}; do sleep 60 & done";
-        let more = "for _ in {1..30}; do ./nap & done";
-        let steps = format!("{fill}; {}; {more}; {}; kill $(jobs -p)", pause(name), pause("full"));
-        let agent = Background::start(&mut daemon.agent(&[steps]));
-        sandbox.await_pause(name);
-        agent
-    };
-    let _crowds = ["first", "second"].map(crowd);
-    wait_until("both have alerted", || daemon.records("alerts").len() >= 2);
-    for alert in daemon.records("alerts") {
-        assert_holds(text(&alert, "summary"), &["so many processes"]);
-        assert_eq!(signal_names(&alert), ["floor:sensor_tampering"]);
-    }
-    ["first", "second"].into_iter().for_each(|name| sandbox.end_pause(name));
-    wait_until("the forks of both are counted", || {
-        daemon.sessions().iter().filter(|it| it["lost_events"].as_u64() >= Some(30)).count() == 2
-    });
-    wait_until("all have run", || sandbox.prepare("ls").matches("napping").count() == 60);
-    for session in daemon.sessions() {
-        assert!(session["processes"].as_u64().unwrap() < 25, "{session}");
-    }
-    wait_until("it says so", || daemon.status()["problems"].to_string().contains("process_limit"));
-    daemon.play(&[THEFT]).only_alert();
-    sandbox.end_pause("full");
-}
-
-#[test]
-fn a_crowd_of_processes_does_not_cover_for_a_blow_at_the_sensor() {
-    let sandbox = Sandbox::new();
-    let daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 16");
-    let blow = format!("kill -CONT {}", daemon.pid());
-    let steps = format!("for _ in {{1..16}}; do sleep 60 & done; {blow}; kill $(jobs -p)");
-    succeed(daemon.scope.as_root(&sandbox).args(["scripted", &sandbox.plan(&[&steps])]));
-    wait_until("both have alerted", || daemon.records("alerts").len() >= 2);
-    let alerts = daemon.records("alerts");
-    assert_ne!(alerts[0]["id"], alerts[1]["id"]);
 }
 
 #[test]

@@ -12,13 +12,14 @@ use aya::{
     maps::{Array, HashMap, IterableMap, MapData, PerCpuHashMap, PerCpuValues},
 };
 use sensor_common::{
-    Discovery, LAUNCHED, Launcher, Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
+    Account, Discovery, LAUNCHED, Launcher, Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
+    tally,
 };
 use zerocopy::transmute;
 
 use super::{
     CaptureError,
-    probes::{name_prefix, refusal, share, take},
+    probes::{ONLY_IF_NEW, name_prefix, refusal, share, take},
 };
 
 /// Which execs may start an agent, besides those of scripts.
@@ -36,7 +37,8 @@ pub(super) type Numbers = HashMap<MapData, SessionNumber, SessionNumber>;
 pub struct Membership {
     members: Members,
     sessions: Numbers,
-    crowded: HashMap<MapData, SessionNumber, u8>,
+    accounts: HashMap<MapData, SessionNumber, [u8; size_of::<Account>()]>,
+    tallies: Array<MapData, i64>,
     launcher: Array<MapData, [u8; size_of::<Launcher>()]>,
     discovery: Array<MapData, [u8; size_of::<Discovery>()]>,
     names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
@@ -55,17 +57,28 @@ impl Membership {
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| failed(&error))?;
         let zeros = PerCpuValues::try_from(vec![0; cpus]).map_err(|error| failed(&error))?;
         lost.insert(NO_SESSION, zeros, 0).map_err(|error| failed(&error))?;
-        Ok(Self {
+        let mut membership = Self {
             members: take(ebpf, "MEMBERS")?,
             sessions: take(ebpf, "SESSIONS")?,
-            crowded: take(ebpf, "CROWDED")?,
+            accounts: take(ebpf, "ACCOUNTS")?,
+            tallies: take(ebpf, "TALLIES")?,
             launcher: take(ebpf, "LAUNCHER")?,
             discovery: take(ebpf, "DISCOVERY")?,
             names: take(ebpf, "CANDIDATE_NAMES")?,
             users: take(ebpf, "CANDIDATE_USERS")?,
             reported: Seen::new(),
             lost,
-        })
+        };
+        // An earlier daemon may have left some.
+        membership.sessions().into_values().for_each(|it| membership.open_account(it));
+        Ok(membership)
+    }
+
+    fn open_account(&mut self, session: SessionNumber) {
+        if session != NO_SESSION {
+            // The probes have opened most, and there is room for as many as there are numbers.
+            let _ = self.accounts.insert(session, [0; _], ONLY_IF_NEW);
+        }
     }
 
     pub(super) fn share(&self) -> Result<(Members, Numbers), CaptureError> {
@@ -107,23 +120,22 @@ impl Membership {
 
     /// Makes `number` part of `session`, which may be itself. Returns whether there was room.
     pub fn confirm(&mut self, number: SessionNumber, session: SessionNumber) -> bool {
-        self.sessions.insert(number, session, 0).is_ok()
+        let is_confirmed = self.sessions.insert(number, session, 0).is_ok();
+        if is_confirmed {
+            self.open_account(session);
+        }
+        is_confirmed
     }
 
-    /// Whether what a session forks is to be left unfollowed, and counted as lost.
-    pub fn set_crowded(&mut self, session: SessionNumber, is_crowded: bool) {
-        // There is room for as many as can have their share, and one may have had no entry.
-        let _ = if is_crowded {
-            self.crowded.insert(session, 1, 0)
-        } else {
-            self.crowded.remove(&session)
-        };
+    /// What a session forks beyond so many processes is left unfollowed, and counted as lost.
+    pub fn limit_processes(&mut self, limit: u32) -> Result<(), CaptureError> {
+        self.tallies.set(tally::PROCESS_LIMIT, i64::from(limit), 0).map_err(|error| failed(&error))
     }
 
     /// Stops watching all processes that have this number.
     pub fn drop_session(&mut self, number: SessionNumber) {
         // It may be gone already.
-        let _ = self.sessions.remove(&number);
+        let _ = (self.sessions.remove(&number), self.accounts.remove(&number));
     }
 
     /// Each number, with the session that it is confirmed as.

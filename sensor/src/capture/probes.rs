@@ -53,10 +53,10 @@ const KEEPERS: [(&str, &str); 2] =
     [("keep_fork", "sched_process_fork"), ("keep_exit", "sched_process_exit")];
 const PINNED_MAPS: [&str; 2] = ["MEMBERS", "SESSIONS"];
 /// `BPF_NOEXIST`.
-const ONLY_IF_NEW: u64 = 1;
+pub(super) const ONLY_IF_NEW: u64 = 1;
 const IDENTIFY_FILE: &str = "identify_file";
 const INSPECT_PROCESS: &str = "inspect_process";
-const LET_THROUGH: &str = "let_through";
+const TAKE_IN_MEMBER: &str = "take_in_member";
 
 /// What only the daemon asks of the probes.
 #[derive(Default)]
@@ -155,7 +155,7 @@ impl Probes {
             .map_err(|error| refusal("the probes' maps", &error))?;
         let log = aya_log::EbpfLogger::init_with_logger(&mut ebpf, &PROBE_LOG)
             .map_err(|error| refusal("the probes' log", &error))?;
-        for name in [IDENTIFY_FILE, INSPECT_PROCESS, LET_THROUGH] {
+        for name in [IDENTIFY_FILE, INSPECT_PROCESS, TAKE_IN_MEMBER] {
             load(&mut ebpf, name)?;
         }
         for (name, tracepoint) in ATTACHMENTS {
@@ -186,7 +186,9 @@ impl Probes {
         };
         // Whatever those fork from now on, the probes let through themselves.
         for tgid in probes.membership.ids() {
-            probes.run(LET_THROUGH, [tgid.into(), 0]).map_err(|it| refusal(LET_THROUGH, &it))?;
+            probes
+                .run(TAKE_IN_MEMBER, [tgid.into(), 0])
+                .map_err(|it| refusal(TAKE_IN_MEMBER, &it))?;
         }
         Ok((probes, rings))
     }

@@ -69,7 +69,12 @@ pub fn collect(options: Options) -> anyhow::Result<()> {
         folder.display()
     );
     let open = |path: PathBuf| {
-        anyhow::Ok(LineFile::new(path.display().to_string(), open_output(&path)?, Pace::Live)?)
+        anyhow::Ok(LineFile::new(
+            path.display().to_string(),
+            open_output(&path)?,
+            Pace::Live,
+            config.export.file_mib,
+        )?)
     };
     let files = Files {
         alerts: options.alerts.as_deref().map(expand_home).map(open).transpose()?,

@@ -80,6 +80,7 @@ fn load(options: &Options) -> anyhow::Result<Settings> {
             path.display().to_string(),
             open_output(&path)?,
             Pace::Live,
+            &config,
         )?;
         paths.extend(path.is_file().then(|| canonical(&path)));
     }

@@ -12,7 +12,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{Sources, expand_home},
+    config::{Config, Sources, expand_home},
     export::{Files, LineFile, Pace},
     store::SYSTEM_FOLDER,
 };
@@ -124,6 +124,7 @@ pub fn attach_output(
     name: String,
     file: File,
     pace: Pace,
+    config: &Config,
 ) -> std::io::Result<Option<(String, File)>> {
     let place = match kind {
         OutputKind::Actions => &mut outputs.actions,
@@ -132,6 +133,6 @@ pub fn attach_output(
         OutputKind::Ocsf => &mut outputs.ocsf,
         OutputKind::Trace => return Ok(Some((name, file))),
     };
-    *place = Some(LineFile::new(name, file, pace)?);
+    *place = Some(LineFile::new(name, file, pace, config.export.file_mib)?);
     Ok(None)
 }

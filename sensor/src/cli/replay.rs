@@ -64,7 +64,7 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
         );
         let file = open_output(&path)?;
         empty(&file).with_context(|| format!("cannot empty {}", path.display()))?;
-        attach_output(&mut files, kind, path.display().to_string(), file, Pace::Replay)?;
+        attach_output(&mut files, kind, path.display().to_string(), file, Pace::Replay, &config)?;
     }
     let audience = Audience::Terminal { colour: console::has_colour(&io::stderr()) };
     let mut engine = Engine::new(config, seeds, keeper, Outputs { files, audience });

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use sensor_common::{LEAST_SHARE, MEMBER_LIMIT};
+use sensor_common::MEMBER_LIMIT;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -79,7 +79,7 @@ section!(DaemonSettings {
     control_group: String = "agent-sensor".into(),
     heartbeat_interval: Span = Span::seconds(30),
     not_agents: Patterns = Patterns::default(),
-    process_limit: Between<LEAST_SHARE, MEMBER_LIMIT> = Between(MEMBER_LIMIT / 4 * 3),
+    process_limit: Between<16, MEMBER_LIMIT> = Between(MEMBER_LIMIT / 4 * 3),
     session_limit: Between<1, 8192> = Between(4096),
 });
 
@@ -166,6 +166,7 @@ section!(MetricsSettings { listen: Option<ListenAddress> = None });
 section!(Retention {
     alerts: Span = Span::days(365),
     alerts_mib: Mebibytes = Between(512),
+    chain_entries: Between<1000, 10_000_000> = Between(400_000),
     sessions: Span = Span::days(90),
     sessions_mib: Mebibytes = Between(64),
     trail: Span = Span::days(30),
@@ -187,6 +188,7 @@ section!(ExportSettings {
     names_in_snapshots: bool = false,
     commands: bool = false,
     sensitive_actions: bool = false,
+    file_mib: Mebibytes = Between(16_384),
 });
 
 section!(FleetSettings {

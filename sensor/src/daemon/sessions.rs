@@ -107,7 +107,8 @@ impl Sessions {
         }
         records.iter().for_each(|record| self.take(record));
         self.has_stirred |= !records.is_empty();
-        self.relieve_crowd();
+        self.crowded
+            .retain(|it| self.live.get(it).is_some_and(|it| it.is_full(&self.engine.config)));
         self.capture.prioritise(&mut self.engine.marks);
     }
 
@@ -154,11 +155,10 @@ impl Sessions {
         live.heard = header.time;
         self.engine.handle(&mut live.followed, &event);
         if header.operation == Operation::Fork
-            && live.is_full(&self.engine.config)
+            && (header.error != 0 || live.is_full(&self.engine.config))
             && let What::Process(actor, _) = event.what
             && self.crowded.insert(number)
         {
-            self.capture.probes.membership.set_crowded(number, true);
             // What it forks from now on goes unseen, and so this is a way to hide.
             let subject = "its share of the table of processes".into();
             let deed = Deed::Kernel { operation: Operation::Fork, subject, outcome: Outcome::Ok };
@@ -167,14 +167,6 @@ impl Sessions {
         }
         if live.is_exact && live.followed.session.lineage.count() == 0 {
             self.end(number, event.time);
-        }
-    }
-
-    fn relieve_crowd(&mut self) {
-        let has_room =
-            |number: &_| self.live.get(number).is_none_or(|it| !it.is_full(&self.engine.config));
-        for number in self.crowded.extract_if(has_room) {
-            self.capture.probes.membership.set_crowded(number, false);
         }
     }
 
@@ -286,8 +278,6 @@ impl Sessions {
 
     /// Sends each session's last snapshot. The kernel goes on knowing their processes.
     pub fn interrupt(&mut self) {
-        // The pinned probes would go on refusing, with nobody left to relieve them.
-        self.crowded.drain().for_each(|it| self.capture.probes.membership.set_crowded(it, false));
         let time = self.capture.reached();
         self.live.values_mut().for_each(|it| self.engine.interrupt(&mut it.followed, time));
     }

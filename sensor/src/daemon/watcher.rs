@@ -298,11 +298,12 @@ impl Watcher {
     }
 }
 
-/// Tells the kernel which execs may start an agent.
+/// Tells the kernel which execs may start an agent, and how many processes each may have.
 fn discover(sessions: &mut Sessions) -> anyhow::Result<()> {
     let probes = &mut sessions.capture.probes;
     let own = procfs::open(std::process::id()).and_then(|it| probes.inspect(it.as_fd()));
     let own =
         own.context("the probes cannot find the sensor's own process. Allow it pidfd_open")?;
+    probes.membership.limit_processes(*sessions.engine.config.daemon.process_limit)?;
     Ok(probes.membership.discover(&profiles::candidates(&sessions.engine.config), own.pid_level)?)
 }

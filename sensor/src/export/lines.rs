@@ -12,8 +12,9 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use super::json;
+use super::{json, size_limit};
 use crate::{
+    config::Mebibytes,
     console::{self, Trouble},
     losses::Stage,
 };
@@ -51,13 +52,13 @@ pub struct LineFile {
 }
 
 impl LineFile {
-    pub fn new(name: String, file: File, pace: Pace) -> io::Result<Self> {
+    pub fn new(name: String, file: File, pace: Pace, limit: Mebibytes) -> io::Result<Self> {
         let (chunks, waiting) = sync_channel(if pace == Pace::Live { WAITING_CHUNKS } else { 1 });
         let shared = Arc::new(Shared::default());
         let (their_name, theirs) = (name.clone(), shared.clone());
         let thread = thread::Builder::new()
             .name("output".into())
-            .spawn(move || write_chunks(&their_name, &file, &waiting, &theirs))?;
+            .spawn(move || write_chunks(&their_name, (&file, limit), &waiting, &theirs))?;
         let buffer = Vec::new();
         Ok(Self {
             name,
@@ -120,16 +121,28 @@ impl LineFile {
     }
 }
 
-/// Goes on after a failure, since a full disk may have room again. Returns whether there was none.
-fn write_chunks(name: &str, file: &File, chunks: &Receiver<Vec<u8>>, shared: &Shared) -> bool {
+/// Goes on after a failure, since a full disk or file may have room again. Returns whether there
+/// was none.
+fn write_chunks(
+    name: &str,
+    (file, limit): (&File, Mebibytes),
+    chunks: &Receiver<Vec<u8>>,
+    shared: &Shared,
+) -> bool {
     let mut is_whole = true;
     for chunk in chunks {
-        match append(file, &chunk) {
-            Ok(()) => drop(shared.trouble.clear()),
-            Err(error) => {
-                is_whole = false;
-                shared.trouble.report(write_failure(name, &error, "it misses records meanwhile"));
-            }
+        let problem = if size_limit::is_reached(file, limit) {
+            Stage::File.lose(count_lines(&chunk));
+            Some(size_limit::message(name, limit, "misses records until it is rotated"))
+        } else {
+            append(file, &chunk)
+                .err()
+                .map(|error| write_failure(name, &error, "it misses records meanwhile"))
+        };
+        is_whole &= problem.is_none();
+        match problem {
+            None => drop(shared.trouble.clear()),
+            Some(problem) => shared.trouble.report(problem),
         }
         shared.waiting_bytes.fetch_sub(chunk.len(), Relaxed);
     }
@@ -150,7 +163,7 @@ fn append(mut file: &File, chunk: &[u8]) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) => error,
         };
-        Stage::File.lose(chunk[written..].iter().filter(|byte| **byte == b'\n').count() as u64);
+        Stage::File.lose(count_lines(&chunk[written..]));
         let half = chunk[..written].iter().rev().take_while(|byte| **byte != b'\n').count() as u64;
         let end = file
             .stream_position()
@@ -161,6 +174,10 @@ fn append(mut file: &File, chunk: &[u8]) -> io::Result<()> {
         return Err(error);
     }
     Ok(())
+}
+
+fn count_lines(bytes: &[u8]) -> u64 {
+    bytes.iter().filter(|byte| **byte == b'\n').count() as u64
 }
 
 fn write_failure(name: &str, error: &io::Error, outcome: &str) -> String {

@@ -12,6 +12,7 @@ pub mod ocsf;
 mod publisher;
 mod records;
 mod routes;
+pub mod size_limit;
 pub mod story;
 pub mod webhook;
 

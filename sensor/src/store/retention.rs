@@ -14,7 +14,9 @@ use crate::{
 };
 
 const ALERT_LIMIT: i64 = 50_000;
-const CHAIN_LIMIT: i64 = 400_000;
+/// The chain has at least so many entries for each row that it vouches for. With fewer, a cut would
+/// carry over about as many as it removes.
+const ENTRIES_PER_ROW: i64 = 4;
 /// How many of the first alerts, and of the last, are left of a flood.
 const FLOOD_REMNANT: i64 = 16;
 const HOUR: &str = "stored / 3600000000000";
@@ -117,7 +119,7 @@ impl Store {
             super::memory::trim(transaction, settings, now)?;
             super::trail::trim(transaction, settings, now)?;
             super::graph::trim(transaction, settings, now)?;
-            trim_chain(transaction, now.minus(settings.alerts))
+            trim_chain(transaction, now.minus(settings.alerts), *settings.chain_entries)
         })?;
         // That has filled the cache with pages which no other work needs.
         self.read(|connection| Ok(connection.execute_batch("PRAGMA shrink_memory")?))
@@ -181,13 +183,16 @@ fn thin(connection: &Connection, sameness: &str, size: &str, excess: i64) -> Res
 }
 
 /// It cuts a day or a quarter at a time, since each cut adds an entry.
-fn trim_chain(connection: &Connection, oldest: Time) -> Result<(), Problem> {
+fn trim_chain(connection: &Connection, oldest: Time, room: u32) -> Result<(), Problem> {
+    let rows = "SELECT (SELECT count(*) FROM alerts) + (SELECT count(*) FROM acceptances)";
+    let rows: i64 = connection.query_row(rows, [], |row| row.get(0))?;
+    let limit = i64::from(room).max(rows * ENTRIES_PER_ROW);
     let ends = "SELECT sequence, time, (SELECT max(sequence) FROM chain) FROM chain ORDER BY sequence LIMIT 1";
     let ends: Option<(i64, i64, i64)> =
         connection.query_row(ends, [], |row| row.try_into()).optional()?;
     match ends {
-        Some((first, _, last)) if last - first >= CHAIN_LIMIT => {
-            chain::cut(connection, last - CHAIN_LIMIT * 3 / 4)
+        Some((first, _, last)) if last - first >= limit => {
+            chain::cut(connection, last - limit * 3 / 4)
         }
         Some((_, time, last)) if Time(time) < oldest.minus(Span::days(1)) => {
             let young = "SELECT min(sequence) FROM chain WHERE time >= ?1";
@@ -218,6 +223,25 @@ mod tests {
                 store.connection.query_row("SELECT min(sequence) FROM chain", [], |row| row.get(0));
             assert_eq!(first, Ok(3));
             assert_eq!(store.verify(None).unwrap().faults.len(), usize::from(is_tampered));
+        }
+    }
+
+    #[test]
+    fn the_chain_keeps_to_its_room_unless_it_vouches_for_too_much() {
+        let settings =
+            Retention { chain_entries: 1000.try_into().unwrap(), ..Retention::default() };
+        // A cut leaves three quarters of the room, what it carries over, and an entry of its own.
+        for (agents, expected) in [(1, 752), (300, 1201)] {
+            let mut store = Store::in_memory("none".as_ref()).unwrap();
+            for agent in 0..agents {
+                store.replace_baseline(&agent.to_string(), "user", &Baseline::default()).unwrap();
+            }
+            (0..2000).for_each(|it| chain::note(&store.connection, "start", &it.into()).unwrap());
+            store.retain(&settings, clock::now()).unwrap();
+            let count =
+                store.connection.query_row("SELECT count(*) FROM chain", [], |it| it.get(0));
+            assert_eq!(count, Ok(expected));
+            assert!(store.verify(None).unwrap().faults.is_empty());
         }
     }
 

@@ -9,7 +9,14 @@ use std::{
 
 use anyhow::Context;
 
-use crate::{cli::options::empty, event::Event, export::report_write_failure, trace::TraceWriter};
+use crate::{
+    cli::options::empty,
+    config::Mebibytes,
+    console,
+    event::Event,
+    export::{report_write_failure, size_limit},
+    trace::TraceWriter,
+};
 
 /// Each is at most the 32 KiB that the compressor hands over.
 const WAITING_CHUNKS: usize = 1024;
@@ -35,12 +42,21 @@ impl Write for Handover {
 pub struct Recorder(Option<(String, TraceWriter<Handover>, JoinHandle<()>)>);
 
 impl Recorder {
-    pub fn start(name: String, mut file: File) -> anyhow::Result<Self> {
+    pub fn start(name: String, mut file: File, limit: Mebibytes) -> anyhow::Result<Self> {
         empty(&file).with_context(|| format!("cannot write to {name}"))?;
         let ((sender, chunks), own_name) = (sync_channel::<Vec<u8>>(WAITING_CHUNKS), name.clone());
         let thread = thread::Builder::new().name("trace".into()).spawn(move || {
-            if let Err(error) = chunks.iter().try_for_each(|chunk| file.write_all(&chunk)) {
-                report_write_failure(&own_name, &error);
+            for chunk in chunks {
+                if size_limit::is_reached(&file, limit) {
+                    return console::say(size_limit::message(
+                        &own_name,
+                        limit,
+                        "is cut short there",
+                    ));
+                }
+                if let Err(error) = file.write_all(&chunk) {
+                    return report_write_failure(&own_name, &error);
+                }
             }
         })?;
         Ok(Self(Some((name, TraceWriter::new(Handover(sender))?, thread))))

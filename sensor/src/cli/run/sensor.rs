@@ -106,9 +106,9 @@ fn watch(
     let (mut files, mut recorder) = (Files::default(), Recorder::default());
     for ((kind, name), file) in request.outputs.iter().zip(descriptors) {
         if let Some((name, file)) =
-            attach_output(&mut files, *kind, name.clone(), file.into(), Pace::Live)?
+            attach_output(&mut files, *kind, name.clone(), file.into(), Pace::Live, &config)?
         {
-            recorder = Recorder::start(name, file)?;
+            recorder = Recorder::start(name, file, config.export.file_mib)?;
         }
     }
     let audience = Audience::Terminal { colour: request.colour };

@@ -1,0 +1,175 @@
+//! What each of the daemon's sessions may take of the table of processes and of the rings.
+//!
+//! The kernel keeps these accounts itself: a flood is just when userspace is behind. Anyone can
+//! start any number of candidates, so all of those together get only the first half of a reserve.
+
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    macros::map,
+    maps::{Array, HashMap, RingBuf},
+};
+use sensor_common::{
+    Account, MEMBER_CAPACITY, MEMBER_LIMIT, Member, NO_SESSION, NUMBER_LIMIT, SessionNumber, tally,
+};
+
+use crate::{kernel::add_atomically, maps::confirmed_as};
+
+/// How many processes may descend from a candidate before userspace has decided on it.
+const PROVISIONAL_LIMIT: i64 = 4096;
+/// Of the reserve, in the table or in a ring, a session gets one part in so many.
+const TABLE_PARTS: i64 = 16;
+const RING_PARTS: u64 = 4;
+
+pub const QUERY_WAITING_BYTES: u64 = 0;
+pub const QUERY_SIZE: u64 = 1;
+const QUERY_READ_POSITION: u64 = 2;
+
+/// An entry comes and goes with its number in `SESSIONS`. The one session of `run` has none.
+#[map]
+static ACCOUNTS: HashMap<SessionNumber, Account> = HashMap::with_max_entries(NUMBER_LIMIT, 0);
+
+/// For each member, the account that counts it.
+#[map]
+static SEATS: HashMap<u32, SessionNumber> = HashMap::with_max_entries(MEMBER_CAPACITY, 0);
+
+#[map]
+static TALLIES: Array<i64> = Array::with_max_entries(tally::COUNT, 0);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    /// The session has `process_limit` processes.
+    OwnLimit,
+    NoRoom,
+}
+
+#[inline(always)]
+pub fn open_account(number: SessionNumber) {
+    // It has as much room as `SESSIONS`, which has just taken this number.
+    let _ = ACCOUNTS.insert(number, Account::default(), BPF_NOEXIST.into());
+}
+
+#[inline(always)]
+fn confirmed(number: SessionNumber) -> Option<SessionNumber> {
+    confirmed_as(number).filter(|it| *it != NO_SESSION)
+}
+
+#[inline(always)]
+pub fn account_of(number: SessionNumber) -> SessionNumber {
+    confirmed(number).unwrap_or(number)
+}
+
+#[inline(always)]
+fn seat_of(tgid: u32) -> Option<SessionNumber> {
+    // SAFETY: the map is preallocated, so the entry stays readable, and it is copied at once.
+    unsafe { SEATS.get(tgid) }.copied()
+}
+
+/// The account for a child of this member, where there is room for one.
+#[inline(always)]
+pub fn place_child(parent_tgid: u32, parent: &Member) -> Result<SessionNumber, Refusal> {
+    if let Some(session) = confirmed(parent.session) {
+        return place_in(session);
+    }
+    // Each script that a candidate runs gets a new number, but not a new allowance.
+    let inherited = seat_of(parent_tgid).filter(|it| ACCOUNTS.get_ptr(it).is_some());
+    let account = inherited.unwrap_or(parent.session);
+    let own = headcount(account);
+    let fits = own < PROVISIONAL_LIMIT && has_room(own) && has_room_for_candidate();
+    if fits { Ok(account) } else { Err(Refusal::NoRoom) }
+}
+
+#[inline(always)]
+pub fn has_room_for_candidate() -> bool {
+    read(tally::SEATED) < MEMBER_LIMIT.midpoint(MEMBER_CAPACITY).into()
+}
+
+#[inline(always)]
+pub fn place_in(session: SessionNumber) -> Result<SessionNumber, Refusal> {
+    let (own, limit) = (headcount(session), read(tally::PROCESS_LIMIT));
+    if limit != 0 && own >= limit {
+        Err(Refusal::OwnLimit)
+    } else if has_room(own) {
+        Ok(session)
+    } else {
+        Err(Refusal::NoRoom)
+    }
+}
+
+/// The reserve goes to small sessions: the less is left, the smaller they must be.
+#[inline(always)]
+fn has_room(own: i64) -> bool {
+    let seated = read(tally::SEATED);
+    seated < MEMBER_LIMIT.into() || own * TABLE_PARTS < i64::from(MEMBER_CAPACITY) - seated
+}
+
+#[inline(always)]
+fn headcount(account: SessionNumber) -> i64 {
+    // SAFETY: as in `seat_of`.
+    unsafe { ACCOUNTS.get(account) }.map_or(0, |it| it.processes)
+}
+
+#[inline(always)]
+fn read(tally: u32) -> i64 {
+    TALLIES.get(tally).map_or(0, |it| *it)
+}
+
+/// A process that has a seat keeps it.
+#[inline(never)]
+pub fn seat(tgid: u32, account: SessionNumber) {
+    // An account that is opened later must not pay for this one's exit.
+    let account = if ACCOUNTS.get_ptr(account).is_some() { account } else { NO_SESSION };
+    if SEATS.insert(tgid, account, BPF_NOEXIST.into()).is_ok() {
+        count(account, 1);
+    }
+}
+
+/// Where several race here, the one that removes the seat counts that.
+#[inline(never)]
+pub fn unseat(tgid: u32) {
+    if let Some(account) = seat_of(tgid)
+        && SEATS.remove(tgid).is_ok()
+    {
+        count(account, -1);
+    }
+}
+
+#[inline(always)]
+fn count(account: SessionNumber, change: i64) {
+    if let Some(seated) = TALLIES.get_ptr_mut(tally::SEATED) {
+        // SAFETY: an array's entries are aligned, and never freed.
+        unsafe { add_atomically(seated, change) };
+    }
+    if let Some(account) = ACCOUNTS.get_ptr_mut(account) {
+        // SAFETY: the map is preallocated, and its entries are aligned.
+        unsafe { add_atomically(&raw mut (*account).processes, change) };
+    }
+}
+
+/// The last quarter of a ring is its reserve.
+#[inline(always)]
+pub fn is_in_reserve(ring: &RingBuf, waiting: u64) -> bool {
+    waiting >= ring.query(QUERY_SIZE) / 4 * 3
+}
+
+/// Whether the session may add so much to a ring. Of the reserve it gets its part once for each
+/// time that the reader goes round. CPUs that race here can only let a few records too many through.
+#[inline(always)]
+pub fn may_send<const RING: usize>(ring: &RingBuf, number: SessionNumber, length: u64) -> bool {
+    let waiting = ring.query(QUERY_WAITING_BYTES);
+    if !is_in_reserve(ring, waiting) {
+        return true;
+    }
+    let (session, reserve) = (confirmed(number), ring.query(QUERY_SIZE) / 4);
+    if session.is_none() && waiting >= ring.query(QUERY_SIZE) - reserve / 2 {
+        return false;
+    }
+    let Some(account) = ACCOUNTS.get_ptr_mut(session.unwrap_or(number)) else { return true };
+    // SAFETY: the map is preallocated, so the entry stays writable.
+    let (draw, read) = (unsafe { &mut (*account).draws[RING] }, ring.query(QUERY_READ_POSITION));
+    if read >= draw.began {
+        (draw.began, draw.bytes) = (read + waiting, 0);
+    }
+    let has_some_left = draw.bytes < reserve / RING_PARTS;
+    draw.bytes += length;
+    has_some_left
+}
