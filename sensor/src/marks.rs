@@ -1,4 +1,7 @@
 //! What is known about files by their identity, in bounded space.
+//!
+//! A session's first marks lie in the main room and its further ones in the surplus, so that a flood
+//! pushes out no more of the main room than a modest session does.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +14,12 @@ use foldhash::HashMap;
 use crate::event::FileId;
 
 /// How many files one table holds, in memory and in the store.
-pub const FILE_LIMIT: usize = 20_000;
+pub const FILE_LIMIT: usize = 32_000;
+/// The surplus has the rest, and whatever the main room leaves empty.
+const MAIN_LIMIT: usize = 20_000;
+/// How many marks one session can have in the main room.
+const MAIN_SHARE: usize = 512;
+const FORGOTTEN_AT_ONCE: usize = 256;
 
 pub trait Mark {
     /// A full table forgets the lowest ranks first.
@@ -35,11 +43,57 @@ impl Owner {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Room {
+    Main,
+    Surplus,
+}
+
+#[derive(Debug)]
+pub struct Entry<V> {
+    pub mark: V,
+    owner: Owner,
+    room: Room,
+}
+
+impl<V: Mark> Entry<V> {
+    /// Its rank as it is stored. That of the surplus is negative, so the store drops it first too.
+    pub fn worth(&self) -> i64 {
+        self.mark.rank().max(0) + if self.room == Room::Main { 0 } else { i64::MIN }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Holdings {
+    total: usize,
+    by_owner: BTreeMap<Owner, usize>,
+}
+
+impl Holdings {
+    fn of(&self, owner: Owner) -> usize {
+        self.by_owner.get(&owner).copied().unwrap_or(0)
+    }
+
+    fn add(&mut self, owner: Owner) {
+        self.total += 1;
+        *self.by_owner.entry(owner).or_default() += 1;
+    }
+
+    fn subtract(&mut self, owner: Owner) {
+        self.total -= 1;
+        match self.of(owner) {
+            0 | 1 => self.by_owner.remove(&owner),
+            count => self.by_owner.insert(owner, count - 1),
+        };
+    }
+}
+
 #[derive(Debug)]
 pub struct FileMarks<V> {
     /// Whose the next marks are.
     pub writer: Owner,
-    entries: HashMap<FileId, (V, Owner)>,
+    entries: HashMap<FileId, Entry<V>>,
+    main: Holdings,
     /// Changed since the store last heard.
     unsaved: BTreeSet<FileId>,
     /// Added or removed since the kernel last heard.
@@ -51,6 +105,7 @@ impl<V> Default for FileMarks<V> {
         Self {
             writer: Owner::default(),
             entries: HashMap::default(),
+            main: Holdings::default(),
             unsaved: BTreeSet::new(),
             unannounced: Vec::new(),
         }
@@ -59,59 +114,92 @@ impl<V> Default for FileMarks<V> {
 
 impl<V: Mark> FileMarks<V> {
     pub fn get(&self, file: FileId) -> Option<&V> {
-        self.entries.get(&file).map(|it| &it.0)
+        self.entries.get(&file).map(|it| &it.mark)
     }
 
     pub fn insert(&mut self, file: FileId, mark: V) {
         self.unsaved.insert(file);
-        self.put(file, mark, self.writer);
+        let owner = self.writer;
+        let room = if self.main.of(owner) < MAIN_SHARE { Room::Main } else { Room::Surplus };
+        self.put(file, Entry { mark, owner, room });
     }
 
     pub fn remove(&mut self, file: FileId) {
-        if self.entries.remove(&file).is_some() {
-            self.unannounced.push(file);
-            if self.unsaved.len() < 2 * FILE_LIMIT {
-                self.unsaved.insert(file);
-            }
+        if self.take_out(file) && self.unsaved.len() < 2 * FILE_LIMIT {
+            self.unsaved.insert(file);
         }
+    }
+
+    /// Returns whether it had a mark.
+    fn take_out(&mut self, file: FileId) -> bool {
+        let Some(entry) = self.entries.remove(&file) else { return false };
+        if entry.room == Room::Main {
+            self.main.subtract(entry.owner);
+        }
+        self.unannounced.push(file);
+        true
     }
 
     /// Forgets the files that have no generation, whose numbers others may have taken by now.
     pub fn forget_reusable(&mut self) {
-        let reusable = self.entries.extract_if(|file, _| file.generation == 0);
-        self.unannounced.extend(reusable.map(|(file, _)| file));
+        let reusable = self.entries.keys().copied().filter(|file| file.generation == 0);
+        for file in reusable.collect::<Vec<_>>() {
+            self.take_out(file);
+        }
         self.unsaved.retain(|file| file.generation != 0);
     }
 
     /// Takes in a stored mark, unless this session has newer knowledge of the file.
-    pub fn load(&mut self, file: FileId, mark: V) {
+    pub fn load(&mut self, file: FileId, mark: V, worth: i64) {
         if !self.unsaved.contains(&file) {
-            self.put(file, mark, Owner::default());
+            let room = if worth < 0 { Room::Surplus } else { Room::Main };
+            self.put(file, Entry { mark, owner: Owner::default(), room });
         }
     }
 
     /// A file stays its first owner's, so that no session takes another's with it as it floods.
-    fn put(&mut self, file: FileId, mark: V, owner: Owner) {
-        let owner = self.entries.get(&file).map_or(owner, |it| it.1);
-        if self.entries.insert(file, (mark, owner)).is_none() {
-            self.unannounced.push(file);
+    /// Only the surplus changes hands, for a safer place.
+    fn put(&mut self, file: FileId, entry: Entry<V>) {
+        match self.entries.get_mut(&file) {
+            Some(known) if known.room == Room::Main || entry.room == Room::Surplus => {
+                known.mark = entry.mark;
+                return;
+            }
+            Some(_) => {}
+            None => self.unannounced.push(file),
+        }
+        if entry.room == Room::Main {
+            self.main.add(entry.owner);
+        }
+        self.entries.insert(file, entry);
+        if self.main.total > MAIN_LIMIT {
+            self.forget_lowest(|it| it.room == Room::Main);
         }
         if self.entries.len() > FILE_LIMIT {
-            self.forget_some();
+            let flooder = self.flooder();
+            self.forget_lowest(|it| {
+                it.room == Room::Surplus && flooder.is_none_or(|owner| it.owner == owner)
+            });
         }
     }
 
-    /// A session with over a quarter of the table pays alone.
-    fn forget_some(&mut self) {
-        let mut counts = BTreeMap::<Owner, usize>::new();
-        self.entries.values().for_each(|it| *counts.entry(it.1).or_default() += 1);
-        counts.remove(&Owner::default());
-        let flooder = counts.into_iter().max_by_key(|it| it.1).filter(|it| it.1 > FILE_LIMIT / 4);
-        let exposed =
-            self.entries.iter().filter(|(_, it)| flooder.is_none_or(|(owner, _)| it.1 == owner));
-        let mut ranked: Vec<_> = exposed.map(|(file, it)| (it.0.rank(), *file)).collect();
-        ranked.sort_unstable();
-        for (_, file) in ranked.into_iter().take(FILE_LIMIT / 8) {
+    /// The session with the most of the surplus, where that is over a quarter.
+    fn flooder(&self) -> Option<Owner> {
+        let mut surplus = Holdings::default();
+        let entries = self.entries.values().filter(|it| it.room == Room::Surplus);
+        entries.for_each(|it| surplus.add(it.owner));
+        surplus.by_owner.remove(&Owner::default());
+        let most = surplus.by_owner.into_iter().max_by_key(|it| it.1);
+        most.filter(|it| it.1 > surplus.total / 4).map(|it| it.0)
+    }
+
+    fn forget_lowest(&mut self, is_exposed: impl Fn(&Entry<V>) -> bool) {
+        let exposed = self.entries.iter().filter(|(_, it)| is_exposed(it));
+        let mut ranked: Vec<_> = exposed.map(|(file, it)| (it.mark.rank(), *file)).collect();
+        if ranked.len() > FORGOTTEN_AT_ONCE {
+            ranked.select_nth_unstable(FORGOTTEN_AT_ONCE);
+        }
+        for (_, file) in ranked.into_iter().take(FORGOTTEN_AT_ONCE) {
             self.unsaved.remove(&file);
             // The store must forget these too, or it would drop others for them.
             self.remove(file);
@@ -119,8 +207,8 @@ impl<V: Mark> FileMarks<V> {
     }
 
     /// Each changed file with its mark, or none where the mark is gone.
-    pub fn unsaved(&self) -> impl Iterator<Item = (FileId, Option<&V>)> {
-        self.unsaved.iter().map(|file| (*file, self.get(*file)))
+    pub fn unsaved(&self) -> impl Iterator<Item = (FileId, Option<&Entry<V>>)> {
+        self.unsaved.iter().map(|file| (*file, self.entries.get(file)))
     }
 
     pub fn set_saved(&mut self) {
@@ -134,6 +222,8 @@ impl<V: Mark> FileMarks<V> {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use super::*;
     use crate::time::Time;
 
@@ -143,26 +233,95 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_flood_of_weak_marks_does_not_push_out_a_strong_one() {
-        let file = |inode| FileId { device: 1, inode, generation: 1 };
-        let mut marks = FileMarks::default();
-        marks.insert(file(0), (true, 0));
-        (1..3 * FILE_LIMIT as u64).for_each(|inode| marks.insert(file(inode), (false, i64::MAX)));
-        assert!(marks.get(file(0)).is_some());
-        assert!(marks.entries.len() <= FILE_LIMIT && marks.unsaved.len() <= 3 * FILE_LIMIT);
+    type Table = FileMarks<(bool, i64)>;
+
+    const FLOOD: usize = 3 * FILE_LIMIT;
+
+    fn file(inode: usize) -> FileId {
+        FileId { device: 1, inode: inode as u64, generation: 1 }
+    }
+
+    /// The higher an inode's number, the later its mark.
+    fn mark(table: &mut Table, session: &str, inodes: Range<usize>, is_strong: bool) {
+        table.writer = Owner::of(session);
+        inodes.for_each(|it| table.insert(file(it), (is_strong, it as i64 * 4)));
+        assert!(table.entries.len() <= FILE_LIMIT && table.unsaved.len() <= 3 * FILE_LIMIT);
+        let main = table.entries.values().filter(|it| it.room == Room::Main);
+        assert_eq!(table.main.total, main.count());
+    }
+
+    fn missing(table: &Table, inodes: Range<usize>) -> Vec<usize> {
+        inodes.filter(|it| table.get(file(*it)).is_none()).collect()
+    }
+
+    /// Weak marks, a hundred from each session.
+    fn filled(count: usize) -> Table {
+        let mut table = Table::default();
+        for first in (0..count).step_by(100) {
+            mark(&mut table, &first.to_string(), first..first + 100, false);
+        }
+        table
     }
 
     #[test]
-    fn one_sessions_flood_of_strong_marks_pushes_out_none_of_anothers() {
-        let file = |inode| FileId { device: 1, inode, generation: 1 };
-        let mut marks = FileMarks::default();
-        marks.load(file(0), (false, 0));
-        marks.writer = Owner::of("quiet");
-        marks.insert(file(1), (false, 0));
-        marks.writer = Owner::of("loud");
-        (2..3 * FILE_LIMIT as u64).for_each(|inode| marks.insert(file(inode), (true, 9)));
-        assert!(marks.get(file(0)).is_some() && marks.get(file(1)).is_some());
-        assert!(marks.entries.len() <= FILE_LIMIT);
+    fn a_flood_of_weak_marks_does_not_push_out_a_strong_one() {
+        let mut table = Table::default();
+        mark(&mut table, "loud", 0..1000, false);
+        mark(&mut table, "loud", 1000..1001, true);
+        mark(&mut table, "loud", 1001..FLOOD, false);
+        assert!(table.get(file(1000)).is_some() && table.get(file(999)).is_none());
+    }
+
+    #[test]
+    fn a_flood_of_strong_marks_pushes_out_none_of_the_other_sessions() {
+        let mut table = filled(17_000);
+        mark(&mut table, "busy", 17_000..20_000, false);
+        mark(&mut table, "loud", 20_000..FLOOD, true);
+        assert_eq!(missing(&table, 0..20_000), [0; 0]);
+        assert_eq!(missing(&table, FLOOD - 9000..FLOOD), [0; 0]);
+    }
+
+    #[test]
+    fn at_a_full_table_a_flood_displaces_no_more_than_a_modest_session() {
+        let [modest, loud] = [MAIN_SHARE, FLOOD].map(|count| {
+            let mut table = filled(MAIN_LIMIT);
+            mark(&mut table, "last", MAIN_LIMIT..MAIN_LIMIT + count, true);
+            missing(&table, 0..MAIN_LIMIT)
+        });
+        assert_eq!(modest, Vec::from_iter(0..2 * FORGOTTEN_AT_ONCE));
+        assert_eq!(loud, modest);
+    }
+
+    #[test]
+    fn a_flood_that_was_stored_pushes_out_nothing_once_it_is_loaded() {
+        let (mut earlier, mut table) = (filled(19_000), Table::default());
+        mark(&mut earlier, "loud", 19_000..FLOOD, true);
+        for (file, entry) in &earlier.entries {
+            table.load(*file, entry.mark, entry.worth());
+        }
+        mark(&mut table, "loud", FLOOD..FLOOD + 400, true);
+        assert_eq!(missing(&table, 0..19_000), [0; 0]);
+    }
+
+    #[test]
+    fn a_flooder_that_was_first_at_a_file_does_not_take_anothers_mark_on_it_along() {
+        let mut table = Table::default();
+        mark(&mut table, "quiet", 0..1, false);
+        mark(&mut table, "loud", 0..1000, false);
+        mark(&mut table, "quiet", 999..1000, false);
+        mark(&mut table, "loud", 999..FLOOD, true);
+        assert!(table.get(file(0)).is_some() && table.get(file(999)).is_some());
+        assert!(table.get(file(998)).is_none());
+    }
+
+    #[test]
+    fn a_share_that_is_given_back_can_be_used_again() {
+        let mut table = Table::default();
+        mark(&mut table, "long", 0..MAIN_SHARE, false);
+        (0..MAIN_SHARE).for_each(|it| table.remove(file(it)));
+        assert!(table.main.by_owner.is_empty());
+        mark(&mut table, "long", 1000..1001, false);
+        mark(&mut table, "long", 1001..FLOOD, true);
+        assert!(table.get(file(1000)).is_some());
     }
 }

@@ -14,6 +14,8 @@ mod spellings;
 
 use std::{mem, sync::Arc};
 
+#[cfg(test)]
+pub use self::known::Reason;
 use self::{descriptors::Descriptors, names::Names};
 pub use self::{
     handovers::Handovers,

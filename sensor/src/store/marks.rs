@@ -7,7 +7,7 @@ use super::{Problem, Store, StoreError};
 use crate::{
     capture::clock,
     event::FileId,
-    marks::{FILE_LIMIT, Mark},
+    marks::{Entry, FILE_LIMIT, Mark},
     session::Marks,
 };
 
@@ -40,15 +40,15 @@ impl Store {
         self.marks_read = self.read(|connection| {
             let mut reached = self.marks_read;
             let mut query = connection.prepare_cached(
-                "SELECT sequence, kind, device, inode, generation, body FROM file_marks WHERE sequence > ?1 ORDER BY sequence",
+                "SELECT sequence, kind, device, inode, generation, rank, body FROM file_marks WHERE sequence > ?1 ORDER BY sequence",
             )?;
-            for row in query.query_map([reached], |row| <(i64, String, u32, i64, u32, String)>::try_from(row))? {
-                let (sequence, kind, device, inode, generation, body) = row?;
+            for row in query.query_map([reached], |row| <(i64, String, u32, i64, u32, i64, String)>::try_from(row))? {
+                let (sequence, kind, device, inode, generation, worth, body) = row?;
                 let file = FileId { device, inode: inode.cast_unsigned(), generation };
                 // One that cannot be read must not keep the rest from being loaded.
                 match kind.as_str() {
-                    LABELS => serde_json::from_str(&body).map(|it| labels.load(file, it)),
-                    _ => serde_json::from_str(&body).map(|it| known_files.load(file, it)),
+                    LABELS => serde_json::from_str(&body).map(|it| labels.load(file, it, worth)),
+                    _ => serde_json::from_str(&body).map(|it| known_files.load(file, it, worth)),
                 }
                 .unwrap_or_else(|error| fault = Some(error));
                 reached = sequence;
@@ -62,7 +62,7 @@ impl Store {
 fn save<'a, V: Mark + Serialize + 'a>(
     transaction: &Transaction,
     kind: &str,
-    changes: impl Iterator<Item = (FileId, Option<&'a V>)>,
+    changes: impl Iterator<Item = (FileId, Option<&'a Entry<V>>)>,
 ) -> Result<(), Problem> {
     let mut insert = transaction.prepare_cached(
         "INSERT OR REPLACE INTO file_marks (kind, device, inode, generation, rank, body, stored) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
@@ -70,16 +70,16 @@ fn save<'a, V: Mark + Serialize + 'a>(
     let mut delete = transaction.prepare_cached(
         "DELETE FROM file_marks WHERE (kind, device, inode, generation) = (?1, ?2, ?3, ?4)",
     )?;
-    for (FileId { device, inode, generation }, mark) in changes {
+    for (FileId { device, inode, generation }, entry) in changes {
         let inode = inode.cast_signed();
-        match mark {
-            Some(mark) => insert.execute(params![
+        match entry {
+            Some(entry) => insert.execute(params![
                 kind,
                 device,
                 inode,
                 generation,
-                mark.rank(),
-                serde_json::to_string(mark)?,
+                entry.worth(),
+                serde_json::to_string(&entry.mark)?,
                 clock::now().0
             ])?,
             None => delete.execute(params![kind, device, inode, generation])?,
@@ -90,4 +90,41 @@ fn save<'a, V: Mark + Serialize + 'a>(
         params![kind, FILE_LIMIT as u32],
     )?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        classify::{KnownFile, Reason},
+        marks::Owner,
+        time::Time,
+    };
+
+    #[test]
+    fn floods_from_other_sensors_push_no_modest_sessions_mark_out_of_the_store() {
+        let mut store = Store::in_memory("none".as_ref()).unwrap();
+        let file = |inode| FileId { device: 1, inode, generation: 1 };
+        let known = |reason| KnownFile { path: String::new(), reason, seen: Time(1), user: None };
+        let sessions = [
+            (0..100, Reason::Weak),
+            (100..40_000, Reason::Strong),
+            (40_000..80_000, Reason::Strong),
+        ];
+        // None has heard of the others when it stores its own.
+        for (inodes, reason) in sessions {
+            let mut marks = Marks::default();
+            marks.known_files.writer = Owner::of(&inodes.start.to_string());
+            inodes.for_each(|it| marks.known_files.insert(file(it), known(reason)));
+            store.exchange_marks(&mut marks).unwrap();
+            store.exchange_marks(&mut marks).unwrap();
+        }
+        let mut marks = Marks::default();
+        store.rewind_marks();
+        store.exchange_marks(&mut marks).unwrap();
+        assert!((0..100).all(|it| marks.known_files.get(file(it)).is_some()));
+        let count =
+            store.connection.query_row("SELECT count(*) FROM file_marks", [], |it| it.get(0));
+        assert!(count.is_ok_and(|it: u32| (30_000..=FILE_LIMIT as u32).contains(&it)));
+    }
 }
