@@ -1,7 +1,7 @@
 //! What is known about files by their identity, in bounded space.
 //!
-//! A session's first marks lie in the main room and its further ones in the surplus, so that a flood
-//! pushes out no more of the main room than a modest session does.
+//! A session's first marks lie in the main room, and its further ones in the surplus, with those that
+//! the main room has lost. Only the surplus forgets, and there a flood pays for itself.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,7 +19,7 @@ pub const FILE_LIMIT: usize = 32_000;
 const MAIN_LIMIT: usize = 20_000;
 /// How many marks one session can have in the main room.
 const MAIN_SHARE: usize = 512;
-const FORGOTTEN_AT_ONCE: usize = 256;
+const BATCH: usize = 256;
 
 pub trait Mark {
     /// A full table forgets the lowest ranks first.
@@ -173,37 +173,46 @@ impl<V: Mark> FileMarks<V> {
         }
         self.entries.insert(file, entry);
         if self.main.total > MAIN_LIMIT {
-            self.forget_lowest(|it| it.room == Room::Main);
+            self.lowest(|it| it.room == Room::Main).into_iter().for_each(|it| self.demote(it));
         }
         if self.entries.len() > FILE_LIMIT {
             let flooder = self.flooder();
-            self.forget_lowest(|it| {
+            let is_exposed = |it: &Entry<V>| {
                 it.room == Room::Surplus && flooder.is_none_or(|owner| it.owner == owner)
-            });
+            };
+            for file in self.lowest(is_exposed) {
+                self.unsaved.remove(&file);
+                // The store must forget these too, or it would drop others for them.
+                self.remove(file);
+            }
         }
     }
 
-    /// The session with the most of the surplus, where that is over a quarter.
+    fn demote(&mut self, file: FileId) {
+        if let Some(entry) = self.entries.get_mut(&file) {
+            entry.room = Room::Surplus;
+            self.main.subtract(entry.owner);
+            self.unsaved.insert(file);
+        }
+    }
+
+    /// A session with over a quarter of the surplus: the writer, or else the one with the most.
     fn flooder(&self) -> Option<Owner> {
         let mut surplus = Holdings::default();
         let entries = self.entries.values().filter(|it| it.room == Room::Surplus);
         entries.for_each(|it| surplus.add(it.owner));
         surplus.by_owner.remove(&Owner::default());
-        let most = surplus.by_owner.into_iter().max_by_key(|it| it.1);
-        most.filter(|it| it.1 > surplus.total / 4).map(|it| it.0)
+        let large = surplus.by_owner.into_iter().filter(|it| it.1 > surplus.total / 4);
+        large.max_by_key(|it| (it.0 == self.writer, it.1)).map(|it| it.0)
     }
 
-    fn forget_lowest(&mut self, is_exposed: impl Fn(&Entry<V>) -> bool) {
+    fn lowest(&self, is_exposed: impl Fn(&Entry<V>) -> bool) -> Vec<FileId> {
         let exposed = self.entries.iter().filter(|(_, it)| is_exposed(it));
         let mut ranked: Vec<_> = exposed.map(|(file, it)| (it.mark.rank(), *file)).collect();
-        if ranked.len() > FORGOTTEN_AT_ONCE {
-            ranked.select_nth_unstable(FORGOTTEN_AT_ONCE);
+        if ranked.len() > BATCH {
+            ranked.select_nth_unstable(BATCH);
         }
-        for (_, file) in ranked.into_iter().take(FORGOTTEN_AT_ONCE) {
-            self.unsaved.remove(&file);
-            // The store must forget these too, or it would drop others for them.
-            self.remove(file);
-        }
+        ranked.into_iter().take(BATCH).map(|it| it.1).collect()
     }
 
     /// Each changed file with its mark, or none where the mark is gone.
@@ -282,14 +291,19 @@ mod tests {
     }
 
     #[test]
-    fn at_a_full_table_a_flood_displaces_no_more_than_a_modest_session() {
-        let [modest, loud] = [MAIN_SHARE, FLOOD].map(|count| {
-            let mut table = filled(MAIN_LIMIT);
-            mark(&mut table, "last", MAIN_LIMIT..MAIN_LIMIT + count, true);
-            missing(&table, 0..MAIN_LIMIT)
-        });
-        assert_eq!(modest, Vec::from_iter(0..2 * FORGOTTEN_AT_ONCE));
-        assert_eq!(loud, modest);
+    fn nothing_is_forgotten_while_there_is_room() {
+        assert_eq!(missing(&filled(FILE_LIMIT), 0..FILE_LIMIT), [0; 0]);
+    }
+
+    #[test]
+    fn at_a_full_table_a_flood_displaces_an_eighth_at_most() {
+        let mut beside_a_build = filled(19_000);
+        mark(&mut beside_a_build, "build", 19_000..FILE_LIMIT, true);
+        for (mut table, is_strong) in [(filled(FILE_LIMIT), true), (beside_a_build, false)] {
+            mark(&mut table, "loud", FILE_LIMIT..FLOOD, is_strong);
+            let lost = missing(&table, 0..FILE_LIMIT).len();
+            assert!((3000..=FILE_LIMIT / 8).contains(&lost), "{lost}");
+        }
     }
 
     #[test]
