@@ -153,3 +153,21 @@ fn take_in(
     )?;
     chain::add_last_acceptance(transaction, source)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_acceptance_past_the_limit_is_refused_and_changes_nothing() {
+        let mut store = Store::in_memory("none".as_ref()).unwrap();
+        let fill = "WITH RECURSIVE each(it) AS (SELECT 2 UNION SELECT it + 1 FROM each WHERE it < ?1)
+            INSERT INTO acceptances (alert, agent, user, time, facts) SELECT it, 'busy', 'user', 0, '[]' FROM each";
+        store.connection.execute(fill, [chain::ACCEPTANCE_LIMIT]).unwrap();
+        store.replace_baseline("last", "user", &Baseline::default()).unwrap();
+        let refusal = store.replace_baseline("further", "user", &Baseline::default()).unwrap_err();
+        assert!(refusal.to_string().contains("50,000 acceptances"), "{refusal}");
+        let agents = "SELECT group_concat(agent) FROM fingerprints";
+        assert_eq!(store.connection.query_row(agents, [], |it| it.get(0)), Ok("last".to_owned()));
+    }
+}

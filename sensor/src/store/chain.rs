@@ -11,6 +11,8 @@ use crate::{capture::clock, export::heartbeat::Head};
 
 /// The event of an entry whose detail is the hash of the last entry that retention has cut off.
 pub const CUT: &str = "cut";
+/// Retention takes none that is in use, so further ones are refused.
+pub const ACCEPTANCE_LIMIT: u32 = 50_000;
 
 /// A table whose rows are chained, as SQL for a row's subject and for all that it holds.
 pub struct Chained {
@@ -159,6 +161,11 @@ pub fn add_last_alert(connection: &Connection) -> Result<(), Problem> {
 }
 
 pub fn add_last_acceptance(connection: &Connection, event: &str) -> Result<(), Problem> {
+    let count: u32 =
+        connection.query_row("SELECT count(*) FROM acceptances", [], |row| row.get(0))?;
+    if count > ACCEPTANCE_LIMIT {
+        return Err(Problem::AcceptancesFull);
+    }
     ACCEPTANCES.add_last(connection, event, &decider())
 }
 

@@ -80,6 +80,10 @@ pub enum Problem {
         "holds a million entries in memory, which is its limit. Lower `memory` under [retention], so that archived ones go"
     )]
     MemoryFull,
+    #[error(
+        "holds 50,000 acceptances, which is its limit. Undo some, or reset the baseline of an agent that has many"
+    )]
+    AcceptancesFull,
     #[error("is locked by another program. End whatever holds {DATABASE} open in a transaction")]
     Locked,
     #[error(
