@@ -49,8 +49,9 @@ pub const NAME_PREFIX_LEN: usize = 4;
 
 /// How many processes can be watched at once, whoever's they are.
 pub const MEMBER_LIMIT: u32 = 32_768;
-/// With the reserve for small sessions.
-pub const MEMBER_CAPACITY: u32 = MEMBER_LIMIT + 4096;
+/// So many more places are kept for small sessions.
+pub const MEMBER_RESERVE: u32 = 4096;
+pub const MEMBER_CAPACITY: u32 = MEMBER_LIMIT + MEMBER_RESERVE;
 /// How many session numbers can be in use at once.
 pub const NUMBER_LIMIT: u32 = 16_384;
 
@@ -75,8 +76,8 @@ pub struct Draw {
 pub mod tally {
     /// How many processes one session may have. Zero for any number.
     pub const PROCESS_LIMIT: u32 = 0;
-    /// How many all sessions have.
-    pub const SEATED: u32 = 1;
+    /// How many more the table of processes has room for.
+    pub const FREE: u32 = 1;
     pub const COUNT: u32 = 2;
 }
 

@@ -161,7 +161,6 @@ pub fn inspect_process(context: RawTracePointContext) {
 pub fn take_in_member(context: RawTracePointContext) {
     let tgid = context.arg::<u64>(0) as u32;
     sieve::set(tgid, calls::ALL);
-    shares::unseat(tgid);
     if let Some(member) = member(tgid) {
         shares::seat(tgid, shares::account_of(member.session));
     }

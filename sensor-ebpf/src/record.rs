@@ -20,7 +20,7 @@ use sensor_common::{
 use crate::{
     kernel::{Memory, Object, loaded, read_kernel},
     maps::{BULK, PRIORITY, count_loss, is_on, moves, note_move},
-    shares::{QUERY_SIZE, QUERY_WAITING_BYTES, is_in_reserve, may_send},
+    shares::{QUERY_SIZE, QUERY_WAITING_BYTES, may_send},
 };
 
 /// VERIFIER: every write starts at an offset masked with this, and is at most `ARGUMENTS_LIMIT`
@@ -67,7 +67,8 @@ pub struct Record {
     pub part_flags: u8,
     /// Non-zero until a walk meets a name that may be an agent's.
     pub seeks_candidate: u8,
-    /// Non-zero where the bulk ring was down to its reserve, when it was last asked.
+    /// Non-zero where the bulk ring was half full when it was last asked. That is well before its
+    /// reserve, since each CPU asks only now and then.
     is_bulk_short: u8,
     reserved: u8,
     /// What has gone to the bulk ring from here, since that was last asked how full it is.
@@ -371,7 +372,7 @@ impl Record {
             return false;
         }
         let waiting = BULK.query(QUERY_WAITING_BYTES);
-        (self.unasked, self.is_bulk_short) = (0, is_in_reserve(&BULK, waiting).into());
+        (self.unasked, self.is_bulk_short) = (0, (waiting >= BULK.query(QUERY_SIZE) / 2).into());
         waiting >= WAKE_AT_BYTES
     }
 

@@ -9,7 +9,8 @@ use aya_ebpf::{
     maps::{Array, HashMap, RingBuf},
 };
 use sensor_common::{
-    Account, MEMBER_CAPACITY, MEMBER_LIMIT, Member, NO_SESSION, NUMBER_LIMIT, SessionNumber, tally,
+    Account, MEMBER_CAPACITY, MEMBER_RESERVE, Member, NO_SESSION, NUMBER_LIMIT, SessionNumber,
+    tally,
 };
 
 use crate::{kernel::add_atomically, maps::confirmed_as};
@@ -80,7 +81,7 @@ pub fn place_child(parent_tgid: u32, parent: &Member) -> Result<SessionNumber, R
 
 #[inline(always)]
 pub fn has_room_for_candidate() -> bool {
-    read(tally::SEATED) < MEMBER_LIMIT.midpoint(MEMBER_CAPACITY).into()
+    read(tally::FREE) > (MEMBER_RESERVE / 2).into()
 }
 
 #[inline(always)]
@@ -98,8 +99,8 @@ pub fn place_in(session: SessionNumber) -> Result<SessionNumber, Refusal> {
 /// The reserve goes to small sessions: the less is left, the smaller they must be.
 #[inline(always)]
 fn has_room(own: i64) -> bool {
-    let seated = read(tally::SEATED);
-    seated < MEMBER_LIMIT.into() || own * TABLE_PARTS < i64::from(MEMBER_CAPACITY) - seated
+    let free = read(tally::FREE);
+    free > MEMBER_RESERVE.into() || own * TABLE_PARTS < free
 }
 
 #[inline(always)]
@@ -135,9 +136,9 @@ pub fn unseat(tgid: u32) {
 
 #[inline(always)]
 fn count(account: SessionNumber, change: i64) {
-    if let Some(seated) = TALLIES.get_ptr_mut(tally::SEATED) {
+    if let Some(free) = TALLIES.get_ptr_mut(tally::FREE) {
         // SAFETY: an array's entries are aligned, and never freed.
-        unsafe { add_atomically(seated, change) };
+        unsafe { add_atomically(free, -change) };
     }
     if let Some(account) = ACCOUNTS.get_ptr_mut(account) {
         // SAFETY: the map is preallocated, and its entries are aligned.
@@ -145,22 +146,17 @@ fn count(account: SessionNumber, change: i64) {
     }
 }
 
-/// The last quarter of a ring is its reserve.
-#[inline(always)]
-pub fn is_in_reserve(ring: &RingBuf, waiting: u64) -> bool {
-    waiting >= ring.query(QUERY_SIZE) / 4 * 3
-}
-
-/// Whether the session may add so much to a ring. Of the reserve it gets its part once for each
-/// time that the reader goes round. CPUs that race here can only let a few records too many through.
+/// Whether the session may add so much to a ring. The last quarter is the reserve, of which it gets
+/// its part once for each time that the reader goes round. CPUs that race here can only let a few records too many through.
 #[inline(always)]
 pub fn may_send<const RING: usize>(ring: &RingBuf, number: SessionNumber, length: u64) -> bool {
-    let waiting = ring.query(QUERY_WAITING_BYTES);
-    if !is_in_reserve(ring, waiting) {
+    let (waiting, size) = (ring.query(QUERY_WAITING_BYTES), ring.query(QUERY_SIZE));
+    let reserve = size / 4;
+    if waiting < size - reserve {
         return true;
     }
-    let (session, reserve) = (confirmed(number), ring.query(QUERY_SIZE) / 4);
-    if session.is_none() && waiting >= ring.query(QUERY_SIZE) - reserve / 2 {
+    let session = confirmed(number);
+    if session.is_none() && waiting >= size - reserve / 2 {
         return false;
     }
     let Some(account) = ACCOUNTS.get_ptr_mut(session.unwrap_or(number)) else { return true };

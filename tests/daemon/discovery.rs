@@ -270,7 +270,8 @@ fn an_agent_whose_exec_was_lost_is_adopted() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::start(&sandbox, "[capture]\npriority_ring_kib = 64");
     signal(daemon.pid(), Signal::SIGSTOP);
-    succeed(daemon.scope.as_user(&sandbox).args(["sh", "-c", "seq 400 | xargs -n 1 true"]));
+    // One candidate alone would leave room in the ring.
+    succeed(daemon.scope.as_user(&sandbox).args(["sh", "-c", "seq 400 | xargs -n 1 sh -c :"]));
     let _agent = Background::start(&mut daemon.agent(&[&pause("lost"), THEFT]));
     sandbox.await_pause("lost");
     signal(daemon.pid(), Signal::SIGCONT);

@@ -1,6 +1,6 @@
 //! No session takes the kernel's room from another, even while the daemon does nothing at all.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use aya::maps::{HashMap, Map, MapData};
 use nix::sys::signal::Signal;
@@ -14,9 +14,13 @@ use crate::support::{
 /// Each is a start time, a session number, and what no test needs.
 type Members = HashMap<MapData, u32, [u64; 4]>;
 
-fn members() -> Members {
+fn members_pin() -> PathBuf {
     let pins = fs::read_dir("/sys/fs/bpf/agent-sensor").unwrap().next().unwrap().unwrap();
-    Map::HashMap(MapData::from_pin(pins.path().join("v1/MEMBERS")).unwrap()).try_into().unwrap()
+    pins.path().join("v1/MEMBERS")
+}
+
+fn members() -> Members {
+    Map::HashMap(MapData::from_pin(members_pin()).unwrap()).try_into().unwrap()
 }
 
 /// Forks so many processes that stay, and waits for the test's word before it ends them.
@@ -110,7 +114,8 @@ fn it_holds_while_no_daemon_runs_and_the_next_one_counts_on_and_alerts() {
     let sandbox = Sandbox::new();
     let mut daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 16");
     let stay = "for _ in {1..40}; do sleep 60 & done; : > full.reached";
-    let more = "until [ -e full.passed -o ! -e full.reached ]; do read -t 0.05 <> <(:); done";
+    // It goes on forking, also while the next daemon starts.
+    let more = "until [ -e full.passed -o ! -e full.reached ]; do sleep 60 & sleep 0.01; done";
     let _agent = waiting(&daemon, "begun", &[&format!("{stay}; {more}; kill $(jobs -p)")]);
     daemon.stop();
     sandbox.end_pause("begun");
@@ -142,17 +147,23 @@ fn a_candidate_gets_one_allowance_however_many_scripts_it_runs() {
     assert!((4093..4096).contains(&count), "{count}");
 }
 
-/// Gives a session so many more members. Returns its agent, and its number.
-fn fill_table(daemon: &mut Daemon, count: usize) -> (Background, u64) {
-    let agent = waiting(daemon, "first", &[]);
-    daemon.stop();
+/// Gives the only session so many more members, and returns its number.
+fn add_members(count: usize) -> u64 {
     // A host may have too few process ids for the real thing. These lie beyond any host's.
     let mut table = members();
     let (_, mut member) = table.iter().next().unwrap().unwrap();
     member[2] = u64::MAX >> 1;
     (1 << 23..).take(count).for_each(|id| table.insert(id, member, 0).unwrap());
+    member[1]
+}
+
+/// Returns the agent that has them, and its session's number.
+fn fill_table(daemon: &mut Daemon, count: usize) -> (Background, u64) {
+    let agent = waiting(daemon, "first", &[]);
+    daemon.stop();
+    let number = add_members(count);
     daemon.resume();
-    (agent, member[1])
+    (agent, number)
 }
 
 #[test]
@@ -177,10 +188,51 @@ fn candidates_leave_half_of_the_reserve_and_an_agent_among_them_is_adopted() {
 }
 
 #[test]
-fn a_full_table_still_has_room_for_a_small_session() {
+fn an_agent_that_finds_no_room_at_all_is_adopted_once_there_is_some() {
     let sandbox = Sandbox::new();
     let mut daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 32768");
-    let (_first, crowded) = fill_table(&mut daemon, 32_768);
+    sandbox.prepare("mkfifo word; cp /usr/bin/cat ~/.local/bin/goose");
+    let goose = [&*sandbox.expand("~/.local/bin/goose"), "word"];
+    let first = Background::start(daemon.scope.as_user(&sandbox).args(goose));
+    wait_until("it is found", || daemon.sessions().len() == 1);
+    daemon.stop();
+    add_members(36_863);
+    let _late = Background::start(daemon.scope.as_user(&sandbox).args(goose));
+    wait_until("it runs", || daemon.scope.pids().len() == 2);
+    daemon.resume();
+    wait_until("it says so", || daemon.status()["problems"].to_string().contains("nearly full"));
+    assert_eq!(daemon.sessions().len(), 1);
+    // Its exit gives its place back.
+    drop(first);
+    wait_until("it is adopted", || daemon.sessions().len() == 2);
+}
+
+#[test]
+fn a_full_table_still_has_room_for_a_small_session() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 32768");
+    check_reserve(daemon, 32_768);
+}
+
+#[test]
+fn so_has_the_smaller_table_that_an_earlier_release_has_left() {
+    let sandbox = Sandbox::new();
+    let mut daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 32768");
+    daemon.kill();
+    fs::remove_file(members_pin()).unwrap();
+    let script = "
+import ctypes, struct, sys
+bpf = lambda command, wish: ctypes.CDLL(None).syscall(321, command, wish, len(wish))
+table, path = bpf(0, struct.pack('4I', 1, 4, 32, 32768)), ctypes.c_buffer(sys.argv[1].encode())
+assert bpf(6, struct.pack('QI', ctypes.addressof(path), table)) == 0";
+    succeed(sandbox.as_root("python3").args(["-c", script]).arg(members_pin()));
+    daemon.resume();
+    check_reserve(daemon, 32_768 - 4096);
+}
+
+fn check_reserve(mut daemon: Daemon, limit: usize) {
+    let sandbox = daemon.sandbox;
+    let (_first, crowded) = fill_table(&mut daemon, limit);
     let _second = waiting(&daemon, "second", &[&crowd(300, "full")]);
     sandbox.end_pause("second");
     sandbox.await_pause("full");

@@ -78,7 +78,7 @@ fn they_are_off_then_on_loopback_and_pass_promtool_as_do_the_rules() {
     crate::support::signal(daemon.pid(), nix::sys::signal::Signal::SIGCONT);
     await_sample("lost_total{stage=\"ring\"}", 10_000.0);
     let page = await_sample("map_entries{map=\"processes\"}", 2.0);
-    assert_eq!(sample(&page, "map_capacity{map=\"processes\"}"), 32_768.0);
+    assert_eq!(sample(&page, "map_capacity{map=\"processes\"}"), 36_864.0);
     assert!(
         sample(&page, "map_entries{map=\"sensitive_files\"}") >= 10.0
             && sample(&page, "sessions{state=\"running\"}") == 1.0

@@ -69,7 +69,9 @@ impl Membership {
             reported: Seen::new(),
             lost,
         };
-        // An earlier daemon may have left some.
+        // An earlier daemon may have left a table of another size, and sessions in it.
+        let size = membership.members.map().info().map_err(|error| failed(&error))?.max_entries();
+        membership.tallies.set(tally::FREE, i64::from(size), 0).map_err(|error| failed(&error))?;
         membership.sessions().into_values().for_each(|it| membership.open_account(it));
         Ok(membership)
     }
@@ -132,6 +134,11 @@ impl Membership {
         self.tallies.set(tally::PROCESS_LIMIT, i64::from(limit), 0).map_err(|error| failed(&error))
     }
 
+    /// How many more processes the kernel can follow, with its reserve.
+    pub fn free_places(&self) -> i64 {
+        self.tallies.get(&tally::FREE, 0).unwrap_or(0)
+    }
+
     /// Stops watching all processes that have this number.
     pub fn drop_session(&mut self, number: SessionNumber) {
         // It may be gone already.
@@ -144,8 +151,8 @@ impl Membership {
     }
 
     /// The members' ids in the kernel's own namespace.
-    pub(super) fn ids(&self) -> impl Iterator<Item = u32> {
-        self.members.keys().flatten()
+    pub(super) fn ids(&self) -> Vec<u32> {
+        self.members.keys().flatten().collect()
     }
 
     pub fn members(&self) -> impl Iterator<Item = Member> {

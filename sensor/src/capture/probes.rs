@@ -64,6 +64,8 @@ pub struct Reach<'a> {
     /// The id of the cgroup to which they are confined.
     pub scope: Option<u64>,
     pub pins: Option<&'a Pins>,
+    /// For each session. Zero for none.
+    pub process_limit: u32,
 }
 
 /// What the thread that drains the probes owns.
@@ -158,9 +160,16 @@ impl Probes {
         for name in [IDENTIFY_FILE, INSPECT_PROCESS, TAKE_IN_MEMBER] {
             load(&mut ebpf, name)?;
         }
+        let mut membership = Membership::take_from(&mut ebpf)?;
+        membership.limit_processes(reach.process_limit)?;
+        // An earlier daemon's members must be counted before a probe judges their forks. Those
+        // that come or go until the probes are attached are counted afterwards.
+        let inherited = membership.ids();
+        take_in(&ebpf, &inherited)?;
         for (name, tracepoint) in ATTACHMENTS {
             load(&mut ebpf, name)?.attach(tracepoint).map_err(|error| refusal(name, &error))?;
         }
+        take_in(&ebpf, &[inherited, membership.ids()].concat())?;
         let follows_uring = offsets.uring == Uring::Known
             && URING_ATTACHMENTS.iter().all(|(name, tracepoints)| {
                 load(&mut ebpf, name)
@@ -176,7 +185,7 @@ impl Probes {
         let probes = Self {
             hooks,
             misses_uring: offsets.uring != Uring::Absent && !follows_uring,
-            membership: Membership::take_from(&mut ebpf)?,
+            membership,
             inspected: take(&mut ebpf, "INSPECTED")?,
             names: take(&mut ebpf, "SENSITIVE_NAMES")?,
             inodes: take(&mut ebpf, "SENSITIVE_INODES")?,
@@ -184,12 +193,6 @@ impl Probes {
             identified: take(&mut ebpf, "IDENTIFIED")?,
             ebpf,
         };
-        // Whatever those fork from now on, the probes let through themselves.
-        for tgid in probes.membership.ids() {
-            probes
-                .run(TAKE_IN_MEMBER, [tgid.into(), 0])
-                .map_err(|it| refusal(TAKE_IN_MEMBER, &it))?;
-        }
         Ok((probes, rings))
     }
 
@@ -223,16 +226,8 @@ impl Probes {
 
     /// Makes a running process a member. None where it has ended, or finds no room.
     pub fn adopt(&self, process: BorrowedFd, session: SessionNumber) -> Option<Member> {
-        self.run(INSPECT_PROCESS, [number_of(process), session]).ok()?;
+        run(&self.ebpf, INSPECT_PROCESS, [number_of(process), session]).ok()?;
         Some(transmute!(self.inspected.get(&0, 0).ok()?)).filter(|it: &Member| it.pid != 0)
-    }
-
-    fn run(&self, name: &str, arguments: [u64; 2]) -> Result<(), ProgramError> {
-        let program: &RawTracePoint =
-            self.ebpf.program(name).ok_or(ProgramError::NotLoaded)?.try_into()?;
-        let mut options = RawTracePointRunOptions::new();
-        options.args[..2].copy_from_slice(&arguments);
-        program.test_run(options).map(drop)
     }
 
     /// Sends opens of paths with a component that starts like this one to the priority ring.
@@ -270,9 +265,21 @@ impl Probes {
 
     /// The file behind one of the sensor's own descriptors, as the probes would report it.
     pub fn identify(&self, descriptor: BorrowedFd) -> Option<FileInfo> {
-        self.run(IDENTIFY_FILE, [number_of(descriptor), 0]).ok()?;
+        run(&self.ebpf, IDENTIFY_FILE, [number_of(descriptor), 0]).ok()?;
         Some(transmute!(self.identified.get(&0, 0).ok()?))
     }
+}
+
+fn run(ebpf: &Ebpf, name: &str, arguments: [u64; 2]) -> Result<(), ProgramError> {
+    let program: &RawTracePoint = ebpf.program(name).ok_or(ProgramError::NotLoaded)?.try_into()?;
+    let mut options = RawTracePointRunOptions::new();
+    options.args[..2].copy_from_slice(&arguments);
+    program.test_run(options).map(drop)
+}
+
+fn take_in(ebpf: &Ebpf, tgids: &[u32]) -> Result<(), CaptureError> {
+    let take_in = |tgid: &u32| run(ebpf, TAKE_IN_MEMBER, [(*tgid).into(), 0]);
+    tgids.iter().try_for_each(take_in).map_err(|error| refusal(TAKE_IN_MEMBER, &error))
 }
 
 fn number_of(descriptor: BorrowedFd) -> u64 {

@@ -161,6 +161,10 @@ impl Sessions {
         let agent = self.describer.recognise(&suspect, &self.engine.config, &self.capture);
         let is_orphan = agent.is_none();
         let agent = agent.or_else(|| was_watched.then(|| UNKNOWN_AGENT.into()))?;
+        if !was_watched && self.capture.probes.membership.free_places() <= 0 {
+            self.needs_sweep = true;
+            return None;
+        }
         suspect.exec = self.capture.complete(member.pid, suspect.exec);
         // The kernel has a number like this only from a CPU that no machine has.
         let number = (boot_time() | CPU_BITS..)
@@ -176,8 +180,11 @@ impl Sessions {
     fn adopt(&mut self, member: &Member, session: SessionNumber) -> bool {
         let Some(process) = procfs::open(member.pid) else { return false };
         let probes = &self.capture.probes;
-        probes.inspect(process.as_fd()).is_some_and(|it| it.start == member.start)
-            && probes.adopt(process.as_fd(), session).is_some()
+        let lives = || probes.inspect(process.as_fd()).is_some_and(|it| it.start == member.start);
+        let is_adopted = lives() && probes.adopt(process.as_fd(), session).is_some();
+        // There was no room for it, but there may be later.
+        self.needs_sweep |= !is_adopted && lives();
+        is_adopted
     }
 
     /// Tells a session's lineage of a process that it has not seen being forked.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use sensor_common::{MEMBER_LIMIT, SessionNumber};
+use sensor_common::{MEMBER_RESERVE, SessionNumber};
 
 use super::{
     adoption::CANDIDATE_NANOSECONDS,
@@ -67,8 +67,9 @@ impl Sessions {
         self.counted = (census.processes.len(), census.numbers.len());
         self.bury(census);
         self.drop_strays(census);
-        if census.processes.len() >= MEMBER_LIMIT as usize * 15 / 16 || !self.crowded.is_empty() {
-            self.full_table.report(format!("the kernel follows {MEMBER_LIMIT} processes at most, and `process_limit` under [daemon] of one session, and is near one of those. `agent-sensor sessions --json` shows which session has so many"));
+        let free = self.capture.probes.membership.free_places();
+        if free <= (MEMBER_RESERVE / 2 * 3).into() || !self.crowded.is_empty() {
+            self.full_table.report("the kernel's table of processes is nearly full, or a session has reached `process_limit` under [daemon]. `agent-sensor sessions --json` shows which session has so many".to_owned());
         } else {
             self.full_table.resolve("the kernel has room for more processes again");
         }

@@ -96,6 +96,7 @@ impl Watcher {
         let reach = Reach {
             scope: plan.scope.as_ref().map(|it| it.id),
             pins: pinning.is_ok().then_some(&pins),
+            process_limit: *config.daemon.process_limit,
         };
         let keeper = Keeper::open(&plan.state_folder, Role::Daemon)?;
         let probes = Attached::new(&config, &reach)?;
@@ -263,6 +264,8 @@ impl Watcher {
         }
         engine.reconfigure(config, seeds, live.values_mut().map(|it| &mut it.followed))?;
         engine.retain();
+        let limit = *self.sessions.engine.config.daemon.process_limit;
+        self.sessions.capture.probes.membership.limit_processes(limit)?;
         discover(&mut self.sessions)?;
         self.sessions.describer.forget_surveys();
         self.sessions.sweep();
@@ -298,12 +301,11 @@ impl Watcher {
     }
 }
 
-/// Tells the kernel which execs may start an agent, and how many processes each may have.
+/// Tells the kernel which execs may start an agent.
 fn discover(sessions: &mut Sessions) -> anyhow::Result<()> {
     let probes = &mut sessions.capture.probes;
     let own = procfs::open(std::process::id()).and_then(|it| probes.inspect(it.as_fd()));
     let own =
         own.context("the probes cannot find the sensor's own process. Allow it pidfd_open")?;
-    probes.membership.limit_processes(*sessions.engine.config.daemon.process_limit)?;
     Ok(probes.membership.discover(&profiles::candidates(&sessions.engine.config), own.pid_level)?)
 }
