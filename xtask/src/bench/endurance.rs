@@ -26,7 +26,13 @@ const SOAK_SESSIONS: u32 = 10_000;
 const SOAK_COMMANDS: &str = "99";
 /// Small rooms, so that the database reaches them within the time.
 const SOAK_SETTINGS: &str = "metrics.listen = 9477
-retention = { sessions_mib = 4, trail_mib = 32, graph_mib = 32, alerts_mib = 1, memory_mib = 1 }";
+[retention]
+alerts_mib = 1
+chain_entries = 1000
+graph_mib = 32
+memory_mib = 1
+sessions_mib = 4
+trail_mib = 32";
 
 pub fn scale(stage: &Stage) -> Result<()> {
     print_heading(&["Size", "CPU, s", "For each, µs", "Memory, MB", "Lost", "Only counted"]);
@@ -171,8 +177,8 @@ pub fn soak(stage: &Stage) -> Result<()> {
     };
     let mut agents = Vec::<Process>::new();
     for begun in 1..=SOAK_SESSIONS {
-        // Nine sessions label new files, and the tenth raises an alert.
-        let (kind, file) = if begun % 10 == 0 {
+        // Two sessions label new files, and the third raises an alert.
+        let (kind, file) = if begun % 3 == 0 {
             ("culprit", "../.ssh/authorized_keys")
         } else {
             ("session", ".env")
