@@ -1,7 +1,8 @@
 //! The maps. Userspace finds them by these names.
+//!
+//! All are preallocated: before 6.1, any other hash makes the kernel warn, and some hosts then panic.
 
 use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC,
     helpers::generated,
     macros::map,
     maps::{Array, HashMap, LruHashMap, PerCpuHashMap, RingBuf},
@@ -73,8 +74,7 @@ pub static LOST: PerCpuHashMap<SessionNumber, u64> = PerCpuHashMap::with_max_ent
 pub static SENSITIVE_NAMES: HashMap<[u8; NAME_PREFIX_LEN], u8> = HashMap::with_max_entries(4096, 0);
 
 #[map]
-pub static SENSITIVE_INODES: HashMap<Inode, u8> =
-    HashMap::with_max_entries(65_536, BPF_F_NO_PREALLOC);
+pub static SENSITIVE_INODES: HashMap<Inode, u8> = HashMap::with_max_entries(65_536, 0);
 
 /// Which process has opened which of those files: its start time, then the file's numbers.
 #[map]

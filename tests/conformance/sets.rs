@@ -53,6 +53,9 @@ fn the_set_is_chosen_by_trying_and_its_limits_are_named() {
         .filter_map(|it| it.strip_prefix("verified_insns:")?.trim().parse::<u32>().ok());
     let most = steps.max().unwrap();
     assert!(most < 100_000, "the verifier took {most} steps");
+    // Before 6.1, a hash with `BPF_F_NO_PREALLOC` makes the kernel warn.
+    let flags = facts.lines().filter_map(|it| it.strip_prefix("map_flags:\t0x"));
+    assert_eq!(flags.map(|it| u32::from_str_radix(it, 16).unwrap() & 1).max(), Some(0));
 
     assert!(!daemon.log().contains("quicker way"), "{}", daemon.log());
 
