@@ -7,13 +7,16 @@ use sensor_common::{NO_SESSION, SessionNumber, record::Urgency};
 
 use super::Record;
 
-/// Bulk records are dropped once this much is queued, and each higher urgency has as much again.
-const QUEUE_BYTES: usize = 48 << 20;
+/// Bulk records are dropped once this much is queued. A flood of opens adds some 30 MiB while a
+/// snapshot is stored, on top of what it takes to be hurried.
+const BULK_BYTES: usize = 80 << 20;
+/// Each higher urgency has so much more.
+const STEP_BYTES: usize = 32 << 20;
 /// A session with less than an even share has so much more.
-const MODEST_BYTES: usize = QUEUE_BYTES / 2;
+const MODEST_BYTES: usize = 24 << 20;
 /// One that is not hurried has room up to this, less a multiple of its own share. So it is the
 /// quietest, and their vital records, that get the last of it.
-const FULL_BYTES: usize = 4 * QUEUE_BYTES;
+const FULL_BYTES: usize = 192 << 20;
 /// A session with more than this waiting is hurried.
 const HURRY_BYTES: usize = 16 << 20;
 /// What a queued record costs besides its bytes.
@@ -55,7 +58,8 @@ impl Queue {
         let session = record.header.session;
         let share = || self.shares.get(&session).copied().unwrap_or(0);
         let urgency = record.header.urgency as usize;
-        let (room, multiple) = (QUEUE_BYTES * (1 + urgency), 1 + Urgency::Vital as usize - urgency);
+        let (room, multiple) =
+            (BULK_BYTES + STEP_BYTES * urgency, 1 + Urgency::Vital as usize - urgency);
         let has_room = self.bytes < room
             || (self.bytes < room + MODEST_BYTES && share() * self.shares.len() < self.bytes)
             || (share() < HURRY_BYTES && self.bytes + multiple * share() < FULL_BYTES);
@@ -142,8 +146,8 @@ mod tests {
     #[test]
     fn a_flood_is_hurried_and_then_dropped_bulk_first_and_costs_no_other_session() {
         let mut queue = Queue::default();
-        push(&mut queue, 7, Urgency::Bulk, 50);
-        push(&mut queue, 7, Urgency::Vital, 100);
+        push(&mut queue, 7, Urgency::Bulk, 82);
+        push(&mut queue, 7, Urgency::Vital, 68);
         push(&mut queue, 8, Urgency::Vital, 20);
         let Batch { records, dropped, .. } = queue.take(usize::MAX);
         assert_eq!(dropped.into_iter().collect::<Vec<_>>(), [(7, 2 + 4)]);
