@@ -45,8 +45,7 @@ fn try_consider(task: Object, exec: Object) -> Option<()> {
         return None;
     }
     let former = member(tgid).map_or(NO_SESSION, |it| it.session);
-    if confirmed_as(former).is_some_and(|it| it != NO_SESSION)
-        || pid_namespace(task, level) != discovery.pid_namespace
+    if shares::confirmed(former).is_some() || pid_namespace(task, level) != discovery.pid_namespace
     {
         return None;
     }

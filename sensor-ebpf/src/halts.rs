@@ -3,7 +3,7 @@
 
 use aya_ebpf::{helpers::generated, macros::map, maps::HashMap};
 use sensor_common::{
-    Member, SessionNumber,
+    Member, NUMBER_LIMIT, SessionNumber,
     field::Field,
     restraint::{FROZEN, KILLED},
     switch,
@@ -20,7 +20,7 @@ const SIGSTOP: u32 = 19;
 
 /// Never pinned: once the sensor has gone, nothing is refused.
 #[map]
-static RESTRAINTS: HashMap<SessionNumber, u8> = HashMap::with_max_entries(16_384, 0);
+static RESTRAINTS: HashMap<SessionNumber, u8> = HashMap::with_max_entries(NUMBER_LIMIT, 0);
 
 #[inline(always)]
 fn entry(member: &Member) -> Option<*mut u8> {

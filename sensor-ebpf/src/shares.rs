@@ -49,8 +49,9 @@ pub fn open_account(number: SessionNumber) {
     let _ = ACCOUNTS.insert(number, Account::default(), BPF_NOEXIST.into());
 }
 
+/// The session of a number that is neither provisional nor dropped.
 #[inline(always)]
-fn confirmed(number: SessionNumber) -> Option<SessionNumber> {
+pub fn confirmed(number: SessionNumber) -> Option<SessionNumber> {
     confirmed_as(number).filter(|it| *it != NO_SESSION)
 }
 

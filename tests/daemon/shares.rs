@@ -11,6 +11,8 @@ use crate::support::{
     text, wait_until,
 };
 
+const MAKE_NAP: &str = r"printf '#!/bin/sh\n: > napping.$$; exec sleep 60' > nap; chmod +x nap";
+
 /// Each is a start time, a session number, and what no test needs.
 type Members = HashMap<MapData, u32, [u64; 4]>;
 
@@ -51,7 +53,7 @@ fn sessions_that_fill_their_share_of_processes_alert_and_leave_another_watched()
     let sandbox = Sandbox::new();
     let daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 16");
     // A script may be an agent, and so the kernel reports it whoever runs it.
-    sandbox.prepare(r"printf '#!/bin/sh\n: > napping.$$; exec sleep 60' > nap; chmod +x nap");
+    sandbox.prepare(MAKE_NAP);
     let crowd = |name| {
         let fill = "for _ in {1..16}; do sleep 60 & done";
         let more = "for _ in {1..30}; do ./nap & done";
@@ -171,7 +173,7 @@ fn candidates_leave_half_of_the_reserve_and_an_agent_among_them_is_adopted() {
     let sandbox = Sandbox::new();
     let mut daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 32768");
     let _first = fill_table(&mut daemon, 32_768 + 2000);
-    sandbox.prepare(r"printf '#!/bin/sh\n: > napping.$$; exec sleep 60' > nap; chmod +x nap");
+    sandbox.prepare(MAKE_NAP);
     signal(daemon.pid(), Signal::SIGSTOP);
     let naps = "for _ in {1..100}; do ./nap &>/dev/null & done";
     succeed(daemon.scope.as_user(&sandbox).args(["bash", "-c", naps]));
