@@ -19,6 +19,8 @@ pub const FILE_LIMIT: usize = 32_000;
 const MAIN_LIMIT: usize = 20_000;
 /// How many marks one session can have in the main room.
 const MAIN_SHARE: usize = 512;
+/// With more than so many in the surplus, a session pays for a full table alone.
+const SURPLUS_SHARE: usize = (FILE_LIMIT - MAIN_LIMIT) / 4;
 const BATCH: usize = 256;
 
 pub trait Mark {
@@ -196,13 +198,13 @@ impl<V: Mark> FileMarks<V> {
         }
     }
 
-    /// A session with over a quarter of the surplus: the writer, or else the one with the most.
+    /// A session with over its share of the surplus: the writer, or else the one with the most.
     fn flooder(&self) -> Option<Owner> {
         let mut surplus = Holdings::default();
         let entries = self.entries.values().filter(|it| it.room == Room::Surplus);
         entries.for_each(|it| surplus.add(it.owner));
         surplus.by_owner.remove(&Owner::default());
-        let large = surplus.by_owner.into_iter().filter(|it| it.1 > surplus.total / 4);
+        let large = surplus.by_owner.into_iter().filter(|it| it.1 > SURPLUS_SHARE);
         large.max_by_key(|it| (it.0 == self.writer, it.1)).map(|it| it.0)
     }
 
@@ -297,9 +299,13 @@ mod tests {
 
     #[test]
     fn at_a_full_table_a_flood_displaces_an_eighth_at_most() {
+        let mut build_alone = Table::default();
+        mark(&mut build_alone, "build", 0..FILE_LIMIT, false);
         let mut beside_a_build = filled(19_000);
         mark(&mut beside_a_build, "build", 19_000..FILE_LIMIT, true);
-        for (mut table, is_strong) in [(filled(FILE_LIMIT), true), (beside_a_build, false)] {
+        for (mut table, is_strong) in
+            [(filled(FILE_LIMIT), true), (beside_a_build, false), (build_alone, true)]
+        {
             mark(&mut table, "loud", FILE_LIMIT..FLOOD, is_strong);
             let lost = missing(&table, 0..FILE_LIMIT).len();
             assert!((3000..=FILE_LIMIT / 8).contains(&lost), "{lost}");
