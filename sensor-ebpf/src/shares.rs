@@ -9,8 +9,8 @@ use aya_ebpf::{
     maps::{Array, HashMap, RingBuf},
 };
 use sensor_common::{
-    Account, MEMBER_CAPACITY, MEMBER_RESERVE, Member, NO_SESSION, NUMBER_LIMIT, SessionNumber,
-    tally,
+    Account, MEMBER_CAPACITY, MEMBER_LIMIT, MEMBER_RESERVE, Member, NO_SESSION, NUMBER_LIMIT,
+    SessionNumber, tally,
 };
 
 use crate::{kernel::add_atomically, maps::confirmed_as};
@@ -38,7 +38,7 @@ static TALLIES: Array<i64> = Array::with_max_entries(tally::COUNT, 0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Refusal {
-    /// The session has `process_limit` processes.
+    /// The session has too many processes itself, which is a way to hide the next.
     OwnLimit,
     NoRoom,
 }
@@ -76,8 +76,13 @@ pub fn place_child(parent_tgid: u32, parent: &Member) -> Result<SessionNumber, R
     let inherited = seat_of(parent_tgid).filter(|it| ACCOUNTS.get_ptr(it).is_some());
     let account = inherited.unwrap_or(parent.session);
     let own = headcount(account);
-    let fits = own < PROVISIONAL_LIMIT && has_room(own) && has_room_for_candidate();
-    if fits { Ok(account) } else { Err(Refusal::NoRoom) }
+    if own >= PROVISIONAL_LIMIT {
+        Err(Refusal::OwnLimit)
+    } else if has_room(own) && has_room_for_candidate() {
+        Ok(account)
+    } else {
+        Err(Refusal::NoRoom)
+    }
 }
 
 #[inline(always)]
@@ -92,6 +97,8 @@ pub fn place_in(session: SessionNumber) -> Result<SessionNumber, Refusal> {
         Err(Refusal::OwnLimit)
     } else if has_room(own) {
         Ok(session)
+    } else if own > (MEMBER_LIMIT / 2).into() {
+        Err(Refusal::OwnLimit)
     } else {
         Err(Refusal::NoRoom)
     }

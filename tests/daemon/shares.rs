@@ -147,6 +147,8 @@ fn a_candidate_gets_one_allowance_however_many_scripts_it_runs() {
     assert_eq!(daemon.scope.pids().len(), 4400);
     // The agent, its shell and the script were among the 4,096.
     assert!((4093..4096).contains(&count), "{count}");
+    wait_until("it has alerted", || !daemon.records("alerts").is_empty());
+    assert_holds(text(&daemon.records("alerts")[0], "summary"), &["so many processes"]);
 }
 
 /// Gives the only session so many more members, and returns its number.
@@ -235,6 +237,9 @@ assert bpf(6, struct.pack('QI', ctypes.addressof(path), table)) == 0";
 fn check_reserve(mut daemon: Daemon, limit: usize) {
     let sandbox = daemon.sandbox;
     let (_first, crowded) = fill_table(&mut daemon, limit);
+    // Its wait forks, and is refused.
+    wait_until("it has alerted", || !daemon.records("alerts").is_empty());
+    assert_holds(text(&daemon.records("alerts")[0], "summary"), &["so many processes"]);
     let _second = waiting(&daemon, "second", &[&crowd(300, "full")]);
     sandbox.end_pause("second");
     sandbox.await_pause("full");

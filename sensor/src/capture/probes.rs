@@ -216,7 +216,8 @@ impl Probes {
             let link = program.attach(tracepoint).and_then(|id| program.take_link(id));
             pins.replace(name, link.map_err(|error| refusal(name, &error))?.into())?;
         }
-        Ok(())
+        // The earlier ones may have kept to another limit, and let in what the probes refused.
+        take_in(&self.ebpf, &self.membership.ids())
     }
 
     /// The process behind a pidfd, and its session where it has one. None where it has ended.

@@ -13,6 +13,9 @@ use crate::{
     event::{Actor, Deed, Event, What},
 };
 
+/// With so few places left, the daemon warns: a little before the reserve is touched.
+const WARNING_PLACES: u32 = MEMBER_RESERVE + MEMBER_RESERVE / 2;
+
 /// The kernel's tables at one time. It is acted on once the records of that time have been handled.
 pub struct Census {
     began: u64,
@@ -68,7 +71,7 @@ impl Sessions {
         self.bury(census);
         self.drop_strays(census);
         let free = self.capture.probes.membership.free_places();
-        if free <= (MEMBER_RESERVE / 2 * 3).into() || !self.crowded.is_empty() {
+        if free <= WARNING_PLACES.into() || !self.crowded.is_empty() {
             self.full_table.report("the kernel's table of processes is nearly full, or a session has reached `process_limit` under [daemon]. `agent-sensor sessions --json` shows which session has so many".to_owned());
         } else {
             self.full_table.resolve("the kernel has room for more processes again");

@@ -27,7 +27,7 @@ use crate::{
 pub const DEPTH_LIMIT: u8 = 7;
 /// How many programs an ancestry holds. Beyond that, each new one takes the place of the last.
 const ANCESTRY_LIMIT: u8 = 32;
-/// Twice what the kernel follows, since a lost exit leaves its process here.
+/// Well over what the kernel follows, since a lost exit leaves its process here.
 const PROCESS_LIMIT: usize = 65_536;
 const DEPARTED_LIMIT: usize = 4096;
 
