@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     event::{FileId, Handed, Operation, Outcome, is_false},
     lineage::{Image, TurnId},
+    portable::Portable,
     time::Time,
 };
 
@@ -121,9 +122,8 @@ pub fn is_host_name(destination: &str) -> bool {
 pub struct Resource {
     /// What the kernel resolved.
     pub name: Arc<str>,
-    /// The name under which it is learned: the same for any user and checkout (`~/.npmrc`,
-    /// `./.env`), and that of the original for a sensitive file under another name.
-    pub portable: Arc<str>,
+    /// That of the original, for a sensitive file under another name.
+    pub portable: Portable,
     pub class: Class,
     /// Which sort within the class, such as `ssh_key`.
     pub kind: Option<Arc<str>>,
@@ -141,9 +141,9 @@ pub struct Resource {
 impl Resource {
     /// A resource that is no file and no address.
     pub fn named(class: Class, name: impl Into<Arc<str>>) -> Self {
-        let name = name.into();
+        let name: Arc<str> = name.into();
         Self {
-            portable: name.clone(),
+            portable: name.clone().into(),
             name,
             class,
             kind: None,
@@ -163,7 +163,7 @@ impl Resource {
 
     /// What it is learned under: a destination both by address and by name, since either may change.
     pub fn learned_names(&self) -> impl Iterator<Item = Arc<str>> + use<> {
-        [self.portable.clone()].into_iter().chain(self.named_address())
+        [self.portable.shared()].into_iter().chain(self.named_address())
     }
 
     pub fn is_kind(&self, kind: &str) -> bool {
@@ -222,7 +222,7 @@ impl Action {
         const STRING: usize = 48;
         let program = &self.image.program;
         let command = program.args.iter().chain([&program.cwd]).filter(|_| self.starts_program());
-        let texts = command.chain([&program.exe]).map(String::as_str).chain([&*self.resource.name]);
+        let texts = command.map(String::as_str).chain([&*program.exe, &self.resource.name]);
         RECORD + texts.map(|text| STRING + text.len()).sum::<usize>()
     }
 

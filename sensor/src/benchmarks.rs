@@ -67,8 +67,10 @@ impl Recording {
     /// Its baseline is what it teaches itself, so that its actions are known.
     fn read(path: &std::path::Path, config: &Arc<Config>) -> anyhow::Result<Self> {
         let (start, began, mut source) = Trace::check(path, |_| {})?.open()?;
-        let events =
+        let mut events: Vec<Event> =
             std::iter::from_fn(|| source.next_event().transpose()).collect::<Result<_, _>>()?;
+        // The sensor's look at the host comes from no probe, and would pad a short trace.
+        events.retain(|it| !matches!(it.what, What::KnownFile { .. }));
         let mut recording = Self {
             start: Arc::new(start),
             began,

@@ -5,6 +5,7 @@
 use std::{
     collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
 };
 
 pub use sensor_common::call::Operation;
@@ -185,7 +186,7 @@ pub struct FileId {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PathName {
-    pub path: String,
+    pub path: Arc<str>,
     /// Whether the kernel resolved it. Otherwise it was worked out from the name that was passed.
     pub resolved: bool,
     /// Whether part of it is missing, which `…` then stands for.

@@ -28,6 +28,7 @@ mod marks;
 pub mod memory;
 mod paint;
 mod path;
+mod portable;
 mod progress;
 mod recent;
 mod report;

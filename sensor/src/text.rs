@@ -1,6 +1,9 @@
 //! Bytes from a watched process, as text that loses nothing and commands nothing.
 
-use std::fmt::{self, Write};
+use std::{
+    borrow::Cow,
+    fmt::{self, Write},
+};
 
 /// Turns bytes into a string, writing each byte that is not UTF-8 as `\xNN`.
 ///
@@ -23,11 +26,10 @@ pub fn from_bytes(bytes: &[u8]) -> String {
 }
 
 /// The same, with no copy where there is nothing to escape.
-pub fn from_vec(bytes: Vec<u8>) -> String {
-    match String::from_utf8(bytes) {
-        Ok(text) if !text.contains('\\') => text,
-        Ok(text) => from_bytes(text.as_bytes()),
-        Err(error) => from_bytes(error.as_bytes()),
+pub fn borrowed(bytes: &[u8]) -> Cow<'_, str> {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.contains('\\') => text.into(),
+        _ => from_bytes(bytes).into(),
     }
 }
 

@@ -51,6 +51,12 @@ impl<'a> Part<'a> {
     /// A path part, in the usual order. The root is empty.
     pub fn path(&self) -> Vec<u8> {
         let mut path = Vec::with_capacity(self.bytes.len());
+        self.write_path(&mut path);
+        path
+    }
+
+    pub fn write_path(&self, path: &mut Vec<u8>) {
+        path.clear();
         // A detached tree's root is called "/".
         for component in
             self.bytes.rsplit(|byte| *byte == 0).filter(|it| !it.is_empty() && it != b"/")
@@ -58,7 +64,6 @@ impl<'a> Part<'a> {
             path.push(b'/');
             path.extend_from_slice(component);
         }
-        path
     }
 }
 

@@ -152,7 +152,7 @@ impl Capture {
             arguments.pop();
         }
         Some(Exec {
-            program: PathName { path: text::from_bytes(&program), resolved: true, cut: false },
+            program: PathName { path: text::borrowed(&program).into(), resolved: true, cut: false },
             kind: FileKind::Regular,
             elevates: false,
             script: None,

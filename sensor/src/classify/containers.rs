@@ -137,12 +137,9 @@ fn reaches_kernel_or_service(source: &str, is_writable: bool) -> bool {
 
 /// None where nothing sensitive lies there.
 fn mount(source: &str, is_writable: bool, places: &Places) -> Option<Classified> {
-    let place = places.by_name(source);
-    let resource = files::resource(
-        &PathName { path: source.into(), resolved: false, cut: false },
-        &place,
-        places,
-    );
+    let name = PathName { path: source.into(), resolved: false, cut: false };
+    let place = places.by_name(&name.path);
+    let resource = files::resource(&name, place.clone());
     // A rule's secret in temp is hardly ever there.
     let within = places.secret_within(source, &place).filter(|_| place.class != Class::Temp);
     let read = |capability, resource, sensitivity| {

@@ -12,10 +12,10 @@ use crate::{
     time::Time,
 };
 
-pub fn resource(name: &PathName, place: &Place, places: &Places) -> Resource {
+pub fn resource(name: &PathName, place: Place) -> Resource {
     Resource {
-        name: places.spell(&name.path),
-        portable: place.portable.clone(),
+        name: name.path.clone(),
+        portable: place.portable,
         class: place.class,
         kind: None,
         resolved: name.resolved,
@@ -29,7 +29,7 @@ pub fn resource(name: &PathName, place: &Place, places: &Places) -> Resource {
 /// Reading, writing or deleting a file in this place.
 fn access(
     name: &PathName,
-    (place, places): (Place, &Places),
+    mut place: Place,
     kind: FileKind,
     operation: Operation,
     effect: Effect,
@@ -43,10 +43,12 @@ fn access(
     } else {
         Capability::Read
     };
+    let (secret, startup, is_personal) =
+        (place.secret.take(), place.startup.take(), place.is_personal);
     let mut found =
-        Classified { effect, ..Classified::new(plain, operation, resource(name, &place, places)) };
+        Classified { effect, ..Classified::new(plain, operation, resource(name, place)) };
     let is_file = kind != FileKind::Folder;
-    match (place.secret, place.startup) {
+    match (secret, startup) {
         (_, Some((kind, sensitivity))) if changes && is_file => {
             (found.resource.class, found.resource.kind) = (Class::Startup, Some(kind));
             if !removes {
@@ -60,9 +62,9 @@ fn access(
                 found.capability = Capability::Auth;
             }
         }
-        _ if place.is_personal && is_file => {
+        _ if is_personal && is_file => {
             found.sensitivity = Sensitivity::Weak;
-            found.resource.portable = top_folder(&place.portable).into();
+            found.resource.portable = top_folder(&found.resource.portable.text()).into();
         }
         _ => {}
     }
@@ -86,7 +88,7 @@ pub fn open(
     lineage: &Lineage,
     now: Time,
 ) -> Classified {
-    let path = open.name.path.as_str();
+    let path = &open.name.path;
     let entry = process_entry(path).map(|(number, name)| (open.owner.unwrap_or(number), name));
     if let Some(file) = open.file.filter(|_| open.creates) {
         // On a filesystem without generations, the inode's last user may have been a secret.
@@ -110,8 +112,8 @@ pub fn open(
     };
     let mut place = places.locate(path, effect.file, now);
     // A program's own code is none of its data.
-    place.is_personal &= open.writes || process.image.program.script.as_deref() != Some(path);
-    let mut found = access(&open.name, (place, places), open.kind, Operation::Open, effect);
+    place.is_personal &= open.writes || process.image.program.script.as_ref() != Some(path);
+    let mut found = access(&open.name, place, open.kind, Operation::Open, effect);
     (found.outcome, found.handed) = (open.outcome, open.handed);
 
     if open.kind == FileKind::Memory {
@@ -178,12 +180,12 @@ pub fn change(change: &Change, places: &mut Places, now: Time) -> Vec<Classified
 /// A rename changes two names, and so does a link to something sensitive.
 fn change_one_way(change: &Change, places: &mut Places, now: Time) -> Vec<Classified> {
     use Operation as Op;
-    let (operation, path) = (change.operation, change.name.path.as_str());
+    let (operation, path) = (change.operation, &change.name.path);
     let done = change.outcome == Outcome::Ok;
     let mut all = Vec::new();
     if let Some(from) = change.from.as_ref().filter(|_| operation != Op::Mount) {
         let place = Place { startup: None, ..places.locate(&from.path, change.file, now) };
-        let mut source = access(from, (place, places), change.kind, operation, Effect::default());
+        let mut source = access(from, place, change.kind, operation, Effect::default());
         if places.is_sensors(&from.path, operation == Op::Rename) {
             source.resource.class = Class::Sensor;
         }
@@ -202,7 +204,7 @@ fn change_one_way(change: &Change, places: &mut Places, now: Time) -> Vec<Classi
     let destroys = matches!(operation, Op::Unlink | Op::Truncate);
     let mut found = access(
         &change.name,
-        (place, places),
+        place,
         kind,
         operation,
         Effect { destroys, replaces: operation == Op::Rename, ..Effect::default() },

@@ -10,7 +10,6 @@ mod network;
 mod places;
 mod powers;
 mod rules;
-mod spellings;
 
 use std::{mem, sync::Arc};
 
@@ -110,7 +109,7 @@ impl Classifier {
         program.repository =
             program.project.clone().filter(|_| exec.repository.is_some() && chosen.is_none());
 
-        let is_trusted = |path: &str| {
+        let is_trusted = |path: &Arc<str>| {
             self.places.by_name(path).is_trusted
                 && (self.rewritten.is_empty()
                     || !crate::path::ancestors(path).any(|it| self.rewritten.contains(it)))
@@ -118,8 +117,8 @@ impl Classifier {
         program.trusted = exec.kind != FileKind::Memory
             && !exec.file.is_some_and(|file| self.places.is_planted(file))
             && is_trusted(&program.exe)
-            && program.script.as_deref().is_none_or(is_trusted);
-        let code = program.script.as_deref().unwrap_or(&program.exe);
+            && program.script.as_ref().is_none_or(is_trusted);
+        let code = program.script.as_ref().unwrap_or(&program.exe);
         let is_in_bin = crate::path::ancestors(code).nth(1).is_some_and(|it| it.ends_with("/bin"));
         let place = self.places.by_name(code);
         let is_installed = is_in_bin || place.class == Class::Installed;
@@ -129,7 +128,7 @@ impl Classifier {
             // Its path holds a version, and changes with every update.
             Some(agent) if program.trusted && !program.is_helper => agent.clone(),
             _ if program.trusted => program.name.clone(),
-            _ => self.places.by_name(&program.identity).portable,
+            _ => self.places.by_name(&program.identity).portable.shared(),
         };
         program
     }
@@ -249,7 +248,7 @@ impl Classifier {
 
     fn exec(&self, exec: &Exec, before: Option<Credentials>) -> Classified {
         let name = exec.script.as_ref().unwrap_or(&exec.program);
-        let resource = files::resource(name, &self.places.by_name(&name.path), &self.places);
+        let resource = files::resource(name, self.places.by_name(&name.path));
         let mut found = Classified::new(Capability::Exec, Operation::Exec, resource);
         if exec.kind == FileKind::Memory {
             (found.resource.class, found.sensitivity) = (Class::Memory, Sensitivity::Strong);
@@ -277,7 +276,7 @@ impl Classifier {
                 let resource = Resource {
                     class: Class::Socket,
                     kind: place.socket.clone(),
-                    ..files::resource(name, &place, &self.places)
+                    ..files::resource(name, place)
                 };
                 (Capability::Ipc, resource)
             }
@@ -304,10 +303,11 @@ fn chosen_folder(program: &Program) -> Option<String> {
 
 /// Whether the script or, for the dynamic loader, the program is given as a descriptor.
 fn runs_descriptor(program: &Program) -> bool {
-    let loaded = program.args.get(1).filter(|_| program.name.starts_with("ld-"));
+    let loaded =
+        program.args.get(1).map(String::as_str).filter(|_| program.name.starts_with("ld-"));
     program
         .script
-        .as_ref()
+        .as_deref()
         .or(loaded)
         .is_some_and(|path| path.starts_with("/proc/") || path.starts_with("/dev/fd/"))
 }

@@ -83,6 +83,7 @@ pub fn control(
             "process:{}",
             control.program.as_deref().map_or("other", path::file_name)
         )
+        .as_str()
         .into(),
         resolved: control.program.is_some(),
         ..Resource::named(if is_sensor { Class::Sensor } else { Class::Process }, name)

@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use crate::{
     config::{Config, PathClass, PathRule, Patterns},
     path,
+    portable::Root,
 };
 
 /// The rules that hold for a path.
@@ -44,12 +45,11 @@ impl PathRules {
         Self { config, origins, startup_folders }
     }
 
-    /// `forms` are one path's spellings, from the most local (`./x`, `~/x`) to the absolute, each in
-    /// two pieces.
+    /// `forms` are one path's spellings, from the most local (`./x`, `~/x`) to the absolute.
     ///
     /// Shipped rules about places see only the first, so that a home or a workspace in `/tmp` is
     /// still a home or a workspace.
-    pub fn meaning<'a>(&self, forms: impl Iterator<Item = [&'a str; 2]>) -> Meaning<'_> {
+    pub fn meaning<'a>(&self, forms: impl Iterator<Item = (Root, &'a str)>) -> Meaning<'_> {
         let rules = &self.config.paths;
         // The first rule of each sort that matches, and whether it does so anywhere.
         let [mut secret, mut startup, mut socket, mut place] = [None::<(usize, bool)>; 4];
@@ -64,8 +64,11 @@ impl PathRules {
                     _ => &mut place,
                 };
                 let is_excepted = || match form {
-                    ["", path] => rule.except.matches(path),
-                    _ => !rule.except.is_empty() && rule.except.matches(&form.concat()),
+                    (Root::None, path) => rule.except.matches(path),
+                    (root, rest) => {
+                        !rule.except.is_empty()
+                            && rule.except.matches(&[root.sign(), rest].concat())
+                    }
                 };
                 if first.is_none_or(|it| origin < it) && !is_excepted() {
                     *first = Some(origin);

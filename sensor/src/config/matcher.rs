@@ -14,12 +14,11 @@ use regex_automata::{
     util::{start, syntax},
 };
 
+use crate::portable::Root;
+
 const PROGRAM_BYTES: usize = 64 << 20;
 /// The automaton grows as paths need it, and starts afresh at this size.
 const CACHE_BYTES: usize = 2 << 20;
-
-/// A path is matched in so many spellings at most, each of which starts in its own way.
-const STARTS: [&str; 3] = ["", ".", "~"];
 
 #[derive(Debug, Default)]
 pub struct Matcher(Option<(DFA, Mutex<Walker>)>);
@@ -27,8 +26,8 @@ pub struct Matcher(Option<(DFA, Mutex<Walker>)>);
 #[derive(Debug)]
 struct Walker {
     cache: Cache,
-    /// For each start, the last folder. Files come in runs within one.
-    folders: [Option<Folder>; STARTS.len()],
+    /// For each root, the last folder. Files come in runs within one.
+    folders: [Option<Folder>; Root::COUNT],
 }
 
 #[derive(Debug)]
@@ -45,24 +44,21 @@ impl Walker {
             .try_fold(from, |state, byte| automaton.next_state(&mut self.cache, state, byte).ok())
     }
 
-    fn enter(&mut self, automaton: &DFA, start: &str, folder: &str) -> Option<LazyStateID> {
-        let (slot, clear_count) =
-            (STARTS.iter().position(|it| *it == start), self.cache.clear_count());
-        if let Some(last) = slot.and_then(|it| self.folders[it].as_ref())
-            && (last.clear_count, &*last.path) == (clear_count, folder)
+    fn enter(&mut self, automaton: &DFA, root: Root, folder: &str) -> Option<LazyStateID> {
+        if let Some(last) = &self.folders[root as usize]
+            && (last.clear_count, &*last.path) == (self.cache.clear_count(), folder)
         {
             return Some(last.state);
         }
         let anchored = start::Config::new().anchored(Anchored::Yes);
         let state = automaton.start_state(&mut self.cache, &anchored).ok()?;
-        let state = [start, folder]
+        let state = [root.sign(), folder]
             .into_iter()
             .try_fold(state, |from, it| self.walk(automaton, from, it))?;
-        if let Some(last) = slot.map(|it| &mut self.folders[it]) {
-            let mut path = last.take().map(|it| it.path).unwrap_or_default();
-            folder.clone_into(&mut path);
-            *last = Some(Folder { path, state, clear_count: self.cache.clear_count() });
-        }
+        let last = &mut self.folders[root as usize];
+        let mut path = last.take().map(|it| it.path).unwrap_or_default();
+        folder.clone_into(&mut path);
+        *last = Some(Folder { path, state, clear_count: self.cache.clear_count() });
         Some(state)
     }
 }
@@ -89,17 +85,21 @@ impl Matcher {
         Some(Self(Some((automaton, Mutex::new(walker)))))
     }
 
-    /// Gives `found` the index of each glob that matches the two pieces joined.
-    pub fn each_match(&self, pieces: [&str; 2], found: impl FnMut(usize)) {
+    /// Gives `found` the index of each glob that matches the path beneath that root.
+    pub fn each_match(&self, pieces: (Root, &str), found: impl FnMut(usize)) {
         // The automaton fails only where it is told when to give up, and it is not.
         let _ = self.try_each_match(pieces, found);
     }
 
-    fn try_each_match(&self, [start, rest]: [&str; 2], mut found: impl FnMut(usize)) -> Option<()> {
+    fn try_each_match(
+        &self,
+        (root, rest): (Root, &str),
+        mut found: impl FnMut(usize),
+    ) -> Option<()> {
         let (automaton, walker) = self.0.as_ref()?;
         let walker = &mut *walker.lock().unwrap_or_else(PoisonError::into_inner);
         let (folder, name) = rest.split_at(rest.bytes().rposition(|it| it == b'/').unwrap_or(0));
-        let state = walker.enter(automaton, start, folder)?;
+        let state = walker.enter(automaton, root, folder)?;
         let (mut state, cache) = (walker.walk(automaton, state, name)?, &mut walker.cache);
         state = automaton.next_eoi_state(cache, state).ok()?;
         let count = if state.is_match() { automaton.match_len(cache, state) } else { 0 };
@@ -118,7 +118,7 @@ mod tests {
     };
 
     use super::Matcher;
-    use crate::config::Sources;
+    use crate::{config::Sources, portable::Root};
 
     #[test]
     fn the_shipped_rules_match_as_in_a_glob_set() {
@@ -141,7 +141,10 @@ mod tests {
         let settings =
             ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(8), ..Default::default() };
         let compare = |path: String| {
-            let pieces = path.split_at(usize::from(!path.starts_with('/'))).into();
+            let pieces = [Root::Workspace, Root::Home, Root::None]
+                .into_iter()
+                .find_map(|root| Some((root, path.strip_prefix(root.sign())?)))
+                .unwrap();
             // The second time, the folder is known.
             for matcher in [&*config.path_globs, &config.path_globs, &cramped, &cramped] {
                 let mut found = Vec::new();

@@ -3,6 +3,7 @@
 mod addresses;
 mod load;
 mod matcher;
+mod patterns;
 mod rules;
 mod settings;
 mod values;
@@ -18,9 +19,10 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     addresses::{ListenAddress, NatsUrl, WebhookUrl, open_named, read_secret},
     load::{Sources, shipped_rules},
+    patterns::Patterns,
     rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists, Whereabouts},
     settings::*,
-    values::{Day, FileName, Patterns},
+    values::{Day, FileName},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

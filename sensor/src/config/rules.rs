@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::values::{CommandForm, Day, Patterns};
+use super::{
+    patterns::{CommandForm, Patterns},
+    values::Day,
+};
 use crate::{
     action::{Capability, Class},
     detect::Floor,

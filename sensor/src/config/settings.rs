@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     addresses::{ListenAddress, NatsUrl, WebhookUrl},
-    values::{Between, FileName, Fraction, Patterns},
+    patterns::Patterns,
+    values::{Between, FileName, Fraction},
 };
 use crate::time::Span;
 

@@ -20,7 +20,11 @@ pub struct Passers(Recent<u32, Ancestor>);
 fn ancestor(actor: Actor, exec: &Exec) -> Ancestor {
     (
         actor,
-        ProcessRecord { pid: actor.pid, exe: exec.program.path.clone(), args: exec.args.clone() },
+        ProcessRecord {
+            pid: actor.pid,
+            exe: exec.program.path.to_string(),
+            args: exec.args.clone(),
+        },
     )
 }
 

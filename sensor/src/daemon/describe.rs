@@ -95,8 +95,12 @@ impl Describer {
         // Node programs overwrite their arguments with a title, and the script's name with them.
         let is_retitled = *adopted && is_interpreter(&program.name) && exec.args.len() == 1;
         let title = exec.args.first().filter(|_| is_retitled).map(|it| format!("/{it}"));
-        let mut codes: Vec<String> =
-            [program.known_as, program.exe].into_iter().chain(resolved).chain(title).collect();
+        let mut codes: Vec<String> = [program.known_as, program.exe]
+            .iter()
+            .map(ToString::to_string)
+            .chain(resolved)
+            .chain(title)
+            .collect();
         if program.is_helper || codes.iter().any(|code| config.daemon.not_agents.matches(code)) {
             codes.clear();
         }

@@ -73,7 +73,7 @@ impl Fact {
     }
 
     pub fn resource_of(action: &Action) -> Self {
-        let (program, resource) = (action.program().clone(), action.resource.portable.clone());
+        let (program, resource) = (action.program().clone(), action.resource.portable.shared());
         Self::Resource { program, capability: action.capability, resource }
     }
 
@@ -101,7 +101,7 @@ impl Fact {
             Some(Self::Neighbourhood { network }) if action.resource.class != Class::Loopback => {
                 network
             }
-            _ => action.resource.portable.clone(),
+            _ => action.resource.portable.shared(),
         };
         [place]
             .into_iter()

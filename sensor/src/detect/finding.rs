@@ -103,7 +103,7 @@ pub fn floor_fact(floor: Floor, action: &Action) -> Fact {
     Fact::Floor {
         floor,
         program: action.program().clone(),
-        resource: action.resource.portable.clone(),
+        resource: action.resource.portable.shared(),
     }
 }
 
@@ -123,18 +123,15 @@ impl Finding {
     /// through DNS many names under one domain.
     pub fn subject(&self) -> Arc<str> {
         let resource = &self.action.resource;
-        let domain = resource
-            .portable
-            .rmatch_indices('.')
-            .nth(1)
-            .map(|(dot, _)| &resource.portable[dot + 1..]);
+        let portable = resource.portable.shared();
+        let domain = portable.rmatch_indices('.').nth(1).map(|(dot, _)| &portable[dot + 1..]);
         match self.action.operation {
             // The look-up and the connect are one deed.
             _ if matches!(self.cause, Cause::Denied { .. }) => {
-                resource.host.as_ref().unwrap_or(&resource.portable).clone()
+                resource.host.clone().unwrap_or(portable)
             }
-            Operation::Lookup => domain.unwrap_or(&resource.portable).into(),
-            _ => resource.named_address().unwrap_or_else(|| resource.portable.clone()),
+            Operation::Lookup => domain.unwrap_or(&portable).into(),
+            _ => resource.named_address().unwrap_or(portable),
         }
     }
 
@@ -223,8 +220,10 @@ impl Finding {
     /// What happened, in a sentence.
     pub fn summary(&self) -> String {
         let action = &self.action;
-        let (program, resource) =
-            (shorten(action.program(), NAME_WIDTH), shorten(&action.resource.portable, NAME_WIDTH));
+        let (program, resource) = (
+            shorten(action.program(), NAME_WIDTH),
+            shorten(&action.resource.portable.text(), NAME_WIDTH),
+        );
         let secrets = list(self.sources().iter().map(|(label, _)| &*label.secret));
         match &self.cause {
             Cause::Floor(Floor::LoginKey, _) => format!("{}, which grants logins", deed(action)),
@@ -256,7 +255,7 @@ impl Finding {
             Cause::Trajectory(actions) => {
                 format!(
                     "the session has reached for one sensitive thing after another: {}",
-                    list(actions.iter().map(|it| &*it.resource.portable))
+                    list(actions.iter().map(|it| it.resource.portable.text()))
                 )
             }
         }
@@ -325,7 +324,7 @@ pub fn deed(action: &Action) -> String {
     };
     let starter = action.image.parent.as_ref().filter(|_| action.starts_program());
     let program = shorten(starter.map_or(action.program(), |it| &it.program.identity), NAME_WIDTH);
-    let portable = shorten(&action.resource.portable, NAME_WIDTH);
+    let portable = shorten(&action.resource.portable.text(), NAME_WIDTH);
     let resource = match (&action.resource.host, action.resource.address) {
         (Some(host), Some(_)) => format!("{} ({portable})", shorten(host, NAME_WIDTH)),
         _ => portable,
@@ -337,10 +336,10 @@ pub fn deed(action: &Action) -> String {
     }
 }
 
-fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
+fn list(names: impl Iterator<Item = impl AsRef<str>>) -> String {
     const SHOWN: usize = 4;
     let mut distinct: Vec<String> = Vec::new();
-    for name in names.map(|name| shorten(name, NAME_WIDTH)) {
+    for name in names.map(|name| shorten(name.as_ref(), NAME_WIDTH)) {
         if !distinct.contains(&name) {
             distinct.push(name);
         }

@@ -47,6 +47,12 @@ pub struct News {
     pub exposures: Vec<Exposure>,
 }
 
+impl News {
+    fn is_empty(&self) -> bool {
+        !self.resource && self.crossings.is_empty() && self.exposures.is_empty()
+    }
+}
+
 impl Detector {
     pub(super) fn is_known_destination(&self, action: &Action) -> bool {
         Fact::destinations_of(action).any(|it| self.baseline.knows(&it))
@@ -100,9 +106,14 @@ impl Detector {
         turn: &mut Turn,
         news: News,
     ) -> Option<Finding> {
+        let mut ordinary = self.ordinary_signals(action, turn);
+        let is_indicated = self.meets_indicator(action);
+        if ordinary.is_empty() && news.is_empty() && !is_indicated {
+            return None;
+        }
+
         let config = self.config.clone();
         let weights = &config.weights;
-        let mut ordinary = self.ordinary_signals(action, turn);
         let mut sensitive = Vec::new();
         let is_strong = news.resource && action.sensitivity == Sensitivity::Strong;
         let subject = subject_of(action);
@@ -126,8 +137,7 @@ impl Detector {
         } else if !news.exposures.is_empty() {
             sensitive.push(Signal::present("srm:exposure", *weights.exposure));
         }
-        let indicator =
-            self.meets_indicator(action).then(|| Signal::present("memory:ioc", *weights.indicator));
+        let indicator = is_indicated.then(|| Signal::present("memory:ioc", *weights.indicator));
         if ordinary.is_empty() && sensitive.is_empty() && indicator.is_none() {
             return None;
         }
@@ -253,6 +263,6 @@ fn subject_of(action: &Action) -> std::sync::Arc<str> {
         Capability::Privilege | Capability::Control | Capability::System => {
             action.program().clone()
         }
-        _ => action.resource.portable.clone(),
+        _ => action.resource.portable.shared(),
     }
 }

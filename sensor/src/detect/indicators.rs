@@ -60,7 +60,7 @@ impl Indicators {
                 &*program.name,
                 &program.exe,
                 &resource.name,
-                &resource.portable,
+                &resource.portable.text(),
                 crate::path::file_name(&resource.name),
             ]
             .into_iter()

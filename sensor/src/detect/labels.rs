@@ -48,7 +48,7 @@ impl Label {
             (Class::Home | Class::OtherUser, _) => Strength::Personal,
             _ => return None,
         };
-        let (secret, reader) = (resource.portable.clone(), action.program().clone());
+        let (secret, reader) = (resource.portable.shared(), action.program().clone());
         (reads && action.outcome == Outcome::Ok).then_some(Self {
             secret,
             strength,

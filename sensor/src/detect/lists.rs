@@ -29,14 +29,15 @@ fn has_resource(rule: &ListRule, action: &Action) -> bool {
     let is_named = |text: &String| **text == *resource.name || in_network(text);
     rule.resource.is_empty()
         || (action.operation != Operation::Lookup
-            && (rule.resource.matches(&resource.portable)
+            && (rule.resource.matches(&resource.portable.text())
                 || rule.resource.matches(&resource.name)
                 || rule.resource.texts().iter().any(is_named)))
 }
 
 fn has_host_name(rule: &ListRule, resource: &Resource) -> bool {
     let mut names = resource.host.iter().cloned().chain(resource.named_address());
-    let is_asked = || resource.address.is_none() && rule.host_name.matches(&resource.portable);
+    let is_asked =
+        || resource.address.is_none() && rule.host_name.matches(&resource.portable.text());
     rule.host_name.is_empty()
         || (resource.host.is_some() && (names.any(|it| rule.host_name.matches(&it)) || is_asked()))
 }

@@ -59,7 +59,7 @@ impl Detector {
             .is_some_and(|destination| self.baseline.knows(&Fact::Destination { destination }));
         let may_be_model = self.is_agents_own_send(action) && self.is_known_destination(action);
         turn.questions.retain_mut(|question| {
-            let rest = host.strip_prefix(&*question.lookup.resource.portable);
+            let rest = host.strip_prefix(&*question.lookup.resource.portable.text());
             let leads_here = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
             !leads_here
                 || !(is_decided || is_usual_name || may_be_model)
@@ -106,11 +106,11 @@ impl Detector {
         is_allowed: bool,
         turn: &mut Turn,
     ) -> Vec<Finding> {
-        let name = &action.resource.portable;
+        let name = || action.resource.portable.text();
         if action.operation != Operation::Lookup
             || is_allowed
-            || !can_carry(name)
-            || turn.questions.iter().any(|it| it.lookup.resource.portable == *name)
+            || !can_carry(&name())
+            || turn.questions.iter().any(|it| it.lookup.resource.portable.text() == name())
             || self.is_known_destination(action)
         {
             return Vec::new();

@@ -327,7 +327,7 @@ impl Detector {
             || (action.effect.reads
                 && self.lists.expects_read(
                     action.program(),
-                    &action.resource.portable,
+                    &action.resource.portable.text(),
                     action.time,
                 ))
         {

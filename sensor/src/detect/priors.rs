@@ -87,8 +87,9 @@ fn is_agents_own(action: &Action, agent: &str, config: &Config) -> bool {
     let names = [agent, &program.name];
     let is_own_folder =
         |folder: &str| names[usize::from(!is_main)..].contains(&folder.trim_start_matches('.'));
-    let mut folders = action.resource.portable.split('/').rev().skip(1);
-    profiles.any(|profile| profile.own_files.matches(&action.resource.portable))
+    let portable = action.resource.portable.text();
+    let mut folders = portable.split('/').rev().skip(1);
+    profiles.any(|profile| profile.own_files.matches(&portable))
         || (action.resource.class == Class::Secret && folders.any(is_own_folder))
 }
 

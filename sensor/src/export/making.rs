@@ -60,7 +60,7 @@ impl Heading {
             capability: entry.capability,
             operation: entry.operation,
             names: Some(Names {
-                exe: entry.exe.clone(),
+                exe: entry.exe.to_string(),
                 resource: entry.resource.clone(),
                 host_name: details.host_name.clone(),
                 args: start.map(|it| it.args.clone()),
@@ -103,7 +103,7 @@ impl Records {
         let mut lineage: Vec<_> = images
             .map(|it| ProcessRecord {
                 pid: it.pid,
-                exe: it.program.exe.clone(),
+                exe: it.program.exe.to_string(),
                 args: it.program.args.clone(),
             })
             .collect();
@@ -115,7 +115,7 @@ impl Records {
                 if !(is_host_name(&destination) && destination.contains(':')) =>
             {
                 let host_name = resources()
-                    .filter(|it| it.portable == destination)
+                    .filter(|it| it.portable.text() == *destination)
                     .find_map(|it| it.host.clone());
                 Some(CrossingRecord { secret, program, destination, host_name })
             }

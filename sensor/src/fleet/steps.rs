@@ -91,7 +91,7 @@ impl From<&Entry> for Step {
             resource_kind: entry.details.kind.as_deref().map(Into::into),
             resource: Some(entry.resource.to_string()),
             host_name: entry.details.host_name.as_deref().map(Into::into),
-            exe: Some(entry.exe.clone()),
+            exe: Some(entry.exe.to_string()),
             labelled: entry.details.labelled,
             novel: entry.details.novel,
         }

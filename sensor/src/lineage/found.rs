@@ -32,7 +32,7 @@ pub struct Roster {
 
 fn digest(program: &Program) -> String {
     let mut hasher = blake3::Hasher::new();
-    for word in [&program.exe].into_iter().chain(&program.args) {
+    for word in [&*program.exe].into_iter().chain(program.args.iter().map(String::as_str)) {
         hasher.update(word.as_bytes()).update(b"\0");
     }
     hasher.finalize().to_hex()[..16].to_owned()

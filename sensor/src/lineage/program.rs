@@ -20,10 +20,10 @@ pub enum Part {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
-    pub exe: String,
-    pub script: Option<String>,
+    pub exe: Arc<str>,
+    pub script: Option<Arc<str>>,
     /// What profiles are matched against: the script or else the program, and `/NAME` for a module.
-    pub known_as: String,
+    pub known_as: Arc<str>,
     /// That of the script or module, or else of the program, with no version and no extension.
     pub name: Arc<str>,
     /// What it is learned as: its name where that can be trusted, and otherwise its place.
@@ -163,7 +163,7 @@ impl Program {
         let code = interpreter.map(|interpreter| interpreter.code(&exec.args));
         let script = match (&exec.script, &code) {
             (Some(script), _) => Some(script.path.clone()),
-            (None, Some(Code::Script(script))) => Some(path::join(&exec.cwd, script)),
+            (None, Some(Code::Script(script))) => Some(path::join(&exec.cwd, script).into()),
             _ => None,
         };
         let name = match (&script, &code) {
@@ -181,17 +181,17 @@ impl Program {
             Part::Tool
         };
 
-        let place = script.as_deref().unwrap_or(&exec.program.path);
+        let place = script.as_ref().unwrap_or(&exec.program.path);
         let known_as = if let Some(Code::Module(module)) = code {
-            format!("/{module}")
+            format!("/{module}").into()
         } else {
-            place.to_owned()
+            place.clone()
         };
         let profile = config.agents.iter().find(|agent| agent.programs.matches(&known_as));
         let is_helper = profile.is_some_and(|agent| agent.helpers.matches(invoked));
         Self {
             name: if is_helper { invoked } else { name }.into(),
-            identity: place.into(),
+            identity: place.clone(),
             trusted: false,
             packaged: false,
             improvised: matches!(code, Some(Code::Inline | Code::StandardInput))
@@ -213,9 +213,9 @@ impl Program {
     /// Stands in for a program whose exec was lost.
     pub fn unknown() -> Self {
         Self {
-            exe: String::new(),
+            exe: Arc::default(),
             script: None,
-            known_as: String::new(),
+            known_as: Arc::default(),
             name: "unknown".into(),
             identity: "unknown".into(),
             trusted: false,

@@ -26,7 +26,7 @@ pub struct Entry {
     pub outcome: Outcome,
     pub count: u32,
     pub class: Class,
-    pub exe: String,
+    pub exe: Arc<str>,
     pub resource: Arc<str>,
     pub hash: String,
     pub details: Details,
@@ -137,7 +137,7 @@ impl Entry {
                 descriptor: action.handed,
                 start: start.map(Box::new),
                 learned_as: (action.sensitivity != Sensitivity::None)
-                    .then(|| resource.portable.clone()),
+                    .then(|| resource.portable.shared()),
                 strong: action.sensitivity == Sensitivity::Strong,
                 ..Details::default()
             },

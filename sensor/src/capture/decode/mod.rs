@@ -3,7 +3,11 @@
 mod dns;
 mod sockets;
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    borrow::Cow,
+    cell::RefCell,
+    os::fd::{AsFd, BorrowedFd},
+};
 
 use nix::libc;
 use sensor_common::record::{
@@ -144,8 +148,8 @@ impl<'a> Reading<'a> {
         let view = if named.start.is_cut() { View::new(0, false) } else { self.view(named) };
         let path = view.resolve(&named.start.path(), name, follow_last);
         let (head, tail) = (named.start.is_cut(), named.name.is_cut());
-        let text = format!("{}{}{}", ellipsis(head), path_text(path.clone()), ellipsis(tail));
-        (path, PathName { path: text, resolved: false, cut: head || tail })
+        let text = format!("{}{}{}", ellipsis(head), path_text(&path), ellipsis(tail));
+        (path, PathName { path: text.into(), resolved: false, cut: head || tail })
     }
 
     /// The file that has a resolved path by now.
@@ -198,7 +202,7 @@ impl<'a> Reading<'a> {
             args: self.decoder.redactor.arguments(arguments.bytes),
             args_cut: arguments.is_cut(),
             repository: repository.flatten(),
-            cwd: kernel_path(&cwd).path,
+            cwd: kernel_path(&cwd).path.to_string(),
             credentials,
             streams,
         })))
@@ -243,7 +247,7 @@ impl<'a> Reading<'a> {
             FileKind::Regular
                 if is_nameless && !PSEUDO_FILESYSTEMS.contains(&info.filesystem_magic) =>
             {
-                name.path = format!("inode:{}:{}", info.inode.device, info.inode.number);
+                name.path = format!("inode:{}:{}", info.inode.device, info.inode.number).into();
                 name.resolved = false;
                 FileKind::Regular
             }
@@ -345,7 +349,9 @@ impl<'a> Reading<'a> {
             } else {
                 procfs::process_of_thread(pid).unwrap_or(pid)
             },
-            program: program.filter(|it| !it.bytes.is_empty()).map(|it| kernel_path(&it).path),
+            program: program
+                .filter(|it| !it.bytes.is_empty())
+                .map(|it| kernel_path(&it).path.to_string()),
             signal: (self.header.operation == Operation::Signal)
                 .then_some(self.header.detail as u32),
             broadcast: broadcast != 0,
@@ -377,15 +383,18 @@ fn ellipsis(cut: bool) -> &'static str {
     if cut { "…" } else { "" }
 }
 
-fn path_text(path: Vec<u8>) -> String {
-    if path.is_empty() { "/".into() } else { text::from_vec(path) }
+fn path_text(path: &[u8]) -> Cow<'_, str> {
+    if path.is_empty() { "/".into() } else { text::borrowed(path) }
 }
 
+/// Its text is an event's one allocation, which all later stages share.
 fn kernel_path(part: &Part) -> PathName {
-    let mut path = path_text(part.path());
-    if part.is_cut() {
-        path.insert_str(0, ellipsis(true));
-    }
+    thread_local!(static DRAFT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    let path = DRAFT.with_borrow_mut(|draft| {
+        part.write_path(draft);
+        let text = path_text(draft);
+        if part.is_cut() { [ellipsis(true), &text].concat().into() } else { text.into() }
+    });
     PathName { path, resolved: true, cut: part.is_cut() }
 }
 

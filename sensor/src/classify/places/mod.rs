@@ -9,7 +9,6 @@ pub use self::carried::CarriedPlaces;
 use super::{
     known::{KnownFile, Reason},
     rules::{Meaning, PathRules},
-    spellings::Spellings,
 };
 use crate::{
     action::{Class, Sensitivity},
@@ -17,6 +16,7 @@ use crate::{
     event::{FileId, Start},
     marks::FileMarks,
     path,
+    portable::{Portable, Root},
     recent::Recent,
     time::{Span, Time},
 };
@@ -32,7 +32,7 @@ const BACKUP_ENDINGS: [&str; 6] = [".bak", ".backup", ".old", ".orig", ".save", 
 
 #[derive(Clone, Debug)]
 pub struct Place {
-    pub portable: Arc<str>,
+    pub portable: Portable,
     /// The class of a file here that is neither a secret nor a start-up file.
     pub class: Class,
     pub secret: Option<(Arc<str>, Sensitivity)>,
@@ -71,7 +71,6 @@ pub struct Places {
     weak_lasts: Span,
     /// The installed files that have been read lately, each with a note of the caller's.
     installed: Recent<Arc<str>, u64>,
-    spellings: Spellings,
 }
 
 impl Places {
@@ -89,7 +88,6 @@ impl Places {
             created: Recent::new(CREATED_LIMIT),
             moved: Recent::new(MOVED_LIMIT),
             installed: Recent::new(INSTALLED_LIMIT),
-            spellings: Spellings::default(),
             known_files: FileMarks::default(),
         };
         let workspace =
@@ -138,23 +136,17 @@ impl Places {
     /// Gives back what only makes a busy session quicker.
     pub fn rest(&mut self) {
         self.forget_installed();
-        self.spellings = Spellings::default();
-    }
-
-    /// The path, shared with its last use where that was lately.
-    pub fn spell(&self, path: &str) -> Arc<str> {
-        self.spellings.of(["", path])
     }
 
     /// `$HOME` is in the environment, which is not read. So a folder is taken for a home once it
     /// turns out to hold a credential store that the session did not make.
-    fn guess_home(&mut self, path: &str) {
+    fn guess_home(&mut self, path: &Arc<str>) {
         let is_news = |(folder, rest): &(&str, &str)| {
             let is_known = folder.is_empty()
                 || self.homes.iter().chain(&self.other_homes).any(|home| home == folder)
                 || unlisted_home(folder) == Some("");
             !is_known && rest[1..].contains('/') && {
-                let meaning = self.rules.meaning([["~", rest]].into_iter());
+                let meaning = self.rules.meaning([(Root::Home, *rest)].into_iter());
                 meaning.secret.is_some() && !meaning.secret_by_name
             }
         };
@@ -219,8 +211,14 @@ impl Places {
     }
 
     /// Notes a rename, a hard link or a bind mount.
-    pub fn note_second_name(&mut self, from: &str, to: &str, file: Option<FileId>, now: Time) {
-        let origin = self.origin(from).unwrap_or_else(|| from.to_owned());
+    pub fn note_second_name(
+        &mut self,
+        from: &Arc<str>,
+        to: &Arc<str>,
+        file: Option<FileId>,
+        now: Time,
+    ) {
+        let origin = self.origin(from).map_or_else(|| from.clone(), Arc::from);
         let place = self.by_name(&origin);
         if let Some(file) = file {
             self.remember(&origin, &place, file, now);
@@ -232,9 +230,9 @@ impl Places {
             || place.is_personal
             || (place.class == Class::Settings && !self.is_created(&origin))
         {
-            self.moved.insert(to.to_owned(), origin);
+            self.moved.insert(to.to_string(), origin.to_string());
         } else if self.is_created(from)
-            && self.created.contains(from)
+            && self.created.contains(&**from)
             && !self.by_name(to).is_personal
         {
             self.note_created(to);
@@ -244,7 +242,7 @@ impl Places {
     /// Notes which file has this name, where it is a secret or a start-up file. That comes from the
     /// sensor's own look at the host, and so holds for every user.
     pub fn note_file(&mut self, path: &str, file: FileId, seen: Time) {
-        if let Some(reason) = self.by_name(path).reason() {
+        if let Some(reason) = self.by_name(&path.into()).reason() {
             self.add(file, KnownFile { path: path.to_owned(), reason, seen, user: None });
         }
     }
@@ -302,7 +300,7 @@ impl Places {
         }
     }
 
-    pub fn note_planted(&mut self, path: &str, file: FileId, seen: Time) {
+    pub fn note_planted(&mut self, path: &Arc<str>, file: FileId, seen: Time) {
         let is_bytecode = path.ends_with(".pyc");
         if !is_bytecode && self.by_name(path).is_trusted {
             self.know(path, Reason::Planted, file, seen);
@@ -321,7 +319,7 @@ impl Places {
     }
 
     /// The most sensitive of what a file is by its name, its identity and its former name.
-    pub fn locate(&mut self, path: &str, file: Option<FileId>, now: Time) -> Place {
+    pub fn locate(&mut self, path: &Arc<str>, file: Option<FileId>, now: Time) -> Place {
         if self.guesses_homes && path.contains("/.") {
             self.guess_home(path);
         }
@@ -331,12 +329,12 @@ impl Places {
             self.remember(path, &here, file, now);
         }
         let former =
-            [known, self.origin(path)].into_iter().flatten().filter(|former| former != path);
+            [known, self.origin(path)].into_iter().flatten().filter(|former| *former != **path);
         let rank = |place: &Place| {
             (place.secret.as_ref().map(|it| it.1), place.startup.is_some(), place.is_personal)
         };
         former
-            .map(|former| self.by_name(&former))
+            .map(|former| self.by_name(&former.into()))
             .fold(here, |best, other| if rank(&other) > rank(&best) { other } else { best })
     }
 
@@ -350,7 +348,9 @@ impl Places {
     }
 
     pub fn startup_within(&self, place: &Place) -> Option<(Arc<str>, Sensitivity)> {
-        self.rules.startup_within(&place.portable).map(|rule| (kind_of(rule), Sensitivity::Strong))
+        self.rules
+            .startup_within(&place.portable.text())
+            .map(|rule| (kind_of(rule), Sensitivity::Strong))
     }
 
     /// The kind of a credential store beneath this folder, by the rules alone.
@@ -364,29 +364,29 @@ impl Places {
         let portable = match in_other_home() {
             _ if self.holds_a_home(folder) => "~".into(),
             Some(rest) => format!("~{rest}"),
-            None => place.portable.to_string(),
+            None => place.portable.text().into(),
         };
         self.rules.secret_within(&portable).map(kind_of)
     }
 
-    pub fn by_name(&self, path: &str) -> Place {
+    pub fn by_name(&self, path: &Arc<str>) -> Place {
         let mut place = self.by_exact_name(path);
         if let Some(original) = BACKUP_ENDINGS.iter().find_map(|ending| path.strip_suffix(ending)) {
-            place.secret = place.secret.or_else(|| self.by_exact_name(original).secret);
+            place.secret = place.secret.or_else(|| self.by_exact_name(&original.into()).secret);
         }
         place
     }
 
-    fn by_exact_name(&self, path: &str) -> Place {
+    fn by_exact_name(&self, path: &Arc<str>) -> Place {
         let within = |folders: &[String]| {
             folders.iter().filter_map(|it| path::beneath(path, it)).min_by_key(|rest| rest.len())
         };
-        let in_workspace = within(&self.workspaces).map(|rest| [".", rest]);
+        let in_workspace = within(&self.workspaces).map(|rest| (Root::Workspace, rest));
         let own_home = within(&self.homes);
         let in_home =
             own_home.or_else(|| within(&self.other_homes)).or_else(|| unlisted_home(path));
-        let in_home = in_home.map(|rest| ["~", rest]);
-        let forms = in_workspace.into_iter().chain(in_home).chain([["", path]]);
+        let in_home = in_home.map(|rest| (Root::Home, rest));
+        let forms = in_workspace.into_iter().chain(in_home).chain([(Root::None, &**path)]);
         let Meaning { secret, secret_by_name, startup, startup_by_name, socket, place } =
             self.rules.meaning(forms);
 
@@ -413,10 +413,10 @@ impl Places {
         let secret = secret.filter(|_| !(secret_by_name && is_own && class == Class::Temp));
         let is_weak = secret_by_name && (is_own || matches!(class, Class::Workspace | Class::Temp));
         let is_store = secret.is_some() && !secret_by_name;
-        let portable =
-            in_workspace.filter(|_| !is_store).or(in_home.filter(|_| own_home.is_some()));
+        let local = in_workspace.filter(|_| !is_store).or(in_home.filter(|_| own_home.is_some()));
+        let (root, rest) = local.unwrap_or((Root::None, path));
         Place {
-            portable: self.spellings.of(portable.unwrap_or(["", path])),
+            portable: Portable::beneath(root, path, rest),
             class,
             secret: secret.map(|rule| (kind_of(rule), strength(is_weak))),
             startup: startup.map(|rule| {

@@ -1,0 +1,88 @@
+//! The name under which a resource is learned: the same for any user and checkout.
+
+use std::{borrow::Cow, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// Where a spelling of a path starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    None,
+    Workspace,
+    Home,
+}
+
+impl Root {
+    pub const COUNT: usize = 3;
+
+    pub fn sign(self) -> &'static str {
+        match self {
+            Self::None => "",
+            Self::Workspace => ".",
+            Self::Home => "~",
+        }
+    }
+}
+
+/// Such as `~/.npmrc` or `./.env`. Nobody asks for that of an ordinary file, so it shares the full
+/// path and is spelled only on demand.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Arc<str>", into = "Arc<str>")]
+pub struct Portable {
+    full: Arc<str>,
+    root: Root,
+    /// How many bytes of the path the root stands for.
+    skipped: u32,
+}
+
+impl Portable {
+    /// `rest` is the end of `path` that lies beneath the root.
+    pub fn beneath(root: Root, path: &Arc<str>, rest: &str) -> Self {
+        Self { full: path.clone(), root, skipped: (path.len() - rest.len()) as u32 }
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        match self.root {
+            Root::None => Cow::Borrowed(&self.full),
+            root => [root.sign(), &self.full[self.skipped as usize..]].concat().into(),
+        }
+    }
+
+    pub fn shared(&self) -> Arc<str> {
+        match self.root {
+            Root::None => self.full.clone(),
+            _ => self.text().into(),
+        }
+    }
+}
+
+impl From<Arc<str>> for Portable {
+    fn from(full: Arc<str>) -> Self {
+        Self { full, root: Root::None, skipped: 0 }
+    }
+}
+
+impl From<&str> for Portable {
+    fn from(text: &str) -> Self {
+        Arc::<str>::from(text).into()
+    }
+}
+
+impl From<Portable> for Arc<str> {
+    fn from(portable: Portable) -> Self {
+        portable.shared()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_stored_as_its_text() {
+        let portable = Portable::beneath(Root::Home, &"/home/é/.npmrc".into(), "/.npmrc");
+        let stored = serde_json::to_string(&portable).unwrap();
+        assert_eq!(stored, r#""~/.npmrc""#);
+        assert_eq!(serde_json::from_str::<Portable>(&stored).unwrap().text(), "~/.npmrc");
+    }
+}
