@@ -16,12 +16,12 @@ fn likeness(action: &Action) -> impl Eq + std::hash::Hash + '_ {
     (place, how, action.depth, action.agent_depth, action.program(), command)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occurrence {
-    First,
+/// A repeat is handed back.
+pub enum Occurrence<'a> {
+    First(&'a Action),
     /// By another process than last time.
-    Again,
-    Same,
+    Again(Action),
+    Same(Action),
 }
 
 struct Place {
@@ -45,23 +45,22 @@ pub struct Fold {
 }
 
 impl Fold {
-    pub fn add(&mut self, action: &Action) -> Occurrence {
+    pub fn add(&mut self, action: Action) -> Occurrence<'_> {
         let TurnActions { actions, places } = self.turns.entry(action.turn).or_default();
-        let hash = self.hasher.hash_one(likeness(action));
+        let hash = self.hasher.hash_one(likeness(&action));
         let is_like =
-            |it: &Place| it.hash == hash && likeness(&actions[it.index]) == likeness(action);
+            |it: &Place| it.hash == hash && likeness(&actions[it.index]) == likeness(&action);
         match places.entry(hash, is_like, |it| it.hash) {
             Entry::Vacant(place) => {
                 place.insert(Place { hash, index: actions.len(), pid: action.pid });
-                actions.push(action.clone());
-                Occurrence::First
+                Occurrence::First(actions.push_mut(action))
             }
             Entry::Occupied(place) => {
                 let Place { index, pid, .. } = place.into_mut();
                 actions[*index].count = actions[*index].count.saturating_add(1);
                 let is_same =
                     mem::replace(pid, action.pid) == action.pid && !action.starts_program();
-                if is_same { Occurrence::Same } else { Occurrence::Again }
+                if is_same { Occurrence::Same(action) } else { Occurrence::Again(action) }
             }
         }
     }

@@ -4,16 +4,19 @@ use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-/// Where a spelling of a path starts.
+/// Where a spelling of a path starts. The most local comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Root {
-    None,
     Workspace,
     Home,
+    None,
 }
 
+/// One path's spellings: for each root that it lies beneath, the rest of it.
+pub type Forms<'a> = [Option<&'a str>; Root::ALL.len()];
+
 impl Root {
-    pub const COUNT: usize = 3;
+    pub const ALL: [Self; 3] = [Self::Workspace, Self::Home, Self::None];
 
     pub fn sign(self) -> &'static str {
         match self {

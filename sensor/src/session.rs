@@ -235,7 +235,8 @@ impl Session {
 
     fn follow(&mut self, actor: Actor, deed: &Deed, now: Time) {
         self.lineage.observe(actor, now);
-        let before = self.lineage.get(actor.pid).and_then(|process| process.credentials);
+        let may_change = matches!(deed, Deed::Exec(_) | Deed::Credentials { .. });
+        let before = may_change.then(|| self.lineage.get(actor.pid)?.credentials).flatten();
         match deed {
             Deed::Exec(exec) => {
                 self.lineage.exec(actor.pid, exec, self.classifier.program(exec), now);
@@ -264,32 +265,32 @@ impl Session {
         }
         let (handovers, mut actions) = (self.handed_over_by().len(), mem::take(&mut self.actions));
         self.classifier.classify(deed, process, before, &self.lineage, now, &mut actions);
-        for action in &actions {
+        for action in actions.drain(..) {
             self.act(action, if let Deed::Open(open) = deed { Some(open) } else { None });
         }
-        actions.clear();
         self.actions = actions;
         self.has_news |= self.handed_over_by().len() > handovers;
     }
 
-    fn act(&mut self, action: &Action, open: Option<&Open>) {
+    fn act(&mut self, action: Action, open: Option<&Open>) {
         let is_labelled =
             action.effect.file.is_some_and(|file| self.detector.labels().get(file).is_some());
         // An ordinary file that a process merely holds tells nothing.
         let is_idle = action.handed.is_some() && action.capability == Capability::Read;
-        if (is_idle || is_background(action)) && !is_labelled && !self.detector.is_denied(action) {
-            return self.ignore(action, open);
+        if (is_idle || is_background(&action)) && !is_labelled && !self.detector.is_denied(&action)
+        {
+            return self.ignore(&action, open);
         }
         let previous = self
             .lineage
             .get_mut(action.pid)
-            .and_then(|process| process.previous.replace(Step::from(action)));
-        if open.is_some_and(|it| it.is_hurried) && !is_labelled && self.detector.can_skim(action) {
+            .and_then(|process| process.previous.replace(Step::from(&action)));
+        if open.is_some_and(|it| it.is_hurried) && !is_labelled && self.detector.can_skim(&action) {
             self.counts.skimmed += 1;
             return;
         }
         let alerts = match self.fold.add(action) {
-            Occurrence::First => {
+            Occurrence::First(action) => {
                 self.counts.actions += 1;
                 self.has_news |= is_labelled
                     || action.sensitivity == Sensitivity::Strong
@@ -297,12 +298,14 @@ impl Session {
                         == (Class::Home, Capability::Write);
                 self.waiting_bytes += action.bytes();
                 let alerts = self.detector.judge(action, previous.as_ref());
-                self.give_notice(action);
+                if is_notable(action, self.detector.labels(), &self.config) {
+                    self.outputs.push(Output::Notice(Box::new(action.clone())));
+                }
                 alerts
             }
-            Occurrence::Same if !is_labelled || action.effect.writes => return,
-            Occurrence::Same | Occurrence::Again => {
-                self.detector.judge_again(action, previous.as_ref())
+            Occurrence::Same(action) if !is_labelled || action.effect.writes => return,
+            Occurrence::Same(action) | Occurrence::Again(action) => {
+                self.detector.judge_again(&action, previous.as_ref())
             }
         };
         self.raise(alerts);
@@ -320,21 +323,10 @@ impl Session {
         }
     }
 
-    fn give_notice(&mut self, action: &Action) {
-        let (export, labels) = (&self.config.export, self.detector.labels());
-        let may_be_sensitive = || {
-            action.sensitivity != Sensitivity::None
-                || action.effect.file.is_some_and(|file| labels.get(file).is_some())
-        };
-        if (export.commands && action.capability == Capability::Exec)
-            || (export.sensitive_actions && may_be_sensitive())
-        {
-            self.outputs.push(Output::Notice(Box::new(action.clone())));
-        }
-    }
-
     fn raise(&mut self, alerts: Vec<Alert>) {
-        self.outputs.extend(alerts.into_iter().map(|alert| Output::Alert(Box::new(alert))));
+        for alert in alerts {
+            self.outputs.push(Output::Alert(Box::new(alert)));
+        }
     }
 
     fn change_turns(&mut self, now: Time) {
@@ -374,6 +366,16 @@ impl Session {
         self.sequence += 1;
         (self.last_snapshot, self.waiting_bytes) = (time, 0);
     }
+}
+
+/// Whether the operator may have asked to hear of it.
+fn is_notable(action: &Action, labels: &FileLabels, config: &Config) -> bool {
+    let may_be_sensitive = || {
+        action.sensitivity != Sensitivity::None
+            || action.effect.file.is_some_and(|file| labels.get(file).is_some())
+    };
+    (config.export.commands && action.capability == Capability::Exec)
+        || (config.export.sensitive_actions && may_be_sensitive())
 }
 
 /// The regular file, where an open has worked and can only read it.

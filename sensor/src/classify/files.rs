@@ -155,9 +155,9 @@ fn is_kernel_setting(path: &str) -> bool {
 
 /// A refused open does not say what kind of file it met, so disks are also known by name.
 pub fn is_raw_device(path: &str) -> bool {
-    let disks = ["/dev/sd", "/dev/vd", "/dev/xvd", "/dev/nvme", "/dev/mmcblk", "/dev/dm-"];
-    matches!(path, "/dev/mem" | "/dev/kmem" | "/dev/port" | "/proc/kcore")
-        || disks.iter().any(|it| path.starts_with(it))
+    let Some(name) = path.strip_prefix("/dev/") else { return path == "/proc/kcore" };
+    matches!(name, "mem" | "kmem" | "port")
+        || ["sd", "vd", "xvd", "nvme", "mmcblk", "dm-"].iter().any(|it| name.starts_with(it))
 }
 
 /// The process and the last name of a path under `/proc/PID`.

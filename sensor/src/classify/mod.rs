@@ -15,7 +15,7 @@ use std::{mem, sync::Arc};
 
 #[cfg(test)]
 pub use self::known::Reason;
-use self::{descriptors::Descriptors, names::Names};
+use self::{descriptors::Descriptors, names::Names, places::Place};
 pub use self::{
     handovers::Handovers,
     known::KnownFile,
@@ -109,18 +109,19 @@ impl Classifier {
         program.repository =
             program.project.clone().filter(|_| exec.repository.is_some() && chosen.is_none());
 
-        let is_trusted = |path: &Arc<str>| {
-            self.places.by_name(path).is_trusted
+        let code = program.script.as_ref().unwrap_or(&program.exe);
+        let place = self.places.by_name(code);
+        let is_trusted = |path: &str, place: &Place| {
+            place.is_trusted
                 && (self.rewritten.is_empty()
                     || !crate::path::ancestors(path).any(|it| self.rewritten.contains(it)))
         };
         program.trusted = exec.kind != FileKind::Memory
             && !exec.file.is_some_and(|file| self.places.is_planted(file))
-            && is_trusted(&program.exe)
-            && program.script.as_ref().is_none_or(is_trusted);
-        let code = program.script.as_ref().unwrap_or(&program.exe);
+            && is_trusted(code, &place)
+            && (program.script.is_none()
+                || is_trusted(&program.exe, &self.places.by_name(&program.exe)));
         let is_in_bin = crate::path::ancestors(code).nth(1).is_some_and(|it| it.ends_with("/bin"));
-        let place = self.places.by_name(code);
         let is_installed = is_in_bin || place.class == Class::Installed;
         program.packaged = program.trusted || (is_installed && !place.is_trusted);
         program.improvised |= !is_installed && self.places.is_created(code);
@@ -128,7 +129,7 @@ impl Classifier {
             // Its path holds a version, and changes with every update.
             Some(agent) if program.trusted && !program.is_helper => agent.clone(),
             _ if program.trusted => program.name.clone(),
-            _ => self.places.by_name(&program.identity).portable.shared(),
+            _ => place.portable.shared(),
         };
         program
     }
@@ -232,13 +233,15 @@ impl Classifier {
             found.operation,
             Operation::Open | Operation::Rename | Operation::Link | Operation::Symlink
         );
-        let installs = (writer.trusted && self.config.programs.installers.matches(&writer.name))
-            || writer.profile.is_some();
+        let installs = || {
+            (writer.trusted && self.config.programs.installers.matches(&writer.name))
+                || writer.profile.is_some()
+        };
         if matches!(found.capability, Capability::Write | Capability::Persist)
             && matches!(found.resource.class, Class::Installed | Class::Startup)
             && replaces
             && found.outcome == Outcome::Ok
-            && !installs
+            && !installs()
         {
             self.rewritten.insert(found.resource.name.clone(), ());
             file.into_iter()

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use crate::{
     config::{Config, PathClass, PathRule, Patterns},
     path,
-    portable::Root,
+    portable::{Forms, Root},
 };
 
 /// The rules that hold for a path.
@@ -45,36 +45,30 @@ impl PathRules {
         Self { config, origins, startup_folders }
     }
 
-    /// `forms` are one path's spellings, from the most local (`./x`, `~/x`) to the absolute.
-    ///
-    /// Shipped rules about places see only the first, so that a home or a workspace in `/tmp` is
-    /// still a home or a workspace.
-    pub fn meaning<'a>(&self, forms: impl Iterator<Item = (Root, &'a str)>) -> Meaning<'_> {
+    /// Shipped rules about places see only the most local form, so that a home or a workspace in
+    /// `/tmp` is still a home or a workspace.
+    pub fn meaning(&self, forms: &Forms) -> Meaning<'_> {
         let rules = &self.config.paths;
         // The first rule of each sort that matches, and whether it does so anywhere.
         let [mut secret, mut startup, mut socket, mut place] = [None::<(usize, bool)>; 4];
-        for (position, form) in forms.enumerate() {
-            self.config.path_globs.each_match(form, |glob| {
-                let (origin, rule) = (self.origins[glob], &rules[self.origins[glob].0]);
-                let first = match rule.class {
-                    PathClass::Secret => &mut secret,
-                    PathClass::Startup => &mut startup,
-                    PathClass::Socket => &mut socket,
-                    _ if position > 0 && rule.shipped => return,
-                    _ => &mut place,
-                };
-                let is_excepted = || match form {
-                    (Root::None, path) => rule.except.matches(path),
-                    (root, rest) => {
-                        !rule.except.is_empty()
-                            && rule.except.matches(&[root.sign(), rest].concat())
-                    }
-                };
-                if first.is_none_or(|it| origin < it) && !is_excepted() {
-                    *first = Some(origin);
-                }
-            });
-        }
+        self.config.path_globs.each_match(forms, |root, glob| {
+            let (origin, rule) = (self.origins[glob], &rules[self.origins[glob].0]);
+            let first = match rule.class {
+                PathClass::Secret => &mut secret,
+                PathClass::Startup => &mut startup,
+                PathClass::Socket => &mut socket,
+                _ if rule.shipped && forms[..root as usize].iter().any(Option::is_some) => return,
+                _ => &mut place,
+            };
+            let is_excepted = || match (root, forms[root as usize].unwrap_or_default()) {
+                _ if rule.except.is_empty() => false,
+                (Root::None, path) => rule.except.matches(path),
+                (_, rest) => rule.except.matches(&[root.sign(), rest].concat()),
+            };
+            if first.is_none_or(|it| origin < it) && !is_excepted() {
+                *first = Some(origin);
+            }
+        });
         // A rule about a place ends the search for secrets and start-up files.
         let [secret, startup] =
             [secret, startup].map(|it| it.filter(|it| place.is_none_or(|place| *it < place)));

@@ -14,7 +14,7 @@ use regex_automata::{
     util::{start, syntax},
 };
 
-use crate::portable::Root;
+use crate::portable::{Forms, Root};
 
 const PROGRAM_BYTES: usize = 64 << 20;
 /// The automaton grows as paths need it, and starts afresh at this size.
@@ -27,7 +27,7 @@ pub struct Matcher(Option<(DFA, Mutex<Walker>)>);
 struct Walker {
     cache: Cache,
     /// For each root, the last folder. Files come in runs within one.
-    folders: [Option<Folder>; Root::COUNT],
+    folders: [Option<Folder>; Root::ALL.len()],
 }
 
 #[derive(Debug)]
@@ -61,6 +61,14 @@ impl Walker {
         *last = Some(Folder { path, state, clear_count: self.cache.clear_count() });
         Some(state)
     }
+
+    /// The state at the end of a path.
+    fn finish(&mut self, automaton: &DFA, root: Root, rest: &str) -> Option<LazyStateID> {
+        let (folder, name) = rest.split_at(rest.bytes().rposition(|it| it == b'/').unwrap_or(0));
+        let state = self.enter(automaton, root, folder)?;
+        let state = self.walk(automaton, state, name)?;
+        automaton.next_eoi_state(&mut self.cache, state).ok()
+    }
 }
 
 impl Matcher {
@@ -85,26 +93,18 @@ impl Matcher {
         Some(Self(Some((automaton, Mutex::new(walker)))))
     }
 
-    /// Gives `found` the index of each glob that matches the path beneath that root.
-    pub fn each_match(&self, pieces: (Root, &str), found: impl FnMut(usize)) {
-        // The automaton fails only where it is told when to give up, and it is not.
-        let _ = self.try_each_match(pieces, found);
-    }
-
-    fn try_each_match(
-        &self,
-        (root, rest): (Root, &str),
-        mut found: impl FnMut(usize),
-    ) -> Option<()> {
-        let (automaton, walker) = self.0.as_ref()?;
+    /// Gives `found` the index of each glob that matches a path, with the root of the form that does.
+    pub fn each_match(&self, forms: &Forms, mut found: impl FnMut(Root, usize)) {
+        let Some((automaton, walker)) = &self.0 else { return };
         let walker = &mut *walker.lock().unwrap_or_else(PoisonError::into_inner);
-        let (folder, name) = rest.split_at(rest.bytes().rposition(|it| it == b'/').unwrap_or(0));
-        let state = walker.enter(automaton, root, folder)?;
-        let (mut state, cache) = (walker.walk(automaton, state, name)?, &mut walker.cache);
-        state = automaton.next_eoi_state(cache, state).ok()?;
-        let count = if state.is_match() { automaton.match_len(cache, state) } else { 0 };
-        (0..count).for_each(|it| found(automaton.match_pattern(cache, state, it).as_usize()));
-        Some(())
+        for root in Root::ALL {
+            // The automaton fails only where it is told when to give up, and it is not.
+            let end = forms[root as usize].and_then(|rest| walker.finish(automaton, root, rest));
+            let Some(state) = end.filter(LazyStateID::is_match) else { continue };
+            for index in 0..automaton.match_len(&walker.cache, state) {
+                found(root, automaton.match_pattern(&walker.cache, state, index).as_usize());
+            }
+        }
     }
 }
 
@@ -141,14 +141,12 @@ mod tests {
         let settings =
             ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(8), ..Default::default() };
         let compare = |path: String| {
-            let pieces = [Root::Workspace, Root::Home, Root::None]
-                .into_iter()
-                .find_map(|root| Some((root, path.strip_prefix(root.sign())?)))
-                .unwrap();
+            let (local, home) = (path.strip_prefix('.'), path.strip_prefix('~'));
+            let forms = [local, home, local.or(home).is_none().then_some(&*path)];
             // The second time, the folder is known.
             for matcher in [&*config.path_globs, &config.path_globs, &cramped, &cramped] {
                 let mut found = Vec::new();
-                matcher.each_match(pieces, |it| found.push(it));
+                matcher.each_match(&forms, |_, it| found.push(it));
                 found.sort_unstable();
                 matches.set(matches.get() + found.len());
                 prop_assert_eq!(found, set.matches(&path));

@@ -19,31 +19,36 @@ pub struct Patterns {
 }
 
 /// What a pattern spells out. Most texts fail on that alone, far sooner than in a `GlobSet`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Outline {
     Literal,
-    /// So many of its first and last bytes are those of any match.
-    Ends(usize, usize),
+    /// Any match has so many of its first and last bytes, and holds that text.
+    Pieces {
+        start: usize,
+        end: usize,
+        within: Box<str>,
+    },
 }
 
 impl Outline {
     fn of(pattern: &str) -> Self {
         let Some(first) = pattern.find(WILDCARDS) else { return Self::Literal };
-        let end = pattern.rsplit(['*', '?', ']', '}', '\\']).next().unwrap_or_default();
+        let last = pattern.rsplit(['*', '?', ']', '}', '\\']).next().unwrap_or_default();
         // `**` takes the slashes around it along.
-        Self::Ends(pattern[..first].trim_end_matches('/').len(), end.trim_start_matches('/').len())
+        Self::Pieces {
+            start: pattern[..first].trim_end_matches('/').len(),
+            end: last.trim_start_matches('/').len(),
+            within: telling_component(pattern).unwrap_or_default().into(),
+        }
     }
 
     /// None where the outline alone does not tell.
-    fn decide(self, pattern: &[u8], text: &[u8]) -> Option<bool> {
-        match self {
-            Self::Literal => Some(pattern == text),
-            Self::Ends(start, end) => {
-                let fits = text.starts_with(&pattern[..start])
-                    && text.ends_with(&pattern[pattern.len() - end..]);
-                (!fits).then_some(false)
-            }
-        }
+    fn decide(&self, pattern: &str, text: &str) -> Option<bool> {
+        let Self::Pieces { start, end, within } = self else { return Some(pattern == text) };
+        let fits = text.bytes().rev().take(*end).eq(pattern.bytes().rev().take(*end))
+            && text.bytes().take(*start).eq(pattern.bytes().take(*start))
+            && text.contains(&**within);
+        (!fits).then_some(false)
     }
 }
 
@@ -67,7 +72,7 @@ impl Patterns {
 
     pub fn matches(&self, text: &str) -> bool {
         let mut verdicts = (self.outlines.iter().zip(&self.texts))
-            .map(|(outline, pattern)| outline.decide(pattern.as_bytes(), text.as_bytes()));
+            .map(|(outline, pattern)| outline.decide(pattern, text));
         let first = match self.texts.len() {
             ..=OUTLINED_LIMIT => verdicts.find(|it| *it != Some(false)).unwrap_or(Some(false)),
             _ => None,

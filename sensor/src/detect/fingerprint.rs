@@ -121,13 +121,10 @@ impl Lesson {
         self.time = time;
 
         let [flow, resource_flows, depth_profile, mix] = self.shape.distributions();
-        let add = |sums: &mut [f64], counts: &mut dyn Iterator<Item = f64>| {
-            sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
-        };
-        add(flow, &mut turn.matrices.flow.cells());
-        add(resource_flows, &mut turn.matrices.resource_flows.cells());
-        add(depth_profile, &mut turn.matrices.depth_profile.cells());
-        add(mix, &mut turn.mix.into_iter().map(f64::from));
+        add(flow, turn.matrices.flow.cells());
+        add(resource_flows, turn.matrices.resource_flows.cells());
+        add(depth_profile, turn.matrices.depth_profile.cells());
+        add(mix, turn.mix.into_iter().map(f64::from));
         for (cell, pauses) in turn.timing {
             self.shape.timing.as_flattened_mut()[cell].merge(pauses, 0.0);
         }
@@ -139,6 +136,10 @@ impl Lesson {
         let usage = Usage { count: 1, last: time, trusted: trusted_run || !fingerprint.mature };
         turn.facts.into_iter().for_each(|fact| self.facts.note(fact, usage));
     }
+}
+
+fn add(sums: &mut [f64], counts: impl Iterator<Item = f64>) {
+    sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
 }
 
 impl Fingerprint {

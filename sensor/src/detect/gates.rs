@@ -98,6 +98,17 @@ impl Detector {
             || self.lists.expects_read(&label.reader, &label.secret, now)
     }
 
+    /// All the gates in short, for the commonest action: an unlabelled, ordinary read by a program
+    /// that has just passed them can fail on its rate alone.
+    pub(super) fn is_routine_read(&self, action: &Action) -> bool {
+        let Some(turn) = self.turns.get(&action.turn) else { return false };
+        let usual = &self.baseline.fingerprint.shape;
+        turn.known_program.as_ref() == Some(action.program())
+            && self.can_skim(action)
+            && action.effect.file.is_none_or(|file| self.flow.labels.get(file).is_none())
+            && signals::rate_spike(action.capability, turn, usual, &self.config).is_none()
+    }
+
     /// Gates 1 to 3 and the risk memory. Returns a finding where the action deserves an alert.
     pub(super) fn weigh(
         &mut self,
@@ -109,6 +120,7 @@ impl Detector {
         let mut ordinary = self.ordinary_signals(action, turn);
         let is_indicated = self.meets_indicator(action);
         if ordinary.is_empty() && news.is_empty() && !is_indicated {
+            turn.known_program = Some(action.program().clone());
             return None;
         }
 

@@ -220,6 +220,7 @@ impl Detector {
         self.memory.usual_risk = baseline.fingerprint.usual_risk;
         (self.baseline, self.lesson) =
             (Baseline { key: self.baseline.key, ..baseline }, Lesson::default());
+        self.turns.values_mut().for_each(|turn| turn.known_program = None);
         if has_new_acceptance {
             self.forgive_accepted();
         }
@@ -234,7 +235,7 @@ impl Detector {
 
     /// Judges the first of an action's occurrences in its turn.
     pub fn judge(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
-        let mut turn = self.turns.remove(&action.turn).unwrap_or_default();
+        let turn = self.turns.entry(action.turn).or_default();
         turn.count(action, previous);
         for matrices in [&mut self.matrices, &mut turn.matrices] {
             matrices.push(previous.map(|it| it.capability), action.capability, action.depth);
@@ -245,24 +246,17 @@ impl Detector {
             }
         }
         self.verdict = Band::KnownSafe;
-        let alerts = self.judge_in(turn, action, previous);
+        let alerts = self.judge_again(action, previous);
         self.verdicts[self.verdict as usize] += 1;
         alerts
     }
 
     /// Judges a repeat without counting it: another process may carry labels differently.
     pub fn judge_again(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
-        let turn = self.turns.remove(&action.turn).unwrap_or_default();
-        self.judge_in(turn, action, previous)
-    }
-
-    /// Puts the turn back.
-    fn judge_in(
-        &mut self,
-        mut turn: Box<Turn>,
-        action: &Action,
-        previous: Option<&Step>,
-    ) -> Vec<Alert> {
+        if self.is_routine_read(action) {
+            return Vec::new();
+        }
+        let mut turn = self.turns.remove(&action.turn).unwrap_or_default();
         let findings = self.pass_gates(action, previous, &mut turn);
         let alerts = self.report(findings, action.time, &mut turn);
         self.turns.insert(action.turn, turn);

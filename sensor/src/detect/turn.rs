@@ -1,6 +1,6 @@
 //! What one turn has done so far.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     facts::{FACT_LIMIT, Fact},
@@ -23,6 +23,8 @@ pub struct Turn {
     pub timing: Vec<(usize, Moments)>,
     /// What it will teach, unless it is flagged.
     pub facts: BTreeSet<Fact>,
+    /// The program of its last action that passed gate 1. It is among the facts.
+    pub known_program: Option<Arc<str>>,
     /// That of its riskiest action.
     pub risk: f64,
     pub flagged: bool,

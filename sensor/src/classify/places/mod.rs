@@ -146,7 +146,7 @@ impl Places {
                 || self.homes.iter().chain(&self.other_homes).any(|home| home == folder)
                 || unlisted_home(folder) == Some("");
             !is_known && rest[1..].contains('/') && {
-                let meaning = self.rules.meaning([(Root::Home, *rest)].into_iter());
+                let meaning = self.rules.meaning(&[None, Some(rest), None]);
                 meaning.secret.is_some() && !meaning.secret_by_name
             }
         };
@@ -328,8 +328,11 @@ impl Places {
         if let Some(file) = file {
             self.remember(path, &here, file, now);
         }
-        let former =
-            [known, self.origin(path)].into_iter().flatten().filter(|former| *former != **path);
+        let origin = self.origin(path);
+        if known.is_none() && origin.is_none() {
+            return here;
+        }
+        let former = [known, origin].into_iter().flatten().filter(|former| *former != **path);
         let rank = |place: &Place| {
             (place.secret.as_ref().map(|it| it.1), place.startup.is_some(), place.is_personal)
         };
@@ -381,14 +384,12 @@ impl Places {
         let within = |folders: &[String]| {
             folders.iter().filter_map(|it| path::beneath(path, it)).min_by_key(|rest| rest.len())
         };
-        let in_workspace = within(&self.workspaces).map(|rest| (Root::Workspace, rest));
+        let in_workspace = within(&self.workspaces);
         let own_home = within(&self.homes);
         let in_home =
             own_home.or_else(|| within(&self.other_homes)).or_else(|| unlisted_home(path));
-        let in_home = in_home.map(|rest| (Root::Home, rest));
-        let forms = in_workspace.into_iter().chain(in_home).chain([(Root::None, &**path)]);
         let Meaning { secret, secret_by_name, startup, startup_by_name, socket, place } =
-            self.rules.meaning(forms);
+            self.rules.meaning(&[in_workspace, in_home, Some(path)]);
 
         let ruled = place.filter(|rule| {
             in_workspace.is_none() || !rule.shipped || rule.class == PathClass::Installed
@@ -413,8 +414,11 @@ impl Places {
         let secret = secret.filter(|_| !(secret_by_name && is_own && class == Class::Temp));
         let is_weak = secret_by_name && (is_own || matches!(class, Class::Workspace | Class::Temp));
         let is_store = secret.is_some() && !secret_by_name;
-        let local = in_workspace.filter(|_| !is_store).or(in_home.filter(|_| own_home.is_some()));
-        let (root, rest) = local.unwrap_or((Root::None, path));
+        let (root, rest) = match (in_workspace.filter(|_| !is_store), own_home) {
+            (Some(rest), _) => (Root::Workspace, rest),
+            (None, Some(rest)) => (Root::Home, rest),
+            (None, None) => (Root::None, &**path),
+        };
         Place {
             portable: Portable::beneath(root, path, rest),
             class,
