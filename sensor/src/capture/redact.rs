@@ -104,7 +104,8 @@ impl Redactor {
             joined.push(0);
         }
         let (mut secret, flat) = (vec![false; joined.len()], without_continuations(&joined));
-        for pattern in &self.patterns {
+        // Asking for groups allocates, even where nothing matches.
+        for pattern in self.patterns.iter().filter(|it| it.is_match(&flat)) {
             let mut position = 0;
             // The search goes on from the secret's end, since matches may share a separator.
             while let Some(found) = pattern.captures_at(&flat, position) {
