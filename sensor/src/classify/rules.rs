@@ -62,7 +62,7 @@ impl PathRules {
             };
             let is_excepted = || match (root, forms[root as usize].unwrap_or_default()) {
                 _ if rule.except.is_empty() => false,
-                (Root::None, path) => rule.except.matches(path),
+                (Root::Absolute, path) => rule.except.matches(path),
                 (_, rest) => rule.except.matches(&[root.sign(), rest].concat()),
             };
             if first.is_none_or(|it| origin < it) && !is_excepted() {

@@ -118,7 +118,7 @@ mod tests {
     };
 
     use super::Matcher;
-    use crate::{config::Sources, portable::Root};
+    use crate::config::Sources;
 
     #[test]
     fn the_shipped_rules_match_as_in_a_glob_set() {

@@ -219,6 +219,18 @@ mod tests {
     }
 
     #[test]
+    fn a_list_of_any_length_matches_by_literals_and_globs_alike() {
+        for padding in [0, OUTLINED_LIMIT] {
+            let texts = ["/a/?/c", "/a/bb/c", "/d"].map(String::from).into_iter();
+            let texts: Vec<_> = texts.chain((0..padding).map(|it| format!("/{it}"))).collect();
+            let patterns = Patterns::try_from(texts).unwrap();
+            let found =
+                ["/a/b/c", "/a/bb/c", "/d", "/a/bbb/c", "/e"].map(|it| patterns.matches(it));
+            assert_eq!(found, [true, true, true, false, false]);
+        }
+    }
+
+    #[test]
     fn an_exact_pattern_has_no_wildcards() {
         for name in [r"/a/*[b]{c,d}?\x", "[2001:db8::1]:443"] {
             assert!(Patterns::exactly(name).matches(name), "{name}");

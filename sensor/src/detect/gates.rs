@@ -120,6 +120,7 @@ impl Detector {
         let mut ordinary = self.ordinary_signals(action, turn);
         let is_indicated = self.meets_indicator(action);
         if ordinary.is_empty() && news.is_empty() && !is_indicated {
+            // The program's next reads can take the short way.
             turn.known_program = Some(action.program().clone());
             return None;
         }

@@ -29,7 +29,7 @@ fn has_resource(rule: &ListRule, action: &Action) -> bool {
     let is_named = |text: &String| **text == *resource.name || in_network(text);
     rule.resource.is_empty()
         || (action.operation != Operation::Lookup
-            && (rule.resource.matches(&resource.portable.text())
+            && (resource.portable.satisfies(|it| rule.resource.matches(it))
                 || rule.resource.matches(&resource.name)
                 || rule.resource.texts().iter().any(is_named)))
 }

@@ -263,6 +263,7 @@ impl Detector {
         alerts
     }
 
+    /// A new check of ordinary reads also belongs in `can_skim`, or the short ways pass it by.
     fn pass_gates(
         &mut self,
         action: &Action,

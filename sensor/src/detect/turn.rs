@@ -23,7 +23,7 @@ pub struct Turn {
     pub timing: Vec<(usize, Moments)>,
     /// What it will teach, unless it is flagged.
     pub facts: BTreeSet<Fact>,
-    /// The program of its last action that passed gate 1. It is among the facts.
+    /// The program of its last action that passed gate 1. The turn has been told to teach it.
     pub known_program: Option<Arc<str>>,
     /// That of its riskiest action.
     pub risk: f64,

@@ -417,7 +417,7 @@ impl Places {
         let (root, rest) = match (in_workspace.filter(|_| !is_store), own_home) {
             (Some(rest), _) => (Root::Workspace, rest),
             (None, Some(rest)) => (Root::Home, rest),
-            (None, None) => (Root::None, &**path),
+            (None, None) => (Root::Absolute, &**path),
         };
         Place {
             portable: Portable::beneath(root, path, rest),
