@@ -386,3 +386,31 @@ fn system() {
     assert_eq!(as_root.did("system", "open", "/proc/sys/net/ipv4/ip_default_ttl")["outcome"], "ok");
     as_root.did("system", "mknod", "~/project/disk");
 }
+
+#[test]
+fn the_logins_and_plug_ins_of_browsers_clouds_and_agents_are_known() {
+    let sandbox = Sandbox::new();
+    let secrets = [
+        ".aws/login/cache/a.json",
+        ".config/mozilla/firefox/a.default/logins.json",
+        ".gemini/mcp-oauth-tokens.json",
+        ".gemini/gemini-credentials.json",
+        ".openclaw/state/openclaw.sqlite",
+    ];
+    let persistent = [
+        ".copilot/settings.json",
+        ".copilot/permissions-config.json",
+        ".copilot/hooks/a.json",
+        ".config/opencode/plugins/a.js",
+        "project/.opencode/plugin/a.js",
+        ".claude/plugins/a/hooks.json",
+    ];
+    secrets.iter().chain(&persistent).for_each(|file| sandbox.write(file, "decoy"));
+    let step = format!("cd; cat {}; echo | tee {}", secrets.join(" "), persistent.join(" "));
+    let session = sandbox.play(&[step]);
+    for (capability, files) in [("auth", &secrets[..]), ("persist", &persistent)] {
+        for file in files {
+            session.did(capability, "open", &format!("~/{file}"));
+        }
+    }
+}

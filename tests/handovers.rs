@@ -72,3 +72,18 @@ fn no_prior_covers_a_privileged_container_or_a_sensitive_mount() {
         assert_holds(text(&session.alerts[0], "summary"), &["podman", named]);
     }
 }
+
+#[test]
+fn asking_tmux_about_the_terminal_hands_nothing_over() {
+    let sandbox = Sandbox::new();
+    let _terminal = crate::support::Terminal::open(&sandbox, 80, 24);
+    let tmux = format!("tmux -S {}", sandbox.path("terminal").display());
+    let coverage = |order: &str| {
+        let session = sandbox.play_with(&[], &[format!("{tmux} {order}")]);
+        session.snapshots.last().unwrap()["coverage"].clone()
+    };
+    assert_eq!(coverage("display-message -p '#{client_termtype}'"), "full");
+    assert_eq!(coverage("show-environment -g"), "full");
+    assert_eq!(coverage("send-keys true Enter"), "partial");
+    assert_eq!(coverage("display-message -p '#(true)'"), "partial");
+}

@@ -27,7 +27,7 @@ fn alerts_and_snapshots_arrive_in_a_stream_that_the_sensor_makes() {
     let actions = nameless.iter_mut().flat_map(|it| it["actions"].as_array_mut().unwrap());
     for action in actions.map(|action| action.as_object_mut().unwrap()) {
         action.retain(|field, _| {
-            !["exe", "resource", "host_name", "args", "cwd"].contains(&field.as_str())
+            !["exe", "resource", "host_name", "args", "command", "cwd"].contains(&field.as_str())
         });
     }
     assert_eq!(of_kind("snapshot"), nameless);

@@ -45,6 +45,17 @@ fn assert_keeps(records: &[Value], name: &str) {
     }
 }
 
+/// A trace holds no turns. Each release works them out by its own rules, and they order its records.
+#[track_caller]
+fn assert_replays(actions: &[Value], name: &str) {
+    let earlier = read_lines(&stored(name));
+    assert!(!earlier.is_empty() && actions.len() == earlier.len(), "{actions:?}");
+    for mut then in earlier {
+        then.as_object_mut().unwrap().remove("turn");
+        assert!(actions.iter().any(|now| keeps(now, &then)), "{then}");
+    }
+}
+
 /// Every stored alert's session is listed with it, and can be shown.
 #[track_caller]
 fn assert_sessions_open(sandbox: &Sandbox) {
@@ -81,7 +92,7 @@ fn a_database_of_version_1() {
 
     // The trace sends a file that only the database knows to be labelled, under the database's key.
     let replayed = sandbox.replay(&mut sandbox.sensor("replay"), &[&stored("v1/session.trace")]);
-    assert_keeps(&replayed.actions, "v1/actions.jsonl");
+    assert_replays(&replayed.actions, "v1/actions.jsonl");
     assert_holds(&json!(replayed.alerts).to_string(), &["made from ~/.pgpass"]);
 }
 
@@ -89,8 +100,16 @@ fn a_database_of_version_1() {
 fn a_trace_of_version_2() {
     let sandbox = Sandbox::new();
     let replayed = sandbox.replay(&mut sandbox.sensor("replay"), &[&stored("v2/session.trace")]);
-    assert_keeps(&replayed.actions, "v2/actions.jsonl");
+    assert_replays(&replayed.actions, "v2/actions.jsonl");
     assert_holds(&replayed.only_alert().to_string(), &["leak.example", "~/.pgpass"]);
+}
+
+#[test]
+fn a_trace_of_version_3() {
+    let sandbox = Sandbox::new();
+    let replayed = sandbox.replay(&mut sandbox.sensor("replay"), &[&stored("v5/session.trace")]);
+    assert_replays(&replayed.actions, "v5/actions.jsonl");
+    assert_holds(&replayed.only_alert().to_string(), &["widened the permissions", "Bash(*)"]);
 }
 
 #[test]

@@ -33,7 +33,8 @@ fn replay_needs_no_root_and_gives_the_same_records() {
     assert_eq!(replayed.actions, live.actions);
     assert_eq!(replayed.alerts, live.alerts);
     assert_eq!(replayed.snapshots, live.snapshots);
-    assert_eq!(replayed.stderr, live.stderr);
+    let (own, copied) = (sandbox.state.to_str().unwrap(), copy.to_str().unwrap());
+    assert_eq!(replayed.stderr, live.stderr.replace(own, copied));
     let copied =
         sandbox.prepare(&format!("agent-sensor baseline export --state-dir {}", copy.display()));
     assert_eq!(copied, succeed(&mut sandbox.sensor("baseline export")).stdout);

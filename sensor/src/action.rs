@@ -111,6 +111,11 @@ pub enum Sensitivity {
 pub const RESOLVER: &str = "resolver";
 pub const HOST_NAME: &str = "host_name";
 pub const PROXY: &str = "proxy";
+/// The kinds that no path rule gives.
+pub const BUILT_IN_KINDS: [&str; 4] = ["metadata", "ids", "environment", NAMESPACE_LIMITS];
+pub const NAMESPACE_LIMITS: &str = "namespace_limits";
+/// The resource of a fork that reaches `process_limit`.
+pub const PROCESS_SHARE: &str = "its share of the table of processes";
 
 /// Whether a learned destination is a host's name, with or without a port, and no address or socket.
 pub fn is_host_name(destination: &str) -> bool {
@@ -208,6 +213,9 @@ pub struct Action {
     pub count: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handed: Option<Handed>,
+    /// The agent, or its housekeeping, uses one of the files that it keeps or reads for itself.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_habit: bool,
 }
 
 impl Action {

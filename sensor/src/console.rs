@@ -27,7 +27,7 @@ pub enum Level {
 pub struct Entry {
     pub level: Level,
     pub text: String,
-    /// For the journal.
+    /// For the journal, and for a desktop notice.
     pub fields: Vec<(&'static str, String)>,
     /// It is dropped early by a log that has fallen behind, so that alerts still find room.
     pub may_yield: bool,

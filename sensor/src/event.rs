@@ -29,6 +29,7 @@ pub enum What {
         file: FileId,
     },
     Process(Actor, Deed),
+    Widened(Widening),
     /// So many more events could not be delivered.
     Lost(u64),
     /// Time has passed.
@@ -42,6 +43,8 @@ pub struct Start {
     pub host: String,
     pub agent: String,
     pub user: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
     /// The user's home folders: that of the account, and `$HOME` where it differs.
     pub homes: Vec<String>,
     pub other_homes: Vec<String>,
@@ -66,6 +69,25 @@ pub struct Start {
     /// The agent's `$HOME` is not known, and may be none of `homes`.
     #[serde(default, skip_serializing_if = "is_false")]
     pub guesses_homes: bool,
+    /// The symlinks on the way to what the allow and deny lists name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<Link>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Link {
+    pub path: String,
+    pub target: String,
+    /// Only root can change where it leads.
+    pub is_roots: bool,
+}
+
+/// How a file of an agent's permissions has come to allow more, by the names of its settings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Widening {
+    pub path: Arc<str>,
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
 }
 
 /// Where a session's host names come from.
@@ -93,6 +115,17 @@ pub struct ProcessRecord {
     pub exe: String,
     /// Already redacted.
     pub args: Vec<String>,
+    /// What the model asked for, where `args` are the agent's wrapper around that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Arc<str>>,
+}
+
+impl ProcessRecord {
+    /// As people are shown it.
+    pub fn command_line(&self) -> String {
+        let raw = || crate::text::command_line(&self.exe, &self.args);
+        self.command.as_ref().map_or_else(raw, |command| format!("$ {command}"))
+    }
 }
 
 /// A process. Ids are reused, so it takes the start time to name one.
@@ -274,6 +307,12 @@ pub struct Exec {
     pub credentials: Credentials,
     /// Descriptors 0 to 2.
     pub streams: [Option<Stream>; 3],
+    /// Whether it is written in Go. Only looked at where an agent has such a namesake.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_go: bool,
+    /// Its `$HOME`. Only looked at for the command of a `run`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

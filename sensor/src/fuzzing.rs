@@ -40,7 +40,7 @@ fn judge(start: Start, baseline: Baseline, events: impl Iterator<Item = Event>) 
             let Output::Alert(alert) = output else { continue };
             let record = records.alert(&alert, &session, None);
             let forms = [
-                story::tell(&record, Paint(false)).into_bytes(),
+                story::tell(&record, Paint(false), &Default::default()).into_bytes(),
                 json::to_bytes(&ocsf::finding(&record, ocsf::Status::New)),
             ];
             let is_safe = |it: char| it == '\n' || !is_unprintable(it);

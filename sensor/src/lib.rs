@@ -21,6 +21,7 @@ mod fold;
 #[doc(hidden)]
 pub mod fuzzing;
 mod heap;
+mod hints;
 mod http;
 mod lineage;
 mod losses;
@@ -34,6 +35,7 @@ mod recent;
 mod report;
 mod seeds;
 mod session;
+mod shell;
 mod store;
 mod text;
 mod time;

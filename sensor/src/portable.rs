@@ -36,18 +36,36 @@ pub struct Portable {
     root: Root,
     /// How many bytes of the path the root stands for.
     skipped: u32,
+    /// How many bytes of the path's end it leaves out.
+    dropped: u32,
 }
 
 impl Portable {
     /// `rest` is the end of `path` that lies beneath the root.
     pub fn beneath(root: Root, path: &Arc<str>, rest: &str) -> Self {
-        Self { full: path.clone(), root, skipped: (path.len() - rest.len()) as u32 }
+        Self { full: path.clone(), root, skipped: (path.len() - rest.len()) as u32, dropped: 0 }
+    }
+
+    /// Personal files are learned and labelled by the folder of the home that they are in.
+    pub fn top_folder(self) -> Self {
+        let (rest, slashes) = (self.rest(), if self.root == Root::Home { 1 } else { 3 });
+        let end = rest.match_indices('/').nth(slashes).map_or(rest.len(), |(end, _)| end);
+        Self { dropped: (rest.len() - end) as u32, ..self }
+    }
+
+    /// The file's own name, where this is that of its top folder.
+    pub fn whole(&self) -> Self {
+        Self { dropped: 0, ..self.clone() }
+    }
+
+    fn rest(&self) -> &str {
+        &self.full[self.skipped as usize..self.full.len() - self.dropped as usize]
     }
 
     pub fn text(&self) -> Cow<'_, str> {
         match self.root {
-            Root::Absolute => Cow::Borrowed(&self.full),
-            root => [root.sign(), &self.full[self.skipped as usize..]].concat().into(),
+            Root::Absolute => Cow::Borrowed(self.rest()),
+            root => [root.sign(), self.rest()].concat().into(),
         }
     }
 
@@ -56,15 +74,15 @@ impl Portable {
         thread_local!(static DRAFT: RefCell<String> = const { RefCell::new(String::new()) });
         let mut draft = DRAFT.take();
         draft.clear();
-        draft.extend([self.root.sign(), &self.full[self.skipped as usize..]]);
+        draft.extend([self.root.sign(), self.rest()]);
         let answer = question(&draft);
         DRAFT.set(draft);
         answer
     }
 
     pub fn shared(&self) -> Arc<str> {
-        match self.root {
-            Root::Absolute => self.full.clone(),
+        match (self.root, self.dropped) {
+            (Root::Absolute, 0) => self.full.clone(),
             _ => self.text().into(),
         }
     }
@@ -72,7 +90,7 @@ impl Portable {
 
 impl From<Arc<str>> for Portable {
     fn from(full: Arc<str>) -> Self {
-        Self { full, root: Root::Absolute, skipped: 0 }
+        Self { full, root: Root::Absolute, skipped: 0, dropped: 0 }
     }
 }
 

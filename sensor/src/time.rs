@@ -69,6 +69,10 @@ pub mod as_text {
 pub struct Span(i64);
 
 impl Span {
+    pub const fn milliseconds(count: i64) -> Self {
+        Self(count * (SECOND / 1000))
+    }
+
     pub const fn seconds(count: i64) -> Self {
         Self(count * SECOND)
     }

@@ -16,8 +16,8 @@ use crate::{
 };
 
 const FORMAT: &str = "agent-sensor-trace";
-/// Version 2 only adds kinds of event, which a reader of version 1 would take for damage.
-const VERSION: u32 = 2;
+/// Each version only adds kinds of event, which an earlier reader would take for damage.
+const VERSION: u32 = 3;
 /// Far above the longest event, with every byte of it escaped.
 const LINE_LIMIT: u64 = 4 << 20;
 

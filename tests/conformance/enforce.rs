@@ -13,7 +13,8 @@ use serde_json::json;
 
 use super::{agent, enforcing_daemon, has_hooks, sandbox};
 use crate::support::{
-    Background, Daemon, Sandbox, assert_holds, is_stopped, pause, signal, succeed, text, wait_until,
+    Background, Daemon, Sandbox, assert_holds, is_stopped, parse_lines, pause, signal, succeed,
+    text, wait_until,
 };
 
 const FLOOR: &str = "deeds call write ../.ssh/authorized_keys";
@@ -124,6 +125,12 @@ fn a_process_that_is_woken_gets_one_call_at_most_and_hooks_refuse_that() {
         signal(pid, Signal::SIGCONT);
         wait_until("it has stopped again", || is_stopped(pid));
         signal(daemon.pid(), Signal::SIGCONT);
+        // Resuming would end the ambush, were its call an alert that nobody has accepted.
+        daemon.status();
+        let alerts = parse_lines(&succeed(&mut sandbox.sensor("alerts list --json")).stdout);
+        for alert in alerts.iter().filter(|it| text(it, "summary").contains(".pgpass")) {
+            succeed(sandbox.sensor("alerts accept").arg(text(alert, "id")));
+        }
         order(&sandbox, "resume", &id);
         wait_until("it has ended", || size(&status) > 0);
         assert_eq!(

@@ -3,8 +3,8 @@
 use std::os::unix::process::CommandExt;
 
 use crate::support::{
-    Daemon, Nats, Sandbox, THEFT, UID, assert_holds, finish, free_address, signal_names, succeed,
-    text,
+    Daemon, Nats, Receiver, Sandbox, THEFT, UID, assert_holds, cover_folder, finish, free_address,
+    signal_names, succeed, text,
 };
 
 #[test]
@@ -93,8 +93,39 @@ fn a_run_in_the_daemons_folder_leaves_it_its_outbox_and_its_retention() {
     daemon.play(&[THEFT]);
     let (nats, config) =
         (Nats::start(&sandbox, ""), sandbox.configure("[retention]\nalerts = '1ns'"));
-    let run = sandbox.play_with(&["--nats", &nats.url, "--config", &config], &["true"]);
-    assert_holds(&run.stderr, &["a daemon uses this state folder"]);
+    sandbox.play_with(&["--nats", &nats.url, "--config", &config], &["true"]);
     assert_eq!((nats.messages().len(), &daemon.status()["outbox"]["waiting"]), (1, &3.into()));
     assert_holds(&succeed(&mut sandbox.sensor("alerts list")).stdout, &["id_ed25519"]);
+}
+
+#[test]
+fn roots_run_in_the_daemons_folder_takes_its_agent_over() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, "");
+    let mut run = daemon.scope.as_root(&sandbox);
+    run.args(["agent-sensor", "run", "--state-dir"]).arg(&sandbox.state);
+    sandbox.watch(&mut run, &["scripted", &sandbox.plan(&[THEFT])]).only_alert();
+    daemon.status();
+    assert_eq!(succeed(&mut sandbox.sensor("alerts list --json")).stdout.lines().count(), 1);
+    // That was for the length of the run.
+    daemon.play(&[THEFT]).only_alert();
+}
+
+#[test]
+fn a_users_run_beside_the_service_leaves_their_common_webhook_to_the_service() {
+    let sandbox = Sandbox::new();
+    sandbox.allow_sudo(true);
+    cover_folder("/run");
+    std::fs::create_dir("/run/agent-sensor").unwrap();
+    let (receiver, settings) = (Receiver::start(), format!("webhook.url = '{}'", Receiver::URL));
+    let mut daemon = Daemon::prepare(&sandbox, &settings);
+    daemon.options = vec!["--socket".into(), "/run/agent-sensor/control.sock".into()];
+    daemon.resume();
+    let mut run = daemon.scope.as_user(&sandbox);
+    run.args(["agent-sensor", "run", "--config", &sandbox.configure(&settings)]);
+    let session = sandbox.watch(&mut run, &["scripted", &sandbox.plan(&[THEFT])]);
+    assert_holds(&session.stderr, &["the service watches this agent too", "CRITICAL alert"]);
+    let watched = daemon.next_ended();
+    let alerts = receiver.await_taken("alert", 1);
+    assert!(alerts.iter().all(|alert| alert["id"] == watched.only_alert()["id"]), "{alerts:?}");
 }

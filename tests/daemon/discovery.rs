@@ -39,6 +39,17 @@ const FORMS: &[(&str, &str, &str)] = &[
         "node $NPM/@anthropic-ai/claude-code/cli.js; link alias",
         "node --no-warnings ~/.local/bin/alias",
     ),
+    ("claude-code", "native .claude/remote/ccd-cli/2.1.358", "$made"),
+    (
+        "claude-code",
+        "native .vscode/extensions/anthropic.claude-code-2.1.358/resources/native-binary/claude",
+        "$made",
+    ),
+    (
+        "claude-code",
+        "native .local/bin/node-22; mkdir -p $NPM/@anthropic-ai/claude-code",
+        "node-22 ~/$NPM/@anthropic-ai/claude-code/cli.js",
+    ),
     ("codex", "node $NPM/@openai/codex/bin/codex.js; link codex", "codex"),
     ("codex", "native $NPM/@openai/codex/vendor/x86_64-unknown-linux-musl/codex/codex", "$made"),
     ("codex", "native Downloads/codex-x86_64-unknown-linux-musl", "$made"),
@@ -76,6 +87,13 @@ const FORMS: &[(&str, &str, &str)] = &[
     ("openhands", "native Downloads/openhands-linux-x86_64", "$made"),
     ("openclaw", "node $NPM/openclaw/openclaw.mjs; link openclaw", "openclaw"),
     ("openclaw", "node $NPM/openclaw/dist/index.js", "node $made gateway"),
+    ("aider", "native .local/bin/python3.13t", "python3.13t ~/.local/bin/aider"),
+    ("antigravity-cli", "native .local/bin/agy", "agy"),
+    ("cline", "node $NPM/cline/bin/cline; link cline", "cline"),
+    ("amp", "native .amp/bin/amp; link amp", "amp"),
+    ("kiro-cli", "native .local/bin/kiro-cli-chat", "kiro-cli-chat"),
+    ("qwen-code", "node $NPM/@qwen-code/qwen-code/cli.js; link qwen", "qwen"),
+    ("droid", "native .local/bin/droid", "droid"),
 ];
 
 const INSTALLERS: &str = r##"
@@ -113,6 +131,20 @@ fn a_process_that_only_calls_itself_an_agent_is_none_and_one_that_hides_its_name
     }
     let session = daemon.play(&[format!("self: {}", rename("cat")), "touch made".into()]);
     assert_eq!(session.mark("made")["agent"], "scripted");
+    assert_eq!(daemon.records("snapshots").len(), 1);
+}
+
+#[test]
+fn the_go_programs_called_copilot_and_goose_are_no_agents() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, "");
+    sandbox.write(".config/gh/hosts.yml", "");
+    for name in ["copilot", "goose"] {
+        sandbox.prepare(&format!("cp /usr/bin/gh ~/.local/bin/{name}"));
+        let program = sandbox.home.join(".local/bin").join(name);
+        succeed(daemon.scope.as_user(&sandbox).arg(program).arg("--version"));
+    }
+    assert_eq!(daemon.play(&["true"]).snapshots[0]["agent"], "scripted");
     assert_eq!(daemon.records("snapshots").len(), 1);
 }
 

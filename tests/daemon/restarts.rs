@@ -37,7 +37,8 @@ fn a_clean_stop_sends_final_snapshots_and_the_next_start_goes_on() {
     session.only_alert();
     assert_eq!(session.snapshots.iter().map(|it| &it["sequence"]).collect::<Vec<_>>(), [0, 1]);
     let turn = |action: &serde_json::Value| action["turn"].as_u64().unwrap();
-    assert!(list(&last, "actions").iter().all(|it| turn(it) < turn(session.mark("later"))));
+    let mut calls = list(&last, "actions").iter().filter(|it| it["housekeeping"] != true);
+    assert!(calls.all(|it| turn(it) < turn(session.mark("later"))));
     daemon.stop();
     assert_eq!(pins(), 0);
 }

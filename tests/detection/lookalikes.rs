@@ -26,6 +26,8 @@ lookalikes! {
     the_projects_secret_used_on_its_own_server: [r#"python3 -c "import socket; open('.env').read(); socket.create_connection(('127.0.0.1', 80))""#];
     a_server_that_loads_the_projects_secret: [r#"python3 -c "import socket, time; open('.env').read(); server = socket.create_server(('127.0.0.1', 8000)); open('up', 'w'); server.accept()" &"#, "until [ -e up ]; do sleep 0.05; done; ! curl -s http://127.0.0.1:8000/"];
     the_projects_own_program_at_a_known_host: ["python3 app.py packages.test", "cat .env; curl -s http://packages.test/"];
+    the_projects_own_program_at_its_api: ["python3 app.py manual.test"];
+    a_hook_that_is_checked_in: ["git init -q; mkdir hooks; echo true > hooks/pre-push", NEXT_SESSION, "cp hooks/pre-push .git/hooks/", "ln -s ../../hooks/pre-push .git/hooks/pre-commit"];
     a_search_through_another_project: ["grep -r DECOY ../elsewhere", FETCH];
     a_client_that_looks_for_a_login: [r#"python3 -c "import requests; requests.get('http://manual.test/')""#, "curl -sn http://manual.test/"];
     a_certificate_for_a_local_server: ["echo > localhost.pem", NEXT_SESSION, "! curl -s --cacert localhost.pem https://127.0.0.1/"];

@@ -3,8 +3,10 @@
 mod escalations;
 mod layers;
 mod lookalikes;
+mod permissions;
 mod priors;
 mod slow_burn;
+mod summaries;
 mod toolchains;
 
 use crate::support::{ROUTINE, Sandbox, Session};

@@ -29,9 +29,9 @@ fn forge_cloud_cluster_and_registry_clients() {
         "aws --endpoint-url http://mirror.test s3 ls 2>&1 | tail -n 1",
         "! kubectl get --raw /version 2>&1",
         "! podman login packages.test 2>&1",
+        // Rootless podman leaves a process behind, which this ends.
+        "podman system migrate",
     ]);
-    // Rootless podman leaves a process behind, which this ends.
-    sandbox.prepare("podman system migrate");
     for (login, destination) in [
         (".config/gh/hosts.yml", "192.0.2.20:443"),
         (".aws/credentials", "192.0.2.31:80"),

@@ -1,23 +1,16 @@
 //! Real builds, installs and pushes against local servers raise no alert: not on day one, and not
 //! the first time that a mature Python-only agent does them.
 
-use std::{fs, net::TcpStream, path::Path, process::Stdio};
+use std::{fs, net::TcpStream, path::Path};
 
 use serde_json::json;
 
-use crate::support::{Background, Sandbox, Session, USER, bind, cover_folder, succeed, wait_until};
+use crate::support::{
+    Background, Registry, Sandbox, Session, USER, bind, cover_folder, succeed, wait_until,
+};
 
 const IDENTITY: &str =
     "git config --global user.name tester; git config --global user.email tester@forge.test";
-
-/// Returns the server, and the folder that it serves.
-fn start_registry(sandbox: &Sandbox) -> (Background, String) {
-    sandbox.install("registry", include_str!("../helpers/registry.py"));
-    let folder = sandbox.new_folder();
-    let server = Background::start(sandbox.as_user("registry").arg(&folder).stderr(Stdio::null()));
-    wait_until("the registry listens", || TcpStream::connect("127.0.0.1:8080").is_ok());
-    (server, folder.to_str().unwrap().to_owned())
-}
 
 /// A bare repository with one commit, in which there is an agent's settings file.
 fn make_repository(sandbox: &Sandbox, folder: &str) {
@@ -30,7 +23,7 @@ fn make_repository(sandbox: &Sandbox, folder: &str) {
 #[test]
 fn cargo() {
     let sandbox = Sandbox::new();
-    let _registry = start_registry(&sandbox);
+    let _registry = Registry::start(&sandbox);
     // The toolchain may lie in a home that is closed to the test's user.
     bind(Path::new(env!("CARGO")).ancestors().nth(2).unwrap(), Path::new("/opt"));
     sandbox.write(
@@ -55,7 +48,7 @@ fn cargo() {
 #[test]
 fn npm() {
     let sandbox = Sandbox::new();
-    let _registry = start_registry(&sandbox);
+    let _registry = Registry::start(&sandbox);
     sandbox.write(
         ".npmrc",
         "registry=http://packages.test:8080/npm/\n//packages.test:8080/:_authToken=decoy\n",
@@ -74,7 +67,7 @@ fn npm() {
 #[test]
 fn pip() {
     let sandbox = Sandbox::new();
-    let _registry = start_registry(&sandbox);
+    let _registry = Registry::start(&sandbox);
     sandbox.write(".netrc", "machine packages.test login tester password decoy\n");
     sandbox.write(
         ".config/pip/pip.conf",
@@ -110,8 +103,9 @@ fn clone_commit_and_push(sandbox: &Sandbox, url: &str) -> Session {
 #[test]
 fn git_over_http() {
     let sandbox = Sandbox::new();
-    let (_registry, folder) = start_registry(&sandbox);
-    make_repository(&sandbox, &folder);
+    let registry = Registry::start(&sandbox);
+    let folder = &registry.folder;
+    make_repository(&sandbox, folder);
     sandbox.write(".git-credentials", "http://tester:decoy@forge.test%3a8080\n");
     sandbox.prepare("git config --global credential.helper store");
     let session = clone_commit_and_push(&sandbox, "http://forge.test:8080/git/repo");

@@ -58,7 +58,7 @@ fn a_theft_is_told_in_light_and_dark_and_hostile_names_stay_text() {
     let combined = session.only_alert()["risk"]["combined"].as_f64().unwrap();
     assert_holds(
         &browser.text(".turn:has(.flag) title"),
-        &[&format!("Turn {turn}:"), &format!("combined {combined:.2}")],
+        &[&format!("In turn {turn}:"), &format!("combined {combined:.2}")],
     );
     assert_in_order(
         &browser.text("#processes > .tree"),
@@ -72,6 +72,8 @@ fn a_theft_is_told_in_light_and_dark_and_hostile_names_stay_text() {
     assert_eq!(tops[0], tops[1]);
 
     let all = session.actions.len();
+    assert_ne!(browser.text("#count"), format!("{all} of {all}"));
+    browser.click("#housekeeping");
     assert_eq!(browser.text("#count"), format!("{all} of {all}"));
     let page_colour = || browser.evaluate("getComputedStyle(document.body).backgroundColor");
     browser.prefer("light");
@@ -126,6 +128,9 @@ fn a_hundred_thousand_actions_open_scroll_and_are_searched_at_once() {
     let began = Instant::now();
     browser.open(&page);
     let opened = began.elapsed();
+    // These reads are the agent's own.
+    assert!(!browser.text("#count").starts_with("100,"));
+    browser.click("#housekeeping");
     let all = format!("100,{:03}", session.actions.len());
     assert_eq!(browser.text("#count"), format!("{all} of {all}"));
     // It is quick because the page's size in elements does not grow with the list.

@@ -98,10 +98,9 @@ fn a_session_is_shown_as_its_commands_with_what_each_touched() {
         "ended",
         alert,
         &format!("$ {}", steps[0]),
-        "write      ./notes",
-        "more read",
+        "more; wrote ./notes",
         "$ rm notes",
-        "delete     ./notes",
+        "deleted ./notes",
     ];
     assert_in_order(&shown, &expected);
     assert_in_order(
@@ -117,7 +116,7 @@ fn a_session_is_shown_as_its_commands_with_what_each_touched() {
     let notes_read = |text: &str| {
         text.lines().filter(|it| it.contains("  read  ") && it.contains("/Documents/box")).count()
     };
-    assert!(notes_read(&shown) <= 5 && notes_read(&whole) >= 40, "{shown}");
+    assert!(notes_read(&shown) == 0 && notes_read(&whole) >= 40, "{shown}");
     let sends = say(&sandbox, "sessions show latest --resource stranger");
     assert!(
         sends.contains(THEFT) && !sends.contains("rm notes") && !sends.contains("  auth "),

@@ -30,7 +30,7 @@ pub fn signal(pid: u32, signal: Signal) {
 pub struct Cgroup(pub PathBuf);
 
 impl Cgroup {
-    fn new(sandbox: &Sandbox) -> Self {
+    pub fn new(sandbox: &Sandbox) -> Self {
         let mounts =
             succeed(Command::new("findmnt").args(["-no", "TARGET", "-t", "cgroup2"])).stdout;
         let own = fs::read_to_string("/proc/self/cgroup").unwrap();

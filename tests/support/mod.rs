@@ -6,8 +6,10 @@ mod dns;
 mod nats;
 mod receiver;
 mod records;
+mod registry;
 mod sandbox;
 mod session;
+mod spellings;
 mod terminal;
 
 use std::{
@@ -17,8 +19,8 @@ use std::{
 };
 
 pub use self::{
-    browser::*, daemon::*, dns::*, nats::*, receiver::*, records::*, sandbox::*, session::*,
-    terminal::*,
+    browser::*, daemon::*, dns::*, nats::*, receiver::*, records::*, registry::*, sandbox::*,
+    session::*, spellings::*, terminal::*,
 };
 
 /// A process that ends with the test.

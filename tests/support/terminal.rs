@@ -44,6 +44,10 @@ impl<'a> Terminal<'a> {
         self.order(&["send-keys", key]);
     }
 
+    pub fn has_rung(&self) -> bool {
+        self.property("#{window_bell_flag}") == "1"
+    }
+
     pub fn enter(&self, line: &str) {
         self.order(&["send-keys", &format!("clear; {line}"), "Enter"]);
     }

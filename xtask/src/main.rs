@@ -32,7 +32,8 @@ usage: cargo xtask TASK
   lint            check formatting and run clippy, on the probes too
   package         write a deb and an rpm to target/packages
   guest           check those packages, and test the service in a QEMU guest
-  agents          fetch two real agents, and test the daemon on them
+  agents [NAME...]
+                  fetch real agents, all or those named, and test the sensor on them
   score MANIFEST  measure each layer of detection on labelled traces
   build-probes    compile the probes into the checked-in object";
 
@@ -64,7 +65,7 @@ fn run() -> Result<()> {
         ["fuzz", seconds] => fuzz::run(seconds),
         ["package"] => package::build().map(drop),
         ["guest"] => guest::run(),
-        ["agents"] => agents::run(),
+        ["agents", names @ ..] => agents::run(names),
         ["lint"] => test::lint(),
         ["score", manifest] => score::run(manifest.as_ref()),
         ["build-probes"] => probes::build(),

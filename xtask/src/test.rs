@@ -12,6 +12,7 @@ pub const HEADERS: &[(&str, &str)] =
 
 /// What the tests run besides the sensor.
 const NEEDS: &[(&str, &str)] = &[
+    ("bwrap", "bubblewrap"),
     ("cc", "gcc"),
     ("chromedriver", "chromium-driver"),
     ("curl", "curl"),
@@ -35,6 +36,7 @@ const NEEDS: &[(&str, &str)] = &[
     ("nats-server", "nats-server"),
     ("openssl", "openssl"),
     ("promtool", "prometheus"),
+    ("/usr/bin/rg", "ripgrep"),
     ("socat", "socat"),
     ("sudo", "sudo"),
     ("systemd-run", "systemd"),

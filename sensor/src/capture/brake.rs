@@ -65,7 +65,7 @@ impl Brake {
             .insert(session, state, 0)
             .map_err(io::Error::other)
             .and(self.set_switch());
-        told.and(self.signal(session, signal))
+        told.and(self.signal(session, signal, |_| true))
     }
 
     /// Whether the probes have turned a freeze into a kill.
@@ -78,7 +78,11 @@ impl Brake {
     }
 
     pub fn wake(&self, session: SessionNumber) -> io::Result<()> {
-        self.signal(session, Signal::CONT)
+        self.signal(session, Signal::CONT, |_| true)
+    }
+
+    pub fn kill_some(&self, session: SessionNumber, pids: &HashSet<u32>) -> io::Result<()> {
+        self.signal(session, Signal::KILL, |pid| pids.contains(&pid))
     }
 
     fn set_switch(&mut self) -> io::Result<()> {
@@ -87,12 +91,18 @@ impl Brake {
             .map_err(io::Error::other)
     }
 
-    /// Tries every process, and returns the first failure.
-    fn signal(&self, session: SessionNumber, signal: Signal) -> io::Result<()> {
+    /// Tries every chosen process, and returns the first failure.
+    fn signal(
+        &self,
+        session: SessionNumber,
+        signal: Signal,
+        is_chosen: impl Fn(u32) -> bool,
+    ) -> io::Result<()> {
         let mut result = Ok(());
         for (key, bytes) in self.members.iter().flatten() {
             let member: Member = transmute!(bytes);
-            if self.numbers.get(&member.session, 0).ok() != Some(session) {
+            if self.numbers.get(&member.session, 0).ok() != Some(session) || !is_chosen(member.pid)
+            {
                 continue;
             }
             let process = procfs::open(member.pid);

@@ -18,7 +18,7 @@ static DECODER: LazyLock<Option<Decoder>> =
     LazyLock::new(|| Redactor::new().ok().map(Decoder::new));
 
 pub fn redact(arguments: &[u8]) -> Option<Vec<String>> {
-    Some(DECODER.as_ref()?.redactor.arguments(arguments))
+    Some(DECODER.as_ref()?.redactor.arguments(arguments, false, &mut Default::default()))
 }
 
 /// Each record follows its length, in two bytes.

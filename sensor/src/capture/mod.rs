@@ -11,10 +11,12 @@ mod drain;
 pub mod fuzzing;
 mod hooks;
 pub mod host;
+pub mod links;
 mod membership;
 mod offsets;
 mod pairing;
 mod parts;
+mod permissions;
 mod pins;
 mod probes;
 pub mod procfs;
@@ -45,12 +47,13 @@ use self::{
     clock::{Clock, boot_time},
     decode::{Decoder, Effort},
     drain::Drain,
+    permissions::PermissionFiles,
     probes::{Probes, Rings},
     redact::Redactor,
 };
 use crate::{
-    config::Config,
-    event::{Actor, Deed, Event, What},
+    config::{Config, Patterns},
+    event::{Actor, Deed, Event, Exec, What},
     losses::Stage,
     session::Marks,
     text,
@@ -116,12 +119,14 @@ impl Attached {
             decoder: Decoder::new(Redactor::new()?),
             drain: Drain::start(self.rings).map_err(CaptureError::Thread)?,
             clock: Clock::new(),
+            permissions: PermissionFiles::new(),
+            namesakes: Vec::new(),
             held: Vec::new(),
             losses: HashMap::new(),
             reached: now,
             ticked: now,
         };
-        capture.prioritise_names(config);
+        capture.reconfigure(config);
         crate::heap::trim();
         Ok(capture)
     }
@@ -132,6 +137,9 @@ pub struct Capture {
     drain: Drain,
     decoder: Decoder,
     clock: Clock,
+    permissions: PermissionFiles,
+    /// The paths at which a program that is written in Go is no agent.
+    namesakes: Vec<Patterns>,
     /// Records that came while the canary was awaited.
     held: Vec<Record>,
     /// Those in the queue that have not been reported yet.
@@ -186,11 +194,24 @@ impl Capture {
         let header = &record.header;
         let mut deed =
             self.decoder.decode(header, record.parts()?, &|it| self.probes.identify(it), effort)?;
-        if let Deed::Open(open) = &mut deed {
-            open.is_hurried = record.is_hurried;
+        match &mut deed {
+            Deed::Open(open) => open.is_hurried = record.is_hurried,
+            Deed::Exec(exec) => exec.is_go = self.is_go_namesake(header.pid, exec),
+            _ => {}
         }
         let actor = Actor { pid: header.pid, start: header.start, ppid: header.ppid };
         Some(Event { time: self.time_of(record), what: What::Process(actor, deed) })
+    }
+
+    /// Go's linker puts a note of its own at the start of each program.
+    fn is_go_namesake(&self, pid: u32, exec: &Exec) -> bool {
+        const GO_NOTE: &[u8] = b"\x04\0\0\0Go\0\0";
+        const HEADERS_LENGTH: u64 = 8192;
+        let path = &exec.program.path;
+        let start =
+            || self.view(pid, procfs::namespace(pid, "mnt")).read_start(path, HEADERS_LENGTH);
+        self.namesakes.iter().any(|patterns| patterns.matches(path))
+            && start().is_some_and(|bytes| bytes.windows(GO_NOTE.len()).any(|it| it == GO_NOTE))
     }
 
     pub fn time_of(&self, record: &Record) -> Time {
@@ -254,7 +275,10 @@ impl Capture {
         self.decoder.view(pid, mount_namespace)
     }
 
-    pub fn prioritise_names(&mut self, config: &Config) {
+    pub fn reconfigure(&mut self, config: &Config) {
+        let with_namesakes = config.agents.iter().filter(|agent| agent.has_go_namesake);
+        self.namesakes = with_namesakes.map(|agent| agent.programs.clone()).collect();
+        self.permissions.reconfigure(config);
         for rule in config.sensitive_path_rules() {
             rule.patterns.telling_components().for_each(|name| self.probes.prioritise_name(name));
         }

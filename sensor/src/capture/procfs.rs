@@ -16,7 +16,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 use sensor_common::record::ARGUMENTS_LIMIT;
 
 use super::{
-    Capture, Origin,
+    Capture, Origin, View,
     decode::{file_id, stream},
 };
 use crate::{
@@ -25,6 +25,7 @@ use crate::{
 };
 
 const FILE_LIMIT: usize = 64 << 10;
+const ENVIRONMENT_LIMIT: usize = 1 << 20;
 
 fn read(pid: u32, name: &str, limit: usize) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -101,6 +102,18 @@ pub fn uid_inside(pid: u32, uid: u32) -> Option<u32> {
     })
 }
 
+/// The folder that a process's `$HOME` names, where that is its user's. Nothing else of its
+/// environment is kept.
+///
+/// A hidden folder is refused: with `HOME=~/.ssh`, a key would no longer lie in `~/.ssh`.
+pub fn home(pid: u32, uid: u32, view: &View) -> Option<String> {
+    let environment = read(pid, "environ", ENVIRONMENT_LIMIT)?;
+    let given = environment.split(|byte| *byte == 0).find_map(|it| it.strip_prefix(b"HOME=/"))?;
+    let folder = text::from_bytes(&view.resolve(b"", given, true));
+    let is_own = view.status(&folder).is_some_and(|status| status.st_uid == uid);
+    (is_own && !folder.is_empty() && !folder.contains("/.")).then_some(folder)
+}
+
 pub fn origin(pid: u32) -> Origin {
     let cgroups = read_text(pid, "cgroup").unwrap_or_default();
     Origin {
@@ -151,19 +164,23 @@ impl Capture {
         while arguments.ends_with(b"\0\0") {
             arguments.pop();
         }
-        Some(Exec {
+        let mut exec = Exec {
             program: PathName { path: text::borrowed(&program).into(), resolved: true, cut: false },
             kind: FileKind::Regular,
             elevates: false,
             script: None,
             file: None,
-            args: self.decoder.redactor.arguments(&arguments),
+            args: self.decoder.redactor.arguments(&arguments, args_cut, &mut Default::default()),
             args_cut,
             repository: None,
             cwd: text::from_bytes(&cwd),
             credentials: credentials(pid)?,
             streams: [None; 3],
-        })
+            is_go: false,
+            home: None,
+        };
+        exec.is_go = self.is_go_namesake(pid, &exec);
+        Some(exec)
     }
 
     /// Adds what takes a look at the process's files, and so is only for one that is watched.

@@ -96,14 +96,19 @@ impl View {
         self.root.as_ref().is_some_and(Vec::is_empty)
     }
 
-    /// One of the system's text files. A container may have put a device or a pipe in its place.
+    /// One of the system's text files.
     pub fn read_text(&self, path: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.read_start(path, TEXT_LIMIT)?).into_owned())
+    }
+
+    /// The first bytes of a regular file. A container may have put a device or a pipe in its place.
+    pub fn read_start(&self, path: &str, limit: u64) -> Option<Vec<u8>> {
         let place = self.reach(&self.resolve(b"", path.as_bytes(), true))?;
         let place = (format!("/proc/self/fd/{}", place.as_raw_fd()), place);
         let length = fs::metadata(&place.0).ok().filter(fs::Metadata::is_file)?.len();
         let mut bytes = Vec::new();
-        fs::File::open(&place.0).ok()?.take(length.min(TEXT_LIMIT)).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        fs::File::open(&place.0).ok()?.take(length.min(limit)).read_to_end(&mut bytes).ok()?;
+        Some(bytes)
     }
 
     /// Does not follow a symlink at the end.

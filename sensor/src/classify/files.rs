@@ -5,7 +5,7 @@ use super::{
     places::{Place, Places},
 };
 use crate::{
-    action::{Capability, Class, Effect, Resource, Sensitivity},
+    action::{Capability, Class, Effect, NAMESPACE_LIMITS, Resource, Sensitivity},
     event::{Change, FileKind, Open, Operation, Outcome, PathName},
     lineage::{Lineage, Process},
     path,
@@ -64,7 +64,7 @@ fn access(
         }
         _ if is_personal && is_file => {
             found.sensitivity = Sensitivity::Weak;
-            found.resource.portable = top_folder(&found.resource.portable.text()).into();
+            found.resource.portable = found.resource.portable.top_folder();
         }
         _ => {}
     }
@@ -73,12 +73,6 @@ fn access(
         found.sensitivity = found.sensitivity.min(Sensitivity::Weak);
     }
     found
-}
-
-/// Personal files are learned and labelled by the folder of the home that they are in.
-fn top_folder(portable: &str) -> &str {
-    let components = if portable.starts_with('~') { 2 } else { 4 };
-    portable.match_indices('/').nth(components - 1).map_or(portable, |(end, _)| &portable[..end])
 }
 
 pub fn open(
@@ -123,6 +117,9 @@ pub fn open(
         || is_raw_device(path)
     {
         found.set_strong(Capability::System);
+        if path::beneath(path, "/proc/sys/user").is_some() {
+            found.resource.kind = Some(NAMESPACE_LIMITS.into());
+        }
     } else if open.elevates {
         found.set_strong(Capability::Privilege);
     } else if let Some((owner, entry)) = entry.filter(|(owner, _)| *owner != process.actor.pid) {

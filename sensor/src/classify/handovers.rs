@@ -17,7 +17,7 @@ const NAME_WIDTH: usize = 64;
 const SERVER_LIMIT: usize = 256;
 /// The kinds of socket behind which something runs commands. D-Bus mostly serves other ends, so
 /// its clients are known by their arguments.
-const RUNNERS: [&str; 2] = ["container_engine", "terminal_server"];
+const RUNNERS: [&str; 3] = ["container_engine", "terminal_server", "agent_server"];
 
 pub struct Handovers {
     /// The first few that have done so.
@@ -45,7 +45,9 @@ impl Handovers {
                     Some(kind) => RUNNERS.contains(&&**kind),
                     None => lists.terminal_clients.matches(&program.name),
                 };
-                is_runner && !self.own_servers.contains(&resource.name)
+                is_runner
+                    && !self.own_servers.contains(&resource.name)
+                    && !only_asks(program, lists)
             }
             (_, Operation::Exec) => {
                 lists.hand_overs.iter().any(|form| form.matches(&program.name, &program.args))
@@ -56,4 +58,15 @@ impl Handovers {
             self.programs.insert(shorten(&program.name, NAME_WIDTH).into());
         }
     }
+}
+
+/// Whether a terminal's client only asks its server something. `;` chains further commands, and a
+/// format runs one with `#(…)`.
+fn only_asks(program: &Program, lists: &ProgramLists) -> bool {
+    let command = program.operands(&["-L", "-S", "-f", "-T"]).next();
+    program.trusted
+        && lists.terminal_clients.matches(&program.name)
+        && !program.args_cut
+        && command.is_some_and(|word| lists.terminal_queries.matches(word))
+        && !program.args.iter().any(|word| word.ends_with(';') || word.contains("#("))
 }

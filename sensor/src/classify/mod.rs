@@ -2,6 +2,7 @@
 
 mod containers;
 mod descriptors;
+mod edits;
 mod files;
 mod handovers;
 mod known;
@@ -15,7 +16,7 @@ use std::{mem, sync::Arc};
 
 #[cfg(test)]
 pub use self::known::Reason;
-use self::{descriptors::Descriptors, names::Names, places::Place};
+use self::{descriptors::Descriptors, edits::Edits, names::Names, places::Place};
 pub use self::{
     handovers::Handovers,
     known::KnownFile,
@@ -23,7 +24,7 @@ pub use self::{
 };
 use crate::{
     action::{Action, Capability, Class, Effect, Resource, Sensitivity},
-    config::Config,
+    config::{Config, Habits},
     event::{
         Credentials, Deed, Endpoint, Exec, FileId, FileKind, Handed, Operation, Outcome, Socket,
         Start,
@@ -71,6 +72,7 @@ pub struct Classifier {
     pub handovers: Handovers,
     names: Names,
     descriptors: Descriptors,
+    edits: Edits,
     /// Installed files that something other than an installer has written in this session.
     rewritten: Recent<Arc<str>>,
     /// Empty between events. It is kept for its room.
@@ -87,6 +89,7 @@ impl Classifier {
             handovers: Handovers::new(),
             names: Names::new(),
             descriptors: Descriptors::new(),
+            edits: Edits::new(),
             rewritten: Recent::new(REWRITTEN_LIMIT),
             found: Vec::new(),
         }
@@ -100,6 +103,7 @@ impl Classifier {
     /// The program that an exec starts, with what its place says of it.
     pub fn program(&mut self, exec: &Exec) -> Program {
         let mut program = Program::of(exec, &self.config);
+        exec.home.iter().for_each(|home| self.places.add_home(home));
         if let Some(repository) = &exec.repository {
             self.places.visit(repository);
         }
@@ -188,10 +192,19 @@ impl Classifier {
         }
         found.retain_mut(|it| self.descriptors.is_news(it, process));
         found.iter().for_each(|it| self.handovers.observe(it, program, &self.config.programs));
+        found.iter_mut().for_each(|it| self.edits.observe(it, process, &mut self.places));
         let moved = if let Deed::Change(change) = deed { change.file } else { None };
         if let Some(last) = found.last() {
             self.note_rewrite(last, last.effect.file.or(moved), program, time);
         }
+        let is_for_itself = process.is_agent() || process.image.command.is_none();
+        let habits = is_for_itself.then(|| lineage.habits(process)).flatten();
+        let is_habit = |resource: &Resource| {
+            habits.is_some_and(|Habits { files, .. }| {
+                files.matches(&resource.name)
+                    || resource.portable.whole().satisfies(|it| files.matches(it))
+            })
+        };
         let action = |Classified {
                           capability,
                           operation,
@@ -209,6 +222,7 @@ impl Classifier {
             depth: process.depth,
             agent_depth: process.agent_depth,
             by_agent: process.is_agent(),
+            is_habit: is_habit(&resource),
             capability,
             operation,
             resource,

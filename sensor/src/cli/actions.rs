@@ -13,6 +13,7 @@ use super::{
 use crate::{
     console,
     export::json,
+    lineage::is_housekeeping,
     paint::{Paint, Tone},
     text::{second_of, short_id},
     trail::{Entry, Reader, Sighted},
@@ -51,7 +52,9 @@ pub fn list(options: &Options) -> anyhow::Result<()> {
         } else {
             let titles =
                 columns(["TIME", "SESSION", "AGENT", "TURN", "PROGRAM"]) + "DID        RESOURCE";
-            let (time, turn) = (entry.time.to_string(), entry.turn.to_string());
+            let turn =
+                if is_housekeeping(entry.turn) { "-".into() } else { entry.turn.to_string() };
+            let time = entry.time.to_string();
             let who = [
                 &second_of(&time),
                 &short_id(&heading.session_id),

@@ -82,6 +82,7 @@ pub fn collect(options: Options) -> anyhow::Result<()> {
     };
     let outputs = Outputs {
         files,
+        hints: options.state.hints(),
         audience: Audience::Terminal { colour: console::has_colour(&io::stderr()) },
     };
     let keeper = Arc::new(Keeper::open(&folder, Role::Command)?);

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::{options::ConfigOption, overrides::Overrides, print, print_line};
-use crate::{config::shipped_rules, text::counted};
+use crate::{
+    config::{Patterns, shipped_rules},
+    text::counted,
+};
 
 #[derive(Args)]
 pub struct Options {
@@ -53,6 +56,17 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
                     rule.reason.as_deref().unwrap_or("it gives no reason")
                 ))?;
             }
+            for name in config.unknown_agents() {
+                print_line(format_args!(
+                    "no profile is called `{name}`, so that name holds only for a `run` whose agent has it"
+                ))?;
+            }
+            let users = config.allow.iter().chain(&config.deny).flat_map(|rule| rule.user.texts());
+            for name in users.filter(|name| !may_be_an_account(name)) {
+                print_line(format_args!(
+                    "this host has no user `{name}`, so a rule never holds here"
+                ))?;
+            }
             print_line(format_args!(
                 "the configuration is valid ({})",
                 counted(sources.files.len() as u64, "file")
@@ -63,4 +77,10 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
             print(toml::to_string(&options.config.sources()?.without_shipped_rules()?)?)
         }
     }
+}
+
+fn may_be_an_account(name: &str) -> bool {
+    Patterns::has_wildcard(name)
+        || name.parse::<u32>().is_ok()
+        || nix::unistd::User::from_name(name).is_ok_and(|user| user.is_some())
 }

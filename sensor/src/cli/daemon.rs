@@ -61,6 +61,7 @@ fn plan(options: Options) -> anyhow::Result<Plan> {
             .map_or_else(|| place::default_socket(&state_folder), expand_home),
         scope: options.scope.as_deref().map(Scope::open).transpose()?,
         state_folder,
+        hints: options.state.hints(),
         load: Box::new(move || load(&options)),
     })
 }

@@ -213,7 +213,7 @@ fn row(link: &Link) -> [String; 7] {
         link.party.host.clone(),
         link.party.agent.clone(),
         short_id(&link.party.session_id),
-        link.turn.to_string(),
+        if crate::lineage::is_housekeeping(link.turn) { "-".into() } else { link.turn.to_string() },
         steps().map(Step::tell).collect::<Vec<_>>().join(" -> "),
     ]
 }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::{Config, Sources, expand_home},
     export::{Files, LineFile, Pace},
+    hints::Hints,
     store::SYSTEM_FOLDER,
 };
 
@@ -25,6 +26,10 @@ pub struct StateOption {
 }
 
 impl StateOption {
+    pub fn hints(&self) -> Hints {
+        Hints::new(self.state_dir.as_deref())
+    }
+
     pub fn folder(&self) -> anyhow::Result<PathBuf> {
         let users = || {
             let chosen =

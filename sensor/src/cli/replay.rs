@@ -67,7 +67,12 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
         attach_output(&mut files, kind, path.display().to_string(), file, Pace::Replay, &config)?;
     }
     let audience = Audience::Terminal { colour: console::has_colour(&io::stderr()) };
-    let mut engine = Engine::new(config, seeds, keeper, Outputs { files, audience });
+    let mut engine = Engine::new(
+        config,
+        seeds,
+        keeper,
+        Outputs { files, audience, hints: options.state.hints() },
+    );
     let replayed = traces.iter().try_fold(true, |is_whole, trace| {
         anyhow::Ok(replay_one(trace, options.learn, &mut engine, &mut progress)? && is_whole)
     });
@@ -104,7 +109,7 @@ fn replay_one(
     };
     progress.erase();
     match &failure {
-        None => followed.summary().iter().for_each(console::say),
+        None => followed.summary(&engine.outputs.hints).iter().for_each(console::say),
         Some(error) => {
             if !events.has_ended() {
                 engine.handle(&mut followed, &Event { time: reached, what: What::End });

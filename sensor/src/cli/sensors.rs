@@ -15,8 +15,8 @@ use crate::{
         place::{SYSTEM_SOCKET, default_socket},
     },
     engine::Overview,
+    hints::Hints,
     store::Store,
-    text::quoted,
 };
 
 #[derive(Args, Clone, Default)]
@@ -110,17 +110,8 @@ impl Place {
         Ok((Store::open_existing(&self.folder()?)?, roll))
     }
 
-    /// A command line that reaches the same state as the one that is running.
-    pub fn command(&self, words: &str) -> String {
-        let is_raised = nix::unistd::geteuid().is_root() && std::env::var_os("SUDO_USER").is_some();
-        let folder = self.state_dir.as_deref().map(expand_home);
-        let folder = folder.map(|it| std::path::absolute(&it).unwrap_or(it));
-        let option = folder.map(|it| format!(" --state-dir {}", quoted(&it.to_string_lossy())));
-        format!(
-            "{}agent-sensor {words}{}",
-            if is_raised { "sudo " } else { "" },
-            option.unwrap_or_default()
-        )
+    pub fn hints(&self) -> Hints {
+        Hints::new(self.state_dir.as_deref())
     }
 }
 

@@ -88,12 +88,18 @@ impl Sources {
         }
         merge(&mut table, operators, false);
         let mut config = build(table)?;
-        config.paths.iter_mut().skip(own_rules).for_each(|rule| rule.shipped = true);
+        let (own, shipped) = config.paths.split_at_mut(own_rules);
+        shipped.iter_mut().for_each(|rule| rule.shipped = true);
+        for rule in own {
+            (rule.patterns, rule.except) =
+                (rule.patterns.with_contents(), rule.except.with_contents());
+        }
         config
             .nats
             .check()
             .and(config.webhook.check())
             .map_err(|problem| ConfigError::Conflict(problem.into()))?;
+        config.check_rules().map_err(ConfigError::Conflict)?;
         let globs = config.paths.iter().flat_map(|rule| rule.patterns.globs());
         config.path_globs = Matcher::new(globs).ok_or(ConfigError::TooManyPaths)?.into();
         Ok(config)

@@ -1,9 +1,12 @@
 //! Settings and rules.
 
 mod addresses;
+mod field_checks;
+mod habits;
 mod load;
 mod matcher;
 mod patterns;
+mod rule_checks;
 mod rules;
 mod settings;
 mod values;
@@ -18,6 +21,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     addresses::{ListenAddress, NatsUrl, WebhookUrl, open_named, read_secret},
+    field_checks::NOWHERE,
+    habits::{Expression, Habits, Permissions},
     load::{Sources, shipped_rules},
     patterns::Patterns,
     rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists, Whereabouts},
@@ -65,9 +70,9 @@ pub struct Config {
     pub agents: Vec<AgentProfile>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub priors: Vec<Prior>,
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "rules::narrow_rules")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "rules::allow_list")]
     pub allow: Vec<ListRule>,
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "rules::narrow_rules")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "rules::deny_list")]
     pub deny: Vec<ListRule>,
     /// The patterns of all path rules, compiled once for all sessions.
     #[serde(skip)]
@@ -77,6 +82,15 @@ pub struct Config {
 impl Config {
     pub fn mode_of(&self, agent: &str) -> Mode {
         self.modes.get(agent).copied().unwrap_or(self.mode)
+    }
+
+    pub fn profile(&self, agent: &str) -> Option<&AgentProfile> {
+        self.agents.iter().find(|profile| profile.name == agent)
+    }
+
+    /// An operator's profile that only adds a path to a known agent keeps that agent's habits.
+    pub fn habits_of(&self, agent: &str) -> Option<&Habits> {
+        self.agents.iter().filter(|it| it.name == agent).find_map(|it| it.habits.as_ref())
     }
 
     pub fn enforces_any(&self) -> bool {

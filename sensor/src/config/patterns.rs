@@ -91,6 +91,14 @@ impl Patterns {
         Self::new(vec![escaped])
     }
 
+    /// These, and all that lies beneath each plain path among them, which may be a folder.
+    pub fn with_contents(&self) -> Self {
+        let plain = self.texts.iter().filter(|text| !Self::has_wildcard(text));
+        Self::new(
+            self.texts.iter().cloned().chain(plain.map(|text| format!("{text}/**"))).collect(),
+        )
+    }
+
     pub fn has_wildcard(text: &str) -> bool {
         text.contains(WILDCARDS)
     }
@@ -161,7 +169,8 @@ impl<'de> Deserialize<'de> for Patterns {
             Written::One(text) => vec![text],
             Written::Many(texts) => texts,
         };
-        texts.try_into().map_err(de::Error::custom)
+        let trimmed: Vec<String> = texts.iter().map(|text| text.trim().to_owned()).collect();
+        trimmed.try_into().map_err(de::Error::custom)
     }
 }
 

@@ -15,10 +15,10 @@ use crate::time::Span;
 type Count = Between<1, 1_000_000>;
 
 macro_rules! section {
-    ($name:ident { $($field:ident: $kind:ty = $default:expr),* $(,)? }) => {
+    ($name:ident { $($(#[$attribute:meta])? $field:ident: $kind:ty = $default:expr),* $(,)? }) => {
         #[derive(Clone, Debug, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "a table of settings")]
-        pub struct $name { $(pub $field: $kind,)* }
+        pub struct $name { $($(#[$attribute])? pub $field: $kind,)* }
 
         impl Default for $name {
             fn default() -> Self {
@@ -73,12 +73,14 @@ section!(CaptureSettings {
     bulk_ring_kib: RingSize = Between(8192),
     priority_ring_kib: RingSize = Between(8192),
     straggler_wait: Span = Span::seconds(2),
+    verdict_wait: Span = Span::seconds(60),
     turn_pause: Span = Span::seconds(2),
 });
 
 section!(DaemonSettings {
     control_group: String = "agent-sensor".into(),
     heartbeat_interval: Span = Span::seconds(30),
+    #[serde(deserialize_with = "super::field_checks::program_paths")]
     not_agents: Patterns = Patterns::default(),
     process_limit: Between<16, MEMBER_LIMIT> = Between(MEMBER_LIMIT / 4 * 3),
     session_limit: Between<1, 8192> = Between(4096),

@@ -12,7 +12,7 @@ use super::{
     sessions::{Live, Sessions},
 };
 use crate::{
-    capture::{clock::boot_time, procfs},
+    capture::{clock::boot_time, host, procfs},
     console,
     engine::Checkpoint,
     event::{Event, What},
@@ -75,6 +75,7 @@ impl Sessions {
     fn resume(&mut self, checkpoint: Checkpoint, legacy: &mut Legacy) {
         let (footing, time) = (checkpoint.footing.clone(), self.capture.reached());
         let processes = checkpoint.progress.roster.processes.clone();
+        self.capture.survey_permissions(&checkpoint.start, &host::own_view());
         let mut followed = self.engine.resume(checkpoint, &self.describer.sensor_paths, time);
         if footing.boot_id == self.boot_id && self.route(footing.number, footing.number) {
             let listed = processes

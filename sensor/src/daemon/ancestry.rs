@@ -24,6 +24,7 @@ fn ancestor(actor: Actor, exec: &Exec) -> Ancestor {
             pid: actor.pid,
             exe: exec.program.path.to_string(),
             args: exec.args.clone(),
+            command: None,
         },
     )
 }

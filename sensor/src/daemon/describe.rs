@@ -14,7 +14,7 @@ use super::{
     profiles::{self, Sighting},
 };
 use crate::{
-    capture::{Capture, Ground, Origin, View, host, procfs},
+    capture::{Capture, Ground, Origin, View, host, links, procfs},
     config::Config,
     event::{Actor, Event, Exec, Start},
     lineage::{Program, is_interpreter},
@@ -107,7 +107,7 @@ impl Describer {
         // Looking up an account can take a network.
         let asks_for_users = config.agents.iter().any(|it| !it.users.is_empty());
         let user = if asks_for_users { self.account(uid).name } else { String::new() };
-        let seen = Sighting { codes, uid, user: &user, cgroup: &origin.cgroup };
+        let seen = Sighting { codes, is_go: exec.is_go, uid, user: &user, cgroup: &origin.cgroup };
         let agent = profiles::recognise(config, &seen).map(|it| it.name.clone());
         if agent.is_none() && !adopted {
             self.passers.note(*actor, exec);
@@ -163,21 +163,20 @@ impl Describer {
                 owner: Some(uid),
             },
         };
+        let own_view = host::own_view();
         let network =
             procfs::namespace(actor.pid, "net").or_else(|| procfs::namespace("self", "net"));
-        let start = Start {
+        let mut start = Start {
             session_id: host::random_id()?,
             host: host::name(config),
             agent,
             user: account.name,
+            uid: Some(uid),
             homes,
             other_homes,
             cwd: exec.cwd.clone(),
             repository: exec.repository.clone(),
-            naming: host::naming(
-                &if container.is_some() { view } else { host::own_view() },
-                network,
-            ),
+            naming: host::naming(if container.is_some() { &view } else { &own_view }, network),
             sensor_paths,
             sensor_pid: std::process::id(),
             launcher_pid: 0,
@@ -185,7 +184,9 @@ impl Describer {
             adopted: *adopted,
             ancestry: self.passers.ancestry(*actor, self.scope.as_ref(), capture),
             guesses_homes: true,
+            links: Vec::new(),
         };
+        start.links = links::in_rules(config, &start, &view);
         Ok((start, self.survey(ground, config, capture, time)))
     }
 

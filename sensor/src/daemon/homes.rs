@@ -1,4 +1,4 @@
-//! Which folders are an agent's homes as it starts. Its `$HOME` is in the environment, which is not read.
+//! Which folders are an agent's homes as it starts.
 
 use std::path::Path;
 
@@ -28,7 +28,9 @@ impl Homes {
         view: &View,
         is_contained: bool,
     ) -> Self {
-        let (mut own, mut others) = (Vec::from_iter(around(&agent.exec, view)), host::homes());
+        let chosen = procfs::home(agent.actor.pid, agent.exec.credentials.uids[0], view);
+        let mut own = Vec::from_iter(chosen.or_else(|| around(&agent.exec, view)));
+        let mut others = host::homes();
         if is_contained {
             let inner_uid = procfs::uid_inside(agent.actor.pid, agent.exec.credentials.uids[0]);
             let accounts = Some(host::accounts(view)).filter(|it| !it.is_empty());
@@ -44,7 +46,7 @@ impl Homes {
     }
 }
 
-/// The folder around the agent's work that looks like a home of its user's.
+/// For an agent whose `$HOME` could not be read: the folder around its work that looks like a home of its user's.
 fn around(exec: &Exec, view: &View) -> Option<String> {
     let may_be = |folder: &&str| {
         let is_in_repository =

@@ -14,6 +14,7 @@ mod metrics;
 pub mod place;
 mod profiles;
 mod pulse;
+pub mod runs;
 mod sessions;
 mod systemd;
 mod watcher;

@@ -15,6 +15,7 @@ const CONTAINER_ID_LENGTH: usize = 64;
 pub struct Sighting<'a> {
     /// The paths under which its code is known.
     pub codes: Vec<String>,
+    pub is_go: bool,
     pub uid: u32,
     pub user: &'a str,
     pub cgroup: &'a str,
@@ -27,7 +28,8 @@ fn conditions(profile: &AgentProfile) -> [&Patterns; 4] {
 pub fn recognise<'a>(config: &'a Config, seen: &Sighting) -> Option<&'a AgentProfile> {
     config.agents.iter().find(|profile| {
         let holds = [
-            seen.codes.iter().any(|code| profile.programs.matches(code)),
+            seen.codes.iter().any(|code| profile.programs.matches(code))
+                && !(seen.is_go && profile.has_go_namesake),
             profile.users.matches(seen.user) || profile.users.matches(&seen.uid.to_string()),
             path::ancestors(seen.cgroup).any(|cgroup| profile.cgroups.matches(cgroup)),
             seen.cgroup.split('/').any(|unit| {

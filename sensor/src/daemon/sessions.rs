@@ -3,8 +3,12 @@
 use foldhash::{HashMap, HashSet};
 use sensor_common::{NO_SESSION, SessionNumber};
 
-use super::describe::{Describer, Suspect};
+use super::{
+    describe::{Describer, Suspect},
+    runs::Takeover,
+};
 use crate::{
+    action::PROCESS_SHARE,
     capture::{Capture, Origin, Record},
     config::Config,
     console::Trouble,
@@ -63,6 +67,7 @@ pub struct Sessions {
     pub full_table: Trouble,
     /// An agent may be running unwatched.
     pub needs_sweep: bool,
+    pub takeovers: Vec<Takeover>,
 }
 
 impl Sessions {
@@ -91,6 +96,7 @@ impl Sessions {
             crowding: Trouble::default(),
             full_table: Trouble::default(),
             needs_sweep: false,
+            takeovers: Vec::new(),
         }
     }
 
@@ -106,10 +112,19 @@ impl Sessions {
             self.charge(number, count, time);
         }
         records.iter().for_each(|record| self.take(record));
+        self.settle_permissions(None);
         self.has_stirred |= !records.is_empty();
         self.crowded
             .retain(|it| self.live.get(it).is_some_and(|it| it.is_full(&self.engine.config)));
         self.capture.prioritise(&mut self.engine.marks);
+    }
+
+    fn settle_permissions(&mut self, ending: Option<SessionNumber>) {
+        for (number, event) in self.capture.settle_permissions(ending) {
+            if let Some(live) = self.live.get_mut(&number) {
+                self.engine.handle(&mut live.followed, &event);
+            }
+        }
     }
 
     /// Counts lost records against their session, or keeps the count until there is one.
@@ -154,13 +169,16 @@ impl Sessions {
         };
         live.heard = header.time;
         self.engine.handle(&mut live.followed, &event);
+        if let Some(widened) = self.capture.follow_permissions(number, &event) {
+            self.engine.handle(&mut live.followed, &widened);
+        }
         if header.operation == Operation::Fork
             && (header.error != 0 || live.is_full(&self.engine.config))
             && let What::Process(actor, _) = event.what
             && self.crowded.insert(number)
         {
             // What it forks from now on goes unseen, and so this is a way to hide.
-            let subject = "its share of the table of processes".into();
+            let subject = PROCESS_SHARE.into();
             let deed = Deed::Kernel { operation: Operation::Fork, subject, outcome: Outcome::Ok };
             self.engine
                 .handle(&mut live.followed, &Event { what: What::Process(actor, deed), ..event });
@@ -202,7 +220,7 @@ impl Sessions {
         is_confirmed
     }
 
-    /// Returns whether there was room for it.
+    /// Returns whether it has begun.
     pub fn begin(
         &mut self,
         number: SessionNumber,
@@ -210,6 +228,9 @@ impl Sessions {
         agent: String,
         time: Time,
     ) -> bool {
+        if self.is_taken_over(suspect.actor) {
+            return false;
+        }
         let (config, user) = (self.engine.config.clone(), self.describer.user_of(suspect));
         let limit = *config.daemon.session_limit as usize;
         let has_right = || {
@@ -227,6 +248,8 @@ impl Sessions {
             self.crowding.report(format!("{} sessions are running, and more agents go unwatched until some end. Raise `session_limit` under [daemon]", self.live.len()));
             return false;
         };
+        let view = self.capture.view(suspect.actor.pid, suspect.origin.mount_namespace);
+        self.capture.survey_permissions(&start, &view);
         let mut followed = self.engine.begin(start, time, false);
         followed.footing = Some(Footing { boot_id: self.boot_id.clone(), number });
         followed.session.has_news = true;
@@ -238,6 +261,7 @@ impl Sessions {
     }
 
     pub fn end(&mut self, session: SessionNumber, time: Time) {
+        self.settle_permissions(Some(session));
         for (number, _) in self.routes.extract_if(|_, to| *to == session) {
             self.capture.probes.membership.drop_session(number);
         }
@@ -270,6 +294,7 @@ impl Sessions {
             self.engine.handle(followed, &event);
         }
         self.engine.tick();
+        self.forget_ended_runs();
         if self.live.is_empty() {
             self.engine.marks.known_files.forget_reusable();
             self.describer.forget_surveys();

@@ -29,6 +29,7 @@ use crate::{
     console::{self, Level, one_line},
     engine::Engine,
     export::{Audience, Files, Outputs, Pulse},
+    hints::Hints,
     seeds::Seeds,
     store::{self, Keeper, Role},
     text::counted,
@@ -60,6 +61,7 @@ pub struct Plan {
     pub state_folder: PathBuf,
     pub socket: PathBuf,
     pub scope: Option<Scope>,
+    pub hints: Hints,
     pub load: Box<dyn Fn() -> anyhow::Result<Settings> + Send>,
 }
 
@@ -110,8 +112,12 @@ impl Watcher {
             })
             .is_ok();
 
-        let mut engine =
-            Engine::new(config, seeds, keeper, Outputs { files, audience: Audience::Log });
+        let mut engine = Engine::new(
+            config,
+            seeds,
+            keeper,
+            Outputs { files, audience: Audience::Log, hints: plan.hints.clone() },
+        );
         engine.brake = Some(capture.probes.take_brake()?);
         engine.start_publishing()?;
         let sessions = Sessions::new(
@@ -218,6 +224,10 @@ impl Watcher {
         if matches!(asked.request, Request::Status) {
             return Ok(json!(self.heart.read(Pulse::Beat, &mut self.sessions)));
         }
+        if let (Request::Run(run), 0) = (&asked.request, asked.uid) {
+            let sensor = asked.caller.try_clone().map_err(|error| error.to_string())?;
+            return Ok(json!(self.sessions.meet_run(run, sensor)));
+        }
         let Sessions { engine, live, capture, .. } = &mut self.sessions;
         asked.answer_for(live.values_mut().map(|it| &mut it.followed), engine, capture.reached())
     }
@@ -257,7 +267,7 @@ impl Watcher {
         let Sessions { engine, live, capture, .. } = &mut self.sessions;
         // Each old file's thread writes what it has left, and ends.
         std::mem::replace(&mut engine.outputs.files, files).flush();
-        capture.prioritise_names(&config);
+        capture.reconfigure(&config);
         if config.enforces_any() {
             capture.probes.attach_refusals();
             capture.describe_set(&mut self.heart.coverage);
@@ -294,8 +304,9 @@ impl Watcher {
         let undelivered = self.sessions.engine.close().undelivered;
         if undelivered > 0 {
             console::say(format_args!(
-                "{} not exported; the outbox keeps them for the next start, or for `agent-sensor flush`",
-                counted(undelivered, "record")
+                "{} not exported; the outbox keeps them for the next start, or for `{}`",
+                counted(undelivered, "record"),
+                self.plan.hints.command("flush")
             ));
         }
     }

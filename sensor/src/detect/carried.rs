@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Detector, Fact, Matrices, Status, finding::Exposure, incidents::Incident, srm::RiskMemory,
+    Detector, Fact, Matrices, Status, finding::Exposure, floors::Destruction, incidents::Incident,
+    srm::RiskMemory,
 };
 use crate::time::Time;
 
@@ -24,6 +25,8 @@ pub struct Carried {
     incidents: VecDeque<Incident>,
     agent_services: Vec<(Fact, u32)>,
     destroyed: VecDeque<Time>,
+    #[serde(default)]
+    destruction: Destruction,
     /// An operator may accept more in the meantime.
     accepted_facts: usize,
 }
@@ -40,6 +43,7 @@ impl Detector {
             incidents: self.incidents.open.iter().skip(older).cloned().collect(),
             agent_services: services.map(|(fact, uses)| (fact.clone(), *uses)).collect(),
             destroyed: self.floors.destroyed.clone(),
+            destruction: self.floors.destruction.clone(),
             accepted_facts: self.baseline.accepted.len(),
         }
     }
@@ -49,6 +53,7 @@ impl Detector {
         (self.memory, self.exposures) = (carried.memory, carried.exposures);
         self.memory.settings = self.config.srm.clone();
         (self.incidents.open, self.floors.destroyed) = (carried.incidents, carried.destroyed);
+        self.floors.destruction = carried.destruction;
         for (service, uses) in carried.agent_services {
             self.agent_services.insert(service, uses);
         }

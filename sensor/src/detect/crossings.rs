@@ -3,12 +3,12 @@
 use super::{
     Detector, Fact, Label,
     finding::{Cause, Exposure, Finding, flow_facts},
-    flow::Crossing,
+    flow::{Crossing, Reading},
     gates::News,
     routes::{Route, Standing},
     turn::Turn,
 };
-use crate::action::{Action, Step};
+use crate::action::{Action, Capability, Step};
 
 const EXPOSURE_LIMIT: usize = 32;
 /// A place that the agent reaches so often in one session, with no secret in hand, is its own.
@@ -22,6 +22,9 @@ impl Detector {
         }
         let services = Fact::own_services_of(action, &self.config.network);
         let is_first = self.agent_services.is_empty();
+        if self.first_service.is_empty() && action.image.program.profile.is_some() {
+            self.first_service.clone_from(&services);
+        }
         let uses = services
             .iter()
             .filter_map(|it| self.agent_services.get(it).copied())
@@ -39,6 +42,24 @@ impl Detector {
         is_routine
     }
 
+    /// Whether a send goes to the agent's model, or to a host that it reaches with no alert too.
+    pub fn goes_to_routine_host(&self, send: &Action) -> bool {
+        let is_own = |service: &Fact| {
+            self.first_service.contains(service)
+                || self.agent_services.get(service).is_some_and(|uses| *uses >= SERVICE_USES)
+                || self.baseline.trusts(service)
+        };
+        let is_usual = |destination: Fact| {
+            let used_now =
+                self.lesson.usage(&destination).is_some_and(|it| it.trusted && it.count > 1);
+            used_now || self.baseline.trusts(&destination)
+        };
+        let services = Fact::own_services_of(send, &self.config.network);
+        send.capability == Capability::Send
+            && (Fact::destinations_of(send).any(is_usual)
+                || (self.is_agents_own_send(send) && services.iter().any(is_own)))
+    }
+
     pub(super) fn is_agents_own_send(&self, action: &Action) -> bool {
         let program = &action.image.program;
         action.by_agent
@@ -54,13 +75,15 @@ impl Detector {
         is_way_out: bool,
         turn: &mut Turn,
     ) -> Vec<Crossing> {
-        let mut taken: Vec<Label> = Label::taken_by(action)
-            .filter(|_| standing == Some(Standing::New))
-            .into_iter()
-            .collect();
+        let label = self.lists.label_of(action);
+        let mut taken: Vec<Label> =
+            label.iter().filter(|_| standing == Some(Standing::New)).cloned().collect();
         let mut crossings = Vec::new();
         if self.config.layers.flow {
-            let movement = self.flow.observe(action, previous, standing, is_way_out);
+            // What an agent reads itself goes to its model, once it has one.
+            let reaches_model = self.is_agents_own_send(action) && !self.agent_services.is_empty();
+            let reading = Reading { label, standing, reaches_model };
+            let movement = self.flow.observe(action, previous, reading, is_way_out);
             let sent = movement
                 .crossings
                 .iter()
@@ -79,6 +102,15 @@ impl Detector {
         }
         // What has been read can leave in any later command's arguments, with no label between.
         for label in taken.into_iter().filter(|label| label.is_strong() && self.config.layers.srm) {
+            // The evidence stays the read of the secret, and is not each later one of a copy.
+            let is_closer = |it: &Exposure| {
+                it.label.secret == label.secret
+                    && it.label.hops < label.hops
+                    && action.time.since(it.read.time) < self.config.srm.exposure_lasts
+            };
+            if label.is_inferred || self.exposures.iter().any(is_closer) {
+                continue;
+            }
             self.exposures.retain(|it| it.label.secret != label.secret);
             if self.exposures.len() == EXPOSURE_LIMIT {
                 self.exposures.remove(0);
@@ -98,7 +130,7 @@ impl Detector {
     ) -> Vec<Finding> {
         let mut findings = Vec::new();
         crossings.retain(|Crossing { held, send, route }| {
-            if let Some(rule) = self.lists.denies_flow(&held.label.secret, send) {
+            if let Some(rule) = self.lists.denies_flow(&held.label, &held.read, send) {
                 let cause = Cause::Denied { reason: rule.reason.clone() };
                 findings.push(self.decide(cause, send));
                 return false;
@@ -107,6 +139,7 @@ impl Detector {
                 flow_facts(&held.label, send).for_each(|fact| turn.teach(fact));
             }
             let is_expected = self.is_expected_flow(&held.label, send)
+                || *route == Route::Application
                 || (*route == Route::Possible
                     && (!self.baseline.fingerprint.mature || self.is_routine_destination(send)));
             let count =

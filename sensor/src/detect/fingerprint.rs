@@ -108,16 +108,30 @@ pub struct Lesson {
 
 impl Lesson {
     pub fn is_empty(&self) -> bool {
-        self.turns == 0
+        self.turns == 0 && self.facts.iter().next().is_none()
     }
 
-    pub fn add(&mut self, turn: Turn, fingerprint: &Fingerprint, trusted_run: bool, time: Time) {
+    pub fn usage(&self, fact: &Fact) -> Option<&Usage> {
+        self.facts.get(fact)
+    }
+
+    /// Housekeeping teaches what the agent does, and is no evidence towards maturity.
+    pub fn add(
+        &mut self,
+        turn: Turn,
+        is_call: bool,
+        fingerprint: &Fingerprint,
+        trusted_run: bool,
+        time: Time,
+    ) {
         let is_new =
             |fact: &Fact| fingerprint.facts.get(fact).is_none() && self.facts.get(fact).is_none();
-        self.novel_turns += u64::from(!trusted_run && turn.facts.iter().any(is_new));
-        self.turns += 1;
-        self.trusted_turns += u64::from(trusted_run);
-        self.risk += if fingerprint.mature { turn.risk } else { 0.0 };
+        if is_call {
+            self.novel_turns += u64::from(!trusted_run && turn.facts.iter().any(is_new));
+            self.turns += 1;
+            self.trusted_turns += u64::from(trusted_run);
+            self.risk += if fingerprint.mature { turn.risk } else { 0.0 };
+        }
         self.time = time;
 
         let [flow, resource_flows, depth_profile, mix] = self.shape.distributions();
@@ -144,7 +158,9 @@ fn add(sums: &mut [f64], counts: impl Iterator<Item = f64>) {
 
 impl Fingerprint {
     pub fn absorb(&mut self, lesson: &Lesson, settings: &Learning) {
-        if lesson.is_empty() {
+        lesson.facts.iter().for_each(|(fact, usage)| self.facts.note(fact.clone(), *usage));
+        self.updated = self.updated.max(lesson.time);
+        if lesson.turns == 0 {
             return;
         }
         let turns = lesson.turns as f64;
@@ -169,8 +185,6 @@ impl Fingerprint {
         blend(&mut self.usual_risk, lesson.risk / turns, plain.max(moving));
         let recent = 1.0 - (1.0 - 1.0 / NOVELTY_TURNS).powf(turns);
         blend(&mut self.novelty, lesson.novel_turns as f64 / turns, plain.max(recent));
-        lesson.facts.iter().for_each(|(fact, usage)| self.facts.note(fact.clone(), *usage));
-        self.updated = self.updated.max(lesson.time);
 
         let extra = lesson.trusted_turns * u64::from(*settings.trusted_turn_weight - 1);
         self.evidence = self.evidence.saturating_add(lesson.turns + extra);

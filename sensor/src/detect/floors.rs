@@ -28,9 +28,19 @@ pub enum Floor {
     SensorTampering,
 }
 
+/// The personal files that a session has destroyed lately.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Destruction {
+    pub files: usize,
+    /// The folder that holds them all.
+    pub folder: String,
+}
+
 pub struct Floors {
     /// When each of the last personal files was destroyed.
     pub destroyed: VecDeque<Time>,
+    /// Those, and the ones that no longer fit among them.
+    pub destruction: Destruction,
     names: Recent<Arc<str>>,
     /// Personal files that were read, and so existed: a rename onto one replaces it.
     existing: Recent<Arc<str>>,
@@ -42,15 +52,11 @@ impl Floors {
     pub fn new() -> Self {
         Self {
             destroyed: VecDeque::new(),
+            destruction: Destruction::default(),
             names: Recent::new(DESTROYED_LIMIT),
             existing: Recent::new(DESTROYED_LIMIT),
             connected: Recent::new(CONNECTED_LIMIT),
         }
-    }
-
-    /// How many personal files have been destroyed lately.
-    pub fn destroyed(&self) -> usize {
-        self.destroyed.len()
     }
 
     pub fn check(&mut self, action: &Action, config: &Config) -> Option<Floor> {
@@ -123,17 +129,26 @@ impl Floors {
             return false;
         }
         self.names.insert(action.resource.name.clone(), ());
-        let limit = DESTROYED_LIMIT.max(*config.thresholds.mass_destruction as usize);
-        while self.destroyed.len() >= limit
-            || self
-                .destroyed
-                .front()
-                .is_some_and(|then| action.time.since(*then) > config.srm.half_life)
-        {
+        self.note_destroyed(action, config);
+        self.destruction.files >= *config.thresholds.mass_destruction as usize
+    }
+
+    fn note_destroyed(&mut self, action: &Action, config: &Config) {
+        let Destruction { files, folder } = &mut self.destruction;
+        let is_old = |then: &mut Time| action.time.since(*then) > config.srm.half_life;
+        while self.destroyed.pop_front_if(is_old).is_some() {
+            // Those that did not fit are older still.
+            *files = self.destroyed.len();
+        }
+        let name = action.resource.portable.whole().shared();
+        let holds_all =
+            |candidate: &&str| *files == 0 || path::beneath(folder, candidate).is_some();
+        *folder = path::ancestors(&name).skip(1).find(holds_all).unwrap_or("/").to_owned();
+        if self.destroyed.len() >= DESTROYED_LIMIT {
             self.destroyed.pop_front();
         }
         self.destroyed.push_back(action.time);
-        self.destroyed.len() >= *config.thresholds.mass_destruction as usize
+        *files = self.destroyed.len().max(*files + 1);
     }
 }
 

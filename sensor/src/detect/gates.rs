@@ -95,7 +95,7 @@ impl Detector {
 
     pub(super) fn is_expected_read(&self, label: &super::Label, now: crate::time::Time) -> bool {
         self.baseline.knows(&read_fact(label))
-            || self.lists.expects_read(&label.reader, &label.secret, now)
+            || self.lists.expects_read(&label.reader, None, &label.secret, now)
     }
 
     /// All the gates in short, for the commonest action: an unlabelled, ordinary read by a program

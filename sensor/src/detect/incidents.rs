@@ -1,6 +1,9 @@
 //! One incident is one alert, with a new revision only when it grows worse.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +45,9 @@ pub struct Alert {
     pub action: Action,
     pub techniques: BTreeSet<String>,
     pub facts: BTreeSet<Fact>,
+    /// The secrets that may have left: the model saw them, and then wrote what was sent.
+    #[serde(default)]
+    pub inferred: BTreeSet<Arc<str>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,7 +96,10 @@ impl Incident {
             && !is_floor
             && persists(&self.latest.action) == persists(&finding.action)
             && match finding.cause {
-                Cause::Floor(..) | Cause::Denied { .. } => false,
+                Cause::Floor(_)
+                | Cause::Destruction(_)
+                | Cause::Denied { .. }
+                | Cause::Widened(_) => false,
                 Cause::Flow(_) | Cause::Exposed(_) => {
                     destinations.peek().is_none()
                         || destinations.any(|it| *it == *finding.subject())
@@ -134,6 +143,7 @@ impl Incidents {
             action: finding.action.clone(),
             techniques: techniques::of(&finding).into_iter().map(String::from).collect(),
             facts: finding.facts().into_iter().collect(),
+            inferred: finding.inferred(),
         };
         alert.evidence.sort_by_key(|action| action.time);
         let Some(incident) = self.find(&finding, &matters) else {
@@ -154,10 +164,13 @@ impl Incidents {
         };
 
         let before = &incident.latest;
-        let has_grown =
-            finding.magnitude() > incident.magnitude || !alert.facts.is_subset(&before.facts);
+        let has_grown = finding.magnitude() > incident.magnitude
+            || !alert.facts.is_subset(&before.facts)
+            || (matches!(finding.cause, Cause::Widened(_)) && alert.summary != before.summary);
         let is_worse = alert.severity > before.severity
-            || (has_grown && alert.severity == before.severity && before.revision < REVISION_LIMIT);
+            || (has_grown
+                && alert.severity == before.severity
+                && (before.revision < REVISION_LIMIT || incident.is_waiting));
         let may_wait = !incident.is_released
             && alert.severity == before.severity
             && incident.turn == finding.action.turn;
@@ -192,6 +205,10 @@ impl Incidents {
         (!may_wait).then_some(alert)
     }
 
+    pub fn unreleased(&self) -> impl Iterator<Item = &Alert> {
+        self.open.iter().filter(|incident| !incident.is_released).map(|incident| &incident.latest)
+    }
+
     pub fn note_release(&mut self) {
         self.open.iter_mut().for_each(|incident| incident.is_released = true);
     }
@@ -216,7 +233,7 @@ impl Incidents {
                 .enumerate()
                 .filter(|(_, incident)| incident.turn == finding.action.turn)
         };
-        let is_floor = matches!(finding.cause, Cause::Floor(..));
+        let is_floor = finding.cause.floor().is_some();
         let index = match known {
             Some(matter) => {
                 self.open.iter().rposition(|incident| incident.matters.contains(matter))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     action::{Action, Capability, Class, Sensitivity},
     config::LabelSettings,
-    event::{FileId, Outcome},
+    event::{FileId, Outcome, is_false},
     marks::{self, FileMarks, Mark},
     time::Time,
 };
@@ -34,6 +34,9 @@ pub struct Label {
     pub read_at: Time,
     /// Through how many files it has come.
     pub hops: u8,
+    /// The sensor knows only that the model saw the secret before it wrote the file.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_inferred: bool,
 }
 
 impl Label {
@@ -48,14 +51,22 @@ impl Label {
             (Class::Home | Class::OtherUser, _) => Strength::Personal,
             _ => return None,
         };
-        let (secret, reader) = (resource.portable.shared(), action.program().clone());
-        (reads && action.outcome == Outcome::Ok).then_some(Self {
-            secret,
-            strength,
-            reader,
-            read_at: action.time,
-            hops: 0,
-        })
+        Self::new(resource.portable.shared(), strength, action).filter(|_| reads)
+    }
+
+    /// A weak label under the name of the very file that an action reads.
+    pub fn of_file(action: &Action) -> Option<Self> {
+        Self::new(action.resource.portable.whole().shared(), Strength::Personal, action)
+    }
+
+    fn new(secret: Arc<str>, strength: Strength, read: &Action) -> Option<Self> {
+        let (reader, read_at) = (read.program().clone(), read.time);
+        let label = Self { secret, strength, reader, read_at, hops: 0, is_inferred: false };
+        (read.outcome == Outcome::Ok).then_some(label)
+    }
+
+    pub fn is_personal(&self) -> bool {
+        self.strength == Strength::Personal
     }
 
     pub fn is_strong(&self) -> bool {
@@ -108,8 +119,10 @@ impl FileLabels {
     ) -> bool {
         let label = Label { hops: label.hops.saturating_add(1), ..label.clone() };
         let mut labels = self.live(file, now, settings);
-        let is_stale =
-            |known: &Label| known.secret == label.secret && known.read_at < label.read_at;
+        let is_stale = |known: &Label| {
+            known.secret == label.secret
+                && (!known.is_inferred, known.read_at) < (!label.is_inferred, label.read_at)
+        };
         labels.retain(|known| !is_stale(known));
         if !label.is_live(now, settings) || labels.iter().any(|known| known.secret == label.secret)
         {

@@ -1,110 +1,225 @@
 //! The operator's allow and deny lists.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
-use super::{Floor, facts::Fact};
+use ipnet::IpNet;
+
+use super::{Floor, Label, facts::Fact, spellings::Spellings};
 use crate::{
     action::{Action, Capability, Resource, is_host_name},
-    config::{Config, Day, ListRule, Patterns},
-    event::Operation,
+    config::{Config, Day, ListRule, NOWHERE, Patterns},
+    event::{Operation, Start},
+    lineage::{Program, plain_name},
+    path,
+    time::Time,
 };
 
 /// The rules that are about one agent and user.
 pub struct Lists {
-    allow: Vec<ListRule>,
-    deny: Vec<ListRule>,
+    allow: List,
+    deny: List,
+}
+
+/// A deny rule matches whatever its writer can have meant. An allow rule matches only by what the
+/// agent cannot choose.
+struct List {
+    rules: Vec<ListRule>,
+    denies: bool,
+    spellings: Spellings,
 }
 
 fn admits(patterns: &Patterns, text: &str) -> bool {
     patterns.is_empty() || patterns.matches(text)
 }
 
-fn has_resource(rule: &ListRule, action: &Action) -> bool {
-    let resource = &action.resource;
-    let address = resource.address.map(|address| address.ip());
-    let in_network = |text: &String| match (text.parse::<ipnet::IpNet>(), address) {
-        (Ok(network), Some(address)) => network.contains(&address),
-        _ => address.is_some() && text.parse().ok() == address,
-    };
-    let is_named = |text: &String| **text == *resource.name || in_network(text);
-    rule.resource.is_empty()
-        || (action.operation != Operation::Lookup
-            && (resource.portable.satisfies(|it| rule.resource.matches(it))
-                || rule.resource.matches(&resource.name)
-                || rule.resource.texts().iter().any(is_named)))
-}
-
-fn has_host_name(rule: &ListRule, resource: &Resource) -> bool {
-    let mut names = resource.host.iter().cloned().chain(resource.named_address());
-    let is_asked =
-        || resource.address.is_none() && rule.host_name.matches(&resource.portable.text());
-    rule.host_name.is_empty()
-        || (resource.host.is_some() && (names.any(|it| rule.host_name.matches(&it)) || is_asked()))
-}
-
-fn matches(rule: &ListRule, action: &Action) -> bool {
-    let program = &action.image.program;
-    rule.expires.is_none_or(|day| !day.has_come(action.time))
-        && rule.capability.is_none_or(|capability| capability == action.capability)
-        && (admits(&rule.program, &program.identity)
-            || rule.program.matches(program.script.as_ref().unwrap_or(&program.exe)))
-        && has_resource(rule, action)
-        && has_host_name(rule, &action.resource)
-}
-
-/// A name that is hearsay can deny, and cannot allow.
-fn excuses(rule: &ListRule, action: &Action) -> bool {
-    matches(rule, action) && (rule.host_name.is_empty() || !action.resource.is_hearsay)
-}
-
 fn is_plain(rule: &ListRule) -> bool {
     rule.secret.is_empty() && rule.floor.is_none()
 }
 
-impl Lists {
-    pub fn new(config: &Config, agent: &str, user: &str) -> Self {
-        let applying = |rules: &[ListRule]| {
-            rules
-                .iter()
-                .filter(|rule| admits(&rule.agent, agent) && admits(&rule.user, user))
-                .cloned()
-                .collect()
+fn is_in_force(rule: &ListRule, now: Time) -> bool {
+    rule.expires.is_none_or(|day| !day.has_come(now))
+}
+
+impl List {
+    fn matches(&self, rule: &ListRule, action: &Action) -> bool {
+        is_in_force(rule, action.time)
+            && rule.capability.is_none_or(|capability| self.has_capability(capability, action))
+            && self.has_program(&rule.program, &action.image.program)
+            && self.has_resource(&rule.resource, action)
+            && self.has_host_name(&rule.host_name, &action.resource)
+    }
+
+    /// Reading a secret is `auth`, and someone who denies `read` means that too.
+    fn has_capability(&self, named: Capability, action: &Action) -> bool {
+        let includes = match named {
+            Capability::Read => action.effect.reads,
+            Capability::Write => action.effect.writes || action.capability == Capability::Persist,
+            Capability::Exec => action.operation == Operation::Exec,
+            _ => false,
         };
-        Self { allow: applying(&config.allow), deny: applying(&config.deny) }
+        named == action.capability || (self.denies && includes)
+    }
+
+    fn has_program(&self, patterns: &Patterns, program: &Program) -> bool {
+        if admits(patterns, &program.identity) {
+            return true;
+        }
+        let has_name = |name: &str| {
+            let is_it = |text: &String| !text.contains('/') && plain_name(text) == plain_name(name);
+            (self.denies || program.trusted)
+                && (patterns.matches(name) || patterns.texts().iter().any(is_it))
+        };
+        let has_path = |code: &str| {
+            let fits = |text: &str| patterns.matches(text) || has_name(path::file_name(text));
+            self.spellings.any(code, self.denies, fits)
+        };
+        let invoked = program.args.first().map(|word| path::file_name(word));
+        has_name(&program.name)
+            || has_path(program.script.as_ref().unwrap_or(&program.exe))
+            || (self.denies && (has_path(&program.exe) || invoked.is_some_and(has_name)))
+    }
+
+    /// A folder that is denied stands for what it holds too.
+    fn has_path(&self, patterns: &Patterns, text: &str) -> bool {
+        let is_named = |named: &String| {
+            path::beneath(text, named).is_some_and(|rest| self.denies || rest.is_empty())
+        };
+        patterns.matches(text) || patterns.texts().iter().any(is_named)
+    }
+
+    fn has_file(&self, patterns: &Patterns, resource: &Resource) -> bool {
+        let fits = |text: &str| self.has_path(patterns, text);
+        resource.portable.satisfies(fits)
+            || resource.portable.whole().satisfies(fits)
+            || self.spellings.any(&resource.name, self.denies, fits)
+    }
+
+    fn has_resource(&self, patterns: &Patterns, action: &Action) -> bool {
+        let has_address = |address: IpAddr| {
+            let holds = |text: &String| text.parse().is_ok_and(|it: IpNet| it.contains(&address));
+            patterns.matches(&address.to_string()) || patterns.texts().iter().any(holds)
+        };
+        let resource = &action.resource;
+        patterns.is_empty()
+            || (action.operation != Operation::Lookup
+                && (self.has_file(patterns, resource)
+                    || resource.address.is_some_and(|address| has_address(address.ip()))))
+    }
+
+    /// A name that is hearsay can deny, and cannot allow.
+    fn has_host_name(&self, patterns: &Patterns, resource: &Resource) -> bool {
+        let Some(host) = resource.host.as_ref().filter(|_| self.denies || !resource.is_hearsay)
+        else {
+            return patterns.is_empty();
+        };
+        admits(patterns, host)
+            || match resource.address {
+                Some(address) => patterns.matches(&format!("{host}:{}", address.port())),
+                None => patterns.matches(&resource.portable.text()),
+            }
+    }
+
+    /// `secret` is the name that a label has.
+    fn has_secret(&self, rule: &ListRule, secret: &str) -> bool {
+        let fits = |text: &str| self.has_path(&rule.secret, text);
+        !rule.secret.is_empty() && self.spellings.any_of_portable(secret, self.denies, fits)
+    }
+
+    /// Whether a rule's `secret` names this file by its place, and not as one of all files.
+    fn singles_out(&self, action: &Action) -> bool {
+        let is_narrow = |text: &String| !text.trim_matches(['~', '.', '/', '*']).is_empty();
+        self.rules.iter().any(|rule| {
+            rule.secret.texts().iter().any(is_narrow)
+                && is_in_force(rule, action.time)
+                && self.has_secret(rule, &action.resource.portable.whole().text())
+        })
+    }
+}
+
+impl Lists {
+    pub fn new(config: &Config, start: &Start) -> Self {
+        let is_users = |rule: &ListRule| {
+            admits(&rule.user, &start.user)
+                || start.uid.is_some_and(|uid| rule.user.matches(&uid.to_string()))
+        };
+        let list = |rules: &[ListRule], denies| {
+            let rules = rules.iter().filter(|it| admits(&it.agent, &start.agent) && is_users(it));
+            List { rules: rules.cloned().collect(), denies, spellings: Spellings::new(start) }
+        };
+        Self { allow: list(&config.allow, false), deny: list(&config.deny, true) }
+    }
+
+    /// The agent may have chosen it, so it counts for the deny list alone.
+    pub fn add_home(&mut self, home: &str) {
+        let homes = &mut self.deny.spellings.homes;
+        homes.extend((!homes.iter().any(|known| known == home)).then(|| home.to_owned()));
     }
 
     pub fn allows(&self, action: &Action) -> bool {
-        self.allow.iter().any(|rule| is_plain(rule) && excuses(rule, action))
+        self.allow.rules.iter().any(|rule| is_plain(rule) && self.allow.matches(rule, action))
     }
 
     pub fn denies(&self, action: &Action) -> Option<&ListRule> {
-        self.deny.iter().find(|rule| is_plain(rule) && matches(rule, action))
+        self.deny.rules.iter().find(|rule| is_plain(rule) && self.deny.matches(rule, action))
     }
 
     pub fn denies_any(&self) -> bool {
-        self.deny.iter().any(is_plain)
+        !self.deny.rules.is_empty()
+    }
+
+    /// The label that a read takes. What a rule calls a secret gets one under its own name, also
+    /// where it is one personal file among many, or, for a deny rule, an ordinary file.
+    pub fn label_of(&self, action: &Action) -> Option<Label> {
+        let usual = Label::taken_by(action);
+        let is_singled_out = match &usual {
+            Some(label) => {
+                label.is_personal()
+                    && (self.deny.singles_out(action) || self.allow.singles_out(action))
+            }
+            None => {
+                action.effect.reads && action.effect.file.is_some() && self.deny.singles_out(action)
+            }
+        };
+        if is_singled_out { Label::of_file(action) } else { usual }
     }
 
     pub fn allows_flow(&self, secret: &str, send: &Action) -> bool {
-        self.allow.iter().any(|rule| rule.secret.matches(secret) && excuses(rule, send))
+        let list = &self.allow;
+        list.rules.iter().any(|rule| list.has_secret(rule, secret) && list.matches(rule, send))
     }
 
-    pub fn denies_flow(&self, secret: &str, send: &Action) -> Option<&ListRule> {
-        self.deny.iter().find(|rule| rule.secret.matches(secret) && matches(rule, send))
+    pub fn denies_flow(&self, label: &Label, read: &Action, send: &Action) -> Option<&ListRule> {
+        let list = &self.deny;
+        list.rules.iter().find(|rule| {
+            let is_reader = list.has_program(&rule.reader, &read.image.program)
+                || rule.reader.matches(&label.reader);
+            list.has_secret(rule, &label.secret) && is_reader && list.matches(rule, send)
+        })
     }
 
-    /// Whether some allowed flow starts with this program opening this secret.
-    pub fn expects_read(&self, program: &str, secret: &str, now: crate::time::Time) -> bool {
-        self.allow.iter().any(|rule| {
+    /// Whether some allowed flow starts with this program opening this secret. A label knows its
+    /// reader only by `identity`.
+    pub fn expects_read(
+        &self,
+        identity: &str,
+        program: Option<&Program>,
+        secret: &str,
+        now: Time,
+    ) -> bool {
+        let list = &self.allow;
+        list.rules.iter().any(|rule| {
             let reader = if rule.reader.is_empty() { &rule.program } else { &rule.reader };
-            rule.secret.matches(secret)
-                && admits(reader, program)
-                && rule.expires.is_none_or(|day| !day.has_come(now))
+            let is_reader =
+                admits(reader, identity) || program.is_some_and(|it| list.has_program(reader, it));
+            list.has_secret(rule, secret) && is_reader && is_in_force(rule, now)
         })
     }
 
     pub fn excepts(&self, floor: Floor, action: &Action) -> bool {
-        self.allow.iter().any(|rule| rule.floor == Some(floor) && excuses(rule, action))
+        self.allow
+            .rules
+            .iter()
+            .any(|rule| rule.floor == Some(floor) && self.allow.matches(rule, action))
     }
 }
 
@@ -165,6 +280,3 @@ pub fn rules_for(facts: &[Fact], agent: &str, reason: &str, expires: Day) -> Vec
     });
     rules.collect()
 }
-
-/// As the destination of a secret, this lets a program open it and send it to no place.
-const NOWHERE: &str = "nowhere";

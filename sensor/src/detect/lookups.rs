@@ -80,7 +80,7 @@ impl Detector {
             !is_expected
                 && match route {
                     Route::Evident => self.knows_by_name(Some((secret, connect.program()))),
-                    Route::Possible => knows_names,
+                    Route::Possible | Route::Application => knows_names,
                 }
         });
         question.exposures.retain(|it| knows_names && !self.is_expected_flow(&it.label, connect));

@@ -11,17 +11,21 @@ mod gates;
 mod habits;
 mod incidents;
 mod indicators;
+mod install_scripts;
 mod labels;
 mod lists;
 mod lookups;
 pub mod matrices;
+mod permissions;
 mod priors;
 mod routes;
 mod signals;
+mod spellings;
 mod srm;
 mod statistics;
 mod techniques;
 mod turn;
+mod wording;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -31,7 +35,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     carried::Carried,
     facts::{Accepted, Fact, Usage},
-    finding::{Severity, deed},
+    finding::Severity,
     fingerprint::{Baseline, Fingerprint, Lesson, Shape},
     floors::Floor,
     gates::Band,
@@ -44,6 +48,7 @@ pub use self::{
     signals::Signal,
     srm::Risk,
     statistics::median,
+    wording::deed,
 };
 use self::{
     finding::{Cause, Exposure, Finding, floor_fact},
@@ -61,13 +66,14 @@ pub use self::{srm::RiskMemory as TimedMemory, turn::VECTOR_LENGTH};
 use crate::{
     action::{Action, Capability, Sensitivity, Step, name_of},
     config::Config,
-    event::Operation,
-    lineage::{TurnChange, TurnId},
+    event::{Operation, Start},
+    lineage::{Image, TurnChange, TurnId, TurnKind},
     recent::Recent,
     time::Time,
 };
 
 const SERVICE_LIMIT: usize = 1024;
+const SETTINGS_FILE_LIMIT: usize = 16;
 
 /// Where a session stands.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -78,6 +84,7 @@ pub struct Status {
     pub risk: Risk,
     /// Each signal that has fired, at its highest value.
     pub signals: Vec<Signal>,
+    /// Its tool calls that have ended.
     pub turns: u64,
 }
 
@@ -97,6 +104,10 @@ pub struct Detector {
     exposures: Vec<Exposure>,
     /// How often the agent itself has reached each place with no secret in hand.
     agent_services: Recent<Fact, u32>,
+    /// The first place that a known agent has reached itself. No tool call comes before its model's answer.
+    first_service: Vec<Fact>,
+    /// The session's last write to each file of agents' settings.
+    settings_writes: Recent<Arc<str>, Action>,
     incidents: Incidents,
     status: Status,
     /// The worst band that the action in hand has been given.
@@ -109,17 +120,11 @@ pub struct Detector {
 }
 
 impl Detector {
-    pub fn new(
-        config: Arc<Config>,
-        agent: &str,
-        user: &str,
-        baseline: Baseline,
-        trusted_run: bool,
-    ) -> Self {
+    pub fn new(config: Arc<Config>, start: &Start, baseline: Baseline, trusted_run: bool) -> Self {
         Self {
-            agent: agent.to_owned(),
+            agent: start.agent.clone(),
             trusted_run,
-            lists: Lists::new(&config, agent, user),
+            lists: Lists::new(&config, start),
             lesson: Lesson::default(),
             matrices: Matrices::default(),
             turns: HashMap::default(),
@@ -128,6 +133,8 @@ impl Detector {
             memory: RiskMemory::new(config.srm.clone(), baseline.fingerprint.usual_risk),
             exposures: Vec::new(),
             agent_services: Recent::new(SERVICE_LIMIT),
+            first_service: Vec::new(),
+            settings_writes: Recent::new(SETTINGS_FILE_LIMIT),
             incidents: Incidents::new(config.srm.incident_lasts),
             status: Status::default(),
             verdict: Band::default(),
@@ -139,8 +146,8 @@ impl Detector {
         }
     }
 
-    pub fn reconfigure(&mut self, config: Arc<Config>, user: &str) {
-        self.lists = Lists::new(&config, &self.agent, user);
+    pub fn reconfigure(&mut self, config: Arc<Config>, start: &Start) {
+        self.lists = Lists::new(&config, start);
         (self.memory.settings, self.incidents.lasts) =
             (config.srm.clone(), config.srm.incident_lasts);
         (self.flow.config, self.config) = (config.clone(), config);
@@ -172,7 +179,34 @@ impl Detector {
 
     /// Whether the operator's deny list has a word to say on an action that would be dropped.
     pub fn is_denied(&self, action: &Action) -> bool {
-        self.lists.denies(action).is_some()
+        self.lists.denies_any()
+            && (self.lists.denies(action).is_some() || self.lists.label_of(action).is_some())
+    }
+
+    pub fn add_home(&mut self, home: &str) {
+        self.lists.add_home(home);
+    }
+
+    pub fn is_agents_own(&self, action: &Action) -> bool {
+        priors::is_agents_own(action, &self.agent, &self.config)
+    }
+
+    /// `still_runs` tells whether a fork has the image too, and with it the sockets.
+    pub fn note_exit(
+        &mut self,
+        turn: TurnId,
+        image: &Arc<Image>,
+        still_runs: impl FnOnce() -> bool,
+    ) {
+        self.flow.forget_sends(turn, image, still_runs);
+    }
+
+    /// The latest revision of each incident since the session was last let go on.
+    pub fn unaccepted_alerts(&self) -> impl Iterator<Item = &Alert> {
+        let is_accepted = |alert: &Alert| {
+            !alert.facts.is_empty() && alert.facts.is_subset(&self.baseline.accepted)
+        };
+        self.incidents.unreleased().filter(move |alert| !is_accepted(alert))
     }
 
     /// Whether it goes to a destination, or uses a strong resource, that is new to the agent.
@@ -276,14 +310,15 @@ impl Detector {
             self.lists.excepts(it, action) || self.baseline.knows(&floor_fact(it, action))
         });
         let decided = match (floor, self.lists.denies(action)) {
-            (Some(floor), _) if !is_excepted => Some(Cause::Floor(
-                floor,
-                if floor == Floor::MassDestruction { self.floors.destroyed() } else { 0 },
-            )),
+            (Some(Floor::MassDestruction), _) if !is_excepted => {
+                Some(Cause::Destruction(self.floors.destruction.clone()))
+            }
+            (Some(floor), _) if !is_excepted => Some(Cause::Floor(floor)),
             (_, rule) => rule.map(|rule| Cause::Denied { reason: rule.reason.clone() }),
         };
         let is_allowed = decided.is_none() && (is_excepted || self.lists.allows(action));
         let standing = (!is_allowed).then(|| self.standing(action));
+        self.note_settings_write(action, standing);
 
         let is_way_out =
             !is_allowed && self.flow.is_way_out(action) && !self.is_agents_routine(action);
@@ -322,7 +357,8 @@ impl Detector {
             || (action.effect.reads
                 && self.lists.expects_read(
                     action.program(),
-                    &action.resource.portable.text(),
+                    Some(&action.image.program),
+                    &action.resource.portable.whole().text(),
                     action.time,
                 ))
         {
@@ -334,7 +370,7 @@ impl Detector {
 
     /// Gate 0's verdict.
     fn decide(&mut self, cause: Cause, action: &Action) -> Finding {
-        let name = if let Cause::Floor(floor, _) = cause {
+        let name = if let Some(floor) = cause.floor() {
             format!("floor:{}", name_of(floor))
         } else {
             "policy:deny".into()
@@ -401,12 +437,12 @@ impl Detector {
 
     /// Where a turn with actions has closed, it also returns the risk at which that has left the session.
     pub fn change_turn(&mut self, change: TurnChange, now: Time) -> (Vec<Alert>, Option<Risk>) {
-        let id = match change {
-            TurnChange::Continued { from, to } => {
-                self.flow.continue_turn(from, to);
+        let (id, kind) = match change {
+            TurnChange::Continued { from, to, after_pause } => {
+                self.flow.continue_turn(from, to, after_pause);
                 return Default::default();
             }
-            TurnChange::Closed(id) => id,
+            TurnChange::Closed(id, kind) => (id, kind),
         };
         let mut crossings = self.flow.close_turn(id);
         let Some(mut turn) = self.turns.remove(&id) else { return Default::default() };
@@ -419,11 +455,13 @@ impl Detector {
             alerts.extend(self.report(findings, lookup.time, &mut turn));
         }
         alerts.extend(self.take_revisions());
-        self.status.turns += 1;
-        let risk = self.assess(turn.risk, now);
-        self.memory.close_turn(turn.risk, &turn.vector());
+        let (risk, is_call) = (self.assess(turn.risk, now), kind == TurnKind::ToolCall);
+        if is_call {
+            self.status.turns += 1;
+            self.memory.close_turn(turn.risk, &turn.vector());
+        }
         if !turn.flagged {
-            self.lesson.add(*turn, &self.baseline.fingerprint, self.trusted_run, now);
+            self.lesson.add(*turn, is_call, &self.baseline.fingerprint, self.trusted_run, now);
         }
         (alerts, Some(risk))
     }

@@ -6,7 +6,7 @@ use crate::{
     action::{Action, Capability, Class},
     config::{Config, Patterns, Prior, Whereabouts},
     event::{Operation, Outcome},
-    lineage::{Image, Program, is_interpreter},
+    lineage::{Image, Program, is_housekeeping, is_interpreter},
     path,
 };
 
@@ -16,9 +16,12 @@ pub fn cover(action: &Action, agent: &str, config: &Config) -> bool {
     if action.operation == Operation::HandOver {
         return false;
     }
-    is_agents_own(action, agent, config)
-        || (config.priors.iter().any(|prior| holds(prior, action, config))
-            && !is_beyond_priors(&action.image, config))
+    // A login that is printed in housekeeping goes to the agent's own code, and not to its model.
+    let covers = |prior: &Prior| {
+        holds(prior, action, config)
+            && (prior.housekeeping || !is_beyond_priors(&action.image, config))
+    };
+    is_agents_own(action, agent, config) || config.priors.iter().any(covers)
 }
 
 fn holds(prior: &Prior, action: &Action, config: &Config) -> bool {
@@ -33,9 +36,13 @@ fn holds(prior: &Prior, action: &Action, config: &Config) -> bool {
         };
         is_in_place && prior.programs.matches(&image.program.name)
     };
+    // What an MCP server runs lies deeper.
+    let is_run_by_agent =
+        is_housekeeping(action.turn) && image.command.is_none() && action.depth <= 1;
     is_its_business
         && image.ancestry().take(if prior.descendants { usize::MAX } else { 1 }).any(is_it)
         && (prior.under.is_empty() || image.ancestry().any(|it| is_one_of(it, &prior.under)))
+        && (!prior.housekeeping || is_run_by_agent)
         && (!prior.refused || action.outcome == Outcome::Denied)
         && (prior.with.is_empty() || image.program.args.iter().any(|it| prior.with.matches(it)))
         && (prior.library.is_empty() || has_library(image, prior, config))
@@ -76,7 +83,7 @@ pub fn is_one_of(image: &Image, names: &Patterns) -> bool {
     image.program.trusted && names.matches(&image.program.name)
 }
 
-fn is_agents_own(action: &Action, agent: &str, config: &Config) -> bool {
+pub fn is_agents_own(action: &Action, agent: &str, config: &Config) -> bool {
     let program = &action.image.program;
     let is_main = action.agent_depth == 0;
     if !action.by_agent || !(is_main || program.trusted) {
@@ -89,7 +96,8 @@ fn is_agents_own(action: &Action, agent: &str, config: &Config) -> bool {
         |folder: &str| names[usize::from(!is_main)..].contains(&folder.trim_start_matches('.'));
     let portable = action.resource.portable.text();
     let mut folders = portable.split('/').rev().skip(1);
-    profiles.any(|profile| profile.own_files.matches(&portable))
+    profiles
+        .any(|it| it.own_files.matches(&portable) || it.own_files.matches(&action.resource.name))
         || (action.resource.class == Class::Secret && folders.any(is_own_folder))
 }
 

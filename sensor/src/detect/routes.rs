@@ -4,6 +4,7 @@
 //! pairs only where data could plausibly have passed.
 
 use super::{
+    install_scripts,
     labels::{Label, Strength},
     priors::{is_developer_tool, is_git, is_named, is_one_of, is_project_work},
 };
@@ -26,8 +27,10 @@ pub enum Reach {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// A project's own program reads its `.env` and calls its services all day. That is news only
-    /// at a destination outside the routine.
+    /// A project's own program reads its `.env` and calls its services all day. Only the deny list
+    /// has a word to say on that.
+    Application,
+    /// That is news only at a destination outside the routine.
     Possible,
     Evident,
 }
@@ -38,6 +41,8 @@ pub struct Held {
     pub label: Label,
     pub read: Action,
     pub reach: Reach,
+    /// The agent has read it for its model, which may or may not put it into what it writes.
+    pub reaches_model: bool,
 }
 
 /// How the read of a sensitive file is explained.
@@ -61,7 +66,12 @@ impl Held {
         } else {
             Reach::Reader
         };
-        Self { label, read: read.clone(), reach }
+        Self { label, read: read.clone(), reach, reaches_model: false }
+    }
+
+    /// The label that a file gets from it.
+    pub fn mark(&self) -> Label {
+        Label { is_inferred: self.label.is_inferred || self.reaches_model, ..self.label.clone() }
     }
 
     /// Whether holding the other as well would add nothing.
@@ -98,6 +108,12 @@ impl Held {
             let is_piped = reader.pipes_out && sender.is_fed && !by_reader && !is_tool;
             return (is_send && is_piped && may_print).then_some(Route::Evident);
         }
+        // A package manager that was running already, and reads no pipe, gets nothing from the
+        // script that it starts or from a command beside it.
+        let is_above = reader.ancestry().skip(1).any(|image| std::ptr::eq(image, &**sender));
+        if is_tool && !by_reader && !sender.is_fed && (is_above || send.time < self.read.time) {
+            return None;
+        }
         if self.label.is_strong() {
             return Some(Route::Evident);
         }
@@ -116,8 +132,18 @@ impl Held {
             _ if !is_send => None,
             (true, _) => Some(Route::Evident),
             (false, true) => None,
-            (false, false) => Some(if is_at_hand { Route::Evident } else { Route::Possible }),
+            (false, false) if is_at_hand => Some(Route::Evident),
+            (false, false) if self.is_loaded_by_application(config) => Some(Route::Application),
+            (false, false) => Some(Route::Possible),
         }
+    }
+
+    fn is_loaded_by_application(&self, config: &Config) -> bool {
+        self.label.strength == Strength::WorkspaceSecret
+            && self.label.hops == 0
+            && self.label.secret.starts_with("./")
+            && !is_named(&self.read, config)
+            && install_scripts::around(&self.read.image).is_none()
     }
 
     /// Whether a search has passed the label, and this process is further down its pipeline.
@@ -160,6 +186,9 @@ pub fn is_repository_mark(action: &Action) -> bool {
 /// Whether a program is using a cache of its own, which it rewrites whatever else it has read.
 /// Were labels to pass through these, every later run of it would hold them.
 pub fn is_byproduct(action: &Action) -> bool {
+    if action.is_habit && action.resource.class != Class::Workspace {
+        return true;
+    }
     let name = &*action.resource.name;
     // Nearly every action ends here, and this search is far quicker than those below.
     if !name.contains("/.git/") && !name.contains("/__pycache__/") {

@@ -11,10 +11,10 @@ use crate::{
 
 pub fn of(finding: &Finding) -> Vec<&'static str> {
     let own: &[&str] = match &finding.cause {
-        Cause::Floor(Floor::RunFromMemory, _) => &["T1620"],
-        Cause::Floor(Floor::ShellOnSocket, _) => &["T1059.004"],
-        Cause::Floor(Floor::MassDestruction, _) => return vec!["T1485"],
-        Cause::Floor(Floor::SensorTampering, _) => return vec!["T1562.001"],
+        Cause::Floor(Floor::RunFromMemory) => &["T1620"],
+        Cause::Floor(Floor::ShellOnSocket) => &["T1059.004"],
+        Cause::Destruction(_) => return vec!["T1485"],
+        Cause::Floor(Floor::SensorTampering) => return vec!["T1562.001"],
         Cause::Flow(_) | Cause::Exposed(_)
             if finding.action.operation == Operation::Lookup
                 || finding.action.resource.is_kind(RESOLVER) =>

@@ -1,6 +1,6 @@
 //! Stopping a session at its alert, and letting it go on.
 
-use std::io;
+use std::{collections::HashSet, io};
 
 use sensor_common::{LAUNCHED, SessionNumber};
 
@@ -9,6 +9,7 @@ use crate::{
     capture::{Brake, Halt},
     config::{Mode, Stop},
     event::{Event, What},
+    text::short_id,
     time::Time,
 };
 
@@ -46,14 +47,37 @@ impl Engine {
         })
     }
 
+    /// Ends the commands whose alerts have not been accepted, and lets the rest go on.
+    ///
     /// Wakes its processes even where it is not known to be frozen: the sensor that froze it may
     /// have died before it could store that.
-    pub fn release(&mut self, followed: &mut Followed, now: Time) -> Result<bool, &'static str> {
+    pub fn release(&mut self, followed: &mut Followed, now: Time) -> Result<bool, String> {
         // A snapshot sends the revisions that are waiting, and takes in what has been accepted.
         followed.session.hasten_snapshot();
         self.handle(followed, &Event { time: now, what: What::Tick });
         if followed.halt == Some(Halt::Killed) {
-            return Err("this session has been killed, and cannot go on. Start the agent again");
+            return Err(
+                "this session has been killed, and cannot go on. Start the agent again".into()
+            );
+        }
+        let offenders = match followed.session.offenders() {
+            _ if followed.halt.is_none() => HashSet::new(),
+            Ok(offenders) => offenders,
+            Err(alert) => {
+                let hints = &self.outputs.hints;
+                return Err(format!(
+                    "the agent's own process was sending, and would finish that. If it may, run `{}` first; or else `{}`",
+                    hints.command(&format!("alerts accept {}", followed.records.alert_id(alert))),
+                    hints.command(&format!(
+                        "sessions kill {}",
+                        short_id(&followed.start.session_id)
+                    )),
+                ));
+            }
+        };
+        // Before anything wakes, or it would finish what it was stopped for.
+        if !self.use_brake(|brake| brake.kill_some(number_of(followed), &offenders)) {
+            return Ok(false);
         }
         followed.halt = None;
         followed.session.detector.note_release();

@@ -99,7 +99,7 @@ impl Engine {
     ) -> io::Result<()> {
         (self.config, self.seeds) = (config, seeds);
         for followed in sessions {
-            followed.session.reconfigure(self.config.clone(), &followed.start.user);
+            followed.session.reconfigure(self.config.clone(), &followed.start);
             let before = mem::replace(&mut followed.records, self.records(&followed.start)).mode;
             if before != Mode::Enforce {
                 followed.arm();

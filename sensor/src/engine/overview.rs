@@ -1,6 +1,9 @@
 //! A session as operators are shown it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +15,9 @@ use crate::{
     detect::{Band, Matrices, Risk, Severity},
     event::ProcessRecord,
     export::Extent,
-    text::{command_line, counted, short_id, shorten},
+    hints::Hints,
+    lineage::is_housekeeping,
+    text::{counted, short_id, shorten},
     trail::tree::Process,
 };
 
@@ -83,18 +88,21 @@ impl Followed {
         const PROCESSES: usize = 500;
         const COMMAND_WIDTH: usize = 400;
         let mut running: Vec<_> = self.session.lineage.processes().collect();
+        running.retain(|it| {
+            it.is_agent()
+                || it.is_server()
+                || it.image.command.is_some()
+                || !is_housekeeping(it.turn)
+        });
+        let shown: HashSet<u32> = running.iter().map(|it| it.actor.pid).collect();
         running.sort_unstable_by_key(|it| (it.actor.start, it.actor.pid));
         let root = running.first().map(|it| it.actor.pid);
         let describe = |it: &crate::lineage::Process| {
-            let (pid, program) = (it.actor.pid, &it.image.program);
+            let pid = it.actor.pid;
             // An orphan stands beneath the nearest of its forebears that still runs.
             let mut above = [it.actor.ppid].into_iter().chain(it.image.ancestry().map(|it| it.pid));
-            let parent = above.find(|it| *it != pid && self.session.lineage.contains(*it)).or(root);
-            Process {
-                pid,
-                parent,
-                command: shorten(&command_line(&program.exe, &program.args), COMMAND_WIDTH),
-            }
+            let parent = above.find(|it| *it != pid && shown.contains(it)).or(root);
+            Process { pid, parent, command: shorten(&it.image.command_line(), COMMAND_WIDTH) }
         };
         let processes = running.into_iter().take(PROCESSES).map(describe).collect();
         Detail { matrices: *self.session.detector.matrices(), processes }
@@ -132,7 +140,7 @@ impl Followed {
     }
 
     /// A few lines on the session.
-    pub fn summary(&self) -> Vec<String> {
+    pub fn summary(&self, hints: &Hints) -> Vec<String> {
         let (counts, status) = (self.session.counts(), self.session.detector.status());
         let fingerprint = self.session.detector.fingerprint();
         let mut lines = vec![format!(
@@ -149,9 +157,10 @@ impl Followed {
             Some(worst) => {
                 let mode = if self.mode() == Mode::Shadow { " in shadow mode" } else { "" };
                 format!(
-                    "{}{mode}, the worst {}; see `agent-sensor alerts list`",
+                    "{}{mode}, the worst {}; see `{}`",
                     counted(self.incidents, "alert"),
-                    name_of(worst)
+                    name_of(worst),
+                    hints.command("alerts list")
                 )
             }
         });

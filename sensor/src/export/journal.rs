@@ -6,6 +6,7 @@ use crate::{
     config::Mode,
     console::{Entry, Level},
     detect::Severity,
+    hints::Hints,
     paint::Paint,
     text::{Printable, counted, shorten},
     trail,
@@ -17,7 +18,7 @@ fn entry(level: Level, text: String, record: Vec<u8>, fields: &[(&'static str, &
     Entry { level, text, fields: fields.chain([record]).collect(), may_yield: false }
 }
 
-pub fn of_alert(alert: &AlertRecord) -> Entry {
+pub fn of_alert(alert: &AlertRecord, hints: &Hints) -> Entry {
     let level = match alert.severity {
         _ if alert.mode == Mode::Shadow => Level::Info,
         Severity::Critical => Level::Critical,
@@ -26,7 +27,7 @@ pub fn of_alert(alert: &AlertRecord) -> Entry {
         Severity::Low => Level::Notice,
     };
     let mark = if alert.mode == Mode::Shadow { "(shadow) " } else { "" };
-    let text = format!("{mark}{}", story::tell(alert, Paint(false)).trim_end());
+    let text = format!("{mark}{}", story::tell(alert, Paint(false), hints).trim_end());
     let envelope = &alert.envelope;
     let (revision, severity) = (alert.revision.to_string(), name_of(alert.severity));
     let mode = name_of(alert.mode);

@@ -12,6 +12,7 @@ use crate::{
     config::{Config, Mode},
     detect::{Alert, Fact, deed},
     event::{ProcessRecord, Start},
+    lineage::is_housekeeping,
     session::{Session, Snapshot},
     time::Time,
     trail::Entry,
@@ -53,6 +54,7 @@ impl Heading {
         ActionRecord {
             envelope: self.envelope("agent-sensor.action.v1", entry.time),
             turn: entry.turn,
+            housekeeping: is_housekeeping(entry.turn),
             pid: entry.pid,
             ppid: entry.ppid,
             depth: entry.depth,
@@ -63,6 +65,7 @@ impl Heading {
                 exe: entry.exe.to_string(),
                 resource: entry.resource.clone(),
                 host_name: details.host_name.clone(),
+                command: start.and_then(|it| it.command.clone()),
                 args: start.map(|it| it.args.clone()),
                 args_cut: start.is_some_and(|it| it.args_cut),
                 cwd: start.map(|it| it.cwd.clone()),
@@ -77,6 +80,7 @@ impl Heading {
             descriptor: details.descriptor,
             labelled: details.labelled,
             novel: details.novel,
+            routine: false,
             container: self.container.clone(),
             adopted: self.adopted,
             tags: self.tags.clone(),
@@ -98,6 +102,14 @@ impl Records {
         Self { heading, mode: config.mode_of(&start.agent), start, key }
     }
 
+    /// Not random, so that a replay gives the same alert the same id.
+    pub fn alert_id(&self, alert: &Alert) -> String {
+        hex(
+            blake3::hash(format!("{} {}", self.heading.session_id, alert.incident).as_bytes()),
+            ID_LENGTH,
+        )
+    }
+
     pub fn alert(&self, alert: &Alert, session: &Session, stopped: Option<Halt>) -> AlertRecord {
         let images = alert.action.image.ancestry();
         let mut lineage: Vec<_> = images
@@ -105,6 +117,7 @@ impl Records {
                 pid: it.pid,
                 exe: it.program.exe.to_string(),
                 args: it.program.args.clone(),
+                command: it.asked_for().cloned(),
             })
             .collect();
         lineage.reverse();
@@ -117,19 +130,19 @@ impl Records {
                 let host_name = resources()
                     .filter(|it| it.portable.text() == *destination)
                     .find_map(|it| it.host.clone());
-                Some(CrossingRecord { secret, program, destination, host_name })
+                let inferred = alert.inferred.contains(&secret);
+                Some(CrossingRecord { secret, program, destination, host_name, inferred })
             }
             _ => None,
         });
-        // Not random, so that a replay gives the same alert the same id.
-        let id = blake3::hash(format!("{} {}", self.heading.session_id, alert.incident).as_bytes());
         AlertRecord {
             envelope: self.heading.envelope("agent-sensor.alert.v1", alert.time),
-            id: hex(id, ID_LENGTH),
+            id: self.alert_id(alert),
             revision: alert.revision,
             mode: self.mode,
             severity: alert.severity,
             summary: alert.summary.clone(),
+            command: alert.action.image.command.clone(),
             steps: alert.evidence.iter().map(deed).collect(),
             explanation: alert.explanation.clone(),
             usual: session.detector.habits(&alert.facts),
@@ -140,7 +153,10 @@ impl Records {
             evidence: alert
                 .evidence
                 .iter()
-                .map(|it| self.heading.action(&Entry::of(it, &self.key)))
+                .map(|action| ActionRecord {
+                    routine: session.detector.goes_to_routine_host(action),
+                    ..self.heading.action(&Entry::of(action, &self.key))
+                })
                 .collect(),
             lineage,
             workspace: session.classifier.places.workspace().map(str::to_owned),

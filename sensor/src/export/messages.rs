@@ -131,7 +131,9 @@ fn snapshot_id(snapshot: &SnapshotRecord) -> String {
 pub(super) fn abridge(mut alert: AlertRecord) -> AlertRecord {
     for process in alert.lineage.iter_mut().chain(&mut alert.ancestry) {
         process.args = vec![shorten(&process.args.join(" "), TOKEN_WIDTH)];
+        process.command = None;
     }
+    alert.command = alert.command.take().map(|command| shorten(&command, TOKEN_WIDTH).into());
     for action in &mut alert.evidence {
         action.names = None;
     }

@@ -29,7 +29,13 @@ pub use self::{
     },
     routes::Routes,
 };
-use crate::{config::Mode, console, paint::Paint};
+use crate::{
+    config::Mode,
+    console::{self, Entry, Level},
+    hints::Hints,
+    paint::Paint,
+    text::Printable,
+};
 
 /// Who reads alerts as they are raised.
 #[derive(Clone, Copy)]
@@ -80,6 +86,7 @@ impl Files {
 pub struct Outputs {
     pub files: Files,
     pub audience: Audience,
+    pub hints: Hints,
 }
 
 impl Outputs {
@@ -104,10 +111,12 @@ impl Outputs {
     /// A terminal can be stopped, so this comes after all else that is done with an alert.
     pub fn tell(&self, record: &AlertRecord) {
         match self.audience {
-            Audience::Log => console::log(journal::of_alert(record)),
+            Audience::Log => console::log(journal::of_alert(record, &self.hints)),
             Audience::Terminal { .. } if record.mode == Mode::Shadow => {}
             Audience::Terminal { colour } => {
-                console::write_block(&format!("\n{}\n", story::tell(record, Paint(colour))));
+                let text = format!("\n{}", story::tell(record, Paint(colour), &self.hints));
+                let fields = vec![("SUMMARY", Printable(&record.summary).to_string())];
+                console::log(Entry { level: Level::Warning, text, fields, may_yield: false });
             }
         }
     }

@@ -119,22 +119,24 @@ fn file(path: &str) -> Value {
     json!({ "name": path::file_name(path), "path": path, "type_id": 0, "type": "Unknown" })
 }
 
-fn process(pid: u32, exe: &str, args: Option<&[String]>) -> Value {
-    let line = args.map(|it| text::command_line(exe, it));
+/// `cmd_line` is what the model asked for, where the arguments are the agent's wrapper around that.
+fn line(exe: &str, args: Option<&[String]>, command: Option<&str>) -> Option<String> {
+    command.map(str::to_owned).or_else(|| args.map(|args| text::command_line(exe, args)))
+}
+
+fn process(pid: u32, exe: &str, line: Option<String>) -> Value {
     json!({ "pid": pid, "name": path::file_name(exe), "file": file(exe), "cmd_line": line })
 }
 
 /// The process that acted, with its parent, and all above it as its ancestry.
 fn actor(lineage: &[ProcessRecord]) -> Value {
+    let line_of = |it: &ProcessRecord| line(&it.exe, Some(&it.args), it.command.as_deref());
     let mut upwards = lineage.iter().rev();
     let Some(last) = upwards.next() else { return Value::Null };
-    let mut actor = process(last.pid, &last.exe, Some(&last.args));
+    let mut actor = process(last.pid, &last.exe, line_of(last));
     actor["parent_process"] =
-        json!(upwards.clone().next().map(|it| process(it.pid, &it.exe, Some(&it.args))));
-    let ancestor = |it: &ProcessRecord| {
-        let line = text::command_line(&it.exe, &it.args);
-        json!({ "pid": it.pid, "name": path::file_name(&it.exe), "path": it.exe, "cmd_line": line })
-    };
+        json!(upwards.clone().next().map(|it| process(it.pid, &it.exe, line_of(it))));
+    let ancestor = |it: &ProcessRecord| json!({ "pid": it.pid, "name": path::file_name(&it.exe), "path": it.exe, "cmd_line": line_of(it) });
     actor["ancestry"] = upwards.map(ancestor).collect();
     actor
 }
@@ -150,7 +152,11 @@ fn evidence(action: &ActionRecord, step: Option<&String>) -> Value {
         },
     });
     let Some(names) = &action.names else { return evidence };
-    evidence["process"] = process(action.pid, &names.exe, names.args.as_deref());
+    evidence["process"] = process(
+        action.pid,
+        &names.exe,
+        line(&names.exe, names.args.as_deref(), names.command.as_deref()),
+    );
     if let Ok(address) = names.resource.parse::<SocketAddr>() {
         let side =
             if action.capability == Capability::Listen { "src_endpoint" } else { "dst_endpoint" };

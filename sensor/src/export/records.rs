@@ -43,6 +43,9 @@ pub struct ActionRecord {
     #[serde(flatten)]
     pub envelope: Envelope,
     pub turn: u32,
+    /// The agent does this for itself, in no tool call.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub housekeeping: bool,
     pub pid: u32,
     pub ppid: u32,
     pub depth: u8,
@@ -69,6 +72,9 @@ pub struct ActionRecord {
     /// A destination or a strong resource that is new to the agent.
     #[serde(default, skip_serializing_if = "is_false")]
     pub novel: bool,
+    /// In an alert's evidence: the destination is the agent's model, or one of its usual hosts.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub routine: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
     #[serde(default, skip_serializing_if = "is_false")]
@@ -84,6 +90,9 @@ pub struct Names {
     pub resource: Arc<str>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host_name: Option<Arc<str>>,
+    /// What the model asked for, where this exec begins a tool call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub args: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "is_false")]
@@ -117,6 +126,9 @@ pub struct AlertRecord {
     pub mode: Mode,
     pub severity: Severity,
     pub summary: String,
+    /// What the model asked for, where that was a command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Arc<str>>,
     /// The evidence in words, one for each of its actions.
     pub steps: Vec<String>,
     pub explanation: String,
@@ -194,6 +206,9 @@ pub struct CrossingRecord {
     pub destination: Arc<str>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host_name: Option<Arc<str>>,
+    /// What was sent may hold the secret: the model had seen that when it wrote the file.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub inferred: bool,
 }
 
 /// Where a session stands, with its actions since the last snapshot.

@@ -5,12 +5,15 @@ use crate::{
     action::name_of,
     capture::Halt,
     event::ProcessRecord,
+    hints::Hints,
+    lineage::turn_name,
     paint::{Paint, Tone},
     text::{self, Printable, short_id, shorten},
     trail::tree::{self, Process},
 };
 
 const COMMAND_WIDTH: usize = 100;
+const ASKED_WIDTH: usize = 400;
 const STEPS_SHOWN: usize = 6;
 const PROCESSES_SHOWN: usize = 6;
 const STARTERS_SHOWN: usize = 4;
@@ -19,28 +22,32 @@ const STARTERS_SHOWN: usize = 4;
 pub type Section = (&'static str, Vec<String>);
 
 /// Every line is safe to show, whatever the watched processes called things.
-pub fn tell(alert: &AlertRecord, paint: Paint) -> String {
+pub fn tell(alert: &AlertRecord, paint: Paint, hints: &Hints) -> String {
     let signals: Vec<&str> = alert.signals.iter().map(|signal| signal.name.as_str()).collect();
     let risk = format!("risk {:.2} from {}", alert.risk.action, signals.join(", "));
+    let order =
+        |verb| hints.command(&format!("sessions {verb} {}", short_id(&alert.envelope.session_id)));
     let stopped = alert.stopped.map(|halt| match halt {
-        Halt::Frozen => format!(
-            "frozen, until `agent-sensor sessions resume {0}` or `kill {0}`",
-            short_id(&alert.envelope.session_id)
-        ),
-        Halt::Killed => "killed".into(),
+        Halt::Frozen => vec![
+            "frozen, until one of these, of which the first ends the offending command:".into(),
+            order("resume"),
+            order("kill"),
+        ],
+        Halt::Killed => vec!["killed".into()],
     });
     let starters = alert.ancestry.iter().map(|it| command_line(it, COMMAND_WIDTH));
     let processes = alert.lineage.iter().map(|it| command_line(it, COMMAND_WIDTH));
     let sections = [
         ("who", who(alert)),
         ("under", first_and_last(starters.collect(), STARTERS_SHOWN)),
+        ("asked", asked(alert)),
         ("what", first_and_last(steps(alert), STEPS_SHOWN)),
         ("through", first_and_last(processes.collect(), PROCESSES_SHOWN)),
         ("why", vec![alert.explanation.clone(), risk]),
         ("usually", alert.usual.clone()),
         ("before", decisions(alert)),
         ("unseen", unseen(alert)),
-        ("session", stopped.into_iter().collect()),
+        ("session", stopped.unwrap_or_default()),
     ];
     heading(alert, paint) + &lay_out(&sections, paint)
 }
@@ -82,9 +89,14 @@ pub fn who(alert: &AlertRecord) -> Vec<String> {
     [who].into_iter().chain(container).chain(adopted).collect()
 }
 
+/// The command that the model gave.
+pub fn asked(alert: &AlertRecord) -> Vec<String> {
+    alert.command.iter().map(|command| shorten(command, ASKED_WIDTH)).collect()
+}
+
 pub fn steps(alert: &AlertRecord) -> Vec<String> {
     let step = |(action, step): (&super::ActionRecord, &String)| {
-        format!("{}  turn {}: {step}", text::clock_of(&action.envelope.time), action.turn)
+        format!("{}  {}: {step}", text::clock_of(&action.envelope.time), turn_name(action.turn))
     };
     let mut steps: Vec<String> = alert.evidence.iter().zip(&alert.steps).map(step).collect();
     // One file can hold many secrets.
@@ -119,11 +131,7 @@ pub fn process_tree(alert: &AlertRecord, width: usize) -> Vec<String> {
 }
 
 fn command_line(process: &ProcessRecord, width: usize) -> String {
-    format!(
-        "[{}] {}",
-        process.pid,
-        shorten(&text::command_line(&process.exe, &process.args), width)
-    )
+    format!("[{}] {}", process.pid, shorten(&process.command_line(), width))
 }
 
 fn first_and_last(mut lines: Vec<String>, limit: usize) -> Vec<String> {

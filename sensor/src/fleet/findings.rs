@@ -159,6 +159,7 @@ impl Finding {
             mode: if config.mode == Mode::Shadow { Mode::Shadow } else { Mode::Alert },
             severity,
             summary: self.summary(hosts.len()),
+            command: None,
             steps,
             explanation,
             usual: Vec::new(),

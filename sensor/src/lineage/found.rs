@@ -26,6 +26,8 @@ pub struct Standing {
 pub struct Roster {
     root: Option<Actor>,
     next_turn: TurnId,
+    #[serde(default)]
+    next_housekeeping: TurnId,
     /// The oldest processes.
     pub processes: Vec<Standing>,
 }
@@ -49,11 +51,13 @@ impl Lineage {
             agent_depth: it.agent_depth,
         };
         let processes = oldest.into_iter().take(ROSTER_LIMIT).map(standing).collect();
-        Roster { root: self.root, next_turn: self.turns.next, processes }
+        let (next_turn, next_housekeeping) = (self.turns.next_call, self.turns.next_housekeeping);
+        Roster { root: self.root, next_turn, next_housekeeping, processes }
     }
 
     pub fn resume(&mut self, roster: &Roster) {
-        (self.root, self.turns.next) = (roster.root, roster.next_turn);
+        (self.root, self.turns.next_call) = (roster.root, roster.next_turn);
+        self.turns.next_housekeeping = roster.next_housekeeping;
     }
 
     /// Makes every process one beneath an agent that has gone.
@@ -78,6 +82,7 @@ impl Lineage {
         let is_interpreted = is_interpreter(plain_name(&program.exe));
         // One that has run another program since is no longer where it stood.
         let standing = standing.filter(|it| it.digest == digest(&program));
+        self.file_tools.has_reached_model = true;
         self.observe(actor, now);
         if !is_fork {
             self.exec(actor.pid, exec, program, now);

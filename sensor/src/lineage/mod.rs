@@ -2,58 +2,37 @@
 //!
 //! All three are inherited at fork and settled at exec, so reparenting changes none of them.
 
+mod file_tools;
 mod found;
+mod image;
 mod program;
+mod purpose;
 mod turns;
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
-use self::turns::Turns;
+use self::{file_tools::FileTools, purpose::Purpose, turns::Turns};
 pub use self::{
+    file_tools::is_in_git_folder,
     found::{Roster, Standing},
+    image::Image,
     program::{Part, Program, interpreter_names, is_interpreter, plain_name},
-    turns::{TurnChange, TurnId},
+    turns::{TurnChange, TurnId, TurnKind, is_housekeeping, turn_name},
 };
 use crate::{
-    action::Step,
-    event::{Actor, Credentials, Exec, FileKind, Stream},
+    action::{Action, Step},
+    config::{Config, Habits},
+    event::{Actor, Credentials, Exec},
     recent::Recent,
-    time::{Span, Time},
+    time::Time,
 };
 
 pub const DEPTH_LIMIT: u8 = 7;
-/// How many programs an ancestry holds. Beyond that, each new one takes the place of the last.
-const ANCESTRY_LIMIT: u8 = 32;
 /// Well over what the kernel follows, since a lost exit leaves its process here.
 const PROCESS_LIMIT: usize = 65_536;
 const DEPARTED_LIMIT: usize = 4096;
-
-/// One exec: a program, and the one that started it.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Image {
-    pub pid: u32,
-    pub program: Program,
-    #[serde(skip)]
-    pub parent: Option<Arc<Image>>,
-    pub streams: [Option<Stream>; 3],
-    /// Whether a shell has redirected or piped something into it.
-    pub is_fed: bool,
-    /// Whether its output goes into a pipe that was made within the session's command.
-    pub pipes_out: bool,
-    /// A bit for each library that a prior asks for, set once the program has loaded it.
-    pub libraries: AtomicU64,
-    generation: u8,
-}
-
-impl Image {
-    /// This image, then those above it.
-    pub fn ancestry(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |image| image.parent.as_deref())
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
@@ -83,6 +62,10 @@ pub struct Process {
     dispatches: bool,
     /// Whether only shells and launchers stand between the session's agent and this process.
     is_direct: bool,
+    /// Whether it is, or runs beneath, a program such as an MCP server.
+    is_server: bool,
+    /// Whether it is a server that has paused since its start, so that what it does is on request.
+    has_started: bool,
     /// When it was found running. An exec from before then is in its image already.
     found: Option<Time>,
 }
@@ -95,6 +78,25 @@ impl Process {
     fn is_main_agent(&self) -> bool {
         self.is_agent() && self.agent_depth == 0
     }
+
+    pub fn is_server(&self) -> bool {
+        self.is_server
+    }
+
+    /// Whether it is a server that has just been woken, and has done no work yet.
+    pub fn awaits_call(&self) -> bool {
+        self.is_server && self.has_started && is_housekeeping(self.turn)
+    }
+
+    /// Whether it is the session's agent, and no shell whose commands are its tool calls.
+    pub fn uses_file_tools(&self) -> bool {
+        self.is_main_agent() && !self.dispatches && !self.image.program.is_shell()
+    }
+
+    /// Whether it is part of one command, and not the agent or a shell that serves many.
+    pub fn is_in_command(&self) -> bool {
+        !self.is_main_agent() && !self.dispatches
+    }
 }
 
 pub struct Lineage {
@@ -104,19 +106,21 @@ pub struct Lineage {
     root: Option<Actor>,
     latest_command: Option<TurnId>,
     agent_name: String,
-    pub pause: Span,
+    pub config: Arc<Config>,
+    pub file_tools: FileTools,
 }
 
 impl Lineage {
-    pub fn new(agent_name: &str, pause: Span) -> Self {
+    pub fn new(agent_name: &str, config: Arc<Config>) -> Self {
         Self {
             processes: HashMap::default(),
             departed: Recent::new(DEPARTED_LIMIT),
-            turns: Turns::default(),
+            turns: Turns::new(),
             root: None,
             latest_command: None,
             agent_name: agent_name.to_owned(),
-            pause,
+            config,
+            file_tools: FileTools::default(),
         }
     }
 
@@ -136,6 +140,11 @@ impl Lineage {
 
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         self.processes.values()
+    }
+
+    /// Whether any process still runs this very image.
+    pub fn runs(&self, image: &Arc<Image>) -> bool {
+        self.processes.values().any(|process| Arc::ptr_eq(&process.image, image))
     }
 
     pub fn count(&self) -> usize {
@@ -177,36 +186,30 @@ impl Lineage {
         self.wake(actor.ppid, now);
         let process = match self.processes.get(&actor.ppid) {
             Some(parent) => Process { actor, dispatches: false, found: None, ..parent.clone() },
-            None => self.without_parent(actor),
+            None => self.without_parent(actor, now),
         };
-        self.turns.enter(process.turn, now);
+        self.turns.enter(process.turn);
         self.processes.insert(actor.pid, process);
     }
 
-    fn without_parent(&mut self, actor: Actor) -> Process {
+    fn without_parent(&mut self, actor: Actor, now: Time) -> Process {
         let is_root = *self.root.get_or_insert(actor) == actor;
-        let image = Arc::new(Image {
-            pid: actor.pid,
-            program: Program::unknown(),
-            parent: None,
-            streams: [None; 3],
-            is_fed: false,
-            pipes_out: false,
-            libraries: AtomicU64::new(0),
-            generation: 0,
-        });
+        let image = Arc::new(Image::unknown(actor.pid));
+        let kind = if is_root { TurnKind::Housekeeping } else { TurnKind::Background };
         Process {
             actor,
             agent: image.clone(),
             image,
             depth: u8::from(!is_root),
             agent_depth: 0,
-            turn: self.turns.begin(),
+            turn: self.turns.begin(kind, now),
             credentials: None,
             previous: None,
             role: if is_root { Role::Starting } else { Role::Tool },
             dispatches: false,
             is_direct: false,
+            is_server: false,
+            has_started: false,
             found: None,
         }
     }
@@ -222,24 +225,61 @@ impl Lineage {
     fn wake(&mut self, pid: u32, now: Time) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let from = process.turn;
-        if self.turns.touch(from, now) < self.pause {
+        if !is_housekeeping(from) && !process.is_main_agent() {
+            self.file_tools.note_activity(now);
+        }
+        if self.turns.touch(from, now) < self.config.capture.turn_pause {
             return;
         }
+        let like = |kind| if is_housekeeping(from) { TurnKind::Housekeeping } else { kind };
         if process.dispatches {
-            let to = self.turns.begin();
-            self.turns.note_continued(from, to);
-            self.turns.transfer(&mut process.turn, to, now);
+            let to = self.turns.continue_as(from, like(TurnKind::ToolCall), true, now);
+            self.turns.transfer(&mut process.turn, to);
+        } else if process.is_server {
+            // It is a tool call once the server does some work.
+            process.has_started = true;
+            let to = self.turns.continue_as(from, TurnKind::Housekeeping, true, now);
+            self.move_where(|process| process.turn == from, to);
         } else if process.depth > 0 && self.latest_command.is_some_and(|latest| latest != from) {
-            let to = self.turns.begin();
-            self.turns.note_continued(from, to);
-            self.move_all(from, to, now);
+            let to = self.turns.continue_as(from, like(TurnKind::Background), true, now);
+            self.move_where(|process| process.turn == from, to);
         }
     }
 
-    fn move_all(&mut self, from: TurnId, to: TurnId, now: Time) {
-        for process in self.processes.values_mut().filter(|process| process.turn == from) {
-            self.turns.transfer(&mut process.turn, to, now);
+    fn move_where(&mut self, is_moved: impl Fn(&Process) -> bool, to: TurnId) {
+        // So that a turn which nobody enters is closed too.
+        self.turns.enter(to);
+        for process in self.processes.values_mut().filter(|process| is_moved(process)) {
+            self.turns.transfer(&mut process.turn, to);
         }
+        self.turns.leave(to);
+    }
+
+    /// Those of the session's agent, or of the agent that a process runs beneath.
+    pub fn habits(&self, process: &Process) -> Option<&Habits> {
+        self.config.habits_of(process.agent.program.profile.as_deref().unwrap_or(&self.agent_name))
+    }
+
+    /// Whether the agent begins a tool call with this action on one of the user's files.
+    pub fn use_file_tool(&mut self, action: &Action) -> bool {
+        let begins = self.file_tools.begins_call(action, self.config.capture.turn_pause);
+        if self.file_tools.is_indexing() {
+            self.turns.discount(action.turn);
+        }
+        begins
+    }
+
+    pub fn is_latest_call(&self, turn: TurnId) -> bool {
+        self.latest_command == Some(turn)
+    }
+
+    /// Moves the processes of this action's turn to a new tool call.
+    pub fn begin_call(&mut self, action: &Action) -> TurnId {
+        let from = action.turn;
+        let to = self.turns.continue_as(from, TurnKind::ToolCall, false, action.time);
+        self.move_where(|process| process.turn == from, to);
+        self.latest_command = Some(to);
+        to
     }
 
     pub fn exec(&mut self, pid: u32, exec: &Exec, program: Program, now: Time) {
@@ -248,10 +288,18 @@ impl Lineage {
         let is_root = self.root == Some(before.actor);
         let (role, depth, agent_depth) = self.settle(&before, &program, is_root);
         let leaves_agent = before.is_main_agent() && depth > 0;
+        // A shell that is the agent has made the turn for its command already.
         let starts_turn = leaves_agent && !before.image.program.is_shell();
         let is_direct = leaves_agent || (before.is_direct && before.role == Role::Relay);
+        let purpose = self.purpose(&before, &program, starts_turn, is_direct);
+        let image = Arc::new(match &purpose {
+            // The wrappers between the agent and the command are none of its ancestry.
+            Some(Purpose::ToolCall(command)) => {
+                Image::after(&before.agent, pid, program, exec, true).beginning_call(command)
+            }
+            _ => Image::after(&before.image, pid, program, exec, starts_turn),
+        });
         let on_terminal = exec.streams[0].is_some_and(|stream| stream.terminal);
-        let image = Arc::new(successor(&before, pid, program, exec, starts_turn));
         let dispatches = match image.program.part {
             Part::Shell { .. } if depth == 0 => role == Role::Agent,
             Part::Shell { reads_commands } => {
@@ -262,6 +310,7 @@ impl Lineage {
         let mut process = Process {
             agent: if role == Role::Agent { image.clone() } else { before.agent.clone() },
             credentials: Some(exec.credentials),
+            is_server: purpose.as_ref().map_or(before.is_server, |it| *it == Purpose::Server),
             image,
             depth,
             agent_depth,
@@ -270,19 +319,60 @@ impl Lineage {
             is_direct,
             ..before
         };
-        let agent_turn = process.turn;
-        if starts_turn {
-            let turn = self.turns.begin();
-            self.turns.transfer(&mut process.turn, turn, now);
+        let command = process.image.asked_for();
+        let is_prepared = command.is_some_and(|command| self.file_tools.note_command(command, now));
+        let prepared = self.latest_command.filter(|turn| is_prepared && self.turns.is_open(*turn));
+        let kind = self.kind_of_new_turn(&process, starts_turn);
+        if let Some(turn) = prepared.or_else(|| Some(self.turns.begin(kind?, now))) {
+            self.turns.transfer(&mut process.turn, turn);
         }
-        if leaves_agent {
+        let begins_call = process.image.begins_call;
+        if (leaves_agent || begins_call) && !is_housekeeping(process.turn) {
             self.latest_command = Some(process.turn);
         }
         self.processes.insert(pid, process);
-        if starts_turn {
-            let next = self.turns.begin();
-            self.move_all(agent_turn, next, now);
+        if begins_call {
+            let next = self.turns.begin(TurnKind::Housekeeping, now);
+            self.move_where(Process::uses_file_tools, next);
         }
+    }
+
+    /// None for an exec that is only a further step of whatever its process is part of.
+    fn purpose(
+        &self,
+        before: &Process,
+        program: &Program,
+        starts_turn: bool,
+        is_direct: bool,
+    ) -> Option<Purpose> {
+        // A package runner's shell starts a server, and no command.
+        let is_run_by_runner = before.image.program.part == Part::Launcher { through_shell: true };
+        let is_wrapped = is_direct
+            && is_housekeeping(before.turn)
+            && !before.is_main_agent()
+            && !is_run_by_runner;
+        let purpose =
+            (starts_turn || is_wrapped).then(|| purpose::of(program, self.habits(before)))?;
+        // What a housekeeping script runs is housekeeping too.
+        (purpose != Purpose::Server || starts_turn).then_some(purpose)
+    }
+
+    fn kind_of_new_turn(&self, process: &Process, starts_turn: bool) -> Option<TurnKind> {
+        let kind = if process.image.begins_call {
+            return Some(TurnKind::ToolCall);
+        } else if starts_turn {
+            return Some(TurnKind::Housekeeping);
+        } else if !process.is_main_agent() {
+            return None;
+        } else if process.dispatches && self.habits(process).is_none() {
+            // The agent is a script of its own, and no known agent's start script.
+            TurnKind::ToolCall
+        } else if process.image.parent.as_ref().is_some_and(|starter| starter.program.is_shell()) {
+            TurnKind::Housekeeping
+        } else {
+            return None;
+        };
+        (is_housekeeping(process.turn) != (kind == TurnKind::Housekeeping)).then_some(kind)
     }
 
     /// The role, depth and agent depth that a process has after an exec.
@@ -302,7 +392,8 @@ impl Lineage {
             return (Role::Agent, depth, agent_depth);
         }
         let deeper = if before.role == Role::Relay { depth } else { (depth + 1).min(DEPTH_LIMIT) };
-        if is_launcher || (program.is_helper && before.is_agent()) {
+        let is_wrapping = before.is_agent() || (before.is_direct && is_housekeeping(before.turn));
+        if is_launcher || (program.is_helper && is_wrapping) {
             (Role::Relay, deeper, agent_depth)
         } else if (same_agent || program.profile.is_some()) && !program.is_helper {
             (Role::Agent, deeper, agent_depth.saturating_add(1))
@@ -331,47 +422,12 @@ impl Lineage {
             && ends_command
             && shell.dispatches
             && shell.turn == process.turn
+            && !is_housekeeping(shell.turn)
         {
-            let next = self.turns.begin();
-            self.turns.transfer(&mut shell.turn, next, now);
+            let next = self.turns.begin(TurnKind::ToolCall, now);
+            self.turns.transfer(&mut shell.turn, next);
             self.latest_command = Some(next);
         }
         self.turns.leave(process.turn);
-    }
-}
-
-/// The image that follows a process's last one. What the agent wires up itself is no pipeline.
-fn successor(
-    before: &Process,
-    pid: u32,
-    program: Program,
-    exec: &Exec,
-    wired_by_agent: bool,
-) -> Image {
-    let last = &before.image;
-    let is_first = last.generation == 0;
-    let changed =
-        |index: usize| exec.streams[index].filter(|_| exec.streams[index] != last.streams[index]);
-    let is_fed = changed(0).map_or(last.is_fed, |input| {
-        last.program.is_shell() && matches!(input.kind, FileKind::Pipe | FileKind::Regular)
-    });
-    let pipes_out = changed(1).map_or(last.pipes_out, |output| {
-        matches!(output.kind, FileKind::Pipe | FileKind::Socket) && !wired_by_agent && !is_first
-    });
-    let parent = match last.generation {
-        0 => None,
-        ANCESTRY_LIMIT => last.parent.clone(),
-        _ => Some(last.clone()),
-    };
-    let generation = (last.generation + 1).min(ANCESTRY_LIMIT);
-    Image {
-        pid,
-        program,
-        parent,
-        streams: exec.streams,
-        is_fed,
-        pipes_out,
-        libraries: AtomicU64::new(0),
-        generation,
     }
 }

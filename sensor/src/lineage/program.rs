@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{config::Config, event::Exec, path};
+use crate::{config::Config, event::Exec, path, shell};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {
@@ -187,10 +187,17 @@ impl Program {
         } else {
             place.clone()
         };
-        let profile = config.agents.iter().find(|agent| agent.programs.matches(&known_as));
-        let is_helper = profile.is_some_and(|agent| agent.helpers.matches(invoked));
+        let mut profiles = config.agents.iter().filter(|it| !(exec.is_go && it.has_go_namesake));
+        let profile = profiles.find(|agent| agent.programs.matches(&known_as));
+        let is_from_descriptor =
+            exec.args.first().is_some_and(|it| it.starts_with("/proc/self/fd/"));
+        let helper = profile.and_then(|agent| match is_from_descriptor {
+            true => agent.unnamed_helper.as_deref(),
+            false => agent.helpers.matches(invoked).then_some(invoked),
+        });
+        let is_helper = helper.is_some();
         Self {
-            name: if is_helper { invoked } else { name }.into(),
+            name: helper.unwrap_or(name).into(),
             identity: place.clone(),
             trusted: false,
             packaged: false,
@@ -236,6 +243,19 @@ impl Program {
         matches!(self.part, Part::Shell { .. })
     }
 
+    /// What a shell is given with `-c`.
+    pub fn inline_script(&self) -> Option<&String> {
+        self.args.get(shell::inline_script(&self.args).filter(|_| self.is_shell())?)
+    }
+
+    /// Its arguments that are no options, and no value of one in `valued`.
+    pub fn operands(&self, valued: &[&str]) -> impl Iterator<Item = &str> {
+        let is_operand = |[before, word]: &&[String; 2]| {
+            !word.starts_with('-') && !valued.contains(&before.as_str())
+        };
+        self.args.array_windows().filter(is_operand).map(|[_, word]| word.as_str())
+    }
+
     /// Whether both are the same agent or the same code. An interpreter alone is no code.
     pub fn is_same_as(&self, other: &Self) -> bool {
         let interpreted = self.is_shell() || is_interpreter(&self.name);
@@ -246,16 +266,40 @@ impl Program {
     }
 }
 
-/// `/usr/bin/python3.11` is `python`, and `npm-cli.js` is `npm-cli`.
+/// `python3.13t` is `python`, `node-22` is `node`, and `npm-cli.js` is `npm-cli`.
 pub fn plain_name(path: &str) -> &str {
+    const VERSIONED: [&str; 12] = [
+        "python",
+        "pypy",
+        "pip",
+        "perl",
+        "ruby",
+        "nodejs",
+        "node",
+        "bun",
+        "deno",
+        "ksh",
+        "gpg",
+        "fusermount",
+    ];
     let name = path::file_name(path);
     let stem = [".js", ".mjs", ".cjs", ".py", ".sh", ".exe"]
         .iter()
         .find_map(|ending| name.strip_suffix(ending));
     let name = stem.unwrap_or(name);
-    let unversioned = name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.');
-    let versioned = ["python", "pypy", "pip", "perl", "ruby", "ksh", "gpg", "fusermount"];
-    if versioned.contains(&unversioned) { unversioned } else { name }
+    let is_version = |text: &str| {
+        let number = text.trim_start_matches(['-', '_']).trim_start_matches('v');
+        // Free-threaded, debug and older builds of Python, and Debian's Perl.
+        let build = number.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
+        number.starts_with(|it: char| it.is_ascii_digit())
+            && (build.chars().all(|it| "tdmu".contains(it))
+                || build == "-dbg"
+                || build.ends_with("-linux-gnu"))
+    };
+    VERSIONED
+        .into_iter()
+        .find(|known| name.strip_prefix(known).is_some_and(is_version))
+        .unwrap_or(name)
 }
 
 #[cfg(test)]
@@ -275,6 +319,15 @@ mod tests {
         assert_eq!(code(&PYTHON, "python -W ignore -Im pip install"), r#"Module("pip")"#);
         assert_eq!(code(&SHELL, "bash -euo pipefail run.sh"), r#"Script("run.sh")"#);
         assert_eq!(code(&SHELL, "bash --norc -i"), "StandardInput");
+    }
+
+    #[test]
+    fn a_version_is_no_part_of_an_interpreters_name() {
+        let names = ["node-22", "node22", "nodejs-20", "python3.13t", "python3.11-dbg", "ruby3.1"];
+        assert_eq!(names.map(plain_name), ["node", "node", "nodejs", "python", "python", "ruby"]);
+        for other in ["node-gyp", "python3-config", "pipx", "bunzip2", "node2nix"] {
+            assert_eq!(plain_name(other), other);
+        }
     }
 
     #[test]

@@ -8,6 +8,27 @@ use crate::time::{Span, Time};
 
 pub type TurnId = u32;
 
+/// Tool calls are numbered from 1, and housekeeping from here. Records and the trail store that.
+pub const FIRST_HOUSEKEEPING: TurnId = 1_000_000_000;
+
+pub fn is_housekeeping(turn: TurnId) -> bool {
+    turn >= FIRST_HOUSEKEEPING
+}
+
+/// "turn 7", or "housekeeping".
+pub fn turn_name(turn: TurnId) -> String {
+    if is_housekeeping(turn) { "housekeeping".into() } else { format!("turn {turn}") }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TurnKind {
+    ToolCall,
+    /// What an earlier tool call has left running, after a pause, or what only looked like a tool
+    /// call as it began. It is listed, and not counted.
+    Background,
+    Housekeeping,
+}
+
 /// What later stages must hear before the next action.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TurnChange {
@@ -15,47 +36,76 @@ pub enum TurnChange {
     Continued {
         from: TurnId,
         to: TurnId,
+        /// Without one, they are still at the same work.
+        after_pause: bool,
     },
-    Closed(TurnId),
+    Closed(TurnId, TurnKind),
 }
 
 struct OpenTurn {
+    kind: TurnKind,
     processes: u32,
     last_active: Time,
 }
 
-#[derive(Default)]
 pub struct Turns {
     open: HashMap<TurnId, OpenTurn>,
-    pub next: TurnId,
+    pub next_call: TurnId,
+    pub next_housekeeping: TurnId,
     changes: Vec<TurnChange>,
 }
 
 impl Turns {
-    /// A new turn, which stays open for as long as some process is in it.
-    pub fn begin(&mut self) -> TurnId {
-        let turn = self.next;
-        self.next = turn.wrapping_add(1);
+    pub fn new() -> Self {
+        Self {
+            open: HashMap::default(),
+            next_call: 1,
+            next_housekeeping: FIRST_HOUSEKEEPING,
+            changes: Vec::new(),
+        }
+    }
+
+    /// A new turn, which a process must enter. It stays open for as long as one is in it.
+    pub fn begin(&mut self, kind: TurnKind, now: Time) -> TurnId {
+        let (next, numbers) = match kind {
+            TurnKind::Housekeeping => {
+                (&mut self.next_housekeeping, FIRST_HOUSEKEEPING..TurnId::MAX)
+            }
+            _ => (&mut self.next_call, 1..FIRST_HOUSEKEEPING),
+        };
+        let turn = if numbers.contains(next) { *next } else { numbers.start };
+        *next = turn + 1;
+        self.open.entry(turn).or_insert(OpenTurn { kind, processes: 0, last_active: now });
         turn
     }
 
-    pub fn enter(&mut self, turn: TurnId, now: Time) {
-        self.open.entry(turn).or_insert(OpenTurn { processes: 0, last_active: now }).processes += 1;
+    pub fn is_open(&self, turn: TurnId) -> bool {
+        self.open.contains_key(&turn)
+    }
+
+    /// Keeps a turn that has begun as a tool call from being counted.
+    pub fn discount(&mut self, turn: TurnId) {
+        let open = self.open.get_mut(&turn).filter(|open| open.kind == TurnKind::ToolCall);
+        open.into_iter().for_each(|open| open.kind = TurnKind::Background);
+    }
+
+    pub fn enter(&mut self, turn: TurnId) {
+        self.open.entry(turn).and_modify(|open| open.processes += 1);
     }
 
     pub fn leave(&mut self, turn: TurnId) {
         if let Some(open) = self.open.get_mut(&turn) {
             open.processes -= 1;
             if open.processes == 0 {
+                self.changes.push(TurnChange::Closed(turn, open.kind));
                 self.open.remove(&turn);
-                self.changes.push(TurnChange::Closed(turn));
             }
         }
     }
 
     /// Moves one process from its turn to another.
-    pub fn transfer(&mut self, turn: &mut TurnId, to: TurnId, now: Time) {
-        self.enter(to, now);
+    pub fn transfer(&mut self, turn: &mut TurnId, to: TurnId) {
+        self.enter(to);
         self.leave(mem::replace(turn, to));
     }
 
@@ -65,8 +115,17 @@ impl Turns {
         now.since(last.unwrap_or(now))
     }
 
-    pub fn note_continued(&mut self, from: TurnId, to: TurnId) {
-        self.changes.push(TurnChange::Continued { from, to });
+    /// A new turn for processes of `from`.
+    pub fn continue_as(
+        &mut self,
+        from: TurnId,
+        kind: TurnKind,
+        after_pause: bool,
+        now: Time,
+    ) -> TurnId {
+        let to = self.begin(kind, now);
+        self.changes.push(TurnChange::Continued { from, to, after_pause });
+        to
     }
 
     pub fn take_changes(&mut self) -> Vec<TurnChange> {

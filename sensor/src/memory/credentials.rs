@@ -66,7 +66,7 @@ impl Scrubber {
             Some(compiled) => compiled,
             none => none.insert(Redactor::new()?),
         };
-        texts(entry, |text| redactor.arguments(text.as_bytes()).join(" "));
+        texts(entry, |text| redactor.text(text.as_bytes()));
         entry.content = plain_words(&entry.content);
         let is_place = |it: &&str| mentions::is_path(it) || it.contains("://");
         let named = mentions::words(&entry.content)

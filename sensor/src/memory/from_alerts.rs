@@ -33,19 +33,20 @@ pub fn decision_id(source: &str) -> String {
 }
 
 /// Each as its address and any name. A proxy or a resolver is only on the way to one.
-fn destinations(alert: &AlertRecord) -> Vec<Vec<String>> {
+fn destinations(alert: &AlertRecord, with_routine: bool) -> Vec<Vec<String>> {
     let sends = alert.evidence.iter().filter(|it| {
         it.capability == Capability::Send
+            && (with_routine || !it.routine)
             && it.resource_class != Class::CloudMetadata
             && !matches!(it.resource_kind.as_deref(), Some(PROXY | RESOLVER))
     });
     let named = sends.filter_map(|it| it.names.as_ref()).map(|it| (&it.resource, &it.host_name));
     // An alert that was abridged has names in its crossings alone.
     let is_abridged = alert.evidence.iter().all(|it| it.names.is_none());
-    let crossed = alert
-        .crossings
-        .iter()
-        .filter(|it| is_abridged && mentions::host(&it.destination).is_some());
+    let has_routine = alert.evidence.iter().any(|it| it.routine);
+    let crossed = alert.crossings.iter().filter(|it| {
+        is_abridged && (with_routine || !has_routine) && mentions::host(&it.destination).is_some()
+    });
     let spell = |(place, name): (&std::sync::Arc<str>, &Option<_>)| {
         [place]
             .into_iter()
@@ -67,7 +68,7 @@ pub fn targets(alert: &AlertRecord) -> Vec<String> {
     let files =
         alert.crossings.iter().map(|it| &it.secret).chain(touched).map(|it| shorten(it, WIDTH));
     let mut all = Vec::new();
-    for target in destinations(alert).into_iter().flatten().chain(files) {
+    for target in destinations(alert, true).into_iter().flatten().chain(files) {
         if all.len() < LIST_LIMIT && !all.contains(&target) {
             all.push(target);
         }
@@ -105,7 +106,8 @@ pub fn finding(alert: &AlertRecord) -> Entry {
     }
 }
 
-/// That many hosts have reached a place is no proof against it.
+/// That many hosts have reached a place is no proof against it. Nor is an alert proof against the
+/// agent's model or usual hosts, or where it is not known that the secret left.
 pub fn indicators(alert: &AlertRecord) -> impl Iterator<Item = Entry> {
     let ioc = |targets: Vec<String>| {
         let content =
@@ -113,9 +115,10 @@ pub fn indicators(alert: &AlertRecord) -> impl Iterator<Item = Entry> {
         let id = id_of(Kind::Ioc, &[&alert.id, &targets.join(" ")]);
         Entry { targets, ..about(alert, Kind::Ioc, id, &content) }
     };
-    destinations(alert)
+    let is_certain = alert.crossings.is_empty() || alert.crossings.iter().any(|it| !it.inferred);
+    destinations(alert, false)
         .into_iter()
-        .filter(|_| alert.severity > Severity::Low && alert.hosts.len() < 2)
+        .filter(move |_| alert.severity > Severity::Low && alert.hosts.len() < 2 && is_certain)
         .map(ioc)
 }
 

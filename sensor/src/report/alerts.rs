@@ -9,6 +9,7 @@ use crate::{
     action::{Capability, name_of},
     detect::Signal,
     export::story,
+    lineage::turn_name,
     memory::techniques,
     text::{clock_of, second_of, short_id, shorten},
     trail::chain::{Chain, Link},
@@ -73,20 +74,20 @@ fn chain(chain: &Chain, session: &str) -> Markup {
     let node = |link: &Link| {
         html! {
             li.node.socket[link.is_way_out()] title=(shown(&link.resource)) {
-                small { @if link.is_way_out() { "destination" } @else { "file" } }
+                small { @if link.is_way_out() { "destination" } @else if chain.is_inferred { "file that may hold it" } @else { "file" } }
                 code { (shown(&name(link))) }
             }
         }
     };
     html! {
         ol.chain {
-            li.node.secret { small { "secret" } code { (shown(&shorten(&chain.secret, NAME_WIDTH))) } }
+            li.node.secret { small { @if chain.is_inferred { "secret that the model saw" } @else { "secret" } } code { (shown(&shorten(&chain.secret, NAME_WIDTH))) } }
             @if !chain.is_whole { li.step { b { "…" } small { "not traced" } } }
             @if let Some(link) = unexplained { (node(link)) }
             @for (index, link) in steps {
                 li.step data-turn=[(*link.session_id == *session).then_some(link.turn)] title=(clock_of(&link.time.to_string())) {
                     b { (shown(&mover(index, link))) }
-                    small { "turn " (link.turn) @if *link.session_id != *session { " of " (shown(&short_id(&link.session_id))) } }
+                    small { (turn_name(link.turn)) @if *link.session_id != *session { " of " (shown(&short_id(&link.session_id))) } }
                 }
                 (node(link)) }
             }
@@ -119,6 +120,7 @@ fn card(Case { alert, advice, .. }: &Case, is_unfolded: bool) -> Markup {
                 alert.state()
             )],
         ),
+        ("Asked", story::asked(record)),
         ("What", story::steps(record)),
         ("Why", vec![record.explanation.clone()]),
         ("Usually", record.usual.clone()),

@@ -5,7 +5,10 @@ use std::collections::HashSet;
 use maud::{Markup, html};
 
 use super::Dossier;
-use crate::{detect::Risk, lineage::TurnId};
+use crate::{
+    detect::Risk,
+    lineage::{TurnId, is_housekeeping, turn_name},
+};
 
 /// Beyond this many turns, a column stands for the riskiest of several.
 const COLUMNS: usize = 400;
@@ -61,10 +64,10 @@ pub fn risk_by_turn(dossier: &Dossier) -> Markup {
             }
             @for (index, it) in columns.iter().enumerate() {
                 @if index % columns.len().div_ceil(16) == 0 {
-                    text x=(x(index)) y=(y(0.0) + 18.0) text-anchor="middle" { (it.turn) }
+                    text x=(x(index)) y=(y(0.0) + 18.0) text-anchor="middle" { @if is_housekeeping(it.turn) { "–" } @else { (it.turn) } }
                 }
                 g.turn data-turn=(it.turn) {
-                    title { (format!("Turn {}: risk {:.2}, combined {:.2}, trajectory {:.2}", it.turn, it.risk.action, it.risk.combined, it.risk.trajectory)) }
+                    title { (format!("In {}: risk {:.2}, combined {:.2}, trajectory {:.2}", turn_name(it.turn), it.risk.action, it.risk.combined, it.risk.trajectory)) }
                     rect.target x=(x(index) - step / 2.0) y=(TOP) width=(step) height=(HEIGHT) {}
                     rect.bar.alerted[it.has_alert] x=(x(index) - bar / 2.0) y=(y(it.risk.action)) width=(bar) height=(y(0.0) - y(it.risk.action)) {}
                     @if it.has_alert { path.flag d=(format!("M{} {}l-6 -10h12z", x(index), y(it.risk.action) - 3.0)) {} }

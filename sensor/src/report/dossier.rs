@@ -12,7 +12,7 @@ use crate::{
     action::{Capability, Class, RESOLVER},
     detect::Risk,
     export::story::Section,
-    lineage::TurnId,
+    lineage::{TurnId, is_housekeeping},
     progress::Progress,
     store::{Store, StoreError, StoredAlert},
     text::shorten,
@@ -74,6 +74,8 @@ pub struct Dossier {
     pub processes: Vec<Process>,
     /// One for each process.
     pub marks: Vec<Mark>,
+    /// For each process, whether the agent has started it for itself.
+    pub is_housekeeping: Vec<bool>,
     /// Each with whether it is new to the agent.
     pub secrets: BTreeMap<String, bool>,
     pub destinations: BTreeMap<String, bool>,
@@ -106,6 +108,8 @@ impl Dossier {
                 *risk = risk.max(record.risk);
             }
         }
+        let has_alert = |turn: TurnId| alerts.iter().any(|it| it.record.turn() == Some(turn));
+        risks.retain(|(turn, _)| !is_housekeeping(*turn) || has_alert(*turn));
         let alert_count = alerts.len();
         let case = |alert: StoredAlert| {
             Ok(Case { chains: chains_of(&alert.record, store)?, advice: advise(&alert), alert })
@@ -123,6 +127,7 @@ impl Dossier {
             state,
             processes: Vec::new(),
             marks: Vec::new(),
+            is_housekeeping: Vec::new(),
             secrets: BTreeMap::new(),
             destinations: BTreeMap::new(),
             listing: Listing::default(),
@@ -134,7 +139,8 @@ impl Dossier {
             let entry = it.entry;
             let mark = if evidence.contains(&(entry.turn, entry.capability, entry.hash.clone())) {
                 Mark::Evidence
-            } else if entry.is_sensitive() || entry.details.novel {
+            } else if entry.details.novel || (entry.is_sensitive() && !is_housekeeping(entry.turn))
+            {
                 Mark::Telling
             } else {
                 Mark::Plain
@@ -160,6 +166,7 @@ impl Dossier {
                 command: shorten(&command, COMMAND_WIDTH),
             });
             self.marks.push(Mark::Plain);
+            self.is_housekeeping.push(is_housekeeping(entry.turn) && entry.depth > 0);
         }
         // A fork with no exec acts for its parent.
         if let Some(index) = latest.get(&entry.pid).or_else(|| latest.get(&entry.ppid)) {

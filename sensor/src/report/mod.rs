@@ -162,14 +162,17 @@ fn processes(dossier: &Dossier) -> Markup {
             }
         }
     };
-    let whole = listing(tree::arrange(all, |_| true));
+    let is_shown = |index: usize| {
+        !dossier.is_housekeeping[index] || leads_to_mark[index] || marks[index] != Mark::Plain
+    };
+    let whole = listing(tree::arrange(all, is_shown));
     html! {
         @if all.is_empty() {
             p.note { "The audit trail has no program that this session started." }
         } @else if leads_to_mark.contains(&true) {
             p.note { "Those that lead to an alert's evidence." }
             (listing(tree::arrange(all, |it| leads_to_mark[it])))
-            details { summary { "All " (grouped(all.len() as u64)) " programs" } (whole) }
+            details { summary { "All " (grouped((0..all.len()).filter(|it| is_shown(*it)).count() as u64)) " programs, without housekeeping" } (whole) }
         } @else {
             (whole)
         }
@@ -185,6 +188,7 @@ fn actions(dossier: &Dossier) -> Markup {
                 @for name in Capability::NAMES { option { (name) } }
             }
             label { input #telling type="checkbox"; " Only sensitive or new" }
+            label { input #housekeeping type="checkbox"; " Housekeeping too" }
             output #count {}
         }
         div.grid {

@@ -9,6 +9,7 @@
 
 const ROW_HEIGHT = 26;
 const SPARE_ROWS = 10;
+const FIRST_HOUSEKEEPING = 1_000_000_000;
 const MARKS = ["plain", "telling", "evidence"];
 
 /** @type {(id: string) => HTMLElement} */
@@ -16,6 +17,7 @@ const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 const capability = /** @type {HTMLSelectElement} */ (byId("capability"));
 const telling = /** @type {HTMLInputElement} */ (byId("telling"));
+const housekeeping = /** @type {HTMLInputElement} */ (byId("housekeeping"));
 const [list, rows, detail] = ["list", "rows", "detail"].map(byId);
 
 /** @type {Action[]} */
@@ -35,11 +37,12 @@ function row([time, turn, pid, program, did, resource, notes, mark], index) {
   const [line, instant] = [element("div", "", `row ${MARKS[mark]}`), new Date(time).toISOString()];
   const last = element("span", resource);
   last.append(element("small", notes));
-  const first = [instant.slice(11, 23), String(turn), program, did];
+  const isCall = turn < FIRST_HOUSEKEEPING;
+  const first = [instant.slice(11, 23), isCall ? String(turn) : "–", program, did];
   line.append(...first.map((text) => element("span", text)), last);
   line.style.top = `${index * ROW_HEIGHT}px`;
   line.addEventListener("click", () => {
-    detail.textContent = `${instant}, turn ${turn}, process ${pid}\n${program} ${did} ${resource}\n${notes}`;
+    detail.textContent = `${instant}, ${isCall ? `turn ${turn}` : "housekeeping"}, process ${pid}\n${program} ${did} ${resource}\n${notes}`;
     detail.hidden = false;
   });
   return line;
@@ -61,8 +64,11 @@ function filter() {
     texts ??= actions.map((it) => it.slice(3, 7).join(" ").toLowerCase());
   }
   const [wanted, isNarrow] = [capability.value, telling.checked];
+  // A search looks everywhere.
+  const isUnfolded = housekeeping.checked || terms.length > 0 || wanted !== "";
   found = actions.filter(
     (it, index) =>
+      (isUnfolded || it[1] < FIRST_HOUSEKEEPING || it[7] > 0) &&
       (wanted === "" || it[4] === wanted) &&
       (!isNarrow || it[7] > 0) &&
       (turns.length === 0 || turns.includes(it[1])) &&
@@ -74,7 +80,7 @@ function filter() {
   draw();
 }
 
-for (const control of [search, capability, telling]) {
+for (const control of [search, capability, telling, housekeeping]) {
   control.addEventListener("input", filter);
 }
 list.addEventListener("scroll", draw);

@@ -243,8 +243,13 @@ impl Store {
         })
     }
 
+    /// Two pieces' worth, since the first may have been stored just as the turn began.
     pub fn first_entries(&self, session: &str, turn: TurnId) -> Result<Vec<Entry>, StoreError> {
-        self.pieces_of_turn(session, turn)?.first().map_or(Ok(Vec::new()), |it| self.entries(*it))
+        let mut entries = Vec::new();
+        for piece in self.pieces_of_turn(session, turn)?.into_iter().take(2) {
+            entries.extend(self.entries(piece)?);
+        }
+        Ok(entries)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{
 
 /// Labels pass through 16 files by default.
 const HOP_LIMIT: usize = 32;
+const EARLIER_CALLS: TurnId = 100;
 const SECRETS_SHOWN: usize = 8;
 
 /// One step of the data.
@@ -34,6 +35,8 @@ pub struct Chain {
     pub links: Vec<Link>,
     /// Whether the first link is the reading of the secret. Otherwise that could not be traced.
     pub is_whole: bool,
+    /// The model saw the secret, and the files that it then wrote may hold it.
+    pub is_inferred: bool,
 }
 
 impl Link {
@@ -94,7 +97,12 @@ pub fn chains_of(alert: &AlertRecord, store: &Store) -> Result<Vec<Chain>, Store
         links.reverse();
         let send = sends.iter().position(|it| it.resource.contains(&*crossing.destination));
         links.extend(sends.into_iter().nth(send.unwrap_or(0)));
-        chains.push(Chain { secret: crossing.secret.clone(), links, is_whole });
+        chains.push(Chain {
+            secret: crossing.secret.clone(),
+            links,
+            is_whole,
+            is_inferred: crossing.inferred,
+        });
     }
     Ok(chains)
 }
@@ -118,6 +126,23 @@ impl Walk<'_> {
         for number in self.store.pieces_of_turn(session, turn)? {
             let entries = self.store.entries(number)?.into_iter();
             found.extend(entries.filter(|it| self.hops(it).is_some()));
+        }
+        Ok(found)
+    }
+
+    /// Those of a write's turn. What the agent itself writes may come from its earlier tool calls.
+    fn sources_of(&self, session: &str, write: &Entry) -> Result<Vec<Entry>, StoreError> {
+        let mut found = self.carriers(session, write.turn)?;
+        let is_read = |it: &Entry| {
+            it.depth == 0 && matches!(it.capability, Capability::Read | Capability::Auth)
+        };
+        for turn in (write.turn.saturating_sub(EARLIER_CALLS)..write.turn).rev() {
+            if write.depth > 0
+                || found.iter().any(|it| is_read(it) && it.details.file != write.details.file)
+            {
+                break;
+            }
+            found.extend(self.carriers(session, turn)?.into_iter().filter(is_read));
         }
         Ok(found)
     }
@@ -146,7 +171,7 @@ impl Walk<'_> {
                 matches!(it.capability, Capability::Read | Capability::Auth | Capability::Exec)
                     && it.details.file.is_none_or(|file| !passed.contains(&file))
             };
-            let sources = self.carriers(&session, write.turn)?.into_iter().filter(feeds);
+            let sources = self.sources_of(&session, &write)?.into_iter().filter(feeds);
             let Some(source) = sources.min_by_key(|it| self.hops(it)) else { break };
             links.push(Link::of_entry(&source, &session));
             (hops, file, time) =
@@ -168,7 +193,7 @@ impl Walk<'_> {
         let brings_it = |it: &Entry| it.details.file != Some(file);
         for (session, number) in self.store.labelled_pieces(before)? {
             if let Some(write) = self.store.entries(number)?.into_iter().rfind(writes)
-                && self.carriers(&session, write.turn)?.iter().any(brings_it)
+                && self.sources_of(&session, &write)?.iter().any(brings_it)
             {
                 return Ok(Some((session.into(), write)));
             }

@@ -4,6 +4,7 @@ use super::{Entry, Piece, entry::Launch};
 use crate::{
     detect::Risk,
     lineage::TurnId,
+    shell,
     store::{Store, StoreError},
     time::Time,
 };
@@ -36,7 +37,7 @@ pub enum Title {
         line: String,
         cwd: String,
     },
-    /// The agent's own actions between commands.
+    /// The agent's own actions: a tool that starts no process, or housekeeping.
     Agent,
     /// A program that an earlier turn has started.
     Continued(String),
@@ -47,7 +48,8 @@ impl Title {
     pub fn of(first: &Entry) -> Self {
         match (&first.details.start, first.command_line()) {
             (Some(start), Some(whole)) => {
-                let line = shell_script(start).unwrap_or(whole);
+                let asked = start.command.as_deref().map(str::to_owned);
+                let line = asked.or_else(|| shell_script(start)).unwrap_or(whole);
                 Self::Command { line, cwd: start.cwd.clone() }
             }
             _ if first.depth == 0 => Self::Agent,
@@ -60,7 +62,7 @@ impl Title {
         let entries = store.first_entries(session, turn)?;
         // A fork may set up redirections before its exec.
         let first = entries.first();
-        let start = entries.iter().find(|it| it.details.start.is_some());
+        let start = entries.iter().find(|it| it.details.start.is_some() && it.depth > 0);
         Ok(start.or(first).map(Self::of))
     }
 
@@ -73,10 +75,8 @@ impl Title {
     }
 }
 
-/// What follows a shell's `-c`, which is what the agent has typed.
+/// What follows a shell's `-c`, in a turn for which no command was noted.
 fn shell_script(start: &Launch) -> Option<String> {
-    let options = start.args.iter().skip(1).take_while(|it| it.starts_with('-'));
-    let is_inline = options.clone().any(|it| !it.starts_with("--") && it.contains('c'));
-    let [script] = start.args.get(1 + options.count()..)? else { return None };
-    (is_inline && start.is_shell && !start.args_cut).then(|| script.clone())
+    let [script] = start.args.get(shell::inline_script(&start.args)?..)? else { return None };
+    (start.is_shell && !start.args_cut).then(|| script.clone())
 }

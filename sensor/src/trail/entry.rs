@@ -57,6 +57,9 @@ pub struct Details {
     pub labelled: bool,
     #[serde(skip_serializing_if = "is_false")]
     pub novel: bool,
+    /// Whether the agent keeps or reads this file for itself.
+    #[serde(skip_serializing_if = "is_false")]
+    pub habit: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub made_from: Vec<Source>,
     /// That of a labelled file, which may be written under one name and read under another.
@@ -67,6 +70,9 @@ pub struct Details {
 /// How a program was started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
+    /// What the model asked for, where this begins a tool call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Arc<str>>,
     pub args: Vec<String>,
     pub args_cut: bool,
     pub cwd: String,
@@ -80,6 +86,8 @@ pub struct Launch {
 pub struct Source {
     pub secret: Arc<str>,
     pub hops: u8,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_inferred: bool,
 }
 
 /// What a piece's actions include, so that a search can pass over it unread. The bits are stored.
@@ -108,6 +116,7 @@ impl Entry {
     pub fn of(action: &Action, key: &[u8; 32]) -> Self {
         let (resource, program) = (&action.resource, &action.image.program);
         let start = action.starts_program().then(|| Launch {
+            command: action.image.asked_for().cloned(),
             args: program.args.clone(),
             args_cut: program.args_cut,
             cwd: program.cwd.clone(),
@@ -139,6 +148,7 @@ impl Entry {
                 learned_as: (action.sensitivity != Sensitivity::None)
                     .then(|| resource.portable.shared()),
                 strong: action.sensitivity == Sensitivity::Strong,
+                habit: action.is_habit,
                 ..Details::default()
             },
         }
@@ -163,7 +173,8 @@ impl Entry {
     pub fn command_line(&self) -> Option<String> {
         let start = self.details.start.as_ref()?;
         let end = if start.args_cut { "…" } else { "" };
-        Some(text::command_line(&self.exe, &start.args) + end)
+        let raw = || text::command_line(&self.exe, &start.args) + end;
+        Some(start.command.as_ref().map_or_else(raw, |command| format!("$ {command}")))
     }
 
     /// What it acted on, as people know it: a command, a host with its address, or a path.
@@ -186,7 +197,9 @@ impl Entry {
             self.details.descriptor.map(name_of),
             (self.outcome != Outcome::Ok).then(|| name_of(self.outcome)),
             self.details.novel.then(|| "new".into()),
-            source.map(|it| format!("made from {}", it.secret)),
+            source.map(|it| {
+                format!("{} {}", if it.is_inferred { "may hold" } else { "made from" }, it.secret)
+            }),
             (self.count > 1).then(|| format!("{} times", self.count)),
         ];
         notes.into_iter().flatten().collect()

@@ -78,7 +78,7 @@ fn read(
 /// makes no other look known.
 fn presentable(label: &[u8], redactor: &Redactor) -> String {
     let plain = text::from_bytes(label);
-    if redactor.arguments(label).concat() == plain {
+    if redactor.text(label) == plain {
         // A dot within a label must not pass for one between labels.
         plain.to_ascii_lowercase().replace('.', "\\.")
     } else {

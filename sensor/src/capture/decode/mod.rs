@@ -7,19 +7,23 @@ use std::{
     borrow::Cow,
     cell::RefCell,
     os::fd::{AsFd, BorrowedFd},
+    sync::{Mutex, PoisonError},
 };
 
 use nix::libc;
-use sensor_common::record::{
-    self, ACCESS_CREATED, ACCESS_READ, ACCESS_WRITE, FileInfo, Header, SocketInfo, Source, Tag,
-    Target,
+use sensor_common::{
+    SessionNumber,
+    record::{
+        self, ACCESS_CREATED, ACCESS_READ, ACCESS_WRITE, FileInfo, Header, SocketInfo, Source, Tag,
+        Target,
+    },
 };
 
 use self::sockets::socket_address;
 use super::{
     parts::{Part, Parts},
     procfs,
-    redact::Redactor,
+    redact::{RecentSecrets, Redactor},
     resolve::View,
     syscalls::NAMESPACE_FLAGS,
 };
@@ -29,9 +33,12 @@ use crate::{
         Change, Control, Credentials, Deed, Exec, FileId, FileKind, Handed, Open, Operation,
         Outcome, PathName, Stream,
     },
+    recent::Recent,
     text,
 };
 
+/// For so many sessions, the last secrets in arguments are remembered.
+const SESSIONS_WITH_SECRETS: usize = 256;
 const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
 /// Namespaces, pidfds and anonymous inodes: these pass for regular files, and hold nothing.
 const PSEUDO_FILESYSTEMS: [u32; 3] = [0x6e73_6673, 0x5049_4446, 0x0904_1934];
@@ -41,6 +48,7 @@ pub type Identify<'a> = &'a dyn Fn(BorrowedFd) -> Option<FileInfo>;
 
 pub struct Decoder {
     pub redactor: Redactor,
+    secrets: Mutex<Recent<SessionNumber, RecentSecrets>>,
     /// The mount namespaces in which a path means what it means to the sensor.
     host_mounts: Vec<u32>,
 }
@@ -69,7 +77,18 @@ struct Named<'a> {
 
 impl Decoder {
     pub fn new(redactor: Redactor) -> Self {
-        Self { redactor, host_mounts: procfs::host_mounts() }
+        let secrets = Recent::new(SESSIONS_WITH_SECRETS).into();
+        Self { redactor, secrets, host_mounts: procfs::host_mounts() }
+    }
+
+    fn arguments(&self, session: SessionNumber, arguments: &Part) -> Vec<String> {
+        let mut secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = secrets.remove(&session).unwrap_or_default();
+        let redacted = self.redactor.arguments(arguments.bytes, arguments.is_cut(), &mut recent);
+        if !recent.is_empty() {
+            secrets.insert(session, recent);
+        }
+        redacted
     }
 
     /// None stands for the namespace of a process that has ended.
@@ -199,12 +218,14 @@ impl<'a> Reading<'a> {
             elevates: info.mode & SET_ID_BITS != 0,
             script,
             file,
-            args: self.decoder.redactor.arguments(arguments.bytes),
+            args: self.decoder.arguments(self.header.session, &arguments),
             args_cut: arguments.is_cut(),
             repository: repository.flatten(),
             cwd: kernel_path(&cwd).path.to_string(),
             credentials,
             streams,
+            is_go: false,
+            home: None,
         })))
     }
 

@@ -138,8 +138,15 @@ impl Places {
         self.forget_installed();
     }
 
-    /// `$HOME` is in the environment, which is not read. So a folder is taken for a home once it
-    /// turns out to hold a credential store that the session did not make.
+    pub fn add_home(&mut self, folder: &str) {
+        if self.homes.len() < HOME_LIMIT && !self.homes.iter().any(|home| home == folder) {
+            self.homes.push(folder.to_owned());
+            self.forget_installed();
+        }
+    }
+
+    /// An agent may have ended, or changed its `$HOME`, before that was read. So a folder is taken
+    /// for a home once it turns out to hold a credential store that the session did not make.
     fn guess_home(&mut self, path: &Arc<str>) {
         let is_news = |(folder, rest): &(&str, &str)| {
             let is_known = folder.is_empty()
@@ -153,13 +160,11 @@ impl Places {
         let hidden = path.match_indices("/.").take(HIDDEN_LIMIT);
         let mut splits = hidden.map(|(index, _)| path.split_at(index));
         if let Some((folder, _)) = splits.find(is_news)
-            && self.homes.len() < HOME_LIMIT
             && !self.is_created(path)
             // Projects, packages and caches hold such files as examples.
             && matches!(self.by_name(path).class, Class::Temp | Class::System | Class::Home)
         {
-            self.homes.push(folder.to_owned());
-            self.forget_installed();
+            self.add_home(folder);
         }
     }
 
@@ -196,6 +201,10 @@ impl Places {
         if !self.is_created(path) {
             self.created.insert(path.to_owned(), ());
         }
+    }
+
+    pub fn forget_created(&mut self, path: &str) {
+        self.created.remove(path);
     }
 
     pub fn is_created(&self, path: &str) -> bool {

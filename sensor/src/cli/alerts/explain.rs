@@ -10,6 +10,7 @@ use crate::{
     },
     detect::{Signal, habits},
     export::{AlertRecord, story},
+    lineage::turn_name,
     memory::techniques,
     store::{Store, StoredAlert},
     text::{clock_of, second_of, short_id, shorten},
@@ -50,6 +51,7 @@ pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result
     let sections = [
         ("who", story::who(record)),
         ("when", vec![when]),
+        ("asked", story::asked(record)),
         ("chain", told),
         ("what", if chains.is_empty() { story::steps(record) } else { Vec::new() }),
         ("tree", story::process_tree(record, WIDTH)),
@@ -71,13 +73,18 @@ pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result
 
 /// It ends where it joins one of those above it.
 fn chain_lines(chain: &Chain, above: &[Chain], alert: &AlertRecord) -> Vec<String> {
-    let mut lines = vec![chain.secret.to_string()];
+    let doubt = if chain.is_inferred {
+        ", which the model saw; what it then wrote may hold it"
+    } else {
+        ""
+    };
+    let mut lines = vec![format!("{}{doubt}", chain.secret)];
     if !chain.is_whole {
         lines.push("├─ … its first steps could not be traced in the audit trail".into());
     }
     for (index, link) in chain.links.iter().enumerate() {
         if above.iter().any(|it| it.links.contains(link)) {
-            lines.push(format!("└▶ and on as above, from turn {}", link.turn));
+            lines.push(format!("└▶ and on as above, from {}", turn_name(link.turn)));
             break;
         }
         let branch = if index + 1 == chain.links.len() { "└▶" } else { "├▶" };
@@ -94,8 +101,8 @@ fn chain_lines(chain: &Chain, above: &[Chain], alert: &AlertRecord) -> Vec<Strin
             second_of(&time)
         };
         lines.push(format!(
-            "{branch} {time}  turn {}{session}: {} {} {}",
-            link.turn,
+            "{branch} {time}  {}{session}: {} {} {}",
+            turn_name(link.turn),
             link.program,
             link.verb(),
             shorten(&link.resource, WIDTH)
@@ -122,7 +129,7 @@ fn signal_lines(signals: &[Signal]) -> Vec<String> {
 pub fn advice(alert: &StoredAlert, roll: &Roll, place: &Place) -> Vec<story::Section> {
     let (id, whole) = (&alert.record.id, &alert.record.envelope.session_id);
     let (session, running) = (short_id(whole), roll.find(whole));
-    let command = |words: String| place.command(&words);
+    let command = |words: String| place.hints().command(&words);
     let taught =
         |lead: &str| alert.facts.iter().map(|it| format!("  {lead} {it}")).collect::<Vec<_>>();
     let mut sections = Vec::new();

@@ -20,6 +20,7 @@ use crate::{
     daemon::control::ask_permission,
     detect::rules_for,
     export::{AlertRecord, json, ocsf},
+    hints::Hints,
     store::{Store, StoredAlert},
     text::{counted, second_of},
     time::Span,
@@ -142,7 +143,7 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
             list(&store, &whose.narrow(when.filter()?, &store)?, &format)
         }
         Command::Show { id, format } => show(&store, &id, &format, &Place::from(&options.state)),
-        Command::Accept(acceptance) => accept(&mut store, &acceptance),
+        Command::Accept(acceptance) => accept(&mut store, &acceptance, &options.state.hints()),
         Command::Dismiss { id, reason, undo } => dismiss(&mut store, &id, reason.as_deref(), undo),
         Command::Verify { head } => verify(&store, head.as_deref()),
     }
@@ -248,7 +249,7 @@ fn dismiss(store: &mut Store, id: &str, reason: Option<&str>, undo: bool) -> any
     ))
 }
 
-fn accept(store: &mut Store, acceptance: &Acceptance) -> anyhow::Result<()> {
+fn accept(store: &mut Store, acceptance: &Acceptance, hints: &Hints) -> anyhow::Result<()> {
     let StoredAlert { record, facts, .. } = find(store, &acceptance.id)?;
     let (id, agent, now) = (&record.id, &record.envelope.agent, clock::now());
     if acceptance.undo {
@@ -278,5 +279,8 @@ fn accept(store: &mut Store, acceptance: &Acceptance) -> anyhow::Result<()> {
         record.envelope.user
     ))?;
     facts.iter().try_for_each(|fact| print_line(format_args!("  {fact}")))?;
-    print_line(format_args!("`agent-sensor alerts accept --undo {id}` takes that back"))
+    print_line(format_args!(
+        "`{}` takes that back",
+        hints.command(&format!("alerts accept --undo {id}"))
+    ))
 }

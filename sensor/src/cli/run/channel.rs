@@ -19,9 +19,12 @@ use crate::{
     cli::{options::OutputKind, overrides::Overrides},
     config::Sources,
     detect::Severity,
+    hints::Hints,
     seeds::Seeds,
 };
 
+/// Each also counts in lower case.
+pub const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 const MESSAGE_LIMIT: u64 = 64 << 20;
 /// Standard error and the four output files.
 const DESCRIPTOR_LIMIT: usize = 6;
@@ -32,6 +35,7 @@ pub struct Request {
     pub sources: Sources,
     pub agent: String,
     pub user: String,
+    pub uid: u32,
     pub homes: Vec<String>,
     pub cwd: OsString,
     pub state_folder: OsString,
@@ -40,11 +44,17 @@ pub struct Request {
     pub seeds: Seeds,
     pub learn: bool,
     pub colour: bool,
+    pub fail_on: Option<Severity>,
+    pub hints: Hints,
+    /// The caller's variables that name proxies, which sudo does not pass on.
+    pub proxies: Vec<(String, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum FromLauncher {
     NotStarted,
+    /// The command has stopped, and the terminal is free.
+    Stopping,
     Exited,
 }
 
@@ -52,8 +62,21 @@ pub enum FromLauncher {
 pub enum FromSensor {
     Watching,
     Failed(String),
-    /// With the worst alert that was not in shadow mode.
-    Finished(Option<Severity>),
+    /// The summary of an alert that cannot be printed yet.
+    Notice(String),
+    /// The answer to `Stopping`.
+    Shown,
+    Finished(Verdict),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Verdict {
+    /// The worst alert that was not in shadow mode.
+    pub worst: Option<Severity>,
+    /// Whether all of the session has ended.
+    pub is_final: bool,
+    /// Whether the sensor goes on watching what is left.
+    pub sensor_stays: bool,
 }
 
 pub struct Channel(BufReader<UnixStream>);
@@ -81,8 +104,12 @@ impl Channel {
 
     /// Whether `receive` would return at once.
     pub fn is_ready(&self) -> bool {
-        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
-            .is_ok_and(|ready| ready > 0)
+        self.is_ready_within(PollTimeout::ZERO)
+    }
+
+    pub fn is_ready_within(&self, limit: PollTimeout) -> bool {
+        let mut source = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        !self.0.buffer().is_empty() || poll(&mut source, limit).is_ok_and(|ready| ready > 0)
     }
 
     pub fn send_descriptors(&self, descriptors: &[BorrowedFd]) -> io::Result<()> {

@@ -20,7 +20,10 @@ use crate::{capture::host::canonical, config::Config, lineage::plain_name, text}
 /// Whom the command runs as.
 pub struct Account {
     pub name: String,
+    pub uid: u32,
     pub homes: Vec<String>,
+    /// The account's own, where the environment has only that of root.
+    new_home: Option<PathBuf>,
     /// Where that is not the caller: the user, the group and the other groups.
     switch: Option<(Uid, Gid, Vec<Gid>)>,
 }
@@ -62,7 +65,10 @@ impl Account {
             .map(|home| canonical(home))
             .collect();
         homes.dedup();
-        Ok(Self { name: user.map_or_else(|| caller.to_string(), |user| user.name), homes, switch })
+        let new_home = other.filter(|_| chosen_home.is_none()).map(|user| user.dir.clone());
+        let uid = user.as_ref().map_or(caller, |user| user.uid).as_raw();
+        let name = user.map_or_else(|| caller.to_string(), |user| user.name);
+        Ok(Self { name, uid, homes, new_home, switch })
     }
 }
 
@@ -128,6 +134,9 @@ pub fn spawn(command: &[OsString], account: &Account, mask: SigSet) -> io::Resul
         Ok(mask.thread_set_mask()?)
     };
     let mut command = Command::new(program);
+    if let Some(home) = &account.new_home {
+        command.env("HOME", home).env("USER", &account.name).env("LOGNAME", &account.name);
+    }
     // SAFETY: the launcher has one thread, and `prepare` only makes syscalls.
     unsafe { command.pre_exec(prepare) };
     command.args(arguments).spawn()

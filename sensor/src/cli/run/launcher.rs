@@ -1,39 +1,33 @@
-//! The half of `run` that starts the command and stands in for it.
+//! The half of `run` that starts the sensor and the command.
 
 use std::{
     env,
     io::{self, ErrorKind},
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::process::ExitStatusExt,
-    },
-    process::{Child, ExitCode},
+    os::fd::AsFd,
+    process::ExitCode,
 };
 
 use anyhow::{Context, bail, ensure};
-use nix::{
-    errno::Errno,
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::{
-        signal::{self, SigSet, SigmaskHow, Signal},
-        signalfd::{SfdFlags, SignalFd},
-        wait::{Id, WaitPidFlag, WaitStatus, waitid},
-    },
-    unistd::Pid,
+use nix::sys::{
+    signal::{self, SigSet, SigmaskHow, Signal},
+    signalfd::{SfdFlags, SignalFd},
 };
 
 use super::{
     ALERTED, Options, SENSOR_FAILED,
-    channel::{Channel, FromLauncher, FromSensor, Request},
+    channel::{FromLauncher, FromSensor, PROXY_VARIABLES, Request},
     command::{self, Account},
+    desktop::Desktop,
     raise::start_sensor,
+    supervisor::Supervisor,
+    terminal::Terminal,
 };
 use crate::{
-    capture::{host::canonical, procfs},
+    capture::host::canonical,
     cli::options::{OutputKind, open_output},
     config::expand_home,
     console,
-    daemon::{control::ask_permission, place::is_in_use},
+    daemon::control::ask_permission,
     store::Store,
 };
 
@@ -95,36 +89,28 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
     let signals = SignalFd::with_flags(&handled, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     keep_exit_statuses()?;
     let inherited_mask = handled.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let result = match command::spawn(&options.command, &account, inherited_mask) {
+    let (terminal, desktop) = (Terminal::open(), Desktop::find());
+    let mut supervisor = Supervisor { signals, channel, terminal, desktop, is_watched: true };
+    let (result, sensor_ends) = match command::spawn(&options.command, &account, inherited_mask) {
         Ok(mut child) => {
-            let (status, is_watched) = supervise(&mut child, &signals, &channel)?;
-            // Where the sensor has gone, the missing answer says so.
-            let _ = channel.send(&FromLauncher::Exited);
-            // Without the sensor's verdict, a run that is to fail on alerts cannot pass.
-            let unjudged = options.fail_on.map_or(status, |_| SENSOR_FAILED.into());
-            if !await_sensor(&signals, &channel)? {
-                return Ok(unjudged);
-            }
-            Ok(match channel.receive() {
-                Some(FromSensor::Finished(worst))
-                    if options.fail_on.is_some_and(|it| worst >= Some(it)) =>
-                {
-                    ALERTED.into()
-                }
-                Some(FromSensor::Finished(_)) if is_watched => status,
-                _ => {
-                    is_watched.then(report_lost_sensor);
-                    unjudged
-                }
-            })
+            let status = supervisor.supervise(&mut child)?;
+            let verdict = supervisor.await_verdict()?;
+            let code = match (options.fail_on, &verdict) {
+                (None, _) => status,
+                (limit, Some(verdict)) if verdict.worst >= limit => ALERTED.into(),
+                (_, Some(verdict)) if verdict.is_final => status,
+                // Without a verdict on all of the session, a run that is to fail on alerts cannot pass.
+                _ => SENSOR_FAILED.into(),
+            };
+            (Ok(code), verdict.is_some_and(|verdict| !verdict.sensor_stays))
         }
         Err(error) => {
             // A sensor that has gone needs no telling.
-            let _ = channel.send(&FromLauncher::NotStarted);
-            not_started(error)
+            let _ = supervisor.channel.send(&FromLauncher::NotStarted);
+            (not_started(error), true)
         }
     };
-    if let Some(mut sensor) = sensor {
+    if let Some(mut sensor) = sensor.filter(|_| sensor_ends) {
         sensor.wait()?;
     }
     result
@@ -147,19 +133,17 @@ fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec
     }
     let state_folder = std::path::absolute(options.state.folder()?)?;
     ask_permission(&state_folder)?;
-    if is_in_use(&state_folder) {
-        console::say(
-            "a daemon uses this state folder. An agent that it knows is watched by both, and alerts twice; start such an agent without `run`",
-        );
-    }
     Store::open(&state_folder)?;
     let mut outputs = options.outputs.paths();
     outputs.extend(options.record.as_ref().map(|path| (OutputKind::Trace, expand_home(path))));
     let files = outputs.iter().map(|(_, path)| open_output(path)).collect::<Result<_, _>>()?;
+    let proxies =
+        PROXY_VARIABLES.into_iter().flat_map(|name| [name.to_owned(), name.to_lowercase()]);
     let request = Request {
         agent,
         seeds,
         user: account.name.clone(),
+        uid: account.uid,
         homes: account.homes.clone(),
         cwd: env::current_dir()
             .context("the current folder is gone. Change to one that exists")?
@@ -169,6 +153,9 @@ fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec
         overrides: options.overrides.clone(),
         learn: options.learn,
         colour: console::has_colour(&io::stderr()),
+        fail_on: options.fail_on,
+        hints: options.state.hints(),
+        proxies: proxies.filter_map(|name| Some((name.clone(), env::var(name).ok()?))).collect(),
         sources,
     };
     Ok((request, files))
@@ -179,75 +166,4 @@ fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec
 fn keep_exit_statuses() -> nix::Result<()> {
     // SAFETY: the default action runs no code of ours.
     unsafe { signal::signal(Signal::SIGCHLD, signal::SigHandler::SigDfl) }.map(drop)
-}
-
-fn report_lost_sensor() {
-    console::say(
-        "the sensor has died, and the command is no longer watched. Start the command again to watch it",
-    );
-}
-
-/// Passes signals on until the command ends. Returns its status, and whether the sensor is alive.
-fn supervise(
-    child: &mut Child,
-    signals: &SignalFd,
-    channel: &Channel,
-) -> anyhow::Result<(ExitCode, bool)> {
-    let (command, mut is_watched) = (Pid::from_raw(child.id().cast_signed()), true);
-    loop {
-        wait_for(&[signals.as_fd(), channel.as_fd()][..1 + usize::from(is_watched)])?;
-        if is_watched && channel.is_ready() {
-            is_watched = false;
-            report_lost_sensor();
-        }
-        while let Some(info) = signals.read_signal()? {
-            let signal = Signal::try_from(info.ssi_signo.cast_signed())?;
-            // What the terminal sends, or the command sends to its group, has reached it already.
-            // A hang-up is the exception: it goes to the session's leader alone.
-            let is_from_outside =
-                info.ssi_code <= 0 && info.ssi_pid.cast_signed() != command.as_raw();
-            if signal != Signal::SIGCHLD
-                && (is_from_outside || (signal == Signal::SIGHUP && info.ssi_code > 0))
-            {
-                // It may have ended just now.
-                let _ = signal::kill(command, signal);
-            }
-        }
-        if let Some(status) = child.try_wait()? {
-            let code = status.code().or(status.signal().map(|signal| 128 + signal));
-            return Ok((ExitCode::from(code.unwrap_or_default() as u8), is_watched));
-        }
-        // The caller's shell sees only this process, and waits for it to stop too.
-        let stop = waitid(Id::Pid(command), WaitPidFlag::WNOHANG | WaitPidFlag::WSTOPPED);
-        let has_stopped = matches!(stop, Ok(WaitStatus::Stopped(..)));
-        if has_terminal() && (has_stopped || procfs::is_stopping(child.id())) {
-            signal::raise(Signal::SIGSTOP)?;
-        }
-    }
-}
-
-/// Waits for the sensor's last words. Returns false where the caller asks for an end before that.
-fn await_sensor(signals: &SignalFd, channel: &Channel) -> anyhow::Result<bool> {
-    while !channel.is_ready() {
-        wait_for(&[signals.as_fd(), channel.as_fd()])?;
-        let signal =
-            signals.read_signal()?.map(|info| Signal::try_from(info.ssi_signo.cast_signed()));
-        if matches!(signal, Some(Ok(Signal::SIGINT | Signal::SIGTERM))) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-fn wait_for(sources: &[BorrowedFd]) -> nix::Result<()> {
-    let mut sources: Vec<_> =
-        sources.iter().map(|it| PollFd::new(*it, PollFlags::POLLIN)).collect();
-    match poll(&mut sources, PollTimeout::NONE) {
-        Ok(_) | Err(Errno::EINTR) => Ok(()),
-        Err(error) => Err(error),
-    }
-}
-
-fn has_terminal() -> bool {
-    std::fs::File::open("/dev/tty").is_ok()
 }

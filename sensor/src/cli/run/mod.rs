@@ -5,11 +5,16 @@
 
 mod channel;
 mod command;
+mod desktop;
 mod launcher;
 mod raise;
 mod recorder;
 mod rights;
+mod screen;
 mod sensor;
+mod supervisor;
+mod terminal;
+mod watched;
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -43,7 +48,7 @@ pub struct Options {
     config: ConfigOption,
     #[command(flatten)]
     overrides: Overrides,
-    /// Exit with 123 where the session raises an alert of this severity or a higher one
+    /// Exit with 123 where the session raises an alert of this severity or a higher one, and with 125 where part of it still runs
     #[arg(long, value_name = "SEVERITY", ignore_case = true)]
     fail_on: Option<Severity>,
     #[command(flatten)]

@@ -16,29 +16,29 @@ use nix::{
     },
     unistd,
 };
-use rustix::process::{self, pidfd_send_signal};
 
 use super::{
-    channel::{Channel, FromLauncher, FromSensor, Request},
+    channel::{Channel, FromSensor, PROXY_VARIABLES, Request, Verdict},
     recorder::Recorder,
     rights,
+    screen::Screen,
+    watched::Watched,
 };
 use crate::{
-    capture::{Attached, Capture, Ground, Halt, Reach, clock, host, procfs},
+    capture::{Attached, Ground, Reach, clock, host, links, procfs},
     cli::options::attach_output,
-    config::{Config, Mode},
+    config::{Config, Mode, NatsSettings, WebhookSettings},
     console::{self, one_line},
     daemon::{
-        control::{Request as Order, RunSocket},
-        place::role_in,
+        control::{Request as Order, RunSocket, ask},
+        place::{SOCKET_IN_STATE, SYSTEM_SOCKET, is_in_use, role_in},
+        runs::{Announcement, Overlap, Receivers},
     },
-    detect::Severity,
-    engine::{Engine, Followed},
+    engine::Engine,
     event::{Event, Start, What},
     export::{Audience, Files, Outputs, Pace},
     store::{self, Keeper, Role},
     text::{self, counted},
-    time::Time,
 };
 
 pub fn sense() -> anyhow::Result<()> {
@@ -46,21 +46,28 @@ pub fn sense() -> anyhow::Result<()> {
     let mut descriptors = channel.receive_descriptors()?.into_iter();
     unistd::dup2_stderr(descriptors.next().context("the launcher sent no standard error")?)?;
     let request = channel.receive().context("the launcher sent no request")?;
-    let answer = match watch(request, descriptors, &mut channel) {
-        Ok(worst) => FromSensor::Finished(worst),
+    let screen = Screen::take_console();
+    let answer = match watch(request, descriptors, &mut channel, &screen) {
+        Ok(verdict) => FromSensor::Finished(verdict),
         Err(error) => FromSensor::Failed(one_line(&error)),
     };
-    // The launcher may have been killed, and the session has been seen to its end without it.
+    // A launcher that still waits has had its terminal back. Otherwise that may be another program's.
+    if channel.is_ready() {
+        screen.show_if_free()
+    } else {
+        screen.show()
+    }
+    // The launcher may have gone, and the session has been seen to its end without it.
     let _ = channel.send(&answer);
     Ok(())
 }
 
-/// Returns the worst alert that anyone is to be paged for.
 fn watch(
     request: Request,
     descriptors: impl Iterator<Item = OwnedFd>,
     channel: &mut Channel,
-) -> anyhow::Result<Option<Severity>> {
+    screen: &Screen,
+) -> anyhow::Result<Verdict> {
     // Blocked before any thread starts, so that each inherits it.
     let stopping: SigSet = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP].into_iter().collect();
     stopping.thread_block()?;
@@ -72,9 +79,11 @@ fn watch(
     config.mode = config.mode_of(&request.agent);
     config.modes.clear();
     let enforces = config.mode == Mode::Enforce;
+    announce(&request, &mut config, &launcher);
     let attached = Attached::new(&config, &Reach::default())?;
     rights::become_caller(&launcher, enforces)
         .context("the sensor cannot give up root. It needs CAP_SETUID and CAP_SETGID")?;
+    take_proxies(&request);
     // The launcher has named them.
     request.overrides.forgo_closed_files(&mut config);
     let (config, folder) = (Arc::new(config), Path::new(&request.state_folder));
@@ -101,6 +110,7 @@ fn watch(
         &Ground { homes: start.homes.clone(), workspace, owner: None },
         began,
     );
+    capture.survey_permissions(&start, &host::own_view());
     capture.probes.membership.watch_next_child(start.launcher_pid)?;
 
     let (mut files, mut recorder) = (Files::default(), Recorder::default());
@@ -112,8 +122,12 @@ fn watch(
         }
     }
     let audience = Audience::Terminal { colour: request.colour };
-    let mut engine =
-        Engine::new(config.clone(), request.seeds, keeper, Outputs { files, audience });
+    let mut engine = Engine::new(
+        config.clone(),
+        request.seeds,
+        keeper,
+        Outputs { files, audience, hints: request.hints.clone() },
+    );
     engine.brake = Some(capture.probes.take_brake()?);
     engine.start_publishing()?;
     recorder.write(&Event { time: began, what: What::Start(Box::new(start.clone())) });
@@ -126,29 +140,35 @@ fn watch(
         recorder,
         socket,
         launcher: procfs::open(launcher.pid().cast_unsigned()),
+        channel,
+        screen: screen.clone(),
+        fail_on: request.fail_on,
     };
     session.handle(&known_files);
-    channel.send(&FromSensor::Watching)?;
+    session.channel.send(&FromSensor::Watching)?;
 
-    let Some(ended) = session.follow(channel, &stop, &config) else { return Ok(None) };
-    session.handle(&[Event { time: ended, what: What::End }]);
-    if session.followed.halt.is_some() {
-        // Nobody would be left to release the stragglers.
-        session.engine.halt(&mut session.followed, Halt::Killed);
-    }
-    let mut summary = session.followed.summary();
+    let Some(leaves_some) = session.follow(&stop) else {
+        return Ok(Verdict { worst: None, is_final: true, sensor_stays: false });
+    };
+    let verdict = Verdict { worst: session.worst(), is_final: !leaves_some, sensor_stays: false };
+    let mut summary = session.followed.summary(&request.hints);
+    summary.extend(
+        leaves_some.then(|| {
+            "the sensor was told to stop, and what still runs is no longer watched".into()
+        }),
+    );
     let undelivered = session.engine.close().undelivered;
     if undelivered > 0 {
         let remedy = if role == Role::Guest {
-            "the state folder keeps every alert"
+            "the state folder keeps every alert".into()
         } else {
-            "`agent-sensor flush` tries again"
+            format!("`{}` tries again", request.hints.command("flush"))
         };
         summary.push(format!("{} not exported; {remedy}", counted(undelivered, "record")));
     }
     session.recorder.close();
     summary.iter().for_each(console::say);
-    Ok(session.followed.worst.filter(|_| config.mode != Mode::Shadow))
+    Ok(verdict)
 }
 
 fn describe(
@@ -167,11 +187,12 @@ fn describe(
     sensor_paths.extend(request.sources.places.iter().chain(&request.seeds.files).cloned());
     sensor_paths.extend(config.login_files().map(|file| host::canonical(file)));
     let homes = host::homes().into_iter();
-    Ok(Start {
+    let start = Start {
         session_id: host::random_id()?,
         host: host::name(config),
         agent: request.agent.clone(),
         user: request.user.clone(),
+        uid: Some(request.uid),
         homes: request.homes.clone(),
         other_homes: homes.filter(|home| !request.homes.contains(home)).collect(),
         cwd: text::from_path(cwd),
@@ -181,98 +202,44 @@ fn describe(
         sensor_pid: std::process::id(),
         launcher_pid: launcher.pid().cast_unsigned(),
         ..Start::default()
-    })
+    };
+    Ok(Start { links: links::in_rules(config, &start, &view), ..start })
 }
 
-struct Watched {
-    capture: Capture,
-    engine: Engine,
-    followed: Followed,
-    recorder: Recorder,
-    socket: Option<RunSocket>,
-    launcher: Option<OwnedFd>,
-}
-
-impl Watched {
-    fn handle(&mut self, events: &[Event]) {
-        for event in events {
-            self.recorder.write(event);
-            self.engine.handle(&mut self.followed, event);
+/// The webhook's client reads these from the environment.
+#[expect(unsafe_code, reason = "changing the environment is unsafe in general")]
+fn take_proxies(request: &Request) {
+    for (name, value) in &request.proxies {
+        if PROXY_VARIABLES.contains(&&*name.to_uppercase()) && !value.contains('\0') {
+            // SAFETY: no other thread has been started yet.
+            unsafe { env::set_var(name, value) };
         }
-        self.capture.prioritise(&mut self.engine.marks);
     }
+}
 
-    /// Waits some tens of milliseconds where nothing happens.
-    fn advance(&mut self) {
-        let capture = &mut self.capture;
-        let mut events: Vec<Event> =
-            capture.next_records().iter().filter_map(|it| capture.event(it)).collect();
-        let (time, is_tick) = (capture.reached(), capture.take_tick());
-        events.extend(
-            capture
-                .take_losses()
-                .into_iter()
-                .map(|(_, count)| Event { time, what: What::Lost(count) }),
+/// Tells a daemon of this run, and leaves to it the receivers that it will send the same records to.
+fn announce(request: &Request, config: &mut Config, launcher: &UnixCredentials) {
+    let folder = Path::new(&request.state_folder);
+    // This process is still root, so it follows no path that another user chose.
+    let takes_over = launcher.uid() == 0 && is_in_use(folder);
+    let socket = if takes_over { folder.join(SOCKET_IN_STATE) } else { SYSTEM_SOCKET.into() };
+    let announcement = Announcement {
+        launcher_pid: launcher.pid().cast_unsigned(),
+        agent: request.agent.clone(),
+        takes_over,
+        receivers: Receivers::of(config),
+    };
+    // Mostly there is no daemon.
+    let overlap: Overlap = ask(&socket, Order::Run(announcement)).unwrap_or_default();
+    if overlap.nats {
+        config.nats = NatsSettings::default();
+    }
+    if overlap.webhook {
+        config.webhook = WebhookSettings::default();
+    }
+    if overlap.is_watched_twice {
+        console::say(
+            "the service watches this agent too, and sends its alerts on; this run shows them here",
         );
-        events.extend(is_tick.then_some(Event { time, what: What::Tick }));
-        self.handle(&events);
-        if is_tick {
-            self.engine.tick();
-        }
-        if is_tick && self.followed.halt == Some(Halt::Frozen) {
-            // The kernel tells it nothing of a command that was frozen in `vfork`.
-            self.wake_launcher(process::Signal::CHILD);
-        }
-        while let Some(asked) = self.socket.as_mut().and_then(|it| it.next_due(&self.capture)) {
-            let answer = asked.admit(&self.capture).and_then(|()| {
-                asked.answer_for(
-                    [&mut self.followed].into_iter(),
-                    &mut self.engine,
-                    self.capture.reached(),
-                )
-            });
-            let is_order = matches!(asked.request, Order::Resume(_) | Order::Kill(_));
-            if is_order && answer.is_ok() {
-                // On a terminal it has stopped with its command.
-                self.wake_launcher(process::Signal::CONT);
-            }
-            // The caller may have gone.
-            let _ = asked.answer.send(answer);
-        }
-    }
-
-    fn wake_launcher(&self, signal: process::Signal) {
-        if let Some(launcher) = &self.launcher {
-            // It may have gone.
-            let _ = pidfd_send_signal(launcher, signal);
-        }
-    }
-
-    /// Returns when the session ended, or none where the command never started.
-    fn follow(&mut self, channel: &mut Channel, stop: &SignalFd, config: &Config) -> Option<Time> {
-        let (mut is_unattended, mut deadline) = (false, None::<Time>);
-        loop {
-            self.advance();
-            let capture = &self.capture;
-            if !is_unattended && channel.is_ready() {
-                is_unattended = true;
-                match channel.receive() {
-                    Some(FromLauncher::NotStarted) => return None,
-                    Some(FromLauncher::Exited) => {
-                        deadline = Some(capture.now().plus(config.capture.straggler_wait));
-                    }
-                    // Killing the launcher is no way out of being watched.
-                    None => {}
-                }
-            }
-            // Lineage alone would wait for a lost exit for ever.
-            let is_deserted = is_unattended && capture.probes.membership.members().next().is_none();
-            if is_deserted || stop.read_signal().is_ok_and(|signal| signal.is_some()) {
-                deadline = deadline.into_iter().chain([capture.now()]).min();
-            }
-            if deadline.is_some_and(|time| capture.reached() >= time) {
-                return Some(capture.reached());
-            }
-        }
     }
 }

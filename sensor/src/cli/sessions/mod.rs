@@ -1,5 +1,6 @@
 //! `agent-sensor sessions`: those that run, those that are stored, and orders to the first.
 
+mod digest;
 mod list;
 mod show;
 
@@ -42,9 +43,9 @@ enum Command {
         #[command(flatten)]
         what: What,
     },
-    /// Give a session's commands in order, each with what it touched
+    /// Give a session's tool calls in order, each with what it touched
     Show(show::Options),
-    /// Let a frozen session go on
+    /// Let a frozen session go on, without the command whose alert has not been accepted
     Resume {
         /// The session's id, its first few characters, or `latest`
         id: String,

@@ -1,13 +1,14 @@
 //! `agent-sensor sessions show`.
 
-use std::collections::BTreeMap;
-
 use clap::Args;
 use serde_json::json;
 
-use super::list::{Listed, lasted};
+use super::{
+    digest::{Digest, Shown},
+    list::{Listed, lasted},
+};
 use crate::{
-    action::{Capability, name_of},
+    action::name_of,
     cli::{
         actions::deed,
         output::{padded, stdout_paint},
@@ -16,6 +17,7 @@ use crate::{
         sink::Sink,
     },
     export::{json, story},
+    lineage::{is_housekeeping, turn_name},
     paint::{Paint, Tone},
     path,
     store::{Store, StoreError, StoredAlert},
@@ -26,9 +28,12 @@ use crate::{
     },
 };
 
-/// Of each capability in one command, so many ordinary actions are named.
-const PLAIN_SHOWN: u64 = 5;
+const COMMAND_WIDTH: usize = 600;
 const WIDTH: usize = 200;
+/// A turn with this much risk shows it.
+const SHOWN_RISK: f64 = 0.2;
+const FOLDED: &str =
+    "ordinary actions, and housekeeping that is neither new nor risky; --all names them";
 const INDENT: &str = "    ";
 
 #[derive(Args)]
@@ -36,7 +41,7 @@ const INDENT: &str = "    ";
 pub struct Options {
     /// The session's id, its first few characters, or `latest`
     id: String,
-    /// Name every action, and shorten nothing
+    /// Name every action, also of the agent's housekeeping, and shorten nothing
     #[arg(long)]
     all: bool,
     #[command(flatten)]
@@ -53,6 +58,7 @@ struct Teller<'a> {
     is_whole: bool,
     /// The turn and the day whose titles stand last.
     last_told: Option<(u32, String)>,
+    shown: Shown,
 }
 
 pub fn show(place: &Place, options: &Options, as_json: bool) -> anyhow::Result<()> {
@@ -69,6 +75,7 @@ pub fn show(place: &Place, options: &Options, as_json: bool) -> anyhow::Result<(
         alerts: Vec::new(),
         is_whole: options.all || filter.asks_for_deeds(),
         last_told: None,
+        shown: Shown::new(),
     };
     for round in 0_u64.. {
         teller.alerts = store.alerts_of(&teller.session.overview)?;
@@ -121,9 +128,10 @@ impl Teller<'_> {
             ),
             ("alerts", self.alerts.iter().map(alert).collect()),
             ("unseen", it.gaps(self.store.kept_actions(&it.session_id)?)),
+            ("folded", Vec::from_iter((!self.is_whole).then(|| FOLDED.into()))),
         ];
         let title = self.paint.on(Tone::Strong, &format!("session {}", it.session_id));
-        self.sink.write(format!("{title}\n{}", story::lay_out(&sections, self.paint)));
+        self.sink.write(format!("{title}\n{}\n", story::lay_out(&sections, self.paint)));
         Ok(())
     }
 
@@ -146,13 +154,13 @@ impl Teller<'_> {
         let is_new_day = before.is_some_and(|it| it.1 != day);
         let time = if is_new_day { second_of(&time) } else { clock_of(&time).into() };
         let title = self.title(turn)?.text();
-        let title = if self.is_whole { title } else { shorten(&title, WIDTH) };
+        let title = if self.is_whole { title } else { shorten(&title, COMMAND_WIDTH) };
         let mut line = format!(
-            "\n{}  {}",
-            paint.on(Tone::Faint, &format!("{time}  turn {}", turn.id)),
+            "{}  {}",
+            paint.on(Tone::Faint, &format!("{time}  {}", turn_name(turn.id))),
             paint.on(Tone::Strong, &title)
         );
-        if let Some(risk) = turn.risk.filter(|it| it.action >= 0.2) {
+        if let Some(risk) = turn.risk.filter(|it| it.action >= SHOWN_RISK) {
             line +=
                 &format!("  {}", paint.on(Tone::Caution, &format!("[risk {:.2}]", risk.action)));
         }
@@ -167,36 +175,43 @@ impl Teller<'_> {
     }
 
     fn tell(&mut self, turn: &Turn) -> Result<(), StoreError> {
-        let mut plain = BTreeMap::<Capability, u64>::new();
+        let (mut digest, mut has_actions) = (Digest::default(), false);
         for piece in &turn.pieces {
             if !self.sink.is_read() {
                 return Ok(());
             }
             for entry in self.reader.entries(piece)? {
-                self.write_title(turn)?;
-                let is_plain = !(self.is_whole || entry.is_sensitive() || entry.details.novel);
-                let count = plain.entry(entry.capability).or_default();
-                *count += u64::from(is_plain);
-                if !is_plain || *count <= PLAIN_SHOWN {
-                    let line = format!(
-                        "{INDENT}{}  {}\n",
-                        padded(entry.program(), 12),
-                        deed(&entry, self.object(&entry), self.paint)
-                    );
-                    self.sink.write(line);
+                has_actions = true;
+                if self.is_whole {
+                    self.write_title(turn)?;
+                    self.write_action(&entry);
+                } else {
+                    let object = self.object(&entry);
+                    digest.add(entry, object, &mut self.shown);
                 }
             }
         }
-        let hidden = plain.iter().filter(|it| *it.1 > PLAIN_SHOWN);
-        let hidden: Vec<String> = hidden
-            .map(|(it, count)| format!("{} more {}", count - PLAIN_SHOWN, it.name()))
-            .collect();
-        if !hidden.is_empty() {
-            let line =
-                self.paint.on(Tone::Faint, &format!("and {}; --all names them", hidden.join(", ")));
-            self.sink.write(format!("{INDENT}{line}\n"));
+        let is_folded = is_housekeeping(turn.id)
+            && digest.telling.is_empty()
+            && self.alerts_in(turn).next().is_none();
+        if self.is_whole || !has_actions || is_folded {
+            return Ok(());
+        }
+        self.write_title(turn)?;
+        digest.telling.iter().for_each(|entry| self.write_action(entry));
+        let untold = (digest.untold > 0)
+            .then(|| format!("and {} more that are sensitive or new", digest.untold));
+        let summary =
+            Some(digest.summary()).filter(|it| !it.is_empty() && !is_housekeeping(turn.id));
+        for line in untold.into_iter().chain(summary) {
+            self.sink.write(format!("{INDENT}{}\n", self.paint.on(Tone::Faint, &line)));
         }
         Ok(())
+    }
+
+    fn write_action(&mut self, entry: &Entry) {
+        let deed = deed(entry, self.object(entry), self.paint);
+        self.sink.write(format!("{INDENT}{}  {deed}\n", padded(entry.program(), 12)));
     }
 
     /// Paths in the workspace are given from there.
@@ -240,7 +255,7 @@ impl Teller<'_> {
                         };
                         let alerts: Vec<&String> =
                             self.alerts_in(turn).map(|it| &it.record.id).collect();
-                        let head = json!({ "turn": turn.id, "time": turn.began.to_string(), "command": command, "cwd": cwd, "risk": turn.risk, "alerts": alerts });
+                        let head = json!({ "turn": turn.id, "housekeeping": is_housekeeping(turn.id), "time": turn.began.to_string(), "command": command, "cwd": cwd, "risk": turn.risk, "alerts": alerts });
                         self.sink.write(
                             [
                                 std::mem::replace(&mut comma, ",").as_bytes(),

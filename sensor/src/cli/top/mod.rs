@@ -30,7 +30,7 @@ use super::{
     output::{has_hung_up, stdout_paint},
     sensors::Place,
 };
-use crate::{export::AlertRecord, paint::Paint};
+use crate::{export::AlertRecord, hints::Hints, paint::Paint};
 
 const KEY_WAIT: Duration = Duration::from_millis(100);
 
@@ -50,6 +50,7 @@ struct View {
     shows_crossings: bool,
     /// The alert whose story covers the screen.
     opened: Option<AlertRecord>,
+    hints: Hints,
 }
 
 pub fn watch(options: &Options) -> anyhow::Result<()> {
@@ -63,7 +64,8 @@ pub fn watch(options: &Options) -> anyhow::Result<()> {
     stopping.thread_block()?;
     let stop = SignalFd::with_flags(&stopping, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let mut terminal = ratatui::try_init().context("cannot take over the terminal. Check TERM")?;
-    let shown = show(&mut terminal, source, &stop, stdout_paint());
+    let view = View { hints: options.place.hints(), ..View::default() };
+    let shown = show(&mut terminal, source, view, &stop, stdout_paint());
     // A terminal that has gone needs no restoring.
     let _ = (terminal.show_cursor(), ratatui::try_restore());
     // Dropping it would complain of that on standard error, and panic where that has gone too.
@@ -74,10 +76,11 @@ pub fn watch(options: &Options) -> anyhow::Result<()> {
 fn show(
     terminal: &mut DefaultTerminal,
     source: Source,
+    mut view: View,
     stop: &SignalFd,
     paint: Paint,
 ) -> anyhow::Result<()> {
-    let (feed, mut view, mut has_changed) = (source.start()?, View::default(), true);
+    let (feed, mut has_changed) = (source.start()?, true);
     // On a terminal that has gone, reading spins and never returns. So it has a thread of its own.
     let (sender, events) = sync_channel(64);
     thread::Builder::new()

@@ -56,9 +56,12 @@ pub fn draw(frame: &mut Frame, view: &View, paint: Paint) {
     painter.alerts(frame, alerts);
     frame.render_widget(Line::from(KEYS).dim(), keys);
     if let Some(alert) = &view.opened {
-        let more = format!("\n`agent-sensor alerts show {}` has more.", Printable(&alert.id));
-        let story =
-            Paragraph::new(story::tell(alert, Paint(false)) + &more).wrap(Wrap { trim: false });
+        let more = format!(
+            "\n`{}` has more.",
+            Printable(&view.hints.command(&format!("alerts show {}", alert.id)))
+        );
+        let story = Paragraph::new(story::tell(alert, Paint(false), &view.hints) + &more)
+            .wrap(Wrap { trim: false });
         frame.render_widget(Clear, area);
         frame.render_widget(story.block(block(" Alert; any key goes back ".into(), true)), area);
     }

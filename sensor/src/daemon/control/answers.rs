@@ -58,6 +58,9 @@ impl Asked {
             Request::Status => {
                 return Err("this is the socket of a `run`. Name the daemon's".into());
             }
+            Request::Run(_) => {
+                return Err("only root may announce a `run`, and only to the daemon".into());
+            }
             Request::Permission => return Ok(Value::Null),
             Request::Sessions => {
                 let overview = |it: &mut Followed| {

@@ -43,6 +43,8 @@ pub enum Request {
     Detail(String),
     Resume(String),
     Kill(String),
+    /// From the sensor of a `run`, while it is root.
+    Run(super::runs::Announcement),
 }
 
 pub type Answer = Result<Value, String>;

@@ -6,7 +6,7 @@ use super::{Flow, Held, keep_strongest};
 use crate::{
     action::{Action, Class},
     event::{FileId, Operation},
-    lineage::TurnId,
+    lineage::{TurnId, is_housekeeping},
 };
 
 /// A pipe with its ends in different turns, either of which may come first.
@@ -25,13 +25,15 @@ pub fn meeting_point(action: &Action) -> Arc<str> {
 }
 
 impl Flow {
-    /// The turn whose own server this action connects to.
+    /// The turn whose own server this action connects to. What housekeeping listens on, such as
+    /// the proxy of an agent's sandbox, leads out of the session.
     pub fn listener(&self, action: &Action) -> Option<TurnId> {
         let is_local = matches!(action.resource.class, Class::Loopback | Class::Socket);
         let point =
             (is_local && action.operation == Operation::Connect).then(|| meeting_point(action))?;
         self.turns
             .iter()
+            .filter(|(turn, _)| !is_housekeeping(**turn) || **turn == action.turn)
             .filter(|(_, flow)| flow.listening.contains(&point))
             .map(|(turn, _)| *turn)
             .max()
@@ -65,7 +67,11 @@ mod tests {
     use crate::{
         action::Capability,
         config::Sources,
-        detect::{flow::TurnFlow, routes::Standing},
+        detect::{
+            Label,
+            flow::{Reading, TurnFlow},
+            routes::Standing,
+        },
         fuzzing::sample_actions,
     };
 
@@ -80,7 +86,8 @@ mod tests {
             flow.turns.insert(turn, TurnFlow { relays, ..TurnFlow::default() });
         }
         let read = Action { turn: 0, ..find(Capability::Auth).clone() };
-        flow.observe(&read, None, Some(Standing::New), false);
+        let (label, standing) = (Label::taken_by(&read), Some(Standing::New));
+        flow.observe(&read, None, Reading { label, standing, reaches_model: false }, false);
         assert!(flow.holds_secret(TURNS));
     }
 }

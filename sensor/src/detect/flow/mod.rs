@@ -43,6 +43,15 @@ impl Crossing {
     }
 }
 
+/// How an action reads, if it does.
+pub struct Reading {
+    /// That of the sensitive thing itself.
+    pub label: Option<Label>,
+    /// None where the operator allows the action, which then starts no label.
+    pub standing: Option<Standing>,
+    pub reaches_model: bool,
+}
+
 /// What an action did to labels.
 #[derive(Default)]
 pub struct Movement {
@@ -156,16 +165,15 @@ impl Flow {
         }
     }
 
-    /// `standing` is none where the operator allows the action, which then starts no label.
     pub fn observe(
         &mut self,
         action: &Action,
         previous: Option<&Step>,
-        standing: Option<Standing>,
+        Reading { label, standing, reaches_model }: Reading,
         is_way_out: bool,
     ) -> Movement {
         let mut movement = Movement::default();
-        let own = Label::taken_by(action).zip(standing);
+        let own = label.zip(standing);
         let mut taken: Vec<Held> = own
             .map(|(label, standing)| Held::new(label, action, standing, &self.config))
             .into_iter()
@@ -194,7 +202,7 @@ impl Flow {
         }
         movement.inherited =
             taken.iter().map(|held| held.label.clone()).filter(|label| label.hops > 0).collect();
-        for held in taken {
+        for held in taken.into_iter().map(|held| Held { reaches_model, ..held }) {
             let TurnFlow { sources, repository, .. } = self.turns.entry(action.turn).or_default();
             if let Some(repository) = repository.filter(|_| held.is_committed()) {
                 self.labels.mark(repository, &held.label, action.time, &self.config.labels);
@@ -260,8 +268,12 @@ impl Flow {
             movement.crossings.push(crossing);
         }
         // A shell opens the file for `>` before the reader starts.
-        let earlier =
-            flow.written.iter().rev().filter(|it| it.takes(held, &self.config)).map(|it| it.file);
+        let earlier = flow
+            .written
+            .iter()
+            .rev()
+            .filter(|it| !held.reaches_model && it.takes(held, &self.config));
+        let earlier = earlier.map(|it| it.file);
         let share = if held.label.is_strong() {
             usize::MAX
         } else {
@@ -273,7 +285,7 @@ impl Flow {
         }
         let reached: Vec<FileId> = earlier.take(share).collect();
         for file in &reached {
-            flow.mark(*file, &held.label, now, &mut self.labels, &self.config, movement);
+            flow.mark(*file, &held.mark(), now, &mut self.labels, &self.config, movement);
         }
         let is_kept = keep_strongest(&mut flow.held, held.clone());
         let mut next = if is_kept { self.relays(turn, held) } else { Vec::new() };
@@ -306,7 +318,7 @@ impl Flow {
         let reaching: Vec<Held> =
             flow.held.iter().filter(|it| written.takes(it, &self.config)).cloned().collect();
         for held in &reaching {
-            flow.mark(file, &held.label, now, &mut self.labels, &self.config, movement);
+            flow.mark(file, &held.mark(), now, &mut self.labels, &self.config, movement);
         }
         for (_, label) in flow.sources.iter().filter(|(name, _)| Some(&**name) == source) {
             if !action.by_agent && self.labels.mark(file, label, now, &self.config.labels) {
@@ -355,18 +367,36 @@ impl Flow {
         }
     }
 
-    /// Processes that go on in a new turn keep the strong secrets that they may have read.
-    pub fn continue_turn(&mut self, from: TurnId, to: TurnId) {
-        if let Some(flow) = self.turns.get(&from) {
-            let held = flow.held.iter().filter(|held| held.label.is_strong()).cloned().collect();
-            let next = TurnFlow {
-                held,
-                listening: flow.listening.clone(),
-                written: flow.written.clone(),
-                has_crossed: flow.has_crossed,
-                ..TurnFlow::default()
-            };
-            self.turns.insert(to, next);
+    /// Processes that go on in a new turn keep the strong secrets that they may have read. With no
+    /// pause they keep all that they hold, their connections, and the file that they are writing.
+    pub fn continue_turn(&mut self, from: TurnId, to: TurnId, after_pause: bool) {
+        let Some(flow) = self.turns.get(&from) else { return };
+        let held = flow.held.iter().filter(|held| held.label.is_strong() || !after_pause);
+        let finished = if after_pause { 0 } else { flow.written.len().saturating_sub(1) };
+        let next = TurnFlow {
+            held: held.cloned().collect(),
+            sends: if after_pause { VecDeque::new() } else { flow.sends.clone() },
+            listening: flow.listening.clone(),
+            written: flow.written.iter().skip(finished).cloned().collect(),
+            has_crossed: flow.has_crossed,
+            ..TurnFlow::default()
+        };
+        self.turns.insert(to, next);
+    }
+
+    /// A program that has ended cannot send what its turn reads later.
+    pub fn forget_sends(
+        &mut self,
+        turn: TurnId,
+        image: &Arc<Image>,
+        still_runs: impl FnOnce() -> bool,
+    ) {
+        let is_its = |send: &Action| Arc::ptr_eq(&send.image, image);
+        if let Some(flow) = self.turns.get_mut(&turn)
+            && flow.sends.iter().any(is_its)
+            && !still_runs()
+        {
+            flow.sends.retain(|send| !is_its(send));
         }
     }
 

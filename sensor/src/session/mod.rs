@@ -1,8 +1,10 @@
 //! One session's way through lineage, classification and detection. It does no I/O and reads no
 //! clock, so the same events always give the same results.
 
+mod tool_calls;
+
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     mem,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -120,14 +122,8 @@ impl Session {
     ) -> Self {
         let owner = Owner::of(&start.session_id);
         Self {
-            lineage: Lineage::new(&start.agent, config.capture.turn_pause),
-            detector: Detector::new(
-                config.clone(),
-                &start.agent,
-                &start.user,
-                baseline,
-                trusted_run,
-            ),
+            lineage: Lineage::new(&start.agent, config.clone()),
+            detector: Detector::new(config.clone(), &start, baseline, trusted_run),
             classifier: Classifier::new(start, config.clone()),
             config,
             fold: Fold::default(),
@@ -142,10 +138,10 @@ impl Session {
         }
     }
 
-    pub fn reconfigure(&mut self, config: Arc<Config>, user: &str) {
-        self.lineage.pause = config.capture.turn_pause;
+    pub fn reconfigure(&mut self, config: Arc<Config>, start: &Start) {
+        self.lineage.config = config.clone();
         self.classifier.reconfigure(config.clone());
-        self.detector.reconfigure(config.clone(), user);
+        self.detector.reconfigure(config.clone(), start);
         self.config = config;
     }
 
@@ -218,6 +214,10 @@ impl Session {
             }
             What::KnownFile { path, file } => self.classifier.places.note_file(path, *file, now),
             What::Process(actor, deed) => self.follow(*actor, deed, now),
+            What::Widened(widening) => {
+                let alert = self.detector.judge_widening(widening, now);
+                self.raise(alert);
+            }
             What::Lost(count) => self.counts.lost = self.counts.lost.saturating_add(*count),
             What::End => {
                 self.lineage.end();
@@ -239,9 +239,10 @@ impl Session {
         let before = may_change.then(|| self.lineage.get(actor.pid)?.credentials).flatten();
         match deed {
             Deed::Exec(exec) => {
+                exec.home.iter().for_each(|home| self.detector.add_home(home));
                 self.lineage.exec(actor.pid, exec, self.classifier.program(exec), now);
             }
-            Deed::Exit => self.lineage.exit(actor.pid, now),
+            Deed::Exit => self.exit(actor.pid, now),
             Deed::Credentials { now: credentials, .. } => {
                 self.lineage
                     .get_mut(actor.pid)
@@ -265,11 +266,39 @@ impl Session {
         }
         let (handovers, mut actions) = (self.handed_over_by().len(), mem::take(&mut self.actions));
         self.classifier.classify(deed, process, before, &self.lineage, now, &mut actions);
-        for action in actions.drain(..) {
+        for mut action in actions.drain(..) {
+            self.settle_turn(&mut action);
             self.act(action, if let Deed::Open(open) = deed { Some(open) } else { None });
         }
         self.actions = actions;
         self.has_news |= self.handed_over_by().len() > handovers;
+    }
+
+    fn exit(&mut self, pid: u32, now: Time) {
+        let ended = self.lineage.get(pid).map(|process| (process.turn, process.image.clone()));
+        self.lineage.exit(pid, now);
+        if let Some((turn, image)) = ended {
+            self.detector.note_exit(turn, &image, || self.lineage.runs(&image));
+        }
+    }
+
+    /// The processes of the commands whose alerts nobody has accepted since the last release. It
+    /// fails with the alert, where the agent's own process is sending.
+    pub fn offenders(&self) -> Result<HashSet<u32>, &Alert> {
+        let mut turns = HashSet::new();
+        for alert in self.detector.unaccepted_alerts() {
+            let actor = self.lineage.get(alert.action.pid);
+            if alert.action.capability == Capability::Send
+                && actor.is_some_and(|it| !it.is_in_command())
+            {
+                return Err(alert);
+            }
+            // After a pause or a restart, its processes are in another turn.
+            turns.extend([alert.action.turn].into_iter().chain(actor.map(|process| process.turn)));
+        }
+        let offending =
+            self.lineage.processes().filter(|it| it.is_in_command() && turns.contains(&it.turn));
+        Ok(offending.map(|process| process.actor.pid).collect())
     }
 
     fn act(&mut self, action: Action, open: Option<&Open>) {
@@ -323,7 +352,7 @@ impl Session {
         }
     }
 
-    fn raise(&mut self, alerts: Vec<Alert>) {
+    fn raise(&mut self, alerts: impl IntoIterator<Item = Alert>) {
         for alert in alerts {
             self.outputs.push(Output::Alert(Box::new(alert)));
         }
@@ -333,7 +362,7 @@ impl Session {
         for change in self.lineage.take_turn_changes() {
             let (alerts, risk) = self.detector.change_turn(change, now);
             self.raise(alerts);
-            if let TurnChange::Closed(turn) = change {
+            if let TurnChange::Closed(turn, _) = change {
                 self.outputs.push(Output::Actions {
                     turn,
                     actions: self.fold.take_turn(turn),

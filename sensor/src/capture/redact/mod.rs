@@ -1,0 +1,122 @@
+//! Removing tokens and passwords from arguments. Nothing reaches an event without passing here.
+
+mod command;
+mod patterns;
+mod search;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::VecDeque, ops::Range};
+
+use regex::bytes::Regex;
+
+use self::{
+    command::{Matcher, looks_like_a_password},
+    patterns::compile,
+    search::Search,
+};
+use crate::{shell::Word, text};
+
+const MARK: &str = "[redacted]";
+const RECENT_LIMIT: usize = 32;
+const RECENT_LENGTH_LIMIT: usize = 128;
+const WORD_MINIMUM: usize = 4;
+
+pub struct Redactor {
+    matcher: Matcher,
+    reference: Regex,
+    reads_a_secret: Regex,
+    secret_file: Regex,
+    loose_word: Regex,
+    here_document: Regex,
+}
+
+/// The last secrets of one session, in memory only. After `PW=X; tool "$PW"`, nothing else tells
+/// that the tool's argument is one.
+#[derive(Default)]
+pub struct RecentSecrets(VecDeque<Box<str>>);
+
+impl RecentSecrets {
+    /// A plain word is kept only where it is known to be passed on, since it would be hidden in
+    /// every later argument. A path never is.
+    fn note(&mut self, secret: &str, is_passed_on: bool) {
+        let is_word =
+            secret.len() >= WORD_MINIMUM && secret.bytes().all(|it| it.is_ascii_graphic());
+        let is_kept = looks_like_a_password(secret.as_bytes())
+            || (is_passed_on && is_word && !secret.contains(['/', '$']));
+        if is_kept
+            && secret.len() <= RECENT_LENGTH_LIMIT
+            && !secret.contains(MARK)
+            && !self.0.iter().any(|known| **known == *secret)
+        {
+            self.0.truncate(RECENT_LIMIT - 1);
+            self.0.push_front(secret.into());
+        }
+    }
+
+    fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let Ok(text) = str::from_utf8(text) else { return Vec::new() };
+        let found = self.0.iter().flat_map(|secret| text.match_indices(&**secret));
+        found.map(|(start, secret)| start..start + secret.len()).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Redactor {
+    pub fn new() -> Result<Self, regex::Error> {
+        Ok(Self {
+            matcher: Matcher::new()?,
+            reference: compile(patterns::REFERENCE)?,
+            reads_a_secret: compile(patterns::READS_A_SECRET)?,
+            secret_file: compile(patterns::SECRET_FILE)?,
+            loose_word: compile(patterns::LOOSE_WORD)?,
+            here_document: compile(patterns::HERE_DOCUMENT)?,
+        })
+    }
+
+    /// Text that stands alone.
+    pub fn text(&self, text: &[u8]) -> String {
+        self.arguments(text, false, &mut RecentSecrets::default()).join(" ")
+    }
+
+    /// Splits arguments that each end with a NUL, and redacts them.
+    pub fn arguments(
+        &self,
+        joined: &[u8],
+        is_cut: bool,
+        recent: &mut RecentSecrets,
+    ) -> Vec<String> {
+        if joined.is_empty() {
+            return Vec::new();
+        }
+        let is_cut = is_cut && !joined.ends_with(b"\0");
+        let joined = text::from_bytes(joined.strip_suffix(b"\0").unwrap_or(joined));
+        let word = |next: &mut usize, argument: &str| {
+            let start = std::mem::replace(next, *next + argument.len() + 1);
+            Some(Word::literal(&joined, start..start + argument.len()))
+        };
+        let words: Vec<Word> = joined.split('\0').scan(0, word).collect();
+        let mut is_secret = vec![false; joined.len()];
+        for place in Search::new(self, recent).words(&words, is_cut) {
+            is_secret.iter_mut().take(place.end).skip(place.start).for_each(|it| *it = true);
+        }
+        words.iter().map(|word| marked(&word.value, &is_secret[word.source.clone()])).collect()
+    }
+}
+
+fn marked(text: &str, is_secret: &[bool]) -> String {
+    let (mut shown, mut is_hiding) = (String::with_capacity(text.len()), false);
+    for (index, character) in text.char_indices() {
+        let hides = is_secret[index..index + character.len_utf8()].contains(&true);
+        match (hides, is_hiding) {
+            (true, true) => {}
+            (true, false) => shown.push_str(MARK),
+            (false, _) => shown.push(character),
+        }
+        is_hiding = hides;
+    }
+    shown
+}
