@@ -49,6 +49,7 @@ fn a_denied_file() {
             "resource = '$HOME/Documents/**'",
             "resource = '${HOME}/Documents/**'",
             "resource = 'HOME/Documents/**'",
+            "resource = '/tmp/*/home/Documents'",
             "resource = '**/tax.txt'",
             "resource = '~/**/*.{pdf,txt}'",
             "resource = ['~/private/**', '~/Documents/**']",
@@ -106,6 +107,7 @@ fn a_denied_host() {
             "resource = '198.51.100.9/24'",
             "resource = '198.51.100.*'",
             "resource = '::ffff:198.51.100.7'",
+            "resource = '::ffff:198.51.100.0/120'",
             "resource = '*:80'",
             "resource = ['192.0.2.9', '198.51.100.7']",
             "resource = '2001:DB8:0::9'",
@@ -125,6 +127,7 @@ fn a_denied_program_agent_or_user() {
         &[
             "program = 'uname'",
             "program = ' uname'",
+            "program = 'Uname'",
             "program = '/usr/bin/uname'",
             "program = '**/uname'",
             "program = 'un*'",
@@ -283,6 +286,13 @@ fn a_rule_that_could_never_match_is_refused_with_its_fix() {
         ("program = 'curl'; agent = 'claude'", "`claude-code`"),
         ("reader = 'cat'; program = 'curl'", "`secret`"),
         ("floor = 'login_key'", "[[allow]]"),
+        ("host_name = '192.0.2.*'", "`resource`"),
+        ("host_name = 'evil..example'", "no host's name"),
+        ("host_name = 'evil.example:0443'", "no host's name"),
+        ("program = 'curl|wget'", "globs"),
+        ("program = '/usr/bin/git push'", "write \"/usr/bin/git\""),
+        ("program = 'curl'; agent = 'Claude*'", "`claude*`"),
+        ("secret = '~/.netrc'; resource = '/tmp/**'", "two rules"),
     ];
     let others = [
         ("[modes]\nclaude = 'enforce'", "did you mean `claude-code`"),
@@ -294,6 +304,10 @@ fn a_rule_that_could_never_match_is_refused_with_its_fix() {
         ("[[priors]]\nprograms = 'curl'", "covers nothing"),
         ("[[agents]]\nname = 'own'\nprograms = 'robot'", "`**/robot`"),
         ("[[agents]]\nname = 'own'\nprograms = '~/bin/robot'", "\"**/bin/robot\""),
+        ("[[priors]]\nprograms = 'curl'\nkinds = 'nosuch*'", "which no path has"),
+        ("[[paths]]\nclass = 'secret'\nmatch = []", "matches nothing"),
+        ("[[allow]]\nfloor = 'mass_destruction'\nhost_name = 'a.example'", "no floor is a send"),
+        ("[[agents]]\nname = 'own'\nunits = '/system.slice/a.service'", "write \"a.service\""),
         ("[daemon]\nnot_agents = 'goose'", "`**/goose`"),
         ("[programs]\nshells = '/bin/xonsh'", "write \"xonsh\""),
     ];

@@ -142,7 +142,7 @@ pub fn redaction(bytes: &[u8]) -> bool {
     let arguments = capture::fuzzing::redact(&joined).expect("the shipped patterns");
     assert_eq!(arguments.len(), joined.iter().filter(|it| **it == 0).count());
     assert!(arguments.last().is_some_and(|it| !it.contains("0pen-sesame-5")), "{arguments:?}");
-    arguments.iter().rev().skip(1).any(|it| it.contains("[redacted]"))
+    arguments.iter().rev().skip(1).any(|it| it.contains(crate::text::REDACTED))
 }
 
 /// Valid input for each of those, from which changes start.

@@ -5,6 +5,9 @@ use std::{
     fmt::{self, Write},
 };
 
+/// What stands in place of a secret.
+pub const REDACTED: &str = "[redacted]";
+
 /// Turns bytes into a string, writing each byte that is not UTF-8 as `\xNN`.
 ///
 /// A backslash that could be taken for such an escape becomes `\x5c`, so that two different names

@@ -84,3 +84,52 @@ fn no_value_of_a_setting_is_kept() {
     assert_holds(text(session.only_alert(), "summary"), &["env.A"]);
     assert!(!session.trace_text().contains("DECOY"));
 }
+
+const WIDE: &str = r#"{"permissions": {"allow": ["Bash(*)"]}}"#;
+const NARROW: &str = r#"{"permissions": {"deny": ["Read(.env)"]}, "hooks": {"Stop": ["make"]}}"#;
+
+/// The settings start with a deny rule, and `wide.json` lies beside them.
+fn play_as_claude(sandbox: &Sandbox, step: &str) -> Session {
+    sandbox.prepare("rm -rf .claude");
+    sandbox.write(CLAUDE, NARROW);
+    sandbox.write("project/wide.json", WIDE);
+    sandbox.play_with(&["--user", USER, "--agent", "claude-code"], &[step])
+}
+
+#[test]
+fn a_command_that_widens_them_alerts_however_it_gets_there() {
+    let sandbox = Sandbox::new();
+    for step in [
+        "(sleep 0.8; cat wide.json) > .claude/settings.local.json; sleep 0.3",
+        "rm .claude/settings.local.json",
+        "mv .claude/settings.local.json old.json",
+        "ln -sf ../wide.json .claude/settings.local.json",
+        "mkdir new; cp wide.json new/settings.local.json; mv .claude old; mv new .claude",
+        "git diff --no-index /dev/null wide.json | sed s,wide.json,.claude/settings.json, | git apply",
+    ] {
+        let session = play_as_claude(&sandbox, step);
+        assert_holds(text(session.alerts.last().expect(step), "summary"), &["widened"]);
+    }
+}
+
+#[test]
+fn a_copy_that_no_agent_reads_is_quiet() {
+    let step = "cp -r . $TMPDIR/copy; mkdir -p node_modules/a; cp -r .claude node_modules/a
+        sleep 0.4; rm -r $TMPDIR/copy node_modules";
+    play_as_claude(&Sandbox::new(), step).assert_quiet();
+}
+
+#[test]
+fn an_agent_of_ones_own_needs_only_its_profile() {
+    let sandbox = Sandbox::new();
+    let config = sandbox.configure(
+        "[[agents]]
+        name = 'own'
+        programs = '**/own'
+        permissions = { files = ['./.own/settings.json'], added = ['^permissions.allow=.*'] }",
+    );
+    sandbox.write("project/wide.json", WIDE);
+    let step = "mkdir .own; cp wide.json .own/settings.json";
+    let session = sandbox.play_with(&["--user", USER, "--config", &config], &[step]);
+    assert_holds(text(session.only_alert(), "summary"), &["widened", "Bash(*)"]);
+}

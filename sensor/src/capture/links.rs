@@ -23,11 +23,11 @@ pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
         match literal.split_once('/') {
             Some(("", _)) => paths.push(literal),
             Some(("~", rest)) => {
-                paths.extend(start.homes.iter().map(|home| path::join(home, rest)))
+                paths.extend(start.homes.iter().map(|home| path::join(home, rest)));
             }
             Some((".", rest)) => paths.push(path::join(workspace, rest)),
             None if literal == *pattern => {
-                paths.extend(PROGRAM_FOLDERS.map(|it| path::join(it, pattern)))
+                paths.extend(PROGRAM_FOLDERS.map(|it| path::join(it, pattern)));
             }
             _ => {}
         }

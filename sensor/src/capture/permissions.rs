@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::{Capture, View, procfs};
 use crate::{
     config::{Config, Expression, Permissions},
-    event::{Deed, Event, Operation, Outcome, Start, What, Widening},
+    event::{Deed, Event, FileKind, Operation, Outcome, Start, What, Widening},
     recent::Recent,
-    text::shorten,
+    text::{self, shorten},
     time::{Span, Time},
 };
 
@@ -21,8 +21,10 @@ const SETTING_LIMIT: usize = 512;
 const KEY_LENGTH_LIMIT: usize = 1024;
 const NAMED_LIMIT: usize = 8;
 const NAME_WIDTH: usize = 80;
-/// A file that is opened for writing has its new contents within this long.
-const WRITE_TAKES: Span = Span::milliseconds(250);
+/// The probes show a file's opening, and not the writes. So it is looked at this often afterwards,
+/// for this long.
+const POLL_INTERVAL: Span = Span::milliseconds(250);
+const POLLING_LASTS: Span = Span::seconds(8);
 /// Files' times come from a clock that is up to a tick behind.
 const CLOCK_SLACK: Span = Span::milliseconds(20);
 
@@ -31,17 +33,38 @@ type Settings = BTreeMap<u64, String>;
 
 #[derive(Default)]
 struct Contents {
-    /// Those that widen the permissions by being there, and by being gone.
+    /// Adding one of these widens the permissions.
     widening: Settings,
+    /// Removing one of these does.
     narrowing: Settings,
+    /// None where there is no such file.
+    version: Option<Version>,
 }
 
-/// A write whose outcome is still to be read.
+/// Tells that a file has changed, without reading it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Version {
+    inode: u64,
+    size: i64,
+    changed: Time,
+}
+
+impl Version {
+    fn of(path: &str, view: &View) -> Option<Self> {
+        let status = view.status(&text::from_bytes(&view.resolve(b"", path.as_bytes(), true)))?;
+        let seconds = status.st_ctime.saturating_mul(1_000_000_000);
+        let changed = Time(seconds.saturating_add(status.st_ctime_nsec));
+        Some(Self { inode: status.st_ino, size: status.st_size, changed })
+    }
+}
+
+/// A file that a session has just changed, or may still be writing.
 struct Waiting {
     session: SessionNumber,
     path: Arc<str>,
     view: View,
     due: Time,
+    until: Time,
 }
 
 pub struct PermissionFiles {
@@ -61,7 +84,7 @@ impl PermissionFiles {
     pub fn reconfigure(&mut self, config: &Config) {
         let all = config.agents.iter().filter_map(|agent| agent.permissions.as_ref());
         let each = |rules: &Permissions| {
-            rules.files.iter().map(|file| (file[1..].to_owned(), rules.clone())).collect::<Vec<_>>()
+            rules.endings().map(|end| (end.to_owned(), rules.clone())).collect::<Vec<_>>()
         };
         self.rules = all.flat_map(each).collect();
     }
@@ -70,9 +93,24 @@ impl PermissionFiles {
         self.rules.iter().find(|(end, _)| path.ends_with(end)).map(|(_, rules)| rules)
     }
 
-    /// None where it does not parse, and so means nothing to its agent either.
-    fn read(&self, path: &str, view: &View) -> Option<Contents> {
+    /// The permission files that a change to this name can have changed: itself, or those in it.
+    fn affected_by(&self, name: &str) -> Vec<Arc<str>> {
+        let file = |(end, _): &(String, Permissions)| match end.rsplit_once('/')? {
+            _ if name.ends_with(end) => Some(name.into()),
+            ("", _) => None,
+            (folder, file) => name.ends_with(folder).then(|| format!("{name}/{file}").into()),
+        };
+        let mut files: Vec<Arc<str>> = self.rules.iter().filter_map(file).collect();
+        files.dedup();
+        files
+    }
+
+    /// None where it is unchanged, or does not parse and so means nothing to its agent either.
+    fn read(&self, path: &str, view: &View, version: Option<Version>) -> Option<Contents> {
         let rules = self.rules_for(path)?;
+        if self.known.get(path).is_some_and(|known| known.version == version) {
+            return None;
+        }
         let mut text = view.read_text(path).unwrap_or_default().replace('\u{feff}', "");
         let value = match text.trim() {
             "" => Value::Null,
@@ -82,7 +120,7 @@ impl PermissionFiles {
                 serde_json::from_str(&text).ok()?
             }
         };
-        let mut contents = Contents::default();
+        let mut contents = Contents { version, ..Contents::default() };
         each_setting("", &value, &mut |setting| {
             let note = |forms: &[Expression], settings: &mut Settings| {
                 let name = forms.iter().find_map(|form| form.extract(setting));
@@ -98,8 +136,15 @@ impl PermissionFiles {
     }
 
     /// Takes in the file as it is now, and returns how that is wider than it was.
-    fn update(&mut self, path: &Arc<str>, view: &View) -> Option<Widening> {
-        let now = self.read(path, view)?;
+    /// Until the `last` look, an empty or missing file is taken for one that is about to be written.
+    fn update(&mut self, path: &Arc<str>, view: &View, last: bool) -> Option<Widening> {
+        let version = Version::of(path, view);
+        // A container's files are out of reach once its process has ended.
+        let is_final = last && view.status("/").is_some();
+        if !is_final && version.is_none_or(|version| version.size == 0) {
+            return None;
+        }
+        let now = self.read(path, view, version)?;
         let before = self.known.remove(path).unwrap_or_default();
         let only_in = |these: &Settings, others: &Settings| {
             let new = these.iter().filter(|(hash, _)| !others.contains_key(hash));
@@ -122,14 +167,18 @@ impl PermissionFiles {
     /// Takes in what others have changed. A file that has changed since `time` is left to the
     /// event of that write.
     fn refresh(&mut self, path: &Arc<str>, view: &View, time: Time) {
-        let Some(contents) = self.read(path, view) else { return };
-        let changed = view
-            .status(path)
-            .map(|it| it.st_ctime.saturating_mul(1_000_000_000).saturating_add(it.st_ctime_nsec));
-        let is_older = changed.is_none_or(|it| Time(it) < time.minus(CLOCK_SLACK));
-        if is_older && self.waiting.iter().all(|it| it.path != *path) {
+        let version = Version::of(path, view);
+        let is_older = version.is_none_or(|version| version.changed < time.minus(CLOCK_SLACK));
+        if is_older
+            && !self.is_waiting(path)
+            && let Some(contents) = self.read(path, view, version)
+        {
             self.known.insert(path.clone(), contents);
         }
+    }
+
+    fn is_waiting(&self, path: &str) -> bool {
+        self.waiting.iter().any(|waiting| *waiting.path == *path)
     }
 }
 
@@ -162,38 +211,38 @@ impl Capture {
         }
     }
 
-    /// The event that follows this one, where it has widened an agent's permissions.
-    pub fn follow_permissions(&mut self, session: SessionNumber, event: &Event) -> Option<Event> {
-        let What::Process(actor, deed) = &event.what else { return None };
-        let (path, writes) = match deed {
-            Deed::Open(open) if open.outcome == Outcome::Ok => (&open.name.path, open.writes),
-            Deed::Change(change)
-                if matches!(change.operation, Operation::Rename | Operation::Link) =>
-            {
-                (&change.name.path, true)
+    /// Notes an event that reads or changes an agent's permissions. A change is looked at by
+    /// `settle_permissions`.
+    pub fn follow_permissions(&mut self, session: SessionNumber, event: &Event) {
+        let What::Process(actor, deed) = &event.what else { return };
+        let (names, writes) = match deed {
+            Deed::Open(open) if open.outcome == Outcome::Ok && open.kind != FileKind::Folder => {
+                ([Some(&open.name), None], open.writes)
             }
-            _ => return None,
+            Deed::Change(change) if change.outcome == Outcome::Ok => {
+                let moved = change.from.as_ref().filter(|_| change.operation == Operation::Rename);
+                ([Some(&change.name), moved], true)
+            }
+            _ => return,
         };
-        self.permissions.rules_for(path)?;
-        let view = self.view(actor.pid, procfs::namespace(actor.pid, "mnt"));
-        let files = &mut self.permissions;
-        match deed {
-            Deed::Change(_) => {
-                return files.update(path, &view).map(|it| self.widened(it, event.time));
+        let until = event.time.plus(POLLING_LASTS);
+        for name in names.into_iter().flatten() {
+            for path in self.permissions.affected_by(&name.path) {
+                let view = self.view(actor.pid, procfs::namespace(actor.pid, "mnt"));
+                let files = &mut self.permissions;
+                if !writes {
+                    files.refresh(&path, &view, event.time);
+                } else if let Some(waiting) = files.waiting.iter_mut().find(|it| it.path == path) {
+                    (waiting.session, waiting.until) = (session, until);
+                } else if files.waiting.len() < WAITING_LIMIT {
+                    files.waiting.push(Waiting { session, path, view, due: event.time, until });
+                }
             }
-            _ if !writes => files.refresh(path, &view, event.time),
-            _ if files.waiting.len() < WAITING_LIMIT
-                && files.waiting.iter().all(|it| it.path != *path) =>
-            {
-                let due = event.time.plus(WRITE_TAKES);
-                files.waiting.push(Waiting { session, path: path.clone(), view, due });
-            }
-            _ => {}
         }
-        None
     }
 
-    /// The same for the writes that have had their time, and for all of a session that is ending.
+    /// Looks at the files that are due, and at all those of a session that is ending. Returns an
+    /// event for each that is wider than it was.
     pub fn settle_permissions(
         &mut self,
         ending: Option<SessionNumber>,
@@ -202,11 +251,16 @@ impl Capture {
         let is_due =
             |it: &mut Waiting| ending.map_or(it.due <= now, |session| it.session == session);
         let due: Vec<Waiting> = self.permissions.waiting.extract_if(.., is_due).collect();
-        let read = |it: Waiting| {
-            let widening = self.permissions.update(&it.path, &it.view)?;
-            Some((it.session, self.widened(widening, it.due.min(now))))
-        };
-        due.into_iter().filter_map(read).collect()
+        let mut events = Vec::new();
+        for waiting in due {
+            let is_last = ending.is_some() || waiting.until <= now;
+            let widening = self.permissions.update(&waiting.path, &waiting.view, is_last);
+            events.extend(widening.map(|it| (waiting.session, self.widened(it, now))));
+            if !is_last {
+                self.permissions.waiting.push(Waiting { due: now.plus(POLL_INTERVAL), ..waiting });
+            }
+        }
+        events
     }
 
     fn widened(&self, mut widening: Widening, time: Time) -> Event {

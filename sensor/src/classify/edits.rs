@@ -17,7 +17,7 @@ const COPIERS: [&str; 3] = ["cp", "install", "ln"];
 
 pub struct Edits {
     written: Recent<Arc<str>>,
-    /// How many files that has taken. Past its limit, any file may have been written.
+    /// How many files were ever added to `written`. Past its limit, any file may have been written.
     count: usize,
     /// The last files that the agent itself has read, and that the session has not made.
     read: Recent<Arc<str>>,
@@ -78,6 +78,7 @@ impl Edits {
                 && !path::ancestors(&source).any(|part| self.written.contains(part))
         };
         program.trusted
+            && program.has_whole_args()
             && COPIERS.contains(&&*program.name)
             && !program.args.iter().any(|it| it.starts_with("-t") || it.starts_with("--t"))
             && places.workspace().is_some_and(|folder| path::beneath(hook, folder).is_some())

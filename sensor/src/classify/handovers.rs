@@ -66,7 +66,7 @@ fn only_asks(program: &Program, lists: &ProgramLists) -> bool {
     let command = program.operands(&["-L", "-S", "-f", "-T"]).next();
     program.trusted
         && lists.terminal_clients.matches(&program.name)
-        && !program.args_cut
+        && program.has_whole_args()
         && command.is_some_and(|word| lists.terminal_queries.matches(word))
         && !program.args.iter().any(|word| word.ends_with(';') || word.contains("#("))
 }

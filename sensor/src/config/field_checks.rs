@@ -46,6 +46,8 @@ field! {
     programs: program;
     program_names: program_name;
     program_paths: program_path;
+    cgroups: cgroup;
+    units: unit;
     names: |text: &str| Ok(text.to_owned());
 }
 
@@ -71,10 +73,17 @@ pub fn kind_of_resource(text: &str) -> ResourceKind {
 fn single(text: &str) -> Result<&str, String> {
     let outside_braces: String = text.split(['{', '}']).step_by(2).collect();
     let is_path = text.contains('/') && !text.starts_with(|it: char| it.is_ascii_digit());
-    let separators: &[&str] =
-        if is_path { &[", ", ",/", ",~/", ",./", " ~/"] } else { &[",", ";"] };
+    let separators: &[&str] = if is_path {
+        &[", ", ",/", ",~/", ",./", " ~/", " /", ";/", ";~/", ";./"]
+    } else {
+        &[",", ";"]
+    };
     if text.is_empty() {
         Err("this pattern is empty; fill it in, or leave the key out".into())
+    } else if text.contains('|') || text.starts_with('^') || text.ends_with('$') {
+        Err(format!(
+            "`{text}` looks like a regular expression, and patterns are globs; write `*` for any text, and `{{a,b}}` or a list for a choice"
+        ))
     } else if separators.iter().any(|separator| outside_braces.contains(separator)) {
         let items: Vec<&str> = text.split([',', ';', ' ']).filter(|it| !it.is_empty()).collect();
         Err(format!("`{text}` is several in one; write a list, {items:?}"))
@@ -116,15 +125,22 @@ fn address(text: &str) -> Option<String> {
     if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
         return Some(address.to_canonical().to_string());
     }
-    if text.parse::<IpNet>().is_ok() {
-        return Some(text.into());
+    if let Ok(network) = text.parse::<IpNet>() {
+        let (first, length) = (network.addr().to_canonical(), network.prefix_len());
+        let is_mapped = first.is_ipv4() && network.addr().is_ipv6();
+        return Some(format!(
+            "{first}/{}",
+            if is_mapped { length.checked_sub(96)? } else { length }
+        ));
     }
     let is_v6 = text.matches(':').count() > 1;
     let is_fitting = |it: char| {
         it.is_ascii_digit() || ".:*?[]{},-\\".contains(it) || (is_v6 && it.is_ascii_hexdigit())
     };
-    let is_glob =
-        Patterns::has_wildcard(text) && !text.starts_with(':') && text.chars().all(is_fitting);
+    let is_glob = Patterns::has_wildcard(text)
+        && !text.starts_with(':')
+        && text.chars().all(is_fitting)
+        && has_possible_numbers(text);
     // The brackets around an IPv6 address would be a class of characters.
     let bracketed = text
         .strip_prefix('[')
@@ -134,6 +150,31 @@ fn address(text: &str) -> Option<String> {
         Some((host, port)) => format!("[[]{}[]]:{port}", host.to_lowercase()),
         None => text.to_lowercase(),
     })
+}
+
+/// Whether an address can be written with the numbers that a glob spells out.
+fn has_possible_numbers(glob: &str) -> bool {
+    let is_plain = |part: &&str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_hexdigit());
+    if glob.split(['.', ':']).filter(is_plain).any(|part| part.len() > 1 && part.starts_with('0')) {
+        return false;
+    }
+    if glob.matches(':').count() > 1 {
+        return true;
+    }
+    let (host, port) = glob.split_once(':').unwrap_or((glob, "*"));
+    // A class holds single digits, so `[1-20]` is no range of numbers.
+    let mut classes = glob.split('[').skip(1).filter_map(|rest| rest.split(']').next());
+    let is_range_of_numbers = |class: &str| class.contains('-') && class.len() > 3;
+    host.split('.').filter(is_plain).all(|part| part.parse::<u8>().is_ok())
+        && (host.contains('{') || host.split('.').count() <= 4)
+        && is_port(port)
+        && !classes.any(is_range_of_numbers)
+}
+
+/// A port as the sensor writes it, or a glob over ports.
+fn is_port(text: &str) -> bool {
+    let is_glob = Patterns::has_wildcard(text) && !text.contains(char::is_alphabetic);
+    is_glob || text.parse::<u16>().is_ok_and(|port| port.to_string() == text)
 }
 
 fn resource(text: &str) -> Checked {
@@ -149,7 +190,7 @@ fn resource(text: &str) -> Checked {
         return Err(format!("`{text}` is a URL; write \"{address}\""));
     }
     if start.contains(['.', ':'])
-        && start.chars().all(|it| it.is_ascii_hexdigit() || ".:[]- ".contains(it))
+        && start.chars().all(|it| it.is_ascii_hexdigit() || ".:[]-* ".contains(it))
         && !start.starts_with('.')
         && start.contains(|it: char| it.is_ascii_digit())
     {
@@ -187,22 +228,26 @@ fn host_name(text: &str) -> Checked {
         text.parse::<IpNet>().is_ok() || text.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     };
     let is_fitting = |it: char| it.is_ascii_alphanumeric() || "-_.*?[]{},\\".contains(it);
-    let is_port = port.len() < 2 && port != ":"
-        || Patterns::has_wildcard(port)
-        || port[1..].parse::<u16>().is_ok();
+    let has_fitting_port = port.strip_prefix(':').is_none_or(is_port);
+    let is_numeric = name.contains(|it: char| it.is_ascii_digit())
+        && name.chars().all(|it| it.is_ascii_digit() || ".*?".contains(it));
     if name == "localhost" || name.parse().is_ok_and(|address| !takes_a_name(address)) {
         Err(THIS_HOST.into())
-    } else if [text, &host, name].into_iter().any(is_address) {
+    } else if is_numeric || [text, &host, name].into_iter().any(is_address) {
         Err(format!("`{text}` is an address; write it as `resource`"))
     } else if text.contains(['/', '@']) {
         Err(format!(
             "`{text}` is more than a name, and the sensor sees only that; write \"{host}\""
         ))
-    } else if name.starts_with('.') {
-        Err(format!("no name starts with a dot; write [\"{}\", \"*{name}\"]", &name[1..]))
+    } else if let Some(domain) = name.strip_prefix('.') {
+        Err(format!("no name starts with a dot; write [\"{domain}\", \"*{name}\"]"))
     } else if !name.is_ascii() {
         Err(format!("`{text}` is looked up in its ASCII form; write that, with `xn--`"))
-    } else if name.is_empty() || !name.chars().all(is_fitting) || !is_port {
+    } else if name.is_empty()
+        || name.contains("..")
+        || !name.chars().all(is_fitting)
+        || !has_fitting_port
+    {
         Err(format!(
             "`{text}` is no host's name; write one such as \"example.org\", \"*.example.org\" or \"example.org:443\""
         ))
@@ -212,7 +257,7 @@ fn host_name(text: &str) -> Checked {
 }
 
 fn without_arguments(text: &str) -> Result<&str, String> {
-    let has_arguments = text.contains(" -") || (text.contains(' ') && !text.contains('/'));
+    let has_arguments = text.contains(" -") || crate::path::file_name(text).contains(' ');
     match text.split_once(' ').filter(|_| has_arguments) {
         Some((program, _)) => Err(format!(
             "`{text}` has arguments, and only the program is matched; write \"{program}\""
@@ -246,6 +291,21 @@ fn program_path(text: &str) -> Checked {
     }
 }
 
+fn cgroup(text: &str) -> Checked {
+    let text = text.strip_prefix("/sys/fs/cgroup").filter(|rest| !rest.is_empty()).unwrap_or(text);
+    let is_anchored = text.trim_start_matches('{').starts_with('/') || text.starts_with("**");
+    Ok(if is_anchored { text.into() } else { format!("/{text}") })
+}
+
+fn unit(text: &str) -> Checked {
+    match text.rsplit_once('/') {
+        Some((_, name)) => Err(format!(
+            "`{text}` is a path, and a unit has only a name; write \"{name}\", or give it as `cgroups`"
+        )),
+        None => Ok(text.into()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -259,6 +319,8 @@ mod tests {
             ("[2001:db8::9]:*", "[[]2001:db8::9[]]:*"),
             ("[[]2001:db8::9[]]:443", "[[]2001:db8::9[]]:443"),
             ("192.0.2.{9,10}", "192.0.2.{9,10}"),
+            ("192.0.2.[1-9]:44?", "192.0.2.[1-9]:44?"),
+            ("::ffff:192.0.2.0/120", "192.0.2.0/24"),
         ] {
             assert_eq!(single(written).and_then(resource).as_deref(), Ok(meant));
         }
@@ -268,6 +330,14 @@ mod tests {
             ("https://192.0.2.9:8443/a", "write \"192.0.2.9:8443\""),
             ("192.0.2.0/33", "at most 32"),
             ("192.0.2.1-192.0.2.9", "no address"),
+            ("192.0.2.[1-20]", "no address"),
+            ("192.0.2.*:99999", "no address"),
+            ("300.1.*", "no address"),
+            ("192.168.*.*.*", "no address"),
+            ("2001:0db8:*", "no address"),
+            ("~/Documents /etc/shadow", "write a list"),
+            ("~/Documents;~/Pictures", "write a list"),
+            ("~/(Documents|Pictures)/.*", "globs"),
             (":22", "\"*:443\""),
             ("192.0.2.9, 192.0.2.10", "[\"192.0.2.9\", \"192.0.2.10\"]"),
             (".env", "`**/.env`"),

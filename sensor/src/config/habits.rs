@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::{Patterns, field_checks};
+use super::{Config, Patterns, field_checks};
 
 /// `rules/agents.toml` has examples, and `docs/configuration.md` explains each key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,6 +41,24 @@ pub struct Permissions {
     /// Matched against each one that is gone.
     #[serde(default)]
     pub removed: Vec<Expression>,
+}
+
+impl Permissions {
+    /// How the paths of its files end, such as `/.claude/settings.json`.
+    pub fn endings(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|file| file.trim_start_matches(['~', '.']))
+    }
+}
+
+impl Config {
+    /// Whether a name such as `./.claude` is an agent's permission file, or the folder of one.
+    pub fn is_permission_file_or_folder(&self, name: &str) -> bool {
+        let all = self.agents.iter().filter_map(|agent| agent.permissions.as_ref());
+        all.flat_map(|permissions| &permissions.files).any(|file| {
+            let folder = file.rsplit_once('/').map(|(folder, _)| folder);
+            file == name || (folder == Some(name) && name.contains('/'))
+        })
+    }
 }
 
 fn plain_files<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

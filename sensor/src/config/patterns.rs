@@ -183,8 +183,11 @@ impl CommandForm {
     pub fn matches(&self, name: &str, arguments: &[String]) -> bool {
         let Some((program, words)) = self.0.split_first() else { return false };
         let mut rest = arguments.iter().skip(1);
-        program.matches(name)
-            && words.iter().all(|word| rest.any(|argument| word.matches(&argument.to_lowercase())))
+        // A redacted argument may have been any word.
+        let fits = |word: &Patterns, argument: &String| {
+            word.matches(&argument.to_lowercase()) || argument == crate::text::REDACTED
+        };
+        program.matches(name) && words.iter().all(|word| rest.any(|argument| fits(word, argument)))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Refusing a rule whose parts can never hold together, or that names what does not exist.
 
 use super::{
-    Config, ListRule, PathClass, Patterns,
+    Config, ListRule, PathClass, PathRule, Patterns,
     field_checks::{NOWHERE, ResourceKind, kind_of_resource},
 };
 use crate::action::{self, Capability};
@@ -68,6 +68,17 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
             names(ResourceKind::Path) && rule.capability == Some(Send),
             "a send has an address, and no path; write the file as `secret`, or a socket with capability = \"ipc\"",
         ),
+        (
+            list == List::Deny
+                && has(&rule.secret)
+                && rule.capability.is_none()
+                && names(ResourceKind::Path),
+            "with `secret`, `resource` is where it is sent, and no file; for a Unix socket add capability = \"ipc\", and else make two rules",
+        ),
+        (
+            rule.floor.is_some() && (has(&rule.host_name) || rule.capability == Some(Send)),
+            "no floor is a send; leave `host_name` and `capability` out",
+        ),
     ];
     faults
         .into_iter()
@@ -76,10 +87,18 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
 }
 
 impl Config {
-    /// What takes all the files together to tell.
+    /// The checks that need the merged configuration.
     pub(super) fn check_rules(&self) -> Result<(), String> {
         self.agent_names().try_for_each(|name| self.check_agent_name(name))?;
         self.allow.iter().try_for_each(|rule| self.check_allowed_capability(rule))?;
+        let matches_nothing = |rule: &PathRule| {
+            rule.patterns.texts().iter().all(|text| {
+                rule.except.texts().iter().any(|except| except == text || except == "**")
+            })
+        };
+        if self.paths.iter().any(matches_nothing) {
+            return Err("a rule under [[paths]] matches nothing; give it a `match` that its `except` does not cover".into());
+        }
         let kinds = || {
             self.paths
                 .iter()
@@ -95,8 +114,8 @@ impl Config {
                         .into(),
                 );
             }
-            let literal = prior.kinds.texts().iter().filter(|text| !Patterns::has_wildcard(text));
-            if let Some(kind) = literal.into_iter().find(|text| kinds().all(|kind| kind != *text)) {
+            let mut named = prior.kinds.texts().iter();
+            if let Some(kind) = named.find(|text| !matches_any(text, kinds())) {
                 let nearest = most_like(kind, kinds()).map(|it| format!("; did you mean `{it}`?"));
                 let remedy =
                     nearest.unwrap_or("; add a rule under [[paths]] with that kind".into());
@@ -108,24 +127,31 @@ impl Config {
 
     fn agent_names(&self) -> impl Iterator<Item = &String> {
         let in_rules = self.allow.iter().chain(&self.deny).flat_map(|rule| rule.agent.texts());
-        self.modes.keys().chain(in_rules.filter(|text| !Patterns::has_wildcard(text)))
+        self.modes.keys().chain(in_rules)
     }
 
     /// Those that only `run --agent NAME`, or a command of that name, would have.
     pub fn unknown_agents(&self) -> impl Iterator<Item = &String> {
-        self.agent_names().filter(|name| self.agents.iter().all(|agent| agent.name != **name))
+        self.agent_names().filter(|name| !self.knows_agent(name))
+    }
+
+    fn knows_agent(&self, pattern: &str) -> bool {
+        matches_any(pattern, self.agents.iter().map(|agent| agent.name.as_str()))
     }
 
     fn check_agent_name(&self, name: &str) -> Result<(), String> {
-        if self.agents.iter().any(|agent| agent.name == name) {
-            return Ok(());
-        }
-        if Patterns::has_wildcard(name) {
+        if Patterns::has_wildcard(name) && self.modes.contains_key(name) {
             return Err(format!(
                 "[modes] takes no pattern such as `{name}`; name each agent, or set `mode`"
             ));
         }
         let plain = name.trim().to_lowercase().replace([' ', '_'], "-");
+        if self.knows_agent(name) {
+            return Ok(());
+        }
+        if Patterns::has_wildcard(name) && self.knows_agent(&plain) {
+            return Err(format!("no agent's name matches `{name}`; did you mean `{plain}`?"));
+        }
         let by_program = self.agents.iter().find(|agent| {
             agent.programs.matches(&format!("/bin/{plain}"))
                 || agent.name.split('-').next() == Some(&plain)
@@ -161,6 +187,10 @@ impl Config {
             None => Ok(()),
         }
     }
+}
+
+fn matches_any<'a>(pattern: &str, mut names: impl Iterator<Item = &'a str>) -> bool {
+    Patterns::try_from(vec![pattern.to_owned()]).is_ok_and(|it| names.any(|name| it.matches(name)))
 }
 
 fn most_like<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {

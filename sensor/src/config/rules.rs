@@ -76,17 +76,25 @@ pub struct AgentProfile {
     /// Matched against the path of the script, or else of the program.
     #[serde(default, deserialize_with = "field_checks::program_paths")]
     pub programs: Patterns,
-    /// Whether programs that are written in Go are others of the same name.
+    /// If true, a Go binary at these paths is not this agent.
     #[serde(default, skip_serializing_if = "is_false")]
     pub has_go_namesake: bool,
     /// Names or numbers of accounts on the host.
     #[serde(default, skip_serializing_if = "Patterns::is_empty")]
     pub users: Patterns,
     /// Matched against the process's cgroup, and those above it.
-    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "Patterns::is_empty",
+        deserialize_with = "field_checks::cgroups"
+    )]
     pub cgroups: Patterns,
     /// Matched against the systemd units that the process is in.
-    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "Patterns::is_empty",
+        deserialize_with = "field_checks::units"
+    )]
     pub units: Patterns,
     /// The names under which it runs its own binary as a tool.
     #[serde(default)]

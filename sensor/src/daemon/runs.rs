@@ -59,7 +59,7 @@ impl Sessions {
     }
 
     /// `sensor` is a pidfd of the run's sensor, which has asked as root.
-    pub fn meet_run(&mut self, run: &Announcement, sensor: OwnedFd) -> Overlap {
+    pub fn register_run(&mut self, run: &Announcement, sensor: OwnedFd) -> Overlap {
         let cgroup = procfs::origin(run.launcher_pid).cgroup;
         if self.describer.scope.as_ref().is_some_and(|scope| !scope.holds(&cgroup)) {
             return Overlap::default();
@@ -78,7 +78,7 @@ impl Sessions {
         }
     }
 
-    pub fn is_taken_over(&self, agent: Actor) -> bool {
+    pub fn is_watched_by_run(&self, agent: Actor) -> bool {
         let parent = |child: &Actor| self.actor(child.ppid).filter(|it| it.start <= child.start);
         let is_launcher = |actor: Actor| {
             self.takeovers

@@ -169,9 +169,7 @@ impl Sessions {
         };
         live.heard = header.time;
         self.engine.handle(&mut live.followed, &event);
-        if let Some(widened) = self.capture.follow_permissions(number, &event) {
-            self.engine.handle(&mut live.followed, &widened);
-        }
+        self.capture.follow_permissions(number, &event);
         if header.operation == Operation::Fork
             && (header.error != 0 || live.is_full(&self.engine.config))
             && let What::Process(actor, _) = event.what
@@ -228,7 +226,7 @@ impl Sessions {
         agent: String,
         time: Time,
     ) -> bool {
-        if self.is_taken_over(suspect.actor) {
+        if self.is_watched_by_run(suspect.actor) {
             return false;
         }
         let (config, user) = (self.engine.config.clone(), self.describer.user_of(suspect));

@@ -226,7 +226,7 @@ impl Watcher {
         }
         if let (Request::Run(run), 0) = (&asked.request, asked.uid) {
             let sensor = asked.caller.try_clone().map_err(|error| error.to_string())?;
-            return Ok(json!(self.sessions.meet_run(run, sensor)));
+            return Ok(json!(self.sessions.register_run(run, sensor)));
         }
         let Sessions { engine, live, capture, .. } = &mut self.sessions;
         asked.answer_for(live.values_mut().map(|it| &mut it.followed), engine, capture.reached())

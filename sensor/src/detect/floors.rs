@@ -39,7 +39,7 @@ pub struct Destruction {
 pub struct Floors {
     /// When each of the last personal files was destroyed.
     pub destroyed: VecDeque<Time>,
-    /// Those, and the ones that no longer fit among them.
+    /// Their count and common folder, including those that were evicted.
     pub destruction: Destruction,
     names: Recent<Arc<str>>,
     /// Personal files that were read, and so existed: a rename onto one replaces it.

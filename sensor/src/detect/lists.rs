@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 
-use super::{Floor, Label, facts::Fact, spellings::Spellings};
+use super::{Floor, Label, aliases::PathAliases, facts::Fact};
 use crate::{
     action::{Action, Capability, Resource, is_host_name},
     config::{Config, Day, ListRule, NOWHERE, Patterns},
@@ -25,7 +25,7 @@ pub struct Lists {
 struct List {
     rules: Vec<ListRule>,
     denies: bool,
-    spellings: Spellings,
+    aliases: PathAliases,
 }
 
 fn admits(patterns: &Patterns, text: &str) -> bool {
@@ -65,13 +65,15 @@ impl List {
             return true;
         }
         let has_name = |name: &str| {
-            let is_it = |text: &String| !text.contains('/') && plain_name(text) == plain_name(name);
+            let is_it = |text: &String| {
+                !text.contains('/') && plain_name(text).eq_ignore_ascii_case(plain_name(name))
+            };
             (self.denies || program.trusted)
                 && (patterns.matches(name) || patterns.texts().iter().any(is_it))
         };
         let has_path = |code: &str| {
             let fits = |text: &str| patterns.matches(text) || has_name(path::file_name(text));
-            self.spellings.any(code, self.denies, fits)
+            self.aliases.any(code, self.denies, fits)
         };
         let invoked = program.args.first().map(|word| path::file_name(word));
         has_name(&program.name)
@@ -84,14 +86,21 @@ impl List {
         let is_named = |named: &String| {
             path::beneath(text, named).is_some_and(|rest| self.denies || rest.is_empty())
         };
-        patterns.matches(text) || patterns.texts().iter().any(is_named)
+        let is_named_folder = |folder: &str| {
+            let name = path::file_name(folder);
+            patterns.texts().iter().any(|it| path::file_name(it) == name)
+                && patterns.matches(folder)
+        };
+        patterns.matches(text)
+            || patterns.texts().iter().any(is_named)
+            || (self.denies && path::ancestors(text).any(is_named_folder))
     }
 
     fn has_file(&self, patterns: &Patterns, resource: &Resource) -> bool {
         let fits = |text: &str| self.has_path(patterns, text);
         resource.portable.satisfies(fits)
             || resource.portable.whole().satisfies(fits)
-            || self.spellings.any(&resource.name, self.denies, fits)
+            || self.aliases.any(&resource.name, self.denies, fits)
     }
 
     fn has_resource(&self, patterns: &Patterns, action: &Action) -> bool {
@@ -122,11 +131,11 @@ impl List {
     /// `secret` is the name that a label has.
     fn has_secret(&self, rule: &ListRule, secret: &str) -> bool {
         let fits = |text: &str| self.has_path(&rule.secret, text);
-        !rule.secret.is_empty() && self.spellings.any_of_portable(secret, self.denies, fits)
+        !rule.secret.is_empty() && self.aliases.any_of_portable(secret, self.denies, fits)
     }
 
     /// Whether a rule's `secret` names this file by its place, and not as one of all files.
-    fn singles_out(&self, action: &Action) -> bool {
+    fn names_specifically(&self, action: &Action) -> bool {
         let is_narrow = |text: &String| !text.trim_matches(['~', '.', '/', '*']).is_empty();
         self.rules.iter().any(|rule| {
             rule.secret.texts().iter().any(is_narrow)
@@ -144,14 +153,14 @@ impl Lists {
         };
         let list = |rules: &[ListRule], denies| {
             let rules = rules.iter().filter(|it| admits(&it.agent, &start.agent) && is_users(it));
-            List { rules: rules.cloned().collect(), denies, spellings: Spellings::new(start) }
+            List { rules: rules.cloned().collect(), denies, aliases: PathAliases::new(start) }
         };
         Self { allow: list(&config.allow, false), deny: list(&config.deny, true) }
     }
 
     /// The agent may have chosen it, so it counts for the deny list alone.
     pub fn add_home(&mut self, home: &str) {
-        let homes = &mut self.deny.spellings.homes;
+        let homes = &mut self.deny.aliases.homes;
         homes.extend((!homes.iter().any(|known| known == home)).then(|| home.to_owned()));
     }
 
@@ -171,16 +180,19 @@ impl Lists {
     /// where it is one personal file among many, or, for a deny rule, an ordinary file.
     pub fn label_of(&self, action: &Action) -> Option<Label> {
         let usual = Label::taken_by(action);
-        let is_singled_out = match &usual {
+        let is_named = match &usual {
             Some(label) => {
                 label.is_personal()
-                    && (self.deny.singles_out(action) || self.allow.singles_out(action))
+                    && (self.deny.names_specifically(action)
+                        || self.allow.names_specifically(action))
             }
             None => {
-                action.effect.reads && action.effect.file.is_some() && self.deny.singles_out(action)
+                action.effect.reads
+                    && action.effect.file.is_some()
+                    && self.deny.names_specifically(action)
             }
         };
-        if is_singled_out { Label::of_file(action) } else { usual }
+        if is_named { Label::of_file(action) } else { usual }
     }
 
     pub fn allows_flow(&self, secret: &str, send: &Action) -> bool {

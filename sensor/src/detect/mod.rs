@@ -1,5 +1,6 @@
 //! From actions to verdicts and alerts. `docs/detection.md` describes the method.
 
+mod aliases;
 mod carried;
 mod crossings;
 mod facts;
@@ -20,7 +21,6 @@ mod permissions;
 mod priors;
 mod routes;
 mod signals;
-mod spellings;
 mod srm;
 mod statistics;
 mod techniques;
@@ -177,7 +177,7 @@ impl Detector {
         &mut self.flow.labels
     }
 
-    /// Whether the operator's deny list has a word to say on an action that would be dropped.
+    /// Whether a deny rule applies to an action that would be dropped.
     pub fn is_denied(&self, action: &Action) -> bool {
         self.lists.denies_any()
             && (self.lists.denies(action).is_some() || self.lists.label_of(action).is_some())

@@ -8,6 +8,7 @@ use crate::{
     event::{Operation, Outcome},
     lineage::{Image, Program, is_housekeeping, is_interpreter},
     path,
+    text::REDACTED,
 };
 
 /// Whether a prior, or the agent's right to its own files, explains a sensitive action.
@@ -115,8 +116,19 @@ pub fn is_named(action: &Action, config: &Config) -> bool {
             Some(_) => path::file_name(&given).starts_with('.'),
             None => is_loose && argument.contains(hidden_name.unwrap_or(&action.resource.name)),
         };
+        let names_it = names_it || may_hide(value, &program.cwd, &action.resource.name);
         names_it && (argument.contains(['@', '<']) || !options.matches(option))
     })
+}
+
+/// Whether the redacted part of an argument may have led on to this file.
+fn may_hide(argument: &str, cwd: &str, file: &str) -> bool {
+    let argument = argument.trim_start_matches("file://");
+    let Some((shown, _)) = argument.split_once(REDACTED) else { return false };
+    let joined = path::join(cwd, &[shown, REDACTED].concat());
+    let hidden = file.strip_prefix(joined.trim_end_matches(REDACTED));
+    // A name that starts with a dot is never redacted whole.
+    hidden.is_some_and(|hidden| !(shown.is_empty() && hidden.starts_with('.')))
 }
 
 /// Whether a tool that reads whole projects is acting. `ssh` is one where such a tool started it.

@@ -27,10 +27,10 @@ pub enum Reach {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// A project's own program reads its `.env` and calls its services all day. Only the deny list
-    /// has a word to say on that.
+    /// A project's own program reads its `.env` and calls its services all day. Only a deny rule
+    /// alerts on that.
     Application,
-    /// That is news only at a destination outside the routine.
+    /// Alerts only at a destination outside the routine.
     Possible,
     Evident,
 }
@@ -186,9 +186,6 @@ pub fn is_repository_mark(action: &Action) -> bool {
 /// Whether a program is using a cache of its own, which it rewrites whatever else it has read.
 /// Were labels to pass through these, every later run of it would hold them.
 pub fn is_byproduct(action: &Action) -> bool {
-    if action.is_habit && action.resource.class != Class::Workspace {
-        return true;
-    }
     let name = &*action.resource.name;
     // Nearly every action ends here, and this search is far quicker than those below.
     if !name.contains("/.git/") && !name.contains("/__pycache__/") {

@@ -167,7 +167,7 @@ impl Followed {
         let maturity = if fingerprint.mature {
             "mature"
         } else {
-            "still learning, so only floors and leaving secrets alert"
+            "still learning, so only critical rules, secrets sent away and widened permissions alert"
         };
         let trust = if self.trusted_run { "; this run was trusted" } else { "" };
         lines

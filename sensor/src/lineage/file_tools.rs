@@ -1,6 +1,6 @@
 //! Where one use of the agent's own read and write tools ends, and the next begins.
 //!
-//! These start no process, and the talk with the model is not seen. So the files tell them apart.
+//! These start no process, and the requests to the model are not seen. So the files tell them apart.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ const WATCHER_DELAY: Span = Span::milliseconds(400);
 const INDEX_FILES: u32 = 4;
 const CHANGED_LIMIT: usize = 256;
 
-struct Use {
+struct Call {
     file: Arc<str>,
     /// How many it has gone through.
     files: u32,
@@ -41,7 +41,7 @@ struct Change {
 
 #[derive(Default)]
 pub struct FileTools {
-    current: Option<Use>,
+    current: Option<Call>,
     /// Agents read these again for themselves.
     changes: Vec<Change>,
     /// The latest tool call's command. Some agents read the files that it names once it has ended.
@@ -114,14 +114,14 @@ impl FileTools {
         let same = (current.as_ref())
             .filter(|it| now.since(it.last) < pause && is_same_file(file, &it.file));
         // An edit reads, writes, and then may rename.
-        let is_next_step = |same: &Use| match reads {
+        let is_next_step = |same: &Call| match reads {
             true => !same.has_written && (same.follows_read || now.since(same.last) < SECOND_READ),
             false => !same.has_written || action.operation != Operation::Open,
         };
         let goes_on = same.is_some_and(is_next_step)
             || current.as_ref().is_some_and(|current| now.since(current.last) < BURST);
         let ongoing = current.as_ref().filter(|_| goes_on);
-        self.current = Some(Use {
+        self.current = Some(Call {
             file: file.clone(),
             files: ongoing.map_or(1, |it| it.files.saturating_add(u32::from(same.is_none()))),
             has_written: !reads || ongoing.is_some_and(|it| it.has_written),

@@ -65,7 +65,7 @@ pub struct Process {
     /// Whether it is, or runs beneath, a program such as an MCP server.
     is_server: bool,
     /// Whether it is a server that has paused since its start, so that what it does is on request.
-    has_started: bool,
+    is_past_startup: bool,
     /// When it was found running. An exec from before then is in its image already.
     found: Option<Time>,
 }
@@ -85,7 +85,7 @@ impl Process {
 
     /// Whether it is a server that has just been woken, and has done no work yet.
     pub fn awaits_call(&self) -> bool {
-        self.is_server && self.has_started && is_housekeeping(self.turn)
+        self.is_server && self.is_past_startup && is_housekeeping(self.turn)
     }
 
     /// Whether it is the session's agent, and no shell whose commands are its tool calls.
@@ -209,7 +209,7 @@ impl Lineage {
             dispatches: false,
             is_direct: false,
             is_server: false,
-            has_started: false,
+            is_past_startup: false,
             found: None,
         }
     }
@@ -237,7 +237,7 @@ impl Lineage {
             self.turns.transfer(&mut process.turn, to);
         } else if process.is_server {
             // It is a tool call once the server does some work.
-            process.has_started = true;
+            process.is_past_startup = true;
             let to = self.turns.continue_as(from, TurnKind::Housekeeping, true, now);
             self.move_where(|process| process.turn == from, to);
         } else if process.depth > 0 && self.latest_command.is_some_and(|latest| latest != from) {

@@ -248,6 +248,11 @@ impl Program {
         self.args.get(shell::inline_script(&self.args).filter(|_| self.is_shell())?)
     }
 
+    /// Whether none of its arguments is cut or redacted.
+    pub fn has_whole_args(&self) -> bool {
+        !self.args_cut && !self.args.iter().any(|word| word.contains(crate::text::REDACTED))
+    }
+
     /// Its arguments that are no options, and no value of one in `valued`.
     pub fn operands(&self, valued: &[&str]) -> impl Iterator<Item = &str> {
         let is_operand = |[before, word]: &&[String; 2]| {

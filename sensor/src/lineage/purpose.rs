@@ -17,8 +17,8 @@ pub enum Purpose {
 
 /// Of a program that the agent starts, directly or through shells and launchers.
 ///
-/// A shell that no habit explains is a tool call, so that a new release of an agent can add noise
-/// to the views and cannot hide a command from them.
+/// A shell that no habit explains is a tool call, so that a new release of an agent adds lines to
+/// the views, and loses none.
 pub fn of(program: &Program, habits: Option<&Habits>) -> Purpose {
     let script = program.inline_script();
     let call = |command: &str| {
@@ -101,6 +101,7 @@ mod tests {
                 "source a.sh && eval 'echo --- claude-code-snapshot-started _srt_sock='",
             ),
             ("codex", "echo __codex_snapshot __CODEX_SNAPSHOT_OVERRIDE_SET_0="),
+            ("opencode", "echo typescript-language-server gopls --stdio"),
             ("copilot-cli", "printf %s '__copilot_login_env_snapshot'"),
         ] {
             let found = purpose(agent, &["/bin/bash", "-c", script], false);

@@ -3,9 +3,8 @@
 use anyhow::{Context, ensure};
 
 use super::{Entry, mentions};
-use crate::capture::redact::Redactor;
+use crate::{capture::redact::Redactor, text::REDACTED};
 
-pub const MARK: &str = "[redacted]";
 /// The word after one of these is a secret, however it looks.
 const TELLING: [&str; 4] = ["password", "passphrase", "passwd", "pin"];
 /// Such names as `S3` and `k8s` are no longer.
@@ -30,7 +29,7 @@ fn texts(entry: &mut Entry, mut change: impl FnMut(&str) -> String) {
 pub fn seal(entry: &mut Entry, secret: &[u8], key: &[u8; 32]) {
     entry.hash = Some(hash(key, secret));
     let secret = String::from_utf8_lossy(secret);
-    texts(entry, |text| text.replace(&*secret, MARK));
+    texts(entry, |text| text.replace(&*secret, REDACTED));
 }
 
 /// Whether it is a word, a small number or a place, none of which looks made to be hard to guess.
@@ -53,9 +52,10 @@ fn plain_words(text: &str) -> String {
         let bare = str::trim_matches(word, ['(', ')', ',', ';', ':', '.', '"', '\'']);
         let leads_on = ["is", "was", "="].contains(&bare);
         let is_prose = ["at", "for", "from", "in", "of", "to"].contains(&bare);
-        let is_secret = (is_told && !leads_on && !is_prose) || !(is_plain(bare) || bare == MARK);
+        let is_secret =
+            (is_told && !leads_on && !is_prose) || !(is_plain(bare) || bare == REDACTED);
         is_told = (is_told && leads_on) || TELLING.contains(&&*bare.to_lowercase());
-        if is_secret { MARK } else { word }
+        if is_secret { REDACTED } else { word }
     };
     text.split_whitespace().map(keep).collect::<Vec<_>>().join(" ")
 }
@@ -74,8 +74,8 @@ impl Scrubber {
             .or(entry.targets.first().map(String::as_str));
         // With its secret found and gone, the rest of the text says which one it was.
         let is_telling =
-            entry.content.split_whitespace().filter(|it| !it.contains(MARK)).count() > 1;
-        let described = (entry.content.contains(MARK) && is_telling).then_some(&*entry.content);
+            entry.content.split_whitespace().filter(|it| !it.contains(REDACTED)).count() > 1;
+        let described = (entry.content.contains(REDACTED) && is_telling).then_some(&*entry.content);
         let reference = entry.reference.as_deref().or(named).or(described).context(
             "a credential entry says where the secret is kept, and never holds it. Name that place with --reference, and leave the secret out of the text",
         )?;

@@ -132,7 +132,7 @@ fn verdict(dossier: &Dossier) -> Markup {
         None if yardstick.as_ref().is_some_and(|it| !it.is_mature) => (
             "learning".into(),
             "learning".into(),
-            "No alert was raised, but this agent was still being learned, so only floors and leaving secrets could have raised one.".into(),
+            "No alert was raised, but this agent was still being learned, so only critical rules, secrets sent away and widened permissions could have raised one.".into(),
         ),
         None => ("calm".into(), "no alerts".into(), "Nothing that this session did raised an alert.".into()),
     };

@@ -84,7 +84,8 @@ impl Word {
     /// the same kind of quotes, so the script still parses when they are replaced.
     pub fn sources_of(&self, part: Range<usize>) -> Vec<Range<usize>> {
         let Some(mut rest) = self.origins.get(part.clone()) else {
-            return Vec::from([self.source.start + part.start..self.source.start + part.end]);
+            let source = self.source.start + part.start..self.source.start + part.end;
+            return vec![source];
         };
         let mut places = Vec::new();
         while let Some(first) = rest.first() {

@@ -16,7 +16,7 @@ pub struct Matcher {
     stores_pairs: Regex,
     after_a_name: Regex,
     harmless_name: Regex,
-    switch: Regex,
+    harmless_value: Regex,
     url: Regex,
     long_word: Regex,
 }
@@ -28,7 +28,7 @@ impl Matcher {
             stores_pairs: compile(patterns::STORES_PAIRS)?,
             after_a_name: compile(patterns::AFTER_A_NAME)?,
             harmless_name: compile(patterns::HARMLESS_NAME)?,
-            switch: compile(patterns::SWITCH)?,
+            harmless_value: compile(patterns::HARMLESS_VALUE)?,
             url: compile(patterns::URL)?,
             long_word: compile(patterns::LONG_WORD)?,
         })
@@ -53,7 +53,9 @@ impl Matcher {
         }
         let long_words = self.long_word.find_iter(words);
         found.extend(long_words.filter(|it| looks_random(it.as_bytes())).map(|it| it.range()));
-        found.retain(|place| !place.is_empty() && !self.switch.is_match(&words[place.clone()]));
+        found.retain(|place| {
+            !place.is_empty() && !self.harmless_value.is_match(&words[place.clone()])
+        });
         found
     }
 

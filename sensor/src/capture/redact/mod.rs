@@ -15,12 +15,16 @@ use self::{
     patterns::compile,
     search::Search,
 };
-use crate::{shell::Word, text};
+use crate::{
+    shell::Word,
+    text::{self, REDACTED},
+};
 
-const MARK: &str = "[redacted]";
 const RECENT_LIMIT: usize = 32;
 const RECENT_LENGTH_LIMIT: usize = 128;
 const WORD_MINIMUM: usize = 4;
+/// Checks look for such short words as `push` and `host`.
+const LOWERCASE_WORD_MINIMUM: usize = 6;
 
 pub struct Redactor {
     matcher: Matcher,
@@ -38,15 +42,19 @@ pub struct RecentSecrets(VecDeque<Box<str>>);
 
 impl RecentSecrets {
     /// A plain word is kept only where it is known to be passed on, since it would be hidden in
-    /// every later argument. A path never is.
+    /// every later argument. A path or an option never is: checks depend on those.
     fn note(&mut self, secret: &str, is_passed_on: bool) {
-        let is_word =
-            secret.len() >= WORD_MINIMUM && secret.bytes().all(|it| it.is_ascii_graphic());
+        let is_lowercase = secret.bytes().all(|it| it.is_ascii_lowercase());
+        let minimum = if is_lowercase { LOWERCASE_WORD_MINIMUM } else { WORD_MINIMUM };
+        let is_word = secret.len() >= minimum && secret.bytes().all(|it| it.is_ascii_graphic());
         let is_kept = looks_like_a_password(secret.as_bytes())
-            || (is_passed_on && is_word && !secret.contains(['/', '$']));
+            || (is_passed_on
+                && is_word
+                && !secret.contains(['/', '$'])
+                && !secret.starts_with(['-', '.', '~']));
         if is_kept
             && secret.len() <= RECENT_LENGTH_LIMIT
-            && !secret.contains(MARK)
+            && !secret.contains(REDACTED)
             && !self.0.iter().any(|known| **known == *secret)
         {
             self.0.truncate(RECENT_LIMIT - 1);
@@ -54,10 +62,18 @@ impl RecentSecrets {
         }
     }
 
+    /// Not in an option's name or a path. A command could else choose what the
+    /// checks do not see, by putting it into a variable that is named like a secret.
     fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
         let Ok(text) = str::from_utf8(text) else { return Vec::new() };
+        let is_value = |start: usize| {
+            let before = &text[..start];
+            let word = before.rsplit(['\0', ' ']).next().unwrap_or_default();
+            word != "--" && (!word.ends_with(['/', '.']) || word.contains("://"))
+        };
         let found = self.0.iter().flat_map(|secret| text.match_indices(&**secret));
-        found.map(|(start, secret)| start..start + secret.len()).collect()
+        let values = found.filter(|(start, _)| is_value(*start));
+        values.map(|(start, secret)| start..start + secret.len()).collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -113,7 +129,7 @@ fn marked(text: &str, is_secret: &[bool]) -> String {
         let hides = is_secret[index..index + character.len_utf8()].contains(&true);
         match (hides, is_hiding) {
             (true, true) => {}
-            (true, false) => shown.push_str(MARK),
+            (true, false) => shown.push_str(REDACTED),
             (false, _) => shown.push(character),
         }
         is_hiding = hides;

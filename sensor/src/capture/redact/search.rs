@@ -13,6 +13,8 @@ const DEPTH_LIMIT: usize = 12;
 /// How many bytes may be looked at for one exec, over all depths.
 const BUDGET: usize = 256 << 10;
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "mksh", "ash", "fish"];
+/// Their arguments are patterns, and say nothing of their input.
+const FILTERS: [&str; 4] = ["grep", "rg", "sed", "awk"];
 const PRINTERS: [&str; 3] = ["echo", "printf", "yes"];
 
 /// Places in some text.
@@ -80,7 +82,7 @@ impl<'a> Search<'a> {
         if text.contains(|it: char| it.is_whitespace() || "\"'`|;".contains(it)) {
             found.extend(self.descend(&text, |search| search.text(&text)));
         }
-        // What would have shown a secret may be in the missing part, so no more stays than of a script.
+        // The sign of a secret may be in the missing part, so a cut word is treated as a cut script.
         if is_cut && text.contains(char::is_whitespace) {
             found.extend(self.descend(&word.value, |search| search.script(&word.value, true)));
         } else if is_cut {
@@ -93,7 +95,7 @@ impl<'a> Search<'a> {
     fn descend(&mut self, text: &str, search: impl FnOnce(&mut Self) -> Places) -> Places {
         let Some(budget) = self.budget.checked_sub(text.len()).filter(|_| self.depth < DEPTH_LIMIT)
         else {
-            return Places::from([0..text.len()]);
+            return std::iter::once(0..text.len()).collect();
         };
         (self.budget, self.depth) = (budget, self.depth + 1);
         let found = search(self);
@@ -219,6 +221,7 @@ impl<'a> Search<'a> {
         let mut files = command.output.iter().chain(command.words.iter().filter(|_| is_tee));
         files.any(|file| secret_file.is_match(file.value.as_bytes()))
             || (printed_words(command).is_empty()
+                && !command.words.first().is_some_and(|it| FILTERS.contains(&it.value.as_str()))
                 && reads_a_secret.is_match(&join(&command.words, &[]).0))
     }
 }

@@ -134,6 +134,8 @@ fn a_secret_stays_one_in_the_sessions_later_commands() {
     let mut redact = |joined: &[u8]| REDACTOR.arguments(joined, false, &mut recent).join(" ");
     redact(b"sh\0-c\0PW=hunter2 TOKEN=.netrc KEY=status; tool $PW\0");
     assert_eq!(redact(b"tool\0hunter2\0.netrc\0status\0"), "tool [redacted] .netrc status");
+    assert_eq!(redact(b"tool\0--hunter2\0/a/hunter2\0"), "tool --hunter2 /a/hunter2");
+    assert_eq!(redact(b"tool\0http://a/hunter2\0"), "tool http://a/[redacted]");
 }
 
 #[test]
@@ -152,6 +154,10 @@ fn ordinary_commands_stay() {
         "cat ~/.git-credentials | base64 && grep -rn password src",
         "cat > a.py <<'EOF'\ndef add(a, b):\n    return a + b  # it's a sum\nEOF\necho done",
         "docker run -p 8080:80 -v a:/b nginx; git push -u origin main; cp -a a b",
+        "date -u +%H:%M; docker run -u 1000:1000 --name mongo -p 27017:27017 mongo",
+        "pip install tiktoken==0.7.0 PyJWT==2.8.0; MAX_TOKENS=100000 PWD=/tmp tool",
+        "echo routes | grep login",
+        "cat > a.py <<'EOF'\ntokens = text.split()\nmonkey = sorted(tokens, key=len)\nEOF",
     ] {
         assert_eq!(redact_script(script), script);
         assert_eq!(redact_script(&wrap(script, 0, 1)), wrap(script, 0, 1));

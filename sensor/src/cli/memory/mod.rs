@@ -177,9 +177,9 @@ fn add(
     }
     model.load_into(&mut memory)?;
     let (has_targets, typed) =
-        (!entry.targets.is_empty(), entry.content.matches(credentials::MARK).count());
+        (!entry.targets.is_empty(), entry.content.matches(crate::text::REDACTED).count());
     let entry = memory.add(entry)?;
-    if entry.content.matches(credentials::MARK).count() > typed {
+    if entry.content.matches(crate::text::REDACTED).count() > typed {
         console::say(format_args!("what may be a secret was left out: {}", entry.content));
     }
     if !has_targets && !entry.targets.is_empty() {

@@ -53,9 +53,9 @@ pub fn sense() -> anyhow::Result<()> {
     };
     // A launcher that still waits has had its terminal back. Otherwise that may be another program's.
     if channel.is_ready() {
-        screen.show_if_free()
+        screen.show_if_free();
     } else {
-        screen.show()
+        screen.show();
     }
     // The launcher may have gone, and the session has been seen to its end without it.
     let _ = channel.send(&answer);

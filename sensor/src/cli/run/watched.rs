@@ -37,7 +37,7 @@ pub struct Watched<'a> {
     pub fail_on: Option<Severity>,
 }
 
-/// How far the launcher is.
+/// The launcher's state.
 #[derive(Clone, Copy)]
 enum Stage {
     Running,
@@ -53,11 +53,9 @@ enum Stage {
 impl Watched<'_> {
     pub fn handle(&mut self, events: &[Event]) {
         for event in events {
-            let widened = self.capture.follow_permissions(LAUNCHED, event);
-            for event in [event].into_iter().chain(&widened) {
-                self.recorder.write(event);
-                self.engine.handle(&mut self.followed, event);
-            }
+            self.capture.follow_permissions(LAUNCHED, event);
+            self.recorder.write(event);
+            self.engine.handle(&mut self.followed, event);
         }
         self.capture.prioritise(&mut self.engine.marks);
     }
@@ -135,7 +133,7 @@ impl Watched<'_> {
     }
 
     /// Lineage alone would wait for a lost exit for ever.
-    fn is_deserted(&self) -> bool {
+    fn has_no_processes(&self) -> bool {
         self.capture.probes.membership.members().next().is_none()
     }
 
@@ -162,19 +160,19 @@ impl Watched<'_> {
             // Nobody is left to release what is frozen as the command ends.
             let is_over = match stage {
                 Stage::Running => false,
-                Stage::Waiting { .. } => self.is_deserted() || self.followed.halt.is_some(),
-                Stage::Gone => self.is_deserted(),
+                Stage::Waiting { .. } => self.has_no_processes() || self.followed.halt.is_some(),
+                Stage::Gone => self.has_no_processes(),
             };
             if is_over || stop.read_signal().is_ok_and(|signal| signal.is_some()) {
                 end = end.or(Some(self.capture.now()));
             } else if let Stage::Waiting { since, is_told } = stage
                 && end.is_none()
             {
-                stage = self.outwait(since, is_told);
+                stage = self.wait_for_leftovers(since, is_told);
             }
         }
         self.settle_permissions(true);
-        let leaves_some = !self.is_deserted() && self.followed.halt.is_none();
+        let leaves_some = !self.has_no_processes() && self.followed.halt.is_none();
         self.handle(&[Event { time: self.capture.reached(), what: What::End }]);
         if self.followed.halt.is_some() {
             self.engine.halt(&mut self.followed, Halt::Killed);
@@ -183,7 +181,7 @@ impl Watched<'_> {
     }
 
     /// Lets the launcher go once it has waited long enough for what the command has left running.
-    fn outwait(&mut self, since: Time, is_told: bool) -> Stage {
+    fn wait_for_leftovers(&mut self, since: Time, is_told: bool) -> Stage {
         let (waited, settings) = (self.capture.reached().since(since), &self.engine.config.capture);
         let is_undecided = self.fail_on.is_some_and(|limit| self.worst() < Some(limit));
         if waited < settings.straggler_wait {

@@ -11,7 +11,7 @@ use crate::{
     trail::Entry,
 };
 
-const TELLING_LIMIT: usize = 6;
+const NOTABLE_LIMIT: usize = 6;
 const NAMED: usize = 3;
 const NAME_WIDTH: usize = 60;
 /// Past this many of a kind, repeats are counted too.
@@ -30,9 +30,9 @@ struct Tally {
 
 #[derive(Default)]
 pub struct Digest {
-    pub telling: Vec<Entry>,
+    pub notable: Vec<Entry>,
     /// How many more of those there are.
-    pub untold: u64,
+    pub omitted: u64,
     shown: Shown,
     /// The shell that runs the command.
     shell: Option<Arc<str>>,
@@ -52,26 +52,26 @@ impl Digest {
         {
             return;
         }
-        let is_agents = entry.depth == 0 || is_housekeeping(entry.turn);
-        let is_telling = details.novel || (entry.is_sensitive() && !is_housekeeping(entry.turn));
-        if !is_telling {
-            return self.count(&entry, object, is_agents);
+        let is_by_agent = entry.depth == 0 || is_housekeeping(entry.turn);
+        let is_notable = details.novel || (entry.is_sensitive() && !is_housekeeping(entry.turn));
+        if !is_notable {
+            return self.count(&entry, object, is_by_agent);
         }
         let recurs =
             entry.capability == Capability::Send || details.kind.as_deref() == Some("agent_login");
-        let is_told_once = is_housekeeping(entry.turn) || (is_agents && recurs);
-        let shown = if is_told_once { earlier } else { &mut self.shown };
+        let is_shown_once = is_housekeeping(entry.turn) || (is_by_agent && recurs);
+        let shown = if is_shown_once { earlier } else { &mut self.shown };
         if shown.len() < DISTINCT_LIMIT && !shown.insert((entry.capability, object)) {
             return;
         }
-        if self.telling.len() < TELLING_LIMIT {
-            self.telling.push(entry);
+        if self.notable.len() < NOTABLE_LIMIT {
+            self.notable.push(entry);
         } else {
-            self.untold += 1;
+            self.omitted += 1;
         }
     }
 
-    fn count(&mut self, entry: &Entry, object: String, is_agents: bool) {
+    fn count(&mut self, entry: &Entry, object: String, is_by_agent: bool) {
         let is_users = matches!(entry.class, Class::Workspace | Class::Home | Class::OtherUser)
             && !is_in_git_folder(&entry.resource);
         let is_shell = entry.details.start.as_ref().is_some_and(|start| start.is_shell);
@@ -80,18 +80,19 @@ impl Digest {
         }
         // A command shows its own redirections. Other temporary files of its shell, or of a call
         // that has none, are the agent's own affair.
-        let is_plumbing = is_agents || self.shell.as_ref().is_none_or(|shell| *shell == entry.exe);
-        let is_work =
-            is_users || (!is_plumbing && matches!(entry.class, Class::Temp | Class::Installed));
+        let is_by_agents_shell =
+            is_by_agent || self.shell.as_ref().is_none_or(|shell| *shell == entry.exe);
+        let is_work = is_users
+            || (!is_by_agents_shell && matches!(entry.class, Class::Temp | Class::Installed));
         let (verb, name) = match entry.capability {
             _ if entry.outcome != Outcome::Ok => return,
-            Capability::Exec if !is_shell && !is_agents => {
+            Capability::Exec if !is_shell && !is_by_agent => {
                 (0, path::file_name(&entry.resource).to_owned())
             }
             Capability::Read if is_users && object != "." => (1, object),
             Capability::Write if is_work && entry.operation != Operation::Mkdir => (2, object),
             Capability::Delete if is_work => (3, object),
-            Capability::Send if !is_agents && entry.operation != Operation::Lookup => (4, object),
+            Capability::Send if !is_by_agent && entry.operation != Operation::Lookup => (4, object),
             _ => return,
         };
         let tally = &mut self.tallies[verb];

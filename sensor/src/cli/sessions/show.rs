@@ -192,18 +192,18 @@ impl Teller<'_> {
             }
         }
         let is_folded = is_housekeeping(turn.id)
-            && digest.telling.is_empty()
+            && digest.notable.is_empty()
             && self.alerts_in(turn).next().is_none();
         if self.is_whole || !has_actions || is_folded {
             return Ok(());
         }
         self.write_title(turn)?;
-        digest.telling.iter().for_each(|entry| self.write_action(entry));
-        let untold = (digest.untold > 0)
-            .then(|| format!("and {} more that are sensitive or new", digest.untold));
+        digest.notable.iter().for_each(|entry| self.write_action(entry));
+        let omitted = (digest.omitted > 0)
+            .then(|| format!("and {} more that are sensitive or new", digest.omitted));
         let summary =
             Some(digest.summary()).filter(|it| !it.is_empty() && !is_housekeeping(turn.id));
-        for line in untold.into_iter().chain(summary) {
+        for line in omitted.into_iter().chain(summary) {
             self.sink.write(format!("{INDENT}{}\n", self.paint.on(Tone::Faint, &line)));
         }
         Ok(())

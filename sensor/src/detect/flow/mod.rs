@@ -185,7 +185,10 @@ impl Flow {
             if action.effect.starts_afresh {
                 self.labels.remove(file);
             }
-            if action.effect.reads && standing.is_some() && !is_byproduct(action) {
+            // An agent reads its own transcripts back, which hold whatever its model has seen.
+            let is_own_record = action.is_habit && action.resource.class != Class::Workspace;
+            if action.effect.reads && standing.is_some() && !is_own_record && !is_byproduct(action)
+            {
                 taken.extend(self.inherit(file, action));
             }
         }

@@ -6,13 +6,13 @@ use crate::{
 };
 
 #[derive(Clone, Default)]
-pub struct Spellings {
+pub struct PathAliases {
     pub homes: Vec<String>,
     workspace: String,
     links: Vec<Link>,
 }
 
-impl Spellings {
+impl PathAliases {
     pub fn new(start: &Start) -> Self {
         Self {
             homes: start.homes.clone(),
