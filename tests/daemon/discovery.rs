@@ -343,3 +343,16 @@ fn a_home_that_no_account_names_is_known_by_its_credentials() {
         assert_holds(text(daemon.next_ended().only_alert(), "summary"), &[&format!("~/{secret}")]);
     }
 }
+
+#[test]
+fn the_home_is_the_agents_own_even_where_nothing_in_it_tells() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, "[[deny]]\nresource = '~/private/**'");
+    let other = sandbox.path("tmp/other").display().to_string();
+    sandbox
+        .prepare(&format!("mkdir -p {other}/private; touch {other}/private/a; cp /bin/sh goose"));
+    let mut agent = daemon.scope.as_user(&sandbox);
+    // The daemon reads the variable from the running process.
+    succeed(agent.args(["./goose", "-c", "sleep 1; cat ~/private/a"]).env("HOME", &other));
+    assert_holds(&daemon.next_ended().only_alert().to_string(), &["policy:deny"]);
+}

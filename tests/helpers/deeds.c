@@ -156,6 +156,8 @@ static int act(const char *way, const char *verb) {
 static int be_agent(char **commands) {
     for (; *commands; commands++) {
         int status = system(*commands);
+        /* Resuming a session kills the command that has alerted, if that still runs. */
+        if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) continue;
         if (status != 0) return fprintf(stderr, "deeds: status %#x from: %s\n", status, *commands), NOT_DONE;
     }
     return 0;
