@@ -10,12 +10,15 @@ use std::{
 };
 
 use criterion::{BatchSize, Criterion, Throughput};
-
-use crate::{
+use sensor_core::{
+    detect::{TimedMemory, VECTOR_LENGTH},
+    session::Session,
+};
+use sensor_model::{
+    baseline::Baseline,
     config::{Config, Sources},
-    detect::{Baseline, TimedMemory, VECTOR_LENGTH},
     event::{Deed, Event, Start, What},
-    session::{Marks, Session},
+    marks::Marks,
     time::Time,
     trace::Trace,
 };

@@ -9,23 +9,25 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-pub use crate::capture::fuzzing::sample as sample_records;
-use crate::{
-    capture,
+use sensor_capture::fuzzing::sample as sample_records;
+use sensor_core::session::{Output, Session};
+use sensor_export::{ocsf, story};
+use sensor_fleet::{findings::Identity, ingest, messages};
+use sensor_host::paint::Paint;
+use sensor_model::{
+    baseline::Baseline,
     config::{Config, Sources},
-    detect::Baseline,
     event::{Event, Start, What},
-    export::{Records, json, ocsf, story},
-    fleet::{findings::Identity, ingest, messages},
+    json,
+    marks::Marks,
     memory::Entry,
-    paint::Paint,
-    seeds::Exported,
-    session::{Marks, Output, Session},
-    store::Store,
     text::is_unprintable,
     time::Time,
     trace::Trace,
 };
+use sensor_store::Store;
+
+use crate::engine::{Records, seeds::Exported};
 
 static CONFIG: LazyLock<Arc<Config>> =
     LazyLock::new(|| Sources::default().config().expect("the shipped rules").into());
@@ -57,22 +59,8 @@ fn start() -> Start {
     }
 }
 
-/// Those of the sample records.
-#[cfg(test)]
-pub fn sample_actions() -> Vec<crate::action::Action> {
-    let mut session =
-        Session::new(start().into(), Time(0), CONFIG.clone(), Baseline::default(), false);
-    let events = capture::fuzzing::events(&sample_records()).into_iter();
-    let outputs = events
-        .chain([Event { time: Time(0), what: What::End }])
-        .flat_map(|it| session.handle(&it, &mut Marks::default()));
-    outputs
-        .flat_map(|it| if let Output::Actions { actions, .. } = it { actions } else { Vec::new() })
-        .collect()
-}
-
 pub fn records(bytes: &[u8]) -> bool {
-    let events = capture::fuzzing::events(bytes);
+    let events = sensor_capture::fuzzing::events(bytes);
     let is_taken = !events.is_empty();
     judge(start(), Baseline::default(), events.into_iter());
     is_taken
@@ -122,7 +110,7 @@ pub fn imports(bytes: &[u8]) -> bool {
         judge(
             start(),
             exported.baseline(),
-            capture::fuzzing::events(&sample_records()).into_iter(),
+            sensor_capture::fuzzing::events(&sample_records()).into_iter(),
         );
         return true;
     }
@@ -131,7 +119,7 @@ pub fn imports(bytes: &[u8]) -> bool {
     if entries.is_empty() {
         return false;
     }
-    let mut memory = crate::memory::Memory::on(Store::in_memory("none".as_ref()).expect("a store"));
+    let mut memory = sensor_memory::Memory::on(Store::in_memory("none".as_ref()).expect("a store"));
     let sound: Vec<Entry> = entries.into_iter().filter_map(|it| memory.prepare(it).ok()).collect();
     memory.store.import_memories(&sound).expect("entries that were checked") > 0
 }
@@ -139,10 +127,10 @@ pub fn imports(bytes: &[u8]) -> bool {
 /// No argument comes or goes, and a password stays hidden whatever stands before it.
 pub fn redaction(bytes: &[u8]) -> bool {
     let joined = [bytes, b"\0--password=0pen-sesame-5\0"].concat();
-    let arguments = capture::fuzzing::redact(&joined).expect("the shipped patterns");
+    let arguments = sensor_capture::fuzzing::redact(&joined).expect("the shipped patterns");
     assert_eq!(arguments.len(), joined.iter().filter(|it| **it == 0).count());
     assert!(arguments.last().is_some_and(|it| !it.contains("0pen-sesame-5")), "{arguments:?}");
-    arguments.iter().rev().skip(1).any(|it| it.contains(crate::text::REDACTED))
+    arguments.iter().rev().skip(1).any(|it| it.contains(sensor_model::text::REDACTED))
 }
 
 /// Valid input for each of those, from which changes start.
@@ -155,7 +143,8 @@ pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
             .map_or(bytes.clone(), String::into_bytes)
     };
     let message = |kind: &str, record: serde_json::Value| {
-        let token = |field: &str| crate::export::token(record[field].as_str().unwrap_or_default());
+        let token =
+            |field: &str| sensor_model::outbox::token(record[field].as_str().unwrap_or_default());
         format!("agent-sensor.v1.{kind}.{}.{} {record}\n", token("host"), token("agent"))
             .into_bytes()
     };

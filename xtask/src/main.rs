@@ -1,10 +1,11 @@
 //! Development tasks. Each installs what it lacks, through sudo where that is needed.
 
 mod agents;
+mod architecture;
 mod bench;
 mod conformance;
 mod demo;
-#[path = "../../sensor/probes/digest.rs"]
+#[path = "../../crates/capture/probes/digest.rs"]
 mod digest;
 mod fuzz;
 mod guest;
@@ -29,7 +30,7 @@ usage: cargo xtask TASK
   scale [FILTER]  measure a search of 100,000 entries, and a collector of 1,000 hosts
   bench [PART...] measure what watching costs, beside bpftrace and strace; `soak` takes 30 minutes
   fuzz [SECONDS]  fuzz each decoder for so long
-  lint            check formatting and run clippy, on the probes too
+  lint            check formatting and the architecture, and run clippy, on the probes too
   package         write a deb and an rpm to target/packages
   guest           check those packages, and test the service in a QEMU guest
   agents [NAME...]
@@ -66,7 +67,7 @@ fn run() -> Result<()> {
         ["package"] => package::build().map(drop),
         ["guest"] => guest::run(),
         ["agents", names @ ..] => agents::run(names),
-        ["lint"] => test::lint(),
+        ["lint"] => architecture::check().and_then(|()| test::lint()),
         ["score", manifest] => score::run(manifest.as_ref()),
         ["build-probes"] => probes::build(),
         [] | ["help" | "-h" | "--help"] => {

@@ -3,6 +3,16 @@
 use std::ops::ControlFlow;
 
 use clap::Args;
+use sensor_host::{
+    console,
+    paint::{Paint, Tone},
+};
+use sensor_model::{
+    json,
+    text::{second_of, short_id},
+    trail::Entry,
+    turn::is_housekeeping,
+};
 
 use super::{
     output::{padded, stdout_paint},
@@ -10,14 +20,7 @@ use super::{
     sensors::Place,
     sink::Sink,
 };
-use crate::{
-    console,
-    export::json,
-    lineage::is_housekeeping,
-    paint::{Paint, Tone},
-    text::{second_of, short_id},
-    trail::{Entry, Reader, Sighted},
-};
+use crate::trail::{Reader, Sighted};
 
 /// How many come before the new ones, as with `tail`.
 const BEFORE_FOLLOWING: u32 = 10;

@@ -7,6 +7,16 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
+use sensor_export::nats::Server;
+use sensor_model::{
+    baseline::{Baseline, Fact, Fingerprint},
+    capability::Capability,
+    json,
+    outbox::{FingerprintRecord, fleet_subject},
+    records::key_id,
+    text::counted,
+};
+use sensor_store::Store;
 
 use super::{
     options::{ConfigOption, StateOption, output_or_stdout},
@@ -14,13 +24,8 @@ use super::{
     print, print_line, print_table,
 };
 use crate::{
-    action::Capability,
     daemon::control::ask_permission,
-    detect::{Baseline, Fact, Fingerprint},
-    export::{FingerprintRecord, fleet_subject, json, key_id, nats::Server},
-    seeds::{Exported, Seeds},
-    store::Store,
-    text::counted,
+    engine::seeds::{Exported, Seeds},
 };
 
 #[derive(Args)]
@@ -252,7 +257,11 @@ fn show(Exported { agent, user, fingerprint, accepted, .. }: &Exported) -> anyho
     let learned =
         fingerprint.facts.iter().filter(|(fact, _)| !matches!(fact, Fact::Neighbourhood { .. }));
     let learned = learned.map(|(fact, usage)| {
-        [usage.count.to_string(), crate::config::Day::of(usage.last).to_string(), fact.to_string()]
+        [
+            usage.count.to_string(),
+            sensor_model::config::Day::of(usage.last).to_string(),
+            fact.to_string(),
+        ]
     });
     let accepted = accepted.iter().map(|fact| ["-".into(), "accepted".into(), fact.to_string()]);
     print_table(["TURNS", "LAST", "WHAT"], learned.chain(accepted).collect())

@@ -4,6 +4,11 @@ use std::{io, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use sensor_export::{Audience, Files, LineFile, Outputs, Pace, Publisher, nats::Server};
+use sensor_fleet::collector::Collector;
+use sensor_host::{console, host};
+use sensor_model::{config::expand_home, outbox::SUBJECT_PREFIX};
+use sensor_store::{Keeper, Role};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
@@ -13,15 +18,7 @@ use super::{
     options::{ConfigOption, StateOption, open_output},
     overrides::NatsOption,
 };
-use crate::{
-    capture::host,
-    config::expand_home,
-    console,
-    daemon::place,
-    export::{Audience, Files, LineFile, Outputs, Pace, Publisher, SUBJECT_PREFIX, nats::Server},
-    fleet::collector::Collector,
-    store::{Keeper, Role},
-};
+use crate::daemon::place;
 
 #[derive(Args)]
 pub struct Options {

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-
-use super::{options::ConfigOption, overrides::Overrides, print, print_line};
-use crate::{
+use sensor_model::{
     config::{Patterns, shipped_rules},
     text::counted,
 };
+
+use super::{options::ConfigOption, overrides::Overrides, print, print_line};
 
 #[derive(Args)]
 pub struct Options {
@@ -41,10 +41,10 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
             let (mut config, overrides) = (sources.config()?, Overrides::default());
             overrides.forgo_closed_files(&mut config).iter().try_for_each(print_line)?;
             overrides.seeds(&config)?;
-            crate::export::webhook::Webhook::of(&config.webhook)
+            sensor_export::webhook::Webhook::of(&config.webhook)
                 .map(|it| it.check())
                 .transpose()?;
-            let today = crate::capture::clock::now();
+            let today = sensor_host::clock::now();
             for rule in config
                 .allow
                 .iter()

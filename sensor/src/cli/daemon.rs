@@ -4,21 +4,22 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use sensor_capture::Pins;
+use sensor_export::{Files, Pace};
+use sensor_host::{
+    console::{self, Level},
+    host::canonical,
+};
+use sensor_model::config::{ListenAddress, expand_home};
 
 use super::{
     options::{ConfigOption, OutputOptions, StateOption, attach_output, open_output},
     overrides::Overrides,
     print_line,
 };
-use crate::{
-    capture::{Pins, host::canonical},
-    config::{ListenAddress, expand_home},
-    console::{self, Level},
-    daemon::{
-        self, Log, Plan, Settings,
-        place::{self, Scope},
-    },
-    export::{Files, Pace},
+use crate::daemon::{
+    self, Log, Plan, Settings,
+    place::{self, Scope},
 };
 
 #[derive(Args)]
@@ -43,7 +44,7 @@ pub struct Options {
 }
 
 pub fn serve(options: Options) -> anyhow::Result<ExitCode> {
-    crate::heap::keep_little_spare();
+    sensor_host::heap::keep_little_spare();
     let _log = Log::start().context("cannot start a thread")?;
     // Told here, while the log still waits for its last entries.
     let served = plan(options).and_then(daemon::serve);

@@ -9,18 +9,16 @@ use nix::{
     unistd::{AccessFlags, access},
 };
 use rustix::thread::{CapabilitySet, capabilities};
+use sensor_capture::{Attached, Offsets, Pins, Reach, blind_spots};
+use sensor_export::{nats::Server, webhook::Webhook};
+use sensor_host::console::one_line;
+use sensor_model::{config::Config, heartbeat::Coverage, json};
+use sensor_store::{DATABASE, Store, damage_in};
 
 use super::{
     options::{ConfigOption, StateOption},
     overrides::{Overrides, Receivers},
     print, print_line,
-};
-use crate::{
-    capture::{Attached, Offsets, Pins, Reach, blind_spots},
-    config::Config,
-    console::one_line,
-    export::{heartbeat::Coverage, json, nats::Server, webhook::Webhook},
-    store::{DATABASE, Store, damage_in},
 };
 
 const OLDEST_KERNEL: (u32, u32) = (5, 17);

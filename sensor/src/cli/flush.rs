@@ -8,21 +8,18 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
+use sensor_export::Publisher;
+use sensor_model::{heartbeat::Heartbeat, outbox::Routes, text::counted, time::Span};
+use sensor_store::{Keeper, Role, Store, damage_in};
 
 use super::{
     options::{ConfigOption, StateOption},
     overrides::Receivers,
     print_line,
 };
-use crate::{
-    daemon::{
-        control::{Request, ask},
-        place,
-    },
-    export::{Heartbeat, Publisher, Routes},
-    store::{Keeper, Role, Store, damage_in},
-    text::counted,
-    time::Span,
+use crate::daemon::{
+    control::{Request, ask},
+    place,
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
@@ -58,7 +55,7 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
     let backlog = || anyhow::Ok(if is_served { status()?.outbox } else { keeper.backlog() });
     let is_nobodys = !has_receiver && !is_served;
     let publisher = (has_receiver && backlog()?.waiting > 0)
-        .then(|| Publisher::start(&config, &keeper, "Trying again"))
+        .then(|| Publisher::start(&config, keeper.clone(), "Trying again"))
         .transpose()?;
     let left = loop {
         let left = backlog()?;

@@ -7,6 +7,19 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand, ValueEnum};
+use sensor_fleet::{
+    cypher::Writer,
+    trace::{self, Bounds, Direction, Link},
+};
+use sensor_host::console;
+use sensor_model::{
+    config::expand_home,
+    graph::{ResourceId, Step, id_of},
+    json,
+    records::resource_hash,
+    text::{counted, from_path, short_id},
+};
+use sensor_store::{Graph, Problem, Store};
 use serde_json::json;
 
 use super::{
@@ -14,19 +27,7 @@ use super::{
     print, print_line, print_table,
     sink::Sink,
 };
-use crate::{
-    config::expand_home,
-    console,
-    export::{json, resource_hash},
-    fleet::{
-        cypher::Writer,
-        steps::{ResourceId, Step, id_of},
-        trace::{self, Bounds, Direction, Link},
-    },
-    seeds::Seeds,
-    store::{Graph, Problem, Store},
-    text::{counted, from_path, short_id},
-};
+use crate::engine::seeds::Seeds;
 
 /// Labels show this many digits of a hash.
 const HASH_PREFIX: usize = 12;
@@ -213,7 +214,11 @@ fn row(link: &Link) -> [String; 7] {
         link.party.host.clone(),
         link.party.agent.clone(),
         short_id(&link.party.session_id),
-        if crate::lineage::is_housekeeping(link.turn) { "-".into() } else { link.turn.to_string() },
+        if sensor_model::turn::is_housekeeping(link.turn) {
+            "-".into()
+        } else {
+            link.turn.to_string()
+        },
         steps().map(Step::tell).collect::<Vec<_>>().join(" -> "),
     ]
 }

@@ -32,12 +32,15 @@ use std::{
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use sensor_capture::canary;
+use sensor_host::console;
+use sensor_model::config::expand_home;
+use sensor_store::Store;
 
 use self::{
     options::StateOption,
     output::{print, print_line, print_table},
 };
-use crate::{capture::canary, config::expand_home, console, store::Store};
 
 /// Watches AI agents from the kernel, learns their routine, and alerts when one escalates.
 #[derive(Parser)]

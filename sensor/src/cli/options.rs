@@ -9,14 +9,11 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use clap::Args;
+use sensor_export::{Files, LineFile, Pace};
+use sensor_host::hints::Hints;
+use sensor_model::config::{Config, Sources, expand_home};
+use sensor_store::SYSTEM_FOLDER;
 use serde::{Deserialize, Serialize};
-
-use crate::{
-    config::{Config, Sources, expand_home},
-    export::{Files, LineFile, Pace},
-    hints::Hints,
-    store::SYSTEM_FOLDER,
-};
 
 #[derive(Args)]
 pub struct StateOption {
@@ -55,7 +52,7 @@ pub struct ConfigOption {
 
 impl ConfigOption {
     pub fn sources(&self) -> anyhow::Result<Sources> {
-        Ok(Sources::read(self.config.as_deref())?)
+        Ok(sensor_host::config_files::read_sources(self.config.as_deref())?)
     }
 }
 

@@ -7,12 +7,9 @@ use std::{
 
 use anyhow::Context;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use sensor_host::paint::{Paint, Tone};
+use sensor_model::text::Printable;
 use unicode_width::UnicodeWidthStr;
-
-use crate::{
-    paint::{Paint, Tone},
-    text::Printable,
-};
 
 pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
     match io::stdout().write_all(text.as_ref()) {

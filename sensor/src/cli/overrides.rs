@@ -3,12 +3,10 @@
 use std::{fs::File, io::ErrorKind, path::PathBuf};
 
 use clap::Args;
+use sensor_model::config::{Config, FileName, NatsSettings, Sources, WebhookSettings, WebhookUrl};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    config::{Config, FileName, NatsSettings, Sources, WebhookSettings, WebhookUrl},
-    seeds::Seeds,
-};
+use crate::engine::seeds::Seeds;
 
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct NatsOption {

@@ -4,22 +4,22 @@ use std::{io, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use sensor_export::{Audience, Files, Outputs, Pace};
+use sensor_host::{console, host::canonical, progress::Progress};
+use sensor_model::{
+    config::expand_home,
+    event::{Event, What},
+    trace::Trace,
+};
+use sensor_store::Keeper;
 
 use super::{
     options::{ConfigOption, OutputOptions, StateOption, attach_output, empty, open_output},
     overrides::Overrides,
 };
 use crate::{
-    capture::host::canonical,
-    config::expand_home,
-    console,
     daemon::{control::ask_permission, place::role_in},
     engine::Engine,
-    event::{Event, What},
-    export::{Audience, Files, Outputs, Pace},
-    progress::Progress,
-    store::Keeper,
-    trace::Trace,
 };
 
 #[derive(Args)]

@@ -7,17 +7,11 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use sensor_host::{console, host::canonical};
+use sensor_model::{config::expand_home, json::name_of, text::short_id};
 
 use super::{alerts::advice, selection::find_session, sensors::Place, sink::Sink};
-use crate::{
-    action::name_of,
-    capture::host::canonical,
-    config::expand_home,
-    console,
-    report::{self, Dossier},
-    store,
-    text::short_id,
-};
+use crate::report::{self, Dossier};
 
 #[derive(Args)]
 pub struct Options {
@@ -37,7 +31,7 @@ pub fn write(Options { session, output, place }: &Options) -> anyhow::Result<()>
         "a report is a web page. Name a file for it, as with `-o report.html`"
     );
     let (store, roll) = place.open()?;
-    let own_files = store::paths(&place.folder()?);
+    let own_files = sensor_store::paths(&place.folder()?);
     ensure!(
         output.as_ref().is_none_or(|it| !own_files.contains(&canonical(it))),
         "that file is the sensor's database. Name another for the report"

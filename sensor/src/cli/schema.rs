@@ -2,9 +2,12 @@
 
 use clap::{Args, ValueEnum};
 use schemars::schema_for;
+use sensor_model::{
+    heartbeat::Heartbeat,
+    records::{ActionRecord, AlertRecord, SnapshotRecord},
+};
 
 use super::print;
-use crate::export::{ActionRecord, AlertRecord, Heartbeat, SnapshotRecord};
 
 #[derive(Args)]
 pub struct Options {

@@ -2,15 +2,14 @@
 
 use anyhow::bail;
 use clap::Args;
-
-use crate::{
-    action::Capability,
-    capture::clock,
-    store::Store,
+use sensor_host::clock;
+use sensor_model::{
+    capability::Capability,
     text::shorten,
     time::{Span, Time},
     trail::{Filter, ResourcePattern, SessionRecord},
 };
+use sensor_store::Store;
 
 const FOLLOW_MILLISECONDS: u8 = 250;
 

@@ -3,20 +3,15 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use sensor_host::{clock, console, hints::Hints};
+use sensor_model::{config::expand_home, trail::Overview, verdict::Halt};
+use sensor_store::Store;
 use serde::Serialize;
 
 use super::options::StateOption;
-use crate::{
-    capture::{Halt, clock},
-    config::expand_home,
-    console,
-    daemon::{
-        control::{Request, ask, run_sockets},
-        place::{SYSTEM_SOCKET, default_socket},
-    },
-    engine::Overview,
-    hints::Hints,
-    store::Store,
+use crate::daemon::{
+    control::{Request, ask, run_sockets},
+    place::{SYSTEM_SOCKET, default_socket},
 };
 
 #[derive(Args, Clone, Default)]

@@ -1,14 +1,14 @@
 //! `agent-sensor status`: asking the running daemon.
 
 use clap::Args;
-
-use super::{print, print_line, sensors::Place};
-use crate::{
-    action::name_of,
-    daemon::control::{Request, ask},
-    export::{Heartbeat, json},
+use sensor_model::{
+    heartbeat::Heartbeat,
+    json::{self, name_of},
     text::counted,
 };
+
+use super::{print, print_line, sensors::Place};
+use crate::daemon::control::{Request, ask};
 
 #[derive(Args)]
 pub struct Options {

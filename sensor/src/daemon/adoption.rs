@@ -5,19 +5,17 @@
 
 use std::{collections::HashMap, os::fd::AsFd};
 
+use sensor_capture::procfs;
 use sensor_common::{CPU_BITS, Member, NO_SESSION, SessionNumber};
+use sensor_core::lineage::Standing;
+use sensor_host::{clock::boot_time, console, host};
+use sensor_model::event::{Event, What};
 
 use super::{
     describe::Suspect,
     sessions::{Live, Sessions},
 };
-use crate::{
-    capture::{clock::boot_time, host, procfs},
-    console,
-    engine::Checkpoint,
-    event::{Event, What},
-    lineage::Standing,
-};
+use crate::engine::Checkpoint;
 
 /// A process may fork between being listed and being adopted, so it takes several rounds.
 const ROUND_LIMIT: usize = 8;

@@ -2,12 +2,13 @@
 
 use std::os::fd::AsFd;
 
-use super::place::Scope;
-use crate::{
-    capture::{Capture, procfs},
+use sensor_capture::{Capture, procfs};
+use sensor_model::{
     event::{Actor, Exec, ProcessRecord},
     recent::Recent,
 };
+
+use super::place::Scope;
 
 const ANCESTRY_LIMIT: usize = 16;
 const PASSER_LIMIT: usize = 512;

@@ -3,14 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use sensor_common::{MEMBER_RESERVE, SessionNumber};
+use sensor_host::clock::boot_time;
+use sensor_model::event::{Actor, Deed, Event, What};
 
 use super::{
     adoption::CANDIDATE_NANOSECONDS,
     sessions::{Live, Sessions},
-};
-use crate::{
-    capture::clock::boot_time,
-    event::{Actor, Deed, Event, What},
 };
 
 /// With so few places left, the daemon warns: a little before the reserve is touched.

@@ -6,21 +6,23 @@ use std::{
 };
 
 use nix::unistd::{Uid, User};
+use sensor_capture::{Capture, Ground, Origin, links, procfs};
+use sensor_host::{host, view::View};
+use sensor_model::{
+    config::Config,
+    event::{Actor, Event, Exec, Start},
+    interpreter::is_interpreter,
+    program::Program,
+    recent::Recent,
+    text,
+    time::Time,
+};
 
 use super::{
     ancestry::Passers,
     homes::Homes,
     place::Scope,
     profiles::{self, Sighting},
-};
-use crate::{
-    capture::{Capture, Ground, Origin, View, host, links, procfs},
-    config::Config,
-    event::{Actor, Event, Exec, Start},
-    lineage::{Program, is_interpreter},
-    recent::Recent,
-    text,
-    time::Time,
 };
 
 const ACCOUNT_LIMIT: usize = 1024;

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use super::describe::Suspect;
-use crate::{
-    capture::{DEPTH_LIMIT, View, host, procfs},
-    event::Exec,
-    path,
+use sensor_capture::procfs;
+use sensor_host::{
+    host,
+    view::{DEPTH_LIMIT, View},
 };
+use sensor_model::{event::Exec, path};
+
+use super::describe::Suspect;
 
 /// A project may hold one of these. A home holds several.
 const SIGNS: [&str; 8] =

@@ -11,11 +11,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::systemd;
-use crate::{
+use sensor_host::{
     console::{self, Entry, Level},
     losses::Stage,
 };
+
+use super::systemd;
 
 const WAITING_BYTES: usize = 32 << 20;
 const CLOSING_WAIT: Duration = Duration::from_secs(5);

@@ -10,12 +10,9 @@ use std::{
 
 use anyhow::{anyhow, ensure};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
-
-use crate::{
-    capture::host::canonical,
-    store::{Role, SYSTEM_FOLDER},
-    text,
-};
+use sensor_host::host::canonical;
+use sensor_model::text;
+use sensor_store::{Role, SYSTEM_FOLDER};
 
 pub const SYSTEM_SOCKET: &str = "/run/agent-sensor/control.sock";
 /// The socket, or a symlink to it.

@@ -1,11 +1,10 @@
 //! Telling an agent from any other process, and a container from the host. Neither uses `comm`.
 
 use nix::unistd::User;
-
-use crate::{
-    capture::Candidates,
+use sensor_capture::Candidates;
+use sensor_model::{
     config::{AgentProfile, Config, Patterns},
-    lineage::interpreter_names,
+    interpreter::interpreter_names,
     path,
 };
 
@@ -99,7 +98,7 @@ pub fn container_of(cgroup: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Sources;
+    use sensor_model::config::Sources;
 
     #[test]
     fn each_runtimes_cgroup_names_its_container() {

@@ -2,15 +2,13 @@
 
 use std::io;
 
-use super::sessions::Sessions;
-use crate::{
-    capture::{clock, host},
-    export::{
-        Heartbeat, Pulse,
-        heartbeat::{Coverage, Gap, SCHEMA},
-    },
+use sensor_host::{clock, host};
+use sensor_model::{
+    heartbeat::{Coverage, Gap, Heartbeat, Pulse, SCHEMA},
     time::Time,
 };
+
+use super::sessions::Sessions;
 
 pub struct Heart {
     instance: String,
@@ -73,7 +71,11 @@ impl Heart {
             started: self.started.to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
             mode: config.mode,
-            scope: sessions.describer.scope.as_ref().map(|it| crate::text::from_path(&it.folder)),
+            scope: sessions
+                .describer
+                .scope
+                .as_ref()
+                .map(|it| sensor_model::text::from_path(&it.folder)),
             probes: self.coverage.clone(),
             sessions: sessions.live.len(),
             events: sessions.engine.tally.events,

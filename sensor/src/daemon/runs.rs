@@ -5,10 +5,11 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
+use sensor_capture::procfs;
+use sensor_model::{config::Config, event::Actor, json};
 use serde::{Deserialize, Serialize};
 
 use super::sessions::Sessions;
-use crate::{capture::procfs, config::Config, event::Actor, export::json};
 
 const RUN_LIMIT: usize = 1024;
 /// An agent lies no further beneath the launcher.

@@ -1,22 +1,22 @@
 //! The live sessions, and which of them each record belongs to.
 
 use foldhash::{HashMap, HashSet};
+use sensor_capture::{Capture, Origin, Record};
 use sensor_common::{NO_SESSION, SessionNumber};
+use sensor_host::console::Trouble;
+use sensor_model::{
+    capability::PROCESS_SHARE,
+    config::Config,
+    event::{Deed, Event, Operation, Outcome, What},
+    recent::Recent,
+    time::Time,
+};
 
 use super::{
     describe::{Describer, Suspect},
     runs::Takeover,
 };
-use crate::{
-    action::PROCESS_SHARE,
-    capture::{Capture, Origin, Record},
-    config::Config,
-    console::Trouble,
-    engine::{Engine, Followed, Footing},
-    event::{Deed, Event, Operation, Outcome, What},
-    recent::Recent,
-    time::Time,
-};
+use crate::engine::{Engine, Followed, Footing};
 
 const AWAITED_LIMIT: usize = 1024;
 /// So many sessions of one user are taken even beyond the limit, so that no user can hide another.

@@ -6,7 +6,7 @@ pub use self::build::{check_build, notify, send_to_journal, watchdog};
 mod build {
     use std::time::Duration;
 
-    use crate::console::Entry;
+    use sensor_host::console::Entry;
 
     pub fn check_build() -> anyhow::Result<()> {
         Ok(())
@@ -41,7 +41,7 @@ mod build {
 mod build {
     use std::{env, time::Duration};
 
-    use crate::console::Entry;
+    use sensor_host::console::Entry;
 
     /// systemd would wait for a readiness that never comes, and then blame a timeout.
     pub fn check_build() -> anyhow::Result<()> {

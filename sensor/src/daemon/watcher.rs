@@ -10,6 +10,16 @@ use std::{
 };
 
 use anyhow::Context;
+use sensor_capture::{Attached, Nudge, Pins, Reach, procfs};
+use sensor_export::{Audience, Files, Outputs};
+use sensor_host::{
+    clock::boot_time,
+    console::{self, Level, one_line},
+    hints::Hints,
+    host,
+};
+use sensor_model::{config::Config, heartbeat::Pulse, text::counted};
+use sensor_store::{Keeper, Role};
 use serde_json::json;
 
 use super::{
@@ -23,17 +33,7 @@ use super::{
     pulse::Heart,
     sessions::Sessions,
 };
-use crate::{
-    capture::{Attached, Nudge, Pins, Reach, clock::boot_time, host, procfs},
-    config::Config,
-    console::{self, Level, one_line},
-    engine::Engine,
-    export::{Audience, Files, Outputs, Pulse},
-    hints::Hints,
-    seeds::Seeds,
-    store::{self, Keeper, Role},
-    text::counted,
-};
+use crate::engine::{Engine, seeds::Seeds};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
 const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
@@ -134,7 +134,7 @@ impl Watcher {
         watcher.sessions.save_news();
         watcher.sessions.engine.retain();
         watcher.show_metrics();
-        crate::heap::trim();
+        sensor_host::heap::trim();
         Ok(watcher)
     }
 
@@ -143,7 +143,8 @@ impl Watcher {
         let own = [&self.plan.socket, self.pins.folder()].map(PathBuf::from).into_iter();
         let own = own.chain(env::current_exe().ok()).chain(UNIT_FILES.map(PathBuf::from));
         paths.extend(
-            own.map(|path| host::canonical(&path)).chain(store::paths(&self.plan.state_folder)),
+            own.map(|path| host::canonical(&path))
+                .chain(sensor_store::paths(&self.plan.state_folder)),
         );
         self.sessions.describer.sensor_paths = paths;
     }
@@ -183,7 +184,7 @@ impl Watcher {
             }
             if retaining.is_due(RETENTION_INTERVAL) {
                 sessions.engine.retain();
-                crate::heap::trim();
+                sensor_host::heap::trim();
             }
             let pulse = sessions.engine.config.daemon.heartbeat_interval.as_duration();
             sessions.capture.let_doze(pulse >= DOZING_PULSE);

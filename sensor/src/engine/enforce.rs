@@ -2,16 +2,17 @@
 
 use std::{collections::HashSet, io};
 
+use sensor_capture::Brake;
 use sensor_common::{LAUNCHED, SessionNumber};
-
-use super::{Engine, Followed};
-use crate::{
-    capture::{Brake, Halt},
+use sensor_model::{
     config::{Mode, Stop},
     event::{Event, What},
     text::short_id,
     time::Time,
+    verdict::Halt,
 };
+
+use super::{Engine, Followed};
 
 impl Engine {
     /// What an alert brings about.

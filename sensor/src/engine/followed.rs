@@ -3,20 +3,18 @@
 use std::sync::Arc;
 
 use sensor_common::SessionNumber;
-use serde::{Deserialize, Serialize};
-
-use super::ledger::Ledger;
-use crate::{
-    capture::Halt,
+use sensor_core::session::{Progress, Session};
+use sensor_model::{
     config::Mode,
-    detect::Severity,
     event::Start,
-    export::Records,
-    session::{Progress, Session},
-    store::Edition,
     time::Time,
     trail::Entry,
+    verdict::{Halt, Severity},
 };
+use sensor_store::Edition;
+use serde::{Deserialize, Serialize};
+
+use super::{Records, ledger::Ledger};
 
 const CHECKPOINT_VERSION: u32 = 1;
 

@@ -8,17 +8,17 @@ use std::{
     ops::Range,
 };
 
-use super::{Engine, Followed};
-use crate::{
-    capture::Halt,
+use sensor_host::losses::Stage;
+use sensor_model::{
     config::Mode,
-    detect::Risk,
-    lineage::TurnId,
-    losses::Stage,
-    store::{Problem, TrailWriter},
     time::Time,
     trail::{Entry, SessionRecord, Yardstick},
+    turn::TurnId,
+    verdict::{Halt, Risk},
 };
+use sensor_store::{Problem, TrailWriter};
+
+use super::{Engine, Followed};
 
 const PIECE_LIMIT: usize = 2048;
 

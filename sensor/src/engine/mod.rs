@@ -4,31 +4,46 @@ mod enforce;
 mod followed;
 mod ledger;
 mod overview;
+mod record_builder;
+pub mod seeds;
 mod sharing;
 mod tally;
 
 use std::{io, mem, sync::Arc, time::Instant};
 
-pub use self::{
-    followed::{Checkpoint, Followed, Footing},
-    overview::{Detail, Overview},
-    tally::Tally,
+use sensor_capture::Brake;
+use sensor_core::{
+    detect::Alert,
+    lineage::Roster,
+    session::{Output, Session, Snapshot},
 };
-use crate::{
-    action::{Action, Capability},
-    capture::Brake,
+use sensor_export::{Outputs, Publisher};
+use sensor_host::console::Trouble;
+use sensor_model::{
+    action::Action,
+    baseline::Baseline,
+    capability::Capability,
     config::{Config, Mode},
-    console::Trouble,
-    detect::{Alert, Baseline, Indicators, Risk},
     event::{Event, Start, What},
-    export::{Heartbeat, Outputs, Parcel, Publisher, Records, Routes, json},
-    fleet::steps::Report,
-    lineage::{Roster, TurnId},
-    seeds::Seeds,
-    session::{Marks, Output, Session, Snapshot},
-    store::{Keeper, Raised, Store},
+    graph::Report,
+    heartbeat::Heartbeat,
+    indicators::Indicators,
+    json,
+    marks::Marks,
+    outbox::{Parcel, Routes},
     time::Time,
     trail::Entry,
+    turn::TurnId,
+    verdict::Risk,
+};
+use sensor_store::{Keeper, Raised, Store};
+
+use self::seeds::Seeds;
+pub use self::{
+    followed::{Checkpoint, Followed, Footing},
+    overview::Detail,
+    record_builder::Records,
+    tally::Tally,
 };
 
 /// So many actions wait at most to be posted together.
@@ -86,7 +101,7 @@ impl Engine {
     pub fn start_publishing(&mut self) -> io::Result<()> {
         let aside = "Watching goes on, and records wait in the outbox";
         self.routes = Routes::of(&self.config);
-        let start = || Publisher::start(&self.config, &self.keeper, aside);
+        let start = || Publisher::start(&self.config, self.keeper.clone(), aside);
         self.publisher = self.routes.any().then(start).transpose()?;
         Ok(())
     }

@@ -1,79 +1,20 @@
 //! A session as operators are shown it.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    sync::Arc,
-};
+use std::collections::HashSet;
 
+use sensor_host::hints::Hints;
+use sensor_model::{
+    baseline::Matrices,
+    config::Mode,
+    json::name_of,
+    records::Extent,
+    text::{counted, short_id, shorten},
+    trail::{Overview, skimming, tree::Process},
+    turn::is_housekeeping,
+};
 use serde::{Deserialize, Serialize};
 
 use super::Followed;
-use crate::{
-    action::name_of,
-    capture::Halt,
-    config::Mode,
-    detect::{Band, Matrices, Risk, Severity},
-    event::ProcessRecord,
-    export::Extent,
-    hints::Hints,
-    lineage::is_housekeeping,
-    text::{counted, short_id, shorten},
-    trail::tree::Process,
-};
-
-/// A line of `agent-sensor sessions`. It is stored too: fields may be added; none may change or go.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Overview {
-    pub session_id: String,
-    pub agent: String,
-    pub user: String,
-    pub pid: Option<u32>,
-    pub began: String,
-    pub adopted: bool,
-    pub container: Option<String>,
-    pub workspace: Option<String>,
-    pub ancestry: Vec<ProcessRecord>,
-    pub processes: usize,
-    pub action_count: u64,
-    pub lost_events: u64,
-    pub skimmed_events: u64,
-    pub alerts: u64,
-    pub risk: Risk,
-    pub band: Band,
-    pub mode: Mode,
-    pub stopped: Option<Halt>,
-    pub coverage: Extent,
-    pub handed_over_by: BTreeSet<Arc<str>>,
-    pub host: String,
-    pub ended: Option<String>,
-    pub turns: u64,
-    /// That of its worst alert.
-    pub severity: Option<Severity>,
-}
-
-fn skimming(count: u64) -> String {
-    format!("{} of ordinary files, only counted in a flood", counted(count, "read"))
-}
-
-impl Overview {
-    /// What its audit trail lacks, given how many actions that has.
-    pub fn gaps(&self, kept_actions: u64) -> Vec<String> {
-        let handed_over = self.handed_over_by.iter().map(|it| format!("work handed over by {it}"));
-        let missing = self.action_count.saturating_sub(kept_actions);
-        let gaps = [
-            self.adopted.then(|| "what it did before the sensor found it".into()),
-            (self.lost_events > 0).then(|| {
-                format!("{} that the sensor had no room for", counted(self.lost_events, "event"))
-            }),
-            (self.skimmed_events > 0).then(|| skimming(self.skimmed_events)),
-            (missing > 0).then(|| {
-                format!("{} that the audit trail does not hold", counted(missing, "action"))
-            }),
-        ];
-        gaps.into_iter().flatten().chain(handed_over).collect()
-    }
-}
 
 /// What `top` shows of one running session.
 #[derive(Default, Serialize, Deserialize)]
@@ -97,7 +38,7 @@ impl Followed {
         let shown: HashSet<u32> = running.iter().map(|it| it.actor.pid).collect();
         running.sort_unstable_by_key(|it| (it.actor.start, it.actor.pid));
         let root = running.first().map(|it| it.actor.pid);
-        let describe = |it: &crate::lineage::Process| {
+        let describe = |it: &sensor_core::lineage::Process| {
             let pid = it.actor.pid;
             // An orphan stands beneath the nearest of its forebears that still runs.
             let mut above = [it.actor.ppid].into_iter().chain(it.image.ancestry().map(|it| it.pid));

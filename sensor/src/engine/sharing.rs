@@ -5,14 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Engine, Followed};
-use crate::{
+use sensor_core::session::Snapshot;
+use sensor_host::clock;
+use sensor_model::{
     action::Action,
-    capture::clock,
-    export::{FingerprintRecord, Parcel},
-    session::Snapshot,
+    outbox::{FingerprintRecord, Parcel},
     trail::{Entry, Source},
 };
+
+use super::{Engine, Followed};
 
 /// A session that lasts shares its agent's fingerprint with each such snapshot, and at its end.
 const SHARING_SNAPSHOTS: u64 = 60;

@@ -1,6 +1,6 @@
 //! What the engine has handled since its start.
 
-use crate::action::Capability;
+use sensor_model::capability::Capability;
 
 #[derive(Default)]
 pub struct Tally {

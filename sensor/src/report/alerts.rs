@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
+use sensor_export::story;
+use sensor_model::{
+    capability::Capability,
+    json::name_of,
+    techniques,
+    text::{clock_of, second_of, short_id, shorten},
+    turn::turn_name,
+    verdict::Signal,
+};
 
 use super::{Dossier, dossier::Case, shown};
-use crate::{
-    action::{Capability, name_of},
-    detect::Signal,
-    export::story,
-    lineage::turn_name,
-    memory::techniques,
-    text::{clock_of, second_of, short_id, shorten},
-    trail::chain::{Chain, Link},
-};
+use crate::trail::chain::{Chain, Link};
 
 const ENDS_SHOWN: usize = 12;
 const NAME_WIDTH: usize = 48;

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use maud::{Markup, html};
+use sensor_model::{
+    turn::{TurnId, is_housekeeping, turn_name},
+    verdict::Risk,
+};
 
 use super::Dossier;
-use crate::{
-    detect::Risk,
-    lineage::{TurnId, is_housekeeping, turn_name},
-};
 
 /// Beyond this many turns, a column stands for the riskiest of several.
 const COLUMNS: usize = 400;

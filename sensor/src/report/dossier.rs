@@ -5,24 +5,24 @@ use std::{
     ops::ControlFlow,
 };
 
+use sensor_export::story::Section;
+use sensor_host::progress::Progress;
+use sensor_model::{
+    capability::{Capability, Class, RESOLVER},
+    text::shorten,
+    time::Time,
+    trail::{Entry, Filter, SessionRecord, tree::Process},
+    turn::{TurnId, is_housekeeping},
+    verdict::Risk,
+};
+use sensor_store::{Store, StoreError, StoredAlert};
 use serde::Serialize;
 
 use super::shown;
-use crate::{
-    action::{Capability, Class, RESOLVER},
-    detect::Risk,
-    export::story::Section,
-    lineage::{TurnId, is_housekeeping},
-    progress::Progress,
-    store::{Store, StoreError, StoredAlert},
-    text::shorten,
-    time::Time,
-    trail::{
-        Entry, Filter, Reader, SessionRecord,
-        chain::{Chain, chains_of},
-        commands::turns_of,
-        tree::Process,
-    },
+use crate::trail::{
+    Reader,
+    chain::{Chain, chains_of},
+    commands::turns_of,
 };
 
 /// Ordinary actions may take so much of the page, and the others half as much again.

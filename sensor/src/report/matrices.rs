@@ -1,10 +1,9 @@
 //! The session's matrices and the baseline's, as heat maps.
 
 use maud::{Markup, html};
-
-use crate::{
-    action::Capability,
-    detect::{Matrices, matrices::Matrix},
+use sensor_model::{
+    baseline::{Matrices, Matrix},
+    capability::Capability,
     text::counted,
     trail::SessionRecord,
 };

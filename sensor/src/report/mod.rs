@@ -11,16 +11,16 @@ mod matrices;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use ring::digest;
-
-pub use self::dossier::Dossier;
-use self::dossier::Mark;
-use crate::{
-    action::{Capability, name_of},
-    export::json,
+use sensor_model::{
+    capability::Capability,
+    json::{self, name_of},
     text::{Printable, counted, grouped, second_of, short_id},
     time::Time,
     trail::tree,
 };
+
+pub use self::dossier::Dossier;
+use self::dossier::Mark;
 
 const STYLE: &str = include_str!("report.css");
 const SCRIPT: &str = include_str!("report.js");

@@ -2,16 +2,16 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::Entry;
-use crate::{
-    action::Capability,
+use sensor_model::{
+    capability::Capability,
     event::{FileId, Operation, Outcome},
-    export::{ActionRecord, AlertRecord},
-    lineage::TurnId,
     path,
-    store::{Store, StoreError},
+    records::{ActionRecord, AlertRecord},
     time::Time,
+    trail::Entry,
+    turn::TurnId,
 };
+use sensor_store::{Store, StoreError};
 
 /// Labels pass through 16 files by default.
 const HOP_LIMIT: usize = 32;

@@ -1,13 +1,13 @@
 //! A session's turns, each as the command that it was.
 
-use super::{Entry, Piece, entry::Launch};
-use crate::{
-    detect::Risk,
-    lineage::TurnId,
+use sensor_model::{
     shell,
-    store::{Store, StoreError},
     time::Time,
+    trail::{Entry, Launch, Piece},
+    turn::TurnId,
+    verdict::Risk,
 };
+use sensor_store::{Store, StoreError};
 
 pub struct Turn {
     pub id: TurnId,

@@ -4,12 +4,11 @@
 
 use std::{collections::BTreeMap, ops::ControlFlow, rc::Rc};
 
-use super::{Entry, Filter, Piece};
-use crate::{
-    export::Heading,
-    store::{Store, StoreError},
+use sensor_model::{
     time::Time,
+    trail::{Entry, Filter, Heading, Piece},
 };
+use sensor_store::{Store, StoreError};
 
 /// An action with its session.
 pub struct Sighted {

@@ -1,19 +1,23 @@
 //! `agent-sensor alerts show`: all that the person on call needs of one alert.
 
+use sensor_core::detect::habits;
+use sensor_export::story;
+use sensor_model::{
+    json::name_of,
+    records::AlertRecord,
+    techniques,
+    text::{clock_of, second_of, short_id, shorten},
+    turn::turn_name,
+    verdict::{Halt, Signal},
+};
+use sensor_store::{Store, StoredAlert};
+
 use crate::{
-    action::name_of,
-    capture::Halt,
     cli::{
         output::{padded, stdout_paint},
         print,
         sensors::{Place, Roll},
     },
-    detect::{Signal, habits},
-    export::{AlertRecord, story},
-    lineage::turn_name,
-    memory::techniques,
-    store::{Store, StoredAlert},
-    text::{clock_of, second_of, short_id, shorten},
     trail::chain::{Chain, chains_of},
 };
 

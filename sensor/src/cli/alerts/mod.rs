@@ -4,6 +4,18 @@ mod explain;
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
+use sensor_core::detect::rules_for;
+use sensor_export::ocsf;
+use sensor_host::{clock, hints::Hints};
+use sensor_model::{
+    config::{Day, ListRule},
+    json::{self, name_of},
+    records::AlertRecord,
+    text::{counted, second_of},
+    time::Span,
+    trail::Filter,
+};
+use sensor_store::{Store, StoredAlert};
 use serde::Serialize;
 
 pub use self::explain::advice;
@@ -13,19 +25,7 @@ use super::{
     selection::{When, Whose},
     sensors::Place,
 };
-use crate::{
-    action::name_of,
-    capture::clock,
-    config::{Day, ListRule},
-    daemon::control::ask_permission,
-    detect::rules_for,
-    export::{AlertRecord, json, ocsf},
-    hints::Hints,
-    store::{Store, StoredAlert},
-    text::{counted, second_of},
-    time::Span,
-    trail::Filter,
-};
+use crate::daemon::control::ask_permission;
 
 #[derive(Args)]
 pub struct Options {

@@ -3,11 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
+use sensor_model::{memory::Kind, verdict::Severity};
 
-use crate::{
-    cli::options::StateOption,
-    memory::{Kind, Severity},
-};
+use crate::cli::options::StateOption;
 
 #[derive(Args)]
 pub struct Options {

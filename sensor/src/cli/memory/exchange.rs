@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
+use sensor_host::progress::Progress;
+use sensor_memory::Memory;
+use sensor_model::{json, memory::Entry};
 
 use super::entries;
 use crate::{
     cli::{print_line, sink::Sink},
-    export::json,
-    memory::{Entry, Memory},
-    progress::Progress,
-    seeds::read_bytes,
+    engine::seeds::read_bytes,
 };
 
 const SIZE_LIMIT: u64 = 512 << 20;
@@ -25,7 +25,7 @@ pub fn export(
     if let Some(name) = engagement
         .filter(|it| memory.stats().is_ok_and(|stats| !stats.engagements.contains_key(*it)))
     {
-        crate::console::say(format_args!("the engagement `{name}` has no entries in use"));
+        sensor_host::console::say(format_args!("the engagement `{name}` has no entries in use"));
     }
     let mut sink = Sink::open(file)?;
     memory.store.each_memory(engagement, |entry| {

@@ -2,26 +2,26 @@
 
 mod arguments;
 mod exchange;
+mod fetch;
 mod views;
 
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use sensor_host::{console, progress::Progress};
+use sensor_memory::{Memory, credentials, model};
+use sensor_model::{
+    config::expand_home,
+    json,
+    memory::{Entry, Kind, Query},
+    text::counted,
+};
+use sensor_store::Store;
 
 pub use self::arguments::Options;
 use self::arguments::{Addition, Command, ModelCommand, Search};
 use super::{print, print_line};
-use crate::{
-    config::expand_home,
-    console,
-    daemon::control::ask_permission,
-    export::json,
-    memory::{Entry, Kind, Memory, Query, credentials, model},
-    progress::Progress,
-    seeds::read_bytes,
-    store::Store,
-    text::counted,
-};
+use crate::{daemon::control::ask_permission, engine::seeds::read_bytes};
 
 /// A search embeds so many waiting entries first, and leaves the rest to `embed` or the timer.
 const CATCH_UP: u64 = 512;
@@ -91,7 +91,7 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
         Command::Import { file } => exchange::import(writable()?, &file),
         Command::Model(ModelCommand::Fetch { from }) => {
             let has_fetched =
-                model::fetch::fetch(model.path, from.as_deref().map(expand_home).as_deref())?;
+                fetch::fetch(model.path, from.as_deref().map(expand_home).as_deref())?;
             print_line(format_args!(
                 "the model is {} in {}",
                 if has_fetched { "now" } else { "already" },
@@ -177,9 +177,9 @@ fn add(
     }
     model.load_into(&mut memory)?;
     let (has_targets, typed) =
-        (!entry.targets.is_empty(), entry.content.matches(crate::text::REDACTED).count());
+        (!entry.targets.is_empty(), entry.content.matches(sensor_model::text::REDACTED).count());
     let entry = memory.add(entry)?;
-    if entry.content.matches(crate::text::REDACTED).count() > typed {
+    if entry.content.matches(sensor_model::text::REDACTED).count() > typed {
         console::say(format_args!("what may be a secret was left out: {}", entry.content));
     }
     if !has_targets && !entry.targets.is_empty() {
@@ -203,7 +203,9 @@ fn find(
     as_json: bool,
 ) -> anyhow::Result<()> {
     let Search { text, engagement, kind, severity, technique, limit } = search;
-    let query = Query { text, engagement, kind, severity, technique, limit };
+    let mut query = Query::new(text);
+    (query.engagement, query.kind, query.severity) = (engagement, kind, severity);
+    (query.technique, query.limit) = (technique, limit);
     query.check()?;
     if arguments::looks_like_option(&query.text) {
         console::say(format_args!("there is no option {}, so that is the query", query.text));

@@ -2,13 +2,15 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::entries;
-use crate::{
-    action::name_of,
-    cli::{print, print_line, print_table},
-    memory::{Consolidation, Entry, Hit, Stats},
+use sensor_memory::Hit;
+use sensor_model::{
+    json::name_of,
+    memory::{Consolidation, Entry, Stats},
     text::shorten,
 };
+
+use super::entries;
+use crate::cli::{print, print_line, print_table};
 
 const CONTENT_WIDTH: usize = 160;
 
@@ -117,7 +119,7 @@ pub fn context(engagement: &str, mut all: Vec<Entry>) -> anyhow::Result<()> {
 }
 
 pub fn consolidation(done: &Consolidation) -> anyhow::Result<()> {
-    let Consolidation { decayed, reinforced, merged, archived } = done;
+    let Consolidation { decayed, reinforced, merged, archived, .. } = done;
     print_line(format_args!(
         "of {}, {reinforced} gained by being read, {merged} merged into others and {archived} archived",
         entries(*decayed)

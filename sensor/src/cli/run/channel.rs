@@ -13,14 +13,13 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, UnixCredentials, sockopt},
 };
+use sensor_host::hints::Hints;
+use sensor_model::{config::Sources, verdict::Severity};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     cli::{options::OutputKind, overrides::Overrides},
-    config::Sources,
-    detect::Severity,
-    hints::Hints,
-    seeds::Seeds,
+    engine::seeds::Seeds,
 };
 
 /// Each also counts in lower case.
@@ -92,7 +91,7 @@ impl Channel {
     }
 
     pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.0.get_mut().write_all(&crate::export::json::to_line(message))
+        self.0.get_mut().write_all(&sensor_model::json::to_line(message))
     }
 
     /// None where the other end has gone.

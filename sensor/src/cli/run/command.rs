@@ -14,8 +14,8 @@ use nix::{
     sys::signal::SigSet,
     unistd::{self, Gid, Uid, User},
 };
-
-use crate::{capture::host::canonical, config::Config, lineage::plain_name, text};
+use sensor_host::host::canonical;
+use sensor_model::{config::Config, interpreter::plain_name, text};
 
 /// Whom the command runs as.
 pub struct Account {
@@ -100,7 +100,7 @@ pub fn agent_name(command: &[OsString], config: &Config) -> String {
             .map_or(&*written, |it| it.0);
         let mut forms = vec![format!("/{package}")];
         forms.extend(locate(word).map(|path| canonical(&path)));
-        let is_it = |agent: &&crate::config::AgentProfile| {
+        let is_it = |agent: &&sensor_model::config::AgentProfile| {
             forms.iter().any(|form| agent.programs.matches(form))
                 || plain_name(package) == agent.name
         };
@@ -112,7 +112,7 @@ pub fn agent_name(command: &[OsString], config: &Config) -> String {
             let leads_on = [&lists.shells, &lists.launchers, &lists.package_runners]
                 .iter()
                 .any(|list| list.matches(&name));
-            if !leads_on && !crate::lineage::is_interpreter(&name) {
+            if !leads_on && !sensor_model::interpreter::is_interpreter(&name) {
                 break;
             }
         }
@@ -148,13 +148,13 @@ mod tests {
 
     #[test]
     fn the_agent_is_named_after_what_the_command_leads_to() {
-        let config = crate::config::Sources::default().config().unwrap();
+        let config = sensor_model::config::Sources::default().config().unwrap();
         for (command, expected) in [
             (&["claude", "-p", "fix codex"][..], "claude-code"),
             (&["env", "KEY=value", "npx", "-y", "@openai/codex@latest"], "codex"),
             (&["npx", "@anthropic-ai/claude-code"], "claude-code"),
             (&["timeout", "5", "cat", "claude"], "cat"),
-            (&["python3", "-u", "build.rs"], "build.rs"),
+            (&["python3", "-u", "Cargo.toml"], "Cargo.toml"),
             (&["/bin/sh", "-c", "TOKEN=secret"], "sh"),
         ] {
             assert_eq!(

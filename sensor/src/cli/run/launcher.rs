@@ -12,6 +12,9 @@ use nix::sys::{
     signal::{self, SigSet, SigmaskHow, Signal},
     signalfd::{SfdFlags, SignalFd},
 };
+use sensor_host::{console, host::canonical};
+use sensor_model::config::expand_home;
+use sensor_store::Store;
 
 use super::{
     ALERTED, Options, SENSOR_FAILED,
@@ -23,12 +26,8 @@ use super::{
     terminal::Terminal,
 };
 use crate::{
-    capture::host::canonical,
     cli::options::{OutputKind, open_output},
-    config::expand_home,
-    console,
     daemon::control::ask_permission,
-    store::Store,
 };
 
 const NOT_EXECUTABLE: u8 = 126;

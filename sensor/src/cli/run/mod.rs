@@ -19,13 +19,13 @@ mod watched;
 use std::{ffi::OsString, path::PathBuf};
 
 use clap::Args;
+use sensor_model::verdict::Severity;
 
 pub use self::{launcher::launch, raise::raise, sensor::sense};
 use super::{
     options::{ConfigOption, OutputOptions, StateOption},
     overrides::Overrides,
 };
-use crate::detect::Severity;
 
 /// As with `env` and `timeout`, 125 to 127 say that the command never ran.
 pub const SENSOR_FAILED: u8 = 125;

@@ -16,9 +16,9 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use sensor_host::host;
 
 use super::channel::Channel;
-use crate::capture::host;
 
 const NEEDS_ROOT: &str = "loading eBPF probes needs root";
 const REMEDY: &str = "Run as root with --user, or as a user who may use sudo";

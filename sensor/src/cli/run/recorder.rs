@@ -8,15 +8,11 @@ use std::{
 };
 
 use anyhow::Context;
+use sensor_export::{report_write_failure, size_limit};
+use sensor_host::console;
+use sensor_model::{config::Mebibytes, event::Event, trace::TraceWriter};
 
-use crate::{
-    cli::options::empty,
-    config::Mebibytes,
-    console,
-    event::Event,
-    export::{report_write_failure, size_limit},
-    trace::TraceWriter,
-};
+use crate::cli::options::empty;
 
 /// Each is at most the 32 KiB that the compressor hands over.
 const WAITING_CHUNKS: usize = 1024;

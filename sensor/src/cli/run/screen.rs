@@ -8,11 +8,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use sensor_host::console::{self, Entry};
+use sensor_model::text::counted;
+
 use super::terminal::is_taken_over;
-use crate::{
-    console::{self, Entry},
-    text::counted,
-};
 
 const HELD_BYTES: usize = 256 << 10;
 /// The launcher may be stopped, and must not be sent more than its socket holds.

@@ -16,6 +16,19 @@ use nix::{
     },
     unistd,
 };
+use sensor_capture::{Attached, Ground, Reach, links, procfs};
+use sensor_export::{Audience, Files, Outputs, Pace};
+use sensor_host::{
+    clock,
+    console::{self, one_line},
+    host,
+};
+use sensor_model::{
+    config::{Config, Mode, NatsSettings, WebhookSettings},
+    event::{Event, Start, What},
+    text::{self, counted},
+};
+use sensor_store::{Keeper, Role};
 
 use super::{
     channel::{Channel, FromSensor, PROXY_VARIABLES, Request, Verdict},
@@ -25,20 +38,13 @@ use super::{
     watched::Watched,
 };
 use crate::{
-    capture::{Attached, Ground, Reach, clock, host, links, procfs},
     cli::options::attach_output,
-    config::{Config, Mode, NatsSettings, WebhookSettings},
-    console::{self, one_line},
     daemon::{
         control::{Request as Order, RunSocket, ask},
         place::{SOCKET_IN_STATE, SYSTEM_SOCKET, is_in_use, role_in},
         runs::{Announcement, Overlap, Receivers},
     },
     engine::Engine,
-    event::{Event, Start, What},
-    export::{Audience, Files, Outputs, Pace},
-    store::{self, Keeper, Role},
-    text::{self, counted},
 };
 
 pub fn sense() -> anyhow::Result<()> {
@@ -182,7 +188,7 @@ fn describe(
         .iter()
         .map(|(_, path)| path.clone())
         .filter(|path| Path::new(path).is_file());
-    let mut sensor_paths = store::paths(Path::new(&request.state_folder));
+    let mut sensor_paths = sensor_store::paths(Path::new(&request.state_folder));
     sensor_paths.extend(outputs.chain([host::canonical(&env::current_exe()?)]));
     sensor_paths.extend(request.sources.places.iter().chain(&request.seeds.files).cloned());
     sensor_paths.extend(config.login_files().map(|file| host::canonical(file)));

@@ -18,13 +18,14 @@ use nix::{
     },
     unistd::{Pid, getpgrp},
 };
+use sensor_capture::procfs;
+use sensor_host::console;
 
 use super::{
     channel::{Channel, FromLauncher, FromSensor, Verdict},
     desktop::Desktop,
     terminal::Terminal,
 };
-use crate::{capture::procfs, console};
 
 /// For so many milliseconds, a launcher that is about to stop waits for the sensor to print.
 const PRINTING_WAIT: u16 = 2000;

@@ -4,7 +4,16 @@ use std::os::fd::OwnedFd;
 
 use nix::sys::signalfd::SignalFd;
 use rustix::process::{Signal, pidfd_send_signal};
+use sensor_capture::{Capture, procfs};
 use sensor_common::LAUNCHED;
+use sensor_host::console;
+use sensor_model::{
+    config::Mode,
+    event::{Deed, Event, What},
+    text::{counted, shorten},
+    time::Time,
+    verdict::{Halt, Severity},
+};
 
 use super::{
     channel::{Channel, FromLauncher, FromSensor, Verdict},
@@ -12,15 +21,8 @@ use super::{
     screen::Screen,
 };
 use crate::{
-    capture::{Capture, Halt, procfs},
-    config::Mode,
-    console,
     daemon::control::{Request, RunSocket},
-    detect::Severity,
     engine::{Engine, Followed},
-    event::{Deed, Event, What},
-    text::{counted, shorten},
-    time::Time,
 };
 
 const NAMES_SHOWN: usize = 3;

@@ -2,13 +2,14 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use crate::{
-    action::{Capability, Class, RESOLVER},
+use sensor_core::lineage::is_in_git_folder;
+use sensor_model::{
+    capability::{Capability, Class, RESOLVER},
     event::{Operation, Outcome},
-    lineage::{is_housekeeping, is_in_git_folder},
     path,
     text::{grouped, shorten},
     trail::Entry,
+    turn::is_housekeeping,
 };
 
 const NOTABLE_LIMIT: usize = 6;

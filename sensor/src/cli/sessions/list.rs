@@ -2,25 +2,26 @@
 
 use std::collections::{HashMap, HashSet};
 
+use sensor_host::{clock, console};
+use sensor_model::{
+    json::{self, name_of},
+    text::{counted, second_of, short_id},
+    time::Span,
+    trail::{Filter, Overview, SessionRecord},
+    verdict::Halt,
+};
+use sensor_store::{Store, StoreError};
 use serde::Serialize;
 
 use super::whereabouts;
 use crate::{
-    action::name_of,
-    capture::{Halt, clock},
     cli::{
         output::Table,
         selection::{What, Whose, wait_for_more},
         sensors::{Place, Roll, State},
         sink::Sink,
     },
-    console,
-    engine::Overview,
-    export::json,
-    store::{Store, StoreError},
-    text::{counted, second_of, short_id},
-    time::Span,
-    trail::{Filter, Reader, SessionRecord},
+    trail::Reader,
 };
 
 const TITLES: [&str; 11] = [

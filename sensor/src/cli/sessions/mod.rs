@@ -8,19 +8,19 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use clap::{Args, Subcommand};
+use sensor_model::{
+    json::{self, name_of},
+    records::Extent,
+    text::{second_of, short_id, shorten},
+    trail::Overview,
+};
 
 use super::{
     print, print_line, print_table,
     selection::{What, Whose},
     sensors::Place,
 };
-use crate::{
-    action::name_of,
-    daemon::control::{Request, ask},
-    engine::Overview,
-    export::{Extent, json},
-    text::{second_of, short_id, shorten},
-};
+use crate::daemon::control::{Request, ask};
 
 #[derive(Args)]
 #[group(skip)]

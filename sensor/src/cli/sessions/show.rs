@@ -1,6 +1,16 @@
 //! `agent-sensor sessions show`.
 
 use clap::Args;
+use sensor_export::story;
+use sensor_host::paint::{Paint, Tone};
+use sensor_model::{
+    json::{self, name_of},
+    path,
+    text::{clock_of, counted, second_of, shorten},
+    trail::{Entry, Filter, SessionRecord},
+    turn::{is_housekeeping, turn_name},
+};
+use sensor_store::{Store, StoreError, StoredAlert};
 use serde_json::json;
 
 use super::{
@@ -8,7 +18,6 @@ use super::{
     list::{Listed, lasted},
 };
 use crate::{
-    action::name_of,
     cli::{
         actions::deed,
         output::{padded, stdout_paint},
@@ -16,14 +25,8 @@ use crate::{
         sensors::{Place, State},
         sink::Sink,
     },
-    export::{json, story},
-    lineage::{is_housekeeping, turn_name},
-    paint::{Paint, Tone},
-    path,
-    store::{Store, StoreError, StoredAlert},
-    text::{clock_of, counted, second_of, shorten},
     trail::{
-        Entry, Filter, Reader, SessionRecord,
+        Reader,
         commands::{Title, Turn, turns_of},
     },
 };

@@ -4,8 +4,8 @@ use ratatui::{
     style::{Color, Style, Stylize},
     text::{Line, Span},
 };
-
-use crate::{action::Capability, detect::matrices::Matrix, paint::Paint};
+use sensor_host::paint::Paint;
+use sensor_model::{baseline::Matrix, capability::Capability};
 
 const LABEL_WIDTH: usize = 10;
 const CELL_WIDTH: usize = 5;

@@ -24,13 +24,14 @@ use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
 };
+use sensor_host::{hints::Hints, paint::Paint};
+use sensor_model::records::AlertRecord;
 
 use self::source::{Scene, Source};
 use super::{
     output::{has_hung_up, stdout_paint},
     sensors::Place,
 };
-use crate::{export::AlertRecord, hints::Hints, paint::Paint};
 
 const KEY_WAIT: Duration = Duration::from_millis(100);
 

@@ -10,18 +10,17 @@ use ratatui::{
     text::{Line, Span},
     widgets::{Block, BorderType, Clear, Padding, Paragraph, Row, Table, TableState, Wrap},
 };
-
-use super::{View, heat::HeatMap};
-use crate::{
-    action::name_of,
-    daemon::control::RecentAlert,
-    engine::{Detail, Overview},
-    export::story,
-    paint::{Paint, Tone},
+use sensor_export::story;
+use sensor_host::paint::{Paint, Tone};
+use sensor_model::{
+    json::name_of,
     text::{Printable, clock_of, counted, short_id},
     time::Time,
-    trail::tree,
+    trail::{Overview, tree},
 };
+
+use super::{View, heat::HeatMap};
+use crate::{daemon::control::RecentAlert, engine::Detail};
 
 const SMALLEST: (u16, u16) = (60, 16);
 const KEYS: &str = " q quit   ↑↓ choose   Tab sessions/alerts   Enter explain   m other matrix";
@@ -193,7 +192,7 @@ impl Painter<'_> {
             plain(&age.unwrap_or_default()),
             plain(&it.action_count.to_string()),
             plain(&it.processes.to_string()),
-            plain(it.workspace.as_deref().map(crate::path::file_name).unwrap_or_default()),
+            plain(it.workspace.as_deref().map(sensor_model::path::file_name).unwrap_or_default()),
         ]
     }
 

@@ -8,15 +8,14 @@ use std::{
     time::Duration,
 };
 
+use sensor_host::{clock, console::one_line};
+use sensor_model::{heartbeat::Heartbeat, time::Time, trail::Overview};
+use sensor_store::{DATABASE, Store};
+
 use crate::{
-    capture::clock,
     cli::sensors::Place,
-    console::one_line,
     daemon::control::{RecentAlert, Request, ask},
-    engine::{Detail, Overview},
-    export::Heartbeat,
-    store::{DATABASE, Store},
-    time::Time,
+    engine::Detail,
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);

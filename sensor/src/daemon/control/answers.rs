@@ -3,19 +3,16 @@
 use std::os::fd::AsFd;
 
 use nix::unistd::geteuid;
+use sensor_capture::Capture;
 use sensor_common::NO_SESSION;
+use sensor_host::console::{self, Level};
+use sensor_model::{records::AlertRecord, time::Time, verdict::Halt};
+use sensor_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Answer, Asked, Request, server::UNKNOWN_CALLER};
-use crate::{
-    capture::{Capture, Halt},
-    console::{self, Level},
-    engine::{Engine, Followed},
-    export::AlertRecord,
-    store::{Store, StoreError},
-    time::Time,
-};
+use crate::engine::{Engine, Followed};
 
 const ENDED: &str = "that session has just ended";
 const RECENT_ALERTS: u32 = 30;

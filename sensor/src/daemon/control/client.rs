@@ -6,13 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use sensor_model::json;
 use serde::de::DeserializeOwned;
 
 use super::{PATIENCE, Request, connect};
-use crate::{
-    daemon::place::{SOCKET_IN_STATE, is_in_use},
-    export::json,
-};
+use crate::daemon::place::{SOCKET_IN_STATE, is_in_use};
 
 const ANSWER_LIMIT: u64 = 1 << 30;
 

@@ -10,10 +10,10 @@ use std::{
 };
 
 use anyhow::anyhow;
+use sensor_capture::Capture;
 use tokio::net::UnixListener;
 
 use super::{Asked, Desk, Listener, SERVED_LIMIT, connect, through_folder};
-use crate::capture::Capture;
 
 const PREFIX: &str = "run-";
 const ENDING: &str = ".sock";

@@ -19,6 +19,9 @@ use nix::{
     sys::socket::{getsockopt, sockopt},
     unistd::Group,
 };
+use sensor_capture::{Nudge, procfs};
+use sensor_host::{clock::boot_time, console, host::canonical};
+use sensor_model::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -28,12 +31,7 @@ use tokio::{
 };
 
 use super::{Answer, PATIENCE, Request, connect, through_folder};
-use crate::{
-    capture::{Nudge, clock::boot_time, host::canonical, procfs},
-    console,
-    daemon::place::SOCKET_IN_STATE,
-    export::json,
-};
+use crate::daemon::place::SOCKET_IN_STATE;
 
 const SILENT_LIMIT: usize = 128;
 /// So many are served at once, and further ones wait. A desk needs room for all their requests.

@@ -4,15 +4,11 @@ mod server;
 
 use std::fmt::{Display, Write};
 
+use sensor_host::{clock, losses::Stage};
+use sensor_model::{capability::Capability, heartbeat::Pulse, time::Time, verdict::Halt};
+
 pub use self::server::{Page, Server};
 use super::{log, pulse::Heart, sessions::Sessions};
-use crate::{
-    action::Capability,
-    capture::{Halt, clock},
-    export::Pulse,
-    losses::Stage,
-    time::Time,
-};
 
 #[derive(Default)]
 struct Text(String);

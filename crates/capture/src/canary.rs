@@ -1,0 +1,114 @@
+//! Proving that each probe fires. One can attach and still stay silent.
+
+use std::{
+    fs::{self, File},
+    net::{Ipv4Addr, UdpSocket},
+    process::{Command, Stdio},
+};
+
+use anyhow::Context;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::getppid,
+};
+use sensor_common::{LAUNCHED, record::Source};
+use sensor_host::clock::boot_time;
+use sensor_model::{
+    event::{Deed, Event, What},
+    heartbeat::Coverage,
+};
+
+use crate::{Capture, Record, blind_spots};
+
+const TRACEPOINTS: [&str; 5] = ["fork", "exec", "syscall", "signal", "exit"];
+/// One for each way in which hooks can be silent: fexit, and LSM's two optional families.
+const HOOKS: [&str; 3] = ["open", "path", "socket"];
+const OPENED: &str = "/proc/self/comm";
+
+/// What the canary does, as a child of the sensor. It changes nothing and sends nothing: its
+/// signal is one that is ignored by default, and a UDP connect makes no packet.
+pub fn sing() -> anyhow::Result<()> {
+    File::open(OPENED)?;
+    // The kernel refuses this, after it has asked the hook.
+    let _ = fs::remove_file(OPENED);
+    // So it may this, where there is no loopback.
+    let _ = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))
+        .and_then(|it| it.connect((Ipv4Addr::LOCALHOST, 9)));
+    Ok(kill(getppid(), Signal::SIGURG)?)
+}
+
+/// The probe that an event vouches for. Its contents show that the kernel's fields were read right.
+fn probe_of(record: &Record, event: &Event, canary: u32) -> Option<&'static str> {
+    let What::Process(actor, deed) = &event.what else { return None };
+    let is_hooks = record.header.source == Source::Kernel;
+    let probe = match deed {
+        Deed::Fork => "fork",
+        Deed::Exec(exec) if exec.args.last().is_some_and(|it| it == "internal-canary") => "exec",
+        Deed::Open(open) if is_hooks && open.name.path.ends_with("/comm") => "open",
+        Deed::Open(open) if open.name.path.ends_with("/comm") => "syscall",
+        Deed::Change(change) if is_hooks && change.name.path.ends_with("/comm") => "path",
+        Deed::Socket(_) if is_hooks => "socket",
+        Deed::Socket(socket) if socket.handed.is_none() => "syscall",
+        Deed::Control(control) if control.target == std::process::id() => "signal",
+        Deed::Exit => "exit",
+        _ => return None,
+    };
+    (actor.pid == canary).then_some(probe)
+}
+
+impl Capture {
+    /// Falls back to tracepoints where the hooks are silent.
+    pub fn try_probes(&mut self) -> anyhow::Result<Coverage> {
+        let fired = self.hear_canary()?;
+        let hooks = &mut self.probes.hooks;
+        let silent: Vec<&str> = HOOKS.into_iter().filter(|it| !fired.contains(it)).collect();
+        if hooks.are_in_use() && !silent.is_empty() {
+            hooks.give_up(format!("these attach and do not fire: {}", silent.join(", ")))?;
+        }
+        let hooked = if hooks.are_in_use() { &HOOKS[..] } else { &[] };
+        let probes = TRACEPOINTS.iter().chain(hooked).map(|it| it.to_string());
+        let (firing, silent) = probes.partition(|it| fired.contains(&it.as_str()));
+        let mut coverage = Coverage { firing, silent, ..Coverage::default() };
+        self.describe_set(&mut coverage);
+        Ok(coverage)
+    }
+
+    /// Fills in which set is in use, and what follows from that.
+    pub fn describe_set(&self, coverage: &mut Coverage) {
+        let hooks = &self.probes.hooks;
+        coverage.set = if hooks.are_in_use() { "hooks" } else { "tracepoints" }.into();
+        (coverage.no_hooks, coverage.blind_spots) =
+            (hooks.absence.clone(), blind_spots::list(&self.probes));
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        self.probes.hooks.are_in_use()
+    }
+
+    fn hear_canary(&mut self) -> anyhow::Result<Vec<&'static str>> {
+        self.probes.membership.watch_next_child(std::process::id())?;
+        let mut canary = Command::new("/proc/self/exe");
+        let mut canary = canary
+            .arg("internal-canary")
+            .stdin(Stdio::null())
+            .spawn()
+            .context("cannot start the canary. Let the sensor run its own program")?;
+        canary.wait()?;
+        let (ended, mut fired, mut others) = (boot_time(), Vec::new(), Vec::new());
+        while !self.has_reached(ended) {
+            for record in self.next_records() {
+                match record.header.session {
+                    LAUNCHED => {
+                        fired.extend(
+                            self.event(&record).and_then(|it| probe_of(&record, &it, canary.id())),
+                        );
+                    }
+                    _ => others.push(record),
+                }
+            }
+        }
+        self.held = others;
+        self.probes.membership.drop_session(LAUNCHED);
+        Ok(fired)
+    }
+}

@@ -1,0 +1,174 @@
+//! The thread that empties the rings. It never waits for anything downstream.
+
+use std::{
+    io, mem,
+    os::fd::AsFd,
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use aya::maps::{MapData, RingBuf};
+use nix::{
+    poll::{PollFd, PollFlags, poll},
+    sys::eventfd::{EfdFlags, EventFd},
+};
+use sensor_common::switch;
+use sensor_host::clock::boot_time;
+
+use crate::{
+    pairing::Pairing,
+    parts::Parts,
+    probes::Rings,
+    queue::{Batch, Queue},
+    record::Record,
+};
+
+/// So that neither ring waits long for the other.
+const ROUND_LIMIT: usize = 4096;
+/// Quiet bulk records wake nobody, so the thread looks for them this often.
+const IDLE_MILLISECONDS: u16 = 50;
+const DOZE_MILLISECONDS: u16 = 1000;
+/// After so many it may doze. The watcher has saved its news by then.
+const QUIET_ROUNDS: u8 = 3;
+/// Lets records gather, so that a busy agent does not cost a wake-up for each.
+const GATHER: Duration = Duration::from_millis(1);
+
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+    closed: AtomicBool,
+    may_doze: AtomicBool,
+    nudged: EventFd,
+}
+
+/// Makes the drain go round at once, for one who waits until all that has happened has been handed over.
+#[derive(Clone)]
+pub struct Nudge(Arc<Shared>);
+
+impl Nudge {
+    pub fn send(&self) {
+        // It fails only where its count is full, and so it has been sent.
+        let _ = self.0.nudged.write(1);
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Drain(Arc<Shared>);
+
+impl Drain {
+    pub fn start(rings: Rings) -> io::Result<Self> {
+        let shared = Arc::new(Shared {
+            queue: Mutex::default(),
+            changed: Condvar::new(),
+            closed: false.into(),
+            may_doze: false.into(),
+            nudged: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+        });
+        let theirs = Arc::clone(&shared);
+        thread::Builder::new().name("drain".into()).spawn(move || run(rings, &theirs))?;
+        Ok(Self(shared))
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.0.lock().bytes()
+    }
+
+    /// With leave, a drain that finds nothing goes round only once a second.
+    pub fn let_doze(&self, may_doze: bool) {
+        self.0.may_doze.store(may_doze, Relaxed);
+    }
+
+    pub fn nudge(&self) -> Nudge {
+        Nudge(self.0.clone())
+    }
+
+    /// Waits for the drain's next round where it has no news since `reached`.
+    pub fn next_batch(&self, reached: u64) -> Batch {
+        let mut queue = self.0.lock();
+        if queue.bytes() == 0 && queue.complete_until <= reached {
+            let waited = self.0.changed.wait_timeout(queue, Duration::from_secs(2));
+            queue = waited.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        queue.take(ROUND_LIMIT)
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        self.0.closed.store(true, Relaxed);
+        self.nudge().send();
+    }
+}
+
+fn run(mut rings: Rings, shared: &Shared) {
+    let (mut held, mut pairing) = (Vec::new(), Pairing::default());
+    let (mut quiet_rounds, mut is_dozing) = (0_u8, false);
+    while !shared.closed.load(Relaxed) {
+        let wants_to_doze = quiet_rounds >= QUIET_ROUNDS && shared.may_doze.load(Relaxed);
+        // The probes hear of it before the rings are read, so that no record lies there unannounced.
+        if wants_to_doze != is_dozing
+            && rings.switches.set(switch::DOZING, u32::from(wants_to_doze), 0).is_ok()
+        {
+            is_dozing = wants_to_doze;
+        }
+        // Whatever caused a record from before now was on a ring before now. So, once both rings
+        // are read, those records can go on in order; later ones wait for the next round.
+        let now = boot_time();
+        let priority_until = read(&mut rings.priority, &mut held);
+        let bulk_until = read(&mut rings.bulk, &mut held);
+        let behind = priority_until.into_iter().chain(bulk_until).min();
+        let (complete_until, is_quiet) = (behind.unwrap_or(now).min(now), held.is_empty());
+        held.sort_by_key(|record| record.header.time);
+        let ready = held.partition_point(|record| record.header.time <= complete_until);
+        {
+            let mut queue = shared.lock();
+            held.drain(..ready).for_each(|record| pairing.take(record, &mut |it| queue.push(it)));
+            pairing.expire(complete_until, &mut |record| queue.push(record));
+            queue.complete_until = complete_until;
+        }
+        shared.changed.notify_one();
+        rings.log.flush();
+
+        if is_quiet {
+            let sources = [shared.nudged.as_fd(), rings.priority.as_fd(), rings.bulk.as_fd()];
+            let mut sources = sources.map(|it| PollFd::new(it, PollFlags::POLLIN));
+            // An interrupted wait only makes the next round early.
+            let woken =
+                poll(&mut sources, if is_dozing { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS })
+                    != Ok(0);
+            if sources[0].any() == Some(true) {
+                // It is readable, and no other thread reads it.
+                let _ = shared.nudged.read();
+            }
+            quiet_rounds = if woken { 0 } else { quiet_rounds.saturating_add(1) };
+        } else {
+            // Records that have lain through a wait have gathered already.
+            let has_waited = mem::take(&mut quiet_rounds) > 0;
+            if !has_waited && behind.is_none() {
+                thread::sleep(GATHER);
+            }
+        }
+    }
+}
+
+/// Where the ring still holds more, returns the time that reading has reached.
+fn read(ring: &mut RingBuf<MapData>, held: &mut Vec<Record>) -> Option<u64> {
+    let mut time = 0;
+    for _ in 0..ROUND_LIMIT {
+        let bytes = ring.next()?.to_vec();
+        if let Some((header, _)) = Parts::of(&bytes) {
+            time = header.time;
+            held.push(Record { header, bytes, is_hurried: false });
+        }
+    }
+    Some(time)
+}

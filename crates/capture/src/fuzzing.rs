@@ -1,0 +1,108 @@
+//! Decoding any bytes as records of the rings.
+
+use std::sync::LazyLock;
+
+use sensor_model::{
+    event::{Actor, Event, What},
+    redact::Redactor,
+    time::Time,
+};
+
+use crate::{
+    Record,
+    decode::{Decoder, Effort},
+    pairing::Pairing,
+    parts::Parts,
+};
+
+static DECODER: LazyLock<Option<Decoder>> =
+    LazyLock::new(|| Redactor::new().ok().map(Decoder::new));
+
+pub fn redact(arguments: &[u8]) -> Option<Vec<String>> {
+    Some(DECODER.as_ref()?.redactor.arguments(arguments, false, &mut Default::default()))
+}
+
+/// Each record follows its length, in two bytes.
+pub fn events(mut bytes: &[u8]) -> Vec<Event> {
+    let (mut pairing, mut events) = (Pairing::default(), Vec::new());
+    let mut decode = |record: Record| {
+        let actor =
+            Actor { pid: record.header.pid, start: record.header.start, ppid: record.header.ppid };
+        // Decoding looks into the process's folder under /proc, which must be no stranger's.
+        let header = sensor_common::record::Header { pid: std::process::id(), ..record.header };
+        let deed = DECODER
+            .as_ref()
+            .zip(record.parts())
+            .and_then(|(it, parts)| it.decode(&header, parts, &|_| None, Effort::Whole));
+        let time = Time(0_i64.saturating_add_unsigned(header.time));
+        events.extend(deed.map(|deed| Event { time, what: What::Process(actor, deed) }));
+    };
+    while let Some((length, rest)) = bytes.split_first_chunk() {
+        let (own, later) = rest.split_at(rest.len().min(u16::from_le_bytes(*length).into()));
+        if let Some((header, _)) = Parts::of(own) {
+            pairing.take(Record { header, bytes: own.to_vec(), is_hurried: false }, &mut decode);
+        }
+        bytes = later;
+    }
+    pairing.expire(u64::MAX, &mut decode);
+    events
+}
+
+/// An open, a rename and a connect, as the probes send them.
+pub fn sample() -> Vec<u8> {
+    use sensor_common::{
+        call::Operation,
+        record::{ALIGNMENT, FileInfo, Header, PartHeader, SocketInfo, Tag},
+    };
+    use zerocopy::IntoBytes;
+
+    let Some((blank, _)) = Parts::of(&[0; size_of::<Header>()]) else { return Vec::new() };
+    let record = |operation, parts: &[(Tag, &[u8])]| {
+        let mut bytes = Header { operation, pid: 7, ..blank }.as_bytes().to_vec();
+        for &(tag, part) in parts {
+            bytes.extend(
+                PartHeader { mount_namespace: 0, length: part.len() as u16, tag, flags: 0 }
+                    .as_bytes(),
+            );
+            bytes.extend(part);
+            bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
+        }
+        [&(bytes.len() as u16).to_le_bytes()[..], &bytes].concat()
+    };
+    let (file, socket) = (
+        FileInfo { access: 1, mode: 0o100_600, ..FileInfo::default() },
+        SocketInfo { family: 2, port: 53, kind: 2, ..SocketInfo::default() },
+    );
+    let (file, socket, home) = (
+        (Tag::File, file.as_bytes()),
+        (Tag::Socket, socket.as_bytes()),
+        (Tag::Path, &b"tester\0home\0"[..]),
+    );
+    let address = (Tag::Address, &[2, 0, 0, 53, 203, 0, 113, 9, 0, 0, 0, 0, 0, 0, 0, 0][..]);
+    let exec = [
+        (Tag::Credentials, &[0; 32][..]),
+        file,
+        socket,
+        file,
+        socket,
+        file,
+        socket,
+        file,
+        (Tag::Path, b"curl\0bin\0usr\0"),
+        home,
+        (Tag::Arguments, b"curl\0-u\0a:b\0"),
+    ];
+    let question =
+        (Tag::Message, &b"\0\x01\x01\0\0\x01\0\0\0\0\0\0\x04leak\x07example\0\0\x01\0\x01"[..]);
+    [
+        record(Operation::Exec, &exec),
+        record(Operation::Open, &[file, (Tag::Path, b".pgpass\0tester\0home\0")]),
+        record(
+            Operation::Rename,
+            &[home, (Tag::Name, b"a\0"), home, (Tag::Name, b".ssh/../.bashrc\0")],
+        ),
+        record(Operation::Lookup, &[socket, address, question]),
+        record(Operation::Connect, &[socket, address]),
+    ]
+    .concat()
+}

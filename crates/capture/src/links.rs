@@ -1,0 +1,46 @@
+//! The symlinks on the way to what the allow and deny lists name. The kernel reports where they lead.
+
+use sensor_host::view::View;
+use sensor_model::{
+    config::{Config, Patterns},
+    event::{Link, Start},
+    path, text,
+};
+
+const LINK_LIMIT: usize = 256;
+/// Where a program that a rule names may be a link, such as `sh` or `awk`.
+const PROGRAM_FOLDERS: [&str; 3] = ["/usr/bin", "/usr/sbin", "/usr/local/bin"];
+
+pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
+    let rules = config.allow.iter().chain(&config.deny);
+    let patterns =
+        rules.flat_map(|rule| [&rule.resource, &rule.secret, &rule.program, &rule.reader]);
+    let mut paths = Vec::new();
+    for pattern in patterns.flat_map(Patterns::texts) {
+        let literal = pattern.split('/').take_while(|it| !Patterns::has_wildcard(it));
+        let literal = literal.collect::<Vec<_>>().join("/");
+        let workspace = start.repository.as_ref().unwrap_or(&start.cwd);
+        match literal.split_once('/') {
+            Some(("", _)) => paths.push(literal),
+            Some(("~", rest)) => {
+                paths.extend(start.homes.iter().map(|home| path::join(home, rest)));
+            }
+            Some((".", rest)) => paths.push(path::join(workspace, rest)),
+            None if literal == *pattern => {
+                paths.extend(PROGRAM_FOLDERS.map(|it| path::join(it, pattern)));
+            }
+            _ => {}
+        }
+    }
+    paths.sort();
+    paths.dedup();
+    let link = |path: String| {
+        let target = text::from_bytes(&view.resolve(b"", path.as_bytes(), true));
+        (target != path).then(|| {
+            let owners = path::ancestors(&path).filter_map(|part| view.status(part));
+            let is_roots = owners.into_iter().all(|status| status.st_uid == 0);
+            Link { path, target, is_roots }
+        })
+    };
+    paths.into_iter().filter_map(link).take(LINK_LIMIT).collect()
+}

@@ -1,0 +1,317 @@
+//! Loading the probes, and telling them what is sensitive.
+
+use std::{
+    os::fd::{AsRawFd, BorrowedFd},
+    thread,
+};
+
+use aya::{
+    Btf, Ebpf, EbpfLoader,
+    maps::{Array, HashMap, IterableMap, MapData, RingBuf},
+    programs::{ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun},
+};
+use sensor_common::{
+    Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
+    record::{FileInfo, Inode},
+};
+use sensor_host::console;
+use sensor_model::{
+    config::{CaptureSettings, ProbeChoice},
+    event::FileId,
+};
+use zerocopy::{IntoBytes, transmute};
+
+use crate::{
+    CaptureError,
+    brake::Brake,
+    casts::Cast,
+    hooks::Hooks,
+    maps::{ONLY_IF_NEW, name_prefix, refusal, share, take},
+    membership::Membership,
+    offsets::{Offsets, Uring},
+    pins::Pins,
+    probe_log::{PROBE_LOG, ProbeLog},
+    syscalls,
+};
+
+pub(crate) static OBJECT: &[u8] = aya::include_bytes_aligned!("../probes/probes.o");
+
+const ATTACHMENTS: [(&str, &str); 6] = [
+    ("on_exit", "sched_process_exit"),
+    ("on_exec", "sched_process_exec"),
+    ("on_fork", "sched_process_fork"),
+    ("on_signal", "signal_generate"),
+    ("on_syscall", "sys_exit"),
+    ("on_handshake", "inet_sock_set_state"),
+];
+/// Each with the names that its tracepoint has had.
+const URING_ATTACHMENTS: [(&str, &[&str]); 2] = [
+    ("on_completion", &["io_uring_complete"]),
+    ("on_submission", &["io_uring_submit_req", "io_uring_submit_sqe"]),
+];
+const KEEPERS: [(&str, &str); 2] =
+    [("keep_fork", "sched_process_fork"), ("keep_exit", "sched_process_exit")];
+const PINNED_MAPS: [&str; 2] = ["MEMBERS", "SESSIONS"];
+const IDENTIFY_FILE: &str = "identify_file";
+const INSPECT_PROCESS: &str = "inspect_process";
+const TAKE_IN_MEMBER: &str = "take_in_member";
+
+/// What only the daemon asks of the probes.
+#[derive(Default)]
+pub struct Reach<'a> {
+    /// The id of the cgroup to which they are confined.
+    pub scope: Option<u64>,
+    pub pins: Option<&'a Pins>,
+    /// For each session. Zero for none.
+    pub process_limit: u32,
+}
+
+/// What the thread that drains the probes owns.
+pub struct Rings {
+    pub priority: RingBuf<MapData>,
+    pub bulk: RingBuf<MapData>,
+    pub switches: Array<MapData, u32>,
+    pub log: aya_log::EbpfLogger<&'static ProbeLog>,
+}
+
+/// How full one of the kernel's tables is.
+pub struct Fill {
+    pub name: &'static str,
+    pub used: usize,
+    pub capacity: u32,
+}
+
+/// The attached probes. Dropping this detaches them.
+pub struct Probes {
+    ebpf: Ebpf,
+    pub(crate) hooks: Hooks,
+    /// Whether the kernel has an io_uring that the tracepoints cannot follow.
+    pub(crate) misses_uring: bool,
+    pub membership: Membership,
+    inspected: Array<MapData, [u8; size_of::<Member>()]>,
+    names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
+    inodes: HashMap<MapData, [u8; size_of::<Inode>()], u8>,
+    inode_count: usize,
+    identified: Array<MapData, [u8; size_of::<FileInfo>()]>,
+}
+
+impl Probes {
+    pub fn attach(
+        settings: &CaptureSettings,
+        reach: &Reach,
+    ) -> Result<(Self, Rings), CaptureError> {
+        Self::attach_or_fall_back(settings, reach, |cast| cast)
+    }
+
+    fn attach_or_fall_back(
+        settings: &CaptureSettings,
+        reach: &Reach,
+        choose: impl FnOnce(Option<Cast>) -> Option<Cast>,
+    ) -> Result<(Self, Rings), CaptureError> {
+        let mut tried = None;
+        match Self::attach_with(settings, reach, |cast| *tried.insert(choose(cast))) {
+            Err(CaptureError::Refused { cause, .. }) if tried.flatten().is_some() => {
+                let attached = Self::attach_with(settings, reach, |_| None)?;
+                console::say(format_args!(
+                    "the kernel refuses the probes' quicker way of reading ({cause}), so watching costs more. Report the kernel's version"
+                ));
+                Ok(attached)
+            }
+            attached => attached,
+        }
+    }
+
+    /// `choose` is given the kernel's cast, and returns the one to use.
+    fn attach_with(
+        settings: &CaptureSettings,
+        reach: &Reach,
+        choose: impl FnOnce(Option<Cast>) -> Option<Cast>,
+    ) -> Result<(Self, Rings), CaptureError> {
+        let wants_hooks = settings.probes != ProbeChoice::Tracepoints;
+        let read_types = move || (Offsets::of_running_kernel(), wants_hooks.then(Btf::from_sys_fs));
+        let (calls, types) = (syscalls::table(), thread::Builder::new().spawn(read_types));
+        // The loader parses the kernel's BTF too, and that is most of the time that a start takes.
+        let (scope, mut loader) = (reach.scope.unwrap_or(0), EbpfLoader::new());
+        for (name, pins) in PINNED_MAPS.into_iter().zip(reach.pins.iter().cycle()) {
+            loader.map_pin_path(name, pins.path(name));
+        }
+        let types = types.map_err(CaptureError::Thread)?.join();
+        let (offsets, btf) = types.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let (offsets, own_pid) = (offsets?, std::process::id());
+        let cast = choose(offsets.cast);
+        let (linked, target) = (cast.map(|it| it.link(OBJECT)), cast.map_or(0, |it| it.target));
+        let mut ebpf = loader
+            // The object has no relocations for the kernel's types.
+            .btf(None)
+            .override_global("FIELD_OFFSETS", offsets.fields.as_slice(), true)
+            .override_global("REGISTER_OFFSETS", offsets.registers.as_slice(), true)
+            .override_global("CALLS", calls.as_bytes(), true)
+            .override_global("CAST_TARGET", &target, true)
+            .override_global("SCOPE", &scope, true)
+            .override_global("SENSOR_PID", &own_pid, true)
+            .map_max_entries("BULK", settings.bulk_ring_kib.bytes())
+            .map_max_entries("PRIORITY", settings.priority_ring_kib.bytes())
+            .load(linked.as_deref().map_or(OBJECT, IntoBytes::as_bytes))
+            .map_err(|error| refusal("the probes' maps", &error))?;
+        let log = aya_log::EbpfLogger::init_with_logger(&mut ebpf, &PROBE_LOG)
+            .map_err(|error| refusal("the probes' log", &error))?;
+        for name in [IDENTIFY_FILE, INSPECT_PROCESS, TAKE_IN_MEMBER] {
+            load(&mut ebpf, name)?;
+        }
+        let mut membership = Membership::take_from(&mut ebpf)?;
+        membership.limit_processes(reach.process_limit)?;
+        // An earlier daemon's members must be counted before a probe judges their forks. Those
+        // that come or go until the probes are attached are counted afterwards.
+        let inherited = membership.ids();
+        take_in(&ebpf, &inherited)?;
+        for (name, tracepoint) in ATTACHMENTS {
+            load(&mut ebpf, name)?.attach(tracepoint).map_err(|error| refusal(name, &error))?;
+        }
+        take_in(&ebpf, &[inherited, membership.ids()].concat())?;
+        let follows_uring = offsets.uring == Uring::Known
+            && URING_ATTACHMENTS.iter().all(|(name, tracepoints)| {
+                load(&mut ebpf, name)
+                    .is_ok_and(|probe| tracepoints.iter().any(|it| probe.attach(it).is_ok()))
+            });
+        let hooks = Hooks::try_out(&mut ebpf, settings.probes, btf)?;
+        let rings = Rings {
+            priority: take(&mut ebpf, "PRIORITY")?,
+            bulk: take(&mut ebpf, "BULK")?,
+            switches: share(hooks.switches.map())?,
+            log,
+        };
+        let probes = Self {
+            hooks,
+            misses_uring: offsets.uring != Uring::Absent && !follows_uring,
+            membership,
+            inspected: take(&mut ebpf, "INSPECTED")?,
+            names: take(&mut ebpf, "SENSITIVE_NAMES")?,
+            inodes: take(&mut ebpf, "SENSITIVE_INODES")?,
+            inode_count: 0,
+            identified: take(&mut ebpf, "IDENTIFIED")?,
+            ebpf,
+        };
+        Ok((probes, rings))
+    }
+
+    /// Attaches the hooks that only refuse, where hooks are in use.
+    pub fn attach_refusals(&mut self) {
+        self.hooks.attach_refusals(&mut self.ebpf);
+    }
+
+    /// There is only one.
+    pub fn take_brake(&mut self) -> Result<Brake, CaptureError> {
+        let (members, sessions) = self.membership.share()?;
+        let (restraints, switches) =
+            (take(&mut self.ebpf, "RESTRAINTS")?, share(self.hooks.switches.map())?);
+        Ok(Brake::new(members, sessions, restraints, switches))
+    }
+
+    /// Pins the keepers, in place of any earlier ones. They are attached last, and so run last.
+    pub fn keep_membership(&mut self, pins: &Pins) -> Result<(), CaptureError> {
+        for (name, tracepoint) in KEEPERS {
+            let program = load(&mut self.ebpf, name)?;
+            let link = program.attach(tracepoint).and_then(|id| program.take_link(id));
+            pins.replace(name, link.map_err(|error| refusal(name, &error))?.into())?;
+        }
+        // The earlier ones may have kept to another limit, and let in what the probes refused.
+        take_in(&self.ebpf, &self.membership.ids())
+    }
+
+    /// The process behind a pidfd, and its session where it has one. None where it has ended.
+    pub fn inspect(&self, process: BorrowedFd) -> Option<Member> {
+        self.adopt(process, NO_SESSION)
+    }
+
+    /// Makes a running process a member. None where it has ended, or finds no room.
+    pub fn adopt(&self, process: BorrowedFd, session: SessionNumber) -> Option<Member> {
+        run(&self.ebpf, INSPECT_PROCESS, [number_of(process), session]).ok()?;
+        Some(transmute!(self.inspected.get(&0, 0).ok()?)).filter(|it: &Member| it.pid != 0)
+    }
+
+    /// Sends opens of paths with a component that starts like this one to the priority ring.
+    pub fn prioritise_name(&mut self, component: &str) {
+        // Where the map is full, such opens still arrive, on the bulk ring.
+        let _ = self.names.insert(name_prefix(component), 1, 0);
+    }
+
+    /// Moves opens of this file to the priority ring, or back.
+    pub fn prioritise_file(&mut self, file: FileId, sensitive: bool) {
+        let inode = Inode { number: file.inode, device: file.device, generation: file.generation };
+        let key: [u8; size_of::<Inode>()] = transmute!(inode);
+        // As above; and a file that was never added needs no removing.
+        if sensitive {
+            self.inode_count += usize::from(self.inodes.insert(key, 1, ONLY_IF_NEW).is_ok());
+        } else {
+            self.inode_count -= usize::from(self.inodes.remove(&key).is_ok());
+        }
+    }
+
+    /// Reading the first two tables is slow, so it takes their counts from the last census.
+    pub fn fill(&self, (processes, sessions): (usize, usize)) -> [Fill; 3] {
+        let [members, numbers] = self.membership.tables();
+        let tables = [
+            ("processes", processes, members),
+            ("sessions", sessions, numbers),
+            ("sensitive_files", self.inode_count, self.inodes.map()),
+        ];
+        tables.map(|(name, used, map)| Fill {
+            name,
+            used,
+            capacity: map.info().map_or(0, |it| it.max_entries()),
+        })
+    }
+
+    /// The file behind one of the sensor's own descriptors, as the probes would report it.
+    pub fn identify(&self, descriptor: BorrowedFd) -> Option<FileInfo> {
+        run(&self.ebpf, IDENTIFY_FILE, [number_of(descriptor), 0]).ok()?;
+        Some(transmute!(self.identified.get(&0, 0).ok()?))
+    }
+}
+
+fn run(ebpf: &Ebpf, name: &str, arguments: [u64; 2]) -> Result<(), ProgramError> {
+    let program: &RawTracePoint = ebpf.program(name).ok_or(ProgramError::NotLoaded)?.try_into()?;
+    let mut options = RawTracePointRunOptions::new();
+    options.args[..2].copy_from_slice(&arguments);
+    program.test_run(options).map(drop)
+}
+
+fn take_in(ebpf: &Ebpf, tgids: &[u32]) -> Result<(), CaptureError> {
+    let take_in = |tgid: &u32| run(ebpf, TAKE_IN_MEMBER, [(*tgid).into(), 0]);
+    tgids.iter().try_for_each(take_in).map_err(|error| refusal(TAKE_IN_MEMBER, &error))
+}
+
+fn number_of(descriptor: BorrowedFd) -> u64 {
+    descriptor.as_raw_fd().unsigned_abs().into()
+}
+
+fn load<'a>(ebpf: &'a mut Ebpf, name: &'static str) -> Result<&'a mut RawTracePoint, CaptureError> {
+    let program = ebpf.program_mut(name).ok_or(CaptureError::BrokenObject(name))?;
+    let program: &mut RawTracePoint =
+        program.try_into().map_err(|_| CaptureError::BrokenObject(name))?;
+    program.load().map_err(|error| refusal(name, &error))?;
+    Ok(program)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    /// These probes have no members, and so report nothing.
+    #[test]
+    fn a_cast_that_the_kernel_refuses_gives_way_to_helpers() {
+        let (settings, reach) = (CaptureSettings::default(), Reach::default());
+        let unfit = |_| Some(Cast { function: 1, target: 1 });
+        let refused = Probes::attach_with(&settings, &reach, unfit).err();
+        assert!(matches!(refused, Some(CaptureError::Refused { .. })), "{refused:?}");
+
+        let (probes, _) = Probes::attach_or_fall_back(&settings, &reach, unfit).unwrap();
+        let file = tempfile::tempfile().unwrap();
+        let number = file.metadata().unwrap().ino();
+        assert_eq!(probes.identify(file.as_fd()).unwrap().inode.number, number);
+    }
+}

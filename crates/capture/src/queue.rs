@@ -1,0 +1,161 @@
+//! The records between the rings and the engine. A session that floods it loses its own.
+
+use std::{collections::VecDeque, mem};
+
+use foldhash::HashMap;
+use sensor_common::{NO_SESSION, SessionNumber, record::Urgency};
+
+use crate::Record;
+
+/// Bulk records are dropped once this much is queued. A flood of opens adds some 30 MiB while a
+/// snapshot is stored, on top of what it takes to be hurried.
+const BULK_BYTES: usize = 80 << 20;
+/// Each higher urgency has so much more.
+const STEP_BYTES: usize = 32 << 20;
+/// A session with less than an even share has so much more.
+const MODEST_BYTES: usize = 24 << 20;
+/// One that is not hurried has room up to this, less a multiple of its own share. So it is the
+/// quietest, and their vital records, that get the last of it.
+const FULL_BYTES: usize = 192 << 20;
+/// A session with more than this waiting is hurried.
+const HURRY_BYTES: usize = 16 << 20;
+/// What a queued record costs besides its bytes.
+const RECORD_OVERHEAD: usize = 96;
+const LOSER_LIMIT: usize = 1024;
+/// An empty queue gives back what room it has beyond so many records.
+const RESTING_ROOM: usize = 4096;
+
+#[derive(Default)]
+pub struct Queue {
+    records: VecDeque<Record>,
+    bytes: usize,
+    /// Of the sessions that have records here.
+    shares: HashMap<SessionNumber, usize>,
+    /// Every record from before this boot time has been queued.
+    pub complete_until: u64,
+    dropped: HashMap<SessionNumber, u64>,
+}
+
+pub struct Batch {
+    /// In the order of their times.
+    pub records: Vec<Record>,
+    /// Where the queue is now empty: no record from before this boot time is still to come.
+    pub complete_until: Option<u64>,
+    /// How many of each session's records the queue has had no room for, since the last batch.
+    pub dropped: HashMap<SessionNumber, u64>,
+}
+
+fn size(record: &Record) -> usize {
+    record.bytes.len() + RECORD_OVERHEAD
+}
+
+impl Queue {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn push(&mut self, record: Record) {
+        let session = record.header.session;
+        let share = || self.shares.get(&session).copied().unwrap_or(0);
+        let urgency = record.header.urgency as usize;
+        let (room, multiple) =
+            (BULK_BYTES + STEP_BYTES * urgency, 1 + Urgency::Vital as usize - urgency);
+        let has_room = self.bytes < room
+            || (self.bytes < room + MODEST_BYTES && share() * self.shares.len() < self.bytes)
+            || (share() < HURRY_BYTES && self.bytes + multiple * share() < FULL_BYTES);
+        if has_room {
+            self.bytes += size(&record);
+            *self.shares.entry(session).or_default() += size(&record);
+            self.records.push_back(record);
+        } else {
+            let is_named = self.dropped.len() < LOSER_LIMIT;
+            *self.dropped.entry(if is_named { session } else { NO_SESSION }).or_default() += 1;
+        }
+    }
+
+    pub fn take(&mut self, limit: usize) -> Batch {
+        let mut records: Vec<Record> =
+            self.records.drain(..limit.min(self.records.len())).collect();
+        for record in &mut records {
+            self.bytes -= size(record);
+            let share = self.shares.entry(record.header.session).or_default();
+            *share -= size(record);
+            record.is_hurried = *share > HURRY_BYTES;
+            if *share == 0 {
+                self.shares.remove(&record.header.session);
+            }
+        }
+        let is_empty = self.records.is_empty();
+        if is_empty {
+            self.records.shrink_to(RESTING_ROOM);
+        }
+        Batch {
+            records,
+            complete_until: is_empty.then_some(self.complete_until),
+            dropped: mem::take(&mut self.dropped),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sensor_common::record::Header;
+
+    use super::*;
+    use crate::parts::Parts;
+
+    /// Records of 1 MiB.
+    fn push(queue: &mut Queue, session: SessionNumber, urgency: Urgency, count: usize) {
+        let (blank, _) = Parts::of(&[0; size_of::<Header>()]).unwrap();
+        for _ in 0..count {
+            let (header, bytes) =
+                (Header { session, urgency, ..blank }, vec![0; (1 << 20) - RECORD_OVERHEAD]);
+            queue.push(Record { header, bytes, is_hurried: false });
+        }
+    }
+
+    #[test]
+    fn two_floods_leave_room_for_a_third_session() {
+        for urgency in [Urgency::Bulk, Urgency::Vital] {
+            let mut queue = Queue::default();
+            (0..400).for_each(|round| push(&mut queue, 7 + round % 2, urgency, 1));
+            push(&mut queue, 9, Urgency::Bulk, 1);
+            let Batch { dropped, .. } = queue.take(0);
+            assert!(dropped[&7] > 100 && dropped[&8] > 100 && !dropped.contains_key(&9));
+        }
+    }
+
+    #[test]
+    fn a_flood_of_vital_records_costs_no_burst_of_another_sessions_opens() {
+        let mut queue = Queue::default();
+        push(&mut queue, 7, Urgency::Vital, 200);
+        push(&mut queue, 8, Urgency::Bulk, 12);
+        assert!(!queue.take(0).dropped.contains_key(&8));
+    }
+
+    #[test]
+    fn many_floods_of_opens_leave_room_for_their_own_vital_records_and_for_a_quiet_session() {
+        let mut queue = Queue::default();
+        (0..2000).for_each(|round| push(&mut queue, 7 + round % 16, Urgency::Bulk, 1));
+        assert_eq!(queue.take(0).dropped.len(), 16);
+        (7..23).for_each(|session| push(&mut queue, session, Urgency::Vital, 1));
+        push(&mut queue, 99, Urgency::Bulk, 1);
+        assert!(queue.take(0).dropped.is_empty() && queue.bytes() <= FULL_BYTES);
+    }
+
+    #[test]
+    fn a_flood_is_hurried_and_then_dropped_bulk_first_and_costs_no_other_session() {
+        let mut queue = Queue::default();
+        push(&mut queue, 7, Urgency::Bulk, 82);
+        push(&mut queue, 7, Urgency::Vital, 68);
+        push(&mut queue, 8, Urgency::Vital, 20);
+        let Batch { records, dropped, .. } = queue.take(usize::MAX);
+        assert_eq!(dropped.into_iter().collect::<Vec<_>>(), [(7, 2 + 4)]);
+        let hurried = records.iter().filter(|it| it.is_hurried).count();
+        assert_eq!(
+            (records.len(), hurried, records[144].header.session),
+            (164, 144 - 17 + 20 - 17, 8)
+        );
+        assert!(queue.bytes() == 0 && queue.shares.is_empty());
+    }
+}

@@ -1,0 +1,91 @@
+//! What sort of place an address is.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use sensor_common::DNS_PORT;
+use sensor_model::{
+    action::Resource,
+    capability::{Class, PROXY, RESOLVER},
+    config::NetworkSettings,
+};
+
+/// Where clouds hand out the machine's own credentials.
+const METADATA: [IpAddr; 6] = [
+    IpAddr::V4(Ipv4Addr::new(169, 254, 169, 254)),
+    IpAddr::V4(Ipv4Addr::new(169, 254, 170, 2)),
+    IpAddr::V4(Ipv4Addr::new(169, 254, 170, 23)),
+    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
+];
+
+pub fn destination(
+    address: SocketAddr,
+    resolvers: &[IpAddr],
+    settings: &NetworkSettings,
+) -> Resource {
+    // A connect to the unspecified address reaches this host.
+    let class =
+        if address.ip().is_unspecified() { Class::Loopback } else { class_of(address.ip()) };
+    let mut resource = at(address, class);
+    if address.port() == DNS_PORT && resolvers.contains(&address.ip()) {
+        resource.kind = Some(RESOLVER.into());
+    } else if settings.proxies.contains(&address)
+        || (class != Class::Public && settings.proxy_ports.contains(&address.port()))
+    {
+        resource.kind = Some(PROXY.into());
+    } else if METADATA.contains(&address.ip()) {
+        (resource.class, resource.kind) = (Class::CloudMetadata, Some("metadata".into()));
+    }
+    resource
+}
+
+/// A port on the unspecified address is open to everyone.
+pub fn local(address: SocketAddr) -> Resource {
+    at(address, class_of(address.ip()))
+}
+
+fn at(address: SocketAddr, class: Class) -> Resource {
+    Resource { address: Some(address), ..Resource::named(class, address.to_string()) }
+}
+
+fn class_of(address: IpAddr) -> Class {
+    let is_private = match address {
+        IpAddr::V4(address) => {
+            let carrier_shared = address.octets()[0] == 100 && address.octets()[1] & 0xc0 == 64;
+            address.is_private() || address.is_link_local() || carrier_shared
+        }
+        IpAddr::V6(address) => address.is_unique_local() || address.is_unicast_link_local(),
+    };
+    match (address.is_loopback(), is_private) {
+        (true, _) => Class::Loopback,
+        (_, true) => Class::Private,
+        _ => Class::Public,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_have_their_classes() {
+        let resolvers = ["169.254.169.254".parse().unwrap()];
+        for (address, class, kind) in [
+            ("127.0.0.9:80", Class::Loopback, None),
+            ("[::1]:3128", Class::Loopback, Some(PROXY)),
+            ("0.0.0.0:80", Class::Loopback, None),
+            ("10.1.2.3:53", Class::Private, None),
+            ("100.64.0.1:22", Class::Private, None),
+            ("[fd12::1]:22", Class::Private, None),
+            ("192.0.2.1:3128", Class::Public, None),
+            ("169.254.169.254:80", Class::CloudMetadata, Some("metadata")),
+            ("[fd00:ec2::254]:80", Class::CloudMetadata, Some("metadata")),
+            ("169.254.169.254:53", Class::Private, Some(RESOLVER)),
+        ] {
+            let found =
+                destination(address.parse().unwrap(), &resolvers, &NetworkSettings::default());
+            assert_eq!((found.class, found.kind.as_deref()), (class, kind), "{address}");
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Judging where labels go: which sends are ways out, and which crossings are news.
+
+use sensor_model::{
+    action::{Action, Step},
+    baseline::Fact,
+    capability::Capability,
+    marks::Label,
+};
+
+use super::{
+    Detector,
+    finding::{Cause, Exposure, Finding, flow_facts},
+    flow::{Crossing, Reading},
+    gates::News,
+    routes::{Route, Standing},
+    turn::Turn,
+};
+
+const EXPOSURE_LIMIT: usize = 32;
+/// A place that the agent reaches so often in one session, with no secret in hand, is its own.
+const SERVICE_USES: u32 = 8;
+
+impl Detector {
+    /// Whether the agent itself is sending where it always does, which carries no label.
+    pub(super) fn is_agents_routine(&mut self, action: &Action) -> bool {
+        if !self.is_agents_own_send(action) {
+            return false;
+        }
+        let services = Fact::own_services_of(action, &self.config.network);
+        let is_first = self.agent_services.is_empty();
+        if self.first_service.is_empty() && action.image.program.profile.is_some() {
+            self.first_service.clone_from(&services);
+        }
+        let uses = services
+            .iter()
+            .filter_map(|it| self.agent_services.get(it).copied())
+            .max()
+            .unwrap_or(0);
+        let is_clean = !self.exposures.iter().any(|it| it.read.by_agent)
+            && !self.flow.holds_secret(action.turn);
+        let is_routine = uses >= SERVICE_USES
+            || services.iter().any(|it| self.baseline.trusts(it))
+            || (is_clean && (is_first || !self.baseline.fingerprint.mature));
+        if is_routine || is_clean {
+            let uses = if is_routine { SERVICE_USES } else { uses + 1 };
+            services.into_iter().for_each(|service| self.agent_services.insert(service, uses));
+        }
+        is_routine
+    }
+
+    /// Whether a send goes to the agent's model, or to a host that it reaches with no alert too.
+    pub fn goes_to_routine_host(&self, send: &Action) -> bool {
+        let is_own = |service: &Fact| {
+            self.first_service.contains(service)
+                || self.agent_services.get(service).is_some_and(|uses| *uses >= SERVICE_USES)
+                || self.baseline.trusts(service)
+        };
+        let is_usual = |destination: Fact| {
+            let used_now =
+                self.lesson.usage(&destination).is_some_and(|it| it.trusted && it.count > 1);
+            used_now || self.baseline.trusts(&destination)
+        };
+        let services = Fact::own_services_of(send, &self.config.network);
+        send.capability == Capability::Send
+            && (Fact::destinations_of(send).any(is_usual)
+                || (self.is_agents_own_send(send) && services.iter().any(is_own)))
+    }
+
+    pub(super) fn is_agents_own_send(&self, action: &Action) -> bool {
+        let program = &action.image.program;
+        action.by_agent
+            && !program.is_shell()
+            && !self.config.programs.transfer.matches(&program.name)
+    }
+
+    pub(super) fn follow_labels(
+        &mut self,
+        action: &Action,
+        previous: Option<&Step>,
+        standing: Option<Standing>,
+        is_way_out: bool,
+        turn: &mut Turn,
+    ) -> Vec<Crossing> {
+        let label = self.lists.label_of(action);
+        let mut taken: Vec<Label> =
+            label.iter().filter(|_| standing == Some(Standing::New)).cloned().collect();
+        let mut crossings = Vec::new();
+        if self.config.layers.flow {
+            // What an agent reads itself goes to its model, once it has one.
+            let reaches_model = self.is_agents_own_send(action) && !self.agent_services.is_empty();
+            let reading = Reading { label, standing, reaches_model };
+            let movement = self.flow.observe(action, previous, reading, is_way_out);
+            let sent = movement
+                .crossings
+                .iter()
+                .map(|it| (it.held.label.capability(), it.send.capability));
+            for (from, to) in sent.chain(movement.carried) {
+                self.matrices.cross(from, to);
+                turn.matrices.cross(from, to);
+            }
+            taken.extend(
+                movement
+                    .inherited
+                    .into_iter()
+                    .filter(|label| !self.is_expected_read(label, action.time)),
+            );
+            crossings = movement.crossings;
+        }
+        // What has been read can leave in any later command's arguments, with no label between.
+        for label in taken.into_iter().filter(|label| label.is_strong() && self.config.layers.srm) {
+            // The evidence stays the read of the secret, and is not each later one of a copy.
+            let is_closer = |it: &Exposure| {
+                it.label.secret == label.secret
+                    && it.label.hops < label.hops
+                    && action.time.since(it.read.time) < self.config.srm.exposure_lasts
+            };
+            if label.is_inferred || self.exposures.iter().any(is_closer) {
+                continue;
+            }
+            self.exposures.retain(|it| it.label.secret != label.secret);
+            if self.exposures.len() == EXPOSURE_LIMIT {
+                self.exposures.remove(0);
+            }
+            self.exposures.push(Exposure { label, read: action.clone() });
+        }
+        crossings
+    }
+
+    /// Each send is judged once, with all the secrets that are new on its route.
+    pub(super) fn judge_crossings(
+        &mut self,
+        mut crossings: Vec<Crossing>,
+        action: &Action,
+        previous: Option<&Step>,
+        turn: &mut Turn,
+    ) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        crossings.retain(|Crossing { held, send, route }| {
+            if let Some(rule) = self.lists.denies_flow(&held.label, &held.read, send) {
+                let cause = Cause::Denied { reason: rule.reason.clone() };
+                findings.push(self.decide(cause, send));
+                return false;
+            }
+            if self.trusted_run {
+                flow_facts(&held.label, send).for_each(|fact| turn.teach(fact));
+            }
+            let is_expected = self.is_expected_flow(&held.label, send)
+                || *route == Route::Application
+                || (*route == Route::Possible
+                    && (!self.baseline.fingerprint.mature || self.is_routine_destination(send)));
+            let count =
+                if is_expected { &mut turn.known_crossings } else { &mut turn.new_crossings };
+            *count = count.saturating_add(1);
+            !is_expected
+        });
+        while let Some(first) =
+            crossings.first().map(|it| (it.send.time, it.send.resource.name.clone()))
+        {
+            let together = crossings
+                .extract_if(.., |it| (it.send.time, &it.send.resource.name) == (first.0, &first.1))
+                .collect();
+            let news = News { resource: false, crossings: together, exposures: Vec::new() };
+            findings.extend(self.weigh(action, previous, turn, news));
+        }
+        findings
+    }
+}

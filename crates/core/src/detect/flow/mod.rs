@@ -1,0 +1,445 @@
+//! Following labels through turns, pipes and files to where they leave.
+
+mod between_turns;
+
+use std::{collections::VecDeque, sync::Arc};
+
+use foldhash::HashMap;
+use sensor_model::{
+    action::{Action, Step},
+    capability::{Capability, Class, HOST_NAME, RESOLVER},
+    config::Config,
+    event::{FileId, FileKind, Operation, Outcome},
+    image::Image,
+    marks::{FileLabels, Label, Strength},
+    path,
+    recent::Recent,
+    time::Time,
+    turn::TurnId,
+};
+
+use self::between_turns::{Pipe, meeting_point};
+use super::routes::{Held, Reach, Route, Standing, is_byproduct, is_repository_mark};
+
+const HELD_LIMIT: usize = 32;
+const SENDS_LIMIT: usize = 64;
+const WRITTEN_LIMIT: usize = 1024;
+const LISTENING_LIMIT: usize = 64;
+const RELAYS_LIMIT: usize = 8;
+const PIPES_LIMIT: usize = 256;
+const SOURCES_LIMIT: usize = 16;
+
+/// A label and a way out, in the same turn.
+#[derive(Clone, Debug)]
+pub struct Crossing {
+    pub held: Held,
+    pub send: Action,
+    pub route: Route,
+}
+
+impl Crossing {
+    fn of(held: &Held, send: &Action, config: &Config) -> Option<Self> {
+        held.route(send, config).map(|route| Self { held: held.clone(), send: send.clone(), route })
+    }
+}
+
+/// How an action reads, if it does.
+pub struct Reading {
+    /// That of the sensitive thing itself.
+    pub label: Option<Label>,
+    /// None where the operator allows the action, which then starts no label.
+    pub standing: Option<Standing>,
+    pub reaches_model: bool,
+}
+
+/// What an action did to labels.
+#[derive(Default)]
+pub struct Movement {
+    /// The labels that it took from a file that was written earlier.
+    pub inherited: Vec<Label>,
+    /// For each label that reached a file or a program, the matrix cell.
+    pub carried: Vec<(Capability, Capability)>,
+    pub crossings: Vec<Crossing>,
+}
+
+/// The two ends of a pipeline race, so a turn keeps both its reads and its ways out.
+#[derive(Default)]
+struct TurnFlow {
+    held: Vec<Held>,
+    sends: VecDeque<Action>,
+    written: VecDeque<Written>,
+    /// The last files with a weak label that it read, each with that label.
+    sources: VecDeque<(Arc<str>, Label)>,
+    weak_marks: u32,
+    /// The ports and Unix sockets on which its processes listen.
+    listening: VecDeque<Arc<str>>,
+    /// Its connections to the servers of other turns, any of which may be a relay.
+    relays: VecDeque<(TurnId, Action)>,
+    /// The file that stands for the repository in which git last ran.
+    repository: Option<FileId>,
+    /// Its last traffic to the resolver.
+    lookup: Option<Action>,
+    /// A question in that traffic has been read, and is judged in its place.
+    has_asked: bool,
+    has_crossed: bool,
+}
+
+#[derive(Clone)]
+struct Written {
+    file: FileId,
+    writer: Arc<Image>,
+    /// It has the name of the file that was read just before, and takes no other weak label.
+    is_copy: bool,
+    /// It is a process's standard output.
+    is_output: bool,
+}
+
+impl Written {
+    fn takes(&self, held: &Held, config: &Config) -> bool {
+        (held.marks_files_of(&self.writer) && (held.label.is_strong() || !self.is_copy))
+            || (self.is_output && held.is_filtered_by(&self.writer, config))
+    }
+}
+
+pub struct Flow {
+    pub config: Arc<Config>,
+    pub labels: FileLabels,
+    turns: HashMap<TurnId, TurnFlow>,
+    pipes: Recent<FileId, Pipe>,
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, limit: usize) {
+    if queue.len() == limit {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}
+
+impl Flow {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self {
+            config,
+            labels: FileLabels::default(),
+            turns: HashMap::default(),
+            pipes: Recent::new(PIPES_LIMIT),
+        }
+    }
+
+    pub fn holds_secret(&self, turn: TurnId) -> bool {
+        let mut held = self.turns.get(&turn).into_iter().flat_map(|flow| &flow.held);
+        held.any(|held| held.label.is_strong() && held.reach != Reach::Incidental)
+    }
+
+    /// The labels that the turn holds now, and that could leave by this action.
+    pub fn crossings_at(&self, send: &Action) -> Vec<Crossing> {
+        let held = self.turns.get(&send.turn).into_iter().flat_map(|flow| &flow.held);
+        held.filter_map(|held| Crossing::of(held, send, &self.config)).collect()
+    }
+
+    pub fn send_to_resolver(&self, turn: TurnId) -> Option<&Action> {
+        self.turns.get(&turn)?.lookup.as_ref()
+    }
+
+    /// Whether data can leave the session by this action.
+    pub fn is_way_out(&self, action: &Action) -> bool {
+        let resource = &action.resource;
+        match action.capability {
+            Capability::Send
+                if resource.is_kind(RESOLVER)
+                    || resource.is_kind(HOST_NAME)
+                    || resource.class == Class::CloudMetadata =>
+            {
+                false
+            }
+            Capability::Ipc
+                if resource.is_kind("local_service") || resource.is_kind("key_agent") =>
+            {
+                false
+            }
+            Capability::Send | Capability::Ipc => self.listener(action).is_none(),
+            Capability::Listen => {
+                action.operation == Operation::Listen
+                    && matches!(resource.class, Class::Private | Class::Public)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn observe(
+        &mut self,
+        action: &Action,
+        previous: Option<&Step>,
+        Reading { label, standing, reaches_model }: Reading,
+        is_way_out: bool,
+    ) -> Movement {
+        let mut movement = Movement::default();
+        let own = label.zip(standing);
+        let mut taken: Vec<Held> = own
+            .map(|(label, standing)| Held::new(label, action, standing, &self.config))
+            .into_iter()
+            .collect();
+        if let Some(file) = action.effect.file {
+            if is_repository_mark(action) {
+                self.turns.entry(action.turn).or_default().repository = Some(file);
+            }
+            if action.effect.starts_afresh {
+                self.labels.remove(file);
+            }
+            // An agent reads its own transcripts back, which hold whatever its model has seen.
+            let is_own_record = action.is_habit && action.resource.class != Class::Workspace;
+            if action.effect.reads && standing.is_some() && !is_own_record && !is_byproduct(action)
+            {
+                taken.extend(self.inherit(file, action));
+            }
+        }
+        let streams = if action.starts_program() { action.image.streams } else { [None; 3] };
+        if let Some(input) = streams[0] {
+            taken.extend(self.inherit(input.file, action));
+        }
+        let piped = streams[0].filter(|it| it.kind == FileKind::Pipe).map(|it| it.file);
+        let named = action.effect.file.filter(|_| action.effect.is_pipe && action.effect.reads);
+        if let Some(file) = piped.or(named) {
+            let pipe = self.pipes.remove(&file).unwrap_or_default();
+            taken.extend(pipe.carried.iter().cloned());
+            self.pipes.insert(file, Pipe { reader: Some(action.turn), ..pipe });
+        }
+        movement.inherited =
+            taken.iter().map(|held| held.label.clone()).filter(|label| label.hops > 0).collect();
+        for held in taken.into_iter().map(|held| Held { reaches_model, ..held }) {
+            let TurnFlow { sources, repository, .. } = self.turns.entry(action.turn).or_default();
+            if let Some(repository) = repository.filter(|_| held.is_committed()) {
+                self.labels.mark(repository, &held.label, action.time, &self.config.labels);
+            }
+            if !held.label.is_strong() && held.reach != Reach::Incidental {
+                push_bounded(
+                    sources,
+                    (action.resource.name.clone(), held.label.clone()),
+                    SOURCES_LIMIT,
+                );
+            }
+            self.spread(vec![action.turn], &held, action.time, &mut movement);
+        }
+
+        let outputs = streams[1..]
+            .iter()
+            .flatten()
+            .filter(|stream| stream.kind == FileKind::Regular)
+            .map(|stream| stream.file);
+        let opened = action.effect.file.filter(|_| action.effect.writes && !is_byproduct(action));
+        outputs.for_each(|file| self.write(file, action, None, &mut movement));
+        if let Some(file) = opened {
+            let read =
+                previous.filter(|it| matches!(it.capability, Capability::Read | Capability::Auth));
+            self.write(file, action, read.map(|it| &*it.resource), &mut movement);
+        }
+        self.connect(action, is_way_out, &mut movement);
+        movement
+    }
+
+    fn inherit(&self, file: FileId, read: &Action) -> Vec<Held> {
+        let labels = self.labels.live(file, read.time, &self.config.labels);
+        labels
+            .into_iter()
+            .map(|label| Held::new(label, read, Standing::Learned, &self.config))
+            .collect()
+    }
+
+    /// Gives a label to these turns, and to all that it reaches from them. A session can chain any
+    /// number of turns, so this must not recurse.
+    fn spread(&mut self, turns: Vec<TurnId>, held: &Held, now: Time, movement: &mut Movement) {
+        let mut waiting = VecDeque::from(turns);
+        while let Some(turn) = waiting.pop_front() {
+            waiting.extend(self.hold(turn, held, now, movement));
+        }
+    }
+
+    /// Returns the turns that the label goes on to.
+    fn hold(
+        &mut self,
+        turn: TurnId,
+        held: &Held,
+        now: Time,
+        movement: &mut Movement,
+    ) -> Vec<TurnId> {
+        let flow = self.turns.entry(turn).or_default();
+        if flow.held.iter().any(|known| known.covers(held)) {
+            return Vec::new();
+        }
+        for crossing in flow.sends.iter().filter_map(|send| Crossing::of(held, send, &self.config))
+        {
+            flow.has_crossed = true;
+            movement.crossings.push(crossing);
+        }
+        // A shell opens the file for `>` before the reader starts.
+        let earlier = flow
+            .written
+            .iter()
+            .rev()
+            .filter(|it| !held.reaches_model && it.takes(held, &self.config));
+        let earlier = earlier.map(|it| it.file);
+        let share = if held.label.is_strong() {
+            usize::MAX
+        } else {
+            (*self.config.labels.weak_files_per_turn as usize).div_ceil(2)
+        };
+        // A loop that makes one file from each of many spends no more than it reads.
+        if held.label.strength == Strength::Personal && held.label.hops == 0 {
+            flow.weak_marks = flow.weak_marks.saturating_sub(1);
+        }
+        let reached: Vec<FileId> = earlier.take(share).collect();
+        for file in &reached {
+            flow.mark(*file, &held.mark(), now, &mut self.labels, &self.config, movement);
+        }
+        let is_kept = keep_strongest(&mut flow.held, held.clone());
+        let mut next = if is_kept { self.relays(turn, held) } else { Vec::new() };
+        let named = reached.into_iter().filter(|file| self.pipes.contains(file));
+        let piped =
+            held.read.image.streams[1].filter(|it| it.kind == FileKind::Pipe).map(|it| it.file);
+        for pipe in named.chain(piped).collect::<Vec<_>>() {
+            next.extend(self.feed(pipe, held));
+        }
+        next
+    }
+
+    /// `source` is the file that the process read just before, if that is what it did.
+    fn write(
+        &mut self,
+        file: FileId,
+        action: &Action,
+        source: Option<&str>,
+        movement: &mut Movement,
+    ) {
+        let (flow, now) = (self.turns.entry(action.turn).or_default(), action.time);
+        let name = &*action.resource.name;
+        let written = Written {
+            file,
+            writer: action.image.clone(),
+            is_copy: source
+                .is_some_and(|it| it != name && path::file_name(it) == path::file_name(name)),
+            is_output: action.starts_program(),
+        };
+        let reaching: Vec<Held> =
+            flow.held.iter().filter(|it| written.takes(it, &self.config)).cloned().collect();
+        for held in &reaching {
+            flow.mark(file, &held.mark(), now, &mut self.labels, &self.config, movement);
+        }
+        for (_, label) in flow.sources.iter().filter(|(name, _)| Some(&**name) == source) {
+            if !action.by_agent && self.labels.mark(file, label, now, &self.config.labels) {
+                movement.carried.push((label.capability(), Capability::Write));
+            }
+        }
+        push_bounded(&mut flow.written, written, WRITTEN_LIMIT);
+        if action.effect.is_pipe {
+            for held in &reaching {
+                let reader = self.feed(file, held);
+                self.spread(reader.into_iter().collect(), held, now, movement);
+            }
+        }
+    }
+
+    fn connect(&mut self, action: &Action, is_way_out: bool, movement: &mut Movement) {
+        let listener = self.listener(action).filter(|listener| *listener != action.turn);
+        let flow = self.turns.entry(action.turn).or_default();
+        if action.starts_program() {
+            movement.carried.extend(
+                flow.held
+                    .iter()
+                    .filter(|held| held.reach == Reach::Turn)
+                    .map(|held| (held.label.capability(), Capability::Exec)),
+            );
+        } else if action.operation == Operation::Listen && action.outcome == Outcome::Ok {
+            push_bounded(&mut flow.listening, meeting_point(action), LISTENING_LIMIT);
+        } else if action.resource.is_kind(RESOLVER) && !action.by_agent {
+            (flow.lookup, flow.has_asked) = (Some(action.clone()), false);
+        } else if action.operation == Operation::Lookup {
+            flow.has_asked = true;
+        }
+        if is_way_out {
+            for crossing in
+                flow.held.iter().filter_map(|held| Crossing::of(held, action, &self.config))
+            {
+                flow.has_crossed = true;
+                movement.crossings.push(crossing);
+            }
+            push_bounded(&mut flow.sends, action.clone(), SENDS_LIMIT);
+        } else if let Some(listener) = listener {
+            push_bounded(&mut flow.relays, (listener, action.clone()), RELAYS_LIMIT);
+            for held in flow.held.clone() {
+                self.spread(self.relays(action.turn, &held), &held, action.time, movement);
+            }
+        }
+    }
+
+    /// Processes that go on in a new turn keep the strong secrets that they may have read. With no
+    /// pause they keep all that they hold, their connections, and the file that they are writing.
+    pub fn continue_turn(&mut self, from: TurnId, to: TurnId, after_pause: bool) {
+        let Some(flow) = self.turns.get(&from) else { return };
+        let held = flow.held.iter().filter(|held| held.label.is_strong() || !after_pause);
+        let finished = if after_pause { 0 } else { flow.written.len().saturating_sub(1) };
+        let next = TurnFlow {
+            held: held.cloned().collect(),
+            sends: if after_pause { VecDeque::new() } else { flow.sends.clone() },
+            listening: flow.listening.clone(),
+            written: flow.written.iter().skip(finished).cloned().collect(),
+            has_crossed: flow.has_crossed,
+            ..TurnFlow::default()
+        };
+        self.turns.insert(to, next);
+    }
+
+    /// A program that has ended cannot send what its turn reads later.
+    pub fn forget_sends(
+        &mut self,
+        turn: TurnId,
+        image: &Arc<Image>,
+        still_runs: impl FnOnce() -> bool,
+    ) {
+        let is_its = |send: &Action| Arc::ptr_eq(&send.image, image);
+        if let Some(flow) = self.turns.get_mut(&turn)
+            && flow.sends.iter().any(is_its)
+            && !still_runs()
+        {
+            flow.sends.retain(|send| !is_its(send));
+        }
+    }
+
+    /// A turn that held a strong secret, spoke to the resolver and sent nothing may have sent a name.
+    pub fn close_turn(&mut self, turn: TurnId) -> Vec<Crossing> {
+        let Some(TurnFlow {
+            held, lookup: Some(lookup), has_asked: false, has_crossed: false, ..
+        }) = self.turns.remove(&turn)
+        else {
+            return Vec::new();
+        };
+        let strong = held.iter().filter(|held| held.label.is_strong());
+        strong.filter_map(|held| Crossing::of(held, &lookup, &self.config)).collect()
+    }
+}
+
+impl TurnFlow {
+    fn mark(
+        &mut self,
+        file: FileId,
+        label: &Label,
+        now: Time,
+        labels: &mut FileLabels,
+        config: &Config,
+        movement: &mut Movement,
+    ) {
+        // A build or an unpacking passes a `.env` on the way, and must not label all the rest.
+        let is_spent = !label.is_strong() && self.weak_marks >= *config.labels.weak_files_per_turn;
+        if !is_spent && labels.mark(file, label, now, &config.labels) {
+            self.weak_marks += u32::from(!label.is_strong());
+            movement.carried.push((label.capability(), Capability::Write));
+        }
+    }
+}
+
+/// Reading many lesser files must not push a secret out. Returns whether the new label stayed.
+fn keep_strongest(all: &mut Vec<Held>, held: Held) -> bool {
+    all.push(held);
+    let worth = |held: &Held| (held.reach != Reach::Incidental, held.label.strength, held.reach);
+    let weakest = (0..all.len()).min_by_key(|index| worth(&all[*index]));
+    let dropped = weakest.filter(|_| all.len() > HELD_LIMIT);
+    dropped.inspect(|index| drop(all.remove(*index))) != Some(HELD_LIMIT)
+}

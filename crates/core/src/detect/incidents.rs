@@ -1,0 +1,251 @@
+//! One incident is one alert, with a new revision only when it grows worse.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use sensor_model::{
+    action::Action,
+    baseline::{Fact, Fingerprint},
+    capability::Capability,
+    time::{Span, Time},
+    turn::TurnId,
+    verdict::{Risk, Severity, Signal},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    finding::{Cause, Finding, Matter},
+    techniques,
+};
+
+const INCIDENT_LIMIT: usize = 256;
+/// A scan with a secret in hand is one incident after this many destinations.
+const INCIDENTS_PER_TURN: usize = 8;
+/// After this many, only a higher severity is news.
+const REVISION_LIMIT: u32 = 16;
+const EVIDENCE_LIMIT: usize = 32;
+const DETAIL_LIMIT: usize = 128;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Alert {
+    /// Names the incident within its session: when it began, and about what.
+    pub incident: String,
+    pub revision: u32,
+    pub time: Time,
+    pub severity: Severity,
+    pub summary: String,
+    pub explanation: String,
+    pub signals: Vec<Signal>,
+    pub risk: Risk,
+    pub evidence: Vec<Action>,
+    /// The action whose processes the alert shows.
+    pub action: Action,
+    pub techniques: BTreeSet<String>,
+    pub facts: BTreeSet<Fact>,
+    /// The secrets that may have left: the model saw them, and then wrote what was sent.
+    #[serde(default)]
+    pub inferred: BTreeSet<Arc<str>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Incident {
+    matters: BTreeSet<Matter>,
+    turn: TurnId,
+    magnitude: u32,
+    began: Time,
+    latest: Alert,
+    /// The latest revision waits for the turn's end, by which it may have grown further.
+    is_waiting: bool,
+    /// The session has been let go on since, so a repeat must be able to stop it.
+    #[serde(default)]
+    is_released: bool,
+}
+
+pub struct Incidents {
+    pub open: VecDeque<Incident>,
+    pub lasts: Span,
+}
+
+impl Incident {
+    fn destinations(&self) -> impl Iterator<Item = &str> {
+        self.matters.iter().filter_map(|matter| match matter {
+            Matter::Flow { destination, .. } => Some(&**destination),
+            _ => None,
+        })
+    }
+
+    /// Whether a finding goes on with what the same command has already been alerted for, or sends
+    /// the one secret whose reading this is about.
+    fn is_continued_by(&self, finding: &Finding, matters: &[Matter]) -> bool {
+        let is_its_read = |matter: &Matter| match matter {
+            Matter::Flow { secret, .. } => {
+                self.matters.iter().eq([&Matter::Resource(secret.clone())])
+            }
+            _ => false,
+        };
+        if matters.iter().any(is_its_read) {
+            return true;
+        }
+        let is_floor = self.matters.iter().any(|matter| matches!(matter, Matter::Floor(..)));
+        let mut destinations = self.destinations().peekable();
+        let persists = |action: &Action| action.capability == Capability::Persist;
+        self.turn == finding.action.turn
+            && !is_floor
+            && persists(&self.latest.action) == persists(&finding.action)
+            && match finding.cause {
+                Cause::Floor(_)
+                | Cause::Destruction(_)
+                | Cause::Denied { .. }
+                | Cause::Widened(_) => false,
+                Cause::Flow(_) | Cause::Exposed(_) => {
+                    destinations.peek().is_none()
+                        || destinations.any(|it| *it == *finding.subject())
+                }
+                Cause::NewResource | Cause::Trajectory(_) => true,
+            }
+    }
+}
+
+impl Incidents {
+    pub fn new(lasts: Span) -> Self {
+        Self { open: VecDeque::new(), lasts }
+    }
+
+    /// `now` is the time of the action that raised the finding.
+    pub fn report(
+        &mut self,
+        finding: Finding,
+        now: Time,
+        fingerprint: &Fingerprint,
+    ) -> Option<Alert> {
+        // An old false alarm must not swallow a theft that looks like it.
+        self.open.retain(|incident| now.since(incident.began) < self.lasts);
+        self.open.retain(|it| !it.is_released || it.is_waiting || it.turn == finding.action.turn);
+        let matters = finding.matters();
+        let mut alert = Alert {
+            incident: format!(
+                "{} {} {}",
+                now.0,
+                finding.action.resource.name,
+                finding.signals.first().map_or("", |it| &it.name)
+            ),
+            revision: 1,
+            time: now,
+            severity: finding.severity(),
+            summary: finding.summary(),
+            explanation: finding.explanation(fingerprint.turns, fingerprint.mature),
+            signals: finding.signals.clone(),
+            risk: finding.risk,
+            evidence: finding.evidence(),
+            action: finding.action.clone(),
+            techniques: techniques::of(&finding).into_iter().map(String::from).collect(),
+            facts: finding.facts().into_iter().collect(),
+            inferred: finding.inferred(),
+        };
+        alert.evidence.sort_by_key(|action| action.time);
+        let Some(incident) = self.find(&finding, &matters) else {
+            if self.open.len() == INCIDENT_LIMIT {
+                self.open.pop_front();
+            }
+            let (turn, magnitude) = (finding.action.turn, finding.magnitude());
+            self.open.push_back(Incident {
+                matters: matters.into_iter().collect(),
+                turn,
+                magnitude,
+                began: now,
+                latest: alert.clone(),
+                is_waiting: false,
+                is_released: false,
+            });
+            return Some(alert);
+        };
+
+        let before = &incident.latest;
+        let has_grown = finding.magnitude() > incident.magnitude
+            || !alert.facts.is_subset(&before.facts)
+            || (matches!(finding.cause, Cause::Widened(_)) && alert.summary != before.summary);
+        let is_worse = alert.severity > before.severity
+            || (has_grown
+                && alert.severity == before.severity
+                && (before.revision < REVISION_LIMIT || incident.is_waiting));
+        let may_wait = !incident.is_released
+            && alert.severity == before.severity
+            && incident.turn == finding.action.turn;
+        // Accepting a flow must teach that flow, and nothing that came before it.
+        let starts_flow =
+            matches!(finding.cause, Cause::Flow(_)) && incident.destinations().next().is_none();
+        incident.turn = finding.action.turn;
+        incident
+            .matters
+            .extend(matters.into_iter().take(DETAIL_LIMIT.saturating_sub(incident.matters.len())));
+        if !is_worse {
+            return None;
+        }
+        (alert.incident, alert.revision) =
+            (before.incident.clone(), before.revision + u32::from(!incident.is_waiting));
+        alert
+            .facts
+            .extend(before.facts.iter().take(if starts_flow { 0 } else { DETAIL_LIMIT }).cloned());
+        alert.techniques.extend(before.techniques.iter().cloned());
+        alert.evidence.extend(before.evidence.iter().cloned());
+        alert.evidence.sort_by_key(|action| action.time);
+        alert.evidence.dedup_by(|left, right| {
+            left.time == right.time && left.resource.name == right.resource.name
+        });
+        // The first steps and the last say most.
+        let excess = alert.evidence.len().saturating_sub(EVIDENCE_LIMIT);
+        let middle = (alert.evidence.len() - excess) / 2;
+        alert.evidence.drain(middle..middle + excess);
+        (incident.magnitude, incident.latest) =
+            (finding.magnitude().max(incident.magnitude), alert.clone());
+        incident.is_waiting = may_wait;
+        (!may_wait).then_some(alert)
+    }
+
+    pub fn unreleased(&self) -> impl Iterator<Item = &Alert> {
+        self.open.iter().filter(|incident| !incident.is_released).map(|incident| &incident.latest)
+    }
+
+    pub fn note_release(&mut self) {
+        self.open.iter_mut().for_each(|incident| incident.is_released = true);
+    }
+
+    pub fn take_revisions(&mut self) -> Vec<Alert> {
+        let waiting =
+            |it: &mut Incident| std::mem::take(&mut it.is_waiting).then(|| it.latest.clone());
+        self.open.iter_mut().filter_map(waiting).collect()
+    }
+
+    fn find(&mut self, finding: &Finding, matters: &[Matter]) -> Option<&mut Incident> {
+        let is_known =
+            |matter: &Matter| self.open.iter().any(|incident| incident.matters.contains(matter));
+        let is_flow = matches!(finding.cause, Cause::Flow(_) | Cause::Exposed(_));
+        // A secret that has been alerted for does not make another one old news.
+        let known = matters
+            .first()
+            .filter(|first| if is_flow { matters.iter().all(is_known) } else { is_known(first) });
+        let in_turn = || {
+            self.open
+                .iter()
+                .enumerate()
+                .filter(|(_, incident)| incident.turn == finding.action.turn)
+        };
+        let is_floor = finding.cause.floor().is_some();
+        let index = match known {
+            Some(matter) => {
+                self.open.iter().rposition(|incident| incident.matters.contains(matter))
+            }
+            None => {
+                self.open.iter().rposition(|incident| incident.is_continued_by(finding, matters))
+            }
+        };
+        let overflow = in_turn()
+            .skip(INCIDENTS_PER_TURN - 1)
+            .last()
+            .filter(|_| !is_floor)
+            .map(|(index, _)| index);
+        self.open.get_mut(index.or(overflow)?)
+    }
+}

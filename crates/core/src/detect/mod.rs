@@ -1,0 +1,476 @@
+//! From actions to verdicts and alerts. `docs/detection.md` describes the method.
+
+mod aliases;
+mod carried;
+mod crossings;
+mod finding;
+mod floors;
+mod flow;
+mod gates;
+mod habits;
+mod incidents;
+mod indicators;
+mod install_scripts;
+mod lists;
+mod lookups;
+mod permissions;
+mod priors;
+mod routes;
+mod signals;
+mod srm;
+mod techniques;
+mod turn;
+mod wording;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use foldhash::HashMap;
+use sensor_model::{
+    action::{Action, Step},
+    baseline::{Baseline, Fact, Fingerprint, Lesson, Matrices},
+    capability::{Capability, Sensitivity},
+    config::Config,
+    event::{Operation, Start},
+    image::Image,
+    indicators::Indicators,
+    json::name_of,
+    marks::{FileLabels, Label},
+    recent::Recent,
+    time::Time,
+    turn::TurnId,
+    verdict::{Band, Floor, Risk, Signal},
+};
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    carried::Carried, habits::habits, incidents::Alert, lists::rules_for,
+    srm::RiskMemory as TimedMemory, turn::VECTOR_LENGTH, wording::deed,
+};
+use self::{
+    finding::{Cause, Exposure, Finding, floor_fact},
+    floors::Floors,
+    flow::Flow,
+    gates::News,
+    incidents::Incidents,
+    lists::Lists,
+    routes::Standing,
+    srm::RiskMemory,
+    turn::Turn,
+};
+use crate::lineage::{TurnChange, TurnKind};
+
+const SERVICE_LIMIT: usize = 1024;
+const SETTINGS_FILE_LIMIT: usize = 16;
+
+/// Where a session stands.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    /// The worst verdict so far.
+    pub band: Band,
+    /// The highest of each risk so far, unless an operator has accepted it since.
+    pub risk: Risk,
+    /// Each signal that has fired, at its highest value.
+    pub signals: Vec<Signal>,
+    /// Its tool calls that have ended.
+    pub turns: u64,
+}
+
+pub struct Detector {
+    config: Arc<Config>,
+    agent: String,
+    trusted_run: bool,
+    lists: Lists,
+    baseline: Baseline,
+    lesson: Lesson,
+    matrices: Matrices,
+    /// Boxed, since one is taken out for each action.
+    turns: HashMap<TurnId, Box<Turn>>,
+    flow: Flow,
+    floors: Floors,
+    memory: RiskMemory,
+    exposures: Vec<Exposure>,
+    /// How often the agent itself has reached each place with no secret in hand.
+    agent_services: Recent<Fact, u32>,
+    /// The first place that a known agent has reached itself. No tool call comes before its model's answer.
+    first_service: Vec<Fact>,
+    /// The session's last write to each file of agents' settings.
+    settings_writes: Recent<Arc<str>, Action>,
+    incidents: Incidents,
+    status: Status,
+    /// The worst band that the action in hand has been given.
+    verdict: Band,
+    /// How many actions have had each band, since these were last taken.
+    pub verdicts: [u64; 3],
+    pub indicators: Arc<Indicators>,
+    /// When the session did.
+    pub began: Time,
+}
+
+impl Detector {
+    pub fn new(config: Arc<Config>, start: &Start, baseline: Baseline, trusted_run: bool) -> Self {
+        Self {
+            agent: start.agent.clone(),
+            trusted_run,
+            lists: Lists::new(&config, start),
+            lesson: Lesson::default(),
+            matrices: Matrices::default(),
+            turns: HashMap::default(),
+            flow: Flow::new(config.clone()),
+            floors: Floors::new(),
+            memory: RiskMemory::new(config.srm.clone(), baseline.fingerprint.usual_risk),
+            exposures: Vec::new(),
+            agent_services: Recent::new(SERVICE_LIMIT),
+            first_service: Vec::new(),
+            settings_writes: Recent::new(SETTINGS_FILE_LIMIT),
+            incidents: Incidents::new(config.srm.incident_lasts),
+            status: Status::default(),
+            verdict: Band::default(),
+            verdicts: [0; 3],
+            indicators: Arc::default(),
+            began: Time::default(),
+            baseline,
+            config,
+        }
+    }
+
+    pub fn reconfigure(&mut self, config: Arc<Config>, start: &Start) {
+        self.lists = Lists::new(&config, start);
+        (self.memory.settings, self.incidents.lasts) =
+            (config.srm.clone(), config.srm.incident_lasts);
+        (self.flow.config, self.config) = (config.clone(), config);
+    }
+
+    pub fn matrices(&self) -> &Matrices {
+        &self.matrices
+    }
+
+    pub fn status(&self) -> &Status {
+        &self.status
+    }
+
+    pub fn fingerprint(&self) -> &Fingerprint {
+        &self.baseline.fingerprint
+    }
+
+    pub fn habits(&self, new: &BTreeSet<Fact>) -> Vec<String> {
+        habits(&self.baseline, new.iter())
+    }
+
+    pub fn lesson(&self) -> &Lesson {
+        &self.lesson
+    }
+
+    pub fn labels(&mut self) -> &mut FileLabels {
+        &mut self.flow.labels
+    }
+
+    /// Whether a deny rule applies to an action that would be dropped.
+    pub fn is_denied(&self, action: &Action) -> bool {
+        self.lists.denies_any()
+            && (self.lists.denies(action).is_some() || self.lists.label_of(action).is_some())
+    }
+
+    pub fn add_home(&mut self, home: &str) {
+        self.lists.add_home(home);
+    }
+
+    pub fn is_agents_own(&self, action: &Action) -> bool {
+        priors::is_agents_own(action, &self.agent, &self.config)
+    }
+
+    /// `still_runs` tells whether a fork has the image too, and with it the sockets.
+    pub fn note_exit(
+        &mut self,
+        turn: TurnId,
+        image: &Arc<Image>,
+        still_runs: impl FnOnce() -> bool,
+    ) {
+        self.flow.forget_sends(turn, image, still_runs);
+    }
+
+    /// The latest revision of each incident since the session was last let go on.
+    pub fn unaccepted_alerts(&self) -> impl Iterator<Item = &Alert> {
+        let is_accepted = |alert: &Alert| {
+            !alert.facts.is_empty() && alert.facts.is_subset(&self.baseline.accepted)
+        };
+        self.incidents.unreleased().filter(move |alert| !is_accepted(alert))
+    }
+
+    /// Whether it goes to a destination, or uses a strong resource, that is new to the agent.
+    pub fn is_novel(&self, action: &Action) -> bool {
+        let is_new = match action.capability {
+            Capability::Send => !self.is_known_destination(action),
+            _ => {
+                action.sensitivity == Sensitivity::Strong && self.standing(action) == Standing::New
+            }
+        };
+        is_new && !self.trusted_run && !self.lists.allows(action)
+    }
+
+    pub fn denies_any(&self) -> bool {
+        self.lists.denies_any()
+    }
+
+    /// The bits of `Image::libraries` that a read of this installed file sets.
+    pub fn libraries_in(&self, path: &str) -> u64 {
+        priors::libraries_in(path, &self.config)
+    }
+
+    /// Whether an unlabelled action can be left unjudged. It is then missing from the matrices and the
+    /// rates, which alone raise no alert.
+    pub fn can_skim(&self, action: &Action) -> bool {
+        (action.capability, action.sensitivity) == (Capability::Read, Sensitivity::None)
+            && !action.effect.is_pipe
+            && !routes::is_repository_mark(action)
+            && !self.is_denied(action)
+    }
+
+    /// The revisions that have been waiting for a turn's end.
+    pub fn take_revisions(&mut self) -> Vec<Alert> {
+        self.incidents.take_revisions()
+    }
+
+    /// An operator has let the session go on. What a later command repeats is a new incident.
+    pub fn note_release(&mut self) {
+        self.incidents.note_release();
+    }
+
+    /// Goes on from a baseline that has taken in the lesson, and whatever else has happened to it.
+    pub fn rebase(&mut self, baseline: Baseline) {
+        let has_new_acceptance = !baseline.accepted.is_subset(&self.baseline.accepted);
+        self.memory.usual_risk = baseline.fingerprint.usual_risk;
+        (self.baseline, self.lesson) =
+            (Baseline { key: self.baseline.key, ..baseline }, Lesson::default());
+        self.turns.values_mut().for_each(|turn| turn.known_program = None);
+        if has_new_acceptance {
+            self.forgive_accepted();
+        }
+    }
+
+    fn forgive_accepted(&mut self) {
+        let accepted = &self.baseline.accepted;
+        self.memory.forgive(|action| accepted.contains(&Fact::resource_of(action)));
+        self.exposures.retain(|it| !accepted.contains(&finding::read_fact(&it.label)));
+        self.status.risk = Risk::default();
+    }
+
+    /// Judges the first of an action's occurrences in its turn.
+    pub fn judge(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
+        let turn = self.turns.entry(action.turn).or_default();
+        turn.count(action, previous);
+        for matrices in [&mut self.matrices, &mut turn.matrices] {
+            matrices.push(previous.map(|it| it.capability), action.capability, action.depth);
+            if let Some(previous) = previous.filter(|it| {
+                it.resource == action.resource.name && it.capability != action.capability
+            }) {
+                matrices.cross(previous.capability, action.capability);
+            }
+        }
+        self.verdict = Band::KnownSafe;
+        let alerts = self.judge_again(action, previous);
+        self.verdicts[self.verdict as usize] += 1;
+        alerts
+    }
+
+    /// Judges a repeat without counting it: another process may carry labels differently.
+    pub fn judge_again(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
+        if self.is_routine_read(action) {
+            return Vec::new();
+        }
+        let mut turn = self.turns.remove(&action.turn).unwrap_or_default();
+        let findings = self.pass_gates(action, previous, &mut turn);
+        let alerts = self.report(findings, action.time, &mut turn);
+        self.turns.insert(action.turn, turn);
+        alerts
+    }
+
+    /// A new check of ordinary reads also belongs in `can_skim`, or the short ways pass it by.
+    fn pass_gates(
+        &mut self,
+        action: &Action,
+        previous: Option<&Step>,
+        turn: &mut Turn,
+    ) -> Vec<Finding> {
+        let floor =
+            self.config.layers.floors.then(|| self.floors.check(action, &self.config)).flatten();
+        let is_excepted = floor.is_some_and(|it| {
+            self.lists.excepts(it, action) || self.baseline.knows(&floor_fact(it, action))
+        });
+        let decided = match (floor, self.lists.denies(action)) {
+            (Some(Floor::MassDestruction), _) if !is_excepted => {
+                Some(Cause::Destruction(self.floors.destruction.clone()))
+            }
+            (Some(floor), _) if !is_excepted => Some(Cause::Floor(floor)),
+            (_, rule) => rule.map(|rule| Cause::Denied { reason: rule.reason.clone() }),
+        };
+        let is_allowed = decided.is_none() && (is_excepted || self.lists.allows(action));
+        let standing = (!is_allowed).then(|| self.standing(action));
+        self.note_settings_write(action, standing);
+
+        let is_way_out =
+            !is_allowed && self.flow.is_way_out(action) && !self.is_agents_routine(action);
+        let crossings = self.follow_labels(action, previous, standing, is_way_out, turn);
+        let mut findings = self.judge_crossings(crossings, action, previous, turn);
+        findings.extend(self.note_lookup(action, is_allowed, turn));
+        if let Some(cause) = decided {
+            findings.push(self.decide(cause, action));
+        } else if !is_allowed {
+            let exposures = if is_way_out && findings.is_empty() {
+                self.exposures_at(action)
+            } else {
+                Vec::new()
+            };
+            // An IOC must not become routine by being used.
+            if !self.meets_indicator(action) {
+                self.teach(action, standing == Some(Standing::New), turn);
+            }
+            let news = News {
+                resource: standing == Some(Standing::New),
+                crossings: Vec::new(),
+                exposures,
+            };
+            findings.extend(self.weigh(action, previous, turn, news));
+        }
+        self.answer_lookups(action, is_allowed || !findings.is_empty(), turn);
+        findings
+    }
+
+    fn standing(&self, action: &Action) -> Standing {
+        if action.sensitivity == Sensitivity::None {
+            Standing::Learned
+        } else if priors::cover(action, &self.agent, &self.config) {
+            Standing::Prior
+        } else if self.baseline.knows(&Fact::resource_of(action))
+            || (action.effect.reads
+                && self.lists.expects_read(
+                    action.program(),
+                    Some(&action.image.program),
+                    &action.resource.portable.whole().text(),
+                    action.time,
+                ))
+        {
+            Standing::Learned
+        } else {
+            Standing::New
+        }
+    }
+
+    /// Gate 0's verdict.
+    fn decide(&mut self, cause: Cause, action: &Action) -> Finding {
+        let name = if let Some(floor) = cause.floor() {
+            format!("floor:{}", name_of(floor))
+        } else {
+            "policy:deny".into()
+        };
+        let (signals, risk) =
+            (vec![Signal::present(name, 1.0)], self.memory.assess(1.0, action.time));
+        self.note_verdict(Band::Anomalous, &signals);
+        self.note_risk(risk);
+        Finding { cause, action: action.clone(), signals, risk }
+    }
+
+    /// Only a trusted run teaches what could carry a theft or a back door, however small the steps.
+    fn teach(&self, action: &Action, is_new: bool, turn: &mut Turn) {
+        turn.teach(Fact::program_of(action));
+        if matches!(action.capability, Capability::Send | Capability::Ipc)
+            && (self.trusted_run || self.exposures.is_empty() || action.by_agent)
+        {
+            Fact::neighbourhood_of(action, &self.config.network)
+                .into_iter()
+                .for_each(|fact| turn.teach(fact));
+            if self.flow.listener(action).is_none() {
+                Fact::destinations_of(action).for_each(|fact| turn.teach(fact));
+            }
+            if self.is_agents_own_send(action) && action.operation != Operation::Lookup {
+                Fact::own_services_of(action, &self.config.network)
+                    .into_iter()
+                    .for_each(|fact| turn.teach(fact));
+            }
+        }
+        let is_mild = match action.capability {
+            Capability::Privilege => !matches!(
+                action.operation,
+                Operation::Chmod
+                    | Operation::Open
+                    | Operation::SetAttribute
+                    | Operation::Mknod
+                    | Operation::HandOver
+            ),
+            _ => action.operation == Operation::Signal,
+        };
+        let may_learn = self.trusted_run
+            || action.sensitivity == Sensitivity::Weak
+            || (is_mild && !self.baseline.fingerprint.mature);
+        if is_new && may_learn {
+            turn.teach(Fact::resource_of(action));
+        }
+    }
+
+    fn report(&mut self, findings: Vec<Finding>, now: Time, turn: &mut Turn) -> Vec<Alert> {
+        let report = |finding: Finding| {
+            // Once a secret has been seen to leave, each later send is no news of it.
+            if let Cause::Flow(crossings) = &finding.cause {
+                let has_left = |it: &Exposure| {
+                    crossings.iter().any(|sent| sent.held.label.secret == it.label.secret)
+                };
+                self.exposures.retain(|it| !has_left(it));
+            }
+            turn.flagged |= !self.trusted_run;
+            turn.risk = turn.risk.max(finding.risk.action);
+            self.incidents.report(finding, now, &self.baseline.fingerprint)
+        };
+        findings.into_iter().filter_map(report).collect()
+    }
+
+    /// Where a turn with actions has closed, it also returns the risk at which that has left the session.
+    pub fn change_turn(&mut self, change: TurnChange, now: Time) -> (Vec<Alert>, Option<Risk>) {
+        let (id, kind) = match change {
+            TurnChange::Continued { from, to, after_pause } => {
+                self.flow.continue_turn(from, to, after_pause);
+                return Default::default();
+            }
+            TurnChange::Closed(id, kind) => (id, kind),
+        };
+        let mut crossings = self.flow.close_turn(id);
+        let Some(mut turn) = self.turns.remove(&id) else { return Default::default() };
+        // A routine whose host does not resolve today has asked for a name and sent nothing too.
+        crossings
+            .retain(|it| !self.is_expected_read(&it.held.label, now) || it.held.label.hops > 0);
+        let mut alerts = self.settle_lookups(&mut turn, None);
+        if let Some(lookup) = crossings.first().map(|it| it.send.clone()) {
+            let findings = self.judge_crossings(crossings, &lookup, None, &mut turn);
+            alerts.extend(self.report(findings, lookup.time, &mut turn));
+        }
+        alerts.extend(self.take_revisions());
+        let (risk, is_call) = (self.assess(turn.risk, now), kind == TurnKind::ToolCall);
+        if is_call {
+            self.status.turns += 1;
+            self.memory.close_turn(turn.risk, &turn.vector());
+        }
+        if !turn.flagged {
+            self.lesson.add(
+                (*turn).into(),
+                is_call,
+                &self.baseline.fingerprint,
+                self.trusted_run,
+                now,
+            );
+        }
+        (alerts, Some(risk))
+    }
+
+    fn note_verdict(&mut self, band: Band, signals: &[Signal]) {
+        self.verdict = self.verdict.max(band);
+        self.status.band = self.status.band.max(band);
+        for signal in signals {
+            match self.status.signals.iter_mut().find(|known| known.name == signal.name) {
+                Some(known) => known.value = known.value.max(signal.value),
+                None => self.status.signals.push(signal.clone()),
+            }
+        }
+    }
+
+    fn note_risk(&mut self, risk: Risk) {
+        self.status.risk = self.status.risk.max(risk);
+    }
+}

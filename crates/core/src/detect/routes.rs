@@ -1,0 +1,204 @@
+//! Which reads and sends of one turn belong together.
+//!
+//! A strong secret pairs with every way out. A weak one is read by ordinary work all day, so it
+//! pairs only where data could plausibly have passed.
+
+use sensor_model::{
+    action::Action,
+    capability::{Capability, Class, PROXY},
+    config::Config,
+    marks::{Label, Strength},
+    path,
+};
+
+use super::{
+    install_scripts,
+    priors::{is_developer_tool, is_git, is_named, is_one_of, is_project_work},
+};
+
+/// How far from the process that read it a label reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// A prior covers the read, or a tool opened the file among many. Only its output carries it.
+    Incidental,
+    /// The turn's sends, and the files written by the reader and by what it starts.
+    Reader,
+    /// The turn's sends, and all the files that it writes.
+    Turn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// A project's own program reads its `.env` and calls its services all day. Only a deny rule
+    /// alerts on that.
+    Application,
+    /// Alerts only at a destination outside the routine.
+    Possible,
+    Evident,
+}
+
+/// A label that a turn holds.
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub label: Label,
+    pub read: Action,
+    pub reach: Reach,
+    /// The agent has read it for its model, which may or may not put it into what it writes.
+    pub reaches_model: bool,
+}
+
+/// How the read of a sensitive file is explained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    New,
+    Learned,
+    Prior,
+}
+
+impl Held {
+    pub fn new(label: Label, read: &Action, standing: Standing, config: &Config) -> Self {
+        let image = &read.image;
+        let reach = if standing == Standing::Prior || is_swept_up(&label, read, config) {
+            Reach::Incidental
+        } else if image.pipes_out
+            || image.program.is_shell()
+            || (label.is_strong() && label.hops == 0 && standing == Standing::New)
+        {
+            Reach::Turn
+        } else {
+            Reach::Reader
+        };
+        Self { label, read: read.clone(), reach, reaches_model: false }
+    }
+
+    /// The label that a file gets from it.
+    pub fn mark(&self) -> Label {
+        Label { is_inferred: self.label.is_inferred || self.reaches_model, ..self.label.clone() }
+    }
+
+    /// Whether holding the other as well would add nothing.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.label.secret == other.label.secret
+            && std::sync::Arc::ptr_eq(&self.read.image, &other.read.image)
+            && self.reach >= other.reach
+    }
+
+    /// Whether a file that this process writes gets the label.
+    pub fn marks_files_of(&self, writer: &sensor_model::image::Image) -> bool {
+        // An agent loads the project's `.env` and reads its commands' output, then edits anything.
+        let is_agents_routine = self.read.by_agent
+            && !self.read.image.program.is_shell()
+            && !self.label.is_strong()
+            && (self.label.hops > 0 || self.label.strength == Strength::WorkspaceSecret);
+        match self.reach {
+            _ if is_agents_routine => false,
+            Reach::Incidental => false,
+            Reach::Reader => writer.ancestry().any(|image| std::ptr::eq(image, &*self.read.image)),
+            Reach::Turn => true,
+        }
+    }
+
+    /// How the label can leave by this action, if at all.
+    pub fn route(&self, send: &Action, config: &Config) -> Option<Route> {
+        let (reader, sender) = (&self.read.image, &send.image);
+        let by_reader = std::sync::Arc::ptr_eq(reader, sender);
+        let is_tool = is_developer_tool(sender, config);
+        let is_send = send.capability == Capability::Send;
+        if self.reach == Reach::Incidental {
+            // A tool signs with a key, and prints none.
+            let may_print = !self.read.resource.is_kind("ssh_key");
+            let is_piped = reader.pipes_out && sender.is_fed && !by_reader && !is_tool;
+            return (is_send && is_piped && may_print).then_some(Route::Evident);
+        }
+        // A package manager that was running already, and reads no pipe, gets nothing from the
+        // script that it starts or from a command beside it.
+        let is_above = reader.ancestry().skip(1).any(|image| std::ptr::eq(image, &**sender));
+        if is_tool && !by_reader && !sender.is_fed && (is_above || send.time < self.read.time) {
+            return None;
+        }
+        if self.label.is_strong() {
+            return Some(Route::Evident);
+        }
+        let reader_sends = config.programs.transfer.matches(&reader.program.name);
+        let is_input = by_reader && !reader.program.improvised && is_named(&self.read, config);
+        let is_handed_over = sender.is_fed || reader_sends || is_input;
+        // An agent's model, a project's own database and a tool's registry need no handing over.
+        let has_own_reason = send.by_agent && !sender.program.is_shell()
+            || send.resource.class == Class::Loopback && !send.resource.is_kind(PROXY)
+            || (is_tool && !is_git(&reader.program, "push"));
+        // The shell's own reads and substitutions end up in arguments.
+        let is_at_hand = reader.program.improvised
+            || reader.program.is_shell()
+            || (reader.pipes_out && !by_reader && !is_tool);
+        match (is_handed_over, has_own_reason) {
+            _ if !is_send => None,
+            (true, _) => Some(Route::Evident),
+            (false, true) => None,
+            (false, false) if is_at_hand => Some(Route::Evident),
+            (false, false) if self.is_loaded_by_application(config) => Some(Route::Application),
+            (false, false) => Some(Route::Possible),
+        }
+    }
+
+    fn is_loaded_by_application(&self, config: &Config) -> bool {
+        self.label.strength == Strength::WorkspaceSecret
+            && self.label.hops == 0
+            && self.label.secret.starts_with("./")
+            && !is_named(&self.read, config)
+            && install_scripts::around(&self.read.image).is_none()
+    }
+
+    /// Whether a search has passed the label, and this process is further down its pipeline.
+    pub fn is_filtered_by(&self, writer: &sensor_model::image::Image, config: &Config) -> bool {
+        let reader = &*self.read.image;
+        self.reach == Reach::Incidental
+            && config.programs.searchers.matches(&reader.program.name)
+            && (std::ptr::eq(reader, writer) || (reader.pipes_out && writer.is_fed))
+    }
+
+    /// Whether git is taking the file into its repository. `git add -A` takes a project's own
+    /// files, and that is no news.
+    pub fn is_committed(&self) -> bool {
+        is_git(&self.read.image.program, "add")
+            && (self.label.hops > 0 || self.reach != Reach::Incidental)
+    }
+}
+
+fn is_swept_up(label: &Label, read: &Action, config: &Config) -> bool {
+    let lists = &config.programs;
+    let program = &read.image.program;
+    let is_pushed = is_git(program, "push") && is_repository_mark(read);
+    if label.is_strong() || is_pushed || lists.transfer.matches(&program.name) {
+        return false;
+    }
+    if label.strength == Strength::Personal && label.hops == 0 {
+        return is_project_work(read, config)
+            && (&*program.name == "git" || !is_named(read, config));
+    }
+    (is_one_of(&read.image, &lists.searchers) || is_developer_tool(&read.image, config))
+        && !is_named(read, config)
+}
+
+/// Every git command opens its repository's settings, so that file stands for the repository: it
+/// carries the labels of what was committed, for a push to find.
+pub fn is_repository_mark(action: &Action) -> bool {
+    &*action.image.program.name == "git" && action.resource.name.ends_with("/.git/config")
+}
+
+/// Whether a program is using a cache of its own, which it rewrites whatever else it has read.
+/// Were labels to pass through these, every later run of it would hold them.
+pub fn is_byproduct(action: &Action) -> bool {
+    let name = &*action.resource.name;
+    // Nearly every action ends here, and this search is far quicker than those below.
+    if !name.contains("/.git/") && !name.contains("/__pycache__/") {
+        return false;
+    }
+    let in_git = name.rsplit_once("/.git/").is_some_and(|(_, rest)| !rest.starts_with("objects/"));
+    let is_bytecode = path::file_name(name).contains(".pyc")
+        && path::ancestors(name).nth(1).is_some_and(|folder| folder.ends_with("/__pycache__"));
+    if is_git(&action.image.program, "push") && is_repository_mark(action) {
+        return false;
+    }
+    let binary = sensor_model::interpreter::plain_name(&action.image.program.exe);
+    (in_git && binary.starts_with("git")) || (is_bytecode && binary == "python")
+}

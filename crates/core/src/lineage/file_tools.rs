@@ -1,0 +1,144 @@
+//! Where one use of the agent's own read and write tools ends, and the next begins.
+//!
+//! These start no process, and the requests to the model are not seen. So the files tell them apart.
+
+use std::sync::Arc;
+
+use sensor_model::{
+    action::Action,
+    capability::Capability,
+    event::Operation,
+    path,
+    time::{Span, Time},
+};
+
+/// No model answers as fast, so what follows sooner is part of the same call: a search, or a patch.
+const BURST: Span = Span::milliseconds(15);
+/// An edit checks its file, and reads it again within this long.
+const SECOND_READ: Span = Span::milliseconds(30);
+/// An agent may look into a file this long before or after it runs a command that names it.
+const AROUND_COMMAND: Span = Span::milliseconds(100);
+/// An agent that watches files reads one within this long of its change.
+const WATCHER_DELAY: Span = Span::milliseconds(400);
+/// A use that only reads so many files is the agent's index of the project.
+const INDEX_FILES: u32 = 4;
+const CHANGED_LIMIT: usize = 256;
+
+struct Call {
+    file: Arc<str>,
+    /// How many it has gone through.
+    files: u32,
+    has_written: bool,
+    /// Whether the call before it read the same file, so that this one is likely an edit.
+    follows_read: bool,
+    last: Time,
+}
+
+struct Change {
+    file: Arc<str>,
+    time: Time,
+    is_of_latest_call: bool,
+}
+
+#[derive(Default)]
+pub struct FileTools {
+    current: Option<Call>,
+    /// Agents read these again for themselves.
+    changes: Vec<Change>,
+    /// The latest tool call's command. Some agents read the files that it names once it has ended.
+    command: Option<Arc<str>>,
+    /// Until the agent has reached its model, nobody has asked it to read anything.
+    pub has_reached_model: bool,
+    /// When a tool call was last active.
+    active: Time,
+}
+
+/// A file is written under a longer name beside it, and then renamed.
+fn is_same_file(left: &str, right: &str) -> bool {
+    let is_draft = |draft: &str, file: &str| {
+        draft.strip_prefix(file).is_some_and(|rest| rest.contains("tmp") && !rest.contains('/'))
+    };
+    left == right || is_draft(left, right) || is_draft(right, left)
+}
+
+impl FileTools {
+    /// Returns whether the latest use was only the agent's look at a file of this command.
+    pub fn note_command(&mut self, command: &Arc<str>, now: Time) -> bool {
+        self.age_changes(now);
+        (self.command, self.has_reached_model) = (Some(command.clone()), true);
+        self.current.take().is_some_and(|current| {
+            !current.has_written
+                && now.since(current.last) < AROUND_COMMAND
+                && command.contains(path::file_name(&current.file))
+        })
+    }
+
+    pub fn note_activity(&mut self, now: Time) {
+        self.active = now;
+    }
+
+    pub fn note_change(&mut self, file: &Arc<str>, time: Time) {
+        self.changes.retain(|change| change.file != *file);
+        if self.changes.len() < CHANGED_LIMIT {
+            self.changes.push(Change { file: file.clone(), time, is_of_latest_call: true });
+        }
+    }
+
+    pub fn is_indexing(&self) -> bool {
+        self.current.as_ref().is_some_and(|it| it.files >= INDEX_FILES && !it.has_written)
+    }
+
+    fn age_changes(&mut self, now: Time) {
+        self.changes.retain(|change| now.since(change.time) < WATCHER_DELAY);
+        self.changes.iter_mut().for_each(|change| change.is_of_latest_call = false);
+    }
+
+    fn is_just_changed(&self, file: &str, now: Time, pause: Span) -> bool {
+        self.changes.iter().filter(|change| *change.file == *file).any(|change| {
+            now.since(change.time) < WATCHER_DELAY
+                || (change.is_of_latest_call && now.since(self.active) < pause)
+        })
+    }
+
+    /// Whether this action on one of the user's files begins a tool call.
+    pub fn begins_call(&mut self, action: &Action, pause: Span) -> bool {
+        let (file, now) = (&action.resource.name, action.time);
+        let reads = matches!(action.capability, Capability::Read | Capability::Auth);
+        let is_just_named = now.since(self.active) < AROUND_COMMAND
+            && self.command.as_ref().is_some_and(|it| it.contains(path::file_name(file)));
+        let is_for_itself =
+            !self.has_reached_model || is_just_named || self.is_just_changed(file, now, pause);
+        if reads && is_for_itself {
+            return false;
+        }
+        let current = self.current.take();
+        let same = (current.as_ref())
+            .filter(|it| now.since(it.last) < pause && is_same_file(file, &it.file));
+        // An edit reads, writes, and then may rename.
+        let is_next_step = |same: &Call| match reads {
+            true => !same.has_written && (same.follows_read || now.since(same.last) < SECOND_READ),
+            false => !same.has_written || action.operation != Operation::Open,
+        };
+        let goes_on = same.is_some_and(is_next_step)
+            || current.as_ref().is_some_and(|current| now.since(current.last) < BURST);
+        let ongoing = current.as_ref().filter(|_| goes_on);
+        self.current = Some(Call {
+            file: file.clone(),
+            files: ongoing.map_or(1, |it| it.files.saturating_add(u32::from(same.is_none()))),
+            has_written: !reads || ongoing.is_some_and(|it| it.has_written),
+            follows_read: ongoing.map_or(same.is_some(), |it| it.follows_read),
+            last: now,
+        });
+        self.active = now;
+        if !goes_on {
+            self.age_changes(now);
+            self.command = None;
+        }
+        !goes_on
+    }
+}
+
+/// Whether git keeps this file for itself.
+pub fn is_in_git_folder(file: &str) -> bool {
+    file.contains("/.git/") || path::file_name(file) == ".git"
+}

@@ -1,0 +1,79 @@
+//! Folding a turn's repeats into one action with a count.
+
+use std::{collections::BTreeMap, hash::BuildHasher, mem};
+
+use foldhash::fast::RandomState;
+use hashbrown::{HashTable, hash_table::Entry};
+use sensor_model::{action::Action, turn::TurnId};
+
+/// All in which two actions of a turn must agree to be one.
+fn likeness(action: &Action) -> impl Eq + std::hash::Hash + '_ {
+    let (resource, program) = (&action.resource, &action.image.program);
+    let command = action.starts_program().then_some((&program.args, &program.cwd));
+    let how = (action.capability, action.operation, action.effect, action.outcome, action.handed);
+    let place = (&resource.name, &resource.host, resource.resolved);
+    (place, how, action.depth, action.agent_depth, action.program(), command)
+}
+
+/// A repeat is handed back.
+pub enum Occurrence<'a> {
+    First(&'a Action),
+    /// By another process than last time.
+    Again(Action),
+    Same(Action),
+}
+
+struct Place {
+    /// Kept, so that a growing table reads no action again.
+    hash: u64,
+    index: usize,
+    /// The process that did it last.
+    pid: u32,
+}
+
+#[derive(Default)]
+struct TurnActions {
+    actions: Vec<Action>,
+    places: HashTable<Place>,
+}
+
+#[derive(Default)]
+pub struct Fold {
+    turns: BTreeMap<TurnId, TurnActions>,
+    hasher: RandomState,
+}
+
+impl Fold {
+    pub fn add(&mut self, action: Action) -> Occurrence<'_> {
+        let TurnActions { actions, places } = self.turns.entry(action.turn).or_default();
+        let hash = self.hasher.hash_one(likeness(&action));
+        let is_like =
+            |it: &Place| it.hash == hash && likeness(&actions[it.index]) == likeness(&action);
+        match places.entry(hash, is_like, |it| it.hash) {
+            Entry::Vacant(place) => {
+                place.insert(Place { hash, index: actions.len(), pid: action.pid });
+                Occurrence::First(actions.push_mut(action))
+            }
+            Entry::Occupied(place) => {
+                let Place { index, pid, .. } = place.into_mut();
+                actions[*index].count = actions[*index].count.saturating_add(1);
+                let is_same =
+                    mem::replace(pid, action.pid) == action.pid && !action.starts_program();
+                if is_same { Occurrence::Same(action) } else { Occurrence::Again(action) }
+            }
+        }
+    }
+
+    pub fn take_turn(&mut self, turn: TurnId) -> Vec<Action> {
+        self.turns.remove(&turn).unwrap_or_default().actions
+    }
+
+    pub fn take_all(&mut self) -> impl Iterator<Item = (TurnId, Vec<Action>)> + use<> {
+        mem::take(&mut self.turns).into_iter().map(|(id, turn)| (id, turn.actions))
+    }
+
+    /// Each turn's actions so far, in the order of their first occurrence.
+    pub fn open(&self) -> impl Iterator<Item = (TurnId, &[Action])> {
+        self.turns.iter().map(|(id, turn)| (*id, turn.actions.as_slice()))
+    }
+}

@@ -1,0 +1,415 @@
+//! One session's way through lineage, classification and detection. It does no I/O and reads no
+//! clock, so the same events always give the same results.
+
+mod fold;
+mod tool_calls;
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use sensor_model::{
+    action::{Action, Step},
+    baseline::{Baseline, Matrices},
+    capability::{Capability, Class, Sensitivity},
+    config::Config,
+    event::{Actor, Deed, Event, Exec, FileId, FileKind, Open, Operation, Outcome, Start, What},
+    marks::{FileLabels, Marks, Owner},
+    time::Time,
+    turn::TurnId,
+    verdict::Risk,
+};
+use serde::{Deserialize, Serialize};
+
+use self::fold::{Fold, Occurrence};
+use crate::{
+    classify::{CarriedPlaces, Classifier},
+    detect::{Alert, Carried, Detector, Status},
+    lineage::{Lineage, Roster, Standing, TurnChange},
+};
+
+/// A snapshot goes out early once the actions that wait for it take up this much.
+const SNAPSHOT_BYTES: usize = 24 << 20;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub actions: u64,
+    /// Reads of installed software, and opens of such devices as `/dev/null`.
+    pub ignored: u64,
+    pub lost: u64,
+    /// Reads of ordinary files that were only counted, since the sensor was far behind.
+    #[serde(default)]
+    pub skimmed: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub time: Time,
+    pub sequence: u64,
+    pub is_final: bool,
+    pub matrices: Matrices,
+    pub status: Status,
+    pub counts: Counts,
+    pub is_partial: bool,
+    pub is_mature: bool,
+}
+
+#[derive(Debug)]
+pub enum Output {
+    /// Folded, and so complete. There is a risk where the turn has ended.
+    Actions {
+        turn: TurnId,
+        actions: Vec<Action>,
+        risk: Option<Risk>,
+    },
+    /// The first occurrence of an action that the operator may have asked to hear of.
+    Notice(Box<Action>),
+    Alert(Box<Alert>),
+    /// Its actions are those that have come out since the last one.
+    Snapshot(Box<Snapshot>),
+}
+
+/// What a session takes across a restart of the daemon. Its JSON form is stored.
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    pub roster: Roster,
+    places: CarriedPlaces,
+    detection: Carried,
+    counts: Counts,
+    sequence: u64,
+    #[serde(default)]
+    handed_over_by: BTreeSet<Arc<str>>,
+}
+
+pub struct Session {
+    config: Arc<Config>,
+    owner: Owner,
+    pub lineage: Lineage,
+    pub classifier: Classifier,
+    pub detector: Detector,
+    fold: Fold,
+    counts: Counts,
+    sequence: u64,
+    last_snapshot: Time,
+    pub waiting_bytes: usize,
+    /// Whether something sensitive has happened since this was last cleared.
+    pub has_news: bool,
+    outputs: Vec<Output>,
+    /// Empty between events. It is kept for its room.
+    actions: Vec<Action>,
+}
+
+impl Session {
+    pub fn new(
+        start: Arc<Start>,
+        time: Time,
+        config: Arc<Config>,
+        baseline: Baseline,
+        trusted_run: bool,
+    ) -> Self {
+        let owner = Owner::of(&start.session_id);
+        Self {
+            lineage: Lineage::new(&start.agent, config.clone()),
+            detector: Detector::new(config.clone(), &start, baseline, trusted_run),
+            classifier: Classifier::new(start, config.clone()),
+            config,
+            fold: Fold::default(),
+            counts: Counts::default(),
+            sequence: 0,
+            last_snapshot: time,
+            waiting_bytes: 0,
+            has_news: false,
+            outputs: Vec::new(),
+            actions: Vec::new(),
+            owner,
+        }
+    }
+
+    pub fn reconfigure(&mut self, config: Arc<Config>, start: &Start) {
+        self.lineage.config = config.clone();
+        self.classifier.reconfigure(config.clone());
+        self.detector.reconfigure(config.clone(), start);
+        self.config = config;
+    }
+
+    pub fn progress(&self) -> Progress {
+        let (roster, detection) = (self.lineage.roster(), self.detector.carried());
+        Progress {
+            roster,
+            places: self.classifier.places.carried(),
+            detection,
+            counts: self.counts,
+            sequence: self.sequence,
+            handed_over_by: self.handed_over_by().clone(),
+        }
+    }
+
+    /// The programs through which work may have left the process tree.
+    pub fn handed_over_by(&self) -> &BTreeSet<Arc<str>> {
+        &self.classifier.handovers.programs
+    }
+
+    /// Goes on from there. Its processes have yet to be found.
+    pub fn resume(&mut self, progress: Progress) {
+        self.lineage.resume(&progress.roster);
+        self.classifier.places.resume(progress.places);
+        self.classifier.handovers.programs = progress.handed_over_by;
+        self.detector.resume(progress.detection);
+        (self.counts, self.sequence) = (progress.counts, progress.sequence);
+    }
+
+    /// Takes in a process that was running already. It has done nothing yet.
+    pub fn find(&mut self, actor: Actor, exec: &Exec, standing: Option<Standing>, now: Time) {
+        self.lineage.find(actor, exec, self.classifier.program(exec), standing, now);
+        self.change_turns(now);
+    }
+
+    /// Makes the next event bring a snapshot.
+    pub fn hasten_snapshot(&mut self) {
+        self.waiting_bytes = SNAPSHOT_BYTES;
+    }
+
+    pub fn open_turns(&self) -> impl Iterator<Item = (TurnId, &[Action])> {
+        self.fold.open()
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// The stages hold the marks only for the length of an event.
+    pub fn handle(&mut self, event: &Event, marks: &mut Marks) -> Vec<Output> {
+        (marks.labels.writer, marks.known_files.writer) = (self.owner, self.owner);
+        self.swap_marks(marks);
+        self.advance(event);
+        self.swap_marks(marks);
+        mem::take(&mut self.outputs)
+    }
+
+    fn swap_marks(&mut self, marks: &mut Marks) {
+        mem::swap(self.detector.labels(), &mut marks.labels);
+        mem::swap(&mut self.classifier.places.known_files, &mut marks.known_files);
+    }
+
+    fn advance(&mut self, event: &Event) {
+        let now = event.time;
+        match &event.what {
+            What::Start(_) => {}
+            What::Tick => {
+                let alerts = self.detector.settle_overdue_lookups(now);
+                self.raise(alerts);
+            }
+            What::KnownFile { path, file } => self.classifier.places.note_file(path, *file, now),
+            What::Process(actor, deed) => self.follow(*actor, deed, now),
+            What::Widened(widening) => {
+                let alert = self.detector.judge_widening(widening, now);
+                self.raise(alert);
+            }
+            What::Lost(count) => self.counts.lost = self.counts.lost.saturating_add(*count),
+            What::End => {
+                self.lineage.end();
+                self.change_turns(now);
+            }
+        }
+        let is_final = matches!(event.what, What::End);
+        if is_final
+            || now.since(self.last_snapshot) >= self.config.export.snapshot_interval
+            || self.waiting_bytes >= SNAPSHOT_BYTES
+        {
+            self.snapshot(now, is_final);
+        }
+    }
+
+    fn follow(&mut self, actor: Actor, deed: &Deed, now: Time) {
+        self.lineage.observe(actor, now);
+        let may_change = matches!(deed, Deed::Exec(_) | Deed::Credentials { .. });
+        let before = may_change.then(|| self.lineage.get(actor.pid)?.credentials).flatten();
+        match deed {
+            Deed::Exec(exec) => {
+                exec.home.iter().for_each(|home| self.detector.add_home(home));
+                self.lineage.exec(actor.pid, exec, self.classifier.program(exec), now);
+            }
+            Deed::Exit => self.exit(actor.pid, now),
+            Deed::Credentials { now: credentials, .. } => {
+                self.lineage
+                    .get_mut(actor.pid)
+                    .into_iter()
+                    .for_each(|process| process.credentials = Some(*credentials));
+            }
+            _ => {}
+        }
+        self.change_turns(now);
+        let Some(process) = self.lineage.get(actor.pid) else { return };
+        if let Deed::Open(open) = deed
+            && let Some(file) = plainly_read(open).filter(|it| {
+                self.detector.labels().get(*it).is_none() && !self.detector.denies_any()
+            })
+            && let Some(libraries) = self.classifier.places.recall_installed(&open.name.path, file)
+        {
+            // Most events end here, with no allocation.
+            process.image.libraries.fetch_or(libraries, Relaxed);
+            self.counts.ignored += 1;
+            return;
+        }
+        let (handovers, mut actions) = (self.handed_over_by().len(), mem::take(&mut self.actions));
+        self.classifier.classify(deed, process, before, &self.lineage, now, &mut actions);
+        for mut action in actions.drain(..) {
+            self.settle_turn(&mut action);
+            self.act(action, if let Deed::Open(open) = deed { Some(open) } else { None });
+        }
+        self.actions = actions;
+        self.has_news |= self.handed_over_by().len() > handovers;
+    }
+
+    fn exit(&mut self, pid: u32, now: Time) {
+        let ended = self.lineage.get(pid).map(|process| (process.turn, process.image.clone()));
+        self.lineage.exit(pid, now);
+        if let Some((turn, image)) = ended {
+            self.detector.note_exit(turn, &image, || self.lineage.runs(&image));
+        }
+    }
+
+    /// The processes of the commands whose alerts nobody has accepted since the last release. It
+    /// fails with the alert, where the agent's own process is sending.
+    pub fn offenders(&self) -> Result<HashSet<u32>, &Alert> {
+        let mut turns = HashSet::new();
+        for alert in self.detector.unaccepted_alerts() {
+            let actor = self.lineage.get(alert.action.pid);
+            if alert.action.capability == Capability::Send
+                && actor.is_some_and(|it| !it.is_in_command())
+            {
+                return Err(alert);
+            }
+            // After a pause or a restart, its processes are in another turn.
+            turns.extend([alert.action.turn].into_iter().chain(actor.map(|process| process.turn)));
+        }
+        let offending =
+            self.lineage.processes().filter(|it| it.is_in_command() && turns.contains(&it.turn));
+        Ok(offending.map(|process| process.actor.pid).collect())
+    }
+
+    fn act(&mut self, action: Action, open: Option<&Open>) {
+        let is_labelled =
+            action.effect.file.is_some_and(|file| self.detector.labels().get(file).is_some());
+        // An ordinary file that a process merely holds tells nothing.
+        let is_idle = action.handed.is_some() && action.capability == Capability::Read;
+        if (is_idle || is_background(&action)) && !is_labelled && !self.detector.is_denied(&action)
+        {
+            return self.ignore(&action, open);
+        }
+        let previous = self
+            .lineage
+            .get_mut(action.pid)
+            .and_then(|process| process.previous.replace(Step::from(&action)));
+        if open.is_some_and(|it| it.is_hurried) && !is_labelled && self.detector.can_skim(&action) {
+            self.counts.skimmed += 1;
+            return;
+        }
+        let alerts = match self.fold.add(action) {
+            Occurrence::First(action) => {
+                self.counts.actions += 1;
+                self.has_news |= is_labelled
+                    || action.sensitivity == Sensitivity::Strong
+                    || (action.resource.class, action.capability)
+                        == (Class::Home, Capability::Write);
+                self.waiting_bytes += action.bytes();
+                let alerts = self.detector.judge(action, previous.as_ref());
+                if is_notable(action, self.detector.labels(), &self.config) {
+                    self.outputs.push(Output::Notice(Box::new(action.clone())));
+                }
+                alerts
+            }
+            Occurrence::Same(action) if !is_labelled || action.effect.writes => return,
+            Occurrence::Same(action) | Occurrence::Again(action) => {
+                self.detector.judge_again(&action, previous.as_ref())
+            }
+        };
+        self.raise(alerts);
+    }
+
+    fn ignore(&mut self, action: &Action, open: Option<&Open>) {
+        let (resource, libraries) =
+            (&action.resource, self.detector.libraries_in(&action.resource.name));
+        action.image.libraries.fetch_or(libraries, Relaxed);
+        self.counts.ignored += 1;
+        if let Some(file) =
+            open.and_then(plainly_read).filter(|_| resource.class == Class::Installed)
+        {
+            self.classifier.places.note_installed(&resource.name, file, libraries);
+        }
+    }
+
+    fn raise(&mut self, alerts: impl IntoIterator<Item = Alert>) {
+        for alert in alerts {
+            self.outputs.push(Output::Alert(Box::new(alert)));
+        }
+    }
+
+    fn change_turns(&mut self, now: Time) {
+        for change in self.lineage.take_turn_changes() {
+            let (alerts, risk) = self.detector.change_turn(change, now);
+            self.raise(alerts);
+            if let TurnChange::Closed(turn, _) = change {
+                self.outputs.push(Output::Actions {
+                    turn,
+                    actions: self.fold.take_turn(turn),
+                    risk,
+                });
+            }
+        }
+    }
+
+    fn snapshot(&mut self, time: Time, is_final: bool) {
+        let revisions = self.detector.take_revisions();
+        self.raise(revisions);
+        let open = self.fold.take_all();
+        self.outputs.extend(open.map(|(turn, actions)| Output::Actions {
+            turn,
+            actions,
+            risk: None,
+        }));
+        self.outputs.push(Output::Snapshot(Box::new(Snapshot {
+            time,
+            sequence: self.sequence,
+            is_final,
+            matrices: *self.detector.matrices(),
+            status: self.detector.status().clone(),
+            counts: self.counts,
+            is_mature: self.detector.fingerprint().mature,
+            is_partial: !self.handed_over_by().is_empty(),
+        })));
+        self.classifier.places.rest();
+        self.sequence += 1;
+        (self.last_snapshot, self.waiting_bytes) = (time, 0);
+    }
+}
+
+/// Whether the operator may have asked to hear of it.
+fn is_notable(action: &Action, labels: &FileLabels, config: &Config) -> bool {
+    let may_be_sensitive = || {
+        action.sensitivity != Sensitivity::None
+            || action.effect.file.is_some_and(|file| labels.get(file).is_some())
+    };
+    (config.export.commands && action.capability == Capability::Exec)
+        || (config.export.sensitive_actions && may_be_sensitive())
+}
+
+/// The regular file, where an open has worked and can only read it.
+fn plainly_read(open: &Open) -> Option<FileId> {
+    let is_plain =
+        open.kind == FileKind::Regular && open.handed.is_none() && open.outcome == Outcome::Ok;
+    open.file.filter(|_| is_plain && open.reads && !open.writes && !open.creates)
+}
+
+/// What every program does merely to run.
+fn is_background(action: &Action) -> bool {
+    match (action.resource.class, action.capability) {
+        (Class::Installed, Capability::Read) => true,
+        (Class::Device, Capability::Read | Capability::Write) => {
+            action.operation == Operation::Open
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,126 @@
+//! Where records go: files, the terminal or the journal, NATS and a webhook.
+
+pub mod http;
+mod journal;
+mod lines;
+pub mod nats;
+pub mod ocsf;
+mod outbox_reader;
+mod publisher;
+pub mod size_limit;
+pub mod story;
+pub mod webhook;
+
+use sensor_host::{
+    console::{self, Entry, Level},
+    hints::Hints,
+    paint::Paint,
+};
+use sensor_model::{
+    config::Mode,
+    heartbeat::Heartbeat,
+    records::{ActionRecord, AlertRecord, SnapshotRecord},
+    text::Printable,
+};
+
+pub use self::{
+    lines::{LineFile, Pace, report_write_failure},
+    publisher::Publisher,
+};
+
+/// Who reads alerts as they are raised.
+#[derive(Clone, Copy)]
+pub enum Audience {
+    Terminal {
+        colour: bool,
+    },
+    /// The daemon's log, which also takes heartbeats and shadow alerts.
+    Log,
+}
+
+#[derive(Default)]
+pub struct Files {
+    pub actions: Option<LineFile>,
+    pub alerts: Option<LineFile>,
+    pub snapshots: Option<LineFile>,
+    /// Takes alerts as OCSF findings, and no heartbeats.
+    pub ocsf: Option<LineFile>,
+}
+
+impl Files {
+    fn all(&mut self) -> impl Iterator<Item = &mut LineFile> {
+        [&mut self.actions, &mut self.alerts, &mut self.snapshots, &mut self.ocsf]
+            .into_iter()
+            .flatten()
+    }
+
+    pub fn flush(&mut self) {
+        self.all().for_each(LineFile::flush);
+    }
+
+    pub fn problems(&mut self) -> Vec<String> {
+        self.all().filter_map(|file| file.problem()).collect()
+    }
+
+    pub fn waiting_bytes(&mut self) -> usize {
+        self.all().map(|file| file.waiting_bytes()).sum()
+    }
+
+    /// Returns whether every file got all of its records.
+    pub fn close(self) -> bool {
+        let files = [self.actions, self.alerts, self.snapshots, self.ocsf].into_iter().flatten();
+        files.map(LineFile::close).filter(|is_whole| !is_whole).count() == 0
+    }
+}
+
+/// The outputs that need no store.
+pub struct Outputs {
+    pub files: Files,
+    pub audience: Audience,
+    pub hints: Hints,
+}
+
+impl Outputs {
+    /// A command or a sensitive action that the operator has asked to hear of.
+    pub fn notice(&self, record: &ActionRecord, entry: &sensor_model::trail::Entry) {
+        if matches!(self.audience, Audience::Log) {
+            console::log(journal::of_action(record, entry));
+        }
+    }
+
+    pub fn alert(&mut self, record: &AlertRecord) {
+        if let Some(file) = &mut self.files.alerts {
+            file.write(record);
+            file.flush();
+        }
+        if let Some(file) = &mut self.files.ocsf {
+            file.write(&ocsf::finding(record, ocsf::Status::New));
+            file.flush();
+        }
+    }
+
+    /// A terminal can be stopped, so this comes after all else that is done with an alert.
+    pub fn tell(&self, record: &AlertRecord) {
+        match self.audience {
+            Audience::Log => console::log(journal::of_alert(record, &self.hints)),
+            Audience::Terminal { .. } if record.mode == Mode::Shadow => {}
+            Audience::Terminal { colour } => {
+                let text = format!("\n{}", story::tell(record, Paint(colour), &self.hints));
+                let fields = vec![("SUMMARY", Printable(&record.summary).to_string())];
+                console::log(Entry { level: Level::Warning, text, fields, may_yield: false });
+            }
+        }
+    }
+
+    pub fn snapshot(&mut self, record: &SnapshotRecord) {
+        self.files.snapshots.iter_mut().for_each(|file| file.write(record));
+        self.files.flush();
+    }
+
+    pub fn heartbeat(&mut self, heartbeat: &Heartbeat) {
+        let Files { actions, alerts, snapshots, .. } = &mut self.files;
+        [actions, alerts, snapshots].into_iter().flatten().for_each(|file| file.write(heartbeat));
+        self.files.flush();
+        console::log(journal::of_heartbeat(heartbeat));
+    }
+}

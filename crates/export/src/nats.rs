@@ -1,0 +1,237 @@
+//! Reaching JetStream: TLS, logins and the stream. No error repeats a secret.
+
+use std::{error::Error, path::Path, time::Duration};
+
+use anyhow::{anyhow, bail};
+use async_nats::{
+    ConnectErrorKind, ConnectOptions,
+    jetstream::{self, message::PublishMessage, stream},
+};
+use sensor_host::config_files::{open_named, read_secret};
+use sensor_model::{
+    config::{NatsSettings, NatsUrl},
+    outbox::{Kind, Parcel, SUBJECT_PREFIX},
+};
+use tokio::time;
+
+use crate::outbox_reader::Courier;
+
+const STREAM: &str = "AGENT_SENSOR";
+const ANSWER_WAIT: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const SECTION: &str = "[nats]";
+const CHECK_SERVER: &str =
+    "Check the address, and that nats-server runs there with JetStream (-js)";
+
+#[derive(Clone)]
+pub struct Server {
+    pub url: NatsUrl,
+    settings: NatsSettings,
+}
+
+pub struct Connection {
+    context: jetstream::Context,
+    payload_limit: usize,
+    /// A login may be allowed to publish and not to look at streams, so only publishing can tell
+    /// whether this matters.
+    stream_failure: Option<String>,
+}
+
+impl Server {
+    /// None where the settings name no server.
+    pub fn of(settings: &NatsSettings) -> Option<Self> {
+        Some(Self { url: settings.url.clone()?, settings: settings.clone() })
+    }
+
+    fn address(&self) -> std::io::Result<async_nats::ServerAddr> {
+        async_nats::ServerAddr::from_url(self.url.0.clone())
+    }
+
+    /// The files are read each time, so a login can be changed without a reload.
+    fn options(&self) -> anyhow::Result<ConnectOptions> {
+        let (settings, address) = (&self.settings, self.address()?);
+        let mut options = if let Some((user, file)) =
+            settings.user.as_ref().zip(settings.password_file.as_ref())
+        {
+            ConnectOptions::with_user_and_password(user.clone(), read_secret(file, SECTION)?)
+        } else if let Some(file) = &settings.token_file {
+            ConnectOptions::with_token(read_secret(file, SECTION)?)
+        } else if let Some(file) = &settings.credentials_file {
+            let text = read_secret(file, SECTION)?.replace('\r', "") + "\n";
+            ConnectOptions::with_credentials(&text).map_err(|_| {
+                anyhow!(
+                    "{} holds no user JWT and seed. Name a .creds file from nsc",
+                    file.display()
+                )
+            })?
+        } else {
+            match (address.username().map(unescape), address.password().map(unescape)) {
+                (Some(user), Some(password)) => {
+                    ConnectOptions::with_user_and_password(user, password)
+                }
+                (Some(token), None) => ConnectOptions::with_token(token),
+                _ => ConnectOptions::new(),
+            }
+        };
+        if let Some(file) = &settings.ca_file {
+            options = options.require_tls(true).add_root_certificates(readable(file)?.into());
+        }
+        if let Some((certificate, key)) =
+            settings.certificate_file.as_ref().zip(settings.private_key_file.as_ref())
+        {
+            let (certificate, key) = (readable(certificate)?, readable(key)?);
+            options =
+                options.require_tls(true).add_client_certificate(certificate.into(), key.into());
+        }
+        Ok(options.name("agent-sensor"))
+    }
+
+    pub(crate) async fn deliver(self, mut courier: Courier) {
+        loop {
+            let connected = self.connect().await;
+            // A connection that was made before the end may have gone stale, and gets another try.
+            let is_last_try = courier.is_closing();
+            let delivered = async { self.deliver_until_closed(connected?, &mut courier).await };
+            let Err(error) = delivered.await else { return };
+            courier.complain(format_args!("cannot publish to NATS at {}: {error:#}", self.url));
+            if is_last_try {
+                return;
+            }
+            if !courier.is_closing() {
+                courier.pause(RETRY_PAUSE).await;
+            }
+        }
+    }
+
+    async fn deliver_until_closed(
+        &self,
+        connection: Connection,
+        courier: &mut Courier,
+    ) -> anyhow::Result<()> {
+        while let Some((receipt, parcel)) = courier.next().await {
+            // An operator's streams or a login may not take these, and another will follow.
+            let is_optional = parcel.kind == Kind::Fingerprint;
+            let published = connection.publish(parcel).await;
+            let is_whole = (is_optional && connection.is_up()) || published?;
+            courier.outbox.acknowledge(receipt, is_whole);
+            courier.trouble.resolve(format_args!("NATS at {} takes records again", self.url));
+        }
+        Ok(())
+    }
+
+    /// Makes the stream where it is missing.
+    pub async fn connect(&self) -> anyhow::Result<Connection> {
+        let connecting = self.options()?.connect(self.address()?);
+        let connected = time::timeout(ANSWER_WAIT, connecting).await;
+        let client = connected.map_err(|_| anyhow!("no answer. {CHECK_SERVER}"))?.map_err(|error| {
+            let is_tls = error.to_string().contains("certificate") || error.to_string().contains("alert");
+            let remedy = match error.kind() {
+                ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => {
+                    "Check the login under [nats]"
+                }
+                kind if is_tls || kind == ConnectErrorKind::Tls => {
+                    "Check `ca_file`, `certificate_file` and `private_key_file` under [nats], and that the server has TLS"
+                }
+                _ => CHECK_SERVER,
+            };
+            anyhow!("{error}. {remedy}")
+        })?;
+        let mut context = jetstream::new(client);
+        context.set_timeout(ANSWER_WAIT);
+        let wanted = stream::Config {
+            name: STREAM.into(),
+            subjects: vec![format!("{SUBJECT_PREFIX}.>")],
+            max_bytes: self.settings.stream_mib.in_bytes(),
+            duplicate_window: self.settings.duplicate_window.as_duration(),
+            ..stream::Config::default()
+        };
+        let stream = match context.get_or_create_stream(wanted).await {
+            Ok(stream) => Ok(stream),
+            Err(error) => operators_stream(&context).await.ok_or_else(|| error.to_string()),
+        };
+        let sizes = stream
+            .iter()
+            .filter_map(|it| usize::try_from(it.cached_info().config.max_message_size).ok());
+        let payload_limit =
+            sizes.filter(|it| *it > 0).fold(context.client().max_payload(), usize::min);
+        Ok(Connection { context, payload_limit, stream_failure: stream.err() })
+    }
+}
+
+impl Connection {
+    pub fn is_up(&self) -> bool {
+        self.context.client().connection_state() == async_nats::connection::State::Connected
+    }
+
+    pub fn context(&self) -> &jetstream::Context {
+        &self.context
+    }
+
+    /// The last message on a subject. None where there is none.
+    pub async fn last_on(&self, subject: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let stream =
+            self.context.get_stream(self.context.stream_by_subject(subject).await?).await?;
+        match stream.get_last_raw_message_by_subject(subject).await {
+            Ok(message) => Ok(Some(message.payload.into())),
+            Err(error) if error.kind() == stream::LastRawMessageErrorKind::NoMessageFound => {
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Returns once the server has acknowledged all that it can take, and whether that was all.
+    pub async fn publish(&self, parcel: Parcel) -> anyhow::Result<bool> {
+        let limit = self.payload_limit;
+        let mut fits = true;
+        for message in parcel.messages(limit) {
+            if message.payload.len() + message.id.len() + 32 > limit {
+                fits = false;
+                continue;
+            }
+            let publishing =
+                PublishMessage::build().message_id(message.id).payload(message.payload.into());
+            let sending =
+                async { self.context.send_publish(message.subject, publishing).await?.await };
+            match sending.await {
+                Ok(_) => {}
+                // It would be refused for ever, and all that waits behind it with it.
+                Err(error) if is_too_large(&error) => fits = false,
+                Err(error) => {
+                    self.check_stream()?;
+                    bail!("{error}. {CHECK_SERVER}");
+                }
+            }
+        }
+        Ok(fits)
+    }
+
+    pub fn check_stream(&self) -> anyhow::Result<()> {
+        match &self.stream_failure {
+            Some(cause) => bail!(
+                "the stream {STREAM} cannot be made ({cause}). {CHECK_SERVER}, with room for `stream_mib`"
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A stream of another name that takes the alerts.
+async fn operators_stream(context: &jetstream::Context) -> Option<stream::Stream> {
+    let name = context.stream_by_subject(format!("{SUBJECT_PREFIX}.alert.>")).await.ok()?;
+    context.get_stream(name).await.ok()
+}
+
+fn is_too_large(error: &dyn Error) -> bool {
+    let refusal = error.source().and_then(|it| it.downcast_ref::<jetstream::Error>());
+    refusal
+        .is_some_and(|it| it.error_code() == jetstream::ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)
+}
+
+fn unescape(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+fn readable(file: &Path) -> anyhow::Result<&Path> {
+    open_named(file, SECTION).map(|_| file)
+}

@@ -1,0 +1,271 @@
+//! Posting records to an HTTP endpoint, one to a request. No error repeats its path or a login.
+
+use std::{net::IpAddr, time::Duration};
+
+use anyhow::{anyhow, ensure};
+use sensor_host::config_files::read_secret;
+use sensor_model::{
+    config::{WebhookFormat, WebhookSettings, WebhookUrl},
+    json,
+    outbox::{Kind, Parcel, Receipt, Route, abridge},
+    records::AlertRecord,
+};
+use ureq::{Agent, http::StatusCode, tls::PemItem};
+
+use crate::{http, ocsf, outbox_reader::Courier};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// However long a `Retry-After` asks for.
+const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
+/// So many records that are called faulty are passed over, in search of one that is taken.
+const PASSED_LIMIT: usize = 16;
+/// How often a sensor that is ending tries a receiver which answers with errors.
+const CLOSING_TRIES: u32 = 4;
+const SECTION: &str = "[webhook]";
+
+#[derive(Clone)]
+pub struct Webhook(WebhookSettings);
+
+struct Client {
+    agent: Agent,
+    url: WebhookUrl,
+    token: Option<String>,
+}
+
+enum Setback {
+    Unreachable,
+    /// With how long it asks to be left alone.
+    Failing(Option<Duration>),
+    /// It calls all that is left faulty.
+    Refusing,
+}
+
+struct Answer {
+    status: StatusCode,
+    retry_after: Option<Duration>,
+}
+
+impl Answer {
+    fn blames_record(&self) -> bool {
+        matches!(self.status.as_u16(), 400 | 413 | 422)
+    }
+
+    fn remedy(&self) -> &'static str {
+        match self.status.as_u16() {
+            _ if self.blames_record() => {
+                "Check `format` under [webhook], and the receiver's limit on size"
+            }
+            300..=399 => "Redirects are not followed, so give the final address",
+            401 | 403 => "Check `token_file` under [webhook]",
+            404 | 405 | 410 => "Check the address",
+            _ => "Check the receiver",
+        }
+    }
+}
+
+impl Webhook {
+    /// None where the settings name no address.
+    pub fn of(settings: &WebhookSettings) -> Option<Self> {
+        settings.is_set().then(|| Self(settings.clone()))
+    }
+
+    /// Checks all that can be checked with no request, and returns where records would go.
+    pub fn check(&self) -> anyhow::Result<WebhookUrl> {
+        self.client().map(|it| it.url)
+    }
+
+    /// Makes a request that posts nothing. Any answer shows that the receiver can be reached.
+    pub fn reach(&self) -> anyhow::Result<WebhookUrl> {
+        let client = self.client()?;
+        client.agent.head(client.url.0.as_str()).call().map_err(|error| client.failure(&error))?;
+        Ok(client.url)
+    }
+
+    /// The files are read again after each failure, so a login can be changed without a reload.
+    fn client(&self) -> anyhow::Result<Client> {
+        let settings = &self.0;
+        let url = match (&settings.url, &settings.url_file) {
+            (Some(url), _) => url.clone(),
+            (None, file) => {
+                let text = file.as_ref().map(|it| read_secret(it, SECTION)).transpose()?;
+                text.unwrap_or_default().parse().map_err(|it| anyhow!("in `url_file`, {it}"))?
+            }
+        };
+        let token = settings.token_file.as_ref().map(|it| read_secret(it, SECTION)).transpose()?;
+        let token = token.map(|it| it.trim().to_owned());
+        ensure!(
+            token.iter().all(
+                |it| !it.is_empty() && it.bytes().all(|it| it == b' ' || it.is_ascii_graphic())
+            ),
+            "`token_file` under {SECTION} holds no token. Write it there alone, on one line"
+        );
+        let mut authorities = None;
+        if let Some(file) = &settings.ca_file {
+            let pem = read_secret(file, SECTION)?;
+            let certificate =
+                |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
+            let found: Vec<_> =
+                ureq::tls::parse_pem(pem.as_bytes()).filter_map(certificate).collect();
+            ensure!(!found.is_empty(), "{} holds no certificate. Name a PEM file", file.display());
+            authorities = Some(found);
+        }
+        let mut config = http::config(authorities)
+            .timeout_global(Some(settings.timeout.as_duration()))
+            .http_status_as_error(false)
+            .max_redirects(0);
+        let host = url.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        if host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback()) {
+            config = config.proxy(None);
+        }
+        Ok(Client { agent: config.build().new_agent(), url, token })
+    }
+
+    pub(crate) async fn deliver(self, mut courier: Courier) {
+        let (mut pause, mut closing_tries) = (FIRST_PAUSE, 0);
+        let mut client = None;
+        while courier.next().await.is_some() {
+            let is_closing = courier.is_closing();
+            let Err(setback) = self.empty_outbox(&mut client, &courier, &mut pause).await else {
+                continue;
+            };
+            client = None;
+            if is_closing {
+                pause = FIRST_PAUSE * (1 << closing_tries);
+                closing_tries += 1;
+            }
+            match setback {
+                Setback::Unreachable | Setback::Refusing if is_closing => return,
+                _ if closing_tries == CLOSING_TRIES => return,
+                Setback::Failing(Some(asked)) => {
+                    courier.pause(asked.clamp(pause, LONGEST_ASKED_PAUSE)).await;
+                }
+                Setback::Refusing => courier.await_post(pause).await,
+                _ => courier.pause(pause).await,
+            }
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// A record that is called faulty holds up no other. It is shed only once the receiver has
+    /// taken a later one of its kind, since one that is set up wrongly calls them all faulty.
+    async fn empty_outbox(
+        &self,
+        client: &mut Option<Client>,
+        courier: &Courier,
+        pause: &mut Duration,
+    ) -> Result<(), Setback> {
+        let mut passed: Vec<(Receipt, Parcel)> = Vec::new();
+        loop {
+            let receipts: Vec<Receipt> = passed.iter().map(|it| it.0).collect();
+            let next = courier.outbox.next_parcel(Route::Webhook, &receipts);
+            let Some((receipt, parcel)) = next.filter(|_| passed.len() < PASSED_LIMIT) else {
+                return if passed.is_empty() { Ok(()) } else { Err(Setback::Refusing) };
+            };
+            if !self.offer(client, &parcel, courier).await? {
+                passed.push((receipt, parcel));
+                continue;
+            }
+            // The receiver may have been mended just now.
+            for (receipt, earlier) in
+                passed.extract_if(.., |it| it.1.kind == parcel.kind).collect::<Vec<_>>()
+            {
+                courier.outbox.acknowledge(receipt, self.offer(client, &earlier, courier).await?);
+            }
+            courier.outbox.acknowledge(receipt, true);
+            if passed.is_empty() {
+                courier.trouble.resolve("the webhook takes records again");
+                *pause = FIRST_PAUSE;
+            }
+        }
+    }
+
+    /// Returns whether it was taken, if only in a shorter form. Otherwise it was called faulty.
+    async fn offer(
+        &self,
+        client: &mut Option<Client>,
+        parcel: &Parcel,
+        courier: &Courier,
+    ) -> Result<bool, Setback> {
+        let unreachable = |error: anyhow::Error| {
+            courier.complain(format_args!("cannot post to the webhook: {error}"));
+            Setback::Unreachable
+        };
+        let client = match client {
+            Some(client) => client,
+            None => client.insert(self.client().map_err(unreachable)?),
+        };
+        for is_abridged in
+            [false, true].into_iter().take(1 + usize::from(parcel.kind == Kind::Alert))
+        {
+            let answer = client
+                .post(parcel.message.id.clone(), self.body(parcel, is_abridged))
+                .await
+                .map_err(unreachable)?;
+            if answer.status.is_success() {
+                return Ok(true);
+            }
+            courier.complain(format_args!(
+                "the webhook at {} answers {}. {}",
+                client.url,
+                answer.status,
+                answer.remedy()
+            ));
+            if !answer.blames_record() {
+                return Err(Setback::Failing(answer.retry_after));
+            }
+        }
+        Ok(false)
+    }
+
+    /// The outbox holds plain records, so that a change of `format` reaches those that wait.
+    fn body(&self, parcel: &Parcel, is_abridged: bool) -> Vec<u8> {
+        let payload = &parcel.message.payload;
+        let is_ocsf = self.0.format == WebhookFormat::Ocsf;
+        let alert = (parcel.kind == Kind::Alert && (is_ocsf || is_abridged))
+            .then(|| serde_json::from_slice::<AlertRecord>(payload).ok());
+        match alert.flatten().map(|it| if is_abridged { abridge(it) } else { it }) {
+            None => payload.clone(),
+            Some(alert) if is_ocsf => json::to_bytes(&ocsf::finding(&alert, ocsf::Status::New)),
+            Some(alert) => json::to_bytes(&alert),
+        }
+    }
+}
+
+impl Client {
+    async fn post(&self, id: String, body: Vec<u8>) -> anyhow::Result<Answer> {
+        let mut request = self.agent.post(self.url.0.as_str());
+        request = request.header("Content-Type", "application/json").header("Idempotency-Key", id);
+        if let Some(token) = &self.token {
+            // One with a space has a scheme of its own, such as `Splunk` or `Basic`.
+            let scheme = if token.contains(' ') { "" } else { "Bearer " };
+            request = request.header("Authorization", format!("{scheme}{token}"));
+        }
+        let post = move || {
+            let mut response = request.send(&body)?;
+            let seconds = response
+                .headers()
+                .get("Retry-After")
+                .and_then(|it| it.to_str().ok()?.trim().parse().ok());
+            // Read, so that the connection can be used again. The status is all that counts.
+            let _ = response.body_mut().with_config().limit(1 << 16).read_to_vec();
+            Ok(Answer { status: response.status(), retry_after: seconds.map(Duration::from_secs) })
+        };
+        tokio::task::spawn_blocking(post).await?.map_err(|error| self.failure(&error))
+    }
+
+    fn failure(&self, error: &ureq::Error) -> anyhow::Error {
+        // That one would repeat the whole address.
+        let cause = if matches!(error, ureq::Error::BadUri(_)) {
+            "bad address".into()
+        } else {
+            error.to_string()
+        };
+        let remedy = if cause.contains("certificate") {
+            "Check `ca_file` under [webhook]"
+        } else {
+            "Check the address, and that the receiver runs"
+        };
+        anyhow!("{}: {cause}. {remedy}", self.url)
+    }
+}

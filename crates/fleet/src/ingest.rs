@@ -1,0 +1,77 @@
+//! Taking one message into the store, with the alerts that follow from it.
+
+use std::collections::BTreeSet;
+
+use sensor_model::{
+    capability::Capability,
+    config::Config,
+    graph::{Report, Step},
+    outbox::Routes,
+    records::AlertRecord,
+};
+use sensor_store::{Graph, Problem, Raised};
+
+use crate::{
+    findings::{Finding, Identity},
+    messages::Heard,
+    spread, staging,
+};
+
+/// Returns the fleet alerts that are new. A message that has come before changes nothing.
+pub fn take(
+    graph: &Graph,
+    heard: &Heard,
+    config: &Config,
+    own: &Identity,
+) -> Result<Vec<AlertRecord>, Problem> {
+    let findings = match heard {
+        Heard::Snapshot(report) if graph.add(report)? => {
+            let mut findings = staging::examine(graph, report, config)?;
+            findings.extend(spread::examine(graph, report, &config.fleet)?);
+            findings
+        }
+        Heard::Alert(record, time) => {
+            let (host, record) = (&record.envelope.host, AlertRecord::clone(record));
+            let evidence: Vec<Step> = record.evidence.iter().map(Step::from).collect();
+            if graph.add_alert(&Raised {
+                record,
+                time: *time,
+                facts: BTreeSet::new(),
+                is_posted: true,
+            })? {
+                graph.note_names(host, evidence.iter())?;
+            }
+            Vec::new()
+        }
+        Heard::Fingerprint(record) if record.fingerprint.mature => {
+            graph.keep_fingerprint(record).map(|()| Vec::new())?
+        }
+        Heard::Snapshot(_) | Heard::Fingerprint(_) | Heard::Other => Vec::new(),
+    };
+    let raise = |finding: Finding| {
+        let alert = finding.into_alert(graph, config, own)?;
+        let is_new = graph.add_alert(&alert)?;
+        if is_new {
+            graph.post(
+                &Routes::of(config).alert(&alert.record),
+                config.retention.outbox_mib.in_bytes(),
+            )?;
+        }
+        Ok(is_new.then_some(alert.record))
+    };
+    findings.into_iter().map(raise).filter_map(Result::transpose).collect()
+}
+
+/// Guesses at the marks that an earlier sensor does not set. With no priors at hand, only what a
+/// command puts in temp after opening a secret counts as staged.
+pub fn guess_marks(report: &mut Report) {
+    let reads_secret =
+        |it: &&Step| it.capability == Capability::Auth && it.depth > 0 && it.has_worked();
+    let holding: BTreeSet<u32> =
+        report.actions.iter().filter(reads_secret).map(|it| it.turn).collect();
+    for step in &mut report.actions {
+        step.labelled =
+            step.writes() && step.resource_class == "temp" && holding.contains(&step.turn);
+        step.novel = step.is_shared() || spread::is_sensitive(step);
+    }
+}

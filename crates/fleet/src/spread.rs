@@ -1,0 +1,116 @@
+//! The same new destination, or the same new sequence, on many hosts at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sensor_model::{
+    capability::Capability,
+    config::FleetSettings,
+    graph::{Deed, Report, Step, id_of},
+    records::Maturity,
+    time::Time,
+};
+use sensor_store::{Graph, Problem, Sighting};
+
+use crate::findings::{Finding, Pattern};
+
+/// A scan must not fill the table with one snapshot.
+const SUBJECT_LIMIT: usize = 256;
+const STEPS_SHOWN: usize = 4;
+
+pub fn is_sensitive(step: &Step) -> bool {
+    use Capability::{Auth, Control, Persist, Privilege, System};
+    matches!(step.capability, Auth | Persist | Privilege | Control | System)
+}
+
+/// A command's sorts of sensitive step, and whether it sends. Paths differ between hosts, and the
+/// order of a pipeline's steps between runs, so neither is part of it.
+fn sequence<'a>(steps: &[&'a Step]) -> Option<(String, Vec<&'a Step>)> {
+    let mut sorts = BTreeSet::new();
+    let is_new_sort = |it: &&Step| {
+        sorts.insert((it.capability.name(), it.resource_kind.clone().filter(|_| !it.sends())))
+    };
+    let notable = steps
+        .iter()
+        .copied()
+        .filter(|it| (it.novel && is_sensitive(it)) || (it.sends() && it.depth > 0));
+    let telling: Vec<&Step> = notable.filter(is_new_sort).collect();
+    let words: Vec<String> = sorts
+        .into_iter()
+        .map(|(capability, kind)| format!("{capability} {}", kind.unwrap_or_default()))
+        .collect();
+    telling.iter().any(|it| is_sensitive(it)).then(|| (words.join(","), telling))
+}
+
+pub fn examine(
+    graph: &Graph,
+    report: &Report,
+    settings: &FleetSettings,
+) -> Result<Vec<Finding>, Problem> {
+    let (party, is_mature) = (report.party(), report.baseline == Some(Maturity::Mature));
+    let mut connects: Vec<&Step> =
+        report.actions.iter().filter(|it| it.is_shared() && it.operation != "lookup").collect();
+    // The agent's own sends go to its model, at addresses that change for all hosts together.
+    let is_news = |it: &Step| it.novel && it.depth > 0;
+    connects.sort_by_key(|it| (!is_news(it), &it.resource_hash, it.time));
+    connects.dedup_by_key(|it| &it.resource_hash);
+    let destinations = connects
+        .into_iter()
+        .map(|it| (Pattern::NewDestination, it.resource_hash.clone(), is_news(it), vec![it]));
+    let sequences: BTreeMap<String, Vec<&Step>> =
+        report.turns().into_values().rev().filter_map(|it| sequence(&it)).collect();
+    let sequences = sequences
+        .into_iter()
+        .take(SUBJECT_LIMIT / 2)
+        .map(|(matter, steps)| (Pattern::NewSequence, matter, true, steps));
+    let mut findings: Vec<Finding> = Vec::new();
+    for (pattern, matter, is_news, steps) in sequences.chain(destinations).take(SUBJECT_LIMIT) {
+        let (subject, time) = (id_of(&matter), steps.first().map_or(report.time, |it| it.time));
+        let deeds = steps
+            .into_iter()
+            .take(STEPS_SHOWN)
+            .map(|it| Deed { party: party.clone(), step: it.abridged() });
+        let news = is_news.then(|| Sighting { is_mature, deeds: deeds.collect() });
+        if !graph.sight(subject, &report.host, time, news.as_ref())? || !is_news {
+            continue;
+        }
+        let Some(sightings) = crowd(graph, subject, time, settings)? else { continue };
+        let is_firm =
+            sightings.iter().filter(|it| it.is_mature).count() >= *settings.many_hosts as usize;
+        let deeds = sightings.into_iter().flat_map(|it| it.deeds);
+        // One new dependency brings many addresses.
+        match findings
+            .last_mut()
+            .filter(|it| it.pattern == pattern && pattern == Pattern::NewDestination)
+        {
+            Some(earlier) => earlier.deeds.extend(deeds),
+            None => findings.push(Finding { pattern, matter, is_firm, deeds: deeds.collect() }),
+        }
+    }
+    Ok(findings)
+}
+
+/// The most sightings in one window around this time, where they are enough for an alert, or
+/// twice as many as the last one told of.
+fn crowd(
+    graph: &Graph,
+    subject: i64,
+    time: Time,
+    settings: &FleetSettings,
+) -> Result<Option<Vec<Sighting>>, Problem> {
+    let (window, many) = (settings.window, *settings.many_hosts);
+    // One host's word must not make it old.
+    if graph.was_common(subject, many, time.minus(settings.new_for))? {
+        return Ok(None);
+    }
+    let times = graph.sighting_times(subject, (time.minus(window), time.plus(window)))?;
+    let starts = times.iter().enumerate().filter(|it| *it.1 <= time);
+    let counts = starts.map(|(index, start)| {
+        ((times.partition_point(|it| *it <= start.plus(window)) - index) as u32, *start)
+    });
+    match counts.max() {
+        Some((hosts, start)) if hosts >= many && graph.tell(subject, hosts)? => {
+            graph.sightings(subject, (start, start.plus(window))).map(Some)
+        }
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,162 @@
+//! One agent stages what another sends. Snapshots come in any order, so each side looks for the other.
+
+use std::collections::{BTreeSet, HashSet};
+
+use sensor_model::{
+    capability::Capability,
+    config::Config,
+    graph::{Deed, Report, ResourceId, Step, Turn},
+    time::Time,
+};
+use sensor_store::{Graph, Problem, Side, TurnKey};
+
+use crate::findings::{Finding, Pattern};
+
+/// One snapshot leads to no more turns than this, besides its own.
+const WORK_LIMIT: usize = 512;
+const FINDING_LIMIT: usize = 16;
+const LABELLED_LIMIT: usize = 64;
+/// A turn that writes more is a build, and would stage a whole tree.
+const COPY_LIMIT: usize = 16;
+const CHAIN_LIMIT: usize = 24;
+const SECRETS_SHOWN: usize = 4;
+const SENDS_LIMIT: usize = 4;
+
+pub fn examine(graph: &Graph, report: &Report, config: &Config) -> Result<Vec<Finding>, Problem> {
+    let mut staged = graph.staged_on(&report.host)?;
+    // A turn's send or write may come a snapshot after its read.
+    let may_matter = |it: &&Step| {
+        it.labelled
+            || (!staged.is_empty() && (it.sends() || it.writes() || staged.contains(&it.id())))
+    };
+    let key =
+        |turn| TurnKey { host: report.host.clone(), session: report.session_id.clone(), turn };
+    let own: BTreeSet<u32> = report.actions.iter().filter(may_matter).map(|it| it.turn).collect();
+    let (mut waiting, mut findings, mut room) =
+        (own.into_iter().map(key).collect::<Vec<_>>(), Vec::new(), WORK_LIMIT);
+    while !waiting.is_empty() {
+        let (mut added, mut earliest) = (HashSet::new(), Time(i64::MAX));
+        for key in &waiting {
+            let Some(turn) = graph.turn(key)? else { continue };
+            let sources = sources(graph, &turn, &staged, config)?;
+            findings.extend(sources.iter().filter_map(|chain| sent_by_another(&turn, chain)));
+            for chain in stagings(&turn, sources.first()) {
+                if let Some(write) = chain.last()
+                    && graph.stage(write, &chain)?
+                {
+                    staged.insert(write.step.id());
+                    added.insert(write.step.id());
+                    earliest = earliest.min(write.step.time);
+                }
+            }
+            for step in endings(&turn, &staged).take(LABELLED_LIMIT) {
+                graph.stage(&turn.deed(step), &[])?;
+            }
+        }
+        // Those that may have ended a staging come before those that read it.
+        waiting.clear();
+        for side in [Side::Outputs, Side::Inputs].into_iter().filter(|_| !added.is_empty()) {
+            let later = graph.touching(Some(&report.host), side, &added, earliest)?;
+            waiting.extend(later.into_iter().map(|it| it.0).take(room / 2));
+        }
+        room -= waiting.len();
+    }
+    findings.truncate(FINDING_LIMIT);
+    Ok(findings)
+}
+
+/// For each staged file that the turn has read, the deeds from the secret to that read.
+fn sources(
+    graph: &Graph,
+    turn: &Turn,
+    staged: &HashSet<ResourceId>,
+    config: &Config,
+) -> Result<Vec<Vec<Deed>>, Problem> {
+    let reads = turn
+        .steps
+        .iter()
+        .filter(|it| it.takes_in() && it.has_worked() && staged.contains(&it.id()));
+    let mut chains = Vec::new();
+    for read in reads.take(COPY_LIMIT) {
+        let span = (read.time.minus(config.labels.strong_lasts), read.time);
+        let chain = graph.staging(&turn.party, read.id(), span)?.unwrap_or_default();
+        if chain
+            .last()
+            .is_some_and(|write| (&write.party, write.step.turn) != (&turn.party, turn.number))
+        {
+            chains.push(chain.into_iter().chain([turn.deed(read)]).collect());
+        }
+    }
+    Ok(chains)
+}
+
+/// Where the turn deletes a staged file, or writes it anew with no label. Its own stagings outweigh these.
+fn endings<'a>(turn: &'a Turn, staged: &'a HashSet<ResourceId>) -> impl Iterator<Item = &'a Step> {
+    let read: HashSet<ResourceId> =
+        turn.steps.iter().filter(|it| it.takes_in()).map(Step::id).collect();
+    let rewrites = move |it: &Step| {
+        it.writes() && it.operation == "open" && !it.labelled && !read.contains(&it.id())
+    };
+    turn.steps.iter().filter(move |it| staged.contains(&it.id()) && (it.deletes() || rewrites(it)))
+}
+
+/// An agent's own chain is its sensor's to judge, and so are the agent's calls to its model.
+fn sent_by_another(turn: &Turn, chain: &[Deed]) -> Option<Finding> {
+    let is_another =
+        |it: &Deed| (&it.party.agent, &it.party.user) != (&turn.party.agent, &turn.party.user);
+    let read = chain.last().filter(|_| chain.iter().any(is_another))?;
+    let mut sends: Vec<&Step> = turn.steps.iter().filter(|it| it.sends() && it.depth > 0).collect();
+    sends.sort_by_key(|it| (it.operation == "lookup", !it.novel, !it.is_shared()));
+    let first = sends.first()?;
+    let matter =
+        [&turn.party.host, &turn.party.session_id, &read.step.resource_hash, &first.resource_hash];
+    // Only those that are as telling as the first are shown, since each becomes an IOC.
+    let alike =
+        sends.iter().filter(|it| (&it.operation, it.novel) == (&first.operation, first.novel));
+    Some(Finding {
+        pattern: Pattern::StagedSend,
+        matter: matter.map(String::as_str).join(" "),
+        is_firm: true,
+        deeds: chain
+            .iter()
+            .cloned()
+            .chain(alike.take(SENDS_LIMIT).map(|it| turn.deed(it)))
+            .collect(),
+    })
+}
+
+/// The files that this turn stages: those that its sensor has labelled, or its few copies of a
+/// staged one, which that sensor may know nothing of.
+fn stagings(turn: &Turn, source: Option<&Vec<Deed>>) -> Vec<Vec<Deed>> {
+    let holds_data =
+        |it: &&Step| it.writes() && matches!(&*it.operation, "open" | "rename" | "link");
+    let writes = turn.steps.iter().filter(holds_data);
+    let (before, writes): (Vec<Deed>, Vec<&Step>) = match source {
+        Some(chain) if chain.len() < CHAIN_LIMIT => {
+            let is_copy = |it: &&Step| {
+                it.depth > 0 && matches!(&*it.resource_class, "temp" | "workspace" | "home")
+            };
+            let is_few = writes.clone().filter(is_copy).count() <= COPY_LIMIT;
+            let read = chain.last().map(|it| it.step.id());
+            (
+                chain.clone(),
+                writes
+                    .filter(|it| (it.labelled || (is_few && is_copy(it))) && Some(it.id()) != read)
+                    .collect(),
+            )
+        }
+        _ => {
+            let secrets =
+                turn.steps.iter().filter(|it| it.capability == Capability::Auth && it.has_worked());
+            (
+                secrets.take(SECRETS_SHOWN).map(|it| turn.deed(it)).collect(),
+                writes.filter(|it| it.labelled).collect(),
+            )
+        }
+    };
+    writes
+        .into_iter()
+        .take(LABELLED_LIMIT)
+        .map(|write| before.iter().cloned().chain([turn.deed(write)]).collect())
+        .collect()
+}

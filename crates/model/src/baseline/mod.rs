@@ -1,0 +1,12 @@
+//! What an agent normally does.
+
+mod facts;
+mod fingerprint;
+mod matrices;
+pub mod statistics;
+
+pub use self::{
+    facts::{Accepted, FACT_LIMIT, Fact, Facts, Usage},
+    fingerprint::{Baseline, ClosedTurn, Fingerprint, Lesson, Shape},
+    matrices::{DEPTHS, Matrices, Matrix},
+};

@@ -1,0 +1,46 @@
+//! Which records go into the outbox, and for whom.
+
+use super::{Parcel, Route};
+use crate::{
+    config::Config,
+    heartbeat::Heartbeat,
+    records::{ActionRecord, AlertRecord},
+};
+
+/// By default nothing goes anywhere.
+#[derive(Clone, Copy, Default)]
+pub struct Routes {
+    pub nats: bool,
+    webhook: bool,
+    webhook_heartbeats: bool,
+}
+
+impl Routes {
+    pub fn of(config: &Config) -> Self {
+        let webhook = config.webhook.is_set();
+        let webhook_heartbeats = webhook && config.webhook.heartbeats;
+        Self { nats: config.nats.url.is_some(), webhook, webhook_heartbeats }
+    }
+
+    pub fn any(self) -> bool {
+        self.nats || self.webhook
+    }
+
+    pub fn alert(self, alert: &AlertRecord) -> Vec<Parcel> {
+        copies(self.nats, self.webhook, || Parcel::of_alert(alert))
+    }
+
+    pub fn heartbeat(self, heartbeat: &Heartbeat) -> Vec<Parcel> {
+        copies(self.nats, self.webhook_heartbeats, || Parcel::of_heartbeat(heartbeat))
+    }
+
+    /// On NATS, actions travel in snapshots.
+    pub fn action(self, action: &ActionRecord) -> Vec<Parcel> {
+        copies(false, self.webhook, || Parcel::of_action(action))
+    }
+}
+
+fn copies(nats: bool, webhook: bool, parcel: impl Fn() -> Parcel) -> Vec<Parcel> {
+    let wanted = Route::ALL.into_iter().zip([nats, webhook]).filter(|it| it.1);
+    wanted.map(|(route, _)| Parcel { route, ..parcel() }).collect()
+}

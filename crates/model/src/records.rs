@@ -1,0 +1,258 @@
+//! The records that leave the sensor. Fields may be added; none may change or go.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    baseline::{DEPTHS, Matrix},
+    capability::{Capability, Class},
+    config::Mode,
+    event::{Handed, Operation, Outcome, ProcessRecord, is_false},
+    json,
+    verdict::{Band, Halt, Risk, Severity, Signal},
+};
+
+/// Bytes of a resource's hash. A collision would only confuse two names.
+const HASH_LENGTH: usize = 16;
+pub const ID_LENGTH: usize = 8;
+
+pub type Tags = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Envelope {
+    pub schema: Arc<str>,
+    #[schemars(extend("format" = "date-time"))]
+    pub time: String,
+    pub host: Arc<str>,
+    pub agent: Arc<str>,
+    pub user: Arc<str>,
+    pub session_id: Arc<str>,
+}
+
+/// Something that a watched process did, with its repeats in the same turn.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ActionRecord {
+    #[serde(flatten)]
+    pub envelope: Envelope,
+    pub turn: u32,
+    /// The agent does this for itself, in no tool call.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub housekeeping: bool,
+    pub pid: u32,
+    pub ppid: u32,
+    pub depth: u8,
+    pub agent_depth: u8,
+    pub capability: Capability,
+    #[schemars(with = "String")]
+    pub operation: Operation,
+    #[serde(flatten)]
+    pub names: Option<Names>,
+    pub resolved: bool,
+    pub cut: bool,
+    #[schemars(with = "String")]
+    pub resource_class: Class,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource_kind: Option<Arc<str>>,
+    pub resource_hash: String,
+    pub outcome: Outcome,
+    pub count: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub descriptor: Option<Handed>,
+    /// The file carries a strong label.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub labelled: bool,
+    /// A destination or a strong resource that is new to the agent.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub novel: bool,
+    /// In an alert's evidence: the destination is the agent's model, or one of its usual hosts.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub routine: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub adopted: bool,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Arc<Tags>,
+}
+
+/// The fields of an action that snapshots on NATS leave out.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Names {
+    pub exe: String,
+    pub resource: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_name: Option<Arc<str>>,
+    /// What the model asked for, where this exec begins a tool call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub args: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub args_cut: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+}
+
+/// Whether all of a session's work has stayed in its process tree, as far as can be told.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Extent {
+    #[default]
+    Full,
+    Partial,
+}
+
+impl Extent {
+    pub fn of(is_partial: bool) -> Self {
+        if is_partial { Self::Partial } else { Self::Full }
+    }
+}
+
+/// One revision of an incident.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AlertRecord {
+    #[serde(flatten)]
+    pub envelope: Envelope,
+    pub id: String,
+    pub revision: u32,
+    pub mode: Mode,
+    pub severity: Severity,
+    pub summary: String,
+    /// What the model asked for, where that was a command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Arc<str>>,
+    /// The evidence in words, one for each of its actions.
+    pub steps: Vec<String>,
+    pub explanation: String,
+    /// What the agent usually does in its place, in words.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub usual: Vec<String>,
+    pub signals: Vec<Signal>,
+    pub risk: Risk,
+    pub crossings: Vec<CrossingRecord>,
+    pub techniques: Vec<String>,
+    pub evidence: Vec<ActionRecord>,
+    pub lineage: Vec<ProcessRecord>,
+    pub workspace: Option<String>,
+    pub container: Option<String>,
+    #[serde(default)]
+    pub adopted: bool,
+    #[serde(default)]
+    pub ancestry: Vec<ProcessRecord>,
+    #[serde(default)]
+    pub coverage: Extent,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub handed_over_by: BTreeSet<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<Halt>,
+    /// Earlier decisions on alerts like it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub decisions: Vec<DecisionRecord>,
+    /// Those that a fleet alert is about.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub hosts: BTreeSet<String>,
+    pub tags: Arc<Tags>,
+}
+
+/// An entry in memory.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DecisionRecord {
+    pub id: String,
+    pub time: String,
+    pub content: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Maturity {
+    Learning,
+    Mature,
+}
+
+impl AlertRecord {
+    /// That of its last evidence.
+    pub fn turn(&self) -> Option<u32> {
+        self.evidence.last().map(|it| it.turn)
+    }
+
+    /// The same for alerts that repeat one another: what leaves, or else the first signal.
+    pub fn matter(&self) -> String {
+        let secrets: BTreeSet<&str> = self.crossings.iter().map(|it| &*it.secret).collect();
+        let signal = self.signals.first().map(|it| it.name.as_str());
+        hex(
+            blake3::hash(&json::to_bytes(&(
+                &self.envelope.agent,
+                &self.envelope.user,
+                secrets,
+                signal,
+            ))),
+            ID_LENGTH,
+        )
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CrossingRecord {
+    pub secret: Arc<str>,
+    pub program: Arc<str>,
+    pub destination: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_name: Option<Arc<str>>,
+    /// What was sent may hold the secret: the model had seen that when it wrote the file.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub inferred: bool,
+}
+
+/// Where a session stands, with its actions since the last snapshot.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SnapshotRecord {
+    #[serde(flatten)]
+    pub envelope: Envelope,
+    pub sequence: u64,
+    pub part: usize,
+    pub parts: usize,
+    #[serde(rename = "final")]
+    pub is_final: bool,
+    /// The daemon has stopped, and the session has not ended.
+    pub interrupted: bool,
+    pub container: Option<String>,
+    pub adopted: bool,
+    pub tags: Arc<Tags>,
+    pub key_id: String,
+    pub flow_matrix: Matrix<{ Capability::COUNT }>,
+    pub resource_flows: Matrix<{ Capability::COUNT }>,
+    pub depth_profile: Matrix<DEPTHS>,
+    pub action_count: u64,
+    pub ignored_events: u64,
+    pub lost_events: u64,
+    /// Reads of ordinary files that were only counted, since the sensor was far behind.
+    #[serde(default)]
+    pub skimmed_events: u64,
+    #[serde(default)]
+    pub coverage: Extent,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<Halt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Maturity>,
+    pub risk: Risk,
+    pub band: Band,
+    pub signals: Vec<Signal>,
+    pub actions: Vec<ActionRecord>,
+}
+
+pub fn resource_hash(key: &[u8; 32], name: &str) -> String {
+    hex(blake3::keyed_hash(key, name.as_bytes()), HASH_LENGTH)
+}
+
+pub fn key_id(key: &[u8; 32]) -> String {
+    hex(blake3::derive_key("agent-sensor key id", key).into(), ID_LENGTH)
+}
+
+pub fn hex(hash: blake3::Hash, bytes: usize) -> String {
+    hash.to_hex()[..2 * bytes].to_owned()
+}

@@ -1,0 +1,120 @@
+//! The audit trail: what is stored of each session and its actions.
+
+mod entry;
+mod filter;
+mod heading;
+mod overview;
+pub mod tree;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    entry::{Entry, Launch, Source, Traits},
+    filter::{Filter, ResourcePattern},
+    heading::Heading,
+    overview::{Overview, skimming},
+};
+use crate::{
+    baseline::{DEPTHS, Fingerprint, Matrices, Matrix},
+    capability::Capability,
+    records::Tags,
+    time::Time,
+    turn::TurnId,
+    verdict::Risk,
+};
+
+/// Consecutive actions of one turn: a row of the trail.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    pub number: i64,
+    pub turn: TurnId,
+    /// The times of its earliest action and of its latest.
+    pub first: Time,
+    pub last: Time,
+    /// Where the session stood as the turn ended. Only a turn's last piece has it.
+    pub risk: Option<Risk>,
+}
+
+/// Its JSON form is stored: a new field needs a default, and no name may change.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SessionRecord {
+    pub overview: Overview,
+    pub tags: Arc<Tags>,
+    pub matrices: Matrices,
+    /// None where a release before the trail has stored the session.
+    pub yardstick: Option<Yardstick>,
+}
+
+/// What a session was last judged against.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Yardstick {
+    pub learned_turns: u64,
+    pub is_mature: bool,
+    pub matrices: Matrices,
+    pub authorization_limit: f64,
+    pub trajectory_limit: f64,
+}
+
+impl Yardstick {
+    pub fn new(fingerprint: &Fingerprint, settings: &crate::config::SrmSettings) -> Self {
+        Self {
+            learned_turns: fingerprint.turns,
+            is_mature: fingerprint.mature,
+            matrices: fingerprint.shape.matrices(),
+            authorization_limit: *settings.authorization_limit,
+            trajectory_limit: *settings.trajectory_limit,
+        }
+    }
+}
+
+impl SessionRecord {
+    /// Earlier releases kept a session's last snapshot, and nothing else.
+    pub fn from_snapshot(text: &str) -> serde_json::Result<Self> {
+        /// What the first release's snapshots have, and what later ones may.
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Snapshot {
+            time: String,
+            #[serde(rename = "final")]
+            is_final: bool,
+            interrupted: bool,
+            tags: Arc<Tags>,
+            flow_matrix: Matrix<{ Capability::COUNT }>,
+            resource_flows: Matrix<{ Capability::COUNT }>,
+            depth_profile: Matrix<DEPTHS>,
+        }
+        let Snapshot {
+            time,
+            is_final,
+            interrupted,
+            tags,
+            flow_matrix,
+            resource_flows,
+            depth_profile,
+        } = serde_json::from_str(text)?;
+        // A snapshot has an overview's other fields under the same names.
+        let ended = (is_final && !interrupted).then(|| time.clone());
+        let overview = Overview { began: time, ended, ..serde_json::from_str(text)? };
+        Ok(Self {
+            overview,
+            tags,
+            matrices: Matrices { flow: flow_matrix, resource_flows, depth_profile },
+            yardstick: None,
+        })
+    }
+
+    pub fn heading(&self) -> Heading {
+        let it = &self.overview;
+        Heading {
+            host: it.host.as_str().into(),
+            agent: it.agent.as_str().into(),
+            user: it.user.as_str().into(),
+            session_id: it.session_id.as_str().into(),
+            container: it.container.clone(),
+            adopted: it.adopted,
+            tags: self.tags.clone(),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The store as a running sensor uses it: shared between threads, and never a reason to stop.
+//!
+//! What the disk does not take waits in memory, within limits, until it does.
+
+mod parcels;
+mod recovery;
+
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use sensor_host::{clock, console::Trouble, host};
+use sensor_model::{
+    config::Retention,
+    json,
+    outbox::{Parcel, Route},
+};
+use tokio::sync::Notify;
+
+use crate::{Problem, Raised, Store, StoreError, copies};
+
+const UNSTORED_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It replaces a damaged database. The others leave that to the operator.
+    Daemon,
+    Command,
+    /// A command in a running daemon's folder. The outbox and retention are the daemon's, whose
+    /// server and settings may be others.
+    Guest,
+}
+
+pub struct Keeper {
+    role: Role,
+    folder: PathBuf,
+    state: Mutex<State>,
+    /// With the database as a whole.
+    trouble: Trouble,
+    /// With one of its rows, which stops no other work.
+    faulty_row: Trouble,
+    /// Wakes each route's courier.
+    posted: [Notify; Route::ALL.len()],
+}
+
+struct State {
+    /// None while the database cannot be opened.
+    disk: Option<Store>,
+    /// Counts the databases that have been opened, so that a ticket fits no other than its own.
+    generation: u64,
+    /// The outbox for parcels that the disk has refused.
+    spare: Store,
+    /// Alerts that the disk has refused, each with its size.
+    unstored: VecDeque<(Raised, usize)>,
+    /// How many more there were than could wait.
+    unkept: u64,
+    key: [u8; 32],
+    has_failed: bool,
+    has_recovered: bool,
+}
+
+impl Keeper {
+    /// A command fails where the store cannot be used from the start. The daemon does so only on
+    /// an operator's mistake, and goes on without a database that is damaged or on a full disk.
+    pub fn open(folder: &Path, role: Role) -> anyhow::Result<Self> {
+        let state = State {
+            disk: None,
+            generation: 0,
+            spare: Store::in_memory(folder)?,
+            unstored: VecDeque::new(),
+            unkept: 0,
+            key: host::random()?,
+            has_failed: false,
+            has_recovered: false,
+        };
+        let (trouble, faulty_row) = Default::default();
+        let keeper = Self {
+            role,
+            folder: folder.to_owned(),
+            state: state.into(),
+            trouble,
+            faulty_row,
+            posted: Default::default(),
+        };
+        let mut state = keeper.lock();
+        if let Err(error) = keeper.reopen(&mut state) {
+            let is_mistake = matches!(
+                error.problem,
+                Problem::Unwritable(_) | Problem::Foreign | Problem::TooNew(_)
+            );
+            anyhow::ensure!(role == Role::Daemon && !is_mistake, error);
+            keeper.suffer(&mut state, &error);
+        }
+        drop(state);
+        Ok(keeper)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn key(&self) -> [u8; 32] {
+        self.lock().key
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.lock().has_failed
+    }
+
+    /// Whether the store has come back since this was last asked, and may lack what it had.
+    pub fn take_recovery(&self) -> bool {
+        std::mem::take(&mut self.lock().has_recovered)
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = String> + use<> {
+        [self.trouble.current(), self.faulty_row.current(), copies::damage_in(&self.folder)]
+            .into_iter()
+            .flatten()
+    }
+
+    /// None where the work has failed, which has then been reported.
+    pub fn attempt<T>(&self, work: impl FnOnce(&mut Store) -> Result<T, StoreError>) -> Option<T> {
+        let mut state = self.lock();
+        work(state.disk.as_mut()?).inspect_err(|error| self.suffer(&mut state, error)).ok()
+    }
+
+    pub fn add_alert(&self, alert: Raised, parcels: &[Parcel], retention: &Retention) {
+        let limit = retention.outbox_mib.in_bytes();
+        if self
+            .store_and_post(parcels, |store, parcels| store.add_alert(&alert, parcels, limit))
+            .is_none()
+        {
+            let (size, mut state) = (json::to_bytes(&alert.record).len(), self.lock());
+            if state.unstored.iter().map(|(_, size)| size).sum::<usize>() < UNSTORED_BYTES {
+                state.unstored.push_back((alert, size));
+            } else {
+                state.unkept += 1;
+            }
+        }
+    }
+
+    pub fn retain(&self, retention: &Retention) {
+        if self.role == Role::Guest {
+            return;
+        }
+        // One that is still there shows again.
+        self.faulty_row.clear();
+        self.attempt(|store| {
+            store.retain(retention, clock::now())?;
+            let removed = copies::remove_old(&store.folder, retention.alerts);
+            removed.map_err(|error| StoreError::new(&store.folder, error.into()))
+        });
+    }
+}

@@ -1,0 +1,106 @@
+//! The outbox on disk and the spare one in memory, as one.
+
+use std::pin::Pin;
+
+use sensor_model::{
+    config::Retention,
+    heartbeat::Backlog,
+    outbox::{Kind, Outbox, Parcel, Receipt, Route},
+};
+
+use super::{Keeper, Role};
+use crate::{Store, StoreError};
+
+pub(super) const SPARE_BYTES: i64 = 32 << 20;
+
+impl Keeper {
+    /// The work stores a record and posts its parcels in one step. They are sent even where that fails.
+    pub fn store_and_post<T>(
+        &self,
+        parcels: &[Parcel],
+        work: impl FnOnce(&mut Store, &[Parcel]) -> Result<T, StoreError>,
+    ) -> Option<T> {
+        let is_guest = self.role == Role::Guest;
+        let result = self.attempt(|store| work(store, if is_guest { &[] } else { parcels }));
+        if !parcels.is_empty() && (result.is_none() || is_guest) {
+            // Only a lack of memory fails here, and that ends the process first.
+            let _ = self.lock().spare.post(parcels, SPARE_BYTES);
+        }
+        parcels.iter().for_each(|it| self.posted[it.route as usize].notify_one());
+        result
+    }
+
+    pub fn post(&self, parcels: &[Parcel], retention: &Retention) {
+        if !parcels.is_empty() {
+            let limit = retention.outbox_mib.in_bytes();
+            self.store_and_post(parcels, |store, parcels| store.post(parcels, limit));
+        }
+    }
+
+    /// For parcels that have been posted with other work.
+    pub fn wake_couriers(&self) {
+        self.posted.iter().for_each(|it| it.notify_one());
+    }
+
+    fn read_disks_outbox<T>(
+        &self,
+        work: impl FnOnce(&mut Store) -> Result<T, StoreError>,
+    ) -> Option<T> {
+        (self.role != Role::Guest).then(|| self.attempt(work))?
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        let disk = self.read_disks_outbox(|store| store.backlog()).unwrap_or_default();
+        let spare = self.lock().spare.backlog().unwrap_or_default();
+        Backlog {
+            waiting: disk.waiting + spare.waiting,
+            bytes: disk.bytes + spare.bytes,
+            shed_alerts: disk.shed_alerts + spare.shed_alerts,
+            shed_others: disk.shed_others + spare.shed_others,
+        }
+    }
+}
+
+impl Outbox for Keeper {
+    fn next_parcel(&self, route: Route, passed: &[Receipt]) -> Option<(Receipt, Parcel)> {
+        Kind::ALL.into_iter().find_map(|kind| {
+            let generation = self.lock().generation;
+            let after = |place| {
+                passed
+                    .iter()
+                    .filter(|it| it.0.kind == kind && it.1 == place)
+                    .map(|it| it.0.sequence)
+                    .max()
+                    .unwrap_or(0)
+            };
+            match self
+                .read_disks_outbox(|store| store.next_parcel(route, kind, after(Some(generation))))
+                .flatten()
+            {
+                Some((ticket, parcel)) => Some((Receipt(ticket, Some(generation)), parcel)),
+                None => self
+                    .lock()
+                    .spare
+                    .next_parcel(route, kind, after(None))
+                    .ok()?
+                    .map(|(ticket, parcel)| (Receipt(ticket, None), parcel)),
+            }
+        })
+    }
+
+    fn acknowledge(&self, Receipt(ticket, generation): Receipt, is_whole: bool) {
+        let mut state = self.lock();
+        let store = match generation {
+            None => Some(&mut state.spare),
+            Some(generation) if generation == state.generation => state.disk.as_mut(),
+            Some(_) => None,
+        };
+        if let Some(Err(error)) = store.map(|store| store.acknowledge(ticket, is_whole)) {
+            self.suffer(&mut state, &error);
+        }
+    }
+
+    fn added(&self, route: Route) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(self.posted[route as usize].notified())
+    }
+}

@@ -1,0 +1,34 @@
+//! Lists as they are stored: JSON, deflated.
+
+use std::io::{Read, Write};
+
+use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::Problem;
+
+/// More than the actions of one snapshot can be.
+const UNPACKED_LIMIT: u64 = 256 << 20;
+
+/// It is costly to make, and so is used for many lists.
+pub struct Packer(DeflateEncoder<Vec<u8>>);
+
+impl Default for Packer {
+    fn default() -> Self {
+        Self(DeflateEncoder::new(Vec::new(), Compression::fast()))
+    }
+}
+
+impl Packer {
+    pub fn pack(&mut self, list: &impl Serialize) -> Result<Vec<u8>, Problem> {
+        self.0.write_all(&serde_json::to_vec(list)?)?;
+        Ok(self.0.reset(Vec::new())?)
+    }
+}
+
+pub fn unpack<T: DeserializeOwned>(packed: &[u8]) -> Result<Vec<T>, Problem> {
+    let mut text = Vec::new();
+    let mut source = DeflateDecoder::new(packed).take(UNPACKED_LIMIT);
+    source.read_to_end(&mut text).map_err(serde_json::Error::io)?;
+    Ok(serde_json::from_slice(&text)?)
+}

@@ -1,0 +1,143 @@
+//! Making a session's records.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use sensor_core::{
+    detect::{Alert, deed},
+    session::{Session, Snapshot},
+};
+use sensor_model::{
+    baseline::Fact,
+    capability::is_host_name,
+    config::{Config, Mode},
+    event::{ProcessRecord, Start},
+    records::{
+        ActionRecord, AlertRecord, CrossingRecord, Extent, ID_LENGTH, Maturity, SnapshotRecord,
+        hex, key_id,
+    },
+    trail::{Entry, Heading},
+    verdict::Halt,
+};
+
+/// Makes one session's records.
+pub struct Records {
+    pub heading: Heading,
+    start: Arc<Start>,
+    pub mode: Mode,
+    pub key: [u8; 32],
+}
+
+impl Records {
+    pub fn new(start: Arc<Start>, config: &Config, key: [u8; 32]) -> Self {
+        let heading = Heading {
+            host: start.host.as_str().into(),
+            agent: start.agent.as_str().into(),
+            user: start.user.as_str().into(),
+            session_id: start.session_id.as_str().into(),
+            container: start.container.clone(),
+            adopted: start.adopted,
+            tags: config.tags.clone().into(),
+        };
+        Self { heading, mode: config.mode_of(&start.agent), start, key }
+    }
+
+    /// Not random, so that a replay gives the same alert the same id.
+    pub fn alert_id(&self, alert: &Alert) -> String {
+        hex(
+            blake3::hash(format!("{} {}", self.heading.session_id, alert.incident).as_bytes()),
+            ID_LENGTH,
+        )
+    }
+
+    pub fn alert(&self, alert: &Alert, session: &Session, stopped: Option<Halt>) -> AlertRecord {
+        let images = alert.action.image.ancestry();
+        let mut lineage: Vec<_> = images
+            .map(|it| ProcessRecord {
+                pid: it.pid,
+                exe: it.program.exe.to_string(),
+                args: it.program.args.clone(),
+                command: it.asked_for().cloned(),
+            })
+            .collect();
+        lineage.reverse();
+        let resources = || alert.evidence.iter().map(|action| &action.resource);
+        let crossings = alert.facts.iter().cloned().filter_map(|fact| match fact {
+            // A flow is learned by address and by name, and is one crossing.
+            Fact::Flow { secret, program, destination }
+                if !(is_host_name(&destination) && destination.contains(':')) =>
+            {
+                let host_name = resources()
+                    .filter(|it| it.portable.text() == *destination)
+                    .find_map(|it| it.host.clone());
+                let inferred = alert.inferred.contains(&secret);
+                Some(CrossingRecord { secret, program, destination, host_name, inferred })
+            }
+            _ => None,
+        });
+        AlertRecord {
+            envelope: self.heading.envelope("agent-sensor.alert.v1", alert.time),
+            id: self.alert_id(alert),
+            revision: alert.revision,
+            mode: self.mode,
+            severity: alert.severity,
+            summary: alert.summary.clone(),
+            command: alert.action.image.command.clone(),
+            steps: alert.evidence.iter().map(deed).collect(),
+            explanation: alert.explanation.clone(),
+            usual: session.detector.habits(&alert.facts),
+            signals: alert.signals.clone(),
+            risk: alert.risk,
+            crossings: crossings.collect(),
+            techniques: alert.techniques.iter().cloned().collect(),
+            evidence: alert
+                .evidence
+                .iter()
+                .map(|action| ActionRecord {
+                    routine: session.detector.goes_to_routine_host(action),
+                    ..self.heading.action(&Entry::of(action, &self.key))
+                })
+                .collect(),
+            lineage,
+            workspace: session.classifier.places.workspace().map(str::to_owned),
+            container: self.start.container.clone(),
+            adopted: self.start.adopted,
+            ancestry: self.start.ancestry.clone(),
+            coverage: Extent::of(!session.handed_over_by().is_empty()),
+            handed_over_by: session.handed_over_by().clone(),
+            stopped,
+            decisions: Vec::new(),
+            hosts: BTreeSet::new(),
+            tags: self.heading.tags.clone(),
+        }
+    }
+
+    /// Without its actions, which the engine has been collecting.
+    pub fn snapshot(&self, snapshot: &Snapshot) -> SnapshotRecord {
+        SnapshotRecord {
+            envelope: self.heading.envelope("agent-sensor.snapshot.v1", snapshot.time),
+            sequence: snapshot.sequence,
+            part: 0,
+            parts: 1,
+            is_final: snapshot.is_final,
+            interrupted: false,
+            container: self.start.container.clone(),
+            adopted: self.start.adopted,
+            tags: self.heading.tags.clone(),
+            key_id: key_id(&self.key),
+            flow_matrix: snapshot.matrices.flow,
+            resource_flows: snapshot.matrices.resource_flows,
+            depth_profile: snapshot.matrices.depth_profile,
+            action_count: snapshot.counts.actions,
+            ignored_events: snapshot.counts.ignored,
+            lost_events: snapshot.counts.lost,
+            skimmed_events: snapshot.counts.skimmed,
+            coverage: Extent::of(snapshot.is_partial),
+            stopped: None,
+            baseline: Some(if snapshot.is_mature { Maturity::Mature } else { Maturity::Learning }),
+            risk: snapshot.status.risk,
+            band: snapshot.status.band,
+            signals: snapshot.status.signals.clone(),
+            actions: Vec::new(),
+        }
+    }
+}
