@@ -21,9 +21,9 @@ use crate::{
         current_tgid, dismiss, enrol, is_in_scope, member,
     },
     paths::{COMPONENT_LIMIT, push_file_path},
+    pid_filter::{self, calls},
     record::{Probe, Record},
     shares,
-    sieve::{self, calls},
 };
 
 const CGROUP_DEPTH_LIMIT: u32 = 64;
@@ -154,12 +154,12 @@ pub fn inspect_process(context: RawTracePointContext) {
     let _ = INSPECTED.set(0, found, 0);
 }
 
-/// Lets a member that an earlier daemon has left through the sieve, and counts it. Userspace runs
+/// Lets a member that an earlier daemon has left through the pid filter, and counts it. Userspace runs
 /// this one too.
 #[raw_tracepoint]
 pub fn take_in_member(context: RawTracePointContext) {
     let tgid = context.arg::<u64>(0) as u32;
-    sieve::set(tgid, calls::ALL);
+    pid_filter::set(tgid, calls::ALL);
     if let Some(member) = member(tgid) {
         shares::seat(tgid, shares::account_of(member.session));
     }

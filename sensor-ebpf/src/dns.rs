@@ -12,8 +12,8 @@ use crate::{
     kernel::{Memory, Object, open_file, read_user},
     maps::{MEMBERS, current_tgid},
     messages::read_word,
+    pid_filter::{self, calls},
     record::Record,
-    sieve::{self, calls},
     sockets::{AF_INET6, Address, End, is_inet, peer_port, push_socket, sock_of},
 };
 
@@ -46,7 +46,7 @@ impl Data {
 fn note_speaker() {
     let tgid = current_tgid();
     if let Some(member) = MEMBERS.get_ptr_mut(tgid) {
-        sieve::set(tgid, calls::ALL);
+        pid_filter::set(tgid, calls::ALL);
         // SAFETY: the map is preallocated, and threads that race here write the same value.
         unsafe { (*member).speaks_dns = 1 };
     }

@@ -17,8 +17,8 @@ use sensor_common::{
 
 use crate::{
     kernel::{Typed, loaded},
+    pid_filter::{self, calls},
     shares,
-    sieve::{self, calls},
 };
 
 /// How deep in the hierarchy the scope may lie.
@@ -92,7 +92,7 @@ pub fn current_tgid() -> u32 {
 /// Returns whether there was room.
 #[inline(always)]
 pub fn enrol(tgid: u32, member: &Member, account: SessionNumber) -> bool {
-    sieve::set(tgid, if member.speaks_dns == 0 { calls::MOST } else { calls::ALL });
+    pid_filter::set(tgid, if member.speaks_dns == 0 { calls::MOST } else { calls::ALL });
     let is_enrolled = MEMBERS.insert(tgid, member, 0).is_ok();
     if is_enrolled {
         shares::seat(tgid, account);
@@ -136,7 +136,7 @@ pub fn note_move(time: u64) {
 /// The current process, where its deeds are to be reported.
 #[inline(always)]
 pub fn actor() -> Option<Member> {
-    let tgid = Some(current_tgid()).filter(|it| sieve::passes(*it) != calls::NONE)?;
+    let tgid = Some(current_tgid()).filter(|it| pid_filter::passes(*it) != calls::NONE)?;
     member(tgid).filter(|it| it.launching == 0 && is_watched(it))
 }
 

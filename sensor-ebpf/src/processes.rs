@@ -24,9 +24,9 @@ use crate::{
         member,
     },
     paths::{AT_FDCWD, push_file_path, push_kernel_name, push_path},
+    pid_filter::{self, calls},
     record::{Probe, Record},
     shares::{self, Refusal},
-    sieve::{self, calls},
     sockets::{End, push_socket, sock_of},
 };
 
@@ -46,7 +46,7 @@ fn admit(context: &RawTracePointContext, child: Object) -> Option<()> {
     let parent = member(parent_tgid).filter(is_watched).or_else(take_launcher)?;
     let (member, place) = (heir(&parent, child), shares::place_child(parent_tgid, &parent));
     // Even if it is refused here: the crowd may have gone by the time that `keep_fork` runs.
-    sieve::set(tgid, calls::ALL);
+    pid_filter::set(tgid, calls::ALL);
     if !place.is_ok_and(|account| enrol(tgid, &member, account)) {
         count_loss(member.session);
         warn!(context, "too many watched processes: {} is not followed", member.pid);
@@ -111,7 +111,7 @@ fn report_exec(task: Object, exec: Object) -> Option<()> {
     // SAFETY: the map is preallocated, and the process is down to this one thread.
     let member = unsafe { &mut *MEMBERS.get_ptr_mut(current_tgid())? };
     (member.launching, member.speaks_dns) = (0, 0);
-    sieve::set(current_tgid(), calls::MOST);
+    pid_filter::set(current_tgid(), calls::MOST);
     if !is_watched(member) {
         return None;
     }
@@ -160,7 +160,7 @@ fn report_exit(task: Object) -> Option<()> {
     if !has_ended(task) {
         return None;
     }
-    sieve::set(tgid, calls::NONE);
+    pid_filter::set(tgid, calls::NONE);
     let Some(member) = member(tgid) else {
         // A predecessor's `keep_exit` may have run first, and it knows only its own seats.
         shares::unseat(tgid);

@@ -17,8 +17,8 @@ use crate::{
     maps::{MEMBERS, current_tgid, is_on, is_watched, member},
     messages,
     once::checked_once,
+    pid_filter::{self, calls},
     record::{Probe, Record},
-    sieve::{self, calls},
     signals, sockets, stages,
 };
 
@@ -28,12 +28,12 @@ pub fn on_syscall(context: RawTracePointContext) {
     report(context.arg(0), context.arg(1));
 }
 
-/// The sieve and the table come first, so that a call which they rule out costs no look-up.
+/// The pid filter and the table come first, so that a call which they rule out costs no look-up.
 #[inline(always)]
 fn report(registers: u64, result: i64) -> Option<()> {
     let task = Typed::current_task();
     let tgid = task.get(Field::TaskTgid);
-    let passing = Some(sieve::passes(tgid)).filter(|it| *it != calls::NONE)?;
+    let passing = Some(pid_filter::passes(tgid)).filter(|it| *it != calls::NONE)?;
     let syscall = Syscall::ended(task, registers, result)?;
     let (shape, operation) = (syscall.shape(), syscall.operation());
     let is_data = matches!(shape, Shape::Data | Shape::Vectors);

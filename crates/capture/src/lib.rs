@@ -1,7 +1,6 @@
 //! From the kernel to events. All that needs privilege is here, and nothing that uses the network.
 
 pub mod blind_spots;
-mod brake;
 pub mod canary;
 mod casts;
 mod decode;
@@ -24,6 +23,7 @@ mod probes;
 pub mod procfs;
 mod queue;
 mod record;
+mod stopper;
 mod survey;
 mod syscalls;
 
@@ -47,15 +47,15 @@ use sensor_model::{
     time::Time,
 };
 
-pub use self::{
-    brake::Brake, drain::Nudge, error::CaptureError, membership::Candidates, offsets::Offsets,
-    pins::Pins, probes::Reach, procfs::Origin, record::Record, survey::Ground,
-};
 use self::{
     decode::{Decoder, Effort},
     drain::Drain,
     permission_files::PermissionFiles,
     probes::{Probes, Rings},
+};
+pub use self::{
+    drain::Nudge, error::CaptureError, membership::Candidates, offsets::Offsets, pins::Pins,
+    probes::Reach, procfs::Origin, record::Record, stopper::SessionStopper, survey::SurveyScope,
 };
 
 const TICK_NANOSECONDS: u64 = 1_000_000_000;
@@ -219,8 +219,9 @@ impl Capture {
     }
 
     /// An event for each sensitive file that exists there.
-    pub fn survey(&self, config: &Config, ground: &Ground, time: Time) -> Vec<Event> {
-        let known = survey::sensitive_files(config.sensitive_path_rules(), ground, &self.probes);
+    pub fn survey(&self, config: &Config, survey_scope: &SurveyScope, time: Time) -> Vec<Event> {
+        let known =
+            survey::sensitive_files(config.sensitive_path_rules(), survey_scope, &self.probes);
         known
             .into_iter()
             .map(|(path, file)| Event { time, what: What::KnownFile { path, file } })

@@ -23,7 +23,6 @@ use zerocopy::{IntoBytes, transmute};
 
 use crate::{
     CaptureError,
-    brake::Brake,
     casts::Cast,
     hooks::Hooks,
     maps::{ONLY_IF_NEW, name_prefix, refusal, share, take},
@@ -31,6 +30,7 @@ use crate::{
     offsets::{Offsets, Uring},
     pins::Pins,
     probe_log::{PROBE_LOG, ProbeLog},
+    stopper::SessionStopper,
     syscalls,
 };
 
@@ -49,7 +49,7 @@ const URING_ATTACHMENTS: [(&str, &[&str]); 2] = [
     ("on_completion", &["io_uring_complete"]),
     ("on_submission", &["io_uring_submit_req", "io_uring_submit_sqe"]),
 ];
-const KEEPERS: [(&str, &str); 2] =
+const PINNED_PROBES: [(&str, &str); 2] =
     [("keep_fork", "sched_process_fork"), ("keep_exit", "sched_process_exit")];
 const PINNED_MAPS: [&str; 2] = ["MEMBERS", "SESSIONS"];
 const IDENTIFY_FILE: &str = "identify_file";
@@ -200,16 +200,16 @@ impl Probes {
     }
 
     /// There is only one.
-    pub fn take_brake(&mut self) -> Result<Brake, CaptureError> {
+    pub fn take_stopper(&mut self) -> Result<SessionStopper, CaptureError> {
         let (members, sessions) = self.membership.share()?;
         let (restraints, switches) =
             (take(&mut self.ebpf, "RESTRAINTS")?, share(self.hooks.switches.map())?);
-        Ok(Brake::new(members, sessions, restraints, switches))
+        Ok(SessionStopper::new(members, sessions, restraints, switches))
     }
 
-    /// Pins the keepers, in place of any earlier ones. They are attached last, and so run last.
+    /// Pins the probes that keep membership right, in place of any earlier ones. They are attached last, and so run last.
     pub fn keep_membership(&mut self, pins: &Pins) -> Result<(), CaptureError> {
-        for (name, tracepoint) in KEEPERS {
+        for (name, tracepoint) in PINNED_PROBES {
             let program = load(&mut self.ebpf, name)?;
             let link = program.attach(tracepoint).and_then(|id| program.take_link(id));
             pins.replace(name, link.map_err(|error| refusal(name, &error))?.into())?;

@@ -25,7 +25,7 @@ const DEPTH_LIMIT: usize = 3;
 
 /// Where to look, besides the system's folders.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Ground {
+pub struct SurveyScope {
     pub homes: Vec<String>,
     pub workspace: Option<String>,
     /// Where given, only this user's files count there. With a symlink, one user could otherwise
@@ -36,16 +36,16 @@ pub struct Ground {
 /// The files that these rules name, without opening any of them for reading.
 pub fn sensitive_files<'a>(
     rules: impl Iterator<Item = &'a PathRule>,
-    ground: &Ground,
+    survey_scope: &SurveyScope,
     probes: &Probes,
 ) -> Vec<(String, FileId)> {
     let mut paths = Vec::new();
     for pattern in rules.flat_map(|rule| rule.patterns.texts()) {
         let (roots, rest) = match pattern.split_once('/') {
-            Some(("~", rest)) => (ground.homes.iter().map(String::as_str).collect(), rest),
+            Some(("~", rest)) => (survey_scope.homes.iter().map(String::as_str).collect(), rest),
             // Anywhere is too far to look, so only the workspace's top is.
             Some(("**" | ".", rest)) => {
-                (ground.workspace.iter().map(String::as_str).collect(), rest)
+                (survey_scope.workspace.iter().map(String::as_str).collect(), rest)
             }
             Some(("", rest)) if !rest.starts_with("proc/") => (vec!["/"], rest),
             _ => continue,
@@ -54,7 +54,7 @@ pub fn sensitive_files<'a>(
         for root in roots {
             let mut found = Vec::new();
             expand(root.into(), &components, &mut ENTRIES_PER_PATTERN.clone(), &mut found);
-            let owner = ground.owner.filter(|_| !pattern.starts_with('/'));
+            let owner = survey_scope.owner.filter(|_| !pattern.starts_with('/'));
             paths.extend(found.into_iter().map(|path| (path, owner)));
         }
     }

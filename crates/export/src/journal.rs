@@ -1,13 +1,13 @@
 //! Records as entries of the daemon's log.
 
 use sensor_host::{
-    console::{Entry, Level},
+    console::{Level, LogEntry},
     hints::Hints,
     paint::Paint,
 };
 use sensor_model::{
     config::Mode,
-    heartbeat::{Heartbeat, Pulse},
+    heartbeat::{Heartbeat, HeartbeatEvent},
     json::{self, name_of},
     records::{ActionRecord, AlertRecord},
     text::{Printable, counted, shorten},
@@ -17,13 +17,13 @@ use sensor_model::{
 
 use crate::story;
 
-fn entry(level: Level, text: String, record: Vec<u8>, fields: &[(&'static str, &str)]) -> Entry {
+fn entry(level: Level, text: String, record: Vec<u8>, fields: &[(&'static str, &str)]) -> LogEntry {
     let fields = fields.iter().map(|(name, value)| (*name, Printable(value).to_string()));
     let record = ("RECORD", String::from_utf8_lossy(&record).into_owned());
-    Entry { level, text, fields: fields.chain([record]).collect(), may_yield: false }
+    LogEntry { level, text, fields: fields.chain([record]).collect(), may_yield: false }
 }
 
-pub fn of_alert(alert: &AlertRecord, hints: &Hints) -> Entry {
+pub fn of_alert(alert: &AlertRecord, hints: &Hints) -> LogEntry {
     let level = match alert.severity {
         _ if alert.mode == Mode::Shadow => Level::Info,
         Severity::Critical => Level::Critical,
@@ -52,7 +52,7 @@ pub fn of_alert(alert: &AlertRecord, hints: &Hints) -> Entry {
     entry(level, text, json::to_bytes(alert), &fields)
 }
 
-pub fn of_action(record: &ActionRecord, action: &trail::Entry) -> Entry {
+pub fn of_action(record: &ActionRecord, action: &trail::TrailEntry) -> LogEntry {
     let (envelope, capability) = (&record.envelope, record.capability.name());
     let notes: String = action.notes().iter().map(|it| format!(", {it}")).collect();
     let text = format!(
@@ -70,14 +70,14 @@ pub fn of_action(record: &ActionRecord, action: &trail::Entry) -> Entry {
         ("SESSION_ID", &envelope.session_id),
     ];
     let text = format!("agent-sensor: {}", Printable(&text));
-    Entry { may_yield: true, ..entry(Level::Info, text, json::to_bytes(record), &fields) }
+    LogEntry { may_yield: true, ..entry(Level::Info, text, json::to_bytes(record), &fields) }
 }
 
-pub fn of_heartbeat(heartbeat: &Heartbeat) -> Entry {
+pub fn of_heartbeat(heartbeat: &Heartbeat) -> LogEntry {
     let (level, what) = match heartbeat.event {
-        Pulse::Start => (Level::Notice, "started"),
-        Pulse::Beat => (Level::Info, "heartbeat"),
-        Pulse::Stop => (Level::Notice, "stopped"),
+        HeartbeatEvent::Start => (Level::Notice, "started"),
+        HeartbeatEvent::Beat => (Level::Info, "heartbeat"),
+        HeartbeatEvent::Stop => (Level::Notice, "stopped"),
     };
     let mut text = format!(
         "agent-sensor: {what}: version {}, mode {}, {} of {} probes firing, {}, {} lost",
@@ -91,7 +91,7 @@ pub fn of_heartbeat(heartbeat: &Heartbeat) -> Entry {
     if let Some(head) = &heartbeat.chain {
         text += &format!(", chain at {}", head.hash);
     }
-    if let Some(gap) = heartbeat.gap.as_ref().filter(|_| heartbeat.event == Pulse::Start) {
+    if let Some(gap) = heartbeat.gap.as_ref().filter(|_| heartbeat.event == HeartbeatEvent::Start) {
         text += &format!("; {gap}");
     }
     let fields = [("KIND", "heartbeat"), ("EVENT", &name_of(heartbeat.event))];

@@ -12,7 +12,7 @@ pub mod story;
 pub mod webhook;
 
 use sensor_host::{
-    console::{self, Entry, Level},
+    console::{self, Level, LogEntry},
     hints::Hints,
     paint::Paint,
 };
@@ -82,7 +82,7 @@ pub struct Outputs {
 
 impl Outputs {
     /// A command or a sensitive action that the operator has asked to hear of.
-    pub fn notice(&self, record: &ActionRecord, entry: &sensor_model::trail::Entry) {
+    pub fn notice(&self, record: &ActionRecord, entry: &sensor_model::trail::TrailEntry) {
         if matches!(self.audience, Audience::Log) {
             console::log(journal::of_action(record, entry));
         }
@@ -107,7 +107,7 @@ impl Outputs {
             Audience::Terminal { colour } => {
                 let text = format!("\n{}", story::tell(record, Paint(colour), &self.hints));
                 let fields = vec![("SUMMARY", Printable(&record.summary).to_string())];
-                console::log(Entry { level: Level::Warning, text, fields, may_yield: false });
+                console::log(LogEntry { level: Level::Warning, text, fields, may_yield: false });
             }
         }
     }

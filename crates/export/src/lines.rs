@@ -13,7 +13,7 @@ use std::{
 };
 
 use sensor_host::{
-    console::{self, Trouble},
+    console::{self, OngoingFault},
     losses::Stage,
 };
 use sensor_model::{config::Mebibytes, json};
@@ -36,7 +36,7 @@ pub enum Pace {
 #[derive(Default)]
 struct Shared {
     waiting_bytes: AtomicUsize,
-    trouble: Trouble,
+    fault: OngoingFault,
 }
 
 /// It writes whole lines only, so several runs can append to one file.
@@ -99,7 +99,7 @@ impl LineFile {
             self.shared.waiting_bytes.fetch_sub(length, Relaxed);
             self.has_missed = true;
             Stage::File.lose(lines);
-            self.shared.trouble.report(format!(
+            self.shared.fault.report(format!(
                 "{} is not being read, and misses records. Keep its reader running, or write to a file",
                 self.name
             ));
@@ -111,7 +111,7 @@ impl LineFile {
     }
 
     pub fn problem(&self) -> Option<String> {
-        self.shared.trouble.current()
+        self.shared.fault.current()
     }
 
     /// Waits until all is written, unless the reader has stopped. Returns whether all was.
@@ -142,8 +142,8 @@ fn write_chunks(
         };
         is_whole &= problem.is_none();
         match problem {
-            None => drop(shared.trouble.clear()),
-            Some(problem) => shared.trouble.report(problem),
+            None => drop(shared.fault.clear()),
+            Some(problem) => shared.fault.report(problem),
         }
         shared.waiting_bytes.fetch_sub(chunk.len(), Relaxed);
     }

@@ -10,11 +10,11 @@ use async_nats::{
 use sensor_host::config_files::{open_named, read_secret};
 use sensor_model::{
     config::{NatsSettings, NatsUrl},
-    outbox::{Kind, Parcel, SUBJECT_PREFIX},
+    outbox::{Kind, OutboxItem, SUBJECT_PREFIX},
 };
 use tokio::time;
 
-use crate::outbox_reader::Courier;
+use crate::outbox_reader::OutboxReader;
 
 const STREAM: &str = "AGENT_SENSOR";
 const ANSWER_WAIT: Duration = Duration::from_secs(3);
@@ -86,19 +86,19 @@ impl Server {
         Ok(options.name("agent-sensor"))
     }
 
-    pub(crate) async fn deliver(self, mut courier: Courier) {
+    pub(crate) async fn deliver(self, mut reader: OutboxReader) {
         loop {
             let connected = self.connect().await;
             // A connection that was made before the end may have gone stale, and gets another try.
-            let is_last_try = courier.is_closing();
-            let delivered = async { self.deliver_until_closed(connected?, &mut courier).await };
+            let is_last_try = reader.is_closing();
+            let delivered = async { self.deliver_until_closed(connected?, &mut reader).await };
             let Err(error) = delivered.await else { return };
-            courier.complain(format_args!("cannot publish to NATS at {}: {error:#}", self.url));
+            reader.complain(format_args!("cannot publish to NATS at {}: {error:#}", self.url));
             if is_last_try {
                 return;
             }
-            if !courier.is_closing() {
-                courier.pause(RETRY_PAUSE).await;
+            if !reader.is_closing() {
+                reader.pause(RETRY_PAUSE).await;
             }
         }
     }
@@ -106,15 +106,15 @@ impl Server {
     async fn deliver_until_closed(
         &self,
         connection: Connection,
-        courier: &mut Courier,
+        reader: &mut OutboxReader,
     ) -> anyhow::Result<()> {
-        while let Some((receipt, parcel)) = courier.next().await {
+        while let Some((receipt, item)) = reader.next().await {
             // An operator's streams or a login may not take these, and another will follow.
-            let is_optional = parcel.kind == Kind::Fingerprint;
-            let published = connection.publish(parcel).await;
+            let is_optional = item.kind == Kind::Fingerprint;
+            let published = connection.publish(item).await;
             let is_whole = (is_optional && connection.is_up()) || published?;
-            courier.outbox.acknowledge(receipt, is_whole);
-            courier.trouble.resolve(format_args!("NATS at {} takes records again", self.url));
+            reader.outbox.acknowledge(receipt, is_whole);
+            reader.fault.resolve(format_args!("NATS at {} takes records again", self.url));
         }
         Ok(())
     }
@@ -181,10 +181,10 @@ impl Connection {
     }
 
     /// Returns once the server has acknowledged all that it can take, and whether that was all.
-    pub async fn publish(&self, parcel: Parcel) -> anyhow::Result<bool> {
+    pub async fn publish(&self, item: OutboxItem) -> anyhow::Result<bool> {
         let limit = self.payload_limit;
         let mut fits = true;
-        for message in parcel.messages(limit) {
+        for message in item.messages(limit) {
             if message.payload.len() + message.id.len() + 32 > limit {
                 fits = false;
                 continue;

@@ -2,36 +2,36 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sensor_host::console::Trouble;
-use sensor_model::outbox::{Outbox, Parcel, Receipt, Route};
+use sensor_host::console::OngoingFault;
+use sensor_model::outbox::{Outbox, OutboxItem, Receipt, Route};
 use tokio::{sync::watch, time};
 
 /// Other sensors may post to the same outbox, and wake nobody here.
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// For how long the couriers may go on, once they are to end. None while they are not.
+/// For how long the readers may go on, once they are to end. None while they are not.
 pub type Closing = Option<Duration>;
 
 /// One route's access to the outbox.
-pub struct Courier {
+pub struct OutboxReader {
     pub route: Route,
     pub outbox: Arc<dyn Outbox>,
     pub aside: &'static str,
     pub closing: watch::Receiver<Closing>,
-    pub trouble: Arc<Trouble>,
+    pub fault: Arc<OngoingFault>,
 }
 
-impl Courier {
+impl OutboxReader {
     pub fn is_closing(&mut self) -> bool {
         self.closing.borrow_and_update().is_some()
     }
 
-    /// Waits for the first parcel that is undelivered. None where there is none, and the end has come.
-    pub async fn next(&mut self) -> Option<(Receipt, Parcel)> {
+    /// Waits for the first item that is undelivered. None where there is none, and the end has come.
+    pub async fn next(&mut self) -> Option<(Receipt, OutboxItem)> {
         loop {
             // Read first: whatever was posted before the end was asked for is then still found.
             let is_closing = self.is_closing();
-            let next = self.outbox.next_parcel(self.route, &[]);
+            let next = self.outbox.next_item(self.route, &[]);
             if next.is_some() || is_closing {
                 return next;
             }
@@ -49,7 +49,7 @@ impl Courier {
     }
 
     pub fn complain(&self, problem: impl std::fmt::Display) {
-        self.trouble.report(format!("{problem}. {}", self.aside));
+        self.fault.report(format!("{problem}. {}", self.aside));
     }
 
     /// It is cut short when the end is asked for.

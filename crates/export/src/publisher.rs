@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use sensor_host::console::Trouble;
+use sensor_host::console::OngoingFault;
 use sensor_model::{
     config::Config,
     outbox::{Outbox, Route},
@@ -16,13 +16,13 @@ use tokio::{sync::watch, time};
 
 use crate::{
     nats::Server,
-    outbox_reader::{Closing, Courier},
+    outbox_reader::{Closing, OutboxReader},
     webhook::Webhook,
 };
 
 pub struct Publisher {
     closing: watch::Sender<Closing>,
-    couriers: Vec<(Arc<Trouble>, JoinHandle<()>)>,
+    readers: Vec<(Arc<OngoingFault>, JoinHandle<()>)>,
 }
 
 impl Publisher {
@@ -36,21 +36,21 @@ impl Publisher {
         outbox: Arc<dyn Outbox>,
         aside: &'static str,
     ) -> io::Result<Self> {
-        let mut publisher = Self { closing: watch::channel(None).0, couriers: Vec::new() };
-        let courier = |route, publisher: &Self| Courier {
+        let mut publisher = Self { closing: watch::channel(None).0, readers: Vec::new() };
+        let reader = |route, publisher: &Self| OutboxReader {
             route,
             outbox: outbox.clone(),
             aside,
             closing: publisher.closing.subscribe(),
-            trouble: Arc::default(),
+            fault: Arc::default(),
         };
         if let Some(server) = Server::of(&config.nats) {
-            let courier = courier(Route::Nats, &publisher);
-            publisher.spawn("nats", courier, async move |it| server.deliver(it).await)?;
+            let reader = reader(Route::Nats, &publisher);
+            publisher.spawn("nats", reader, async move |it| server.deliver(it).await)?;
         }
         if let Some(webhook) = Webhook::of(&config.webhook) {
-            let courier = courier(Route::Webhook, &publisher);
-            publisher.spawn("webhook", courier, async move |it| webhook.deliver(it).await)?;
+            let reader = reader(Route::Webhook, &publisher);
+            publisher.spawn("webhook", reader, async move |it| webhook.deliver(it).await)?;
         }
         Ok(publisher)
     }
@@ -58,11 +58,11 @@ impl Publisher {
     fn spawn(
         &mut self,
         name: &str,
-        courier: Courier,
-        deliver: impl AsyncFnOnce(Courier) + Send + 'static,
+        reader: OutboxReader,
+        deliver: impl AsyncFnOnce(OutboxReader) + Send + 'static,
     ) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (mut told, trouble) = (courier.closing.clone(), courier.trouble.clone());
+        let (mut told, fault) = (reader.closing.clone(), reader.fault.clone());
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
             let deadline = async {
                 // A publisher that is dropped ends at once.
@@ -71,25 +71,25 @@ impl Publisher {
             };
             runtime.block_on(async {
                 tokio::select! {
-                    () = deliver(courier) => {}
+                    () = deliver(reader) => {}
                     () = deadline => {}
                 }
             });
             // A name that is still being looked up must not hold up the end.
             runtime.shutdown_background();
         })?;
-        self.couriers.push((trouble, thread));
+        self.readers.push((fault, thread));
         Ok(())
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {
-        self.couriers.iter().filter_map(|(trouble, _)| trouble.current())
+        self.readers.iter().filter_map(|(fault, _)| fault.current())
     }
 
     /// Delivers what it can within `wait`, and gives up at once on a server that is not there.
     pub fn finish(self, wait: Duration) {
         self.closing.send_replace(Some(wait));
         // Panics abort, so there is no failure to hear of.
-        self.couriers.into_iter().for_each(|(_, thread)| drop(thread.join()));
+        self.readers.into_iter().for_each(|(_, thread)| drop(thread.join()));
     }
 }

@@ -7,12 +7,12 @@ use sensor_host::config_files::read_secret;
 use sensor_model::{
     config::{WebhookFormat, WebhookSettings, WebhookUrl},
     json,
-    outbox::{Kind, Parcel, Receipt, Route, abridge},
+    outbox::{Kind, OutboxItem, Receipt, Route, abridge},
     records::AlertRecord,
 };
 use ureq::{Agent, http::StatusCode, tls::PemItem};
 
-use crate::{http, ocsf, outbox_reader::Courier};
+use crate::{http, ocsf, outbox_reader::OutboxReader};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -33,7 +33,7 @@ struct Client {
     token: Option<String>,
 }
 
-enum Setback {
+enum DeliveryFailure {
     Unreachable,
     /// With how long it asks to be left alone.
     Failing(Option<Duration>),
@@ -121,12 +121,12 @@ impl Webhook {
         Ok(Client { agent: config.build().new_agent(), url, token })
     }
 
-    pub(crate) async fn deliver(self, mut courier: Courier) {
+    pub(crate) async fn deliver(self, mut reader: OutboxReader) {
         let (mut pause, mut closing_tries) = (FIRST_PAUSE, 0);
         let mut client = None;
-        while courier.next().await.is_some() {
-            let is_closing = courier.is_closing();
-            let Err(setback) = self.empty_outbox(&mut client, &courier, &mut pause).await else {
+        while reader.next().await.is_some() {
+            let is_closing = reader.is_closing();
+            let Err(failure) = self.empty_outbox(&mut client, &reader, &mut pause).await else {
                 continue;
             };
             client = None;
@@ -134,14 +134,14 @@ impl Webhook {
                 pause = FIRST_PAUSE * (1 << closing_tries);
                 closing_tries += 1;
             }
-            match setback {
-                Setback::Unreachable | Setback::Refusing if is_closing => return,
+            match failure {
+                DeliveryFailure::Unreachable | DeliveryFailure::Refusing if is_closing => return,
                 _ if closing_tries == CLOSING_TRIES => return,
-                Setback::Failing(Some(asked)) => {
-                    courier.pause(asked.clamp(pause, LONGEST_ASKED_PAUSE)).await;
+                DeliveryFailure::Failing(Some(asked)) => {
+                    reader.pause(asked.clamp(pause, LONGEST_ASKED_PAUSE)).await;
                 }
-                Setback::Refusing => courier.await_post(pause).await,
-                _ => courier.pause(pause).await,
+                DeliveryFailure::Refusing => reader.await_post(pause).await,
+                _ => reader.pause(pause).await,
             }
             pause = LONGEST_PAUSE.min(2 * pause);
         }
@@ -152,29 +152,29 @@ impl Webhook {
     async fn empty_outbox(
         &self,
         client: &mut Option<Client>,
-        courier: &Courier,
+        reader: &OutboxReader,
         pause: &mut Duration,
-    ) -> Result<(), Setback> {
-        let mut passed: Vec<(Receipt, Parcel)> = Vec::new();
+    ) -> Result<(), DeliveryFailure> {
+        let mut passed: Vec<(Receipt, OutboxItem)> = Vec::new();
         loop {
             let receipts: Vec<Receipt> = passed.iter().map(|it| it.0).collect();
-            let next = courier.outbox.next_parcel(Route::Webhook, &receipts);
-            let Some((receipt, parcel)) = next.filter(|_| passed.len() < PASSED_LIMIT) else {
-                return if passed.is_empty() { Ok(()) } else { Err(Setback::Refusing) };
+            let next = reader.outbox.next_item(Route::Webhook, &receipts);
+            let Some((receipt, item)) = next.filter(|_| passed.len() < PASSED_LIMIT) else {
+                return if passed.is_empty() { Ok(()) } else { Err(DeliveryFailure::Refusing) };
             };
-            if !self.offer(client, &parcel, courier).await? {
-                passed.push((receipt, parcel));
+            if !self.offer(client, &item, reader).await? {
+                passed.push((receipt, item));
                 continue;
             }
             // The receiver may have been mended just now.
             for (receipt, earlier) in
-                passed.extract_if(.., |it| it.1.kind == parcel.kind).collect::<Vec<_>>()
+                passed.extract_if(.., |it| it.1.kind == item.kind).collect::<Vec<_>>()
             {
-                courier.outbox.acknowledge(receipt, self.offer(client, &earlier, courier).await?);
+                reader.outbox.acknowledge(receipt, self.offer(client, &earlier, reader).await?);
             }
-            courier.outbox.acknowledge(receipt, true);
+            reader.outbox.acknowledge(receipt, true);
             if passed.is_empty() {
-                courier.trouble.resolve("the webhook takes records again");
+                reader.fault.resolve("the webhook takes records again");
                 *pause = FIRST_PAUSE;
             }
         }
@@ -184,45 +184,44 @@ impl Webhook {
     async fn offer(
         &self,
         client: &mut Option<Client>,
-        parcel: &Parcel,
-        courier: &Courier,
-    ) -> Result<bool, Setback> {
+        item: &OutboxItem,
+        reader: &OutboxReader,
+    ) -> Result<bool, DeliveryFailure> {
         let unreachable = |error: anyhow::Error| {
-            courier.complain(format_args!("cannot post to the webhook: {error}"));
-            Setback::Unreachable
+            reader.complain(format_args!("cannot post to the webhook: {error}"));
+            DeliveryFailure::Unreachable
         };
         let client = match client {
             Some(client) => client,
             None => client.insert(self.client().map_err(unreachable)?),
         };
-        for is_abridged in
-            [false, true].into_iter().take(1 + usize::from(parcel.kind == Kind::Alert))
+        for is_abridged in [false, true].into_iter().take(1 + usize::from(item.kind == Kind::Alert))
         {
             let answer = client
-                .post(parcel.message.id.clone(), self.body(parcel, is_abridged))
+                .post(item.message.id.clone(), self.body(item, is_abridged))
                 .await
                 .map_err(unreachable)?;
             if answer.status.is_success() {
                 return Ok(true);
             }
-            courier.complain(format_args!(
+            reader.complain(format_args!(
                 "the webhook at {} answers {}. {}",
                 client.url,
                 answer.status,
                 answer.remedy()
             ));
             if !answer.blames_record() {
-                return Err(Setback::Failing(answer.retry_after));
+                return Err(DeliveryFailure::Failing(answer.retry_after));
             }
         }
         Ok(false)
     }
 
     /// The outbox holds plain records, so that a change of `format` reaches those that wait.
-    fn body(&self, parcel: &Parcel, is_abridged: bool) -> Vec<u8> {
-        let payload = &parcel.message.payload;
+    fn body(&self, item: &OutboxItem, is_abridged: bool) -> Vec<u8> {
+        let payload = &item.message.payload;
         let is_ocsf = self.0.format == WebhookFormat::Ocsf;
-        let alert = (parcel.kind == Kind::Alert && (is_ocsf || is_abridged))
+        let alert = (item.kind == Kind::Alert && (is_ocsf || is_abridged))
             .then(|| serde_json::from_slice::<AlertRecord>(payload).ok());
         match alert.flatten().map(|it| if is_abridged { abridge(it) } else { it }) {
             None => payload.clone(),

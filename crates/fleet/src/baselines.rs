@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use sensor_model::{
     baseline::{Fact, Fingerprint, Shape, Usage, statistics::median},
     config::Config,
-    outbox::{FingerprintRecord, Parcel},
+    outbox::{FingerprintRecord, OutboxItem},
     time::Time,
 };
 use sensor_store::{Graph, Problem};
@@ -21,8 +21,10 @@ pub fn publish(graph: &Graph, config: &Config, own_name: &str, now: Time) -> Res
         if let Some(fingerprint) = merge(&all, *config.fleet.quorum as usize) {
             let record =
                 FingerprintRecord::of_fleet(own_name, agent, key_id, all.len(), fingerprint, now);
-            graph
-                .post(&[Parcel::of_fingerprint(&record)], config.retention.outbox_mib.in_bytes())?;
+            graph.post(
+                &[OutboxItem::of_fingerprint(&record)],
+                config.retention.outbox_mib.in_bytes(),
+            )?;
         }
     }
     Ok(())

@@ -15,15 +15,15 @@ use futures_util::{StreamExt, TryStreamExt};
 use sensor_export::{Outputs, Publisher, nats::Server};
 use sensor_host::{
     clock,
-    console::{self, Level, Trouble},
+    console::{self, Level, OngoingFault},
 };
 use sensor_model::{
     config::Config,
     json,
-    outbox::{self, Kind, Parcel, Route, SUBJECT_PREFIX, token},
+    outbox::{self, Kind, OutboxItem, Route, SUBJECT_PREFIX, token},
     text::{from_bytes, shorten},
 };
-use sensor_store::{Graph, Keeper, Store};
+use sensor_store::{Graph, Store, StoreWriter};
 use serde_json::json;
 use tokio::{sync::watch, time};
 
@@ -51,7 +51,7 @@ const KEY_LIMIT: usize = 16;
 
 pub struct Collector {
     pub config: Arc<Config>,
-    pub keeper: Arc<Keeper>,
+    pub store_writer: Arc<StoreWriter>,
     pub server: Server,
     /// From the first connection on.
     pub publisher: Option<Publisher>,
@@ -62,8 +62,8 @@ pub struct Collector {
 
 /// What lasts from one connection to the next.
 struct Rounds {
-    trouble: Trouble,
-    dead_letters: Trouble,
+    fault: OngoingFault,
+    dead_letters: OngoingFault,
     keys: HashSet<String>,
     merged: Instant,
     retained: Instant,
@@ -74,9 +74,9 @@ struct Rounds {
 impl Collector {
     /// Returns once `stop` is set, or with `once` when nothing is left.
     pub async fn run(&mut self, once: bool, stop: watch::Receiver<bool>) -> anyhow::Result<()> {
-        let (trouble, dead_letters, keys) = Default::default();
+        let (fault, dead_letters, keys) = Default::default();
         let mut rounds = Rounds {
-            trouble,
+            fault,
             dead_letters,
             keys,
             merged: Instant::now(),
@@ -86,14 +86,14 @@ impl Collector {
         while let Err(error) = self.consume(once, &stop, &mut rounds).await {
             let problem = format!("cannot collect from NATS at {}: {error:#}", self.server.url);
             ensure!(!once, problem);
-            rounds.trouble.report(format!("{problem}. Trying again"));
+            rounds.fault.report(format!("{problem}. Trying again"));
             if *stop.borrow() {
                 break;
             }
             time::sleep(RETRY_PAUSE).await;
         }
         self.merge();
-        self.keeper.retain(&self.config.retention);
+        self.store_writer.retain(&self.config.retention);
         Ok(())
     }
 
@@ -109,8 +109,10 @@ impl Collector {
             let names: Names =
                 context.request("STREAM.NAMES", &json!({ "subject": subject })).await?;
             let names = names.streams.with_context(|| format!("no stream takes {subject}. Check --subject, and that JetStream has room for `stream_mib`"))?;
-            let hash =
-                blake3::keyed_hash(&self.keeper.key(), format!("consumer of {subject}").as_bytes());
+            let hash = blake3::keyed_hash(
+                &self.store_writer.key(),
+                format!("consumer of {subject}").as_bytes(),
+            );
             let durable = format!("agent-sensor-{}", &hash.to_hex()[..16]);
             for stream in names {
                 let wanted = pull::Config {
@@ -143,11 +145,11 @@ impl Collector {
     ) -> anyhow::Result<()> {
         let connection = self.server.connect().await?;
         let mut consumers = self.consumers(connection.context()).await?;
-        rounds.trouble.clear();
+        rounds.fault.clear();
         if self.publisher.is_none() {
             self.publisher = Some(Publisher::start(
                 &self.config,
-                self.keeper.clone(),
+                self.store_writer.clone(),
                 "Fleet alerts wait in the outbox",
             )?);
         }
@@ -200,7 +202,7 @@ impl Collector {
             }
         }
         let (config, own) =
-            (&self.config, Identity { name: self.name.clone(), key: self.keeper.key() });
+            (&self.config, Identity { name: self.name.clone(), key: self.store_writer.key() });
         let take = |graph: &Graph, message, heard: anyhow::Result<Heard>| {
             let taken = match heard {
                 Ok(heard) => graph
@@ -227,8 +229,8 @@ impl Collector {
                     .collect::<Result<Vec<_>, _>>()
             })
         };
-        let alerts = self.keeper.attempt(commit);
-        self.keeper.wake_couriers();
+        let alerts = self.store_writer.attempt(commit);
+        self.store_writer.wake_readers();
         let answer = if alerts.is_some() { AckKind::Ack } else { AckKind::Nak(Some(RETRY_PAUSE)) };
         for alert in alerts.iter().flatten().flatten() {
             self.outputs.alert(alert);
@@ -237,7 +239,7 @@ impl Collector {
         for message in batch {
             message.ack_with(answer).await.map_err(|error| anyhow!(error))?;
         }
-        self.keeper.mend(&self.config.retention);
+        self.store_writer.mend(&self.config.retention);
         alerts.map(drop).context("the state folder takes nothing, so messages wait on the server")
     }
 
@@ -252,7 +254,7 @@ impl Collector {
         }
     }
 
-    fn dead_letter(&self, message: &Message, error: &anyhow::Error, rounds: &Rounds) -> Parcel {
+    fn dead_letter(&self, message: &Message, error: &anyhow::Error, rounds: &Rounds) -> OutboxItem {
         let (subject, reason) =
             (shorten(&message.subject, 1000), shorten(&console::one_line(error), 400));
         let place =
@@ -268,7 +270,7 @@ impl Collector {
             "payload": from_bytes(&message.payload[..message.payload.len().min(SAMPLE_BYTES)]),
         });
         let id = format!("dead.{}.{}", token(&place.0), place.1);
-        Parcel {
+        OutboxItem {
             route: Route::Nats,
             kind: Kind::Notice,
             matter: String::new(),
@@ -278,7 +280,7 @@ impl Collector {
 
     fn keep_house(&self, rounds: &mut Rounds) {
         if rounds.republished.is_none_or(|it| it.elapsed() >= REPUBLISHING_INTERVAL) {
-            self.keeper.attempt(|store| store.change_graph(|graph| graph.merge_all_anew()));
+            self.store_writer.attempt(|store| store.change_graph(|graph| graph.merge_all_anew()));
             rounds.republished = Some(Instant::now());
         }
         if rounds.merged.elapsed() >= MERGE_INTERVAL {
@@ -288,18 +290,18 @@ impl Collector {
             rounds.merged = began + 20 * began.elapsed();
         }
         if rounds.retained.elapsed() >= RETENTION_INTERVAL {
-            self.keeper.retain(&self.config.retention);
+            self.store_writer.retain(&self.config.retention);
             rounds.retained = Instant::now();
         }
     }
 
     fn merge(&self) {
-        self.keeper.attempt(|store| {
+        self.store_writer.attempt(|store| {
             store.change_graph(|graph| {
                 baselines::publish(graph, &self.config, &self.name, clock::now())
             })
         });
-        self.keeper.wake_couriers();
+        self.store_writer.wake_readers();
     }
 }
 

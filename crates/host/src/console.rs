@@ -10,7 +10,7 @@ use std::{
 
 use sensor_model::text::Printable;
 
-/// A trouble that comes and goes is told of this often at most.
+/// A fault that comes and goes is told of this often at most.
 const REPEAT_PAUSE: Duration = Duration::from_secs(60);
 
 /// The numbers are syslog's.
@@ -24,7 +24,7 @@ pub enum Level {
 }
 
 /// All of it is safe to show.
-pub struct Entry {
+pub struct LogEntry {
     pub level: Level,
     pub text: String,
     /// For the journal, and for a desktop notice.
@@ -33,14 +33,14 @@ pub struct Entry {
     pub may_yield: bool,
 }
 
-static DIVERSION: OnceLock<Box<dyn Fn(Entry) + Send + Sync>> = OnceLock::new();
+static DIVERSION: OnceLock<Box<dyn Fn(LogEntry) + Send + Sync>> = OnceLock::new();
 
 /// From now on all messages go there. Only the first call counts.
-pub fn divert(sink: impl Fn(Entry) + Send + Sync + 'static) {
+pub fn divert(sink: impl Fn(LogEntry) + Send + Sync + 'static) {
     DIVERSION.get_or_init(|| Box::new(sink));
 }
 
-pub fn log(entry: Entry) {
+pub fn log(entry: LogEntry) {
     match DIVERSION.get() {
         Some(sink) => sink(entry),
         None => write_block(&(entry.text + "\n")),
@@ -50,7 +50,7 @@ pub fn log(entry: Entry) {
 /// Writes one line, whatever the message holds.
 pub fn say_at(level: Level, message: impl Display) {
     let text = format!("agent-sensor: {}", Printable(&message.to_string()));
-    log(Entry { level, text, fields: Vec::new(), may_yield: false });
+    log(LogEntry { level, text, fields: Vec::new(), may_yield: false });
 }
 
 pub fn say(message: impl Display) {
@@ -68,17 +68,17 @@ pub fn one_line(error: &anyhow::Error) -> String {
 
 /// A fault that lasts. It is told of when it begins and when it ends, not each time it shows.
 #[derive(Default)]
-pub struct Trouble(Mutex<TroubleState>);
+pub struct OngoingFault(Mutex<FaultState>);
 
 #[derive(Default)]
-struct TroubleState {
+struct FaultState {
     current: Option<String>,
     is_told: bool,
     told_at: Option<Instant>,
 }
 
-impl Trouble {
-    fn lock(&self) -> MutexGuard<'_, TroubleState> {
+impl OngoingFault {
+    fn lock(&self) -> MutexGuard<'_, FaultState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

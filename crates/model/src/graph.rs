@@ -10,7 +10,7 @@ use crate::{
     json::name_of,
     records::{ActionRecord, Maturity, SnapshotRecord},
     time::{Time, as_text},
-    trail::Entry,
+    trail::TrailEntry,
 };
 
 const NAME_WIDTH: usize = 200;
@@ -76,8 +76,8 @@ impl From<&ActionRecord> for Step {
     }
 }
 
-impl From<&Entry> for Step {
-    fn from(entry: &Entry) -> Self {
+impl From<&TrailEntry> for Step {
+    fn from(entry: &TrailEntry) -> Self {
         Self {
             time: entry.time,
             turn: entry.turn,
@@ -204,7 +204,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn of(snapshot: &SnapshotRecord, entries: &[Entry], time: Time) -> Self {
+    pub fn of(snapshot: &SnapshotRecord, entries: &[TrailEntry], time: Time) -> Self {
         let envelope = &snapshot.envelope;
         Self {
             host: envelope.host.to_string(),

@@ -8,7 +8,7 @@ pub const SCHEMA: &str = "agent-sensor.heartbeat.v1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Pulse {
+pub enum HeartbeatEvent {
     Start,
     Beat,
     Stop,
@@ -20,7 +20,7 @@ pub struct Heartbeat {
     pub time: String,
     pub host: String,
     pub tags: Tags,
-    pub event: Pulse,
+    pub event: HeartbeatEvent,
     /// Names this run of the daemon.
     pub instance: String,
     pub sequence: u64,

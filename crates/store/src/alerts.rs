@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rusqlite::{Connection, params};
 use sensor_host::clock;
 use sensor_model::{
-    baseline::Fact, memory::from_alerts::Ruling, outbox::Parcel, records::AlertRecord, time::Time,
-    trail::Overview,
+    baseline::Fact, memory::from_alerts::Ruling, outbox::OutboxItem, records::AlertRecord,
+    time::Time, trail::Overview,
 };
 use serde_json::json;
 
@@ -69,17 +69,17 @@ pub(crate) fn add(connection: &Connection, alert: &Raised) -> Result<bool, Probl
 }
 
 impl Store {
-    /// Posts the parcels in the same step, so that no stored alert goes unsent. A replay may raise
+    /// Posts the items in the same step, so that no stored alert goes unsent. A replay may raise
     /// an alert that is stored already, which then stays as it is.
     pub fn add_alert(
         &mut self,
         alert: &Raised,
-        parcels: &[Parcel],
+        items: &[OutboxItem],
         outbox_bytes: i64,
     ) -> Result<(), StoreError> {
         self.write(|transaction| {
             add(transaction, alert)?;
-            outbox::post(transaction, parcels, outbox_bytes)
+            outbox::post(transaction, items, outbox_bytes)
         })
     }
 

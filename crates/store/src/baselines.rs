@@ -5,7 +5,7 @@ use sensor_host::clock;
 use sensor_model::{
     baseline::{Accepted, Baseline, Fingerprint, Lesson},
     config::Config,
-    outbox::Parcel,
+    outbox::OutboxItem,
     records::SnapshotRecord,
 };
 
@@ -19,11 +19,11 @@ const SEEDED: &str = "seeded";
 /// It changes with an agent's baseline: when its fingerprint was stored, and how long the chain is,
 /// which has every acceptance.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Edition(Option<i64>, Option<i64>);
+pub struct BaselineVersion(Option<i64>, Option<i64>);
 
-fn edition(connection: &Connection, agent: &str, user: &str) -> Result<Edition, Problem> {
+fn edition(connection: &Connection, agent: &str, user: &str) -> Result<BaselineVersion, Problem> {
     let mut query = connection.prepare_cached("SELECT (SELECT stored FROM fingerprints WHERE (agent, user) = (?1, ?2)), (SELECT max(sequence) FROM chain)")?;
-    Ok(query.query_row([agent, user], |row| Ok(Edition(row.get(0)?, row.get(1)?)))?)
+    Ok(query.query_row([agent, user], |row| Ok(BaselineVersion(row.get(0)?, row.get(1)?)))?)
 }
 
 impl Store {
@@ -40,19 +40,19 @@ impl Store {
         })
     }
 
-    /// Posts a snapshot's parcels, adds its session's lesson to the fingerprint, and returns the
+    /// Posts a snapshot's items, adds its session's lesson to the fingerprint, and returns the
     /// result, unless that is still the edition which is `known`.
     pub fn commit(
         &mut self,
         snapshot: &SnapshotRecord,
         lesson: &Lesson,
-        known: Option<Edition>,
-        parcels: &[Parcel],
+        known: Option<BaselineVersion>,
+        items: &[OutboxItem],
         config: &Config,
-    ) -> Result<Option<(Baseline, Edition)>, StoreError> {
+    ) -> Result<Option<(Baseline, BaselineVersion)>, StoreError> {
         let (agent, user) = (&*snapshot.envelope.agent, &*snapshot.envelope.user);
         self.write(|transaction| {
-            outbox::post(transaction, parcels, config.retention.outbox_mib.in_bytes())?;
+            outbox::post(transaction, items, config.retention.outbox_mib.in_bytes())?;
             if lesson.is_empty()
                 && !snapshot.is_final
                 && known == Some(edition(transaction, agent, user)?)

@@ -33,7 +33,7 @@ pub const ACCEPTANCES: Chained = Chained {
     contents: "printf('%d %Q %Q', time, reason, facts)",
 };
 
-pub struct Entry {
+pub struct ChainEntry {
     pub sequence: i64,
     pub time: i64,
     pub event: String,
@@ -43,7 +43,7 @@ pub struct Entry {
     pub detail: String,
 }
 
-impl Entry {
+impl ChainEntry {
     pub const COLUMNS: &str = "sequence, time, event, subject, digest, detail, hash";
 
     /// The entry, and the hash that is stored with it.
@@ -79,9 +79,9 @@ fn append(
     let (last, previous) =
         head(connection)?.map_or_else(Default::default, |it| (it.sequence, it.hash));
     let (sequence, time) = (last.saturating_add(1), clock::now().0);
-    let entry = Entry { sequence, time, event: event.into(), subject, digest, detail };
+    let entry = ChainEntry { sequence, time, event: event.into(), subject, digest, detail };
     let insert =
-        format!("INSERT INTO chain ({}) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", Entry::COLUMNS);
+        format!("INSERT INTO chain ({}) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", ChainEntry::COLUMNS);
     connection.prepare_cached(&insert)?.execute(params![
         sequence,
         time,

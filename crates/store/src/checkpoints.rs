@@ -2,7 +2,7 @@
 
 use rusqlite::params;
 use sensor_model::{
-    heartbeat::{Gap, Pulse},
+    heartbeat::{Gap, HeartbeatEvent},
     json::name_of,
     time::Time,
 };
@@ -47,24 +47,24 @@ impl Store {
     }
 
     /// A start, with the gap before it, and a stop go into the chain.
-    pub fn note_pulse(
+    pub fn note_heartbeat(
         &mut self,
-        pulse: Pulse,
+        event: HeartbeatEvent,
         gap: Option<&Gap>,
         now: Time,
     ) -> Result<(), StoreError> {
         self.write(|transaction| {
             transaction.execute(
                 "INSERT OR REPLACE INTO counters (name, value) VALUES ('alive_at', ?1), ('is_running', ?2)",
-                params![now.0, pulse != Pulse::Stop],
+                params![now.0, event != HeartbeatEvent::Stop],
             )?;
             let version = env!("CARGO_PKG_VERSION");
-            let detail = match pulse {
-                Pulse::Beat => return Ok(()),
-                Pulse::Start => serde_json::json!({ "version": version, "gap": gap }),
-                Pulse::Stop => serde_json::json!({ "version": version }),
+            let detail = match event {
+                HeartbeatEvent::Beat => return Ok(()),
+                HeartbeatEvent::Start => serde_json::json!({ "version": version, "gap": gap }),
+                HeartbeatEvent::Stop => serde_json::json!({ "version": version }),
             };
-            chain::note(transaction, &name_of(pulse), &detail)
+            chain::note(transaction, &name_of(event), &detail)
         })
     }
 }

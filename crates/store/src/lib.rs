@@ -8,7 +8,6 @@ mod copies;
 mod error;
 mod files;
 mod graph;
-mod keeper;
 mod marks;
 mod memory;
 mod open;
@@ -18,6 +17,7 @@ mod retention;
 mod schema;
 mod trail;
 mod verify;
+mod writer;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -26,14 +26,14 @@ use sensor_model::outbox::{Kind, Route};
 
 pub use self::{
     alerts::{Raised, StoredAlert},
-    baselines::Edition,
+    baselines::BaselineVersion,
     copies::damage_in,
     error::{Problem, StoreError},
     files::{DATABASE, SYSTEM_FOLDER, paths},
     graph::{Graph, Side, Sighting, TurnKey},
-    keeper::{Keeper, Role},
     memory::Ranking,
     trail::TrailWriter,
+    writer::{Role, StoreWriter},
 };
 
 const LOCK_WAIT: Duration = Duration::from_secs(10);
@@ -43,7 +43,7 @@ pub struct Store {
     folder: PathBuf,
     /// Up to where the stored marks have been loaded.
     marks_read: i64,
-    /// For each route and each kind of parcel, the last that has been acknowledged.
+    /// For each route and each kind of item, the last that has been acknowledged.
     delivered: [[i64; Kind::ALL.len()]; Route::ALL.len()],
     packer: Option<packing::Packer>,
 }

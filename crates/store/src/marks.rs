@@ -4,7 +4,7 @@ use rusqlite::{Transaction, params};
 use sensor_host::clock;
 use sensor_model::{
     event::FileId,
-    marks::{Entry, FILE_LIMIT, Mark, Marks},
+    marks::{FILE_LIMIT, Mark, MarkEntry, Marks},
 };
 use serde::Serialize;
 
@@ -61,7 +61,7 @@ impl Store {
 fn save<'a, V: Mark + Serialize + 'a>(
     transaction: &Transaction,
     kind: &str,
-    changes: impl Iterator<Item = (FileId, Option<&'a Entry<V>>)>,
+    changes: impl Iterator<Item = (FileId, Option<&'a MarkEntry<V>>)>,
 ) -> Result<(), Problem> {
     let mut insert = transaction.prepare_cached(
         "INSERT OR REPLACE INTO file_marks (kind, device, inode, generation, rank, body, stored) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",

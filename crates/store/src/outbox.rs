@@ -4,7 +4,7 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use sensor_host::clock;
 use sensor_model::{
     heartbeat::Backlog,
-    outbox::{Kind, Message, Parcel, Route, Ticket},
+    outbox::{Kind, Message, OutboxItem, Route, Ticket},
 };
 
 use crate::{Problem, Store, StoreError};
@@ -30,7 +30,7 @@ pub fn add_to(connection: &Connection, name: &str, count: i64) -> rusqlite::Resu
     Ok(())
 }
 
-/// Removes and counts the parcels that meet the condition. Returns whether there were any.
+/// Removes and counts the items that meet the condition. Returns whether there were any.
 pub fn shed(
     connection: &Connection,
     condition: &str,
@@ -48,9 +48,13 @@ pub fn shed(
 
 /// A full outbox sheds its oldest actions and snapshots first. Among alerts, the newest of the most
 /// repeated matter goes, so that a flood pushes out no other.
-pub fn post(connection: &Connection, parcels: &[Parcel], limit_bytes: i64) -> Result<(), Problem> {
-    parcels.iter().try_for_each(|parcel| add(connection, parcel))?;
-    for kind in Kind::ALL.into_iter().rev().filter(|_| !parcels.is_empty()) {
+pub fn post(
+    connection: &Connection,
+    items: &[OutboxItem],
+    limit_bytes: i64,
+) -> Result<(), Problem> {
+    items.iter().try_for_each(|item| add(connection, item))?;
+    for kind in Kind::ALL.into_iter().rev().filter(|_| !items.is_empty()) {
         let victim = match kind {
             Kind::Alert => {
                 "SELECT max(sequence) FROM outbox WHERE kind IN (?1, ?2) GROUP BY kind, matter ORDER BY count(*) DESC, 1 DESC LIMIT 1"
@@ -65,14 +69,12 @@ pub fn post(connection: &Connection, parcels: &[Parcel], limit_bytes: i64) -> Re
     Ok(())
 }
 
-fn add(connection: &Connection, parcel: &Parcel) -> Result<(), Problem> {
-    let (Message { subject, id, payload }, own) =
-        (&parcel.message, lane(parcel.route, parcel.kind));
-    if matches!(parcel.kind, Kind::Notice | Kind::Beat) {
-        connection
-            .execute("DELETE FROM outbox WHERE kind = ?1", [lane(parcel.route, Kind::Beat)])?;
+fn add(connection: &Connection, item: &OutboxItem) -> Result<(), Problem> {
+    let (Message { subject, id, payload }, own) = (&item.message, lane(item.route, item.kind));
+    if matches!(item.kind, Kind::Notice | Kind::Beat) {
+        connection.execute("DELETE FROM outbox WHERE kind = ?1", [lane(item.route, Kind::Beat)])?;
     }
-    if parcel.kind == Kind::Fingerprint {
+    if item.kind == Kind::Fingerprint {
         connection.execute(
             "DELETE FROM outbox WHERE kind = ?1 AND subject = ?2",
             params![own, subject],
@@ -82,7 +84,7 @@ fn add(connection: &Connection, parcel: &Parcel) -> Result<(), Problem> {
         .prepare_cached(
             "INSERT INTO outbox (kind, stored, matter, subject, id, payload) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
         )?
-        .execute(params![own, clock::now().0, parcel.matter, subject, id, payload])?;
+        .execute(params![own, clock::now().0, item.matter, subject, id, payload])?;
     Ok(())
 }
 
@@ -92,17 +94,21 @@ pub fn lanes() -> impl Iterator<Item = (Route, Kind)> {
 }
 
 impl Store {
-    pub(crate) fn post(&mut self, parcels: &[Parcel], limit_bytes: i64) -> Result<(), StoreError> {
-        self.write(|transaction| post(transaction, parcels, limit_bytes))
+    pub(crate) fn post(
+        &mut self,
+        items: &[OutboxItem],
+        limit_bytes: i64,
+    ) -> Result<(), StoreError> {
+        self.write(|transaction| post(transaction, items, limit_bytes))
     }
 
-    /// The oldest undelivered parcel of a kind, after the one with this sequence number.
-    pub(crate) fn next_parcel(
+    /// The oldest undelivered item of a kind, after the one with this sequence number.
+    pub(crate) fn next_item(
         &self,
         route: Route,
         kind: Kind,
         after: i64,
-    ) -> Result<Option<(Ticket, Parcel)>, StoreError> {
+    ) -> Result<Option<(Ticket, OutboxItem)>, StoreError> {
         self.read(|connection| {
             let mut query = connection.prepare_cached(
                 "SELECT sequence, matter, subject, id, payload FROM outbox WHERE kind = ?1 AND sequence > ?2 ORDER BY sequence LIMIT 1",
@@ -110,7 +116,7 @@ impl Store {
             let delivered = self.delivered[route as usize][kind as usize].max(after);
             let row = query.query_row(params![lane(route, kind), delivered], |row| row.try_into());
             Ok(row.optional()?.map(|(sequence, matter, subject, id, payload)| {
-                (Ticket { route, kind, sequence }, Parcel { route, kind, matter, message: Message { subject, id, payload } })
+                (Ticket { route, kind, sequence }, OutboxItem { route, kind, matter, message: Message { subject, id, payload } })
             }))
         })
     }
@@ -119,7 +125,7 @@ impl Store {
         self.delivered[ticket.route as usize][ticket.kind as usize] = ticket.sequence;
     }
 
-    /// On a full disk even deleting fails. The parcel is then passed over, and goes with the next.
+    /// On a full disk even deleting fails. The item is then passed over, and goes with the next.
     pub(crate) fn acknowledge(&mut self, ticket: Ticket, is_whole: bool) -> Result<(), StoreError> {
         self.pass_over(ticket);
         if !is_whole {
@@ -143,7 +149,7 @@ impl Store {
         })
     }
 
-    /// How many parcels have been shed since this was last asked, and how many alerts never had one.
+    /// How many items have been shed since this was last asked, and how many alerts never had one.
     pub fn take_undeliverable(&mut self) -> Result<[u64; 2], StoreError> {
         self.write(|transaction| {
             let count = |name| counter(transaction, name).map(Option::unwrap_or_default);
@@ -183,11 +189,11 @@ mod tests {
         let post = |store: &mut Store, kind, id: &str| {
             let message = Message { subject: String::new(), id: id.into(), payload: vec![0; 10] };
             store
-                .post(&[Parcel { route: Route::Nats, kind, matter: id.into(), message }], 30)
+                .post(&[OutboxItem { route: Route::Nats, kind, matter: id.into(), message }], 30)
                 .unwrap();
         };
         let first = |store: &Store, kind| {
-            store.next_parcel(Route::Nats, kind, 0).unwrap().map(|it| it.1.message.id)
+            store.next_item(Route::Nats, kind, 0).unwrap().map(|it| it.1.message.id)
         };
         post(&mut store, Kind::Alert, "first");
         ["a", "b", "c", "d"].iter().for_each(|id| post(&mut store, Kind::Snapshot, id));

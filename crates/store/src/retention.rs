@@ -22,7 +22,7 @@ const FLOOD_REMNANT: i64 = 16;
 const HOUR: &str = "stored / 3600000000000";
 
 /// A table that keeps its best rows.
-struct Shelf {
+struct BoundedTable {
     table: &'static str,
     /// A row's size.
     bytes: &'static str,
@@ -33,14 +33,14 @@ struct Shelf {
     rows: i64,
 }
 
-const SESSIONS: Shelf = Shelf {
+const SESSIONS: BoundedTable = BoundedTable {
     table: "sessions",
     bytes: "octet_length(snapshot) + octet_length(record)",
     worth: "stored",
     owner: "agent, user",
     rows: 10_000,
 };
-const FINGERPRINTS: Shelf = Shelf {
+const FINGERPRINTS: BoundedTable = BoundedTable {
     table: "fingerprints",
     bytes: "octet_length(body)",
     worth: "stored",
@@ -48,7 +48,7 @@ const FINGERPRINTS: Shelf = Shelf {
     rows: 10_000,
 };
 /// Their number is limited as they are stored.
-const MARKS: Shelf = Shelf {
+const MARKS: BoundedTable = BoundedTable {
     table: "file_marks",
     bytes: "octet_length(body)",
     worth: "rank",
@@ -56,7 +56,7 @@ const MARKS: Shelf = Shelf {
     rows: i64::MAX,
 };
 
-impl Shelf {
+impl BoundedTable {
     fn trim(&self, connection: &Connection, oldest: Time, size: Mebibytes) -> Result<(), Problem> {
         let Self { table, bytes, worth, owner, rows } = self;
         connection.execute(&format!("DELETE FROM {table} WHERE stored < ?1"), [oldest.0])?;

@@ -10,7 +10,7 @@ use sensor_host::{clock, console};
 use sensor_model::{
     config::Retention,
     time::Time,
-    trail::{Entry, Filter, Overview, Piece, SessionRecord, Traits},
+    trail::{Filter, Overview, Piece, SessionRecord, TrailEntry, Traits},
     turn::TurnId,
     verdict::Risk,
 };
@@ -35,7 +35,7 @@ impl TrailWriter<'_> {
         &mut self,
         turn: TurnId,
         time: Time,
-        entries: &[Entry],
+        entries: &[TrailEntry],
         risk: Option<Risk>,
     ) -> Result<i64, Problem> {
         let times = || entries.iter().map(|it| it.time);
@@ -62,7 +62,7 @@ impl TrailWriter<'_> {
     }
 
     /// Stores the same actions again, with their final counts and labels.
-    pub fn amend(&mut self, number: i64, entries: &[Entry]) -> Result<(), Problem> {
+    pub fn amend(&mut self, number: i64, entries: &[TrailEntry]) -> Result<(), Problem> {
         let body = self.packer.pack(&entries)?;
         // In a database that has been replaced since, the number is another piece's.
         let mut update = self.connection.prepare_cached(
@@ -120,8 +120,8 @@ impl Store {
                     ));
                 }));
             }
-            if found.iter().any(|it| it.yardstick.is_none()) {
-                count_alerts(connection, found.iter_mut().filter(|it| it.yardstick.is_none()))?;
+            if found.iter().any(|it| it.baseline.is_none()) {
+                count_alerts(connection, found.iter_mut().filter(|it| it.baseline.is_none()))?;
             }
             Ok(found)
         })
@@ -232,7 +232,7 @@ impl Store {
     }
 
     /// None are left of a piece that retention has taken meanwhile.
-    pub fn entries(&self, number: i64) -> Result<Vec<Entry>, StoreError> {
+    pub fn entries(&self, number: i64) -> Result<Vec<TrailEntry>, StoreError> {
         self.read(|connection| {
             let mut query =
                 connection.prepare_cached("SELECT body FROM trail WHERE number = ?1")?;
@@ -242,7 +242,11 @@ impl Store {
     }
 
     /// Two pieces' worth, since the first may have been stored just as the turn began.
-    pub fn first_entries(&self, session: &str, turn: TurnId) -> Result<Vec<Entry>, StoreError> {
+    pub fn first_entries(
+        &self,
+        session: &str,
+        turn: TurnId,
+    ) -> Result<Vec<TrailEntry>, StoreError> {
         let mut entries = Vec::new();
         for piece in self.pieces_of_turn(session, turn)?.into_iter().take(2) {
             entries.extend(self.entries(piece)?);

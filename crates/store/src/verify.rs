@@ -7,7 +7,7 @@ use sensor_model::{heartbeat::Head, time::Time};
 
 use crate::{
     Problem, Store, StoreError,
-    chain::{ACCEPTANCES, ALERTS, CUT, Entry},
+    chain::{ACCEPTANCES, ALERTS, CUT, ChainEntry},
 };
 
 #[derive(Default)]
@@ -57,9 +57,9 @@ fn follow_links(
     let mut previous: String =
         connection.query_row(last_cut, [CUT], |row| row.get(0)).optional()?.unwrap_or_default();
     let mut vouched = BTreeMap::new();
-    let mut query =
-        connection.prepare(&format!("SELECT {} FROM chain ORDER BY sequence", Entry::COLUMNS))?;
-    for row in query.query_map([], Entry::read)? {
+    let mut query = connection
+        .prepare(&format!("SELECT {} FROM chain ORDER BY sequence", ChainEntry::COLUMNS))?;
+    for row in query.query_map([], ChainEntry::read)? {
         let (entry, hash) = row?;
         let (sequence, is_alert) = (entry.sequence, entry.subject.starts_with("alert "));
         if entry.hash(&previous) != hash {

@@ -10,7 +10,7 @@ use sensor_host::{
 use sensor_model::{
     json,
     text::{second_of, short_id},
-    trail::Entry,
+    trail::TrailEntry,
     turn::is_housekeeping,
 };
 
@@ -94,7 +94,7 @@ fn columns(cells: [&str; 5]) -> String {
 }
 
 /// The capability, what it was used on, and what is special about that.
-pub fn deed(entry: &Entry, object: String, paint: Paint) -> String {
+pub fn deed(entry: &TrailEntry, object: String, paint: Paint) -> String {
     let tone = match (entry.is_sensitive(), entry.details.novel) {
         (true, true) => Tone::Alarm,
         (true, false) | (false, true) => Tone::Caution,

@@ -8,7 +8,7 @@ use sensor_export::{Audience, Files, LineFile, Outputs, Pace, Publisher, nats::S
 use sensor_fleet::collector::Collector;
 use sensor_host::{console, host};
 use sensor_model::{config::expand_home, outbox::SUBJECT_PREFIX};
-use sensor_store::{Keeper, Role};
+use sensor_store::{Role, StoreWriter};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
@@ -18,7 +18,7 @@ use super::{
     options::{ConfigOption, StateOption, open_output},
     overrides::NatsOption,
 };
-use crate::daemon::place;
+use crate::daemon::paths;
 
 #[derive(Args)]
 pub struct Options {
@@ -61,7 +61,7 @@ pub fn collect(options: Options) -> anyhow::Result<()> {
     let server = Server::of(&config.nats)
         .context("there is no server to collect from. Name one with --nats")?;
     ensure!(
-        !place::is_in_use(&folder),
+        !paths::is_in_use(&folder),
         "a daemon uses {}. Give the collector a --state-dir of its own",
         folder.display()
     );
@@ -82,11 +82,11 @@ pub fn collect(options: Options) -> anyhow::Result<()> {
         hints: options.state.hints(),
         audience: Audience::Terminal { colour: console::has_colour(&io::stderr()) },
     };
-    let keeper = Arc::new(Keeper::open(&folder, Role::Command)?);
+    let store_writer = Arc::new(StoreWriter::open(&folder, Role::Command)?);
     let mut collector = Collector {
         name: host::name(&config),
         config,
-        keeper,
+        store_writer,
         server,
         publisher: None,
         outputs,

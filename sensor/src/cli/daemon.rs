@@ -19,7 +19,7 @@ use super::{
 };
 use crate::daemon::{
     self, Log, Plan, Settings,
-    place::{self, Scope},
+    paths::{self, Scope},
 };
 
 #[derive(Args)]
@@ -59,7 +59,7 @@ fn plan(options: Options) -> anyhow::Result<Plan> {
         socket: options
             .socket
             .as_deref()
-            .map_or_else(|| place::default_socket(&state_folder), expand_home),
+            .map_or_else(|| paths::default_socket(&state_folder), expand_home),
         scope: options.scope.as_deref().map(Scope::open).transpose()?,
         state_folder,
         hints: options.state.hints(),
@@ -91,7 +91,7 @@ fn load(options: &Options) -> anyhow::Result<Settings> {
 
 pub fn unpin(state: &StateOption) -> anyhow::Result<()> {
     let folder = state.folder()?;
-    ensure!(!place::is_in_use(&folder), "the daemon is running. Stop it first");
+    ensure!(!paths::is_in_use(&folder), "the daemon is running. Stop it first");
     let pins = Pins::of(&folder);
     let removed = pins.remove().map_err(|error| {
         anyhow::anyhow!("cannot remove {}: {error}. Run as root", pins.folder().display())

@@ -10,7 +10,7 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 use sensor_export::Publisher;
 use sensor_model::{heartbeat::Heartbeat, outbox::Routes, text::counted, time::Span};
-use sensor_store::{Keeper, Role, Store, damage_in};
+use sensor_store::{Role, Store, StoreWriter, damage_in};
 
 use super::{
     options::{ConfigOption, StateOption},
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::daemon::{
     control::{Request, ask},
-    place,
+    paths,
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
@@ -46,16 +46,16 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
     let (folder, deadline) = (options.state.folder()?, Instant::now() + options.timeout);
     let config = options.receivers.config(&options.config.sources()?)?;
     let has_receiver = Routes::of(&config).any();
-    // Closed before the keeper opens it: closing a file drops all of a process's locks on it.
+    // Closed before the store writer opens it: closing a file drops all of a process's locks on it.
     drop(Store::open_used(&folder)?);
-    let keeper = Arc::new(Keeper::open(&folder, Role::Command)?);
+    let store_writer = Arc::new(StoreWriter::open(&folder, Role::Command)?);
     // The daemon answers once it has judged all that has happened, and knows what waits in its memory.
-    let is_served = place::is_in_use(&folder);
-    let status = || ask::<Heartbeat>(&folder.join(place::SOCKET_IN_STATE), Request::Status);
-    let backlog = || anyhow::Ok(if is_served { status()?.outbox } else { keeper.backlog() });
+    let is_served = paths::is_in_use(&folder);
+    let status = || ask::<Heartbeat>(&folder.join(paths::SOCKET_IN_STATE), Request::Status);
+    let backlog = || anyhow::Ok(if is_served { status()?.outbox } else { store_writer.backlog() });
     let is_nobodys = !has_receiver && !is_served;
     let publisher = (has_receiver && backlog()?.waiting > 0)
-        .then(|| Publisher::start(&config, keeper.clone(), "Trying again"))
+        .then(|| Publisher::start(&config, store_writer.clone(), "Trying again"))
         .transpose()?;
     let left = loop {
         let left = backlog()?;
@@ -73,7 +73,8 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
         };
         bail!("{} undelivered, and kept in the outbox. {remedy}", counted(left.waiting, "record"));
     }
-    let lost = keeper.attempt(Store::take_undeliverable).filter(|_| !keeper.has_failed());
+    let lost =
+        store_writer.attempt(Store::take_undeliverable).filter(|_| !store_writer.has_failed());
     let [shed, unposted] =
         lost.context("the outbox cannot be read, so records may be undelivered")?;
     ensure!(

@@ -11,14 +11,14 @@ use sensor_model::{
     event::{Event, What},
     trace::Trace,
 };
-use sensor_store::Keeper;
+use sensor_store::StoreWriter;
 
 use super::{
     options::{ConfigOption, OutputOptions, StateOption, attach_output, empty, open_output},
     overrides::Overrides,
 };
 use crate::{
-    daemon::{control::ask_permission, place::role_in},
+    daemon::{control::ask_permission, paths::role_in},
     engine::Engine,
 };
 
@@ -54,7 +54,8 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
     progress = Progress::new("replaying", traces.iter().map(|it| it.event_count).sum());
     let (seeds, folder) = (Overrides::default().seeds(&config)?, options.state.folder()?);
     ask_permission(&folder)?;
-    let (keeper, mut files) = (Keeper::open(&folder, role_in(&folder))?, Files::default());
+    let (store_writer, mut files) =
+        (StoreWriter::open(&folder, role_in(&folder))?, Files::default());
     for (kind, path) in options.outputs.paths() {
         let is_trace = paths.iter().any(|trace| canonical(trace) == canonical(&path));
         ensure!(
@@ -70,7 +71,7 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
     let mut engine = Engine::new(
         config,
         seeds,
-        keeper,
+        store_writer,
         Outputs { files, audience, hints: options.state.hints() },
     );
     let replayed = traces.iter().try_fold(true, |is_whole, trace| {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::options::StateOption;
 use crate::daemon::{
     control::{Request, ask, run_sockets},
-    place::{SYSTEM_SOCKET, default_socket},
+    paths::{SYSTEM_SOCKET, default_socket},
 };
 
 #[derive(Args, Clone, Default)]
@@ -26,7 +26,7 @@ pub struct Place {
 
 /// What the sensors have answered.
 #[derive(Default)]
-pub struct Roll {
+pub struct SensorReplies {
     /// Each with its sensor's socket, the oldest first.
     pub sessions: Vec<(PathBuf, Overview)>,
     pub answered: Vec<PathBuf>,
@@ -74,35 +74,36 @@ impl Place {
     }
 
     /// A sensor answers once it has judged all that has happened, and has stored its trails.
-    pub fn call_roll(&self) -> Roll {
+    pub fn call_roll(&self) -> SensorReplies {
         let folder = self.folder().ok().filter(|_| self.socket.is_none());
         let runs = folder.iter().flat_map(|it| run_sockets(it));
-        let mut roll = Roll { asked_at: clock::now().to_string(), ..Roll::default() };
+        let mut replies =
+            SensorReplies { asked_at: clock::now().to_string(), ..SensorReplies::default() };
         for socket in runs.chain([self.daemon_socket()]) {
             match ask::<Vec<Overview>>(&socket, Request::Sessions) {
                 Ok(sessions) => {
-                    roll.sessions.extend(sessions.into_iter().map(|it| (socket.clone(), it)));
-                    roll.answered.push(socket);
+                    replies.sessions.extend(sessions.into_iter().map(|it| (socket.clone(), it)));
+                    replies.answered.push(socket);
                 }
                 // A run needs no daemon, and may end at any moment.
                 Err(error) if crate::daemon::control::is_deserted(&socket) => {
-                    roll.absence = Some(error);
+                    replies.absence = Some(error);
                 }
-                Err(error) => roll.failures.push(error),
+                Err(error) => replies.failures.push(error),
             }
         }
-        roll.sessions.sort_by(|left, right| left.1.began.cmp(&right.1.began));
-        roll
+        replies.sessions.sort_by(|left, right| left.1.began.cmp(&right.1.began));
+        replies
     }
 
     /// The store, up to date with the sensors that use it.
-    pub fn open(&self) -> anyhow::Result<(Store, Roll)> {
+    pub fn open(&self) -> anyhow::Result<(Store, SensorReplies)> {
         anyhow::ensure!(
             self.socket.is_none(),
             "a socket leads to no store. Name the daemon's --state-dir in its place"
         );
-        let roll = self.call_roll();
-        Ok((Store::open_existing(&self.folder()?)?, roll))
+        let replies = self.call_roll();
+        Ok((Store::open_existing(&self.folder()?)?, replies))
     }
 
     pub fn hints(&self) -> Hints {
@@ -110,7 +111,7 @@ impl Place {
     }
 }
 
-impl Roll {
+impl SensorReplies {
     pub fn warn(&self) {
         for error in &self.failures {
             console::say(format_args!(

@@ -12,7 +12,7 @@ use sensor_host::{clock::boot_time, console, host};
 use sensor_model::event::{Event, What};
 
 use super::{
-    describe::Suspect,
+    describe::Candidate,
     sessions::{Live, Sessions},
 };
 use crate::engine::Checkpoint;
@@ -26,7 +26,7 @@ const UNKNOWN_AGENT: &str = "unknown";
 
 /// What a predecessor has left.
 #[derive(Default)]
-struct Legacy {
+struct PreviousSessions {
     /// By id and start time, the processes that its checkpoints list.
     listed: HashMap<(u32, u64), (SessionNumber, Standing)>,
     /// The kernel's numbers that no checkpoint explains, each with its former session.
@@ -41,17 +41,17 @@ impl Sessions {
         &mut self,
         discover: impl FnOnce(&mut Self) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let mut legacy = Legacy::default();
+        let mut previous = PreviousSessions::default();
         for (id, body) in
-            self.engine.keeper.attempt(|store| store.checkpoints()).unwrap_or_default()
+            self.engine.store_writer.attempt(|store| store.checkpoints()).unwrap_or_default()
         {
             match Checkpoint::read(&body) {
-                Some(checkpoint) => self.resume(checkpoint, &mut legacy),
+                Some(checkpoint) => self.resume(checkpoint, &mut previous),
                 None => {
                     console::say(format_args!(
                         "the checkpoint of session {id} cannot be read, so the session starts anew, without its risk"
                     ));
-                    self.engine.keeper.attempt(|store| store.remove_checkpoint(&id));
+                    self.engine.store_writer.attempt(|store| store.remove_checkpoint(&id));
                 }
             }
         }
@@ -61,28 +61,32 @@ impl Sessions {
             } else if session == NO_SESSION {
                 self.capture.probes.membership.drop_session(number);
             } else {
-                legacy.unexplained.insert(number, session);
+                previous.unexplained.insert(number, session);
             }
         }
         discover(self)?;
-        self.sweep_with(&mut legacy);
-        legacy.unexplained.keys().for_each(|it| self.capture.probes.membership.drop_session(*it));
+        self.sweep_with(&mut previous);
+        previous.unexplained.keys().for_each(|it| self.capture.probes.membership.drop_session(*it));
         Ok(())
     }
 
-    fn resume(&mut self, checkpoint: Checkpoint, legacy: &mut Legacy) {
-        let (footing, time) = (checkpoint.footing.clone(), self.capture.reached());
+    fn resume(&mut self, checkpoint: Checkpoint, previous: &mut PreviousSessions) {
+        let (kernel_session, time) = (checkpoint.kernel_session.clone(), self.capture.reached());
         let processes = checkpoint.progress.roster.processes.clone();
         self.capture.survey_permissions(&checkpoint.start, &host::own_view());
         let mut followed = self.engine.resume(checkpoint, &self.describer.sensor_paths, time);
-        if footing.boot_id == self.boot_id && self.route(footing.number, footing.number) {
+        if kernel_session.boot_id == self.boot_id
+            && self.route(kernel_session.number, kernel_session.number)
+        {
             let listed = processes
                 .into_iter()
-                .map(|it| ((it.actor.pid, it.actor.start), (footing.number, it)));
-            legacy.listed.extend(listed);
+                .map(|it| ((it.actor.pid, it.actor.start), (kernel_session.number, it)));
+            previous.listed.extend(listed);
             self.engine.restrain(&mut followed);
-            self.live
-                .insert(footing.number, Live { followed, heard: 0, found: 0, is_exact: false });
+            self.live.insert(
+                kernel_session.number,
+                Live { followed, heard: 0, found: 0, is_exact: false },
+            );
         } else {
             self.engine.handle(&mut followed, &Event { time, what: What::End });
         }
@@ -90,19 +94,19 @@ impl Sessions {
 
     /// Adopts the agents that are running unwatched.
     pub fn sweep(&mut self) {
-        self.sweep_with(&mut Legacy::default());
+        self.sweep_with(&mut PreviousSessions::default());
     }
 
-    fn sweep_with(&mut self, legacy: &mut Legacy) {
+    fn sweep_with(&mut self, previous: &mut PreviousSessions) {
         self.needs_sweep = false;
-        (0..ROUND_LIMIT).take_while(|_| self.sweep_once(legacy)).for_each(drop);
+        (0..ROUND_LIMIT).take_while(|_| self.sweep_once(previous)).for_each(drop);
         if !self.needs_sweep {
             self.crowding.resolve("every agent is watched again");
         }
     }
 
     /// Returns whether it has adopted any process.
-    fn sweep_once(&mut self, legacy: &mut Legacy) -> bool {
+    fn sweep_once(&mut self, previous: &mut PreviousSessions) -> bool {
         let pids = procfs::processes(self.describer.scope.as_ref().map(|it| &*it.folder));
         let others = pids.into_iter().filter(|pid| *pid != std::process::id());
         let mut members: Vec<Member> = others
@@ -111,7 +115,7 @@ impl Sessions {
         members.sort_by_key(|member| member.start);
         let (mut sessions, mut has_adopted) = (HashMap::new(), false);
         for member in members {
-            let listed = legacy.listed.get(&(member.pid, member.start)).cloned();
+            let listed = previous.listed.get(&(member.pid, member.start)).cloned();
             let session = match self.routes.get(&member.session) {
                 Some(&session) => {
                     // The fork of a younger one is on its way.
@@ -121,8 +125,8 @@ impl Sessions {
                     session
                 }
                 None => {
-                    let former = legacy.unexplained.get(&member.session).copied();
-                    let successor = former.and_then(|it| legacy.successors.get(&it));
+                    let former = previous.unexplained.get(&member.session).copied();
+                    let successor = former.and_then(|it| previous.successors.get(&it));
                     let known = listed
                         .as_ref()
                         .map(|it| it.0)
@@ -131,7 +135,7 @@ impl Sessions {
                     else {
                         continue;
                     };
-                    legacy.successors.extend(former.map(|it| (it, session)));
+                    previous.successors.extend(former.map(|it| (it, session)));
                     let is_full =
                         self.live.get(&session).is_some_and(|it| it.is_full(&self.engine.config));
                     if !is_full && self.adopt(&member, session) {
@@ -151,25 +155,25 @@ impl Sessions {
         let is_decided =
             was_watched || self.capture.has_reached(member.session + CANDIDATE_NANOSECONDS);
         let exec = is_decided.then(|| self.capture.past_exec(member.pid))??;
-        let mut suspect = Suspect {
+        let mut candidate = Candidate {
             actor: member.into(),
             exec,
             origin: procfs::origin(member.pid),
             adopted: true,
         };
-        let agent = self.describer.recognise(&suspect, &self.engine.config, &self.capture);
+        let agent = self.describer.recognise(&candidate, &self.engine.config, &self.capture);
         let is_orphan = agent.is_none();
         let agent = agent.or_else(|| was_watched.then(|| UNKNOWN_AGENT.into()))?;
         if !was_watched && self.capture.probes.membership.free_places() <= 0 {
             self.needs_sweep = true;
             return None;
         }
-        suspect.exec = self.capture.complete(member.pid, suspect.exec);
+        candidate.exec = self.capture.complete(member.pid, candidate.exec);
         // The kernel has a number like this only from a CPU that no machine has.
         let number = (boot_time() | CPU_BITS..)
             .step_by(CPU_BITS as usize + 1)
             .find(|it| !self.routes.contains_key(it))?;
-        self.begin(number, &suspect, agent, self.capture.reached()).then_some(())?;
+        self.begin(number, &candidate, agent, self.capture.reached()).then_some(())?;
         if is_orphan {
             self.live.get_mut(&number)?.followed.session.lineage.lack_root();
         }
@@ -197,6 +201,7 @@ impl Sessions {
         let Some(exec) = self.capture.past_exec(member.pid) else { return };
         let exec = self.capture.complete(member.pid, exec);
         live.followed.session.find(member.into(), &exec, standing, self.capture.now());
-        (live.is_exact, live.found, live.followed.session.has_news) = (false, boot_time(), true);
+        (live.is_exact, live.found, live.followed.session.has_unsaved_changes) =
+            (false, boot_time(), true);
     }
 }

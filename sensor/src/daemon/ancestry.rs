@@ -8,7 +8,7 @@ use sensor_model::{
     recent::Recent,
 };
 
-use super::place::Scope;
+use super::paths::Scope;
 
 const ANCESTRY_LIMIT: usize = 16;
 const PASSER_LIMIT: usize = 512;
@@ -16,7 +16,7 @@ const PASSER_LIMIT: usize = 512;
 type Ancestor = (Actor, ProcessRecord);
 
 /// The latest candidates that were no agents. One may have started an agent, and ended since.
-pub struct Passers(Recent<u32, Ancestor>);
+pub struct RecentNonAgents(Recent<u32, Ancestor>);
 
 fn ancestor(actor: Actor, exec: &Exec) -> Ancestor {
     (
@@ -30,7 +30,7 @@ fn ancestor(actor: Actor, exec: &Exec) -> Ancestor {
     )
 }
 
-impl Passers {
+impl RecentNonAgents {
     pub fn new() -> Self {
         Self(Recent::new(PASSER_LIMIT))
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use nix::unistd::{Uid, User};
-use sensor_capture::{Capture, Ground, Origin, links, procfs};
+use sensor_capture::{Capture, Origin, SurveyScope, links, procfs};
 use sensor_host::{host, view::View};
 use sensor_model::{
     config::Config,
@@ -19,9 +19,9 @@ use sensor_model::{
 };
 
 use super::{
-    ancestry::Passers,
+    ancestry::RecentNonAgents,
     homes::Homes,
-    place::Scope,
+    paths::Scope,
     profiles::{self, Sighting},
 };
 
@@ -30,7 +30,7 @@ const ACCOUNT_LIMIT: usize = 1024;
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
 /// A process that may be an agent.
-pub struct Suspect {
+pub struct Candidate {
     pub actor: Actor,
     pub exec: Exec,
     pub origin: Origin,
@@ -47,9 +47,9 @@ struct Account {
 pub struct Describer {
     pub scope: Option<Scope>,
     pub sensor_paths: Vec<String>,
-    passers: Passers,
+    non_agents: RecentNonAgents,
     accounts: Recent<u32, Account>,
-    surveyed: HashSet<Ground>,
+    surveyed: HashSet<SurveyScope>,
     refreshed: Instant,
 }
 
@@ -58,7 +58,7 @@ impl Describer {
         Self {
             scope,
             sensor_paths: Vec::new(),
-            passers: Passers::new(),
+            non_agents: RecentNonAgents::new(),
             accounts: Recent::new(ACCOUNT_LIMIT),
             surveyed: HashSet::new(),
             refreshed: Instant::now(),
@@ -83,11 +83,11 @@ impl Describer {
     /// The name of the agent that it is, if any.
     pub fn recognise(
         &mut self,
-        suspect: &Suspect,
+        candidate: &Candidate,
         config: &Config,
         capture: &Capture,
     ) -> Option<String> {
-        let Suspect { actor, exec, origin, adopted } = suspect;
+        let Candidate { actor, exec, origin, adopted } = candidate;
         let (program, uid) = (Program::of(exec, config), exec.credentials.uids[0]);
         let view = capture.view(actor.pid, origin.mount_namespace);
         let resolved = program
@@ -112,24 +112,24 @@ impl Describer {
         let seen = Sighting { codes, is_go: exec.is_go, uid, user: &user, cgroup: &origin.cgroup };
         let agent = profiles::recognise(config, &seen).map(|it| it.name.clone());
         if agent.is_none() && !adopted {
-            self.passers.note(*actor, exec);
+            self.non_agents.note(*actor, exec);
         }
         agent
     }
 
-    pub fn user_of(&mut self, suspect: &Suspect) -> String {
-        self.account(suspect.exec.credentials.uids[0]).name
+    pub fn user_of(&mut self, candidate: &Candidate) -> String {
+        self.account(candidate.exec.credentials.uids[0]).name
     }
 
     /// Also returns the events that follow `Start`.
     pub fn describe(
         &mut self,
-        suspect: &Suspect,
+        candidate: &Candidate,
         agent: String,
         (config, capture): (&Config, &Capture),
         time: Time,
     ) -> std::io::Result<(Start, Vec<Event>)> {
-        let Suspect { actor, exec, origin, adopted } = suspect;
+        let Candidate { actor, exec, origin, adopted } = candidate;
         let (uid, view) =
             (exec.credentials.uids[0], capture.view(actor.pid, origin.mount_namespace));
         let account = self.account(uid);
@@ -140,7 +140,7 @@ impl Describer {
             .or_else(|| foreign_pids.map(|inode| format!("pidns:{inode}")));
 
         let Homes { own: homes, others: other_homes } =
-            Homes::of(suspect, account.home.as_deref(), &view, container.is_some());
+            Homes::of(candidate, account.home.as_deref(), &view, container.is_some());
         let mut sensor_paths = self.sensor_paths.clone();
         if container.is_some() {
             let identity =
@@ -153,13 +153,13 @@ impl Describer {
 
         // A container's paths mean nothing here, but the host's secrets may be mounted into it.
         let workspace = exec.repository.as_ref().unwrap_or(&exec.cwd);
-        let ground = match container {
-            Some(_) => Ground {
+        let survey_scope = match container {
+            Some(_) => SurveyScope {
                 homes: account.home.into_iter().collect(),
                 workspace: None,
                 owner: Some(uid),
             },
-            None => Ground {
+            None => SurveyScope {
                 homes: homes.clone(),
                 workspace: Some(workspace.clone()),
                 owner: Some(uid),
@@ -184,24 +184,24 @@ impl Describer {
             launcher_pid: 0,
             container,
             adopted: *adopted,
-            ancestry: self.passers.ancestry(*actor, self.scope.as_ref(), capture),
+            ancestry: self.non_agents.ancestry(*actor, self.scope.as_ref(), capture),
             guesses_homes: true,
             links: Vec::new(),
         };
         start.links = links::in_rules(config, &start, &view);
-        Ok((start, self.survey(ground, config, capture, time)))
+        Ok((start, self.survey(survey_scope, config, capture, time)))
     }
 
     /// Sessions share their marks, so one survey serves all that start together.
     fn survey(
         &mut self,
-        ground: Ground,
+        survey_scope: SurveyScope,
         config: &Config,
         capture: &Capture,
         time: Time,
     ) -> Vec<Event> {
-        if self.surveyed.insert(ground.clone()) {
-            capture.survey(config, &ground, time)
+        if self.surveyed.insert(survey_scope.clone()) {
+            capture.survey(config, &survey_scope, time)
         } else {
             Vec::new()
         }

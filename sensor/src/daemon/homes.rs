@@ -9,7 +9,7 @@ use sensor_host::{
 };
 use sensor_model::{event::Exec, path};
 
-use super::describe::Suspect;
+use super::describe::Candidate;
 
 /// A project may hold one of these. A home holds several.
 const SIGNS: [&str; 8] =
@@ -25,7 +25,7 @@ pub struct Homes {
 
 impl Homes {
     pub fn of(
-        agent: &Suspect,
+        agent: &Candidate,
         accounts_home: Option<&str>,
         view: &View,
         is_contained: bool,

@@ -12,7 +12,7 @@ use std::{
 };
 
 use sensor_host::{
-    console::{self, Entry, Level},
+    console::{self, Level, LogEntry},
     losses::Stage,
 };
 
@@ -30,14 +30,16 @@ pub fn waiting_bytes() -> usize {
     BYTES.load(Relaxed)
 }
 
-fn size(entry: &Entry) -> usize {
-    size_of::<Entry>() + entry.text.len() + entry.fields.iter().map(|it| it.1.len()).sum::<usize>()
+fn size(entry: &LogEntry) -> usize {
+    size_of::<LogEntry>()
+        + entry.text.len()
+        + entry.fields.iter().map(|it| it.1.len()).sum::<usize>()
 }
 
 impl Log {
     pub fn start() -> io::Result<Self> {
-        let ((sender, entries), is_journal) = (channel::<Entry>(), is_journal());
-        let write = move |entry: &Entry| {
+        let ((sender, entries), is_journal) = (channel::<LogEntry>(), is_journal());
+        let write = move |entry: &LogEntry| {
             if !(is_journal && systemd::send_to_journal(entry)) {
                 // The journal takes such a prefix for the line's priority.
                 let prefix =
@@ -55,7 +57,7 @@ impl Log {
                 told += missed;
                 if missed > 0 {
                     let text = format!("agent-sensor: this log was read too slowly, and lacks {missed} entries; `agent-sensor alerts list` has the alerts");
-                    write(&Entry { level: Level::Error, text, fields: Vec::new(), may_yield: false });
+                    write(&LogEntry { level: Level::Error, text, fields: Vec::new(), may_yield: false });
                 }
                 BYTES.fetch_sub(size(&entry), Relaxed);
             }

@@ -8,12 +8,12 @@ mod ancestry;
 mod census;
 pub mod control;
 mod describe;
+mod heartbeats;
 mod homes;
 mod log;
 mod metrics;
-pub mod place;
+pub mod paths;
 mod profiles;
-mod pulse;
 pub mod runs;
 mod sessions;
 mod systemd;
@@ -38,7 +38,7 @@ use tokio::{
 };
 
 use self::{
-    control::{Desk, Listener, SERVED_LIMIT},
+    control::{Listener, RequestSender, SERVED_LIMIT},
     watcher::Watcher,
 };
 pub use self::{
@@ -68,7 +68,7 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
         signal(SignalKind::interrupt())?,
     ];
 
-    let _lock = place::lock(&plan.state_folder)?;
+    let _lock = paths::lock(&plan.state_folder)?;
     let settings = (plan.load)()?;
     let group = settings.config.daemon.control_group.clone();
     let socket = plan.socket.clone();
@@ -79,7 +79,7 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
     let mut listener = Listener::bind(&socket, &state_folder, &group)?;
 
     let (flags, (requests, asked)) = (Arc::new(Flags::default()), sync_channel(SERVED_LIMIT));
-    let desk = Desk { requests, nudge: watcher.nudge() };
+    let sender = RequestSender { requests, nudge: watcher.nudge() };
     let ((ending, ended), theirs) = (oneshot::channel(), flags.clone());
     let watch = move || {
         watcher.run(&asked, &theirs);
@@ -90,18 +90,23 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
     systemd::notify("READY");
     runtime.block_on(async {
         tokio::select! {
-            () = attend(signals, &mut listener, &desk, &flags) => Ok(()),
+            () = attend(signals, &mut listener, &sender, &flags) => Ok(()),
             ended = ended => ended.context("the watcher has died"),
         }
     })
 }
 
-async fn attend(signals: [Signal; 3], listener: &mut Listener, desk: &Desk, flags: &Flags) {
+async fn attend(
+    signals: [Signal; 3],
+    listener: &mut Listener,
+    sender: &RequestSender,
+    flags: &Flags,
+) {
     let [mut hangup, mut terminate, mut interrupt] = signals;
     let stop = || {
         systemd::notify("STOPPING");
         flags.stop.store(true, Relaxed);
-        desk.nudge.send();
+        sender.nudge.send();
     };
     let mut watchdog =
         time::interval(systemd::watchdog().map_or(Duration::from_secs(3600), |it| it / 4));
@@ -109,14 +114,14 @@ async fn attend(signals: [Signal; 3], listener: &mut Listener, desk: &Desk, flag
         tokio::select! {
             _ = hangup.recv() => {
                 flags.reload.store(true, Relaxed);
-                desk.nudge.send();
+                sender.nudge.send();
             }
             _ = terminate.recv() => stop(),
             _ = interrupt.recv() => stop(),
             _ = watchdog.tick() => if flags.has_moved.swap(false, Relaxed) {
                 systemd::notify("WATCHDOG");
             },
-            () = listener.admit(desk) => {}
+            () = listener.admit(sender) => {}
         }
     }
 }

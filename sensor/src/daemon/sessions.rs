@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use sensor_capture::{Capture, Origin, Record};
 use sensor_common::{NO_SESSION, SessionNumber};
-use sensor_host::console::Trouble;
+use sensor_host::console::OngoingFault;
 use sensor_model::{
     capability::PROCESS_SHARE,
     config::Config,
@@ -13,10 +13,10 @@ use sensor_model::{
 };
 
 use super::{
-    describe::{Describer, Suspect},
+    describe::{Candidate, Describer},
     runs::Takeover,
 };
-use crate::engine::{Engine, Followed, Footing};
+use crate::engine::{Engine, Followed, KernelSession};
 
 const AWAITED_LIMIT: usize = 1024;
 /// So many sessions of one user are taken even beyond the limit, so that no user can hide another.
@@ -63,8 +63,8 @@ pub struct Sessions {
     pub has_stirred: bool,
     /// The sessions that have their share of processes.
     pub crowded: HashSet<SessionNumber>,
-    pub crowding: Trouble,
-    pub full_table: Trouble,
+    pub crowding: OngoingFault,
+    pub full_table: OngoingFault,
     /// An agent may be running unwatched.
     pub needs_sweep: bool,
     pub takeovers: Vec<Takeover>,
@@ -93,8 +93,8 @@ impl Sessions {
             counted: (0, 0),
             has_stirred: true,
             crowded: HashSet::default(),
-            crowding: Trouble::default(),
-            full_table: Trouble::default(),
+            crowding: OngoingFault::default(),
+            full_table: OngoingFault::default(),
             needs_sweep: false,
             takeovers: Vec::new(),
         }
@@ -205,10 +205,10 @@ impl Sessions {
         if let Some(session) = holder {
             return self.route(number, session).then_some(());
         }
-        let mut suspect = Suspect { actor, exec: *exec, origin, adopted: false };
-        let agent = self.describer.recognise(&suspect, &self.engine.config, &self.capture)?;
-        suspect.exec = *exec_in(self.capture.event(record)?)?.1;
-        self.begin(number, &suspect, agent, self.capture.time_of(record)).then_some(())
+        let mut candidate = Candidate { actor, exec: *exec, origin, adopted: false };
+        let agent = self.describer.recognise(&candidate, &self.engine.config, &self.capture)?;
+        candidate.exec = *exec_in(self.capture.event(record)?)?.1;
+        self.begin(number, &candidate, agent, self.capture.time_of(record)).then_some(())
     }
 
     /// Returns whether the kernel had room for that.
@@ -222,14 +222,14 @@ impl Sessions {
     pub fn begin(
         &mut self,
         number: SessionNumber,
-        suspect: &Suspect,
+        candidate: &Candidate,
         agent: String,
         time: Time,
     ) -> bool {
-        if self.is_watched_by_run(suspect.actor) {
+        if self.is_watched_by_run(candidate.actor) {
             return false;
         }
-        let (config, user) = (self.engine.config.clone(), self.describer.user_of(suspect));
+        let (config, user) = (self.engine.config.clone(), self.describer.user_of(candidate));
         let limit = *config.daemon.session_limit as usize;
         let has_right = || {
             self.live.values().filter(|it| it.followed.start.user == user).count()
@@ -237,24 +237,26 @@ impl Sessions {
         };
         let has_room = self.live.len() < limit || has_right();
         let described = has_room
-            .then(|| self.describer.describe(suspect, agent, (&config, &self.capture), time));
+            .then(|| self.describer.describe(candidate, agent, (&config, &self.capture), time));
         let Some(Ok((start, known_files))) =
             described.filter(|it| it.is_ok() && self.route(number, number))
         else {
-            self.refused += u64::from(!suspect.adopted);
+            self.refused += u64::from(!candidate.adopted);
             self.needs_sweep = true;
             self.crowding.report(format!("{} sessions are running, and more agents go unwatched until some end. Raise `session_limit` under [daemon]", self.live.len()));
             return false;
         };
-        let view = self.capture.view(suspect.actor.pid, suspect.origin.mount_namespace);
+        let view = self.capture.view(candidate.actor.pid, candidate.origin.mount_namespace);
         self.capture.survey_permissions(&start, &view);
         let mut followed = self.engine.begin(start, time, false);
-        followed.footing = Some(Footing { boot_id: self.boot_id.clone(), number });
-        followed.session.has_news = true;
+        followed.kernel_session = Some(KernelSession { boot_id: self.boot_id.clone(), number });
+        followed.session.has_unsaved_changes = true;
         self.engine.restrain(&mut followed);
         known_files.iter().for_each(|event| self.engine.handle(&mut followed, event));
-        self.live
-            .insert(number, Live { followed, heard: number, found: 0, is_exact: !suspect.adopted });
+        self.live.insert(
+            number,
+            Live { followed, heard: number, found: 0, is_exact: !candidate.adopted },
+        );
         true
     }
 
@@ -269,11 +271,11 @@ impl Sessions {
     }
 
     /// Stores the checkpoints of the sessions that have news, and the marks that those have left.
-    pub fn save_news(&mut self) {
-        if self.engine.keeper.take_recovery() {
-            self.live.values_mut().for_each(|it| it.followed.session.has_news = true);
+    pub fn save_changes(&mut self) {
+        if self.engine.store_writer.take_recovery() {
+            self.live.values_mut().for_each(|it| it.followed.session.has_unsaved_changes = true);
         }
-        let changed = self.live.values_mut().filter(|it| it.followed.session.has_news);
+        let changed = self.live.values_mut().filter(|it| it.followed.session.has_unsaved_changes);
         if changed.map(|it| self.engine.save(&mut it.followed)).count() > 0 {
             self.engine.exchange_marks();
         }

@@ -6,7 +6,7 @@ pub use self::build::{check_build, notify, send_to_journal, watchdog};
 mod build {
     use std::time::Duration;
 
-    use sensor_host::console::Entry;
+    use sensor_host::console::LogEntry;
 
     pub fn check_build() -> anyhow::Result<()> {
         Ok(())
@@ -25,7 +25,7 @@ mod build {
     }
 
     /// Returns whether the journal has taken it.
-    pub fn send_to_journal(entry: &Entry) -> bool {
+    pub fn send_to_journal(entry: &LogEntry) -> bool {
         let own = entry.fields.iter().map(|(name, value)| format!("AGENT_SENSOR_{name}={value}"));
         let common = [
             format!("MESSAGE={}", entry.text.trim_start_matches("agent-sensor: ")),
@@ -41,7 +41,7 @@ mod build {
 mod build {
     use std::{env, time::Duration};
 
-    use sensor_host::console::Entry;
+    use sensor_host::console::LogEntry;
 
     /// systemd would wait for a readiness that never comes, and then blame a timeout.
     pub fn check_build() -> anyhow::Result<()> {
@@ -58,7 +58,7 @@ mod build {
         None
     }
 
-    pub fn send_to_journal(_entry: &Entry) -> bool {
+    pub fn send_to_journal(_entry: &LogEntry) -> bool {
         false
     }
 }

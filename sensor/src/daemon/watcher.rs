@@ -18,8 +18,8 @@ use sensor_host::{
     hints::Hints,
     host,
 };
-use sensor_model::{config::Config, heartbeat::Pulse, text::counted};
-use sensor_store::{Keeper, Role};
+use sensor_model::{config::Config, heartbeat::HeartbeatEvent, text::counted};
+use sensor_store::{Role, StoreWriter};
 use serde_json::json;
 
 use super::{
@@ -27,10 +27,10 @@ use super::{
     census::Census,
     control::{Answer, Asked, Request},
     describe::Describer,
+    heartbeats::Heartbeats,
     metrics::{self, Page},
-    place::Scope,
+    paths::Scope,
     profiles,
-    pulse::Heart,
     sessions::Sessions,
 };
 use crate::engine::{Engine, seeds::Seeds};
@@ -39,7 +39,7 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(100);
 const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
 const RESTING_CENSUS_INTERVAL: Duration = Duration::from_secs(60);
 /// With heartbeats more often than this, the daemon does not doze.
-const DOZING_PULSE: Duration = Duration::from_secs(5);
+const DOZING_INTERVAL: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 const UNIT_FILES: [&str; 3] = [
@@ -66,9 +66,9 @@ pub struct Plan {
 }
 
 /// When something was last done.
-struct Chore(Instant);
+struct Task(Instant);
 
-impl Chore {
+impl Task {
     fn is_due(&mut self, interval: Duration) -> bool {
         let is_due = self.0.elapsed() >= interval;
         if is_due {
@@ -82,7 +82,7 @@ pub struct Watcher {
     plan: Plan,
     pins: Pins,
     sessions: Sessions,
-    heart: Heart,
+    heartbeats: Heartbeats,
     /// None where no metrics are served.
     metrics: Option<Page>,
 }
@@ -100,7 +100,7 @@ impl Watcher {
             pins: pinning.is_ok().then_some(&pins),
             process_limit: *config.daemon.process_limit,
         };
-        let keeper = Keeper::open(&plan.state_folder, Role::Daemon)?;
+        let store_writer = StoreWriter::open(&plan.state_folder, Role::Daemon)?;
         let probes = Attached::new(&config, &reach)?;
         let (attached, mut capture) = (boot_time(), probes.start(&config)?);
         let mut coverage = capture.try_probes()?;
@@ -115,10 +115,10 @@ impl Watcher {
         let mut engine = Engine::new(
             config,
             seeds,
-            keeper,
+            store_writer,
             Outputs { files, audience: Audience::Log, hints: plan.hints.clone() },
         );
-        engine.brake = Some(capture.probes.take_brake()?);
+        engine.stopper = Some(capture.probes.take_stopper()?);
         engine.start_publishing()?;
         let sessions = Sessions::new(
             capture,
@@ -127,11 +127,16 @@ impl Watcher {
             host::boot_id()?,
             attached,
         );
-        let mut watcher =
-            Self { heart: Heart::new(coverage, &sessions)?, plan, pins, sessions, metrics };
+        let mut watcher = Self {
+            heartbeats: Heartbeats::new(coverage, &sessions)?,
+            plan,
+            pins,
+            sessions,
+            metrics,
+        };
         watcher.protect(paths);
         watcher.sessions.take_over(discover)?;
-        watcher.sessions.save_news();
+        watcher.sessions.save_changes();
         watcher.sessions.engine.retain();
         watcher.show_metrics();
         sensor_host::heap::trim();
@@ -150,9 +155,9 @@ impl Watcher {
     }
 
     pub fn run(mut self, requests: &Receiver<Asked>, flags: &Flags) {
-        self.heart.beat(Pulse::Start, &mut self.sessions);
+        self.heartbeats.beat(HeartbeatEvent::Start, &mut self.sessions);
         let [mut saving, mut counting, mut sweeping, mut beating, mut retaining] =
-            [(); 5].map(|()| Chore(Instant::now()));
+            [(); 5].map(|()| Task(Instant::now()));
         let (mut asked, mut census) = (VecDeque::<Asked>::new(), None::<Census>);
         while !flags.stop.load(Relaxed) {
             flags.has_moved.store(true, Relaxed);
@@ -163,7 +168,7 @@ impl Watcher {
             }
             let sessions = &mut self.sessions;
             if saving.is_due(SAVE_INTERVAL) {
-                sessions.save_news();
+                sessions.save_changes();
             }
             let census_interval = if sessions.has_stirred || sessions.needs_sweep {
                 CENSUS_INTERVAL
@@ -186,10 +191,10 @@ impl Watcher {
                 sessions.engine.retain();
                 sensor_host::heap::trim();
             }
-            let pulse = sessions.engine.config.daemon.heartbeat_interval.as_duration();
-            sessions.capture.let_doze(pulse >= DOZING_PULSE);
-            if beating.is_due(pulse) {
-                self.heart.beat(Pulse::Beat, sessions);
+            let event = sessions.engine.config.daemon.heartbeat_interval.as_duration();
+            sessions.capture.let_doze(event >= DOZING_INTERVAL);
+            if beating.is_due(event) {
+                self.heartbeats.beat(HeartbeatEvent::Beat, sessions);
             }
             if flags.reload.swap(false, Relaxed) {
                 self.reload();
@@ -197,7 +202,7 @@ impl Watcher {
             // A caller that is provisional has been decided on once the records of its time are in.
             asked.extend(requests.try_iter());
             if !asked.is_empty() {
-                self.sessions.save_news();
+                self.sessions.save_changes();
             }
             while let Some(next) =
                 asked.pop_front_if(|it| self.sessions.capture.has_reached(it.time))
@@ -217,13 +222,13 @@ impl Watcher {
     fn show_metrics(&mut self) {
         self.metrics
             .iter()
-            .for_each(|it| it.replace(metrics::render(&self.heart, &mut self.sessions)));
+            .for_each(|it| it.replace(metrics::render(&self.heartbeats, &mut self.sessions)));
     }
 
     fn answer(&mut self, asked: &Asked) -> Answer {
         asked.admit(&self.sessions.capture)?;
         if matches!(asked.request, Request::Status) {
-            return Ok(json!(self.heart.read(Pulse::Beat, &mut self.sessions)));
+            return Ok(json!(self.heartbeats.read(HeartbeatEvent::Beat, &mut self.sessions)));
         }
         if let (Request::Run(run), 0) = (&asked.request, asked.uid) {
             let sensor = asked.caller.try_clone().map_err(|error| error.to_string())?;
@@ -246,7 +251,7 @@ impl Watcher {
             None => console::say_at(Level::Notice, "the settings were reloaded"),
             Some(problem) => console::say_at(Level::Error, problem),
         }
-        self.heart.refused_reload = problem;
+        self.heartbeats.refused_reload = problem;
     }
 
     fn apply(&mut self, Settings { config, seeds, files, paths }: Settings) -> anyhow::Result<()> {
@@ -271,7 +276,7 @@ impl Watcher {
         capture.reconfigure(&config);
         if config.enforces_any() {
             capture.probes.attach_refusals();
-            capture.describe_set(&mut self.heart.coverage);
+            capture.describe_set(&mut self.heartbeats.coverage);
         }
         engine.reconfigure(config, seeds, live.values_mut().map(|it| &mut it.followed))?;
         engine.retain();
@@ -292,7 +297,7 @@ impl Watcher {
         }
         self.sessions.settle(&census);
         self.sessions.interrupt();
-        self.heart.beat(Pulse::Stop, &mut self.sessions);
+        self.heartbeats.beat(HeartbeatEvent::Stop, &mut self.sessions);
         if self.sessions.live.is_empty()
             && let Err(error) = self.pins.remove()
         {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, io};
 
-use sensor_capture::Brake;
+use sensor_capture::SessionStopper;
 use sensor_common::{LAUNCHED, SessionNumber};
 use sensor_model::{
     config::{Mode, Stop},
@@ -17,7 +17,7 @@ use super::{Engine, Followed};
 impl Engine {
     /// What an alert brings about.
     pub(super) fn enforce(&mut self, followed: &mut Followed) {
-        if followed.mode() == Mode::Enforce && followed.halt.is_none() && self.brake.is_some() {
+        if followed.mode() == Mode::Enforce && followed.halt.is_none() && self.stopper.is_some() {
             let halt = match self.config.enforce.stop {
                 Stop::Freeze => Halt::Frozen,
                 Stop::Kill => Halt::Killed,
@@ -29,7 +29,7 @@ impl Engine {
     /// Like all that follows, it reports a failure itself, and returns whether there was none.
     pub fn halt(&mut self, followed: &mut Followed, halt: Halt) -> bool {
         followed.halt = followed.halt.max(Some(halt));
-        followed.session.has_news = true;
+        followed.session.has_unsaved_changes = true;
         self.restrain(followed)
     }
 
@@ -38,13 +38,13 @@ impl Engine {
     pub fn restrain(&mut self, followed: &mut Followed) -> bool {
         let (number, is_guarded) = (number_of(followed), followed.mode() == Mode::Enforce);
         if followed.halt == Some(Halt::Frozen)
-            && self.brake.as_ref().is_some_and(|it| it.is_killed(number))
+            && self.stopper.as_ref().is_some_and(|it| it.is_killed(number))
         {
             return self.halt(followed, Halt::Killed);
         }
-        self.use_brake(|brake| match followed.halt {
-            Some(halt) => brake.halt(number, halt),
-            None => brake.allow(number, is_guarded),
+        self.use_stopper(|stopper| match followed.halt {
+            Some(halt) => stopper.halt(number, halt),
+            None => stopper.allow(number, is_guarded),
         })
     }
 
@@ -77,24 +77,24 @@ impl Engine {
             }
         };
         // Before anything wakes, or it would finish what it was stopped for.
-        if !self.use_brake(|brake| brake.kill_some(number_of(followed), &offenders)) {
+        if !self.use_stopper(|stopper| stopper.kill_some(number_of(followed), &offenders)) {
             return Ok(false);
         }
         followed.halt = None;
         followed.session.detector.note_release();
         self.save(followed);
-        Ok(self.restrain(followed) & self.use_brake(|brake| brake.wake(number_of(followed))))
+        Ok(self.restrain(followed) & self.use_stopper(|stopper| stopper.wake(number_of(followed))))
     }
 
     /// Takes a session that has ended out of the kernel's table.
     pub(super) fn lift(&mut self, followed: &Followed) {
-        self.use_brake(|brake| brake.allow(number_of(followed), false));
+        self.use_stopper(|stopper| stopper.allow(number_of(followed), false));
     }
 
-    fn use_brake(&mut self, work: impl FnOnce(&mut Brake) -> io::Result<()>) -> bool {
-        let Some(Err(error)) = self.brake.as_mut().map(work) else {
-            if self.brake.as_ref().is_some_and(Brake::is_idle) {
-                self.braking.clear();
+    fn use_stopper(&mut self, work: impl FnOnce(&mut SessionStopper) -> io::Result<()>) -> bool {
+        let Some(Err(error)) = self.stopper.as_mut().map(work) else {
+            if self.stopper.as_ref().is_some_and(SessionStopper::is_idle) {
+                self.stop_fault.clear();
             }
             return true;
         };
@@ -103,7 +103,7 @@ impl Engine {
         } else {
             "Run `agent-sensor doctor`"
         };
-        self.braking.report(format!(
+        self.stop_fault.report(format!(
             "a session could not be stopped or released in full: {error}. {remedy}"
         ));
         false
@@ -120,5 +120,5 @@ impl Followed {
 }
 
 fn number_of(followed: &Followed) -> SessionNumber {
-    followed.footing.as_ref().map_or(LAUNCHED, |footing| footing.number)
+    followed.kernel_session.as_ref().map_or(LAUNCHED, |kernel_session| kernel_session.number)
 }

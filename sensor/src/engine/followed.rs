@@ -8,19 +8,19 @@ use sensor_model::{
     config::Mode,
     event::Start,
     time::Time,
-    trail::Entry,
+    trail::TrailEntry,
     verdict::{Halt, Severity},
 };
-use sensor_store::Edition;
+use sensor_store::BaselineVersion;
 use serde::{Deserialize, Serialize};
 
-use super::{Records, ledger::Ledger};
+use super::{Records, trail_buffer::TrailBuffer};
 
 const CHECKPOINT_VERSION: u32 = 1;
 
-/// How the kernel knows one of the daemon's sessions.
+/// A session's keys in the BPF maps.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Footing {
+pub struct KernelSession {
     pub boot_id: String,
     pub number: SessionNumber,
 }
@@ -29,7 +29,8 @@ pub struct Footing {
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u32,
-    pub footing: Footing,
+    #[serde(rename = "footing")]
+    pub kernel_session: KernelSession,
     pub start: Start,
     pub began: Time,
     pub incidents: u64,
@@ -49,17 +50,17 @@ pub struct Followed {
     pub start: Arc<Start>,
     pub session: Session,
     /// None where no daemon will pick it up.
-    pub footing: Option<Footing>,
+    pub kernel_session: Option<KernelSession>,
     pub began: Time,
     pub incidents: u64,
     pub worst: Option<Severity>,
     pub halt: Option<Halt>,
     pub(super) records: Records,
     /// The actions since the last snapshot.
-    pub(super) pending: Vec<Entry>,
-    pub(super) ledger: Ledger,
+    pub(super) pending: Vec<TrailEntry>,
+    pub(super) trail_buffer: TrailBuffer,
     /// That of the stored baseline which the session has.
-    pub(super) edition: Option<Edition>,
+    pub(super) edition: Option<BaselineVersion>,
     pub(super) ended: Option<Time>,
     pub(super) reached: Time,
     pub(super) trusted_run: bool,
@@ -76,14 +77,14 @@ impl Followed {
         Self {
             start,
             session,
-            footing: None,
+            kernel_session: None,
             began,
             incidents: 0,
             worst: None,
             halt: None,
             records,
             pending: Vec::new(),
-            ledger: Ledger::default(),
+            trail_buffer: TrailBuffer::default(),
             edition: None,
             ended: None,
             reached: began,
@@ -94,7 +95,7 @@ impl Followed {
     pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
         Some(Checkpoint {
             version: CHECKPOINT_VERSION,
-            footing: self.footing.clone()?,
+            kernel_session: self.kernel_session.clone()?,
             start: Start::clone(&self.start),
             began: self.began,
             incidents: self.incidents,

@@ -2,23 +2,23 @@
 
 mod enforce;
 mod followed;
-mod ledger;
 mod overview;
 mod record_builder;
 pub mod seeds;
 mod sharing;
 mod tally;
+mod trail_buffer;
 
 use std::{io, mem, sync::Arc, time::Instant};
 
-use sensor_capture::Brake;
+use sensor_capture::SessionStopper;
 use sensor_core::{
     detect::Alert,
     lineage::Roster,
     session::{Output, Session, Snapshot},
 };
 use sensor_export::{Outputs, Publisher};
-use sensor_host::console::Trouble;
+use sensor_host::console::OngoingFault;
 use sensor_model::{
     action::Action,
     baseline::Baseline,
@@ -30,17 +30,17 @@ use sensor_model::{
     indicators::Indicators,
     json,
     marks::Marks,
-    outbox::{Parcel, Routes},
+    outbox::{OutboxItem, Routes},
     time::Time,
-    trail::Entry,
+    trail::TrailEntry,
     turn::TurnId,
     verdict::Risk,
 };
-use sensor_store::{Keeper, Raised, Store};
+use sensor_store::{Raised, Store, StoreWriter};
 
 use self::seeds::Seeds;
 pub use self::{
-    followed::{Checkpoint, Followed, Footing},
+    followed::{Checkpoint, Followed, KernelSession},
     overview::Detail,
     record_builder::Records,
     tally::Tally,
@@ -52,12 +52,12 @@ const RESTING_SNAPSHOTS: u64 = 30;
 
 pub struct Engine {
     pub config: Arc<Config>,
-    pub keeper: Arc<Keeper>,
+    pub store_writer: Arc<StoreWriter>,
     pub outputs: Outputs,
     pub marks: Marks,
     /// None in a replay, which stops nothing.
-    pub brake: Option<Brake>,
-    braking: Trouble,
+    pub stopper: Option<SessionStopper>,
+    stop_fault: OngoingFault,
     seeds: Seeds,
     indicators: Arc<Indicators>,
     next_recall: Instant,
@@ -65,23 +65,28 @@ pub struct Engine {
     events_at_tick: u64,
     routes: Routes,
     publisher: Option<Publisher>,
-    unposted: Vec<Parcel>,
+    unposted: Vec<OutboxItem>,
     /// How many records the outbox had shed when it was last looked at.
     shed: u64,
-    shedding: Trouble,
+    shedding: OngoingFault,
 }
 
 impl Engine {
-    pub fn new(config: Arc<Config>, seeds: Seeds, keeper: Keeper, outputs: Outputs) -> Self {
-        let (keeper, marks) = (Arc::new(keeper), Marks::default());
-        let (shed, shedding) = (keeper.backlog().shed(), Trouble::default());
+    pub fn new(
+        config: Arc<Config>,
+        seeds: Seeds,
+        store_writer: StoreWriter,
+        outputs: Outputs,
+    ) -> Self {
+        let (store_writer, marks) = (Arc::new(store_writer), Marks::default());
+        let (shed, shedding) = (store_writer.backlog().shed(), OngoingFault::default());
         let mut engine = Self {
             config,
-            keeper,
+            store_writer,
             outputs,
             marks,
-            brake: None,
-            braking: Trouble::default(),
+            stopper: None,
+            stop_fault: OngoingFault::default(),
             seeds,
             indicators: Arc::default(),
             next_recall: Instant::now(),
@@ -101,7 +106,7 @@ impl Engine {
     pub fn start_publishing(&mut self) -> io::Result<()> {
         let aside = "Watching goes on, and records wait in the outbox";
         self.routes = Routes::of(&self.config);
-        let start = || Publisher::start(&self.config, self.keeper.clone(), aside);
+        let start = || Publisher::start(&self.config, self.store_writer.clone(), aside);
         self.publisher = self.routes.any().then(start).transpose()?;
         Ok(())
     }
@@ -129,7 +134,7 @@ impl Engine {
     }
 
     fn key(&self) -> [u8; 32] {
-        self.seeds.key.unwrap_or_else(|| self.keeper.key())
+        self.seeds.key.unwrap_or_else(|| self.store_writer.key())
     }
 
     pub fn begin(&mut self, start: Start, time: Time, trusted_run: bool) -> Followed {
@@ -146,7 +151,7 @@ impl Engine {
     }
 
     fn baseline(&self, Start { agent, user, .. }: &Start) -> Baseline {
-        let stored = || self.keeper.attempt(|store| store.baseline(agent, user));
+        let stored = || self.store_writer.attempt(|store| store.baseline(agent, user));
         let baseline = stored().unwrap_or_default();
         match self
             .seeds
@@ -156,7 +161,8 @@ impl Engine {
             None => baseline,
             Some(seed) => {
                 let seed = seed.baseline();
-                let seeded = self.keeper.attempt(|store| store.seed_baseline(agent, user, &seed));
+                let seeded =
+                    self.store_writer.attempt(|store| store.seed_baseline(agent, user, &seed));
                 seeded.and_then(|()| stored()).unwrap_or(seed)
             }
         }
@@ -172,7 +178,8 @@ impl Engine {
         let mut followed =
             self.begin(Start { sensor_pid, sensor_paths, ..checkpoint.start }, now, false);
         followed.session.resume(checkpoint.progress);
-        (followed.began, followed.footing) = (checkpoint.began, Some(checkpoint.footing));
+        (followed.began, followed.kernel_session) =
+            (checkpoint.began, Some(checkpoint.kernel_session));
         (followed.incidents, followed.worst) = (checkpoint.incidents, checkpoint.worst);
         followed.halt = checkpoint.halt;
         followed.arm();
@@ -189,9 +196,10 @@ impl Engine {
                 }
                 self.keep_trail(followed);
             }
-            What::End if followed.footing.is_some() => {
+            What::End if followed.kernel_session.is_some() => {
                 self.lift(followed);
-                self.keeper.attempt(|store| store.remove_checkpoint(&followed.start.session_id));
+                self.store_writer
+                    .attempt(|store| store.remove_checkpoint(&followed.start.session_id));
             }
             _ => {}
         }
@@ -252,7 +260,7 @@ impl Engine {
             }
             followed.pending.push(entry);
         }
-        followed.ledger.finish(turn, followed.reached, first..followed.pending.len(), risk);
+        followed.trail_buffer.finish(turn, followed.reached, first..followed.pending.len(), risk);
     }
 
     fn consider_notice(&mut self, followed: &Followed, action: &Action) {
@@ -264,7 +272,7 @@ impl Engine {
         }
     }
 
-    fn give_notice(&mut self, followed: &Followed, entry: &Entry) {
+    fn give_notice(&mut self, followed: &Followed, entry: &TrailEntry) {
         let record = followed.records.heading.action(entry);
         self.outputs.notice(&record, entry);
         self.unposted.extend(self.routes.action(&record));
@@ -274,7 +282,7 @@ impl Engine {
     }
 
     fn post_actions(&mut self) {
-        self.keeper.post(&mem::take(&mut self.unposted), &self.config.retention);
+        self.store_writer.post(&mem::take(&mut self.unposted), &self.config.retention);
     }
 
     /// Stores what the next daemon needs to pick the session up.
@@ -287,31 +295,31 @@ impl Engine {
         if let Some(living) = living {
             checkpoint.progress.roster = living.clone();
         }
-        followed.session.has_news = false;
+        followed.session.has_unsaved_changes = false;
         let body = json::to_bytes(&checkpoint);
-        self.keeper.attempt(|store| store.save_checkpoint(&followed.start.session_id, &body));
+        self.store_writer.attempt(|store| store.save_checkpoint(&followed.start.session_id, &body));
     }
 
     fn raise(&mut self, followed: &mut Followed, alert: Alert) {
         let mut record = followed.records.alert(&alert, &followed.session, followed.halt);
         record.decisions =
-            self.keeper.attempt(|store| store.decisions_like(&record)).unwrap_or_default();
+            self.store_writer.attempt(|store| store.decisions_like(&record)).unwrap_or_default();
         followed.incidents += u64::from(alert.revision == 1);
         match record.mode {
             Mode::Shadow => self.tally.shadow_alerts += 1,
             Mode::Alert | Mode::Enforce => self.tally.alerts[alert.severity as usize] += 1,
         }
         followed.worst = followed.worst.max(Some(alert.severity));
-        followed.session.has_news = true;
+        followed.session.has_unsaved_changes = true;
         self.outputs.alert(&record);
-        let parcels = self.routes.alert(&record);
+        let items = self.routes.alert(&record);
         let raised = Raised {
             record: record.clone(),
             time: alert.time,
             facts: alert.facts,
-            is_posted: !parcels.is_empty(),
+            is_posted: !items.is_empty(),
         };
-        self.keeper.add_alert(raised, &parcels, &self.config.retention);
+        self.store_writer.add_alert(raised, &items, &self.config.retention);
         self.outputs.tell(&record);
     }
 
@@ -322,7 +330,7 @@ impl Engine {
         } else {
             self.keep_trail(followed);
         }
-        followed.ledger.forget_pending();
+        followed.trail_buffer.forget_pending();
         let (mut record, pending) =
             (followed.records.snapshot(snapshot), mem::take(&mut followed.pending));
         (record.interrupted, record.stopped) = (interrupted, followed.halt);
@@ -333,38 +341,38 @@ impl Engine {
         if !self.config.export.names_in_snapshots {
             record.actions.iter_mut().for_each(|action| action.names = None);
         }
-        let parcel = self.routes.nats.then(|| Parcel::of_snapshot(&record));
+        let item = self.routes.nats.then(|| OutboxItem::of_snapshot(&record));
         record.actions = Vec::new();
         let (lesson, edition) = (followed.session.detector.lesson(), followed.edition);
-        let commit = |store: &mut Store, parcels: &[Parcel]| {
-            store.commit(&record, lesson, edition, parcels, &self.config)
+        let commit = |store: &mut Store, items: &[OutboxItem]| {
+            store.commit(&record, lesson, edition, items, &self.config)
         };
         // A lesson that could not be stored is kept for the next try.
-        let Some(news) = self.keeper.store_and_post(parcel.as_slice(), commit) else { return };
+        let Some(news) = self.store_writer.store_and_post(item.as_slice(), commit) else { return };
         if let Some((baseline, edition)) = news {
             followed.session.detector.rebase(baseline);
             followed.edition = Some(edition);
         }
         if !pending.is_empty() || snapshot.sequence == 0 {
             let report = Report::of(&record, &pending, snapshot.time);
-            self.keeper.attempt(|store| store.change_graph(|graph| graph.add(&report)));
+            self.store_writer.attempt(|store| store.change_graph(|graph| graph.add(&report)));
         }
         self.share_fingerprint(followed, snapshot);
     }
 
     pub fn heartbeat(&mut self, heartbeat: &Heartbeat) {
         self.outputs.heartbeat(heartbeat);
-        self.keeper.post(&self.routes.heartbeat(heartbeat), &self.config.retention);
+        self.store_writer.post(&self.routes.heartbeat(heartbeat), &self.config.retention);
     }
 
     pub fn exchange_marks(&mut self) {
-        self.keeper.attempt(|store| store.exchange_marks(&mut self.marks));
+        self.store_writer.attempt(|store| store.exchange_marks(&mut self.marks));
     }
 
     /// Goes on with no marks but the stored ones, as another sensor would.
     pub fn reload_marks(&mut self) {
         self.marks = Marks::default();
-        self.keeper.attempt(|store| {
+        self.store_writer.attempt(|store| {
             store.rewind_marks();
             store.exchange_marks(&mut self.marks)
         });
@@ -372,7 +380,7 @@ impl Engine {
 
     /// What is due each second, and when a session has ended.
     pub fn tick(&mut self) {
-        self.keeper.mend(&self.config.retention);
+        self.store_writer.mend(&self.config.retention);
         self.exchange_marks();
         self.recall_indicators();
         self.outputs.files.flush();
@@ -380,7 +388,7 @@ impl Engine {
         let has_grown =
             mem::replace(&mut self.events_at_tick, self.tally.events) < self.tally.events;
         if has_grown
-            && self.keeper.attempt(|it| it.is_overfull(&self.config.retention)) == Some(true)
+            && self.store_writer.attempt(|it| it.is_overfull(&self.config.retention)) == Some(true)
         {
             self.retain();
         }
@@ -390,7 +398,7 @@ impl Engine {
     }
 
     fn note_shedding(&mut self) {
-        let backlog = self.keeper.backlog();
+        let backlog = self.store_writer.backlog();
         if mem::replace(&mut self.shed, backlog.shed()) < self.shed {
             self.shedding.report("the outbox is shedding records. Raise `outbox_mib` under [retention], or see to whatever refuses them: the server's payload limit, or the webhook".into());
         } else if backlog.waiting == 0 {
@@ -399,16 +407,16 @@ impl Engine {
     }
 
     pub fn retain(&self) {
-        self.keeper.retain(&self.config.retention);
+        self.store_writer.retain(&self.config.retention);
     }
 
     pub fn problems(&mut self) -> Vec<String> {
         let delivery = self.publisher.iter().flat_map(Publisher::problems);
-        self.keeper
+        self.store_writer
             .problems()
             .chain(delivery)
             .chain(self.shedding.current())
-            .chain(self.braking.current())
+            .chain(self.stop_fault.current())
             .chain(self.outputs.files.problems())
             .collect()
     }
@@ -419,9 +427,12 @@ impl Engine {
         let undelivered = self.publisher.take().map_or(0, |publisher| {
             publisher.finish(Publisher::CLOSING_WAIT);
             self.note_shedding();
-            self.keeper.backlog().waiting
+            self.store_writer.backlog().waiting
         });
-        Closing { is_whole: self.outputs.files.close() && !self.keeper.has_failed(), undelivered }
+        Closing {
+            is_whole: self.outputs.files.close() && !self.store_writer.has_failed(),
+            undelivered,
+        }
     }
 }
 

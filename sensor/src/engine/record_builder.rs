@@ -15,7 +15,7 @@ use sensor_model::{
         ActionRecord, AlertRecord, CrossingRecord, Extent, ID_LENGTH, Maturity, SnapshotRecord,
         hex, key_id,
     },
-    trail::{Entry, Heading},
+    trail::{Heading, TrailEntry},
     verdict::Halt,
 };
 
@@ -94,7 +94,7 @@ impl Records {
                 .iter()
                 .map(|action| ActionRecord {
                     routine: session.detector.goes_to_routine_host(action),
-                    ..self.heading.action(&Entry::of(action, &self.key))
+                    ..self.heading.action(&TrailEntry::of(action, &self.key))
                 })
                 .collect(),
             lineage,

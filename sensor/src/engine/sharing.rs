@@ -9,8 +9,8 @@ use sensor_core::session::Snapshot;
 use sensor_host::clock;
 use sensor_model::{
     action::Action,
-    outbox::{FingerprintRecord, Parcel},
-    trail::{Entry, Source},
+    outbox::{FingerprintRecord, OutboxItem},
+    trail::{Source, TrailEntry},
 };
 
 use super::{Engine, Followed};
@@ -25,7 +25,8 @@ impl Engine {
             return;
         }
         let began = Instant::now();
-        let newer = self.keeper.attempt(|store| store.indicators_after(self.indicators.edition));
+        let newer =
+            self.store_writer.attempt(|store| store.indicators_after(self.indicators.edition));
         if let Some(indicators) = newer.flatten() {
             self.indicators = Arc::new(indicators);
             // However many there are, and however often they change, this takes a twentieth of the time.
@@ -41,8 +42,8 @@ impl Engine {
     }
 
     /// A later reader has neither the labels nor the baseline, so the entry says what follows from them.
-    pub(super) fn entry(&self, followed: &Followed, action: &Action) -> Entry {
-        let mut entry = Entry::of(action, &followed.records.key);
+    pub(super) fn entry(&self, followed: &Followed, action: &Action) -> TrailEntry {
+        let mut entry = TrailEntry::of(action, &followed.records.key);
         let live = |file| self.marks.labels.live(file, action.time, &self.config.labels);
         let labels = action.effect.file.map(live).unwrap_or_default();
         entry.details.file = action.effect.file.filter(|_| !labels.is_empty());
@@ -70,7 +71,7 @@ impl Engine {
                 fingerprint,
                 clock::now(),
             );
-            self.keeper.post(&[Parcel::of_fingerprint(&record)], &self.config.retention);
+            self.store_writer.post(&[OutboxItem::of_fingerprint(&record)], &self.config.retention);
         }
     }
 }

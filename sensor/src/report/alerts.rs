@@ -13,7 +13,7 @@ use sensor_model::{
     verdict::Signal,
 };
 
-use super::{Dossier, dossier::Case, shown};
+use super::{ReportData, data::Case, shown};
 use crate::trail::chain::{Chain, Link};
 
 const ENDS_SHOWN: usize = 12;
@@ -21,15 +21,15 @@ const NAME_WIDTH: usize = 48;
 /// So many alerts are unfolded.
 const OPEN_CARDS: usize = 2;
 
-pub fn data_flow(dossier: &Dossier) -> Markup {
-    let chains: Vec<&Chain> = dossier.alerts.iter().flat_map(|it| &it.chains).collect();
-    let ends = html! { div.pair { (ends("Credentials opened", &dossier.secrets)) (ends("Destinations reached", &dossier.destinations)) } };
+pub fn data_flow(data: &ReportData) -> Markup {
+    let chains: Vec<&Chain> = data.alerts.iter().flat_map(|it| &it.chains).collect();
+    let ends = html! { div.pair { (ends("Credentials opened", &data.secrets)) (ends("Destinations reached", &data.destinations)) } };
     html! {
         @if chains.is_empty() {
             p.note { "No alert has seen a secret leave." }
             (ends)
         } @else {
-            @for it in chains { (chain(it, &dossier.session.overview.session_id)) }
+            @for it in chains { (chain(it, &data.session.overview.session_id)) }
             details { summary { "All credentials opened, and all destinations reached" } (ends) }
         }
     }
@@ -95,14 +95,14 @@ fn chain(chain: &Chain, session: &str) -> Markup {
     }
 }
 
-pub fn cards(dossier: &Dossier) -> Markup {
+pub fn cards(data: &ReportData) -> Markup {
     html! {
-        @if !dossier.alerts.is_empty() {
+        @if !data.alerts.is_empty() {
             section #alerts {
                 h2 { "Alerts" }
-                @for (index, case) in dossier.alerts.iter().enumerate() { (card(case, index < OPEN_CARDS)) }
-                @if dossier.alert_count > dossier.alerts.len() {
-                    p.note { "And " (dossier.alert_count - dossier.alerts.len()) " more, which " code { "agent-sensor alerts list" } " has." }
+                @for (index, case) in data.alerts.iter().enumerate() { (card(case, index < OPEN_CARDS)) }
+                @if data.alert_count > data.alerts.len() {
+                    p.note { "And " (data.alert_count - data.alerts.len()) " more, which " code { "agent-sensor alerts list" } " has." }
                 }
             }
         }

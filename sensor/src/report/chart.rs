@@ -8,7 +8,7 @@ use sensor_model::{
     verdict::Risk,
 };
 
-use super::Dossier;
+use super::ReportData;
 
 /// Beyond this many turns, a column stands for the riskiest of several.
 const COLUMNS: usize = 400;
@@ -27,21 +27,21 @@ fn y(risk: f64) -> f64 {
     (TOP + HEIGHT * (1.0 - risk.clamp(0.0, 1.0))).round()
 }
 
-fn columns(dossier: &Dossier) -> Vec<Column> {
+fn columns(data: &ReportData) -> Vec<Column> {
     let alerted: HashSet<TurnId> =
-        dossier.alerts.iter().filter_map(|it| it.alert.record.turn()).collect();
+        data.alerts.iter().filter_map(|it| it.alert.record.turn()).collect();
     let column = |turns: &[(TurnId, Risk)]| {
         let rank = |it: &&(TurnId, Risk)| (alerted.contains(&it.0), (it.1.action * 1000.0) as u32);
         let (turn, _) = turns.iter().rev().max_by_key(rank)?;
         let risk = turns.iter().map(|it| it.1).reduce(Risk::max)?;
         Some(Column { turn: *turn, risk, has_alert: alerted.contains(turn) })
     };
-    dossier.risks.chunks(dossier.risks.len().div_ceil(COLUMNS).max(1)).filter_map(column).collect()
+    data.risks.chunks(data.risks.len().div_ceil(COLUMNS).max(1)).filter_map(column).collect()
 }
 
-pub fn risk_by_turn(dossier: &Dossier) -> Markup {
-    let columns = columns(dossier);
-    let Some(yardstick) = dossier.session.yardstick.as_ref().filter(|_| !columns.is_empty()) else {
+pub fn risk_by_turn(data: &ReportData) -> Markup {
+    let columns = columns(data);
+    let Some(baseline) = data.session.baseline.as_ref().filter(|_| !columns.is_empty()) else {
         return html! { p.note { "The audit trail has no turn of this session." } };
     };
     let step = WIDTH / columns.len() as f64;
@@ -55,7 +55,7 @@ pub fn risk_by_turn(dossier: &Dossier) -> Markup {
         points.collect::<Vec<_>>().join(" ")
     };
     let limits =
-        [("combined", yardstick.authorization_limit), ("trajectory", yardstick.trajectory_limit)];
+        [("combined", baseline.authorization_limit), ("trajectory", baseline.trajectory_limit)];
     html! {
         svg.chart viewBox="0 0 1046 192" role="img" aria-label="Risk by turn, against its thresholds" {
             @for level in [0.0, 0.5, 1.0] {
@@ -86,6 +86,6 @@ pub fn risk_by_turn(dossier: &Dossier) -> Markup {
             li.trajectory { "trajectory: what builds up over turns" }
             li.flag { "alert" }
         }
-        @if !yardstick.is_mature { p.note { "Until the baseline is mature, novelty alone has no risk." } }
+        @if !baseline.is_mature { p.note { "Until the baseline is mature, novelty alone has no risk." } }
     }
 }

@@ -13,8 +13,8 @@ const DEPTHS: [&str; 8] = ["0", "1", "2", "3", "4", "5", "6", "7+"];
 pub fn side_by_side(session: &SessionRecord) -> Markup {
     let (own, nothing) = (&session.matrices, Matrices::default());
     let (usual, learned) =
-        session.yardstick.as_ref().map_or((&nothing, 0), |it| (&it.matrices, it.learned_turns));
-    let caption = match (learned, &session.yardstick) {
+        session.baseline.as_ref().map_or((&nothing, 0), |it| (&it.matrices, it.learned_turns));
+    let caption = match (learned, &session.baseline) {
         (0, Some(_)) => "Baseline: nothing learned before this session".into(),
         (_, None) => "Baseline: not kept with this session".into(),
         _ => format!("Baseline, from {}", counted(learned, "turn")),

@@ -5,7 +5,7 @@
 
 mod alerts;
 mod chart;
-mod dossier;
+mod data;
 mod matrices;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -19,8 +19,8 @@ use sensor_model::{
     trail::tree,
 };
 
-pub use self::dossier::Dossier;
-use self::dossier::Mark;
+use self::data::Mark;
+pub use self::data::ReportData;
 
 const STYLE: &str = include_str!("report.css");
 const SCRIPT: &str = include_str!("report.js");
@@ -30,8 +30,8 @@ fn shown(text: &str) -> String {
     Printable(text).to_string()
 }
 
-pub fn page(dossier: &Dossier) -> String {
-    let it = &dossier.session.overview;
+pub fn page(data: &ReportData) -> String {
+    let it = &data.session.overview;
     // A browser reads any line end as a line feed before it checks the digest.
     let script = SCRIPT.replace("\r\n", "\n");
     let allowed = STANDARD.encode(digest::digest(&digest::SHA256, script.as_bytes()));
@@ -39,7 +39,7 @@ pub fn page(dossier: &Dossier) -> String {
         "default-src 'none'; script-src 'sha256-{allowed}'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
     );
     // With no `<` in it, nothing can end its element.
-    let data = String::from_utf8_lossy(&json::to_bytes(&dossier.listing)).replace('<', "\\u003c");
+    let listing = String::from_utf8_lossy(&json::to_bytes(&data.listing)).replace('<', "\\u003c");
     let markup = html! {
         (DOCTYPE)
         html lang="en" {
@@ -52,18 +52,18 @@ pub fn page(dossier: &Dossier) -> String {
                 style { (PreEscaped(STYLE)) }
             }
             body {
-                (header(dossier))
+                (header(data))
                 main {
-                    (verdict(dossier))
-                    section #risk { h2 { "Risk by turn" } (chart::risk_by_turn(dossier)) }
-                    section #flow { h2 { "Data flow" } (alerts::data_flow(dossier)) }
-                    (alerts::cards(dossier))
-                    section #matrices { h2 { "This session beside its baseline" } (matrices::side_by_side(&dossier.session)) }
-                    section #processes { h2 { "Processes" } (processes(dossier)) }
-                    section #actions { h2 { "Actions" } (actions(dossier)) }
+                    (verdict(data))
+                    section #risk { h2 { "Risk by turn" } (chart::risk_by_turn(data)) }
+                    section #flow { h2 { "Data flow" } (alerts::data_flow(data)) }
+                    (alerts::cards(data))
+                    section #matrices { h2 { "This session beside its baseline" } (matrices::side_by_side(&data.session)) }
+                    section #processes { h2 { "Processes" } (processes(data)) }
+                    section #actions { h2 { "Actions" } (actions(data)) }
                 }
                 footer { "Made by agent-sensor " (env!("CARGO_PKG_VERSION")) ". Times are UTC." }
-                script #data type="application/json" { (PreEscaped(data)) }
+                script #data type="application/json" { (PreEscaped(listing)) }
                 script { (PreEscaped(script)) }
             }
         }
@@ -71,8 +71,8 @@ pub fn page(dossier: &Dossier) -> String {
     markup.into_string() + "\n"
 }
 
-fn header(dossier: &Dossier) -> Markup {
-    let it = &dossier.session.overview;
+fn header(data: &ReportData) -> Markup {
+    let it = &data.session.overview;
     let lasted = it.ended.as_ref().and_then(|end| {
         Some(
             end.parse::<Time>()
@@ -88,10 +88,10 @@ fn header(dossier: &Dossier) -> Markup {
         ("Began", Some(second_of(&it.began))),
         (
             "State",
-            Some(lasted.map_or_else(
-                || dossier.state.clone(),
-                |it| format!("{} after {it}", dossier.state),
-            )),
+            Some(
+                lasted
+                    .map_or_else(|| data.state.clone(), |it| format!("{} after {it}", data.state)),
+            ),
         ),
         (
             "Did",
@@ -109,16 +109,16 @@ fn header(dossier: &Dossier) -> Markup {
             div.title { h1 { (shown(&it.agent)) } button #theme type="button" { "Light or dark" } }
             dl {
                 @for (name, value) in facts { @if let Some(value) = value { div { dt { (name) } dd { (shown(&value)) } } } }
-                @for (name, value) in dossier.session.tags.iter() { div { dt { (shown(name)) } dd { (shown(value)) } } }
+                @for (name, value) in data.session.tags.iter() { div { dt { (shown(name)) } dd { (shown(value)) } } }
             }
         }
     }
 }
 
-fn verdict(dossier: &Dossier) -> Markup {
-    let (it, yardstick) = (&dossier.session.overview, &dossier.session.yardstick);
+fn verdict(data: &ReportData) -> Markup {
+    let (it, baseline) = (&data.session.overview, &data.session.baseline);
     let open =
-        || dossier.alerts.iter().map(|it| &it.alert).filter(|it| it.is_open()).map(|it| &it.record);
+        || data.alerts.iter().map(|it| &it.alert).filter(|it| it.is_open()).map(|it| &it.record);
     let (class, word, sentence) = match open().max_by_key(|it| it.severity) {
         Some(worst) => {
             let others = match open().count() - 1 {
@@ -127,9 +127,9 @@ fn verdict(dossier: &Dossier) -> Markup {
             };
             (name_of(worst.severity), name_of(worst.severity), format!("{}{others}.", worst.summary))
         }
-        None if !dossier.alerts.is_empty() => ("calm".into(), "closed".into(), "Every alert of this session has been accepted or dismissed.".into()),
+        None if !data.alerts.is_empty() => ("calm".into(), "closed".into(), "Every alert of this session has been accepted or dismissed.".into()),
         None if it.alerts > 0 => ("medium".into(), "alerted".into(), format!("This session raised {}, no longer kept.", counted(it.alerts, "alert"))),
-        None if yardstick.as_ref().is_some_and(|it| !it.is_mature) => (
+        None if baseline.as_ref().is_some_and(|it| !it.is_mature) => (
             "learning".into(),
             "learning".into(),
             "No alert was raised, but this agent was still being learned, so only critical rules, secrets sent away and widened permissions could have raised one.".into(),
@@ -139,13 +139,13 @@ fn verdict(dossier: &Dossier) -> Markup {
     html! {
         section #verdict class=(class) {
             p { span.badge { (word) } " " (shown(&sentence)) }
-            @for gap in it.gaps(dossier.kept_actions) { p.note { "Unseen: " (shown(&gap)) "." } }
+            @for gap in it.gaps(data.kept_actions) { p.note { "Unseen: " (shown(&gap)) "." } }
         }
     }
 }
 
-fn processes(dossier: &Dossier) -> Markup {
-    let (all, marks) = (&dossier.processes, &dossier.marks);
+fn processes(data: &ReportData) -> Markup {
+    let (all, marks) = (&data.processes, &data.marks);
     let mut leads_to_mark: Vec<bool> = marks.iter().map(|it| *it == Mark::Evidence).collect();
     for (index, parent) in tree::parents(all).into_iter().enumerate().rev() {
         if let Some(parent) = parent.filter(|_| leads_to_mark[index]) {
@@ -163,7 +163,7 @@ fn processes(dossier: &Dossier) -> Markup {
         }
     };
     let is_shown = |index: usize| {
-        !dossier.is_housekeeping[index] || leads_to_mark[index] || marks[index] != Mark::Plain
+        !data.is_housekeeping[index] || leads_to_mark[index] || marks[index] != Mark::Plain
     };
     let whole = listing(tree::arrange(all, is_shown));
     html! {
@@ -179,7 +179,7 @@ fn processes(dossier: &Dossier) -> Markup {
     }
 }
 
-fn actions(dossier: &Dossier) -> Markup {
+fn actions(data: &ReportData) -> Markup {
     html! {
         div.controls {
             input #search type="search" placeholder="Search paths, hosts, programs, or turn:12" aria-label="Search the actions";
@@ -197,8 +197,8 @@ fn actions(dossier: &Dossier) -> Markup {
         }
         pre #detail hidden {}
         noscript { p.note { "The list needs JavaScript. `agent-sensor actions` prints the same." } }
-        @if dossier.left_out > 0 {
-            p.note { "For its size, the page leaves out the last " (grouped(dossier.left_out)) " ordinary actions. " code { "agent-sensor actions" } " has them." }
+        @if data.left_out > 0 {
+            p.note { "For its size, the page leaves out the last " (grouped(data.left_out)) " ordinary actions. " code { "agent-sensor actions" } " has them." }
         }
     }
 }

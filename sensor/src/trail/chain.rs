@@ -8,7 +8,7 @@ use sensor_model::{
     path,
     records::{ActionRecord, AlertRecord},
     time::Time,
-    trail::Entry,
+    trail::TrailEntry,
     turn::TurnId,
 };
 use sensor_store::{Store, StoreError};
@@ -40,7 +40,7 @@ pub struct Chain {
 }
 
 impl Link {
-    fn of_entry(entry: &Entry, session_id: &Arc<str>) -> Self {
+    fn of_entry(entry: &TrailEntry, session_id: &Arc<str>) -> Self {
         Self {
             time: entry.time,
             session_id: session_id.clone(),
@@ -114,14 +114,14 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// How many files lie between the secret and this action's. None where it has nothing of it.
-    fn hops(&self, entry: &Entry) -> Option<u8> {
+    fn hops(&self, entry: &TrailEntry) -> Option<u8> {
         let label = entry.details.made_from.iter().find(|it| it.secret == *self.secret);
         let is_secret = entry.details.learned_as.as_ref() == Some(self.secret);
         is_secret.then_some(0).or(label.map(|it| it.hops)).filter(|_| entry.outcome == Outcome::Ok)
     }
 
     /// The actions of a turn that touch the secret, or a file that was made from it.
-    fn carriers(&self, session: &str, turn: TurnId) -> Result<Vec<Entry>, StoreError> {
+    fn carriers(&self, session: &str, turn: TurnId) -> Result<Vec<TrailEntry>, StoreError> {
         let mut found = Vec::new();
         for number in self.store.pieces_of_turn(session, turn)? {
             let entries = self.store.entries(number)?.into_iter();
@@ -131,9 +131,9 @@ impl Walk<'_> {
     }
 
     /// Those of a write's turn. What the agent itself writes may come from its earlier tool calls.
-    fn sources_of(&self, session: &str, write: &Entry) -> Result<Vec<Entry>, StoreError> {
+    fn sources_of(&self, session: &str, write: &TrailEntry) -> Result<Vec<TrailEntry>, StoreError> {
         let mut found = self.carriers(session, write.turn)?;
-        let is_read = |it: &Entry| {
+        let is_read = |it: &TrailEntry| {
             it.depth == 0 && matches!(it.capability, Capability::Read | Capability::Auth)
         };
         for turn in (write.turn.saturating_sub(EARLIER_CALLS)..write.turn).rev() {
@@ -167,7 +167,7 @@ impl Walk<'_> {
             let Some((session, write)) = self.last_write(own, time)? else { break };
             links.push(Link::of_entry(&write, &session));
             passed.push(own);
-            let feeds = |it: &Entry| {
+            let feeds = |it: &TrailEntry| {
                 matches!(it.capability, Capability::Read | Capability::Auth | Capability::Exec)
                     && it.details.file.is_none_or(|file| !passed.contains(&file))
             };
@@ -185,12 +185,12 @@ impl Walk<'_> {
         &self,
         file: FileId,
         before: Time,
-    ) -> Result<Option<(Arc<str>, Entry)>, StoreError> {
-        let writes = |it: &Entry| {
+    ) -> Result<Option<(Arc<str>, TrailEntry)>, StoreError> {
+        let writes = |it: &TrailEntry| {
             matches!(it.capability, Capability::Write | Capability::Persist)
                 && (it.details.file == Some(file) && it.time < before && self.hops(it).is_some())
         };
-        let brings_it = |it: &Entry| it.details.file != Some(file);
+        let brings_it = |it: &TrailEntry| it.details.file != Some(file);
         for (session, number) in self.store.labelled_pieces(before)? {
             if let Some(write) = self.store.entries(number)?.into_iter().rfind(writes)
                 && self.sources_of(&session, &write)?.iter().any(brings_it)

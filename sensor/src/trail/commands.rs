@@ -3,7 +3,7 @@
 use sensor_model::{
     shell,
     time::Time,
-    trail::{Entry, Launch, Piece},
+    trail::{Launch, Piece, TrailEntry},
     turn::TurnId,
     verdict::Risk,
 };
@@ -45,7 +45,7 @@ pub enum Title {
 
 impl Title {
     /// From the turn's first action.
-    pub fn of(first: &Entry) -> Self {
+    pub fn of(first: &TrailEntry) -> Self {
         match (&first.details.start, first.command_line()) {
             (Some(start), Some(whole)) => {
                 let asked = start.command.as_deref().map(str::to_owned);

@@ -6,14 +6,14 @@ use std::{collections::BTreeMap, ops::ControlFlow, rc::Rc};
 
 use sensor_model::{
     time::Time,
-    trail::{Entry, Filter, Heading, Piece},
+    trail::{Filter, Heading, Piece, TrailEntry},
 };
 use sensor_store::{Store, StoreError};
 
 /// An action with its session.
 pub struct Sighted {
     pub heading: Rc<Heading>,
-    pub entry: Entry,
+    pub entry: TrailEntry,
 }
 
 pub struct Reader<'a> {
@@ -49,7 +49,7 @@ impl<'a> Reader<'a> {
         Ok(found)
     }
 
-    pub fn entries(&self, piece: &Piece) -> Result<Vec<Entry>, StoreError> {
+    pub fn entries(&self, piece: &Piece) -> Result<Vec<TrailEntry>, StoreError> {
         let mut entries = self.store.entries(piece.number)?;
         entries.retain(|it| self.filter.takes(it));
         Ok(entries)
@@ -98,7 +98,7 @@ impl<'a> Reader<'a> {
 struct Waiting(BTreeMap<(Time, i64, usize), Sighted>);
 
 impl Waiting {
-    fn add(&mut self, heading: &Rc<Heading>, piece: &Piece, entries: Vec<Entry>) {
+    fn add(&mut self, heading: &Rc<Heading>, piece: &Piece, entries: Vec<TrailEntry>) {
         for (index, entry) in entries.into_iter().enumerate() {
             let key = (entry.time, piece.number, index);
             self.0.insert(key, Sighted { heading: heading.clone(), entry });

@@ -11,7 +11,7 @@ use super::{
     Detector,
     finding::{Cause, Exposure, Finding, flow_facts},
     flow::{Crossing, Reading},
-    gates::News,
+    gates::Novelty,
     routes::{Route, Standing},
     turn::Turn,
 };
@@ -159,8 +159,8 @@ impl Detector {
             let together = crossings
                 .extract_if(.., |it| (it.send.time, &it.send.resource.name) == (first.0, &first.1))
                 .collect();
-            let news = News { resource: false, crossings: together, exposures: Vec::new() };
-            findings.extend(self.weigh(action, previous, turn, news));
+            let novelty = Novelty { resource: false, crossings: together, exposures: Vec::new() };
+            findings.extend(self.weigh(action, previous, turn, novelty));
         }
         findings
     }

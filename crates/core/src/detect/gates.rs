@@ -14,19 +14,19 @@ use super::{
     finding::{Cause, Exposure, Finding, flow_facts, read_fact},
     flow::Crossing,
     signals,
-    srm::{Novelty, RiskMemory},
+    srm::{RiskMemory, StrongNovelty},
     turn::Turn,
 };
 
 /// What is new about an action, besides its program and its destination.
-pub struct News {
+pub struct Novelty {
     pub resource: bool,
     /// Labelled sends that are not known, all by one send.
     pub crossings: Vec<Crossing>,
     pub exposures: Vec<Exposure>,
 }
 
-impl News {
+impl Novelty {
     fn is_empty(&self) -> bool {
         !self.resource && self.crossings.is_empty() && self.exposures.is_empty()
     }
@@ -98,11 +98,11 @@ impl Detector {
         action: &Action,
         previous: Option<&Step>,
         turn: &mut Turn,
-        news: News,
+        novelty: Novelty,
     ) -> Option<Finding> {
         let mut ordinary = self.ordinary_signals(action, turn);
         let is_indicated = self.meets_indicator(action);
-        if ordinary.is_empty() && news.is_empty() && !is_indicated {
+        if ordinary.is_empty() && novelty.is_empty() && !is_indicated {
             // The program's next reads can take the short way.
             turn.known_program = Some(action.program().clone());
             return None;
@@ -111,26 +111,26 @@ impl Detector {
         let config = self.config.clone();
         let weights = &config.weights;
         let mut sensitive = Vec::new();
-        let is_strong = news.resource && action.sensitivity == Sensitivity::Strong;
+        let is_strong = novelty.resource && action.sensitivity == Sensitivity::Strong;
         let subject = subject_of(action);
         let has_taken =
             |memory: &RiskMemory| memory.novelties(action.time).any(|it| it.subject == subject);
         let is_counted = is_strong && has_taken(&self.memory);
-        let resource = news.resource.then(|| signals::new_resource(action, &config));
+        let resource = novelty.resource.then(|| signals::new_resource(action, &config));
         // A step that the session has taken already is no further step, but one that is enough for
         // an alert by itself stays so.
         let resource =
             resource.filter(|it| !is_counted || it.weight >= *config.thresholds.corroboration);
         let step_risk = resource.as_ref().filter(|_| is_strong).map(|it| it.weight);
         sensitive.extend(resource);
-        if let Some(strength) = news.crossings.iter().map(|it| it.held.label.strength).max() {
+        if let Some(strength) = novelty.crossings.iter().map(|it| it.held.label.strength).max() {
             let weight = if strength == Strength::Strong {
                 weights.new_strong_flow
             } else {
                 weights.new_weak_flow
             };
             sensitive.push(Signal::present("novel:flow", *weight));
-        } else if !news.exposures.is_empty() {
+        } else if !novelty.exposures.is_empty() {
             sensitive.push(Signal::present("srm:exposure", *weights.exposure));
         }
         let indicator = is_indicated.then(|| Signal::present("memory:ioc", *weights.indicator));
@@ -141,7 +141,7 @@ impl Detector {
         let usual = &self.baseline.fingerprint.shape;
         ordinary.extend(signals::of_turn(action, previous, turn, usual, &self.memory, &config));
         let is_serious =
-            step_risk.is_some() || !news.crossings.is_empty() || !news.exposures.is_empty();
+            step_risk.is_some() || !novelty.crossings.is_empty() || !novelty.exposures.is_empty();
         // A new program, host, rate or depth is never an alert by itself, however long it goes on.
         let limit = if is_serious { 1.0 } else { *weights.ordinary_limit };
         let context = any_of(ordinary.iter().map(|it| it.weight)).min(limit);
@@ -167,7 +167,7 @@ impl Detector {
 
         // Before maturity everything is new, so only a secret that leaves is judged.
         let secret_leaves =
-            news.crossings.iter().any(|it| it.held.label.strength != Strength::Personal);
+            novelty.crossings.iter().any(|it| it.held.label.strength != Strength::Personal);
         if self.trusted_run || !(self.baseline.fingerprint.mature || secret_leaves) {
             self.note_verdict(Band::Uncertain, &signals);
             // That is no novelty, and so counts from the first day.
@@ -183,7 +183,7 @@ impl Detector {
             !is_serious && action.operation != Operation::Lookup && !has_taken(&self.memory)
         });
         if let Some(risk) = step_risk.or(meeting).filter(|_| config.layers.srm) {
-            self.memory.note_novelty(Novelty { subject, action: action.clone(), risk });
+            self.memory.note_novelty(StrongNovelty { subject, action: action.clone(), risk });
         }
         let risk = self.assess(action_risk, action.time);
         let (blend_limit, trajectory_limit) =
@@ -206,10 +206,12 @@ impl Detector {
         let alerts = is_serious && (stands_alone || flagged);
         self.note_verdict(if alerts { Band::Anomalous } else { Band::Uncertain }, &signals);
         self.note_risk(risk);
-        let (cause, action) = match news.crossings.first().map(|it| it.send.clone()) {
+        let (cause, action) = match novelty.crossings.first().map(|it| it.send.clone()) {
             _ if !alerts => return None,
-            Some(send) => (Cause::Flow(news.crossings), send),
-            None if !news.exposures.is_empty() => (Cause::Exposed(news.exposures), action.clone()),
+            Some(send) => (Cause::Flow(novelty.crossings), send),
+            None if !novelty.exposures.is_empty() => {
+                (Cause::Exposed(novelty.exposures), action.clone())
+            }
             None if stands_alone || self.memory.novelties(action.time).count() == 1 => {
                 (Cause::NewResource, action.clone())
             }

@@ -17,7 +17,7 @@ use super::{
     Alert, Detector,
     finding::{Exposure, Finding, flow_facts},
     flow::Crossing,
-    gates::News,
+    gates::Novelty,
     routes::Route,
     turn::Turn,
 };
@@ -146,8 +146,8 @@ impl Detector {
         }
         let mut findings = self.judge_crossings(crossings, &lookup, None, turn);
         if findings.is_empty() && !exposures.is_empty() {
-            let news = News { resource: false, crossings: Vec::new(), exposures };
-            findings.extend(self.weigh(&lookup, None, turn, news));
+            let novelty = Novelty { resource: false, crossings: Vec::new(), exposures };
+            findings.extend(self.weigh(&lookup, None, turn, novelty));
         }
         findings
     }

@@ -50,7 +50,7 @@ use self::{
     finding::{Cause, Exposure, Finding, floor_fact},
     floors::Floors,
     flow::Flow,
-    gates::News,
+    gates::Novelty,
     incidents::Incidents,
     lists::Lists,
     routes::Standing,
@@ -102,7 +102,7 @@ pub struct Detector {
     /// How many actions have had each band, since these were last taken.
     pub verdicts: [u64; 3],
     pub indicators: Arc<Indicators>,
-    /// When the session did.
+    /// When the session started.
     pub began: Time,
 }
 
@@ -324,12 +324,12 @@ impl Detector {
             if !self.meets_indicator(action) {
                 self.teach(action, standing == Some(Standing::New), turn);
             }
-            let news = News {
+            let novelty = Novelty {
                 resource: standing == Some(Standing::New),
                 crossings: Vec::new(),
                 exposures,
             };
-            findings.extend(self.weigh(action, previous, turn, news));
+            findings.extend(self.weigh(action, previous, turn, novelty));
         }
         self.answer_lookups(action, is_allowed || !findings.is_empty(), turn);
         findings

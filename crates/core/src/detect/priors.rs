@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use sensor_model::{
     action::Action,
     capability::{Capability, Class},
-    config::{Config, Patterns, Prior, Whereabouts},
+    config::{Config, Patterns, Prior, ProgramLocation},
     event::{Operation, Outcome},
     image::Image,
     interpreter::is_interpreter,
@@ -35,9 +35,9 @@ fn holds(prior: &Prior, action: &Action, config: &Config) -> bool {
         || action.resource.kind.as_ref().is_some_and(|kind| prior.kinds.matches(kind));
     let is_it = |image: &Image| {
         let is_in_place = match prior.place {
-            Whereabouts::Trusted => image.program.trusted,
-            Whereabouts::Environment => image.program.packaged,
-            Whereabouts::Anywhere => true,
+            ProgramLocation::Trusted => image.program.trusted,
+            ProgramLocation::Environment => image.program.packaged,
+            ProgramLocation::Anywhere => true,
         };
         is_in_place && prior.programs.matches(&image.program.name)
     };

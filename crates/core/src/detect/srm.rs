@@ -15,7 +15,7 @@ const HALF_LIVES_KEPT: f64 = 4.0;
 
 /// A strongly sensitive thing that this agent had not done before.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Novelty {
+pub struct StrongNovelty {
     /// Novelties with the same subject are one.
     pub subject: Arc<str>,
     pub action: Action,
@@ -35,7 +35,7 @@ pub struct RiskMemory {
     pub usual_risk: f64,
     trajectory: f64,
     /// These fade by the clock, so that harmless turns between them erase nothing.
-    novelties: Vec<Novelty>,
+    novelties: Vec<StrongNovelty>,
 }
 
 impl RiskMemory {
@@ -72,7 +72,7 @@ impl RiskMemory {
     pub fn assess(&self, risk: f64, now: Time) -> Risk {
         let (average, baseline, trajectory) = self.after(risk);
         let share = *self.settings.action_share;
-        let excess = |it: &Novelty| {
+        let excess = |it: &StrongNovelty| {
             (it.risk - baseline.min(self.usual_risk)).max(0.0)
                 * 0.5f64.powf(self.half_lives(it, now))
         };
@@ -106,16 +106,16 @@ impl RiskMemory {
         squares.sum::<f64>().sqrt() * settled.min(1.0)
     }
 
-    fn half_lives(&self, novelty: &Novelty, now: Time) -> f64 {
+    fn half_lives(&self, novelty: &StrongNovelty, now: Time) -> f64 {
         now.since(novelty.action.time).as_seconds() / self.settings.half_life.as_seconds()
     }
 
-    pub fn novelties(&self, now: Time) -> impl Iterator<Item = &Novelty> {
+    pub fn novelties(&self, now: Time) -> impl Iterator<Item = &StrongNovelty> {
         self.novelties.iter().filter(move |it| self.half_lives(it, now) < HALF_LIVES_KEPT)
     }
 
     /// One that recurs counts once, from its last time.
-    pub fn note_novelty(&mut self, novelty: Novelty) {
+    pub fn note_novelty(&mut self, novelty: StrongNovelty) {
         self.novelties.retain(|known| known.subject != novelty.subject);
         if self.novelties.len() == NOVELTY_LIMIT {
             self.novelties.remove(0);

@@ -95,7 +95,7 @@ pub struct Session {
     last_snapshot: Time,
     pub waiting_bytes: usize,
     /// Whether something sensitive has happened since this was last cleared.
-    pub has_news: bool,
+    pub has_unsaved_changes: bool,
     outputs: Vec<Output>,
     /// Empty between events. It is kept for its room.
     actions: Vec<Action>,
@@ -120,7 +120,7 @@ impl Session {
             sequence: 0,
             last_snapshot: time,
             waiting_bytes: 0,
-            has_news: false,
+            has_unsaved_changes: false,
             outputs: Vec::new(),
             actions: Vec::new(),
             owner,
@@ -260,7 +260,7 @@ impl Session {
             self.act(action, if let Deed::Open(open) = deed { Some(open) } else { None });
         }
         self.actions = actions;
-        self.has_news |= self.handed_over_by().len() > handovers;
+        self.has_unsaved_changes |= self.handed_over_by().len() > handovers;
     }
 
     fn exit(&mut self, pid: u32, now: Time) {
@@ -310,7 +310,7 @@ impl Session {
         let alerts = match self.fold.add(action) {
             Occurrence::First(action) => {
                 self.counts.actions += 1;
-                self.has_news |= is_labelled
+                self.has_unsaved_changes |= is_labelled
                     || action.sensitivity == Sensitivity::Strong
                     || (action.resource.class, action.capability)
                         == (Class::Home, Capability::Write);

@@ -160,28 +160,28 @@ pub struct Usage {
 
 /// An exact set: when it is full it forgets, so the new can never look known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<Entry>", into = "Vec<Entry>")]
+#[serde(from = "Vec<StoredFact>", into = "Vec<StoredFact>")]
 pub struct Facts(BTreeMap<Fact, Usage>);
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Entry {
+struct StoredFact {
     #[serde(flatten)]
     fact: Fact,
     #[serde(flatten)]
     usage: Usage,
 }
 
-impl From<Vec<Entry>> for Facts {
-    fn from(entries: Vec<Entry>) -> Self {
+impl From<Vec<StoredFact>> for Facts {
+    fn from(entries: Vec<StoredFact>) -> Self {
         let mut facts = Self::default();
         entries.into_iter().for_each(|entry| facts.note(entry.fact, entry.usage));
         facts
     }
 }
 
-impl From<Facts> for Vec<Entry> {
+impl From<Facts> for Vec<StoredFact> {
     fn from(facts: Facts) -> Self {
-        facts.0.into_iter().map(|(fact, usage)| Entry { fact, usage }).collect()
+        facts.0.into_iter().map(|(fact, usage)| StoredFact { fact, usage }).collect()
     }
 }
 

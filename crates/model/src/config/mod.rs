@@ -25,7 +25,7 @@ pub use self::{
     habits::{Expression, Habits, Permissions},
     load::{ConfigError, Sources, line_at, shipped_rules},
     patterns::Patterns,
-    rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists, Whereabouts},
+    rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists, ProgramLocation},
     settings::*,
     values::{Day, FileName},
 };

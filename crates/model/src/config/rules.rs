@@ -149,13 +149,13 @@ pub struct Prior {
     #[serde(default, skip_serializing_if = "is_false")]
     pub descendants: bool,
     #[serde(default)]
-    pub place: Whereabouts,
+    pub place: ProgramLocation,
 }
 
 /// Where a program must lie for a prior to hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Whereabouts {
+pub enum ProgramLocation {
     #[default]
     Trusted,
     /// Also in a virtual environment or `node_modules`.

@@ -7,7 +7,7 @@ mod table;
 pub use self::{
     known::{KnownFile, Reason},
     labels::{FileLabels, Label, Strength},
-    table::{Entry, FILE_LIMIT, FileMarks, Mark, Owner, rank},
+    table::{FILE_LIMIT, FileMarks, Mark, MarkEntry, Owner, rank},
 };
 use crate::event::FileId;
 

@@ -52,13 +52,13 @@ enum Room {
 }
 
 #[derive(Debug)]
-pub struct Entry<V> {
+pub struct MarkEntry<V> {
     pub mark: V,
     owner: Owner,
     room: Room,
 }
 
-impl<V: Mark> Entry<V> {
+impl<V: Mark> MarkEntry<V> {
     /// Its rank as it is stored. That of the surplus is negative, so the store drops it first too.
     pub fn worth(&self) -> i64 {
         self.mark.rank().max(0) + if self.room == Room::Main { 0 } else { i64::MIN }
@@ -94,7 +94,7 @@ impl Holdings {
 pub struct FileMarks<V> {
     /// Whose the next marks are.
     pub writer: Owner,
-    entries: HashMap<FileId, Entry<V>>,
+    entries: HashMap<FileId, MarkEntry<V>>,
     main: Holdings,
     /// Changed since the store last heard.
     unsaved: BTreeSet<FileId>,
@@ -123,7 +123,7 @@ impl<V: Mark> FileMarks<V> {
         self.unsaved.insert(file);
         let owner = self.writer;
         let room = if self.main.of(owner) < MAIN_SHARE { Room::Main } else { Room::Surplus };
-        self.put(file, Entry { mark, owner, room });
+        self.put(file, MarkEntry { mark, owner, room });
     }
 
     pub fn remove(&mut self, file: FileId) {
@@ -155,13 +155,13 @@ impl<V: Mark> FileMarks<V> {
     pub fn load(&mut self, file: FileId, mark: V, worth: i64) {
         if !self.unsaved.contains(&file) {
             let room = if worth < 0 { Room::Surplus } else { Room::Main };
-            self.put(file, Entry { mark, owner: Owner::default(), room });
+            self.put(file, MarkEntry { mark, owner: Owner::default(), room });
         }
     }
 
     /// A file stays its first owner's, so that no session takes another's with it as it floods.
     /// Only the surplus changes hands, for a safer place.
-    fn put(&mut self, file: FileId, entry: Entry<V>) {
+    fn put(&mut self, file: FileId, entry: MarkEntry<V>) {
         match self.entries.get_mut(&file) {
             Some(known) if known.room == Room::Main || entry.room == Room::Surplus => {
                 known.mark = entry.mark;
@@ -179,7 +179,7 @@ impl<V: Mark> FileMarks<V> {
         }
         if self.entries.len() > FILE_LIMIT {
             let flooder = self.flooder();
-            let is_exposed = |it: &Entry<V>| {
+            let is_exposed = |it: &MarkEntry<V>| {
                 it.room == Room::Surplus && flooder.is_none_or(|owner| it.owner == owner)
             };
             for file in self.lowest(is_exposed) {
@@ -208,7 +208,7 @@ impl<V: Mark> FileMarks<V> {
         large.max_by_key(|it| (it.0 == self.writer, it.1)).map(|it| it.0)
     }
 
-    fn lowest(&self, is_exposed: impl Fn(&Entry<V>) -> bool) -> Vec<FileId> {
+    fn lowest(&self, is_exposed: impl Fn(&MarkEntry<V>) -> bool) -> Vec<FileId> {
         let exposed = self.entries.iter().filter(|(_, it)| is_exposed(it));
         let mut ranked: Vec<_> = exposed.map(|(file, it)| (it.mark.rank(), *file)).collect();
         if ranked.len() > BATCH {
@@ -218,7 +218,7 @@ impl<V: Mark> FileMarks<V> {
     }
 
     /// Each changed file with its mark, or none where the mark is gone.
-    pub fn unsaved(&self) -> impl Iterator<Item = (FileId, Option<&Entry<V>>)> {
+    pub fn unsaved(&self) -> impl Iterator<Item = (FileId, Option<&MarkEntry<V>>)> {
         self.unsaved.iter().map(|file| (*file, self.entries.get(file)))
     }
 

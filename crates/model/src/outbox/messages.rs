@@ -2,7 +2,7 @@
 
 use super::FingerprintRecord;
 use crate::{
-    heartbeat::{Heartbeat, Pulse},
+    heartbeat::{Heartbeat, HeartbeatEvent},
     json,
     outbox::{SUBJECT_PREFIX, token},
     records::{ActionRecord, AlertRecord, Envelope, SnapshotRecord},
@@ -32,7 +32,7 @@ impl Kind {
         [Self::Alert, Self::Notice, Self::Beat, Self::Snapshot, Self::Fingerprint, Self::Action];
 }
 
-/// Who a parcel is for. The numbers are stored.
+/// Who an item is for. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     Nats = 0,
@@ -45,7 +45,7 @@ impl Route {
 
 /// A whole record, as it waits in the outbox.
 #[derive(Clone, Debug)]
-pub struct Parcel {
+pub struct OutboxItem {
     pub route: Route,
     pub kind: Kind,
     /// For an alert, what it has in common with its repeats.
@@ -61,7 +61,7 @@ pub struct Message {
     pub payload: Vec<u8>,
 }
 
-impl Parcel {
+impl OutboxItem {
     fn new(kind: Kind, subject: String, id: String, record: &impl serde::Serialize) -> Self {
         Self {
             route: Route::Nats,
@@ -80,10 +80,9 @@ impl Parcel {
     }
 
     pub fn of_action(action: &ActionRecord) -> Self {
-        let mut parcel = Self::new(Kind::Action, String::new(), String::new(), action);
-        parcel.message.id =
-            format!("action.{}", &blake3::hash(&parcel.message.payload).to_hex()[..32]);
-        parcel
+        let mut item = Self::new(Kind::Action, String::new(), String::new(), action);
+        item.message.id = format!("action.{}", &blake3::hash(&item.message.payload).to_hex()[..32]);
+        item
     }
 
     pub fn of_snapshot(snapshot: &SnapshotRecord) -> Self {
@@ -92,7 +91,7 @@ impl Parcel {
     }
 
     pub fn of_heartbeat(heartbeat: &Heartbeat) -> Self {
-        let kind = if heartbeat.event == Pulse::Beat { Kind::Beat } else { Kind::Notice };
+        let kind = if heartbeat.event == HeartbeatEvent::Beat { Kind::Beat } else { Kind::Notice };
         let subject = format!("{SUBJECT_PREFIX}.heartbeat.{}", token(&heartbeat.host));
         let id = format!("heartbeat.{}.{}", heartbeat.instance, heartbeat.sequence);
         Self::new(kind, subject, id, heartbeat)

@@ -9,12 +9,12 @@ use std::pin::Pin;
 
 pub use self::{
     fingerprints::{FingerprintRecord, fleet_subject},
-    messages::{Kind, Message, Parcel, Route, abridge},
+    messages::{Kind, Message, OutboxItem, Route, abridge},
     routes::Routes,
     subjects::{SUBJECT_PREFIX, token},
 };
 
-/// Names a parcel in one outbox.
+/// Names an item in one outbox.
 #[derive(Clone, Copy)]
 pub struct Ticket {
     pub route: Route,
@@ -22,18 +22,18 @@ pub struct Ticket {
     pub sequence: i64,
 }
 
-/// A parcel's place: in the spare outbox, or in that generation of the database.
+/// An item's place: in the spare outbox, or in that generation of the database.
 #[derive(Clone, Copy)]
 pub struct Receipt(pub Ticket, pub Option<u64>);
 
-/// Where parcels wait until their receiver has acknowledged them.
+/// Where items wait until their receiver has acknowledged them.
 pub trait Outbox: Send + Sync {
     /// Alerts first, and the oldest first. It looks past those that are `passed`.
-    fn next_parcel(&self, route: Route, passed: &[Receipt]) -> Option<(Receipt, Parcel)>;
+    fn next_item(&self, route: Route, passed: &[Receipt]) -> Option<(Receipt, OutboxItem)>;
 
-    /// A parcel that was not whole, being too large for the server, counts as shed.
+    /// An item that was not whole, being too large for the server, counts as shed.
     fn acknowledge(&self, receipt: Receipt, is_whole: bool);
 
-    /// Ends once this process has added a parcel for that route.
+    /// Ends once this process has added an item for that route.
     fn added(&self, route: Route) -> Pin<Box<dyn Future<Output = ()> + Send + '_>>;
 }

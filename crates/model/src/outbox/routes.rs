@@ -1,6 +1,6 @@
 //! Which records go into the outbox, and for whom.
 
-use super::{Parcel, Route};
+use super::{OutboxItem, Route};
 use crate::{
     config::Config,
     heartbeat::Heartbeat,
@@ -26,21 +26,21 @@ impl Routes {
         self.nats || self.webhook
     }
 
-    pub fn alert(self, alert: &AlertRecord) -> Vec<Parcel> {
-        copies(self.nats, self.webhook, || Parcel::of_alert(alert))
+    pub fn alert(self, alert: &AlertRecord) -> Vec<OutboxItem> {
+        copies(self.nats, self.webhook, || OutboxItem::of_alert(alert))
     }
 
-    pub fn heartbeat(self, heartbeat: &Heartbeat) -> Vec<Parcel> {
-        copies(self.nats, self.webhook_heartbeats, || Parcel::of_heartbeat(heartbeat))
+    pub fn heartbeat(self, heartbeat: &Heartbeat) -> Vec<OutboxItem> {
+        copies(self.nats, self.webhook_heartbeats, || OutboxItem::of_heartbeat(heartbeat))
     }
 
     /// On NATS, actions travel in snapshots.
-    pub fn action(self, action: &ActionRecord) -> Vec<Parcel> {
-        copies(false, self.webhook, || Parcel::of_action(action))
+    pub fn action(self, action: &ActionRecord) -> Vec<OutboxItem> {
+        copies(false, self.webhook, || OutboxItem::of_action(action))
     }
 }
 
-fn copies(nats: bool, webhook: bool, parcel: impl Fn() -> Parcel) -> Vec<Parcel> {
+fn copies(nats: bool, webhook: bool, item: impl Fn() -> OutboxItem) -> Vec<OutboxItem> {
     let wanted = Route::ALL.into_iter().zip([nats, webhook]).filter(|it| it.1);
-    wanted.map(|(route, _)| Parcel { route, ..parcel() }).collect()
+    wanted.map(|(route, _)| OutboxItem { route, ..item() }).collect()
 }

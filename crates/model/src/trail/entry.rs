@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct TrailEntry {
     pub time: Time,
     pub turn: TurnId,
     pub pid: u32,
@@ -105,14 +105,14 @@ impl Traits {
         Self(all.into_iter().fold(0, |bits, it| bits | 1 << it as u16))
     }
 
-    pub fn of(entries: &[Entry]) -> Self {
+    pub fn of(entries: &[TrailEntry]) -> Self {
         let is_marked = entries.iter().any(|it| !it.details.made_from.is_empty());
         let capabilities = Self::of_capabilities(entries.iter().map(|it| it.capability));
         Self(capabilities.0 | if is_marked { Self::LABELLED.0 } else { 0 })
     }
 }
 
-impl Entry {
+impl TrailEntry {
     /// Without what only labels and the baseline can tell.
     pub fn of(action: &Action, key: &[u8; 32]) -> Self {
         let (resource, program) = (&action.resource, &action.image.program);
@@ -208,7 +208,7 @@ impl Entry {
 }
 
 /// It is stored as a list, since the names would be most of it.
-impl Serialize for Entry {
+impl Serialize for TrailEntry {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let who = (self.turn, self.pid, self.ppid, self.depth, self.agent_depth, &self.exe);
         let how = (self.capability, self.operation, self.outcome, self.count);
@@ -217,7 +217,7 @@ impl Serialize for Entry {
     }
 }
 
-impl<'de> Deserialize<'de> for Entry {
+impl<'de> Deserialize<'de> for TrailEntry {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (time, who, how, class, resource, hash, details) =
             Deserialize::deserialize(deserializer)?;

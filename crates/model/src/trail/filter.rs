@@ -4,7 +4,7 @@ use std::{path::Path, str::FromStr};
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::{Entry, Overview, Traits};
+use super::{Overview, TrailEntry, Traits};
 use crate::{
     capability::Capability,
     config::{Patterns, expand_home},
@@ -90,7 +90,7 @@ impl Filter {
         self.takes_owner([&it.agent, &it.user, &it.session_id]) && self.overlaps(time, time)
     }
 
-    pub fn takes(&self, entry: &Entry) -> bool {
+    pub fn takes(&self, entry: &TrailEntry) -> bool {
         let names = [&entry.details.host_name, &entry.details.learned_as].into_iter().flatten();
         let mut names = names.chain([&entry.resource]);
         (self.capabilities.is_empty() || self.capabilities.contains(&entry.capability))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Entry;
+use super::TrailEntry;
 use crate::{
     records::{ActionRecord, Envelope, Names, Tags},
     time::Time,
@@ -31,7 +31,7 @@ impl Heading {
         }
     }
 
-    pub fn action(&self, entry: &Entry) -> ActionRecord {
+    pub fn action(&self, entry: &TrailEntry) -> ActionRecord {
         let (details, start) = (&entry.details, entry.details.start.as_ref());
         ActionRecord {
             envelope: self.envelope("agent-sensor.action.v1", entry.time),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    entry::{Entry, Launch, Source, Traits},
+    entry::{Launch, Source, TrailEntry, Traits},
     filter::{Filter, ResourcePattern},
     heading::Heading,
     overview::{Overview, skimming},
@@ -44,12 +44,13 @@ pub struct SessionRecord {
     pub tags: Arc<Tags>,
     pub matrices: Matrices,
     /// None where a release before the trail has stored the session.
-    pub yardstick: Option<Yardstick>,
+    #[serde(rename = "yardstick")]
+    pub baseline: Option<BaselineSummary>,
 }
 
 /// What a session was last judged against.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Yardstick {
+pub struct BaselineSummary {
     pub learned_turns: u64,
     pub is_mature: bool,
     pub matrices: Matrices,
@@ -57,7 +58,7 @@ pub struct Yardstick {
     pub trajectory_limit: f64,
 }
 
-impl Yardstick {
+impl BaselineSummary {
     pub fn new(fingerprint: &Fingerprint, settings: &crate::config::SrmSettings) -> Self {
         Self {
             learned_turns: fingerprint.turns,
@@ -101,7 +102,7 @@ impl SessionRecord {
             overview,
             tags,
             matrices: Matrices { flow: flow_matrix, resource_flows, depth_profile },
-            yardstick: None,
+            baseline: None,
         })
     }
 

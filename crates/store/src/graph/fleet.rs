@@ -6,7 +6,7 @@ use rusqlite::{OptionalExtension, params};
 use sensor_host::clock;
 use sensor_model::{
     graph::{Deed, Party, ResourceId},
-    outbox::{FingerprintRecord, Parcel},
+    outbox::{FingerprintRecord, OutboxItem},
     records::{AlertRecord, DecisionRecord},
     time::Time,
 };
@@ -159,8 +159,8 @@ impl Graph<'_> {
         memory::alerts::decisions_like(self.0, alert)
     }
 
-    pub fn post(&self, parcels: &[Parcel], limit_bytes: i64) -> Result<(), Problem> {
-        outbox::post(self.0, parcels, limit_bytes)
+    pub fn post(&self, items: &[OutboxItem], limit_bytes: i64) -> Result<(), Problem> {
+        outbox::post(self.0, items, limit_bytes)
     }
 
     /// A host has one vote for each kind of agent, whatever its users: its latest fingerprint.

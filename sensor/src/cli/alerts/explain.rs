@@ -16,7 +16,7 @@ use crate::{
     cli::{
         output::{padded, stdout_paint},
         print,
-        sensors::{Place, Roll},
+        sensors::{Place, SensorReplies},
     },
     trail::chain::{Chain, chains_of},
 };
@@ -25,19 +25,19 @@ const WIDTH: usize = 160;
 
 pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result<()> {
     // First, so that the trail has the chain's last links.
-    let roll = place.call_roll();
+    let replies = place.call_roll();
     let (record, paint) = (&alert.record, stdout_paint());
     let envelope = &record.envelope;
     let usual = match record.usual.is_empty() {
         true => habits(&store.baseline(&envelope.agent, &envelope.user)?, alert.facts.iter()),
         false => record.usual.clone(),
     };
-    let standing = match (roll.find(&envelope.session_id), record.stopped) {
+    let standing = match (replies.find(&envelope.session_id), record.stopped) {
         (Some(it), _) => {
             it.stopped.map_or_else(|| "is still running".into(), |it| format!("is {}", name_of(it)))
         }
         (None, Some(Halt::Killed)) => "was killed".into(),
-        (None, _) if roll.failures.is_empty() => "is not running here".into(),
+        (None, _) if replies.failures.is_empty() => "is not running here".into(),
         (None, _) => "may still be running".into(),
     };
     let when = format!(
@@ -66,7 +66,7 @@ pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result
         ("before", story::decisions(record)),
         ("unseen", story::unseen(record)),
     ];
-    let advice: Vec<_> = advice(alert, &roll, place).into_iter().collect();
+    let advice: Vec<_> = advice(alert, &replies, place).into_iter().collect();
     print(
         story::heading(record, paint)
             + &story::lay_out(&sections, paint)
@@ -130,14 +130,14 @@ fn signal_lines(signals: &[Signal]) -> Vec<String> {
 }
 
 /// What can be done about it, each with the command that does that.
-pub fn advice(alert: &StoredAlert, roll: &Roll, place: &Place) -> Vec<story::Section> {
+pub fn advice(alert: &StoredAlert, replies: &SensorReplies, place: &Place) -> Vec<story::Section> {
     let (id, whole) = (&alert.record.id, &alert.record.envelope.session_id);
-    let (session, running) = (short_id(whole), roll.find(whole));
+    let (session, running) = (short_id(whole), replies.find(whole));
     let command = |words: String| place.hints().command(&words);
     let taught =
         |lead: &str| alert.facts.iter().map(|it| format!("  {lead} {it}")).collect::<Vec<_>>();
     let mut sections = Vec::new();
-    if running.is_some() || !roll.failures.is_empty() {
+    if running.is_some() || !replies.failures.is_empty() {
         sections.push(("stop it", vec![command(format!("sessions kill {session}"))]));
     }
     if running.is_some_and(|it| it.stopped == Some(Halt::Frozen)) {

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use sensor_host::console::{self, Entry};
+use sensor_host::console::{self, LogEntry};
 use sensor_model::text::counted;
 
 use super::terminal::is_taken_over;
@@ -42,7 +42,7 @@ impl Screen {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self, entry: Entry) {
+    fn write(&self, entry: LogEntry) {
         let mut held = self.lock();
         if held.text.len() < HELD_BYTES {
             held.text.extend([&entry.text, "\n"]);

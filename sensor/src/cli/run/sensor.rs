@@ -16,7 +16,7 @@ use nix::{
     },
     unistd,
 };
-use sensor_capture::{Attached, Ground, Reach, links, procfs};
+use sensor_capture::{Attached, Reach, SurveyScope, links, procfs};
 use sensor_export::{Audience, Files, Outputs, Pace};
 use sensor_host::{
     clock,
@@ -28,7 +28,7 @@ use sensor_model::{
     event::{Event, Start, What},
     text::{self, counted},
 };
-use sensor_store::{Keeper, Role};
+use sensor_store::{Role, StoreWriter};
 
 use super::{
     channel::{Channel, FromSensor, PROXY_VARIABLES, Request, Verdict},
@@ -41,7 +41,7 @@ use crate::{
     cli::options::attach_output,
     daemon::{
         control::{Request as Order, RunSocket, ask},
-        place::{SOCKET_IN_STATE, SYSTEM_SOCKET, is_in_use, role_in},
+        paths::{SOCKET_IN_STATE, SYSTEM_SOCKET, is_in_use, role_in},
         runs::{Announcement, Overlap, Receivers},
     },
     engine::Engine,
@@ -94,7 +94,7 @@ fn watch(
     request.overrides.forgo_closed_files(&mut config);
     let (config, folder) = (Arc::new(config), Path::new(&request.state_folder));
     let role = role_in(folder);
-    let keeper = Keeper::open(folder, role)?;
+    let store_writer = StoreWriter::open(folder, role)?;
     let (start, began) = (describe(&request, &config, &launcher)?, clock::now());
     let mut capture = attached.start(&config)?;
     if capture.has_hooks() {
@@ -113,7 +113,7 @@ fn watch(
     let workspace = start.repository.clone().or_else(|| Some(start.cwd.clone()));
     let known_files = capture.survey(
         &config,
-        &Ground { homes: start.homes.clone(), workspace, owner: None },
+        &SurveyScope { homes: start.homes.clone(), workspace, owner: None },
         began,
     );
     capture.survey_permissions(&start, &host::own_view());
@@ -131,10 +131,10 @@ fn watch(
     let mut engine = Engine::new(
         config.clone(),
         request.seeds,
-        keeper,
+        store_writer,
         Outputs { files, audience, hints: request.hints.clone() },
     );
-    engine.brake = Some(capture.probes.take_brake()?);
+    engine.stopper = Some(capture.probes.take_stopper()?);
     engine.start_publishing()?;
     recorder.write(&Event { time: began, what: What::Start(Box::new(start.clone())) });
     let mut followed = engine.begin(start, began, request.learn);

@@ -8,7 +8,7 @@ use sensor_model::{
     event::{Operation, Outcome},
     path,
     text::{grouped, shorten},
-    trail::Entry,
+    trail::TrailEntry,
     turn::is_housekeeping,
 };
 
@@ -31,7 +31,7 @@ struct Tally {
 
 #[derive(Default)]
 pub struct Digest {
-    pub notable: Vec<Entry>,
+    pub notable: Vec<TrailEntry>,
     /// How many more of those there are.
     pub omitted: u64,
     shown: Shown,
@@ -44,7 +44,7 @@ pub struct Digest {
 impl Digest {
     /// `object` is what it acted on. `earlier` is what the agent itself was shown doing in other
     /// turns, which is not repeated.
-    pub fn add(&mut self, entry: Entry, object: String, earlier: &mut Shown) {
+    pub fn add(&mut self, entry: TrailEntry, object: String, earlier: &mut Shown) {
         let details = &entry.details;
         // A write may be the model's, even to a file that the agent reads for itself.
         let is_habit = details.habit && entry.capability != Capability::Write;
@@ -72,7 +72,7 @@ impl Digest {
         }
     }
 
-    fn count(&mut self, entry: &Entry, object: String, is_by_agent: bool) {
+    fn count(&mut self, entry: &TrailEntry, object: String, is_by_agent: bool) {
         let is_users = matches!(entry.class, Class::Workspace | Class::Home | Class::OtherUser)
             && !is_in_git_folder(&entry.resource);
         let is_shell = entry.details.start.as_ref().is_some_and(|start| start.is_shell);

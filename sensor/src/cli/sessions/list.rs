@@ -18,7 +18,7 @@ use crate::{
     cli::{
         output::Table,
         selection::{What, Whose, wait_for_more},
-        sensors::{Place, Roll, State},
+        sensors::{Place, SensorReplies, State},
         sink::Sink,
     },
     trail::Reader,
@@ -82,8 +82,8 @@ impl Lister<'_> {
 }
 
 pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow::Result<()> {
-    let (store, roll) = place.open()?;
-    roll.warn();
+    let (store, replies) = place.open()?;
+    replies.warn();
     let filter = whose.narrow(what.filter()?, &store)?;
     let reader = Reader::new(&store, &filter);
     let mut lister = Lister {
@@ -101,7 +101,8 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
         let mut all = overviews(store.sessions()?);
         let known: HashSet<String> = all.iter().map(|it| it.session_id.clone()).collect();
         all.extend(
-            roll.sessions
+            replies
+                .sessions
                 .iter()
                 .map(|it| it.1.clone())
                 .filter(|it| !known.contains(&it.session_id)),
@@ -109,7 +110,7 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
         // One whose sensor has gone is active no longer than it was stored.
         let lately = filter.since.map(|it| store.sessions_active_since(it)).transpose()?;
         all.retain(|it| {
-            roll.state_of(it).is_live()
+            replies.state_of(it).is_live()
                 || lately.as_ref().is_none_or(|ids| ids.contains(&it.session_id))
         });
         Ok(all)
@@ -124,11 +125,11 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
     loop {
         if as_json {
             sessions.iter().all(|it| {
-                sink.write(json::to_line(&Listed { session: it, state: roll.state_of(it) }))
+                sink.write(json::to_line(&Listed { session: it, state: replies.state_of(it) }))
             });
         } else if !sessions.is_empty() {
             sink.write(
-                table.lay_out(&sessions.iter().map(|it| row(it, &roll)).collect::<Vec<_>>()),
+                table.lay_out(&sessions.iter().map(|it| row(it, &replies)).collect::<Vec<_>>()),
             );
         }
         if !(what.follow && sink.flush() && wait_for_more()) {
@@ -167,8 +168,8 @@ pub fn lasted(session: &Overview, state: State) -> Option<String> {
     Some(end.since(session.began.parse().ok().filter(|it| *it != end)?).roughly())
 }
 
-fn row(it: &Overview, roll: &Roll) -> [String; TITLES.len()] {
-    let state = roll.state_of(it);
+fn row(it: &Overview, replies: &SensorReplies) -> [String; TITLES.len()] {
+    let state = replies.state_of(it);
     [
         short_id(&it.session_id),
         it.agent.clone(),

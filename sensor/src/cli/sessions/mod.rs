@@ -100,12 +100,12 @@ fn order(
 
 /// Fails where no sensor answers.
 fn running(place: &Place) -> anyhow::Result<Vec<(PathBuf, Overview)>> {
-    let mut roll = place.call_roll();
-    let failure = roll.failures.pop_if(|_| roll.answered.is_empty());
-    roll.warn();
-    match failure.or(roll.absence.filter(|_| roll.answered.is_empty())) {
+    let mut replies = place.call_roll();
+    let failure = replies.failures.pop_if(|_| replies.answered.is_empty());
+    replies.warn();
+    match failure.or(replies.absence.filter(|_| replies.answered.is_empty())) {
         Some(error) => Err(error),
-        None => Ok(roll.sessions),
+        None => Ok(replies.sessions),
     }
 }
 

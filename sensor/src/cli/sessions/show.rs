@@ -7,7 +7,7 @@ use sensor_model::{
     json::{self, name_of},
     path,
     text::{clock_of, counted, second_of, shorten},
-    trail::{Entry, Filter, SessionRecord},
+    trail::{Filter, SessionRecord, TrailEntry},
     turn::{is_housekeeping, turn_name},
 };
 use sensor_store::{Store, StoreError, StoredAlert};
@@ -51,7 +51,7 @@ pub struct Options {
     what: What,
 }
 
-struct Teller<'a> {
+struct SessionPrinter<'a> {
     store: &'a Store,
     reader: Reader<'a>,
     sink: Sink,
@@ -65,11 +65,12 @@ struct Teller<'a> {
 }
 
 pub fn show(place: &Place, options: &Options, as_json: bool) -> anyhow::Result<()> {
-    let (store, roll) = place.open()?;
+    let (store, replies) = place.open()?;
     let session = find_session(&store, &options.id)?;
-    let (id, mut state) = (session.overview.session_id.clone(), roll.state_of(&session.overview));
+    let (id, mut state) =
+        (session.overview.session_id.clone(), replies.state_of(&session.overview));
     let filter = Filter { session: Some(id.clone()), ..options.what.filter()? };
-    let mut teller = Teller {
+    let mut printer = SessionPrinter {
         store: &store,
         reader: Reader::new(&store, &filter),
         sink: Sink::open(None)?,
@@ -81,28 +82,28 @@ pub fn show(place: &Place, options: &Options, as_json: bool) -> anyhow::Result<(
         shown: Shown::new(),
     };
     for round in 0_u64.. {
-        teller.alerts = store.alerts_of(&teller.session.overview)?;
-        let turns = turns_of(teller.reader.new_pieces()?.into_iter().map(|it| it.1).collect());
-        let has_ended = teller.session.overview.ended.is_some();
+        printer.alerts = store.alerts_of(&printer.session.overview)?;
+        let turns = turns_of(printer.reader.new_pieces()?.into_iter().map(|it| it.1).collect());
+        let has_ended = printer.session.overview.ended.is_some();
         if as_json && (round == 0 || has_ended || !turns.is_empty()) {
-            teller.tell_as_json(&turns, state)?;
+            printer.tell_as_json(&turns, state)?;
         } else if !as_json {
             if round == 0 {
-                teller.introduce(state)?;
+                printer.introduce(state)?;
             }
-            turns.iter().try_for_each(|it| teller.tell(it))?;
+            turns.iter().try_for_each(|it| printer.tell(it))?;
         }
-        if !(options.what.follow && !has_ended && teller.sink.flush() && wait_for_more()) {
+        if !(options.what.follow && !has_ended && printer.sink.flush() && wait_for_more()) {
             break;
         }
         // Read before the pieces, so that none comes after the end.
         let Some(session) = store.session(&id)? else { break };
-        (state, teller.session) = (roll.state_of(&session.overview), session);
+        (state, printer.session) = (replies.state_of(&session.overview), session);
     }
-    Ok(teller.sink.close()?)
+    Ok(printer.sink.close()?)
 }
 
-impl Teller<'_> {
+impl SessionPrinter<'_> {
     fn introduce(&mut self, state: State) -> Result<(), StoreError> {
         let it = &self.session.overview;
         let place = it.workspace.as_ref().map(|it| format!(", in {it}")).unwrap_or_default();
@@ -212,13 +213,13 @@ impl Teller<'_> {
         Ok(())
     }
 
-    fn write_action(&mut self, entry: &Entry) {
+    fn write_action(&mut self, entry: &TrailEntry) {
         let deed = deed(entry, self.object(entry), self.paint);
         self.sink.write(format!("{INDENT}{}  {deed}\n", padded(entry.program(), 12)));
     }
 
     /// Paths in the workspace are given from there.
-    fn object(&self, entry: &Entry) -> String {
+    fn object(&self, entry: &TrailEntry) -> String {
         let (object, workspace) = (entry.object(), &self.session.overview.workspace);
         let within = workspace
             .as_ref()

@@ -82,29 +82,29 @@ impl Source {
     }
 
     fn look(&self, chosen: Option<String>, store: &mut Option<Store>) -> Scene {
-        let (mut roll, daemon) = (self.0.call_roll(), self.0.daemon_socket());
-        let mut problems: Vec<String> = roll.failures.iter().map(one_line).collect();
-        roll.sessions.sort_by(|(_, left), (_, right)| {
+        let (mut replies, daemon) = (self.0.call_roll(), self.0.daemon_socket());
+        let mut problems: Vec<String> = replies.failures.iter().map(one_line).collect();
+        replies.sessions.sort_by(|(_, left), (_, right)| {
             let rank = |it: &Overview| {
                 (it.stopped.is_some(), it.severity, (it.risk.combined * 10.0) as u8)
             };
             rank(right).cmp(&rank(left))
         });
-        let chosen = roll
+        let chosen = replies
             .sessions
             .iter()
             .find(|it| Some(&it.1.session_id) == chosen.as_ref())
-            .or(roll.sessions.first());
+            .or(replies.sessions.first());
         // The session may have ended since.
         let detail = chosen.and_then(|(socket, it)| {
             Some((it.session_id.clone(), ask(socket, Request::Detail(it.session_id.clone())).ok()?))
         });
         let mut alerts = self.stored_alerts(store).unwrap_or_else(|error| {
             // The control group may ask the daemon, and may not open its store.
-            problems.extend(roll.answered.is_empty().then(|| one_line(&error)));
+            problems.extend(replies.answered.is_empty().then(|| one_line(&error)));
             Vec::new()
         });
-        if roll.answered.contains(&daemon) {
+        if replies.answered.contains(&daemon) {
             alerts.extend(ask::<Vec<RecentAlert>>(&daemon, Request::Alerts).unwrap_or_default());
             problems.extend(
                 ask::<Heartbeat>(&daemon, Request::Status).into_iter().flat_map(|it| it.problems),
@@ -112,10 +112,10 @@ impl Source {
         }
         alerts.sort_by_key(|it| Reverse((it.record.envelope.time.clone(), it.record.id.clone())));
         alerts.dedup_by(|left, right| left.record.id == right.record.id);
-        let sessions = roll.sessions.into_iter().map(|it| it.1).collect();
+        let sessions = replies.sessions.into_iter().map(|it| it.1).collect();
         Scene {
             time: Some(clock::now()),
-            sensors: roll.answered.len(),
+            sensors: replies.answered.len(),
             sessions,
             detail,
             alerts,

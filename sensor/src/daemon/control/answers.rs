@@ -69,7 +69,10 @@ impl Asked {
             }
             Request::Alerts => {
                 return Ok(json!(
-                    engine.keeper.attempt(|store| RecentAlert::all_in(store)).unwrap_or_default()
+                    engine
+                        .store_writer
+                        .attempt(|store| RecentAlert::all_in(store))
+                        .unwrap_or_default()
                 ));
             }
             Request::Detail(id) => {

@@ -10,7 +10,7 @@ use sensor_model::json;
 use serde::de::DeserializeOwned;
 
 use super::{PATIENCE, Request, connect};
-use crate::daemon::place::{SOCKET_IN_STATE, is_in_use};
+use crate::daemon::paths::{SOCKET_IN_STATE, is_in_use};
 
 const ANSWER_LIMIT: u64 = 1 << 30;
 

@@ -25,7 +25,7 @@ pub use self::{
     answers::RecentAlert,
     client::{ask, ask_permission},
     runs::{RunSocket, run_sockets},
-    server::{Asked, Desk, Listener, SERVED_LIMIT},
+    server::{Asked, Listener, RequestSender, SERVED_LIMIT},
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);

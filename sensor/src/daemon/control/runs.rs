@@ -13,7 +13,7 @@ use anyhow::anyhow;
 use sensor_capture::Capture;
 use tokio::net::UnixListener;
 
-use super::{Asked, Desk, Listener, SERVED_LIMIT, connect, through_folder};
+use super::{Asked, Listener, RequestSender, SERVED_LIMIT, connect, through_folder};
 
 const PREFIX: &str = "run-";
 const ENDING: &str = ".sock";
@@ -29,7 +29,7 @@ impl RunSocket {
     pub fn open(state_folder: &Path, session_id: &str, capture: &Capture) -> anyhow::Result<Self> {
         let path = state_folder.join(format!("{PREFIX}{session_id}{ENDING}"));
         let (sender, requests) = sync_channel(SERVED_LIMIT);
-        let desk = Desk { requests: sender, nudge: capture.nudge() };
+        let sender = RequestSender { requests: sender, nudge: capture.nudge() };
         let listen = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let bound =
@@ -38,7 +38,7 @@ impl RunSocket {
             fs::set_permissions(&path, Permissions::from_mode(0o600))?;
             let serve = async move {
                 loop {
-                    listener.admit(&desk).await;
+                    listener.admit(&sender).await;
                 }
             };
             thread::Builder::new().name("control".into()).spawn(move || runtime.block_on(serve))

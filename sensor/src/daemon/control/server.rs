@@ -31,16 +31,16 @@ use tokio::{
 };
 
 use super::{Answer, PATIENCE, Request, connect, through_folder};
-use crate::daemon::place::SOCKET_IN_STATE;
+use crate::daemon::paths::SOCKET_IN_STATE;
 
 const SILENT_LIMIT: usize = 128;
-/// So many are served at once, and further ones wait. A desk needs room for all their requests.
+/// So many are served at once, and further ones wait. The queue of requests needs room for all their requests.
 pub const SERVED_LIMIT: usize = 64;
 const REQUEST_LIMIT: u64 = 4096;
 
-/// The way to the thread that answers.
+/// Sends control requests to the event loop.
 #[derive(Clone)]
-pub struct Desk {
+pub struct RequestSender {
     pub requests: SyncSender<Asked>,
     pub nudge: Nudge,
 }
@@ -116,7 +116,7 @@ impl Listener {
     }
 
     /// Takes one connection, and serves it on a task of its own.
-    pub async fn admit(&mut self, watcher: &Desk) {
+    pub async fn admit(&mut self, watcher: &RequestSender) {
         // While all places are taken, it is the kernel that holds the line of clients.
         drop(self.served.acquire().await);
         let Ok((stream, _)) = self.listener.accept().await else {
@@ -170,7 +170,7 @@ impl Client {
         Ok(Self { stream, caller, uid, line })
     }
 
-    async fn serve(self, watcher: &Desk, served: &Semaphore) -> io::Result<()> {
+    async fn serve(self, watcher: &RequestSender, served: &Semaphore) -> io::Result<()> {
         let (Self { mut stream, caller, uid, line }, _place) = (self, served.acquire().await);
         let answer: Answer = match (serde_json::from_slice(&line), caller) {
             (Err(_), _) => Err(

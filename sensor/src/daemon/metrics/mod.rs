@@ -5,10 +5,10 @@ mod server;
 use std::fmt::{Display, Write};
 
 use sensor_host::{clock, losses::Stage};
-use sensor_model::{capability::Capability, heartbeat::Pulse, time::Time, verdict::Halt};
+use sensor_model::{capability::Capability, heartbeat::HeartbeatEvent, time::Time, verdict::Halt};
 
 pub use self::server::{Page, Server};
-use super::{log, pulse::Heart, sessions::Sessions};
+use super::{heartbeats::Heartbeats, log, sessions::Sessions};
 
 #[derive(Default)]
 struct Text(String);
@@ -43,15 +43,15 @@ fn seconds(time: Time) -> f64 {
     time.since(Time(0)).as_seconds()
 }
 
-pub fn render(heart: &Heart, sessions: &mut Sessions) -> String {
-    let (beat, mut text) = (heart.read(Pulse::Beat, sessions), Text::default());
+pub fn render(heartbeats: &Heartbeats, sessions: &mut Sessions) -> String {
+    let (beat, mut text) = (heartbeats.read(HeartbeatEvent::Beat, sessions), Text::default());
     text.family(("build_info", "version"), "The release that runs.", [(&*beat.version, 1)]);
     text.family(("probes_info", "set"), "The set of probes in use.", [(&*beat.probes.set, 1)]);
-    text.single("start_time_seconds", "When the daemon started.", seconds(heart.started));
+    text.single("start_time_seconds", "When the daemon started.", seconds(heartbeats.started));
     text.single(
         "last_heartbeat_timestamp_seconds",
         "When the last heartbeat went out.",
-        seconds(heart.last_beat),
+        seconds(heartbeats.last_beat),
     );
     text.single(
         "heartbeat_interval_seconds",

@@ -2,7 +2,7 @@
 //!
 //! What the disk does not take waits in memory, within limits, until it does.
 
-mod parcels;
+mod outbox;
 mod recovery;
 
 use std::{
@@ -11,11 +11,11 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use sensor_host::{clock, console::Trouble, host};
+use sensor_host::{clock, console::OngoingFault, host};
 use sensor_model::{
     config::Retention,
     json,
-    outbox::{Parcel, Route},
+    outbox::{OutboxItem, Route},
 };
 use tokio::sync::Notify;
 
@@ -33,15 +33,15 @@ pub enum Role {
     Guest,
 }
 
-pub struct Keeper {
+pub struct StoreWriter {
     role: Role,
     folder: PathBuf,
     state: Mutex<State>,
     /// With the database as a whole.
-    trouble: Trouble,
+    fault: OngoingFault,
     /// With one of its rows, which stops no other work.
-    faulty_row: Trouble,
-    /// Wakes each route's courier.
+    faulty_row: OngoingFault,
+    /// Wakes each route's reader.
     posted: [Notify; Route::ALL.len()],
 }
 
@@ -50,7 +50,7 @@ struct State {
     disk: Option<Store>,
     /// Counts the databases that have been opened, so that a ticket fits no other than its own.
     generation: u64,
-    /// The outbox for parcels that the disk has refused.
+    /// The outbox for items that the disk has refused.
     spare: Store,
     /// Alerts that the disk has refused, each with its size.
     unstored: VecDeque<(Raised, usize)>,
@@ -61,7 +61,7 @@ struct State {
     has_recovered: bool,
 }
 
-impl Keeper {
+impl StoreWriter {
     /// A command fails where the store cannot be used from the start. The daemon does so only on
     /// an operator's mistake, and goes on without a database that is damaged or on a full disk.
     pub fn open(folder: &Path, role: Role) -> anyhow::Result<Self> {
@@ -75,26 +75,26 @@ impl Keeper {
             has_failed: false,
             has_recovered: false,
         };
-        let (trouble, faulty_row) = Default::default();
-        let keeper = Self {
+        let (fault, faulty_row) = Default::default();
+        let store_writer = Self {
             role,
             folder: folder.to_owned(),
             state: state.into(),
-            trouble,
+            fault,
             faulty_row,
             posted: Default::default(),
         };
-        let mut state = keeper.lock();
-        if let Err(error) = keeper.reopen(&mut state) {
+        let mut state = store_writer.lock();
+        if let Err(error) = store_writer.reopen(&mut state) {
             let is_mistake = matches!(
                 error.problem,
                 Problem::Unwritable(_) | Problem::Foreign | Problem::TooNew(_)
             );
             anyhow::ensure!(role == Role::Daemon && !is_mistake, error);
-            keeper.suffer(&mut state, &error);
+            store_writer.suffer(&mut state, &error);
         }
         drop(state);
-        Ok(keeper)
+        Ok(store_writer)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -115,7 +115,7 @@ impl Keeper {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> + use<> {
-        [self.trouble.current(), self.faulty_row.current(), copies::damage_in(&self.folder)]
+        [self.fault.current(), self.faulty_row.current(), copies::damage_in(&self.folder)]
             .into_iter()
             .flatten()
     }
@@ -126,10 +126,10 @@ impl Keeper {
         work(state.disk.as_mut()?).inspect_err(|error| self.suffer(&mut state, error)).ok()
     }
 
-    pub fn add_alert(&self, alert: Raised, parcels: &[Parcel], retention: &Retention) {
+    pub fn add_alert(&self, alert: Raised, items: &[OutboxItem], retention: &Retention) {
         let limit = retention.outbox_mib.in_bytes();
         if self
-            .store_and_post(parcels, |store, parcels| store.add_alert(&alert, parcels, limit))
+            .store_and_post(items, |store, items| store.add_alert(&alert, items, limit))
             .is_none()
         {
             let (size, mut state) = (json::to_bytes(&alert.record).len(), self.lock());

@@ -4,13 +4,13 @@ use std::io;
 
 use sensor_host::{clock, host};
 use sensor_model::{
-    heartbeat::{Coverage, Gap, Heartbeat, Pulse, SCHEMA},
+    heartbeat::{Coverage, Gap, Heartbeat, HeartbeatEvent, SCHEMA},
     time::Time,
 };
 
 use super::sessions::Sessions;
 
-pub struct Heart {
+pub struct Heartbeats {
     instance: String,
     sequence: u64,
     pub started: Time,
@@ -21,10 +21,10 @@ pub struct Heart {
     pub refused_reload: Option<String>,
 }
 
-impl Heart {
+impl Heartbeats {
     pub fn new(coverage: Coverage, sessions: &Sessions) -> io::Result<Self> {
         let started = clock::now();
-        let gap = sessions.engine.keeper.attempt(|store| store.gap_until(started)).flatten();
+        let gap = sessions.engine.store_writer.attempt(|store| store.gap_until(started)).flatten();
         Ok(Self {
             instance: host::random_id()?,
             sequence: 0,
@@ -36,18 +36,18 @@ impl Heart {
         })
     }
 
-    pub fn beat(&mut self, pulse: Pulse, sessions: &mut Sessions) {
+    pub fn beat(&mut self, event: HeartbeatEvent, sessions: &mut Sessions) {
         sessions
             .engine
-            .keeper
-            .attempt(|store| store.note_pulse(pulse, self.gap.as_ref(), clock::now()));
-        let heartbeat = self.read(pulse, sessions);
+            .store_writer
+            .attempt(|store| store.note_heartbeat(event, self.gap.as_ref(), clock::now()));
+        let heartbeat = self.read(event, sessions);
         sessions.engine.heartbeat(&heartbeat);
         (self.sequence, self.last_beat) = (self.sequence + 1, clock::now());
     }
 
     /// The heartbeat that would go out now.
-    pub fn read(&self, event: Pulse, sessions: &mut Sessions) -> Heartbeat {
+    pub fn read(&self, event: HeartbeatEvent, sessions: &mut Sessions) -> Heartbeat {
         let silent = self
             .coverage
             .silent
@@ -58,7 +58,7 @@ impl Heart {
             .chain(sessions.crowding.current())
             .chain(sessions.full_table.current());
         let problems = problems.chain(sessions.engine.problems()).collect();
-        let (config, keeper) = (&sessions.engine.config, &sessions.engine.keeper);
+        let (config, store_writer) = (&sessions.engine.config, &sessions.engine.store_writer);
         Heartbeat {
             schema: SCHEMA.into(),
             time: clock::now().to_string(),
@@ -81,8 +81,8 @@ impl Heart {
             events: sessions.engine.tally.events,
             lost_events: sessions.lost_events,
             refused_sessions: sessions.refused,
-            outbox: keeper.backlog(),
-            chain: keeper.attempt(|store| store.chain_head()).flatten(),
+            outbox: store_writer.backlog(),
+            chain: store_writer.attempt(|store| store.chain_head()).flatten(),
             gap: self.gap.clone(),
             problems,
         }

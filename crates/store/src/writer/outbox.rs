@@ -5,40 +5,40 @@ use std::pin::Pin;
 use sensor_model::{
     config::Retention,
     heartbeat::Backlog,
-    outbox::{Kind, Outbox, Parcel, Receipt, Route},
+    outbox::{Kind, Outbox, OutboxItem, Receipt, Route},
 };
 
-use super::{Keeper, Role};
+use super::{Role, StoreWriter};
 use crate::{Store, StoreError};
 
 pub(super) const SPARE_BYTES: i64 = 32 << 20;
 
-impl Keeper {
-    /// The work stores a record and posts its parcels in one step. They are sent even where that fails.
+impl StoreWriter {
+    /// The work stores a record and posts its items in one step. They are sent even where that fails.
     pub fn store_and_post<T>(
         &self,
-        parcels: &[Parcel],
-        work: impl FnOnce(&mut Store, &[Parcel]) -> Result<T, StoreError>,
+        items: &[OutboxItem],
+        work: impl FnOnce(&mut Store, &[OutboxItem]) -> Result<T, StoreError>,
     ) -> Option<T> {
         let is_guest = self.role == Role::Guest;
-        let result = self.attempt(|store| work(store, if is_guest { &[] } else { parcels }));
-        if !parcels.is_empty() && (result.is_none() || is_guest) {
+        let result = self.attempt(|store| work(store, if is_guest { &[] } else { items }));
+        if !items.is_empty() && (result.is_none() || is_guest) {
             // Only a lack of memory fails here, and that ends the process first.
-            let _ = self.lock().spare.post(parcels, SPARE_BYTES);
+            let _ = self.lock().spare.post(items, SPARE_BYTES);
         }
-        parcels.iter().for_each(|it| self.posted[it.route as usize].notify_one());
+        items.iter().for_each(|it| self.posted[it.route as usize].notify_one());
         result
     }
 
-    pub fn post(&self, parcels: &[Parcel], retention: &Retention) {
-        if !parcels.is_empty() {
+    pub fn post(&self, items: &[OutboxItem], retention: &Retention) {
+        if !items.is_empty() {
             let limit = retention.outbox_mib.in_bytes();
-            self.store_and_post(parcels, |store, parcels| store.post(parcels, limit));
+            self.store_and_post(items, |store, items| store.post(items, limit));
         }
     }
 
-    /// For parcels that have been posted with other work.
-    pub fn wake_couriers(&self) {
+    /// For items that have been posted with other work.
+    pub fn wake_readers(&self) {
         self.posted.iter().for_each(|it| it.notify_one());
     }
 
@@ -61,8 +61,8 @@ impl Keeper {
     }
 }
 
-impl Outbox for Keeper {
-    fn next_parcel(&self, route: Route, passed: &[Receipt]) -> Option<(Receipt, Parcel)> {
+impl Outbox for StoreWriter {
+    fn next_item(&self, route: Route, passed: &[Receipt]) -> Option<(Receipt, OutboxItem)> {
         Kind::ALL.into_iter().find_map(|kind| {
             let generation = self.lock().generation;
             let after = |place| {
@@ -74,16 +74,16 @@ impl Outbox for Keeper {
                     .unwrap_or(0)
             };
             match self
-                .read_disks_outbox(|store| store.next_parcel(route, kind, after(Some(generation))))
+                .read_disks_outbox(|store| store.next_item(route, kind, after(Some(generation))))
                 .flatten()
             {
-                Some((ticket, parcel)) => Some((Receipt(ticket, Some(generation)), parcel)),
+                Some((ticket, item)) => Some((Receipt(ticket, Some(generation)), item)),
                 None => self
                     .lock()
                     .spare
-                    .next_parcel(route, kind, after(None))
+                    .next_item(route, kind, after(None))
                     .ok()?
-                    .map(|(ticket, parcel)| (Receipt(ticket, None), parcel)),
+                    .map(|(ticket, item)| (Receipt(ticket, None), item)),
             }
         })
     }

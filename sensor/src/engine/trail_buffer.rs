@@ -12,7 +12,7 @@ use sensor_host::losses::Stage;
 use sensor_model::{
     config::Mode,
     time::Time,
-    trail::{Entry, SessionRecord, Yardstick},
+    trail::{BaselineSummary, SessionRecord, TrailEntry},
     turn::TurnId,
     verdict::{Halt, Risk},
 };
@@ -43,7 +43,7 @@ struct Finished {
 type Standing = ([u64; 5], Risk, Mode, Option<Halt>);
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct TrailBuffer {
     open: HashMap<TurnId, Vec<Stored>>,
     finished: Vec<Finished>,
     /// How the session stood when it was last stored.
@@ -53,9 +53,9 @@ pub(super) struct Ledger {
 }
 
 /// Of what can change after an action's first occurrence.
-fn digest(entries: &[Entry]) -> u64 {
+fn digest(entries: &[TrailEntry]) -> u64 {
     let mut hasher = DefaultHasher::new();
-    for Entry { count, details, .. } in entries {
+    for TrailEntry { count, details, .. } in entries {
         (count, details.labelled, details.made_from.len()).hash(&mut hasher);
     }
     hasher.finish()
@@ -65,7 +65,7 @@ fn length(stored: &[Stored]) -> usize {
     stored.iter().map(|it| it.length).sum()
 }
 
-impl Ledger {
+impl TrailBuffer {
     pub fn finish(&mut self, turn: TurnId, time: Time, place: Range<usize>, risk: Option<Risk>) {
         let stored = self.open.remove(&turn).unwrap_or_default();
         if !self.is_shut && (risk.is_some() || !place.is_empty()) {
@@ -81,7 +81,7 @@ impl Ledger {
 }
 
 impl Finished {
-    fn store(&self, pending: &[Entry], trail: &mut TrailWriter) -> Result<(), Problem> {
+    fn store(&self, pending: &[TrailEntry], trail: &mut TrailWriter) -> Result<(), Problem> {
         let mut rest = &pending[self.place.clone()];
         for stored in &self.stored {
             let (entries, later) = rest.split_at(stored.length);
@@ -110,14 +110,15 @@ impl Engine {
             (followed.session.lineage.count() as u64, followed.session.detector.status().risk);
         let counts = [counts.actions, counts.lost, counts.skimmed, followed.incidents, processes];
         let standing = Some((counts, risk, followed.mode(), followed.halt));
-        if followed.ledger.standing != standing || !followed.ledger.finished.is_empty() {
-            followed.ledger.standing = standing.filter(|_| self.store_trail(followed));
+        if followed.trail_buffer.standing != standing || !followed.trail_buffer.finished.is_empty()
+        {
+            followed.trail_buffer.standing = standing.filter(|_| self.store_trail(followed));
         }
     }
 
     /// Returns whether the store has taken it. What it has not taken is tried again.
     pub(super) fn store_trail(&self, followed: &mut Followed) -> bool {
-        if followed.ledger.is_shut {
+        if followed.trail_buffer.is_shut {
             return true;
         }
         let detector = &followed.session.detector;
@@ -125,16 +126,16 @@ impl Engine {
             overview: followed.overview(),
             tags: followed.records.heading.tags.clone(),
             matrices: *detector.matrices(),
-            yardstick: Some(Yardstick::new(detector.fingerprint(), &self.config.srm)),
+            baseline: Some(BaselineSummary::new(detector.fingerprint(), &self.config.srm)),
         };
         let work = |trail: &mut TrailWriter| {
-            let Ledger { open, finished, .. } = &followed.ledger;
+            let TrailBuffer { open, finished, .. } = &followed.trail_buffer;
             finished.iter().try_for_each(|it| it.store(&followed.pending, trail))?;
             let mut added = Vec::new();
             for (turn, actions) in followed.session.open_turns() {
                 let known = open.get(&turn).map_or(0, |it| length(it));
                 for actions in actions[known..].chunks(PIECE_LIMIT) {
-                    let entries: Vec<Entry> =
+                    let entries: Vec<TrailEntry> =
                         actions.iter().map(|it| self.entry(followed, it)).collect();
                     let number = trail.add(turn, followed.reached, &entries, None)?;
                     added.push((
@@ -146,20 +147,21 @@ impl Engine {
             Ok(added)
         };
         let Some(added) =
-            self.keeper.attempt(|store| store.store_session(&record, followed.reached, work))
+            self.store_writer.attempt(|store| store.store_session(&record, followed.reached, work))
         else {
             return false;
         };
-        followed.ledger.finished.clear();
+        followed.trail_buffer.finished.clear();
         for (turn, stored) in added {
-            followed.ledger.open.entry(turn).or_default().push(stored);
+            followed.trail_buffer.open.entry(turn).or_default().push(stored);
         }
         true
     }
 
     /// A replay of a session that the store has leaves its trail as it is, like its alerts.
     pub fn spare_stored_trail(&self, followed: &mut Followed) {
-        let kept = self.keeper.attempt(|store| store.kept_actions(&followed.start.session_id));
-        followed.ledger.is_shut = kept > Some(0);
+        let kept =
+            self.store_writer.attempt(|store| store.kept_actions(&followed.start.session_id));
+        followed.trail_buffer.is_shut = kept > Some(0);
     }
 }

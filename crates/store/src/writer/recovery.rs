@@ -10,13 +10,13 @@ use sensor_host::{
 use sensor_model::{config::Retention, text::counted};
 use serde_json::json;
 
-use super::{Keeper, Role, State, parcels::SPARE_BYTES};
+use super::{Role, State, StoreWriter, outbox::SPARE_BYTES};
 use crate::{LOCK_WAIT, Problem, Store, StoreError, chain, copies, outbox::lanes};
 
 /// All sessions wait while the daemon does.
 const DAEMONS_LOCK_WAIT: Duration = Duration::from_secs(2);
 
-impl Keeper {
+impl StoreWriter {
     fn lock_wait(&self) -> Duration {
         if self.role == Role::Daemon { DAEMONS_LOCK_WAIT } else { LOCK_WAIT }
     }
@@ -51,7 +51,7 @@ impl Keeper {
             }
             _ => error.to_string(),
         };
-        self.trouble.report(format!("{problem}. Watching goes on"));
+        self.fault.report(format!("{problem}. Watching goes on"));
     }
 
     fn replace_database(&self, state: &mut State, cause: &str) -> anyhow::Result<()> {
@@ -82,13 +82,13 @@ impl Keeper {
         if !state.has_failed {
             return;
         }
-        let mended = match self.trouble.current() {
+        let mended = match self.fault.current() {
             Some(_) => self.try_again(&mut state),
             None => Ok(()),
         };
         match mended.and_then(|()| self.hand_over(&mut state, retention.outbox_mib.in_bytes())) {
             Ok(()) => self
-                .trouble
+                .fault
                 .resolve(format_args!("the state folder {} works again", self.folder.display())),
             Err(error) => self.suffer(&mut state, &error),
         }
@@ -110,11 +110,11 @@ impl Keeper {
 
     fn hand_over(&self, state: &mut State, outbox_bytes: i64) -> Result<(), StoreError> {
         let Some(disk) = &mut state.disk else { return Ok(()) };
-        // Parcels go first, so that no alert is stored whose parcel could still be lost.
-        let has_parcels = self.role != Role::Guest && !state.spare.is_outbox_empty()?;
-        for (route, kind) in lanes().filter(|_| has_parcels) {
-            while let Some((ticket, parcel)) = state.spare.next_parcel(route, kind, 0)? {
-                disk.post(&[parcel], outbox_bytes)?;
+        // Items go first, so that no alert is stored whose item could still be lost.
+        let has_items = self.role != Role::Guest && !state.spare.is_outbox_empty()?;
+        for (route, kind) in lanes().filter(|_| has_items) {
+            while let Some((ticket, item)) = state.spare.next_item(route, kind, 0)? {
+                disk.post(&[item], outbox_bytes)?;
                 state.spare.acknowledge(ticket, true)?;
             }
         }
@@ -139,10 +139,10 @@ impl Keeper {
 fn salvage(mut damaged: Store, state: &mut State) {
     state.key = damaged.stored_key().ok().flatten().unwrap_or(state.key);
     for (route, kind) in lanes() {
-        while let Ok(Some((ticket, parcel))) = damaged.next_parcel(route, kind, 0) {
+        while let Ok(Some((ticket, item))) = damaged.next_item(route, kind, 0) {
             damaged.pass_over(ticket);
             // Only a lack of memory fails here, and that ends the process first.
-            let _ = state.spare.post(&[parcel], SPARE_BYTES);
+            let _ = state.spare.post(&[item], SPARE_BYTES);
         }
     }
 }

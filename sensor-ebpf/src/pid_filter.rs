@@ -17,11 +17,11 @@ pub mod calls {
 }
 
 #[map]
-static SIEVE: Array<[u8; ROW_LENGTH]> = Array::with_max_entries(ROW_COUNT, 0);
+static PID_FILTER: Array<[u8; ROW_LENGTH]> = Array::with_max_entries(ROW_COUNT, 0);
 
 #[inline(always)]
 fn place(tgid: u32) -> Option<*mut u8> {
-    let row = SIEVE.get_ptr_mut(tgid / ROW_LENGTH as u32)?;
+    let row = PID_FILTER.get_ptr_mut(tgid / ROW_LENGTH as u32)?;
     Some(row.cast::<u8>().wrapping_add(tgid as usize % ROW_LENGTH))
 }
 

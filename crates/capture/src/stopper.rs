@@ -13,7 +13,7 @@ use crate::{
     procfs,
 };
 
-pub struct Brake {
+pub struct SessionStopper {
     members: Members,
     numbers: Numbers,
     restraints: HashMap<MapData, SessionNumber, u8>,
@@ -21,7 +21,7 @@ pub struct Brake {
     halted: HashSet<SessionNumber>,
 }
 
-impl Brake {
+impl SessionStopper {
     pub(crate) fn new(
         members: Members,
         numbers: Numbers,

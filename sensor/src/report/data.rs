@@ -11,7 +11,7 @@ use sensor_model::{
     capability::{Capability, Class, RESOLVER},
     text::shorten,
     time::Time,
-    trail::{Entry, Filter, SessionRecord, tree::Process},
+    trail::{Filter, SessionRecord, TrailEntry, tree::Process},
     turn::{TurnId, is_housekeeping},
     verdict::Risk,
 };
@@ -63,7 +63,7 @@ pub struct Case {
     pub advice: Vec<Section>,
 }
 
-pub struct Dossier {
+pub struct ReportData {
     pub session: SessionRecord,
     pub state: String,
     /// Open ones first, and the worst first.
@@ -84,7 +84,7 @@ pub struct Dossier {
     pub kept_actions: u64,
 }
 
-impl Dossier {
+impl ReportData {
     pub fn gather(
         store: &Store,
         session: SessionRecord,
@@ -114,7 +114,7 @@ impl Dossier {
         let case = |alert: StoredAlert| {
             Ok(Case { chains: chains_of(&alert.record, store)?, advice: advise(&alert), alert })
         };
-        let mut dossier = Self {
+        let mut data = Self {
             alerts: alerts
                 .into_iter()
                 .take(ALERT_LIMIT)
@@ -134,7 +134,7 @@ impl Dossier {
             left_out: 0,
         };
         let (mut latest, mut bytes) = (HashMap::new(), 0);
-        let mut progress = Progress::new("reading the session", dossier.kept_actions);
+        let mut progress = Progress::new("reading the session", data.kept_actions);
         let _: ControlFlow<()> = Reader::new(store, &filter).read(|it| {
             let entry = it.entry;
             let mark = if evidence.contains(&(entry.turn, entry.capability, entry.hash.clone())) {
@@ -145,17 +145,17 @@ impl Dossier {
             } else {
                 Mark::Plain
             };
-            dossier.note_process(&entry, mark, &mut latest);
-            dossier.note_ends(&entry);
-            dossier.list(&entry, mark, &mut bytes);
+            data.note_process(&entry, mark, &mut latest);
+            data.note_ends(&entry);
+            data.list(&entry, mark, &mut bytes);
             progress.advance(1);
             ControlFlow::Continue(())
         })?;
-        Ok(dossier)
+        Ok(data)
     }
 
     /// `latest` has the index of each process id's last program.
-    fn note_process(&mut self, entry: &Entry, mark: Mark, latest: &mut HashMap<u32, usize>) {
+    fn note_process(&mut self, entry: &TrailEntry, mark: Mark, latest: &mut HashMap<u32, usize>) {
         if let Some((start, command)) = entry.details.start.as_ref().zip(entry.command_line())
             && self.processes.len() < PROCESS_LIMIT
         {
@@ -174,7 +174,7 @@ impl Dossier {
         }
     }
 
-    fn note_ends(&mut self, entry: &Entry) {
+    fn note_ends(&mut self, entry: &TrailEntry) {
         let details = &entry.details;
         let (ends, name) = match entry.capability {
             Capability::Auth if entry.class == Class::Secret => (
@@ -191,7 +191,7 @@ impl Dossier {
         }
     }
 
-    fn list(&mut self, entry: &Entry, mark: Mark, bytes: &mut usize) {
+    fn list(&mut self, entry: &TrailEntry, mark: Mark, bytes: &mut usize) {
         let is_ordinary = mark == Mark::Plain && entry.capability < Capability::Exec;
         if mark != Mark::Evidence
             && *bytes > if is_ordinary { LISTING_BYTES } else { LISTING_BYTES / 2 * 3 }
