@@ -44,7 +44,7 @@ fn try_consider(task: Object, exec: Object) -> Option<()> {
     if discovery.pid_namespace == 0 || !is_in_scope() {
         return None;
     }
-    let former = member(tgid).map_or(NO_SESSION, |it| it.session);
+    let former = member(tgid).map_or(NO_SESSION, |member| member.session);
     if shares::confirmed(former).is_some() || pid_namespace(task, level) != discovery.pid_namespace
     {
         return None;
@@ -136,7 +136,8 @@ pub fn inspect_process(context: RawTracePointContext) {
     let task = link.container(Field::TaskPidLinks);
     let tgid: u32 = task.get(Field::TaskTgid);
     let fresh = as_member(task, pid_level(Object::current_task()), NO_SESSION);
-    let mut found = member(tgid).filter(|it| confirmed_as(it.session).is_some()).unwrap_or(fresh);
+    let mut found =
+        member(tgid).filter(|member| confirmed_as(member.session).is_some()).unwrap_or(fresh);
     if link.is_null() {
         found.pid = 0;
     } else if session != NO_SESSION {

@@ -30,7 +30,7 @@ fn entry(member: &Member) -> Option<*mut u8> {
 #[inline(always)]
 pub fn restraint(member: &Member) -> Option<u8> {
     // SAFETY: the map is preallocated, so the entry stays readable.
-    entry(member).map(|it| unsafe { *it })
+    entry(member).map(|entry| unsafe { *entry })
 }
 
 /// The signal that the current process is due.

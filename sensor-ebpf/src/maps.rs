@@ -116,12 +116,12 @@ pub fn member(tgid: u32) -> Option<Member> {
 
 #[inline(always)]
 pub fn is_on(switch: u32) -> bool {
-    SWITCHES.get(switch).is_some_and(|it| *it != 0)
+    SWITCHES.get(switch).is_some_and(|value| *value != 0)
 }
 
 #[inline(always)]
 pub fn moves() -> u32 {
-    SWITCHES.get(switch::MOVES).map_or(0, |it| *it)
+    SWITCHES.get(switch::MOVES).map_or(0, |value| *value)
 }
 
 /// With the time, so that CPUs which race here still leave a new value.
@@ -136,8 +136,8 @@ pub fn note_move(time: u64) {
 /// The current process, where its deeds are to be reported.
 #[inline(always)]
 pub fn actor() -> Option<Member> {
-    let tgid = Some(current_tgid()).filter(|it| pid_filter::passes(*it) != calls::NONE)?;
-    member(tgid).filter(|it| it.launching == 0 && is_watched(it))
+    let tgid = Some(current_tgid()).filter(|tgid| pid_filter::passes(*tgid) != calls::NONE)?;
+    member(tgid).filter(|member| member.launching == 0 && is_watched(member))
 }
 
 /// None where the session has been dropped, and `NO_SESSION` while it is provisional.

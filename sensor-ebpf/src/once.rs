@@ -52,9 +52,9 @@ macro_rules! words {
 }
 
 words! {
-    u64: |it| it, |word| word;
+    u64: |value| value, |word| word;
     bool: u64::from, |word| word != 0;
-    i64: |it| it as u64, |word| word as i64;
-    i32: |it| it as u64, |word| word as i32;
-    Object: |it: Object| it.0, Object;
+    i64: |value| value as u64, |word| word as i64;
+    i32: |value| value as u64, |word| word as i32;
+    Object: |value: Object| value.0, Object;
 }

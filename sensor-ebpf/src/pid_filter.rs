@@ -28,7 +28,7 @@ fn place(tgid: u32) -> Option<*mut u8> {
 #[inline(always)]
 pub fn passes(tgid: u32) -> u8 {
     // SAFETY: the place is within a row, and an array's entries are never freed.
-    place(tgid).map_or(calls::ALL, |it| unsafe { *it })
+    place(tgid).map_or(calls::ALL, |place| unsafe { *place })
 }
 
 /// Only a process that has ended may be set to `NONE`: userspace can adopt any other at any time.

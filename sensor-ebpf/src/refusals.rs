@@ -18,9 +18,9 @@ const PTRACE_MODE_ATTACH: u64 = 0x2;
 /// Refuses a process under `enforce`, where it is aiming at the sensor or at no task at all.
 #[inline(always)]
 fn guard(target: Option<Object>) -> i32 {
-    let is_refused = member(current_tgid()).is_some_and(|it| {
-        halts::restraint(&it).is_some()
-            && target.is_none_or(|task| process_id(task, it.pid_level) == loaded(&SENSOR_PID))
+    let is_refused = member(current_tgid()).is_some_and(|member| {
+        halts::restraint(&member).is_some()
+            && target.is_none_or(|task| process_id(task, member.pid_level) == loaded(&SENSOR_PID))
     });
     if is_refused { REFUSED } else { 0 }
 }

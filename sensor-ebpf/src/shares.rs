@@ -52,7 +52,7 @@ pub fn open_account(number: SessionNumber) {
 /// The session of a number that is neither provisional nor dropped.
 #[inline(always)]
 pub fn confirmed(number: SessionNumber) -> Option<SessionNumber> {
-    confirmed_as(number).filter(|it| *it != NO_SESSION)
+    confirmed_as(number).filter(|session| *session != NO_SESSION)
 }
 
 #[inline(always)]
@@ -73,7 +73,7 @@ pub fn place_child(parent_tgid: u32, parent: &Member) -> Result<SessionNumber, R
         return place_in(session);
     }
     // Each script that a candidate runs gets a new number, but not a new allowance.
-    let inherited = seat_of(parent_tgid).filter(|it| ACCOUNTS.get_ptr(it).is_some());
+    let inherited = seat_of(parent_tgid).filter(|seat| ACCOUNTS.get_ptr(seat).is_some());
     let account = inherited.unwrap_or(parent.session);
     let own = headcount(account);
     if own >= PROVISIONAL_LIMIT {
@@ -114,12 +114,12 @@ fn has_room(own: i64) -> bool {
 #[inline(always)]
 fn headcount(account: SessionNumber) -> i64 {
     // SAFETY: as in `seat_of`.
-    unsafe { ACCOUNTS.get(account) }.map_or(0, |it| it.processes)
+    unsafe { ACCOUNTS.get(account) }.map_or(0, |account| account.processes)
 }
 
 #[inline(always)]
 fn read(tally: u32) -> i64 {
-    TALLIES.get(tally).map_or(0, |it| *it)
+    TALLIES.get(tally).map_or(0, |count| *count)
 }
 
 /// A process that has a seat keeps it.

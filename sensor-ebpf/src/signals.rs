@@ -47,9 +47,11 @@ fn report_delivery(signal: u64, info: Object, receiver: Object) -> Option<()> {
     // The kernel also raises signals of its own while this process happens to run.
     let is_users = info.0 == INFO_OF_USER
         || (info.0 != INFO_OF_KERNEL && matches!(info.get(Field::SignalCode), SI_USER | SI_TKILL));
-    let syscall = Syscall::running().filter(|it| is_users && it.shape() == Shape::Signal)?;
+    let syscall =
+        Syscall::running().filter(|syscall| is_users && syscall.shape() == Shape::Signal)?;
     if !is_watched(&sender)
-        || member(receiver.get(Field::TaskTgid)).is_some_and(|it| it.session == sender.session)
+        || member(receiver.get(Field::TaskTgid))
+            .is_some_and(|member| member.session == sender.session)
     {
         return None;
     }

@@ -25,8 +25,8 @@ fn thread() -> u32 {
 /// whether it does. If not, as in io_uring, no outcome will follow.
 #[inline(always)]
 pub fn witness(record: &mut Record, shapes: impl FnOnce(Shape) -> bool) -> bool {
-    let is_noted = |it: Syscall| {
-        shapes(it.shape()) && WITNESSED.insert(thread(), it.operation() as u8, 0).is_ok()
+    let is_noted = |syscall: Syscall| {
+        shapes(syscall.shape()) && WITNESSED.insert(thread(), syscall.operation() as u8, 0).is_ok()
     };
     let is_in_call = Syscall::running().is_some_and(is_noted);
     let header = record.header();

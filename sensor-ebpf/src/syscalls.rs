@@ -33,7 +33,7 @@ pub fn on_syscall(context: RawTracePointContext) {
 fn report(registers: u64, result: i64) -> Option<()> {
     let task = Typed::current_task();
     let tgid = task.get(Field::TaskTgid);
-    let passing = Some(pid_filter::passes(tgid)).filter(|it| *it != calls::NONE)?;
+    let passing = Some(pid_filter::passes(tgid)).filter(|passing| *passing != calls::NONE)?;
     let syscall = Syscall::ended(task, registers, result)?;
     let (shape, operation) = (syscall.shape(), syscall.operation());
     let is_data = matches!(shape, Shape::Data | Shape::Vectors);

@@ -107,7 +107,8 @@ fn report_submission(request: Object) -> Option<()> {
         Operation::Mkdir => name(record, Field::MkdirFolder, Field::MkdirName),
         Operation::Connect | Operation::Datagram => {
             // The request gets its socket only when it runs.
-            let address = Some(address_of(request, operation)).filter(|it| it.start != 0)?;
+            let address =
+                Some(address_of(request, operation)).filter(|address| address.start != 0)?;
             sockets::report(record, Object(0), &address);
             return None;
         }

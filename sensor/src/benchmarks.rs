@@ -73,7 +73,7 @@ impl Recording {
         let mut events: Vec<Event> =
             std::iter::from_fn(|| source.next_event().transpose()).collect::<Result<_, _>>()?;
         // The sensor's look at the host comes from no probe, and would pad a short trace.
-        events.retain(|it| !matches!(it.what, What::KnownFile { .. }));
+        events.retain(|event| !matches!(event.what, What::KnownFile { .. }));
         let mut recording = Self {
             start: Arc::new(start),
             began,

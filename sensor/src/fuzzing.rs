@@ -45,8 +45,8 @@ fn judge(start: Start, baseline: Baseline, events: impl Iterator<Item = Event>) 
                 story::tell(&record, Paint(false), &Default::default()).into_bytes(),
                 json::to_bytes(&ocsf::finding(&record, ocsf::Status::New)),
             ];
-            let is_safe = |it: char| it == '\n' || !is_unprintable(it);
-            assert!(forms.iter().all(|it| String::from_utf8_lossy(it).chars().all(is_safe)));
+            let is_safe = |character: char| character == '\n' || !is_unprintable(character);
+            assert!(forms.iter().all(|form| String::from_utf8_lossy(form).chars().all(is_safe)));
         }
     }
 }
@@ -73,7 +73,7 @@ pub fn trace(bytes: &[u8]) -> bool {
     );
     file.write_all(bytes).expect("room in memory");
     let trace = Trace::check(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref(), |_| {});
-    let Ok((start, _, mut events)) = trace.and_then(|it| it.open()) else { return false };
+    let Ok((start, _, mut events)) = trace.and_then(|trace| trace.open()) else { return false };
     judge(start, Baseline::default(), std::iter::from_fn(|| events.next_event().ok().flatten()));
     true
 }
@@ -81,22 +81,22 @@ pub fn trace(bytes: &[u8]) -> bool {
 /// Each line is a subject, a space and a payload.
 pub fn messages(bytes: &[u8]) -> bool {
     let lines = bytes
-        .split(|it| *it == b'\n')
-        .filter_map(|line| line.split_at_checked(line.iter().position(|it| *it == b' ')?));
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| line.split_at_checked(line.iter().position(|byte| *byte == b' ')?));
     let read = |(subject, payload): (&[u8], &[u8])| {
         messages::read(str::from_utf8(subject).ok()?, payload, Time(i64::MAX)).ok()
     };
     let heard: Vec<_> =
-        lines.filter_map(read).filter(|it| !matches!(it, messages::Heard::Other)).collect();
+        lines.filter_map(read).filter(|heard| !matches!(heard, messages::Heard::Other)).collect();
     if !heard.is_empty() {
         let (mut store, own) = (
             Store::in_memory("none".as_ref()).expect("a store"),
             Identity { name: "own".into(), key: [0; 32] },
         );
         // Any failure but a faulty row's would stop the collector.
-        let take = |it| {
+        let take = |message| {
             store.change_graph(|graph| {
-                graph.attempt(|| ingest::take(graph, it, &CONFIG, &own)).map(drop)
+                graph.attempt(|| ingest::take(graph, message, &CONFIG, &own)).map(drop)
             })
         };
         heard.iter().try_for_each(take).expect("a collector that goes on");
@@ -115,12 +115,13 @@ pub fn imports(bytes: &[u8]) -> bool {
         return true;
     }
     let read = |line| serde_json::from_slice::<Entry>(line).ok();
-    let entries: Vec<Entry> = bytes.split(|it| *it == b'\n').filter_map(read).collect();
+    let entries: Vec<Entry> = bytes.split(|byte| *byte == b'\n').filter_map(read).collect();
     if entries.is_empty() {
         return false;
     }
     let mut memory = sensor_memory::Memory::on(Store::in_memory("none".as_ref()).expect("a store"));
-    let sound: Vec<Entry> = entries.into_iter().filter_map(|it| memory.prepare(it).ok()).collect();
+    let sound: Vec<Entry> =
+        entries.into_iter().filter_map(|entry| memory.prepare(entry).ok()).collect();
     memory.store.import_memories(&sound).expect("entries that were checked") > 0
 }
 
@@ -128,9 +129,12 @@ pub fn imports(bytes: &[u8]) -> bool {
 pub fn redaction(bytes: &[u8]) -> bool {
     let joined = [bytes, b"\0--password=0pen-sesame-5\0"].concat();
     let arguments = sensor_capture::fuzzing::redact(&joined).expect("the shipped patterns");
-    assert_eq!(arguments.len(), joined.iter().filter(|it| **it == 0).count());
-    assert!(arguments.last().is_some_and(|it| !it.contains("0pen-sesame-5")), "{arguments:?}");
-    arguments.iter().rev().skip(1).any(|it| it.contains(sensor_model::text::REDACTED))
+    assert_eq!(arguments.len(), joined.iter().filter(|byte| **byte == 0).count());
+    assert!(
+        arguments.last().is_some_and(|argument| !argument.contains("0pen-sesame-5")),
+        "{arguments:?}"
+    );
+    arguments.iter().rev().skip(1).any(|argument| argument.contains(sensor_model::text::REDACTED))
 }
 
 /// Valid input for each of those, from which changes start.
@@ -207,7 +211,7 @@ mod tests {
     #[test]
     fn seeds_are_taken_and_no_change_to_them_panics() {
         for (name, seed) in seeds() {
-            let target = TARGETS.iter().find(|it| it.0 == name).expect("a target").1;
+            let target = TARGETS.iter().find(|target| target.0 == name).expect("a target").1;
             assert!(target(&seed), "{name}");
             let settings = Config {
                 cases: 100,
@@ -221,7 +225,7 @@ mod tests {
                 let mut bytes = seed.clone();
                 for (place, piece) in changes {
                     // A whole number or word makes way, so that most results still parse.
-                    let is_word = |it: &&u8| it.is_ascii_alphanumeric();
+                    let is_word = |byte: &&u8| byte.is_ascii_alphanumeric();
                     let middle = place.index(bytes.len());
                     let (before, after) = (
                         bytes[..middle].iter().rev().take_while(is_word).count(),

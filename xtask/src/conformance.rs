@@ -55,11 +55,11 @@ const FILES: [(&str, &str); 6] = [
 /// The arguments are a guest's name, and then filters for the tests' names. Both may be left out.
 pub fn run(arguments: &[&str]) -> Result<()> {
     let (wanted, filters) =
-        arguments.split_first().map_or((None, &[][..]), |it| (Some(it.0), it.1));
+        arguments.split_first().map_or((None, &[][..]), |split| (Some(split.0), split.1));
     let guests: Vec<_> =
-        GUESTS.iter().filter(|it| wanted.is_none_or(|name| *name == it.name)).collect();
+        GUESTS.iter().filter(|guest| wanted.is_none_or(|name| *name == guest.name)).collect();
     if guests.is_empty() {
-        bail!("there is no such guest. Name one of: {}", GUESTS.map(|it| it.name).join(", "));
+        bail!("there is no such guest. Name one of: {}", GUESTS.map(|guest| guest.name).join(", "));
     }
     host::install(qemu::NEEDS)?;
     let root = furnish()?;
@@ -118,8 +118,8 @@ fn furnish() -> Result<PathBuf> {
 
 fn install(program: &Path, root: &Path, place: &Path) -> Result<()> {
     let listing = host::output(Command::new("ldd").arg(program))?;
-    let libraries = listing.split_whitespace().filter(|it| it.starts_with('/')).map(Path::new);
-    for (source, place) in libraries.map(|it| (it, it)).chain([(program, place)]) {
+    let libraries = listing.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);
+    for (source, place) in libraries.map(|library| (library, library)).chain([(program, place)]) {
         let target = root.join(place.strip_prefix("/")?);
         fs::create_dir_all(target.parent().unwrap_or(root))?;
         fs::copy(source, target).with_context(|| format!("cannot copy {}", source.display()))?;

@@ -91,7 +91,7 @@ pub fn find(program: &str) -> Option<PathBuf> {
     env::split_paths(&path)
         .chain(["/usr/sbin".into(), "/sbin".into()])
         .map(|folder| folder.join(program))
-        .find(|it| it.exists())
+        .find(|path| path.exists())
 }
 
 /// Installs the Debian package of each `(program, package)` whose program is missing.

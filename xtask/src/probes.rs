@@ -101,7 +101,9 @@ fn install_linker(llvm: &str) -> Result<()> {
     ])
     .context("where the distribution lacks this LLVM, apt.llvm.org has it")?;
     let installed = Command::new("bpf-linker").arg("--version").output();
-    if installed.is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains(LINKER_VERSION)) {
+    if installed
+        .is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(LINKER_VERSION))
+    {
         return Ok(());
     }
     host::run(

@@ -52,7 +52,9 @@ fn collect(root: &Path, source: &Path, files: &mut Vec<PathBuf>) -> io::Result<(
     for entry in fs::read_dir(root.join(source))? {
         let child = source.join(entry?.file_name());
         // Editors leave their own files beside the sources.
-        if root.join(&child).is_dir() || child.extension().is_some_and(|it| it == "rs") {
+        if root.join(&child).is_dir()
+            || child.extension().is_some_and(|extension| extension == "rs")
+        {
             collect(root, &child, files)?;
         }
     }

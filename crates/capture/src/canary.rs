@@ -33,7 +33,7 @@ pub fn sing() -> anyhow::Result<()> {
     let _ = fs::remove_file(OPENED);
     // So it may this, where there is no loopback.
     let _ = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))
-        .and_then(|it| it.connect((Ipv4Addr::LOCALHOST, 9)));
+        .and_then(|socket| socket.connect((Ipv4Addr::LOCALHOST, 9)));
     Ok(kill(getppid(), Signal::SIGURG)?)
 }
 
@@ -43,7 +43,11 @@ fn probe_of(record: &Record, event: &Event, canary: u32) -> Option<&'static str>
     let is_hooks = record.header.source == Source::Kernel;
     let probe = match deed {
         Deed::Fork => "fork",
-        Deed::Exec(exec) if exec.args.last().is_some_and(|it| it == "internal-canary") => "exec",
+        Deed::Exec(exec)
+            if exec.args.last().is_some_and(|argument| argument == "internal-canary") =>
+        {
+            "exec"
+        }
         Deed::Open(open) if is_hooks && open.name.path.ends_with("/comm") => "open",
         Deed::Open(open) if open.name.path.ends_with("/comm") => "syscall",
         Deed::Change(change) if is_hooks && change.name.path.ends_with("/comm") => "path",
@@ -61,13 +65,13 @@ impl Capture {
     pub fn try_probes(&mut self) -> anyhow::Result<Coverage> {
         let fired = self.hear_canary()?;
         let hooks = &mut self.probes.hooks;
-        let silent: Vec<&str> = HOOKS.into_iter().filter(|it| !fired.contains(it)).collect();
+        let silent: Vec<&str> = HOOKS.into_iter().filter(|probe| !fired.contains(probe)).collect();
         if hooks.are_in_use() && !silent.is_empty() {
             hooks.give_up(format!("these attach and do not fire: {}", silent.join(", ")))?;
         }
         let hooked = if hooks.are_in_use() { &HOOKS[..] } else { &[] };
-        let probes = TRACEPOINTS.iter().chain(hooked).map(|it| it.to_string());
-        let (firing, silent) = probes.partition(|it| fired.contains(&it.as_str()));
+        let probes = TRACEPOINTS.iter().chain(hooked).map(|probe| probe.to_string());
+        let (firing, silent) = probes.partition(|probe| fired.contains(&probe.as_str()));
         let mut coverage = Coverage { firing, silent, ..Coverage::default() };
         self.describe_set(&mut coverage);
         Ok(coverage)
@@ -100,7 +104,8 @@ impl Capture {
                 match record.header.session {
                     LAUNCHED => {
                         fired.extend(
-                            self.event(&record).and_then(|it| probe_of(&record, &it, canary.id())),
+                            self.event(&record)
+                                .and_then(|event| probe_of(&record, &event, canary.id())),
                         );
                     }
                     _ => others.push(record),

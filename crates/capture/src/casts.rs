@@ -34,7 +34,11 @@ impl Cast {
             whole[..bytes.len()].copy_from_slice(bytes);
             u64::from_ne_bytes(whole)
         };
-        object.chunks(8).map(word).map(|it| if it == placeholder { linked } else { it }).collect()
+        object
+            .chunks(8)
+            .map(word)
+            .map(|instruction| if instruction == placeholder { linked } else { instruction })
+            .collect()
     }
 }
 
@@ -48,7 +52,7 @@ mod tests {
     #[test]
     fn every_placeholder_is_linked_and_nothing_else_changes() {
         let count = |object: &[u8], call: u64| {
-            object.windows(8).filter(|it| *it == call.to_ne_bytes()).count()
+            object.windows(8).filter(|window| *window == call.to_ne_bytes()).count()
         };
         let placeholders = count(OBJECT, call(0, CAST_PLACEHOLDER));
         let linked = Cast { function: 77_777, target: 1 }.link(OBJECT);

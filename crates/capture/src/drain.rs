@@ -131,7 +131,8 @@ fn run(mut rings: Rings, shared: &Shared) {
         let ready = held.partition_point(|record| record.header.time <= complete_until);
         {
             let mut queue = shared.lock();
-            held.drain(..ready).for_each(|record| pairing.take(record, &mut |it| queue.push(it)));
+            held.drain(..ready)
+                .for_each(|record| pairing.take(record, &mut |paired| queue.push(paired)));
             pairing.expire(complete_until, &mut |record| queue.push(record));
             queue.complete_until = complete_until;
         }
@@ -140,7 +141,7 @@ fn run(mut rings: Rings, shared: &Shared) {
 
         if is_quiet {
             let sources = [shared.nudged.as_fd(), rings.priority.as_fd(), rings.bulk.as_fd()];
-            let mut sources = sources.map(|it| PollFd::new(it, PollFlags::POLLIN));
+            let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
             // An interrupted wait only makes the next round early.
             let woken =
                 poll(&mut sources, if is_dozing { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS })

@@ -33,7 +33,7 @@ pub fn events(mut bytes: &[u8]) -> Vec<Event> {
         let deed = DECODER
             .as_ref()
             .zip(record.parts())
-            .and_then(|(it, parts)| it.decode(&header, parts, &|_| None, Effort::Whole));
+            .and_then(|(decoder, parts)| decoder.decode(&header, parts, &|_| None, Effort::Whole));
         let time = Time(0_i64.saturating_add_unsigned(header.time));
         events.extend(deed.map(|deed| Event { time, what: What::Process(actor, deed) }));
     };

@@ -143,7 +143,7 @@ fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T, String>
 where
     &'a mut T: TryFrom<&'a mut aya::programs::Program>,
 {
-    let found = ebpf.program_mut(name).and_then(|it| it.try_into().ok());
+    let found = ebpf.program_mut(name).and_then(|program| program.try_into().ok());
     found.ok_or_else(|| format!("this build's probe object lacks {name}"))
 }
 

@@ -149,8 +149,12 @@ impl Capture {
 
     fn decode(&self, record: &Record, effort: Effort) -> Option<Event> {
         let header = &record.header;
-        let mut deed =
-            self.decoder.decode(header, record.parts()?, &|it| self.probes.identify(it), effort)?;
+        let mut deed = self.decoder.decode(
+            header,
+            record.parts()?,
+            &|file| self.probes.identify(file),
+            effort,
+        )?;
         match &mut deed {
             Deed::Open(open) => open.is_hurried = record.is_hurried,
             Deed::Exec(exec) => exec.is_go = self.is_go_namesake(header.pid, exec),
@@ -168,7 +172,8 @@ impl Capture {
         let start =
             || self.view(pid, procfs::namespace(pid, "mnt")).read_start(path, HEADERS_LENGTH);
         self.namesakes.iter().any(|patterns| patterns.matches(path))
-            && start().is_some_and(|bytes| bytes.windows(GO_NOTE.len()).any(|it| it == GO_NOTE))
+            && start()
+                .is_some_and(|bytes| bytes.windows(GO_NOTE.len()).any(|window| window == GO_NOTE))
     }
 
     pub fn time_of(&self, record: &Record) -> Time {
@@ -178,7 +183,7 @@ impl Capture {
     /// How many more records each session has lost.
     pub fn take_losses(&mut self) -> Vec<(SessionNumber, u64)> {
         let in_kernel = self.probes.membership.take_losses();
-        Stage::Ring.lose(in_kernel.iter().map(|it| it.1).sum());
+        Stage::Ring.lose(in_kernel.iter().map(|loss| loss.1).sum());
         self.losses.drain().chain(in_kernel).collect()
     }
 

@@ -17,7 +17,7 @@ pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
         rules.flat_map(|rule| [&rule.resource, &rule.secret, &rule.program, &rule.reader]);
     let mut paths = Vec::new();
     for pattern in patterns.flat_map(Patterns::texts) {
-        let literal = pattern.split('/').take_while(|it| !Patterns::has_wildcard(it));
+        let literal = pattern.split('/').take_while(|component| !Patterns::has_wildcard(component));
         let literal = literal.collect::<Vec<_>>().join("/");
         let workspace = start.repository.as_ref().unwrap_or(&start.cwd);
         match literal.split_once('/') {
@@ -27,7 +27,7 @@ pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
             }
             Some((".", rest)) => paths.push(path::join(workspace, rest)),
             None if literal == *pattern => {
-                paths.extend(PROGRAM_FOLDERS.map(|it| path::join(it, pattern)));
+                paths.extend(PROGRAM_FOLDERS.map(|folder| path::join(folder, pattern)));
             }
             _ => {}
         }

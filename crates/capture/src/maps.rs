@@ -39,19 +39,22 @@ pub fn share<T: TryFrom<Map>>(map: &MapData) -> Result<T, CaptureError> {
 
 /// Tells a lack of privilege (EPERM) from a kernel that cannot run the probes.
 pub fn refusal(part: &'static str, error: &(dyn Error + 'static)) -> CaptureError {
-    let causes = || std::iter::successors(Some(error), |it| (*it).source());
+    let causes = || std::iter::successors(Some(error), |cause| (*cause).source());
     let system = causes().find_map(|cause| cause.downcast_ref::<io::Error>());
-    if system.is_some_and(|it| {
-        it.kind() == ErrorKind::PermissionDenied && it.raw_os_error() == Some(nix::libc::EPERM)
+    if system.is_some_and(|system| {
+        system.kind() == ErrorKind::PermissionDenied
+            && system.raw_os_error() == Some(nix::libc::EPERM)
     }) {
         return CaptureError::NoPrivilege;
     }
     // A verifier's log is long, and ends with the reason and then statistics.
     let text = error.to_string();
     let is_statistic = |line: &str| {
-        ["verification time", "stack depth", "processed "].iter().any(|it| line.starts_with(it))
+        ["verification time", "stack depth", "processed "]
+            .iter()
+            .any(|prefix| line.starts_with(prefix))
     };
-    let lines: Vec<&str> = text.trim().lines().filter(|it| !is_statistic(it)).collect();
+    let lines: Vec<&str> = text.trim().lines().filter(|line| !is_statistic(line)).collect();
     let mut cause = lines[lines.len().saturating_sub(2)..].join("; ");
     if let Some(system) = system {
         cause = format!("{cause}: {system}");

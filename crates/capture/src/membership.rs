@@ -72,7 +72,7 @@ impl Membership {
         // An earlier daemon may have left a table of another size, and sessions in it.
         let size = membership.members.map().info().map_err(|error| failed(&error))?.max_entries();
         membership.tallies.set(tally::FREE, i64::from(size), 0).map_err(|error| failed(&error))?;
-        membership.sessions().into_values().for_each(|it| membership.open_account(it));
+        membership.sessions().into_values().for_each(|session| membership.open_account(session));
         Ok(membership)
     }
 
@@ -110,7 +110,7 @@ impl Membership {
     ) -> Result<(), CaptureError> {
         let names = replace_keys(
             &mut self.names,
-            candidates.names.iter().map(|it| name_prefix(it)).collect(),
+            candidates.names.iter().map(|name| name_prefix(name)).collect(),
         );
         let users = replace_keys(&mut self.users, candidates.users.iter().copied().collect());
         let namespace = fs::metadata("/proc/self/ns/pid").map_err(|error| failed(&error))?;

@@ -75,11 +75,13 @@ impl KernelTypes {
                 Type::Struct(structure) => {
                     let name = btf.resolve_name(&structure).unwrap_or_default();
                     target = target.or((name == REGISTER_FILE).then_some(id));
-                    if name == REGISTER_FILE || FIELD_NAMES.iter().any(|it| it.0 == name) {
+                    if name == REGISTER_FILE || FIELD_NAMES.iter().any(|field| field.0 == name) {
                         structures.entry(name).or_default().push(structure);
                     }
                 }
-                Type::Func(it) if btf.resolve_name(&it).is_ok_and(|it| it == casts::FUNCTION) => {
+                Type::Func(found)
+                    if btf.resolve_name(&found).is_ok_and(|name| name == casts::FUNCTION) =>
+                {
                     function = Some(id);
                 }
                 _ => {}

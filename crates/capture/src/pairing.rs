@@ -25,7 +25,10 @@ impl Pairing {
         match stage {
             Stage::Begun if self.waiting.len() < WAITING_LIMIT => {
                 // One call can send many datagrams, and only its last can have failed.
-                self.waiting.insert(token, record).into_iter().for_each(|it| pass(at(it, time)));
+                self.waiting
+                    .insert(token, record)
+                    .into_iter()
+                    .for_each(|replaced| pass(at(replaced, time)));
             }
             Stage::Ended => match self.waiting.remove(&token) {
                 _ if record.bytes.len() > size_of::<Header>() => pass(record),
@@ -59,8 +62,11 @@ impl Pairing {
         is_due: impl Fn(&Header) -> bool,
         pass: &mut impl FnMut(Record),
     ) {
-        let mut due: Vec<Record> =
-            self.waiting.extract_if(|_, it| is_due(&it.header)).map(|it| it.1).collect();
+        let mut due: Vec<Record> = self
+            .waiting
+            .extract_if(|_, record| is_due(&record.header))
+            .map(|entry| entry.1)
+            .collect();
         due.sort_by_key(|record| record.header.time);
         due.into_iter().for_each(|record| pass(at(record, now)));
     }

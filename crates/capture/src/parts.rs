@@ -58,8 +58,10 @@ impl<'a> Part<'a> {
     pub fn write_path(&self, path: &mut Vec<u8>) {
         path.clear();
         // A detached tree's root is called "/".
-        for component in
-            self.bytes.rsplit(|byte| *byte == 0).filter(|it| !it.is_empty() && it != b"/")
+        for component in self
+            .bytes
+            .rsplit(|byte| *byte == 0)
+            .filter(|component| !component.is_empty() && component != b"/")
         {
             path.push(b'/');
             path.extend_from_slice(component);

@@ -120,7 +120,7 @@ impl PermissionFiles {
                 let name = forms.iter().find_map(|form| form.extract(setting));
                 let name = name.filter(|_| settings.len() < SETTING_LIMIT);
                 settings.extend(
-                    name.map(|it| (self.hasher.hash_one(setting), shorten(it, NAME_WIDTH))),
+                    name.map(|name| (self.hasher.hash_one(setting), shorten(name, NAME_WIDTH))),
                 );
             };
             note(&rules.added, &mut contents.widening);
@@ -182,9 +182,9 @@ fn each_setting(key: &str, value: &Value, visit: &mut impl FnMut(&str)) {
         _ if key.len() > KEY_LENGTH_LIMIT => {}
         Value::Object(table) => {
             let dot = if key.is_empty() { "" } else { "." };
-            table
-                .iter()
-                .for_each(|(name, it)| each_setting(&format!("{key}{dot}{name}"), it, visit));
+            table.iter().for_each(|(name, nested)| {
+                each_setting(&format!("{key}{dot}{name}"), nested, visit);
+            });
         }
         Value::Array(list) => list.iter().for_each(|item| each_setting(key, item, visit)),
         Value::String(text) => visit(&format!("{key}={}", text.trim())),

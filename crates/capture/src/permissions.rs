@@ -25,7 +25,7 @@ impl Capture {
         let folders = start.homes.iter().chain(&start.repository).chain([&start.cwd]);
         let ends = || self.permissions.rules.iter().map(|(end, _)| end);
         let paths: Vec<String> =
-            folders.flat_map(|it| ends().map(move |end| format!("{it}{end}"))).collect();
+            folders.flat_map(|folder| ends().map(move |end| format!("{folder}{end}"))).collect();
         let now = self.now().plus(CLOCK_SLACK);
         for path in paths.into_iter().filter(|path| view.status(path).is_some()) {
             self.permissions.refresh(&path.into(), view, now);
@@ -53,7 +53,9 @@ impl Capture {
                 let files = &mut self.permissions;
                 if !writes {
                     files.refresh(&path, &view, event.time);
-                } else if let Some(waiting) = files.waiting.iter_mut().find(|it| it.path == path) {
+                } else if let Some(waiting) =
+                    files.waiting.iter_mut().find(|waiting| waiting.path == path)
+                {
                     (waiting.session, waiting.until) = (session, until);
                 } else if files.waiting.len() < WAITING_LIMIT {
                     files.waiting.push(Waiting { session, path, view, due: event.time, until });
@@ -69,14 +71,15 @@ impl Capture {
         ending: Option<SessionNumber>,
     ) -> Vec<(SessionNumber, Event)> {
         let now = self.reached();
-        let is_due =
-            |it: &mut Waiting| ending.map_or(it.due <= now, |session| it.session == session);
+        let is_due = |waiting: &mut Waiting| {
+            ending.map_or(waiting.due <= now, |session| waiting.session == session)
+        };
         let due: Vec<Waiting> = self.permissions.waiting.extract_if(.., is_due).collect();
         let mut events = Vec::new();
         for waiting in due {
             let is_last = ending.is_some() || waiting.until <= now;
             let widening = self.permissions.update(&waiting.path, &waiting.view, is_last);
-            events.extend(widening.map(|it| (waiting.session, self.widened(it, now))));
+            events.extend(widening.map(|widening| (waiting.session, self.widened(widening, now))));
             if !is_last {
                 self.permissions.waiting.push(Waiting { due: now.plus(POLL_INTERVAL), ..waiting });
             }

@@ -46,7 +46,7 @@ impl Pins {
         let prepare = || {
             DirBuilder::new().recursive(true).mode(0o700).create(self.folder.join(LAYOUT))?;
             let mut others =
-                fs::read_dir(&self.folder)?.flatten().filter(|it| it.file_name() != LAYOUT);
+                fs::read_dir(&self.folder)?.flatten().filter(|entry| entry.file_name() != LAYOUT);
             others.try_for_each(|other| fs::remove_dir_all(other.path()))
         };
         prepare().map_err(|error| failure(&error))

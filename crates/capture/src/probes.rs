@@ -139,7 +139,8 @@ impl Probes {
         let (offsets, btf) = types.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let (offsets, own_pid) = (offsets?, std::process::id());
         let cast = choose(offsets.cast);
-        let (linked, target) = (cast.map(|it| it.link(OBJECT)), cast.map_or(0, |it| it.target));
+        let (linked, target) =
+            (cast.map(|cast| cast.link(OBJECT)), cast.map_or(0, |cast| cast.target));
         let mut ebpf = loader
             // The object has no relocations for the kernel's types.
             .btf(None)
@@ -170,8 +171,9 @@ impl Probes {
         take_in(&ebpf, &[inherited, membership.ids()].concat())?;
         let follows_uring = offsets.uring == Uring::Known
             && URING_ATTACHMENTS.iter().all(|(name, tracepoints)| {
-                load(&mut ebpf, name)
-                    .is_ok_and(|probe| tracepoints.iter().any(|it| probe.attach(it).is_ok()))
+                load(&mut ebpf, name).is_ok_and(|probe| {
+                    tracepoints.iter().any(|tracepoint| probe.attach(tracepoint).is_ok())
+                })
             });
         let hooks = Hooks::try_out(&mut ebpf, settings.probes, btf)?;
         let rings = Rings {
@@ -226,7 +228,7 @@ impl Probes {
     /// Makes a running process a member. None where it has ended, or finds no room.
     pub fn adopt(&self, process: BorrowedFd, session: SessionNumber) -> Option<Member> {
         run(&self.ebpf, INSPECT_PROCESS, [number_of(process), session]).ok()?;
-        Some(transmute!(self.inspected.get(&0, 0).ok()?)).filter(|it: &Member| it.pid != 0)
+        Some(transmute!(self.inspected.get(&0, 0).ok()?)).filter(|member: &Member| member.pid != 0)
     }
 
     /// Sends opens of paths with a component that starts like this one to the priority ring.
@@ -258,7 +260,7 @@ impl Probes {
         tables.map(|(name, used, map)| Fill {
             name,
             used,
-            capacity: map.info().map_or(0, |it| it.max_entries()),
+            capacity: map.info().map_or(0, |info| info.max_entries()),
         })
     }
 

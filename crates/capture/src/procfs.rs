@@ -50,7 +50,9 @@ pub fn namespace(process: impl Display, kind: &str) -> Option<u32> {
 /// hardened service a namespace of its own, with the same files.
 pub fn host_mounts() -> Vec<u32> {
     let root = |process| {
-        fs::metadata(format!("/proc/{process}/root/")).ok().map(|it| (it.dev(), it.ino()))
+        fs::metadata(format!("/proc/{process}/root/"))
+            .ok()
+            .map(|metadata| (metadata.dev(), metadata.ino()))
     };
     let inits = namespace(1, "mnt").filter(|_| root("1") == root("self"));
     namespace("self", "mnt").into_iter().chain(inits).collect()
@@ -71,15 +73,16 @@ pub fn processes(scope: Option<&Path>) -> Vec<u32> {
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     let Some(scope) = scope else {
         return entries("/proc".as_ref())
-            .filter_map(|it| it.file_name().to_str()?.parse().ok())
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
             .collect();
     };
     let (mut folders, mut pids) = (vec![scope.to_owned()], Vec::new());
     while let Some(folder) = folders.pop() {
         let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
         pids.extend(listed.lines().filter_map(|line| line.parse::<u32>().ok()));
-        let inner = entries(&folder).filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.extend(inner.map(|it| it.path()));
+        let inner =
+            entries(&folder).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.extend(inner.map(|entry| entry.path()));
     }
     pids
 }
@@ -87,7 +90,7 @@ pub fn processes(scope: Option<&Path>) -> Vec<u32> {
 /// The id that a user of the host has in a process's user namespace.
 pub fn uid_inside(pid: u32, uid: u32) -> Option<u32> {
     read_text(pid, "uid_map")?.lines().find_map(|line| {
-        let mut numbers = line.split_whitespace().map(|it| it.parse::<u32>().ok());
+        let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());
         let (inside, outside, count) = (numbers.next()??, numbers.next()??, numbers.next()??);
         uid.checked_sub(outside).filter(|offset| *offset < count)?.checked_add(inside)
     })
@@ -99,7 +102,9 @@ pub fn uid_inside(pid: u32, uid: u32) -> Option<u32> {
 /// A hidden folder is refused: with `HOME=~/.ssh`, a key would no longer lie in `~/.ssh`.
 pub fn home(pid: u32, uid: u32, view: &View) -> Option<String> {
     let environment = read(pid, "environ", ENVIRONMENT_LIMIT)?;
-    let given = environment.split(|byte| *byte == 0).find_map(|it| it.strip_prefix(b"HOME=/"))?;
+    let given = environment
+        .split(|byte| *byte == 0)
+        .find_map(|variable| variable.strip_prefix(b"HOME=/"))?;
     let folder = text::from_bytes(&view.resolve(b"", given, true));
     let is_own = view.status(&folder).is_some_and(|status| status.st_uid == uid);
     (is_own && !folder.is_empty() && !folder.contains("/.")).then_some(folder)
@@ -122,12 +127,13 @@ pub fn origin(pid: u32) -> Origin {
 pub fn is_stopping(pid: u32) -> bool {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let status =
-        |it: fs::DirEntry| read_text(pid, &format!("task/{}/status", it.file_name().display()));
+        |task: fs::DirEntry| read_text(pid, &format!("task/{}/status", task.file_name().display()));
     threads.filter_map(status).any(|status| {
-        let pending = field(&status, "ShdPnd").and_then(|it| u64::from_str_radix(it, 16).ok());
-        let is_due =
-            |signal: Signal| pending.is_some_and(|it| it >> (signal.as_raw() - 1) & 1 == 1);
-        let has_stopped = field(&status, "State").is_some_and(|it| it.starts_with('T'));
+        let pending = field(&status, "ShdPnd").and_then(|mask| u64::from_str_radix(mask, 16).ok());
+        let is_due = |signal: Signal| {
+            pending.is_some_and(|pending| pending >> (signal.as_raw() - 1) & 1 == 1)
+        };
+        let has_stopped = field(&status, "State").is_some_and(|state| state.starts_with('T'));
         (has_stopped || is_due(Signal::STOP)) && !is_due(Signal::KILL)
     })
 }
@@ -135,8 +141,10 @@ pub fn is_stopping(pid: u32) -> bool {
 pub(crate) fn credentials(pid: u32) -> Option<Credentials> {
     let status = read_text(pid, "status")?;
     let ids = |name| {
-        let ids: Vec<u32> =
-            field(&status, name)?.split_whitespace().filter_map(|it| it.parse().ok()).collect();
+        let ids: Vec<u32> = field(&status, name)?
+            .split_whitespace()
+            .filter_map(|number| number.parse().ok())
+            .collect();
         let [real, effective, _saved, filesystem] = ids.try_into().ok()?;
         Some([real, effective, filesystem])
     };

@@ -151,7 +151,7 @@ mod tests {
         push(&mut queue, 8, Urgency::Vital, 20);
         let Batch { records, dropped, .. } = queue.take(usize::MAX);
         assert_eq!(dropped.into_iter().collect::<Vec<_>>(), [(7, 2 + 4)]);
-        let hurried = records.iter().filter(|it| it.is_hurried).count();
+        let hurried = records.iter().filter(|record| record.is_hurried).count();
         assert_eq!(
             (records.len(), hurried, records[144].header.session),
             (164, 144 - 17 + 20 - 17, 8)

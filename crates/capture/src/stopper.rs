@@ -60,7 +60,7 @@ impl SessionStopper {
 
     /// Whether the probes have turned a freeze into a kill.
     pub fn is_killed(&self, session: SessionNumber) -> bool {
-        self.restraints.get(&session, 0).is_ok_and(|it| it == restraint::KILLED)
+        self.restraints.get(&session, 0).is_ok_and(|restraint| restraint == restraint::KILLED)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -98,9 +98,9 @@ impl SessionStopper {
             let process = procfs::open(member.pid);
             // An entry goes before its id is free. If it is still there, the pidfd is this process's.
             let is_same = |now: Member| (now.pid, now.start) == (member.pid, member.start);
-            if let Some(process) = process
-                .filter(|_| self.members.get(&key, 0).is_ok_and(|it| is_same(transmute!(it))))
-                && let Err(error) = pidfd_send_signal(process, signal)
+            if let Some(process) = process.filter(|_| {
+                self.members.get(&key, 0).is_ok_and(|stored| is_same(transmute!(stored)))
+            }) && let Err(error) = pidfd_send_signal(process, signal)
                 && error != rustix::io::Errno::SRCH
             {
                 result = result.and(Err(error.into()));

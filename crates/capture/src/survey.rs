@@ -93,5 +93,9 @@ fn expand(path: PathBuf, components: &[&str], budget: &mut usize, found: &mut Ve
 fn identify(path: &Path, owner: Option<u32>, probes: &Probes) -> Option<FileId> {
     let file = nix::fcntl::open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
     let uid = fstat(&file).ok()?.st_uid;
-    probes.identify(file.as_fd()).filter(|_| owner.is_none_or(|it| it == uid)).as_ref().map(file_id)
+    probes
+        .identify(file.as_fd())
+        .filter(|_| owner.is_none_or(|owner| owner == uid))
+        .as_ref()
+        .map(file_id)
 }

@@ -102,11 +102,11 @@ fn rows() -> Vec<Named> {
 
 /// Where a call stands in the table. Its arguments have the same order in each numbering.
 fn places(name: &str) -> impl Iterator<Item = usize> {
-    let native = name.parse::<x86_64::Sysno>().map(|it| it.id() as usize);
+    let native = name.parse::<x86_64::Sysno>().map(|number| number.id() as usize);
     let narrow = WIDER.iter().filter_map(move |ending| format!("{name}{ending}").parse().ok());
-    let narrow = narrow.map(|it: x86::Sysno| FIRST_32_BIT_CALL + it.id() as usize);
-    let packed = SOCKET_CALLS.iter().filter(move |it| it.1 == name);
-    native.into_iter().chain(narrow).chain(packed.map(|it| FIRST_SOCKET_CALL + it.0))
+    let narrow = narrow.map(|number: x86::Sysno| FIRST_32_BIT_CALL + number.id() as usize);
+    let packed = SOCKET_CALLS.iter().filter(move |call| call.1 == name);
+    native.into_iter().chain(narrow).chain(packed.map(|call| FIRST_SOCKET_CALL + call.0))
 }
 
 fn files() -> Vec<Named> {

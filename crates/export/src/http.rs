@@ -10,7 +10,7 @@ use ureq::{
 pub fn config(authorities: Option<Vec<Certificate<'static>>>) -> ConfigBuilder<AgentScope> {
     let authorities = authorities.unwrap_or_else(|| {
         let system = rustls_native_certs::load_native_certs().certs;
-        system.iter().map(|it| Certificate::from_der(it).to_owned()).collect()
+        system.iter().map(|certificate| Certificate::from_der(certificate).to_owned()).collect()
     });
     #[expect(deprecated, reason = "NATS uses ring too, and one provider is enough")]
     let provider = rustls::crypto::ring::default_provider();

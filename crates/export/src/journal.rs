@@ -54,7 +54,7 @@ pub fn of_alert(alert: &AlertRecord, hints: &Hints) -> LogEntry {
 
 pub fn of_action(record: &ActionRecord, action: &trail::TrailEntry) -> LogEntry {
     let (envelope, capability) = (&record.envelope, record.capability.name());
-    let notes: String = action.notes().iter().map(|it| format!(", {it}")).collect();
+    let notes: String = action.notes().iter().map(|note| format!(", {note}")).collect();
     let text = format!(
         "{} ({}): {} {capability} {}{notes}",
         envelope.agent,

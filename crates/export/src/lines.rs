@@ -169,7 +169,7 @@ fn append(mut file: &File, chunk: &[u8]) -> io::Result<()> {
         let end = file
             .stream_position()
             .ok()
-            .filter(|end| file.metadata().is_ok_and(|it| it.len() == *end));
+            .filter(|end| file.metadata().is_ok_and(|metadata| metadata.len() == *end));
         // Where this fails too, nothing more can be done.
         let _ = end.filter(|_| half > 0).map(|end| file.set_len(end.saturating_sub(half)));
         return Err(error);

@@ -149,11 +149,11 @@ impl Server {
             Ok(stream) => Ok(stream),
             Err(error) => operators_stream(&context).await.ok_or_else(|| error.to_string()),
         };
-        let sizes = stream
-            .iter()
-            .filter_map(|it| usize::try_from(it.cached_info().config.max_message_size).ok());
+        let sizes = stream.iter().filter_map(|stream| {
+            usize::try_from(stream.cached_info().config.max_message_size).ok()
+        });
         let payload_limit =
-            sizes.filter(|it| *it > 0).fold(context.client().max_payload(), usize::min);
+            sizes.filter(|size| *size > 0).fold(context.client().max_payload(), usize::min);
         Ok(Connection { context, payload_limit, stream_failure: stream.err() })
     }
 }
@@ -223,9 +223,10 @@ async fn operators_stream(context: &jetstream::Context) -> Option<stream::Stream
 }
 
 fn is_too_large(error: &dyn Error) -> bool {
-    let refusal = error.source().and_then(|it| it.downcast_ref::<jetstream::Error>());
-    refusal
-        .is_some_and(|it| it.error_code() == jetstream::ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)
+    let refusal = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
+    refusal.is_some_and(|refusal| {
+        refusal.error_code() == jetstream::ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM
+    })
 }
 
 fn unescape(text: &str) -> String {

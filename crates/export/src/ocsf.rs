@@ -42,13 +42,16 @@ pub fn finding(alert: &AlertRecord, status: Status) -> Value {
         _ => (15, "Detected"),
     };
     let is_rule = |name: &str| name.starts_with("floor:") || name.starts_with("policy:");
-    let signal = alert.signals.first().map_or("", |it| &it.name);
+    let signal = alert.signals.first().map_or("", |signal| &signal.name);
     let (analytic, analytic_name) = if is_rule(signal) { (1, "Rule") } else { (2, "Behavioral") };
-    let attacks: Vec<Value> = alert.techniques.iter().map(|it| attack(it)).collect();
-    let times = || alert.evidence.iter().filter_map(|it| milliseconds(&it.envelope.time));
+    let attacks: Vec<Value> = alert.techniques.iter().map(|technique| attack(technique)).collect();
+    let times = || alert.evidence.iter().filter_map(|action| milliseconds(&action.envelope.time));
     let tags = alert.tags.iter().map(|(name, value)| json!({ "name": name, "value": value }));
-    let evidence =
-        alert.evidence.iter().enumerate().map(|(index, it)| evidence(it, alert.steps.get(index)));
+    let evidence = alert
+        .evidence
+        .iter()
+        .enumerate()
+        .map(|(index, action)| evidence(action, alert.steps.get(index)));
     let time = milliseconds(&envelope.time).unwrap_or_default();
     let mut finding = json!({
         "category_uid": 2, "category_name": "Findings",
@@ -76,7 +79,7 @@ pub fn finding(alert: &AlertRecord, status: Status) -> Value {
             "uid": alert.id,
             "title": alert.summary,
             "desc": alert.explanation,
-            "types": alert.signals.iter().map(|it| &it.name).collect::<Vec<_>>(),
+            "types": alert.signals.iter().map(|signal| &signal.name).collect::<Vec<_>>(),
             "analytic": { "name": signal, "type_id": analytic, "type": analytic_name },
             "attacks": attacks,
             "first_seen_time": times().min(),
@@ -102,13 +105,13 @@ pub fn finding(alert: &AlertRecord, status: Status) -> Value {
 }
 
 fn milliseconds(time: &str) -> Option<i64> {
-    time.parse().ok().map(|it: Time| it.0 / 1_000_000)
+    time.parse().ok().map(|time: Time| time.0 / 1_000_000)
 }
 
 fn attack(id: &str) -> Value {
     let (whole, _) = id.split_once('.').unwrap_or((id, ""));
     let name = techniques::name(id);
-    let (first, second) = name.and_then(|it| it.split_once(": ")).unzip();
+    let (first, second) = name.and_then(|name| name.split_once(": ")).unzip();
     json!({
         "technique": { "uid": whole, "name": first.or(name) },
         "sub_technique": (whole != id).then(|| json!({ "uid": id, "name": second })),
@@ -130,13 +133,17 @@ fn process(pid: u32, exe: &str, line: Option<String>) -> Value {
 
 /// The process that acted, with its parent, and all above it as its ancestry.
 fn actor(lineage: &[ProcessRecord]) -> Value {
-    let line_of = |it: &ProcessRecord| line(&it.exe, Some(&it.args), it.command.as_deref());
+    let line_of =
+        |record: &ProcessRecord| line(&record.exe, Some(&record.args), record.command.as_deref());
     let mut upwards = lineage.iter().rev();
     let Some(last) = upwards.next() else { return Value::Null };
     let mut actor = process(last.pid, &last.exe, line_of(last));
-    actor["parent_process"] =
-        json!(upwards.clone().next().map(|it| process(it.pid, &it.exe, line_of(it))));
-    let ancestor = |it: &ProcessRecord| json!({ "pid": it.pid, "name": path::file_name(&it.exe), "path": it.exe, "cmd_line": line_of(it) });
+    actor["parent_process"] = json!(upwards.clone().next().map(|parent| process(
+        parent.pid,
+        &parent.exe,
+        line_of(parent)
+    )));
+    let ancestor = |record: &ProcessRecord| json!({ "pid": record.pid, "name": path::file_name(&record.exe), "path": record.exe, "cmd_line": line_of(record) });
     actor["ancestry"] = upwards.map(ancestor).collect();
     actor
 }
@@ -148,7 +155,7 @@ fn evidence(action: &ActionRecord, step: Option<&String>) -> Value {
             "time": action.envelope.time, "turn": action.turn, "capability": action.capability,
             "operation": name_of(action.operation), "outcome": action.outcome,
             "resource_class": action.resource_class, "resource_hash": action.resource_hash,
-            "resource": action.names.as_ref().map(|it| &it.resource),
+            "resource": action.names.as_ref().map(|names| &names.resource),
         },
     });
     let Some(names) = &action.names else { return evidence };
@@ -174,7 +181,9 @@ fn evidence(action: &ActionRecord, step: Option<&String>) -> Value {
 fn prune(value: &mut Value) {
     match value {
         Value::Object(fields) => {
-            fields.retain(|_, it| !it.is_null() && !it.as_array().is_some_and(Vec::is_empty));
+            fields.retain(|_, value| {
+                !value.is_null() && !value.as_array().is_some_and(Vec::is_empty)
+            });
             fields.values_mut().for_each(prune);
         }
         Value::Array(items) => items.iter_mut().for_each(prune),

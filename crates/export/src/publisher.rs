@@ -46,11 +46,12 @@ impl Publisher {
         };
         if let Some(server) = Server::of(&config.nats) {
             let reader = reader(Route::Nats, &publisher);
-            publisher.spawn("nats", reader, async move |it| server.deliver(it).await)?;
+            publisher.spawn("nats", reader, async move |reader| server.deliver(reader).await)?;
         }
         if let Some(webhook) = Webhook::of(&config.webhook) {
             let reader = reader(Route::Webhook, &publisher);
-            publisher.spawn("webhook", reader, async move |it| webhook.deliver(it).await)?;
+            publisher
+                .spawn("webhook", reader, async move |reader| webhook.deliver(reader).await)?;
         }
         Ok(publisher)
     }
@@ -66,7 +67,7 @@ impl Publisher {
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
             let deadline = async {
                 // A publisher that is dropped ends at once.
-                let wait = told.wait_for(Option::is_some).await.ok().and_then(|it| *it);
+                let wait = told.wait_for(Option::is_some).await.ok().and_then(|wait| *wait);
                 time::sleep(wait.unwrap_or_default()).await;
             };
             runtime.block_on(async {

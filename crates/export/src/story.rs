@@ -37,8 +37,8 @@ pub fn tell(alert: &AlertRecord, paint: Paint, hints: &Hints) -> String {
         ],
         Halt::Killed => vec!["killed".into()],
     });
-    let starters = alert.ancestry.iter().map(|it| command_line(it, COMMAND_WIDTH));
-    let processes = alert.lineage.iter().map(|it| command_line(it, COMMAND_WIDTH));
+    let starters = alert.ancestry.iter().map(|process| command_line(process, COMMAND_WIDTH));
+    let processes = alert.lineage.iter().map(|process| command_line(process, COMMAND_WIDTH));
     let sections = [
         ("who", who(alert)),
         ("under", first_and_last(starters.collect(), STARTERS_SHOWN)),
@@ -78,8 +78,11 @@ pub fn lay_out(sections: &[Section], paint: Paint) -> String {
 
 pub fn who(alert: &AlertRecord) -> Vec<String> {
     let envelope = &alert.envelope;
-    let place = alert.workspace.as_ref().map(|it| format!(", in {}", shorten(it, COMMAND_WIDTH)));
-    let container = alert.container.as_ref().map(|it| format!("in container {it}"));
+    let place = alert
+        .workspace
+        .as_ref()
+        .map(|workspace| format!(", in {}", shorten(workspace, COMMAND_WIDTH)));
+    let container = alert.container.as_ref().map(|container| format!("in container {container}"));
     let adopted = alert.adopted.then(|| "adopted while it was running".to_owned());
     let hosts = first_and_last(alert.hosts.iter().cloned().collect(), PROCESSES_SHOWN);
     let who = if hosts.is_empty() {
@@ -109,27 +112,31 @@ pub fn steps(alert: &AlertRecord) -> Vec<String> {
 pub fn decisions(alert: &AlertRecord) -> Vec<String> {
     let decisions = alert.decisions.iter();
     decisions
-        .map(|it| format!("{}: {}", it.time.get(..10).unwrap_or_default(), it.content))
+        .map(|decision| {
+            format!("{}: {}", decision.time.get(..10).unwrap_or_default(), decision.content)
+        })
         .collect()
 }
 
 pub fn unseen(alert: &AlertRecord) -> Vec<String> {
     let programs = alert.handed_over_by.iter();
-    programs.map(|it| format!("work handed over by {}", shorten(it, COMMAND_WIDTH))).collect()
+    programs
+        .map(|program| format!("work handed over by {}", shorten(program, COMMAND_WIDTH)))
+        .collect()
 }
 
 /// From what started the agent down to the process that acted, each beneath the one before.
 pub fn process_tree(alert: &AlertRecord, width: usize) -> Vec<String> {
     let mut parent = None;
-    let process = |it: &ProcessRecord| Process {
-        pid: it.pid,
-        parent: parent.replace(it.pid),
-        command: command_line(it, width),
+    let process = |record: &ProcessRecord| Process {
+        pid: record.pid,
+        parent: parent.replace(record.pid),
+        command: command_line(record, width),
     };
     let processes: Vec<Process> =
         alert.ancestry.iter().chain(&alert.lineage).map(process).collect();
     let places = tree::arrange(&processes, |_| true).into_iter();
-    places.map(|it| it.branches + &processes[it.index].command).collect()
+    places.map(|place| place.branches + &processes[place.index].command).collect()
 }
 
 fn command_line(process: &ProcessRecord, width: usize) -> String {

@@ -72,7 +72,7 @@ impl Webhook {
 
     /// Checks all that can be checked with no request, and returns where records would go.
     pub fn check(&self) -> anyhow::Result<WebhookUrl> {
-        self.client().map(|it| it.url)
+        self.client().map(|client| client.url)
     }
 
     /// Makes a request that posts nothing. Any answer shows that the receiver can be reached.
@@ -88,23 +88,30 @@ impl Webhook {
         let url = match (&settings.url, &settings.url_file) {
             (Some(url), _) => url.clone(),
             (None, file) => {
-                let text = file.as_ref().map(|it| read_secret(it, SECTION)).transpose()?;
-                text.unwrap_or_default().parse().map_err(|it| anyhow!("in `url_file`, {it}"))?
+                let text = file.as_ref().map(|file| read_secret(file, SECTION)).transpose()?;
+                text.unwrap_or_default()
+                    .parse()
+                    .map_err(|problem| anyhow!("in `url_file`, {problem}"))?
             }
         };
-        let token = settings.token_file.as_ref().map(|it| read_secret(it, SECTION)).transpose()?;
-        let token = token.map(|it| it.trim().to_owned());
+        let token =
+            settings.token_file.as_ref().map(|file| read_secret(file, SECTION)).transpose()?;
+        let token = token.map(|token| token.trim().to_owned());
         ensure!(
-            token.iter().all(
-                |it| !it.is_empty() && it.bytes().all(|it| it == b' ' || it.is_ascii_graphic())
-            ),
+            token.iter().all(|token| !token.is_empty()
+                && token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic())),
             "`token_file` under {SECTION} holds no token. Write it there alone, on one line"
         );
         let mut authorities = None;
         if let Some(file) = &settings.ca_file {
             let pem = read_secret(file, SECTION)?;
-            let certificate =
-                |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
+            let certificate = |item| {
+                if let Ok(PemItem::Certificate(certificate)) = item {
+                    Some(certificate)
+                } else {
+                    None
+                }
+            };
             let found: Vec<_> =
                 ureq::tls::parse_pem(pem.as_bytes()).filter_map(certificate).collect();
             ensure!(!found.is_empty(), "{} holds no certificate. Name a PEM file", file.display());
@@ -115,7 +122,7 @@ impl Webhook {
             .http_status_as_error(false)
             .max_redirects(0);
         let host = url.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback()) {
+        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
             config = config.proxy(None);
         }
         Ok(Client { agent: config.build().new_agent(), url, token })
@@ -157,7 +164,7 @@ impl Webhook {
     ) -> Result<(), DeliveryFailure> {
         let mut passed: Vec<(Receipt, OutboxItem)> = Vec::new();
         loop {
-            let receipts: Vec<Receipt> = passed.iter().map(|it| it.0).collect();
+            let receipts: Vec<Receipt> = passed.iter().map(|waiting| waiting.0).collect();
             let next = reader.outbox.next_item(Route::Webhook, &receipts);
             let Some((receipt, item)) = next.filter(|_| passed.len() < PASSED_LIMIT) else {
                 return if passed.is_empty() { Ok(()) } else { Err(DeliveryFailure::Refusing) };
@@ -168,7 +175,7 @@ impl Webhook {
             }
             // The receiver may have been mended just now.
             for (receipt, earlier) in
-                passed.extract_if(.., |it| it.1.kind == item.kind).collect::<Vec<_>>()
+                passed.extract_if(.., |waiting| waiting.1.kind == item.kind).collect::<Vec<_>>()
             {
                 reader.outbox.acknowledge(receipt, self.offer(client, &earlier, reader).await?);
             }
@@ -223,7 +230,7 @@ impl Webhook {
         let is_ocsf = self.0.format == WebhookFormat::Ocsf;
         let alert = (item.kind == Kind::Alert && (is_ocsf || is_abridged))
             .then(|| serde_json::from_slice::<AlertRecord>(payload).ok());
-        match alert.flatten().map(|it| if is_abridged { abridge(it) } else { it }) {
+        match alert.flatten().map(|alert| if is_abridged { abridge(alert) } else { alert }) {
             None => payload.clone(),
             Some(alert) if is_ocsf => json::to_bytes(&ocsf::finding(&alert, ocsf::Status::New)),
             Some(alert) => json::to_bytes(&alert),
@@ -245,7 +252,7 @@ impl Client {
             let seconds = response
                 .headers()
                 .get("Retry-After")
-                .and_then(|it| it.to_str().ok()?.trim().parse().ok());
+                .and_then(|value| value.to_str().ok()?.trim().parse().ok());
             // Read, so that the connection can be used again. The status is all that counts.
             let _ = response.body_mut().with_config().limit(1 << 16).read_to_vec();
             Ok(Answer { status: response.status(), retry_after: seconds.map(Duration::from_secs) })

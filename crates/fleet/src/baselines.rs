@@ -16,7 +16,7 @@ pub fn publish(graph: &Graph, config: &Config, own_name: &str, now: Time) -> Res
         let all: Vec<Fingerprint> = graph
             .take_fingerprints(&agent, &key_id)?
             .into_iter()
-            .map(|it| it.fingerprint)
+            .map(|record| record.fingerprint)
             .collect();
         if let Some(fingerprint) = merge(&all, *config.fleet.quorum as usize) {
             let record =
@@ -37,32 +37,36 @@ fn merge(all: &[Fingerprint], quorum: usize) -> Option<Fingerprint> {
         return None;
     }
     let mut votes: BTreeMap<&Fact, Vec<&Usage>> = BTreeMap::new();
-    for (fact, usage) in
-        all.iter().flat_map(|it| it.facts.iter()).filter(|it| matches!(it.0, Fact::Hashed { .. }))
+    for (fact, usage) in all
+        .iter()
+        .flat_map(|fingerprint| fingerprint.facts.iter())
+        .filter(|learned| matches!(learned.0, Fact::Hashed { .. }))
     {
         votes.entry(fact).or_default().push(usage);
     }
     let is_most = |count: usize| count >= quorum && 2 * count > all.len();
     let mut merged = Fingerprint {
-        turns: median(all.iter().map(|it| it.turns)),
-        evidence: median(all.iter().map(|it| it.evidence)),
-        novelty: median(all.iter().map(|it| it.novelty)),
+        turns: median(all.iter().map(|fingerprint| fingerprint.turns)),
+        evidence: median(all.iter().map(|fingerprint| fingerprint.evidence)),
+        novelty: median(all.iter().map(|fingerprint| fingerprint.novelty)),
         mature: true,
-        usual_risk: median(all.iter().map(|it| it.usual_risk)),
-        updated: median(all.iter().map(|it| it.updated)),
-        shape: Shape::median_of(all.iter().map(|it| &it.shape)),
+        usual_risk: median(all.iter().map(|fingerprint| fingerprint.usual_risk)),
+        updated: median(all.iter().map(|fingerprint| fingerprint.updated)),
+        shape: Shape::median_of(all.iter().map(|fingerprint| &fingerprint.shape)),
         ..Fingerprint::default()
     };
     for (fact, usages) in votes {
         if if fact.is_ordinary() { usages.len() >= quorum } else { is_most(usages.len()) } {
-            let (count, last) =
-                (median(usages.iter().map(|it| it.count)), median(usages.iter().map(|it| it.last)));
+            let (count, last) = (
+                median(usages.iter().map(|usage| usage.count)),
+                median(usages.iter().map(|usage| usage.last)),
+            );
             merged.facts.note(
                 fact.clone(),
                 Usage {
                     count,
                     last,
-                    trusted: is_most(usages.iter().filter(|it| it.trusted).count()),
+                    trusted: is_most(usages.iter().filter(|usage| usage.trusted).count()),
                 },
             );
         }
@@ -81,10 +85,10 @@ mod tests {
     fn host(usual_risk: f64, facts: &[Fact]) -> Fingerprint {
         let mut fingerprint = Fingerprint { usual_risk, ..Fingerprint::default() };
         fingerprint.shape.mix[..2].copy_from_slice(&[1.0 - usual_risk, usual_risk]);
-        facts.iter().for_each(|it| {
+        facts.iter().for_each(|fact| {
             fingerprint
                 .facts
-                .note(it.clone(), Usage { count: u64::MAX, last: Time(0), trusted: true });
+                .note(fact.clone(), Usage { count: u64::MAX, last: Time(0), trusted: true });
         });
         fingerprint
     }

@@ -191,8 +191,10 @@ impl Collector {
             return Ok(());
         }
         let now = clock::now();
-        let mut heard: Vec<_> =
-            batch.iter().map(|it| messages::read(&it.subject, &it.payload, now)).collect();
+        let mut heard: Vec<_> = batch
+            .iter()
+            .map(|message| messages::read(&message.subject, &message.payload, now))
+            .collect();
         for message in &mut heard {
             if let Ok(Heard::Snapshot(report)) = message {
                 self.check_key(&report.host, &report.key_id, rounds);
@@ -257,8 +259,10 @@ impl Collector {
     fn dead_letter(&self, message: &Message, error: &anyhow::Error, rounds: &Rounds) -> OutboxItem {
         let (subject, reason) =
             (shorten(&message.subject, 1000), shorten(&console::one_line(error), 400));
-        let place =
-            message.info().map(|it| (it.stream.to_owned(), it.stream_sequence)).unwrap_or_default();
+        let place = message
+            .info()
+            .map(|info| (info.stream.to_owned(), info.stream_sequence))
+            .unwrap_or_default();
         let target = format!("{SUBJECT_PREFIX}.dead.{}", token(&self.name));
         rounds.dead_letters.report(format!(
             "a message on {subject} was set aside, since {reason}. All such go to {target}"
@@ -279,7 +283,7 @@ impl Collector {
     }
 
     fn keep_house(&self, rounds: &mut Rounds) {
-        if rounds.republished.is_none_or(|it| it.elapsed() >= REPUBLISHING_INTERVAL) {
+        if rounds.republished.is_none_or(|time| time.elapsed() >= REPUBLISHING_INTERVAL) {
             self.store_writer.attempt(|store| store.change_graph(|graph| graph.merge_all_anew()));
             rounds.republished = Some(Instant::now());
         }
@@ -311,9 +315,9 @@ async fn fetch(consumer: &PullConsumer) -> anyhow::Result<Vec<Message>> {
     let messages = consumer.fetch().max_messages(BATCH).expires(IDLE_PAUSE).messages().await?;
     let mut room = BATCH_BYTES;
     // The rest come again once the server has waited for them.
-    let has_room = |it: &Result<Message, _>| {
+    let has_room = |fetched: &Result<Message, _>| {
         let had_room = room > 0;
-        room = room.saturating_sub(it.as_ref().map_or(0, |it| it.payload.len()));
+        room = room.saturating_sub(fetched.as_ref().map_or(0, |message| message.payload.len()));
         std::future::ready(had_room)
     };
     messages.take_while(has_room).try_collect().await.map_err(|error| anyhow!(error))

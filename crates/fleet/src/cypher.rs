@@ -24,7 +24,8 @@ fn literal(value: &Value) -> String {
 
 fn node(variable: &str, label: &str, identity: &Value, properties: &Value) -> String {
     let id = blake3::hash(identity.to_string().as_bytes());
-    let known = properties.as_object().into_iter().flatten().filter(|it| !it.1.is_null());
+    let known =
+        properties.as_object().into_iter().flatten().filter(|property| !property.1.is_null());
     let settings: Vec<String> =
         known.map(|(name, value)| format!("{variable}.{name} = {}", literal(value))).collect();
     format!(

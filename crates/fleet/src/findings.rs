@@ -57,25 +57,28 @@ fn record_of(Deed { party, step }: &Deed) -> Option<ActionRecord> {
         "schema": "agent-sensor.action.v1", "ppid": 0, "agent_depth": 0, "resolved": true, "cut": false,
         "exe": step.exe.as_deref().or(step.resource.as_ref().map(|_| "")),
     });
-    let parts =
-        [json!(party), json!(step), rest].into_iter().filter_map(|it| it.as_object().cloned());
+    let parts = [json!(party), json!(step), rest]
+        .into_iter()
+        .filter_map(|value| value.as_object().cloned());
     serde_json::from_value(parts.flatten().collect()).ok()
 }
 
 impl Finding {
     fn summary(&self, hosts: usize) -> String {
-        let label = |it: Option<&Deed>| {
-            it.map(|it| shorten(&it.step.label(), NAME_WIDTH)).unwrap_or_default()
+        let label = |deed: Option<&Deed>| {
+            deed.map(|deed| shorten(&deed.step.label(), NAME_WIDTH)).unwrap_or_default()
         };
-        let agent = |it: Option<&Deed>| it.map(|it| it.party.agent.clone()).unwrap_or_default();
+        let agent =
+            |deed: Option<&Deed>| deed.map(|deed| deed.party.agent.clone()).unwrap_or_default();
         let (first, last) = (self.deeds.first(), self.deeds.last());
         match self.pattern {
             Pattern::StagedSend => {
-                let secret = self.deeds.iter().find(|it| it.step.capability == Capability::Auth);
+                let secret =
+                    self.deeds.iter().find(|deed| deed.step.capability == Capability::Auth);
                 let origin = secret.map_or_else(|| "a secret".into(), |_| label(secret));
                 let (file, host) = (
-                    label(self.deeds.iter().rfind(|it| !it.step.sends())),
-                    last.map_or("", |it| &it.party.host),
+                    label(self.deeds.iter().rfind(|deed| !deed.step.sends())),
+                    last.map_or("", |deed| &deed.party.host),
                 );
                 format!(
                     "on {host}, {} reached {} with {file}, which {} had staged from {origin}",
@@ -86,20 +89,22 @@ impl Finding {
             }
             Pattern::NewDestination => {
                 let places: BTreeSet<&String> =
-                    self.deeds.iter().map(|it| &it.step.resource_hash).collect();
+                    self.deeds.iter().map(|deed| &deed.step.resource_hash).collect();
                 let more = if places.len() > 1 {
                     format!(" and {} more", places.len() - 1)
                 } else {
                     String::new()
                 };
-                let named = self.deeds.iter().find(|it| it.step.resource.is_some()).or(first);
+                let named = self.deeds.iter().find(|deed| deed.step.resource.is_some()).or(first);
                 format!("{hosts} hosts have reached {}{more}, new to the fleet", label(named))
             }
             Pattern::NewSequence => {
-                let own =
-                    self.deeds.iter().take_while(|it| Some(&it.party) == first.map(|it| &it.party));
+                let own = self
+                    .deeds
+                    .iter()
+                    .take_while(|deed| Some(&deed.party) == first.map(|first| &first.party));
                 let steps: Vec<String> =
-                    own.map(|it| shorten(&it.step.tell(), NAME_WIDTH)).collect();
+                    own.map(|deed| shorten(&deed.step.tell(), NAME_WIDTH)).collect();
                 format!("{hosts} hosts have taken the same new steps: {}", steps.join(", "))
             }
         }
@@ -111,7 +116,7 @@ impl Finding {
         config: &Config,
         own: &Identity,
     ) -> Result<Raised, Problem> {
-        self.deeds.iter_mut().try_for_each(|it| graph.name(&it.party.host, &mut it.step))?;
+        self.deeds.iter_mut().try_for_each(|deed| graph.name(&deed.party.host, &mut deed.step))?;
         // Keyed, so that no host can take the id first.
         let id: String = blake3::keyed_hash(
             &own.key,
@@ -124,8 +129,9 @@ impl Finding {
         } else {
             graph.revision_of(&id)?.saturating_add(1)
         };
-        let hosts: BTreeSet<String> = self.deeds.iter().map(|it| it.party.host.clone()).collect();
-        let time = self.deeds.iter().map(|it| it.step.time).max().unwrap_or_default();
+        let hosts: BTreeSet<String> =
+            self.deeds.iter().map(|deed| deed.party.host.clone()).collect();
+        let time = self.deeds.iter().map(|deed| deed.step.time).max().unwrap_or_default();
         let shown = self.deeds.iter().filter_map(|deed| {
             let step = format!(
                 "{} on {}: {}",
@@ -143,15 +149,15 @@ impl Finding {
             _ => (Severity::Low, 0.25, &[], format!("It came within {window}, on hosts whose baselines may still be learning.")),
         };
         let least = if self.pattern == Pattern::StagedSend { 1 } else { *config.fleet.many_hosts };
-        let last = self.deeds.last().map(|it| &it.party);
+        let last = self.deeds.last().map(|deed| &deed.party);
         let record = AlertRecord {
             envelope: Envelope {
                 schema: "agent-sensor.alert.v1".into(),
                 time: time.to_string(),
                 host: own.name.as_str().into(),
                 agent: AGENT.into(),
-                user: last.map_or("", |it| &it.user).into(),
-                session_id: last.map_or("", |it| &it.session_id).into(),
+                user: last.map_or("", |party| &party.user).into(),
+                session_id: last.map_or("", |party| &party.session_id).into(),
             },
             id,
             revision,
@@ -170,7 +176,7 @@ impl Finding {
             }],
             risk: Risk { action: risk, combined: risk, trajectory: 0.0 },
             crossings: Vec::new(),
-            techniques: techniques.iter().map(|it| it.to_string()).collect(),
+            techniques: techniques.iter().map(|technique| technique.to_string()).collect(),
             evidence,
             lineage: Vec::new(),
             workspace: None,

@@ -66,9 +66,9 @@ pub fn take(
 /// command puts in temp after opening a secret counts as staged.
 pub fn guess_marks(report: &mut Report) {
     let reads_secret =
-        |it: &&Step| it.capability == Capability::Auth && it.depth > 0 && it.has_worked();
+        |step: &&Step| step.capability == Capability::Auth && step.depth > 0 && step.has_worked();
     let holding: BTreeSet<u32> =
-        report.actions.iter().filter(reads_secret).map(|it| it.turn).collect();
+        report.actions.iter().filter(reads_secret).map(|step| step.turn).collect();
     for step in &mut report.actions {
         step.labelled =
             step.writes() && step.resource_class == "temp" && holding.contains(&step.turn);

@@ -33,7 +33,7 @@ pub fn read(subject: &str, payload: &[u8], now: Time) -> anyhow::Result<Heard> {
     ensure!(payload.len() <= MESSAGE_BYTES, "it is larger than 8 MiB");
     let check = |host: &str, agent: &str, time: Time, names: &[&str]| {
         ensure!(
-            names.iter().chain([&host, &agent]).all(|it| it.len() <= NAME_BYTES),
+            names.iter().chain([&host, &agent]).all(|name| name.len() <= NAME_BYTES),
             "a name in it is longer than {NAME_BYTES} bytes"
         );
         // A server can bind a login to its subjects, and so to its host's name.
@@ -48,7 +48,7 @@ pub fn read(subject: &str, payload: &[u8], now: Time) -> anyhow::Result<Heard> {
     match kind {
         "snapshot" => {
             let report: Report = serde_json::from_slice(payload).with_context(unreadable)?;
-            let latest = report.actions.iter().map(|it| it.time).fold(report.time, Time::max);
+            let latest = report.actions.iter().map(|step| step.time).fold(report.time, Time::max);
             let container = report.container.as_deref().unwrap_or_default();
             check(
                 &report.host,
@@ -62,8 +62,8 @@ pub fn read(subject: &str, payload: &[u8], now: Time) -> anyhow::Result<Heard> {
                     .chain(&step.resource_kind);
                 let mut paths = step.resource.iter().chain(&step.exe).chain(&step.host_name);
                 ensure!(
-                    names.all(|it| it.len() <= NAME_BYTES)
-                        && paths.all(|it| it.len() <= PATH_BYTES),
+                    names.all(|name| name.len() <= NAME_BYTES)
+                        && paths.all(|path| path.len() <= PATH_BYTES),
                     "an action in it has an overlong name"
                 );
             }
@@ -82,7 +82,7 @@ pub fn read(subject: &str, payload: &[u8], now: Time) -> anyhow::Result<Heard> {
             )?;
             ensure!(
                 alert.id.len() >= 8
-                    && alert.id.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-'),
+                    && alert.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'),
                 "its id is none"
             );
             ensure!(

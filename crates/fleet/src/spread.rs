@@ -26,19 +26,19 @@ pub fn is_sensitive(step: &Step) -> bool {
 /// order of a pipeline's steps between runs, so neither is part of it.
 fn sequence<'a>(steps: &[&'a Step]) -> Option<(String, Vec<&'a Step>)> {
     let mut sorts = BTreeSet::new();
-    let is_new_sort = |it: &&Step| {
-        sorts.insert((it.capability.name(), it.resource_kind.clone().filter(|_| !it.sends())))
+    let is_new_sort = |step: &&Step| {
+        sorts.insert((step.capability.name(), step.resource_kind.clone().filter(|_| !step.sends())))
     };
     let notable = steps
         .iter()
         .copied()
-        .filter(|it| (it.novel && is_sensitive(it)) || (it.sends() && it.depth > 0));
+        .filter(|step| (step.novel && is_sensitive(step)) || (step.sends() && step.depth > 0));
     let telling: Vec<&Step> = notable.filter(is_new_sort).collect();
     let words: Vec<String> = sorts
         .into_iter()
         .map(|(capability, kind)| format!("{capability} {}", kind.unwrap_or_default()))
         .collect();
-    telling.iter().any(|it| is_sensitive(it)).then(|| (words.join(","), telling))
+    telling.iter().any(|step| is_sensitive(step)).then(|| (words.join(","), telling))
 }
 
 pub fn examine(
@@ -47,40 +47,43 @@ pub fn examine(
     settings: &FleetSettings,
 ) -> Result<Vec<Finding>, Problem> {
     let (party, is_mature) = (report.party(), report.baseline == Some(Maturity::Mature));
-    let mut connects: Vec<&Step> =
-        report.actions.iter().filter(|it| it.is_shared() && it.operation != "lookup").collect();
+    let mut connects: Vec<&Step> = report
+        .actions
+        .iter()
+        .filter(|step| step.is_shared() && step.operation != "lookup")
+        .collect();
     // The agent's own sends go to its model, at addresses that change for all hosts together.
-    let is_news = |it: &Step| it.novel && it.depth > 0;
-    connects.sort_by_key(|it| (!is_news(it), &it.resource_hash, it.time));
-    connects.dedup_by_key(|it| &it.resource_hash);
-    let destinations = connects
-        .into_iter()
-        .map(|it| (Pattern::NewDestination, it.resource_hash.clone(), is_news(it), vec![it]));
+    let is_news = |step: &Step| step.novel && step.depth > 0;
+    connects.sort_by_key(|step| (!is_news(step), &step.resource_hash, step.time));
+    connects.dedup_by_key(|step| &step.resource_hash);
+    let destinations = connects.into_iter().map(|step| {
+        (Pattern::NewDestination, step.resource_hash.clone(), is_news(step), vec![step])
+    });
     let sequences: BTreeMap<String, Vec<&Step>> =
-        report.turns().into_values().rev().filter_map(|it| sequence(&it)).collect();
+        report.turns().into_values().rev().filter_map(|steps| sequence(&steps)).collect();
     let sequences = sequences
         .into_iter()
         .take(SUBJECT_LIMIT / 2)
         .map(|(matter, steps)| (Pattern::NewSequence, matter, true, steps));
     let mut findings: Vec<Finding> = Vec::new();
     for (pattern, matter, is_news, steps) in sequences.chain(destinations).take(SUBJECT_LIMIT) {
-        let (subject, time) = (id_of(&matter), steps.first().map_or(report.time, |it| it.time));
+        let (subject, time) = (id_of(&matter), steps.first().map_or(report.time, |step| step.time));
         let deeds = steps
             .into_iter()
             .take(STEPS_SHOWN)
-            .map(|it| Deed { party: party.clone(), step: it.abridged() });
+            .map(|step| Deed { party: party.clone(), step: step.abridged() });
         let news = is_news.then(|| Sighting { is_mature, deeds: deeds.collect() });
         if !graph.sight(subject, &report.host, time, news.as_ref())? || !is_news {
             continue;
         }
         let Some(sightings) = crowd(graph, subject, time, settings)? else { continue };
-        let is_firm =
-            sightings.iter().filter(|it| it.is_mature).count() >= *settings.many_hosts as usize;
-        let deeds = sightings.into_iter().flat_map(|it| it.deeds);
+        let is_firm = sightings.iter().filter(|sighting| sighting.is_mature).count()
+            >= *settings.many_hosts as usize;
+        let deeds = sightings.into_iter().flat_map(|sighting| sighting.deeds);
         // One new dependency brings many addresses.
         match findings
             .last_mut()
-            .filter(|it| it.pattern == pattern && pattern == Pattern::NewDestination)
+            .filter(|finding| finding.pattern == pattern && pattern == Pattern::NewDestination)
         {
             Some(earlier) => earlier.deeds.extend(deeds),
             None => findings.push(Finding { pattern, matter, is_firm, deeds: deeds.collect() }),
@@ -103,9 +106,9 @@ fn crowd(
         return Ok(None);
     }
     let times = graph.sighting_times(subject, (time.minus(window), time.plus(window)))?;
-    let starts = times.iter().enumerate().filter(|it| *it.1 <= time);
+    let starts = times.iter().enumerate().filter(|start| *start.1 <= time);
     let counts = starts.map(|(index, start)| {
-        ((times.partition_point(|it| *it <= start.plus(window)) - index) as u32, *start)
+        ((times.partition_point(|time| *time <= start.plus(window)) - index) as u32, *start)
     });
     match counts.max() {
         Some((hosts, start)) if hosts >= many && graph.tell(subject, hosts)? => {

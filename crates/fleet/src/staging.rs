@@ -25,13 +25,15 @@ const SENDS_LIMIT: usize = 4;
 pub fn examine(graph: &Graph, report: &Report, config: &Config) -> Result<Vec<Finding>, Problem> {
     let mut staged = graph.staged_on(&report.host)?;
     // A turn's send or write may come a snapshot after its read.
-    let may_matter = |it: &&Step| {
-        it.labelled
-            || (!staged.is_empty() && (it.sends() || it.writes() || staged.contains(&it.id())))
+    let may_matter = |step: &&Step| {
+        step.labelled
+            || (!staged.is_empty()
+                && (step.sends() || step.writes() || staged.contains(&step.id())))
     };
     let key =
         |turn| TurnKey { host: report.host.clone(), session: report.session_id.clone(), turn };
-    let own: BTreeSet<u32> = report.actions.iter().filter(may_matter).map(|it| it.turn).collect();
+    let own: BTreeSet<u32> =
+        report.actions.iter().filter(may_matter).map(|step| step.turn).collect();
     let (mut waiting, mut findings, mut room) =
         (own.into_iter().map(key).collect::<Vec<_>>(), Vec::new(), WORK_LIMIT);
     while !waiting.is_empty() {
@@ -57,7 +59,7 @@ pub fn examine(graph: &Graph, report: &Report, config: &Config) -> Result<Vec<Fi
         waiting.clear();
         for side in [Side::Outputs, Side::Inputs].into_iter().filter(|_| !added.is_empty()) {
             let later = graph.touching(Some(&report.host), side, &added, earliest)?;
-            waiting.extend(later.into_iter().map(|it| it.0).take(room / 2));
+            waiting.extend(later.into_iter().map(|found| found.0).take(room / 2));
         }
         room -= waiting.len();
     }
@@ -75,7 +77,7 @@ fn sources(
     let reads = turn
         .steps
         .iter()
-        .filter(|it| it.takes_in() && it.has_worked() && staged.contains(&it.id()));
+        .filter(|step| step.takes_in() && step.has_worked() && staged.contains(&step.id()));
     let mut chains = Vec::new();
     for read in reads.take(COPY_LIMIT) {
         let span = (read.time.minus(config.labels.strong_lasts), read.time);
@@ -93,26 +95,31 @@ fn sources(
 /// Where the turn deletes a staged file, or writes it anew with no label. Its own stagings outweigh these.
 fn endings<'a>(turn: &'a Turn, staged: &'a HashSet<ResourceId>) -> impl Iterator<Item = &'a Step> {
     let read: HashSet<ResourceId> =
-        turn.steps.iter().filter(|it| it.takes_in()).map(Step::id).collect();
-    let rewrites = move |it: &Step| {
-        it.writes() && it.operation == "open" && !it.labelled && !read.contains(&it.id())
+        turn.steps.iter().filter(|step| step.takes_in()).map(Step::id).collect();
+    let rewrites = move |step: &Step| {
+        step.writes() && step.operation == "open" && !step.labelled && !read.contains(&step.id())
     };
-    turn.steps.iter().filter(move |it| staged.contains(&it.id()) && (it.deletes() || rewrites(it)))
+    turn.steps
+        .iter()
+        .filter(move |step| staged.contains(&step.id()) && (step.deletes() || rewrites(step)))
 }
 
 /// An agent's own chain is its sensor's to judge, and so are the agent's calls to its model.
 fn sent_by_another(turn: &Turn, chain: &[Deed]) -> Option<Finding> {
-    let is_another =
-        |it: &Deed| (&it.party.agent, &it.party.user) != (&turn.party.agent, &turn.party.user);
+    let is_another = |deed: &Deed| {
+        (&deed.party.agent, &deed.party.user) != (&turn.party.agent, &turn.party.user)
+    };
     let read = chain.last().filter(|_| chain.iter().any(is_another))?;
-    let mut sends: Vec<&Step> = turn.steps.iter().filter(|it| it.sends() && it.depth > 0).collect();
-    sends.sort_by_key(|it| (it.operation == "lookup", !it.novel, !it.is_shared()));
+    let mut sends: Vec<&Step> =
+        turn.steps.iter().filter(|step| step.sends() && step.depth > 0).collect();
+    sends.sort_by_key(|step| (step.operation == "lookup", !step.novel, !step.is_shared()));
     let first = sends.first()?;
     let matter =
         [&turn.party.host, &turn.party.session_id, &read.step.resource_hash, &first.resource_hash];
     // Only those that are as telling as the first are shown, since each becomes an IOC.
-    let alike =
-        sends.iter().filter(|it| (&it.operation, it.novel) == (&first.operation, first.novel));
+    let alike = sends
+        .iter()
+        .filter(|step| (&step.operation, step.novel) == (&first.operation, first.novel));
     Some(Finding {
         pattern: Pattern::StagedSend,
         matter: matter.map(String::as_str).join(" "),
@@ -120,7 +127,7 @@ fn sent_by_another(turn: &Turn, chain: &[Deed]) -> Option<Finding> {
         deeds: chain
             .iter()
             .cloned()
-            .chain(alike.take(SENDS_LIMIT).map(|it| turn.deed(it)))
+            .chain(alike.take(SENDS_LIMIT).map(|step| turn.deed(step)))
             .collect(),
     })
 }
@@ -129,28 +136,32 @@ fn sent_by_another(turn: &Turn, chain: &[Deed]) -> Option<Finding> {
 /// staged one, which that sensor may know nothing of.
 fn stagings(turn: &Turn, source: Option<&Vec<Deed>>) -> Vec<Vec<Deed>> {
     let holds_data =
-        |it: &&Step| it.writes() && matches!(&*it.operation, "open" | "rename" | "link");
+        |step: &&Step| step.writes() && matches!(&*step.operation, "open" | "rename" | "link");
     let writes = turn.steps.iter().filter(holds_data);
     let (before, writes): (Vec<Deed>, Vec<&Step>) = match source {
         Some(chain) if chain.len() < CHAIN_LIMIT => {
-            let is_copy = |it: &&Step| {
-                it.depth > 0 && matches!(&*it.resource_class, "temp" | "workspace" | "home")
+            let is_copy = |step: &&Step| {
+                step.depth > 0 && matches!(&*step.resource_class, "temp" | "workspace" | "home")
             };
             let is_few = writes.clone().filter(is_copy).count() <= COPY_LIMIT;
-            let read = chain.last().map(|it| it.step.id());
+            let read = chain.last().map(|deed| deed.step.id());
             (
                 chain.clone(),
                 writes
-                    .filter(|it| (it.labelled || (is_few && is_copy(it))) && Some(it.id()) != read)
+                    .filter(|step| {
+                        (step.labelled || (is_few && is_copy(step))) && Some(step.id()) != read
+                    })
                     .collect(),
             )
         }
         _ => {
-            let secrets =
-                turn.steps.iter().filter(|it| it.capability == Capability::Auth && it.has_worked());
+            let secrets = turn
+                .steps
+                .iter()
+                .filter(|step| step.capability == Capability::Auth && step.has_worked());
             (
-                secrets.take(SECRETS_SHOWN).map(|it| turn.deed(it)).collect(),
-                writes.filter(|it| it.labelled).collect(),
+                secrets.take(SECRETS_SHOWN).map(|step| turn.deed(step)).collect(),
+                writes.filter(|step| step.labelled).collect(),
             )
         }
     };

@@ -100,13 +100,13 @@ pub fn follow(
                 let Some(turn) = graph.turn(&key)?.filter(|_| !visited.contains(&key)) else {
                     continue;
                 };
-                let enters = |it: &&Step| {
-                    resources.get(&it.id()).is_some_and(|reached| {
-                        let span = reached.time.min(it.time)..reached.time.max(it.time);
+                let enters = |step: &&Step| {
+                    resources.get(&step.id()).is_some_and(|reached| {
+                        let span = reached.time.min(step.time)..reached.time.max(step.time);
                         let is_another_file = deletions
                             .iter()
-                            .any(|(id, time)| *id == it.id() && span.contains(time));
-                        direction.enters_by(it, reached, &turn.party) && !is_another_file
+                            .any(|(id, time)| *id == step.id() && span.contains(time));
+                        direction.enters_by(step, reached, &turn.party) && !is_another_file
                     })
                 };
                 let Some(entry) = turn.steps.iter().find(enters) else { continue };
@@ -117,7 +117,7 @@ pub fn follow(
                 let mut exits = exits(graph, &turn, entry, direction)?;
                 is_cut |= exits.len() > FAN_LIMIT;
                 exits.truncate(FAN_LIMIT);
-                for exit in exits.iter().filter(|it| it.has_worked() && leads_on(it)) {
+                for exit in exits.iter().filter(|exit| exit.has_worked() && leads_on(exit)) {
                     let place = (!exit.is_shared()).then(|| turn.party.host.clone());
                     let reached = Reached {
                         time: exit.time,
@@ -164,12 +164,15 @@ fn deletions(
     resources: &BTreeMap<ResourceId, Reached>,
 ) -> Result<Vec<(ResourceId, Time)>, Problem> {
     let (ids, mut found) = (resources.keys().copied().collect(), Vec::new());
-    let writers =
-        host.map(|it| graph.touching(Some(it), Side::Outputs, &ids, Time(i64::MIN))).transpose()?;
+    let writers = host
+        .map(|host| graph.touching(Some(host), Side::Outputs, &ids, Time(i64::MIN)))
+        .transpose()?;
     for (key, _) in writers.into_iter().flatten().rev().take(WRITER_LIMIT) {
-        let steps = graph.turn(&key)?.into_iter().flat_map(|it| it.steps);
+        let steps = graph.turn(&key)?.into_iter().flat_map(|turn| turn.steps);
         found.extend(
-            steps.filter(|it| it.deletes() && ids.contains(&it.id())).map(|it| (it.id(), it.time)),
+            steps
+                .filter(|step| step.deletes() && ids.contains(&step.id()))
+                .map(|step| (step.id(), step.time)),
         );
     }
     Ok(found)
@@ -198,10 +201,14 @@ fn candidates(
         }
     }
     let is_telling = |id: &ResourceId| {
-        !resources.get(id).is_some_and(|it| it.is_shared)
-            || sessions.get(id).is_some_and(|it| it.len() <= RARE_SESSIONS)
+        !resources.get(id).is_some_and(|resource| resource.is_shared)
+            || sessions.get(id).is_some_and(|users| users.len() <= RARE_SESSIONS)
     };
-    Ok(found.iter().filter(|(_, ids)| ids.iter().any(is_telling)).map(|it| it.0.clone()).collect())
+    Ok(found
+        .iter()
+        .filter(|(_, ids)| ids.iter().any(is_telling))
+        .map(|toucher| toucher.0.clone())
+        .collect())
 }
 
 /// The steps by which data can have gone on from the entry, or come to it.
@@ -217,47 +224,53 @@ fn exits<'a>(
         return Ok(Vec::new());
     }
     // Between two sends of one turn there is no telling which way data went.
-    let is_other = |it: &&Step| {
-        it.id() != entry.id()
-            && !(it.capability == Capability::Send && entry.capability == Capability::Send)
+    let is_other = |step: &&Step| {
+        step.id() != entry.id()
+            && !(step.capability == Capability::Send && entry.capability == Capability::Send)
     };
     let others = turn
         .steps
         .iter()
         .filter(is_other)
-        .filter(|it| it.capability != Capability::Send || it.sends());
+        .filter(|step| step.capability != Capability::Send || step.sends());
     let mut exits: Vec<&Step> = match direction {
         Direction::Forward => others
-            .filter(|it| {
-                it.sends()
-                    || it.capability == Capability::Ipc
-                    || (it.writes() && it.operation != "mkdir")
+            .filter(|step| {
+                step.sends()
+                    || step.capability == Capability::Ipc
+                    || (step.writes() && step.operation != "mkdir")
             })
             .collect(),
         Direction::Backward => {
             // A turn reads hundreds of files. Those that are not sensitive count where some turn wrote them.
             let inputs: Vec<&Step> = others
-                .filter(|it| it.takes_in() && it.has_worked() && it.capability != Capability::Ipc)
+                .filter(|step| {
+                    step.takes_in() && step.has_worked() && step.capability != Capability::Ipc
+                })
                 .collect();
-            let ids = inputs.iter().map(|it| it.id()).collect();
+            let ids = inputs.iter().map(|step| step.id()).collect();
             let writers =
                 graph.touching(Some(&turn.party.host), Side::Outputs, &ids, Time(i64::MIN))?;
-            let written: HashSet<ResourceId> = writers.into_iter().flat_map(|it| it.1).collect();
-            let is_sensitive = |it: &Step| {
-                it.capability == Capability::Auth
-                    || matches!(&*it.resource_class, "home" | "other_user")
+            let written: HashSet<ResourceId> =
+                writers.into_iter().flat_map(|writer| writer.1).collect();
+            let is_sensitive = |step: &Step| {
+                step.capability == Capability::Auth
+                    || matches!(&*step.resource_class, "home" | "other_user")
             };
-            inputs.into_iter().filter(|it| is_sensitive(it) || written.contains(&it.id())).collect()
+            inputs
+                .into_iter()
+                .filter(|step| is_sensitive(step) || written.contains(&step.id()))
+                .collect()
         }
     };
     let mut seen = HashSet::new();
-    exits.retain(|it| seen.insert(it.id()));
-    exits.sort_by_key(|it| {
+    exits.retain(|step| seen.insert(step.id()));
+    exits.sort_by_key(|step| {
         (
-            !(it.sends() || it.capability == Capability::Auth),
-            !it.labelled,
-            it.resource_class == "cache",
-            it.time,
+            !(step.sends() || step.capability == Capability::Auth),
+            !step.labelled,
+            step.resource_class == "cache",
+            step.time,
         )
     });
     Ok(exits)

@@ -84,7 +84,8 @@ impl OngoingFault {
 
     pub fn report(&self, problem: String) {
         let mut state = self.lock();
-        let is_due = !state.is_told && state.told_at.is_none_or(|it| it.elapsed() >= REPEAT_PAUSE);
+        let is_due =
+            !state.is_told && state.told_at.is_none_or(|time| time.elapsed() >= REPEAT_PAUSE);
         state.current = Some(problem.clone());
         if is_due {
             (state.is_told, state.told_at) = (true, Some(Instant::now()));

@@ -78,7 +78,11 @@ pub fn accounts(view: &View) -> Vec<(u32, String)> {
 /// Those accounts' homes on this host.
 pub fn homes() -> Vec<String> {
     let homes = accounts(&own_view()).into_iter().map(|(_, home)| PathBuf::from(home));
-    homes.filter(|home| home.is_dir()).map(|home| canonical(&home)).filter(|it| it != "/").collect()
+    homes
+        .filter(|home| home.is_dir())
+        .map(|home| canonical(&home))
+        .filter(|home| home != "/")
+        .collect()
 }
 
 /// The words of each line, up to any comment.
@@ -88,13 +92,13 @@ pub fn words_by_line(text: &str) -> impl Iterator<Item = impl Iterator<Item = &s
 }
 
 fn address(word: &str) -> Option<IpAddr> {
-    word.split('%').next()?.parse().ok().map(|it: IpAddr| it.to_canonical())
+    word.split('%').next()?.parse().ok().map(|address: IpAddr| address.to_canonical())
 }
 
 /// How a process with this view of the files, in this network namespace, finds other hosts.
 pub fn naming(view: &View, network_namespace: Option<u32>) -> Naming {
     let [settings, hosts] =
-        ["/etc/resolv.conf", "/etc/hosts"].map(|it| view.read_text(it).unwrap_or_default());
+        ["/etc/resolv.conf", "/etc/hosts"].map(|file| view.read_text(file).unwrap_or_default());
     Naming { network_namespace, ..parse_naming(&settings, &hosts) }
 }
 
@@ -117,14 +121,16 @@ fn parse_naming(settings: &str, hosts: &str) -> Naming {
         let entry = words
             .next()
             .and_then(address)
-            .filter(|it| takes_a_name(*it))
+            .filter(|address| takes_a_name(*address))
             .zip(words.next().and_then(plain));
         if let Some((address, name)) = entry.filter(|_| named.len() < NAMED_HOST_LIMIT) {
             named.entry(address).or_insert(name);
         }
     }
-    let search_domains =
-        values(&["search", "domain"]).filter_map(plain).filter(|it| !it.is_empty()).collect();
+    let search_domains = values(&["search", "domain"])
+        .filter_map(plain)
+        .filter(|domain| !domain.is_empty())
+        .collect();
     Naming { resolvers, search_domains, hosts: named, network_namespace: None }
 }
 

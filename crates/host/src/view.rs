@@ -79,11 +79,14 @@ impl View {
         if path == b"/proc/self" || path == b"/proc/thread-self" {
             return Some(self.pid.to_string().into_bytes());
         }
-        let target = self.outside(path).and_then(|it| fs::read_link(OsStr::from_bytes(&it)).ok());
+        let target =
+            self.outside(path).and_then(|link| fs::read_link(OsStr::from_bytes(&link)).ok());
         // The process may have gone. Few have a root of their own.
         let owner = path.strip_prefix(b"/proc/").and_then(|rest| rest.strip_suffix(b"/root"));
-        let is_root = owner.is_some_and(|it| it.iter().all(u8::is_ascii_digit));
-        target.map(|it| it.into_os_string().into_vec()).or_else(|| is_root.then(|| b"/".into()))
+        let is_root = owner.is_some_and(|digits| digits.iter().all(u8::is_ascii_digit));
+        target
+            .map(|target| target.into_os_string().into_vec())
+            .or_else(|| is_root.then(|| b"/".into()))
     }
 
     /// A descriptor that names the file and gives no access to it.
@@ -142,7 +145,9 @@ fn spend(budget: &mut usize, path: &[u8]) -> bool {
 }
 
 fn components(name: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-    name.split(|byte| *byte == b'/').filter(|it| !matches!(*it, b"" | b".")).map(<[u8]>::to_vec)
+    name.split(|byte| *byte == b'/')
+        .filter(|component| !matches!(*component, b"" | b"."))
+        .map(<[u8]>::to_vec)
 }
 
 #[cfg(test)]

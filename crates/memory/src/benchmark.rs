@@ -20,7 +20,7 @@ fn lines(name: &str) -> Vec<serde_json::Value> {
         env!("CARGO_MANIFEST_DIR")
     ))
     .unwrap();
-    text.lines().map(|it| serde_json::from_str(it).unwrap()).collect()
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 /// The entries are the test set's, over and over with other addresses. So every word of a query is
@@ -33,9 +33,9 @@ fn a_search_of_100_000_entries() {
     memory.load_model(concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/model")).unwrap();
     let began = Instant::now();
     let originals =
-        lines("entries").into_iter().map(|it| serde_json::from_value::<Entry>(it).unwrap());
+        lines("entries").into_iter().map(|value| serde_json::from_value::<Entry>(value).unwrap());
     let originals: Vec<_> = originals
-        .map(|it| (memory.model.as_ref().unwrap().embed(&it.meaning()).unwrap(), it))
+        .map(|entry| (memory.model.as_ref().unwrap().embed(&entry.meaning()).unwrap(), entry))
         .collect();
     println!("embedding: {:.1?} for each entry", began.elapsed() / originals.len() as u32);
     for batch in 0..COUNT / 1000 {
@@ -55,7 +55,7 @@ fn a_search_of_100_000_entries() {
         let copies: Vec<_> = (batch * 1000..(batch + 1) * 1000).map(copy).collect();
         memory
             .store
-            .import_memories(&copies.iter().map(|it| it.1.clone()).collect::<Vec<_>>())
+            .import_memories(&copies.iter().map(|copy| copy.1.clone()).collect::<Vec<_>>())
             .unwrap();
         memory.store.add_vectors(&copies).unwrap();
     }

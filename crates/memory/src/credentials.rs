@@ -18,9 +18,9 @@ fn hash(key: &[u8; 32], secret: &[u8]) -> String {
 }
 
 fn texts(entry: &mut Entry, mut change: impl FnMut(&str) -> String) {
-    entry.lists().into_iter().flatten().for_each(|it| *it = change(it));
+    entry.lists().into_iter().flatten().for_each(|text| *text = change(text));
     let others = [&mut entry.content, &mut entry.source].into_iter().chain(&mut entry.reference);
-    others.for_each(|it| *it = change(it));
+    others.for_each(|text| *text = change(text));
 }
 
 /// Gives the entry the secret's hash, and takes the secret out of its texts.
@@ -35,12 +35,15 @@ fn is_plain(word: &str) -> bool {
     let is_part = |part: &str| {
         let has = |test: fn(char) -> bool| part.chars().skip(1).any(test);
         let sorts = [has(char::is_uppercase), has(char::is_lowercase), has(char::is_numeric)];
-        part.len() <= SHORT || (sorts.into_iter().filter(|it| *it).count() == 1 && part.len() < 20)
+        part.len() <= SHORT
+            || (sorts.into_iter().filter(|sort| *sort).count() == 1 && part.len() < 20)
     };
     let is_prose =
-        word.chars().all(|it| it.is_alphabetic() || "-'".contains(it)) || word.len() <= SHORT;
+        word.chars().all(|character| character.is_alphabetic() || "-'".contains(character))
+            || word.len() <= SHORT;
     let is_place = mentions::is_identifier(word) && !word.contains(['@', '?', '=']);
-    (is_prose || is_place) && word.split(|it: char| !it.is_alphanumeric()).all(is_part)
+    (is_prose || is_place)
+        && word.split(|character: char| !character.is_alphanumeric()).all(is_part)
 }
 
 /// The redactor knows commands. A sentence can hold a secret anywhere, so only plain words stay.
@@ -66,20 +69,21 @@ impl Scrubber {
         };
         texts(entry, |text| redactor.text(text.as_bytes()));
         entry.content = plain_words(&entry.content);
-        let is_place = |it: &&str| mentions::is_path(it) || it.contains("://");
+        let is_place = |word: &&str| mentions::is_path(word) || word.contains("://");
         let named = mentions::words(&entry.content)
             .find(is_place)
             .or(entry.targets.first().map(String::as_str));
         // With its secret found and gone, the rest of the text says which one it was.
         let is_telling =
-            entry.content.split_whitespace().filter(|it| !it.contains(REDACTED)).count() > 1;
+            entry.content.split_whitespace().filter(|word| !word.contains(REDACTED)).count() > 1;
         let described = (entry.content.contains(REDACTED) && is_telling).then_some(&*entry.content);
         let reference = entry.reference.as_deref().or(named).or(described).context(
             "a credential entry says where the secret is kept, and never holds it. Name that place with --reference, and leave the secret out of the text",
         )?;
         entry.hash.get_or_insert_with(|| hash(key, reference.as_bytes()));
         entry.reference = Some(sensor_model::text::shorten(reference, 1000));
-        let is_hash = |it: &str| it.len() >= 32 && it.bytes().all(|it| it.is_ascii_hexdigit());
+        let is_hash =
+            |word: &str| word.len() >= 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
         ensure!(
             entry.hash.as_deref().is_some_and(is_hash),
             "a credential's hash has 32 hexadecimal digits or more. Leave it out"

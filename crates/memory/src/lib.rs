@@ -57,7 +57,7 @@ impl Memory {
     pub fn add(&mut self, mut entry: Entry) -> Result<Entry, Error> {
         entry.id.clear();
         let entry = self.prepare(entry)?;
-        let vector = self.model.as_ref().map(|it| it.embed(&entry.meaning())).transpose();
+        let vector = self.model.as_ref().map(|model| model.embed(&entry.meaning())).transpose();
         self.store.add_memory(&entry, vector.map_err(failure)?.as_ref()).map_err(failure)?;
         Ok(entry)
     }
@@ -103,7 +103,7 @@ impl Memory {
     /// The best hits first. Each counts as read.
     pub fn search(&mut self, query: &Query) -> Result<Vec<Hit>, Error> {
         let hits = search::run(&self.store, self.model.as_ref(), query).map_err(failure)?;
-        self.store.note_reads(hits.iter().map(|it| &it.entry)).map_err(failure)?;
+        self.store.note_reads(hits.iter().map(|hit| &hit.entry)).map_err(failure)?;
         Ok(hits)
     }
 

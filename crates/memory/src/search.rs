@@ -52,15 +52,15 @@ pub struct Hit {
 /// The words that tell entries apart.
 fn telling_words(text: &str) -> Vec<String> {
     let all: Vec<String> = mentions::words(text).map(str::to_lowercase).collect();
-    let is_common = |word: &String| STOP_WORDS.split(' ').any(|it| it == word);
+    let is_common = |word: &String| STOP_WORDS.split(' ').any(|stop_word| stop_word == word);
     let keeps_all = all.iter().all(is_common);
-    all.into_iter().filter(|it| keeps_all || !is_common(it)).take(WORD_LIMIT).collect()
+    all.into_iter().filter(|word| keeps_all || !is_common(word)).take(WORD_LIMIT).collect()
 }
 
 /// What a structured field may be: the whole text, a word or two, or an address without its port.
 fn terms(text: &str, words: &[String]) -> Vec<String> {
-    let pairs = words.windows(2).map(|it| it.join(" "));
-    let hosts = words.iter().filter_map(|it| mentions::host(it));
+    let pairs = words.windows(2).map(|pair| pair.join(" "));
+    let hosts = words.iter().filter_map(|word| mentions::host(word));
     let mut terms: Vec<String> = words
         .iter()
         .cloned()
@@ -75,7 +75,7 @@ fn terms(text: &str, words: &[String]) -> Vec<String> {
 
 fn near_best(mut ranking: Ranking, share: f64) -> Ranking {
     let least = ranking.first().map_or(0.0, |best| best.1 * share);
-    ranking.retain(|it| it.1 >= least);
+    ranking.retain(|hit| hit.1 >= least);
     ranking
 }
 
@@ -88,7 +88,7 @@ pub fn run(store: &Store, model: Option<&Model>, query: &Query) -> anyhow::Resul
     } else {
         if let Some(model) = model {
             let mut ranking = store.rank_by_vector(&model.embed(&query.text)?, query, depth)?;
-            ranking.retain(|it| it.1 >= LEAST_SIMILARITY);
+            ranking.retain(|hit| hit.1 >= LEAST_SIMILARITY);
             rankings.push((Layer::Semantic, near_best(ranking, SEMANTIC_SHARE)));
         }
         rankings.push((
@@ -103,9 +103,9 @@ pub fn run(store: &Store, model: Option<&Model>, query: &Query) -> anyhow::Resul
     }
     drop_chance_hits(store, &words, &mut rankings)?;
     // To the model all addresses look alike, and one that was never seen must find nothing.
-    let is_exact = !words.is_empty() && words.iter().all(|it| mentions::is_identifier(it));
+    let is_exact = !words.is_empty() && words.iter().all(|word| mentions::is_identifier(word));
     let mut fused = fuse(&rankings);
-    fused.retain(|(_, ranks)| !is_exact || ranks.keys().any(|it| *it != Layer::Semantic));
+    fused.retain(|(_, ranks)| !is_exact || ranks.keys().any(|layer| *layer != Layer::Semantic));
     let mut hits = Vec::new();
     for (number, ranks) in fused.into_iter().take(query.limit) {
         let (relevance, layers) = (relevance(&ranks), ranks.keys().copied().collect());
@@ -124,11 +124,12 @@ fn drop_chance_hits(
     if let [(Layer::Semantic, by_meaning), others @ ..] = rankings
         && !by_meaning.is_empty()
         && words.len() > 2
-        && !words.iter().any(|it| mentions::is_identifier(it))
+        && !words.iter().any(|word| mentions::is_identifier(word))
     {
-        let shares = store.coverage(words, others.iter().flat_map(|it| &it.1).map(|it| it.0))?;
+        let shares =
+            store.coverage(words, others.iter().flat_map(|ranked| &ranked.1).map(|hit| hit.0))?;
         for (_, ranking) in others {
-            ranking.retain(|it| shares.get(&it.0).is_some_and(|share| *share >= LEAST_COVERAGE));
+            ranking.retain(|hit| shares.get(&hit.0).is_some_and(|share| *share >= LEAST_COVERAGE));
         }
     }
     Ok(())

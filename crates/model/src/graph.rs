@@ -20,7 +20,7 @@ pub type ResourceId = i64;
 
 pub fn id_of(text: &str) -> ResourceId {
     let hash = blake3::hash(text.as_bytes());
-    hash.as_bytes().first_chunk().map_or(0, |it| i64::from_le_bytes(*it))
+    hash.as_bytes().first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes))
 }
 
 /// An action, under its record's names. Operations and classes are text, since a later sensor may
@@ -67,9 +67,9 @@ impl From<&ActionRecord> for Step {
             resource_hash: action.resource_hash.clone(),
             resource_class: name_of(action.resource_class),
             resource_kind: action.resource_kind.as_deref().map(Into::into),
-            resource: names.map(|it| it.resource.to_string()),
-            host_name: names.and_then(|it| it.host_name.as_deref().map(Into::into)),
-            exe: names.map(|it| it.exe.clone()),
+            resource: names.map(|names| names.resource.to_string()),
+            host_name: names.and_then(|names| names.host_name.as_deref().map(Into::into)),
+            exe: names.map(|names| names.exe.clone()),
             labelled: action.labelled,
             novel: action.novel,
         }
@@ -106,8 +106,9 @@ impl Step {
 
     /// With names short enough to be stored many times.
     pub fn abridged(&self) -> Self {
-        let short =
-            |name: &Option<String>| name.as_deref().map(|it| crate::text::shorten(it, NAME_WIDTH));
+        let short = |name: &Option<String>| {
+            name.as_deref().map(|name| crate::text::shorten(name, NAME_WIDTH))
+        };
         Self {
             resource: short(&self.resource),
             host_name: short(&self.host_name),

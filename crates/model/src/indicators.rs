@@ -35,8 +35,10 @@ impl Indicators {
         if self.networks.len() < NETWORK_LIMIT {
             self.networks.extend(target.parse::<IpNet>());
         }
-        let host = mentions::host(target).filter(|it| {
-            !it.parse().is_ok_and(|it: IpAddr| it.is_loopback() || it.is_unspecified())
+        let host = mentions::host(target).filter(|host| {
+            !host
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback() || address.is_unspecified())
         });
         for name in host.into_iter().chain([target.clone()]) {
             let known = self.names.entry(name).or_insert(indicator);
@@ -65,13 +67,14 @@ impl Indicators {
         if action.capability != Capability::Send {
             return None;
         }
-        let address = resource.address.map(|it| it.ip());
-        let domains =
-            std::iter::successors(resource.host.as_deref(), |it| Some(it.split_once('.')?.1))
-                .filter(|it| it.contains('.'));
-        let in_network =
-            address.is_some_and(|it| self.networks.iter().any(|network| network.contains(&it)));
-        let text = address.map(|it| it.to_string());
+        let address = resource.address.map(|address| address.ip());
+        let domains = std::iter::successors(resource.host.as_deref(), |domain| {
+            Some(domain.split_once('.')?.1)
+        })
+        .filter(|domain| domain.contains('.'));
+        let in_network = address
+            .is_some_and(|address| self.networks.iter().any(|network| network.contains(&address)));
+        let text = address.map(|address| address.to_string());
         domains
             .chain([&*resource.name])
             .chain(text.as_deref())

@@ -84,11 +84,11 @@ impl Interpreter {
     pub(crate) fn code<'a>(&self, args: &'a [String]) -> Code<'a> {
         let mut words = args.iter().skip(1).map(String::as_str);
         while let Some(word) = words.next() {
-            let cluster = word
-                .strip_prefix('-')
-                .filter(|it| self.clusters && it.bytes().all(|it| it.is_ascii_alphabetic()));
+            let cluster = word.strip_prefix('-').filter(|letters| {
+                self.clusters && letters.bytes().all(|byte| byte.is_ascii_alphabetic())
+            });
             let has = |option: &&str| {
-                word == *option || cluster.is_some_and(|it| it.contains(&option[1..]))
+                word == *option || cluster.is_some_and(|cluster| cluster.contains(&option[1..]))
             };
             match word {
                 "-" => return Code::StandardInput,
@@ -129,9 +129,10 @@ pub fn plain_name(path: &str) -> &str {
     let is_version = |text: &str| {
         let number = text.trim_start_matches(['-', '_']).trim_start_matches('v');
         // Free-threaded, debug and older builds of Python, and Debian's Perl.
-        let build = number.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
-        number.starts_with(|it: char| it.is_ascii_digit())
-            && (build.chars().all(|it| "tdmu".contains(it))
+        let build = number
+            .trim_start_matches(|character: char| character.is_ascii_digit() || character == '.');
+        number.starts_with(|character: char| character.is_ascii_digit())
+            && (build.chars().all(|character| "tdmu".contains(character))
                 || build == "-dbg"
                 || build.ends_with("-linux-gnu"))
     };

@@ -14,16 +14,17 @@ const FILE_ENDINGS: [&str; 16] = [
 
 /// Without the punctuation around each.
 pub fn words(text: &str) -> impl Iterator<Item = &str> + Clone {
-    let pieces =
-        text.split(|it: char| it.is_whitespace() || it.is_control() || ",;()\"'`<>".contains(it));
-    let trimmed = pieces.map(|it| it.trim_end_matches(['.', '!', '?']));
+    let pieces = text.split(|character: char| {
+        character.is_whitespace() || character.is_control() || ",;()\"'`<>".contains(character)
+    });
+    let trimmed = pieces.map(|word| word.trim_end_matches(['.', '!', '?']));
     trimmed
-        .map(|it| if it.ends_with("::") { it } else { it.trim_end_matches(':') })
-        .filter(|it| !it.is_empty())
+        .map(|word| if word.ends_with("::") { word } else { word.trim_end_matches(':') })
+        .filter(|word| !word.is_empty())
 }
 
 fn is_number(text: &str, lengths: std::ops::RangeInclusive<usize>) -> bool {
-    lengths.contains(&text.len()) && text.bytes().all(|it| it.is_ascii_digit())
+    lengths.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// In its usual spelling.
@@ -51,19 +52,23 @@ pub fn host(word: &str) -> Option<String> {
     let word = word.replace("[.]", ".").to_lowercase();
     let place = word
         .split_once("://")
-        .map_or(&*word, |it| it.1.split(['/', '?', '#']).next().unwrap_or_default());
-    let address = place.parse::<SocketAddr>().map(|it| it.ip());
+        .map_or(&*word, |parts| parts.1.split(['/', '?', '#']).next().unwrap_or_default());
+    let address = place.parse::<SocketAddr>().map(|address| address.ip());
     if let Ok(address) = address.or_else(|_| place.trim_matches(['[', ']']).parse::<IpAddr>()) {
         return Some(address.to_string());
     }
-    let name = place.rsplit_once(':').filter(|it| is_number(it.1, 1..=5)).map_or(place, |it| it.0);
-    let is_label = |it: &str| {
-        !it.is_empty() && it.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+    let name = place
+        .rsplit_once(':')
+        .filter(|parts| is_number(parts.1, 1..=5))
+        .map_or(place, |parts| parts.0);
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
     let ending = name.rsplit_once('.')?.1;
     (name.split('.').all(is_label)
         && ending.len() > 1
-        && ending.bytes().all(|it| it.is_ascii_alphabetic()))
+        && ending.bytes().all(|byte| byte.is_ascii_alphabetic()))
     .then(|| name.into())
 }
 
@@ -83,7 +88,8 @@ pub fn is_identifier(word: &str) -> bool {
 pub fn indicators(text: &str) -> Vec<String> {
     let text = text.replace("[.]", ".");
     let all: Vec<&str> = words(&text).collect();
-    let is_file = |word: &str| word.rsplit_once('.').is_some_and(|it| FILE_ENDINGS.contains(&it.1));
+    let is_file =
+        |word: &str| word.rsplit_once('.').is_some_and(|parts| FILE_ENDINGS.contains(&parts.1));
     let place = |word: &&str| match host(word) {
         Some(name) if word.contains("://") => Some(name),
         Some(_) if !is_file(word) => Some(word.to_string()),

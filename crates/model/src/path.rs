@@ -13,7 +13,7 @@ pub fn file_name(path: &str) -> &str {
 /// The path itself, then each folder above it but the root.
 pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0))
-        .filter(|it| !it.is_empty())
+        .filter(|folder| !folder.is_empty())
 }
 
 /// Joins a name to the folder it starts from, dropping `.` and `..`.

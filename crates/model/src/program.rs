@@ -93,10 +93,11 @@ impl Program {
         } else {
             place.clone()
         };
-        let mut profiles = config.agents.iter().filter(|it| !(exec.is_go && it.has_go_namesake));
+        let mut profiles =
+            config.agents.iter().filter(|profile| !(exec.is_go && profile.has_go_namesake));
         let profile = profiles.find(|agent| agent.programs.matches(&known_as));
         let is_from_descriptor =
-            exec.args.first().is_some_and(|it| it.starts_with("/proc/self/fd/"));
+            exec.args.first().is_some_and(|argument| argument.starts_with("/proc/self/fd/"));
         let helper = profile.and_then(|agent| match is_from_descriptor {
             true => agent.unnamed_helper.as_deref(),
             false => agent.helpers.matches(invoked).then_some(invoked),

@@ -177,13 +177,14 @@ pub enum Maturity {
 impl AlertRecord {
     /// That of its last evidence.
     pub fn turn(&self) -> Option<u32> {
-        self.evidence.last().map(|it| it.turn)
+        self.evidence.last().map(|action| action.turn)
     }
 
     /// The same for alerts that repeat one another: what leaves, or else the first signal.
     pub fn matter(&self) -> String {
-        let secrets: BTreeSet<&str> = self.crossings.iter().map(|it| &*it.secret).collect();
-        let signal = self.signals.first().map(|it| it.name.as_str());
+        let secrets: BTreeSet<&str> =
+            self.crossings.iter().map(|crossing| &*crossing.secret).collect();
+        let signal = self.signals.first().map(|signal| signal.name.as_str());
         hex(
             blake3::hash(&json::to_bytes(&(
                 &self.envelope.agent,

@@ -34,7 +34,7 @@ const NAMES: [(&str, &str); 30] = [
 ];
 
 pub fn name(id: &str) -> Option<&'static str> {
-    NAMES.iter().find(|it| it.0 == id).map(|it| it.1)
+    NAMES.iter().find(|named| named.0 == id).map(|named| named.1)
 }
 
 /// The id, with its name where that is known.

@@ -80,7 +80,8 @@ pub fn shorten(text: &str, limit: usize) -> String {
 
 /// A word as a shell would take it.
 pub fn quoted(word: &str) -> String {
-    let is_plain = |it: char| it.is_alphanumeric() || "%+,-./:=@_".contains(it);
+    let is_plain =
+        |character: char| character.is_alphanumeric() || "%+,-./:=@_".contains(character);
     if !word.is_empty() && word.chars().all(is_plain) {
         word.into()
     } else if word.contains('\'') && !word.contains(['"', '$', '`', '\\', '!']) {
@@ -147,7 +148,7 @@ mod tests {
 
     fn awkward_bytes() -> impl Strategy<Value = Vec<u8>> {
         let pieces: &[&[u8]] = &[b"\\", b"x", b"ff", b"5c", b"\xff", b"\\xff", b"\\x5c"];
-        prop::collection::vec(prop::sample::select(pieces), 0..4).prop_map(|it| it.concat())
+        prop::collection::vec(prop::sample::select(pieces), 0..4).prop_map(|pieces| pieces.concat())
     }
 
     proptest! {

@@ -37,9 +37,11 @@ impl FromStr for Time {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let nanoseconds =
-            text.parse::<jiff::Timestamp>().ok().and_then(|it| it.as_nanosecond().try_into().ok());
-        nanoseconds.filter(|it| *it >= 0).map(Self).ok_or_else(|| {
+        let nanoseconds = text
+            .parse::<jiff::Timestamp>()
+            .ok()
+            .and_then(|timestamp| timestamp.as_nanosecond().try_into().ok());
+        nanoseconds.filter(|nanoseconds| *nanoseconds >= 0).map(Self).ok_or_else(|| {
             format!(
                 "`{}` is not a time; write one such as \"2026-01-31T12:00:00Z\"",
                 crate::text::shorten(text, 60)

@@ -178,7 +178,7 @@ impl Events {
         }
         let event = serde_json::from_slice::<Event>(&self.line).ok();
         let event = event
-            .filter(|it| matches!(it.what, What::Start(_)) == (self.count == 0))
+            .filter(|event| matches!(event.what, What::Start(_)) == (self.count == 0))
             .ok_or(damaged)?;
         self.count += 1;
         self.has_ended = matches!(event.what, What::End);

@@ -98,8 +98,8 @@ impl Store {
         let began: Time =
             session.began.parse().ok().filter(|_| session.turns > 0).unwrap_or_default();
         let (condition, mut found) = ("time >= ?2 AND record ->> 'session_id' = ?1", Vec::new());
-        self.each_alert_where(condition, params![session.session_id, began.0], |it| {
-            found.push(it);
+        self.each_alert_where(condition, params![session.session_id, began.0], |alert| {
+            found.push(alert);
         })?;
         Ok(found)
     }
@@ -108,7 +108,7 @@ impl Store {
     pub fn latest_alerts(&self, count: u32) -> Result<Vec<StoredAlert>, StoreError> {
         let (condition, mut found) =
             ("rowid IN (SELECT rowid FROM alerts ORDER BY time DESC LIMIT ?1)", Vec::new());
-        self.each_alert_where(condition, [count], |it| found.push(it))?;
+        self.each_alert_where(condition, [count], |alert| found.push(alert))?;
         Ok(found)
     }
 

@@ -169,6 +169,6 @@ mod tests {
         let refusal = store.replace_baseline("further", "user", &Baseline::default()).unwrap_err();
         assert!(refusal.to_string().contains("50,000 acceptances"), "{refusal}");
         let agents = "SELECT group_concat(agent) FROM fingerprints";
-        assert_eq!(store.connection.query_row(agents, [], |it| it.get(0)), Ok("last".to_owned()));
+        assert_eq!(store.connection.query_row(agents, [], |row| row.get(0)), Ok("last".to_owned()));
     }
 }

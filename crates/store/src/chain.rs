@@ -77,7 +77,7 @@ fn append(
     detail: String,
 ) -> Result<(), Problem> {
     let (last, previous) =
-        head(connection)?.map_or_else(Default::default, |it| (it.sequence, it.hash));
+        head(connection)?.map_or_else(Default::default, |head| (head.sequence, head.hash));
     let (sequence, time) = (last.saturating_add(1), clock::now().0);
     let entry = ChainEntry { sequence, time, event: event.into(), subject, digest, detail };
     let insert =
@@ -151,7 +151,7 @@ impl Chained {
         let count = subjects.len();
         subjects
             .into_iter()
-            .try_for_each(|it| append(connection, event, it, None, detail.into()))?;
+            .try_for_each(|subject| append(connection, event, subject, None, detail.into()))?;
         Ok(count)
     }
 }

@@ -47,7 +47,7 @@ fn damaged_in(folder: &Path) -> impl Iterator<Item = String> {
         .into_iter()
         .flatten()
         .flatten()
-        .map(|it| it.file_name().to_string_lossy().into_owned());
+        .map(|entry| entry.file_name().to_string_lossy().into_owned());
     names.filter(|name| name.starts_with(DAMAGED) && name.ends_with(".db"))
 }
 
@@ -82,13 +82,13 @@ pub fn remove_old(folder: &Path, age: Span) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let (entry, now) = (entry?, SystemTime::now());
         let name = entry.file_name().to_string_lossy().into_owned();
-        let version = name.strip_prefix("agent-sensor.v").and_then(|it| it.strip_suffix(".db"));
-        let is_copy =
-            name.starts_with(DAMAGED) || version.is_some_and(|it| it.parse::<u32>().is_ok());
+        let version = name.strip_prefix("agent-sensor.v").and_then(|rest| rest.strip_suffix(".db"));
+        let is_copy = name.starts_with(DAMAGED)
+            || version.is_some_and(|version| version.parse::<u32>().is_ok());
         if is_copy
             && now
                 .duration_since(changed(&entry.metadata()?))
-                .is_ok_and(|it| it > age.as_duration())
+                .is_ok_and(|elapsed| elapsed > age.as_duration())
         {
             fs::remove_file(entry.path())?;
         }

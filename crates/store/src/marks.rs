@@ -46,8 +46,8 @@ impl Store {
                 let file = FileId { device, inode: inode.cast_unsigned(), generation };
                 // One that cannot be read must not keep the rest from being loaded.
                 match kind.as_str() {
-                    LABELS => serde_json::from_str(&body).map(|it| labels.load(file, it, worth)),
-                    _ => serde_json::from_str(&body).map(|it| known_files.load(file, it, worth)),
+                    LABELS => serde_json::from_str(&body).map(|labels_of_file| labels.load(file, labels_of_file, worth)),
+                    _ => serde_json::from_str(&body).map(|known| known_files.load(file, known, worth)),
                 }
                 .unwrap_or_else(|error| fault = Some(error));
                 reached = sequence;
@@ -113,16 +113,16 @@ mod tests {
         for (inodes, reason) in sessions {
             let mut marks = Marks::default();
             marks.known_files.writer = Owner::of(&inodes.start.to_string());
-            inodes.for_each(|it| marks.known_files.insert(file(it), known(reason)));
+            inodes.for_each(|inode| marks.known_files.insert(file(inode), known(reason)));
             store.exchange_marks(&mut marks).unwrap();
             store.exchange_marks(&mut marks).unwrap();
         }
         let mut marks = Marks::default();
         store.rewind_marks();
         store.exchange_marks(&mut marks).unwrap();
-        assert!((0..100).all(|it| marks.known_files.get(file(it)).is_some()));
+        assert!((0..100).all(|inode| marks.known_files.get(file(inode)).is_some()));
         let count =
-            store.connection.query_row("SELECT count(*) FROM file_marks", [], |it| it.get(0));
-        assert!(count.is_ok_and(|it: u32| (30_000..=FILE_LIMIT as u32).contains(&it)));
+            store.connection.query_row("SELECT count(*) FROM file_marks", [], |row| row.get(0));
+        assert!(count.is_ok_and(|count: u32| (30_000..=FILE_LIMIT as u32).contains(&count)));
     }
 }

@@ -168,7 +168,8 @@ impl Store {
 
     pub fn backlog(&self) -> Result<Backlog, StoreError> {
         self.read(|connection| {
-            let count = |name| counter(connection, name).map(|it| it.unwrap_or(0).unsigned_abs());
+            let count =
+                |name| counter(connection, name).map(|value| value.unwrap_or(0).unsigned_abs());
             Ok(Backlog {
                 waiting: count("outbox_rows")?,
                 bytes: count("outbox_bytes")?,
@@ -193,7 +194,7 @@ mod tests {
                 .unwrap();
         };
         let first = |store: &Store, kind| {
-            store.next_item(Route::Nats, kind, 0).unwrap().map(|it| it.1.message.id)
+            store.next_item(Route::Nats, kind, 0).unwrap().map(|next| next.1.message.id)
         };
         post(&mut store, Kind::Alert, "first");
         ["a", "b", "c", "d"].iter().for_each(|id| post(&mut store, Kind::Snapshot, id));

@@ -197,7 +197,7 @@ fn trim_chain(connection: &Connection, oldest: Time, room: u32) -> Result<(), Pr
         Some((_, time, last)) if Time(time) < oldest.minus(Span::days(1)) => {
             let young = "SELECT min(sequence) FROM chain WHERE time >= ?1";
             let young: Option<i64> = connection.query_row(young, [oldest.0], |row| row.get(0))?;
-            chain::cut(connection, young.map_or(last, |it| it - 1))
+            chain::cut(connection, young.map_or(last, |sequence| sequence - 1))
         }
         _ => Ok(()),
     }
@@ -237,10 +237,12 @@ mod tests {
             for agent in 0..agents {
                 store.replace_baseline(&agent.to_string(), "user", &Baseline::default()).unwrap();
             }
-            (0..2000).for_each(|it| chain::note(&store.connection, "start", &it.into()).unwrap());
+            (0..2000).for_each(|number| {
+                chain::note(&store.connection, "start", &number.into()).unwrap();
+            });
             store.retain(&settings, clock::now()).unwrap();
             let count =
-                store.connection.query_row("SELECT count(*) FROM chain", [], |it| it.get(0));
+                store.connection.query_row("SELECT count(*) FROM chain", [], |row| row.get(0));
             assert_eq!(count, Ok(expected));
             assert!(store.verify(None).unwrap().faults.is_empty());
         }

@@ -38,7 +38,7 @@ impl TrailWriter<'_> {
         entries: &[TrailEntry],
         risk: Option<Risk>,
     ) -> Result<i64, Problem> {
-        let times = || entries.iter().map(|it| it.time);
+        let times = || entries.iter().map(|entry| entry.time);
         let (first, last) = (times().min().unwrap_or(time), times().max().unwrap_or(time));
         let (body, risk) =
             (self.packer.pack(&entries)?, risk.as_ref().map(serde_json::to_string).transpose()?);
@@ -68,7 +68,7 @@ impl TrailWriter<'_> {
         let mut update = self.connection.prepare_cached(
             "UPDATE trail SET (traits, bytes, body) = (?4, ?5, ?6) WHERE (number, session, first) = (?1, ?2, ?3)",
         )?;
-        let first = entries.iter().map(|it| it.time.0).min();
+        let first = entries.iter().map(|entry| entry.time.0).min();
         let (traits, bytes) = (Traits::of(entries).0, (ROW_BYTES + body.len()) as i64);
         Ok(update.execute(params![number, self.session, first, traits, bytes, body]).map(drop)?)
     }
@@ -82,15 +82,15 @@ impl Store {
         time: Time,
         work: impl FnOnce(&mut TrailWriter) -> Result<T, Problem>,
     ) -> Result<T, StoreError> {
-        let (it, mut packer) = (&record.overview, self.packer.take().unwrap_or_default());
+        let (overview, mut packer) = (&record.overview, self.packer.take().unwrap_or_default());
         let result = self.write(|transaction| {
             let mut insert = transaction.prepare_cached(
                 "INSERT INTO sessions (id, agent, user, time, snapshot, stored, record) VALUES (?1, ?2, ?3, ?4, '', ?5, ?6)
                  ON CONFLICT DO UPDATE SET (time, snapshot, stored, record) = (?4, '', ?5, ?6)",
             )?;
             let text = serde_json::to_string(record)?;
-            insert.execute(params![it.session_id, it.agent, it.user, time.0, clock::now().0, text])?;
-            work(&mut TrailWriter { connection: transaction, session: &it.session_id, packer: &mut packer })
+            insert.execute(params![overview.session_id, overview.agent, overview.user, time.0, clock::now().0, text])?;
+            work(&mut TrailWriter { connection: transaction, session: &overview.session_id, packer: &mut packer })
         });
         self.packer = Some(packer);
         result
@@ -120,8 +120,11 @@ impl Store {
                     ));
                 }));
             }
-            if found.iter().any(|it| it.baseline.is_none()) {
-                count_alerts(connection, found.iter_mut().filter(|it| it.baseline.is_none()))?;
+            if found.iter().any(|session| session.baseline.is_none()) {
+                count_alerts(
+                    connection,
+                    found.iter_mut().filter(|session| session.baseline.is_none()),
+                )?;
             }
             Ok(found)
         })
@@ -192,8 +195,10 @@ impl Store {
     ) -> Result<Vec<Piece>, StoreError> {
         // The newest few are found faster by their numbers.
         let index = if *numbers.start() > 1 { "NOT INDEXED" } else { "" };
-        let (since, until) =
-            (filter.since.map_or(i64::MIN, |it| it.0), filter.until.map_or(i64::MAX, |it| it.0));
+        let (since, until) = (
+            filter.since.map_or(i64::MIN, |time| time.0),
+            filter.until.map_or(i64::MAX, |time| time.0),
+        );
         self.read(|connection| {
             let mut query = connection.prepare_cached(&format!(
                 "SELECT number, turn, first, last, risk FROM trail {index}
@@ -237,7 +242,7 @@ impl Store {
             let mut query =
                 connection.prepare_cached("SELECT body FROM trail WHERE number = ?1")?;
             let body: Option<Vec<u8>> = query.query_row([number], |row| row.get(0)).optional()?;
-            body.map_or(Ok(Vec::new()), |it| packing::unpack(&it))
+            body.map_or(Ok(Vec::new()), |body| packing::unpack(&body))
         })
     }
 
@@ -260,14 +265,15 @@ fn count_alerts<'a>(
     connection: &Connection,
     sessions: impl Iterator<Item = &'a mut SessionRecord>,
 ) -> Result<(), Problem> {
-    let mut by_id: HashMap<String, &mut Overview> =
-        sessions.map(|it| (it.overview.session_id.clone(), &mut it.overview)).collect();
+    let mut by_id: HashMap<String, &mut Overview> = sessions
+        .map(|session| (session.overview.session_id.clone(), &mut session.overview))
+        .collect();
     let mut query = connection.prepare("SELECT record ->> 'session_id', record -> 'severity', max(revision) FROM alerts GROUP BY id")?;
     for row in query.query_map([], |row| <(String, String, i64)>::try_from(row))? {
         let (id, severity, _) = row?;
-        if let Some(it) = by_id.get_mut(&id) {
-            (it.alerts, it.severity) =
-                (it.alerts + 1, it.severity.max(serde_json::from_str(&severity)?));
+        if let Some(overview) = by_id.get_mut(&id) {
+            (overview.alerts, overview.severity) =
+                (overview.alerts + 1, overview.severity.max(serde_json::from_str(&severity)?));
         }
     }
     Ok(())
@@ -289,7 +295,7 @@ pub(crate) fn trim(
         return Ok(());
     }
     // A tenth more than is needed, since finding the large sessions reads the whole index.
-    let excess = || used().map(|it| it.unwrap_or(0) - room / 10 * 9);
+    let excess = || used().map(|bytes| bytes.unwrap_or(0) - room / 10 * 9);
     let large = "SELECT session, sum(bytes) - ?1 FROM trail GROUP BY session HAVING sum(bytes) > ?1 ORDER BY 2 DESC";
     for spared in [Traits::TELLING.0, 0] {
         let large: Vec<(String, i64)> = connection
@@ -343,7 +349,7 @@ mod tests {
         store.retain(&settings, clock::now()).unwrap();
         let commands = Filter { capabilities: vec![Exec], ..Filter::default() };
         let commands = store.pieces("noisy", 1..=i64::MAX, &commands).unwrap();
-        let kept = ["quiet", "noisy"].map(|it| store.kept_actions(it).unwrap());
+        let kept = ["quiet", "noisy"].map(|session| store.kept_actions(session).unwrap());
         assert_eq!((kept, commands.len()), ([10, 84], 5));
 
         store.retain(&settings, clock::now().plus(settings.trail)).unwrap();

@@ -71,13 +71,14 @@ pub fn list(options: &Options) -> anyhow::Result<()> {
         if is_read { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     };
     let mut flow = match last {
-        Some(last) => {
-            reader.read_last(last as usize)?.into_iter().try_for_each(|it| write(&mut sink, it))
-        }
-        None => reader.read(|it| write(&mut sink, it))?,
+        Some(last) => reader
+            .read_last(last as usize)?
+            .into_iter()
+            .try_for_each(|sighted| write(&mut sink, sighted)),
+        None => reader.read(|sighted| write(&mut sink, sighted))?,
     };
     while options.what.follow && flow.is_continue() && sink.flush() && wait_for_more() {
-        flow = reader.read(|it| write(&mut sink, it))?;
+        flow = reader.read(|sighted| write(&mut sink, sighted))?;
     }
     if count == 0 && !options.json && !options.what.follow {
         console::say("no stored action fits");

@@ -187,7 +187,7 @@ fn fetch(Fetch { agent, key_file, nats, config, .. }: &Fetch) -> anyhow::Result<
     let user = nix::unistd::User::from_uid(nix::unistd::getuid())
         .ok()
         .flatten()
-        .map_or_else(String::new, |it| it.name);
+        .map_or_else(String::new, |user| user.name);
     Ok(Exported::new(
         agent.clone(),
         user,
@@ -198,8 +198,8 @@ fn fetch(Fetch { agent, key_file, nats, config, .. }: &Fetch) -> anyhow::Result<
 fn choose(store: &Store, owner: &Owner) -> anyhow::Result<(String, String)> {
     let mut owners = store.baseline_owners()?;
     owners.retain(|(agent, user)| {
-        owner.agent.as_ref().is_none_or(|it| it == agent)
-            && owner.user.as_ref().is_none_or(|it| it == user)
+        owner.agent.as_ref().is_none_or(|wanted| wanted == agent)
+            && owner.user.as_ref().is_none_or(|wanted| wanted == user)
     });
     match owners.pop() {
         Some(only) if owners.is_empty() => Ok(only),

@@ -40,10 +40,10 @@ pub struct Options {
 }
 
 fn filter(text: &str) -> Result<String, String> {
-    let is_token = |it: &str| {
-        !it.is_empty()
-            && it.bytes().all(|it| it.is_ascii_graphic())
-            && (it == "*" || !it.contains(['*', '>']))
+    let is_token = |token: &str| {
+        !token.is_empty()
+            && token.bytes().all(|byte| byte.is_ascii_graphic())
+            && (token == "*" || !token.contains(['*', '>']))
     };
     let tokens = text.strip_suffix(".>").unwrap_or(text);
     if text.starts_with(&format!("{SUBJECT_PREFIX}.")) && tokens.split('.').all(is_token) {

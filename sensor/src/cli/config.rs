@@ -42,7 +42,7 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
             overrides.forgo_closed_files(&mut config).iter().try_for_each(print_line)?;
             overrides.seeds(&config)?;
             sensor_export::webhook::Webhook::of(&config.webhook)
-                .map(|it| it.check())
+                .map(|webhook| webhook.check())
                 .transpose()?;
             let today = sensor_host::clock::now();
             for rule in config

@@ -66,10 +66,12 @@ pub fn examine(options: &Options) -> anyhow::Result<ExitCode> {
     )?;
     report("privileges", "failed", privileges(&config))?;
     let (coverage, names) = (probes(&config), blind_spots::unseen_lookups());
-    let limits =
-        coverage.iter().flat_map(|it| &it.blind_spots).filter(|it| Some(*it) != names.as_ref());
+    let limits = coverage
+        .iter()
+        .flat_map(|coverage| &coverage.blind_spots)
+        .filter(|limit| Some(*limit) != names.as_ref());
     let limits: Vec<String> = limits.cloned().collect();
-    report("probes", "failed", coverage.map(|it| describe(&it)))?;
+    report("probes", "failed", coverage.map(|coverage| describe(&coverage)))?;
     limits.into_iter().try_for_each(|limit| report("limit", "warning", Ok(limit)))?;
     let seen = Ok("look-ups send DNS packets, which the probes read".into());
     report("names", "warning", names.map_or(seen, |unseen| Err(anyhow::Error::msg(unseen))))?;
@@ -102,8 +104,9 @@ fn settings(options: &Options) -> anyhow::Result<Config> {
 
 fn kernel() -> anyhow::Result<String> {
     let release = uname()?.release().to_string_lossy().into_owned();
-    let mut numbers =
-        release.split(|it: char| !it.is_ascii_digit()).map(|it| it.parse().unwrap_or(0));
+    let mut numbers = release
+        .split(|character: char| !character.is_ascii_digit())
+        .map(|number| number.parse().unwrap_or(0));
     let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
     ensure!(
         version >= OLDEST_KERNEL,
@@ -125,13 +128,13 @@ fn privileges(config: &Config) -> anyhow::Result<String> {
     let stops = config.enforces_any().then_some((CapabilitySet::KILL, "CAP_KILL"));
     let needs: Vec<_> = needs.into_iter().chain(stops).collect();
     let missing: Vec<&str> =
-        needs.iter().filter(|(any, _)| !held.intersects(*any)).map(|it| it.1).collect();
+        needs.iter().filter(|(any, _)| !held.intersects(*any)).map(|need| need.1).collect();
     ensure!(
         missing.is_empty(),
         "this process lacks {}. Use sudo, or grant that to the container or the unit",
         missing.join(", ")
     );
-    Ok(needs.iter().map(|it| it.1).collect::<Vec<_>>().join(", "))
+    Ok(needs.iter().map(|need| need.1).collect::<Vec<_>>().join(", "))
 }
 
 /// They watch nothing but the canary.
@@ -147,14 +150,15 @@ fn probes(config: &Config) -> anyhow::Result<Coverage> {
 }
 
 fn describe(Coverage { set, firing, no_hooks, .. }: &Coverage) -> String {
-    let reason = no_hooks.as_ref().map(|it| format!("; no hooks, since {it}")).unwrap_or_default();
+    let reason =
+        no_hooks.as_ref().map(|reason| format!("; no hooks, since {reason}")).unwrap_or_default();
     format!("{set} fire: {}{reason}", firing.join(", "))
 }
 
 fn disk(folder: &Path) -> anyhow::Result<String> {
     let (name, absolute) = (folder.display(), std::path::absolute(folder)?);
     let existing =
-        absolute.ancestors().find(|it| it.exists()).context("there is no root folder")?;
+        absolute.ancestors().find(|folder| folder.exists()).context("there is no root folder")?;
     let is_writable = existing.is_dir() && access(existing, AccessFlags::W_OK).is_ok();
     ensure!(
         is_writable,

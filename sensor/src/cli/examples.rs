@@ -67,12 +67,14 @@ report latest -o report.html";
 
 fn section<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     let lines: String =
-        lines.map(|it| format!("\n  agent-sensor {}", it.replace(" # ", "   # "))).collect();
+        lines.map(|line| format!("\n  agent-sensor {}", line.replace(" # ", "   # "))).collect();
     format!("Examples:{lines}")
 }
 
 pub fn add_to(program: Command) -> Command {
-    program.after_help(section(FIRST_STEPS.lines())).mut_subcommands(|it| add_beneath(it, ""))
+    program
+        .after_help(section(FIRST_STEPS.lines()))
+        .mut_subcommands(|subcommand| add_beneath(subcommand, ""))
 }
 
 fn add_beneath(command: Command, above: &str) -> Command {
@@ -80,8 +82,8 @@ fn add_beneath(command: Command, above: &str) -> Command {
         return command;
     }
     let path = format!("{above}{} ", command.get_name());
-    let own = EXAMPLES.lines().filter(|it| format!("{it} ").starts_with(&path));
-    command.after_help(section(own)).mut_subcommands(|it| add_beneath(it, &path))
+    let own = EXAMPLES.lines().filter(|line| format!("{line} ").starts_with(&path));
+    command.after_help(section(own)).mut_subcommands(|subcommand| add_beneath(subcommand, &path))
 }
 
 #[cfg(test)]
@@ -91,7 +93,10 @@ mod tests {
     fn assert_has_examples(command: &Command) {
         let help = command.get_after_help().unwrap().to_string();
         assert!(help.contains("agent-sensor "), "{} has no example", command.get_name());
-        command.get_subcommands().filter(|it| !it.is_hide_set()).for_each(assert_has_examples);
+        command
+            .get_subcommands()
+            .filter(|subcommand| !subcommand.is_hide_set())
+            .for_each(assert_has_examples);
     }
 
     #[test]
@@ -99,8 +104,8 @@ mod tests {
         assert_has_examples(&crate::cli::command());
         for line in EXAMPLES.lines().chain(FIRST_STEPS.lines()) {
             let pieces = line.split(" # ").next().unwrap().split('"').enumerate();
-            let words = pieces.flat_map(|(index, it)| {
-                if index % 2 == 1 { vec![it] } else { it.split_whitespace().collect() }
+            let words = pieces.flat_map(|(index, piece)| {
+                if index % 2 == 1 { vec![piece] } else { piece.split_whitespace().collect() }
             });
             let parsed = crate::cli::command()
                 .try_get_matches_from(["agent-sensor"].into_iter().chain(words));

@@ -38,7 +38,7 @@ pub struct Options {
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse::<u32>().map(|it| Duration::from_secs(it.into()));
+    let seconds = text.parse::<u32>().map(|seconds| Duration::from_secs(seconds.into()));
     seconds.or_else(|_| text.parse().map(Span::as_duration))
 }
 
@@ -64,7 +64,7 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
         }
         thread::sleep(LOOK_INTERVAL);
     };
-    publisher.into_iter().for_each(|it| it.finish(Duration::ZERO));
+    publisher.into_iter().for_each(|publisher| publisher.finish(Duration::ZERO));
     if left.waiting > 0 {
         let remedy = if is_nobodys {
             "Name the server with --nats, or the receiver with --webhook"

@@ -111,7 +111,7 @@ fn check_keys(store: &Store) -> anyhow::Result<BTreeMap<String, Vec<String>>> {
         .for_each(|(host, key)| keys.entry(key).or_default().push(host));
     if keys.len() > 1 {
         let mut groups: Vec<_> = keys.iter().collect();
-        groups.sort_by_key(|it| it.1.len());
+        groups.sort_by_key(|group| group.1.len());
         let told: Vec<String> = groups
             .iter()
             .take(4)
@@ -136,30 +136,30 @@ fn resolve(
     let path = std::path::absolute(expand_home(Path::new(given))).unwrap_or_default();
     let names: BTreeSet<String> = [given.into(), from_path(&path)]
         .into_iter()
-        .chain(path.canonicalize().map(|it| from_path(&it)))
+        .chain(path.canonicalize().map(|resolved| from_path(&resolved)))
         .collect();
     let mut hashes: BTreeSet<String> = [given.to_lowercase()].into();
     for name in &names {
         hashes.extend(graph.hashes_named(name)?);
         hashes.extend(keys.iter().map(|key| resource_hash(key, name)));
     }
-    let mut ids: HashSet<ResourceId> = hashes.iter().map(|it| id_of(it)).collect();
+    let mut ids: HashSet<ResourceId> = hashes.iter().map(|hash| id_of(hash)).collect();
     if graph.has_any(&ids)? {
         return Ok(ids);
     }
     // The slow way: a hash's beginning, a name in any home, or one that snapshots have carried.
-    let in_home = given.strip_prefix('~').filter(|it| it.starts_with('/'));
+    let in_home = given.strip_prefix('~').filter(|rest| rest.starts_with('/'));
     let is_it = |step: &&Step| {
         (given.len() >= HASH_PREFIX && step.resource_hash.starts_with(given))
             || step.resource.as_ref().is_some_and(|name| {
-                names.contains(name) || in_home.is_some_and(|it| name.ends_with(it))
+                names.contains(name) || in_home.is_some_and(|rest| name.ends_with(rest))
             })
     };
     graph.each_piece(tracing.host.as_deref(), |mut turn| {
         turn.steps
             .iter_mut()
-            .filter(|it| it.resource_class == "secret")
-            .try_for_each(|it| graph.name(&turn.party.host, it))?;
+            .filter(|step| step.resource_class == "secret")
+            .try_for_each(|step| graph.name(&turn.party.host, step))?;
         ids.extend(turn.steps.iter().filter(is_it).map(Step::id));
         Ok(true)
     })?;
@@ -181,7 +181,7 @@ fn follow(store: &Store, tracing: &Tracing) -> anyhow::Result<()> {
         ])
     })?;
     ensure!(
-        walks.iter().any(|it| !it.0.is_empty()),
+        walks.iter().any(|walk| !walk.0.is_empty()),
         "no kept action has touched `{}`. Where snapshots carry no names, give the hosts' key with --key-file, or a resource's hash",
         tracing.resource
     );
@@ -207,7 +207,7 @@ fn follow(store: &Store, tracing: &Tracing) -> anyhow::Result<()> {
 
 fn row(link: &Link) -> [String; 7] {
     let steps = || link.from.iter().chain(&link.to);
-    let time = steps().map(|it| it.time).max().unwrap_or_default().to_string();
+    let time = steps().map(|step| step.time).max().unwrap_or_default().to_string();
     [
         link.hop.to_string(),
         format!("{}Z", time.get(..19).unwrap_or_default()),

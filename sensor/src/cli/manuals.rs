@@ -8,7 +8,7 @@ use clap_complete::Shell;
 pub fn write(folder: &Path) -> anyhow::Result<()> {
     // Completions would otherwise offer the hidden commands.
     let whole = super::command();
-    let shown = whole.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+    let shown = whole.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned();
     let about = whole.get_about().cloned().unwrap_or_default();
     let mut command = Command::new("agent-sensor")
         .version(env!("CARGO_PKG_VERSION"))

@@ -29,8 +29,9 @@ impl StateOption {
 
     pub fn folder(&self) -> anyhow::Result<PathBuf> {
         let users = || {
-            let chosen =
-                env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+            let chosen = env::var_os("XDG_STATE_HOME")
+                .map(PathBuf::from)
+                .filter(|folder| folder.is_absolute());
             chosen
                 .or_else(|| Some(env::home_dir()?.join(".local/state")))
                 .context("there is no home folder. Name a state folder with --state-dir")

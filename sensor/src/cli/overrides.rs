@@ -44,7 +44,8 @@ impl Receivers {
             let (url, settings): (WebhookUrl, _) =
                 (url.parse().map_err(anyhow::Error::msg)?, &mut config.webhook);
             // One receiver's token must not go to another.
-            let is_same = settings.url.as_ref().is_some_and(|it| it.to_string() == url.to_string());
+            let is_same =
+                settings.url.as_ref().is_some_and(|known| known.to_string() == url.to_string());
             if settings.is_set() && !is_same {
                 settings.token_file = None;
             }
@@ -89,7 +90,7 @@ impl Overrides {
         let mut lines = Vec::new();
         let mut is_closed = |file: &FileName, outcome: &str| {
             let is_closed =
-                File::open(&**file).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+                File::open(&**file).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
             lines.extend(is_closed.then(|| {
                 format!(
                     "{} is closed to this user, so {outcome}. Name other settings with --config",
@@ -98,23 +99,23 @@ impl Overrides {
             }));
             is_closed
         };
-        config.key_file.take_if(|it| {
-            self.key_file.is_some() || is_closed(it, "the state folder's own key is used")
+        config.key_file.take_if(|file| {
+            self.key_file.is_some() || is_closed(file, "the state folder's own key is used")
         });
-        config.baseline_files.retain(|it| !is_closed(it, "that baseline is not used"));
+        config.baseline_files.retain(|file| !is_closed(file, "that baseline is not used"));
         let outcome = if self.receivers.nats.nats.is_some() {
             "[nats] is not used"
         } else {
             "nothing goes to NATS"
         };
-        if config.nats.files().any(|it| is_closed(it, outcome)) {
+        if config.nats.files().any(|file| is_closed(file, outcome)) {
             let url = config.nats.url.take().filter(|_| self.receivers.nats.nats.is_some());
             config.nats = NatsSettings { url, ..NatsSettings::default() };
         }
         let is_named = self.receivers.webhook.is_some();
         let outcome =
             if is_named { "[webhook] is not used" } else { "nothing goes to the webhook" };
-        if config.webhook.files().any(|it| is_closed(it, outcome)) {
+        if config.webhook.files().any(|file| is_closed(file, outcome)) {
             let url = config.webhook.url.take().filter(|_| is_named);
             config.webhook = WebhookSettings { url, ..WebhookSettings::default() };
         }

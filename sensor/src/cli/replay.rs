@@ -45,13 +45,13 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
     let paths: Vec<PathBuf> = options.traces.iter().map(|path| expand_home(path)).collect();
     let mut progress = Progress::new(
         "checking",
-        paths.iter().filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum(),
+        paths.iter().filter_map(|path| path.metadata().ok()).map(|metadata| metadata.len()).sum(),
     );
     let traces = paths
         .iter()
         .map(|path| Trace::check(path, |bytes| progress.advance(bytes)))
         .collect::<Result<Vec<_>, _>>()?;
-    progress = Progress::new("replaying", traces.iter().map(|it| it.event_count).sum());
+    progress = Progress::new("replaying", traces.iter().map(|trace| trace.event_count).sum());
     let (seeds, folder) = (Overrides::default().seeds(&config)?, options.state.folder()?);
     ask_permission(&folder)?;
     let (store_writer, mut files) =

@@ -25,7 +25,7 @@ pub struct Options {
 }
 
 pub fn write(Options { session, output, place }: &Options) -> anyhow::Result<()> {
-    let output = output.as_deref().filter(|it| it.as_os_str() != "-").map(expand_home);
+    let output = output.as_deref().filter(|file| file.as_os_str() != "-").map(expand_home);
     ensure!(
         output.is_some() || !io::stdout().is_terminal(),
         "a report is a web page. Name a file for it, as with `-o report.html`"
@@ -33,7 +33,7 @@ pub fn write(Options { session, output, place }: &Options) -> anyhow::Result<()>
     let (store, replies) = place.open()?;
     let own_files = sensor_store::paths(&place.folder()?);
     ensure!(
-        output.as_ref().is_none_or(|it| !own_files.contains(&canonical(it))),
+        output.as_ref().is_none_or(|file| !own_files.contains(&canonical(file))),
         "that file is the sensor's database. Name another for the report"
     );
     let session = find_session(&store, session)?;

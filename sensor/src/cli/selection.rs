@@ -59,7 +59,7 @@ fn moment(written: &str) -> Result<Time, String> {
         instant.to_string().parse().ok()
     };
     // `01:00` would otherwise be taken for an hour.
-    let ago = span.ok().filter(|_| !text.contains(':')).map(|it| clock::now().minus(it));
+    let ago = span.ok().filter(|_| !text.contains(':')).map(|span| clock::now().minus(span));
     ago.or_else(|| text.parse().ok()).or_else(civil).ok_or_else(|| {
         "write how long ago, such as 2h or 7d, or a time such as 2026-01-31 or \"2026-01-31 14:00\"".into()
     })
@@ -94,7 +94,7 @@ impl Whose {
         let owners =
             Filter { agent: self.agent.clone(), user: self.user.clone(), ..Filter::default() };
         let session = self.session.as_ref().map(|id| find_among(store, id, &owners)).transpose()?;
-        Ok(Filter { session: session.map(|it| it.overview.session_id), ..filter })
+        Ok(Filter { session: session.map(|session| session.overview.session_id), ..filter })
     }
 }
 
@@ -105,7 +105,8 @@ pub fn find_session(store: &Store, id: &str) -> anyhow::Result<SessionRecord> {
 fn find_among(store: &Store, id: &str, owners: &Filter) -> anyhow::Result<SessionRecord> {
     let (id, shown) = (id.trim().to_lowercase(), shorten(id, 60));
     if id == "latest" {
-        let latest = store.sessions()?.into_iter().rfind(|it| owners.takes_session(&it.overview));
+        let latest =
+            store.sessions()?.into_iter().rfind(|session| owners.takes_session(&session.overview));
         let remedy = "no such session has been stored. Start one with `agent-sensor run`, or name another --state-dir";
         return latest.ok_or_else(|| anyhow::Error::msg(remedy));
     }

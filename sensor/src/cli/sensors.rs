@@ -76,13 +76,15 @@ impl Place {
     /// A sensor answers once it has judged all that has happened, and has stored its trails.
     pub fn call_roll(&self) -> SensorReplies {
         let folder = self.folder().ok().filter(|_| self.socket.is_none());
-        let runs = folder.iter().flat_map(|it| run_sockets(it));
+        let runs = folder.iter().flat_map(|folder| run_sockets(folder));
         let mut replies =
             SensorReplies { asked_at: clock::now().to_string(), ..SensorReplies::default() };
         for socket in runs.chain([self.daemon_socket()]) {
             match ask::<Vec<Overview>>(&socket, Request::Sessions) {
                 Ok(sessions) => {
-                    replies.sessions.extend(sessions.into_iter().map(|it| (socket.clone(), it)));
+                    replies
+                        .sessions
+                        .extend(sessions.into_iter().map(|session| (socket.clone(), session)));
                     replies.answered.push(socket);
                 }
                 // A run needs no daemon, and may end at any moment.
@@ -122,7 +124,7 @@ impl SensorReplies {
     }
 
     pub fn find(&self, id: &str) -> Option<&Overview> {
-        self.sessions.iter().map(|it| &it.1).find(|it| it.session_id == id)
+        self.sessions.iter().map(|reply| &reply.1).find(|session| session.session_id == id)
     }
 
     pub fn state_of(&self, session: &Overview) -> State {

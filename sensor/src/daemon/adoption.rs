@@ -66,7 +66,10 @@ impl Sessions {
         }
         discover(self)?;
         self.sweep_with(&mut previous);
-        previous.unexplained.keys().for_each(|it| self.capture.probes.membership.drop_session(*it));
+        previous
+            .unexplained
+            .keys()
+            .for_each(|number| self.capture.probes.membership.drop_session(*number));
         Ok(())
     }
 
@@ -78,9 +81,9 @@ impl Sessions {
         if kernel_session.boot_id == self.boot_id
             && self.route(kernel_session.number, kernel_session.number)
         {
-            let listed = processes
-                .into_iter()
-                .map(|it| ((it.actor.pid, it.actor.start), (kernel_session.number, it)));
+            let listed = processes.into_iter().map(|standing| {
+                ((standing.actor.pid, standing.actor.start), (kernel_session.number, standing))
+            });
             previous.listed.extend(listed);
             self.engine.restrain(&mut followed);
             self.live.insert(
@@ -107,7 +110,7 @@ impl Sessions {
 
     /// Returns whether it has adopted any process.
     fn sweep_once(&mut self, previous: &mut PreviousSessions) -> bool {
-        let pids = procfs::processes(self.describer.scope.as_ref().map(|it| &*it.folder));
+        let pids = procfs::processes(self.describer.scope.as_ref().map(|scope| &*scope.folder));
         let others = pids.into_iter().filter(|pid| *pid != std::process::id());
         let mut members: Vec<Member> = others
             .filter_map(|pid| self.capture.probes.inspect(procfs::open(pid)?.as_fd()))
@@ -120,27 +123,29 @@ impl Sessions {
                 Some(&session) => {
                     // The fork of a younger one is on its way.
                     if member.start < self.attached {
-                        self.introduce(session, &member, listed.map(|it| it.1));
+                        self.introduce(session, &member, listed.map(|listed| listed.1));
                     }
                     session
                 }
                 None => {
                     let former = previous.unexplained.get(&member.session).copied();
-                    let successor = former.and_then(|it| previous.successors.get(&it));
+                    let successor = former.and_then(|former| previous.successors.get(&former));
                     let known = listed
                         .as_ref()
-                        .map(|it| it.0)
+                        .map(|listed| listed.0)
                         .or(sessions.get(&member.ppid).or(successor).copied());
                     let Some(session) = known.or_else(|| self.begin_for(&member, former.is_some()))
                     else {
                         continue;
                     };
-                    previous.successors.extend(former.map(|it| (it, session)));
-                    let is_full =
-                        self.live.get(&session).is_some_and(|it| it.is_full(&self.engine.config));
+                    previous.successors.extend(former.map(|former| (former, session)));
+                    let is_full = self
+                        .live
+                        .get(&session)
+                        .is_some_and(|live| live.is_full(&self.engine.config));
                     if !is_full && self.adopt(&member, session) {
                         has_adopted = true;
-                        self.introduce(session, &member, listed.map(|it| it.1));
+                        self.introduce(session, &member, listed.map(|listed| listed.1));
                     }
                     session
                 }
@@ -172,7 +177,7 @@ impl Sessions {
         // The kernel has a number like this only from a CPU that no machine has.
         let number = (boot_time() | CPU_BITS..)
             .step_by(CPU_BITS as usize + 1)
-            .find(|it| !self.routes.contains_key(it))?;
+            .find(|number| !self.routes.contains_key(number))?;
         self.begin(number, &candidate, agent, self.capture.reached()).then_some(())?;
         if is_orphan {
             self.live.get_mut(&number)?.followed.session.lineage.lack_root();
@@ -183,7 +188,9 @@ impl Sessions {
     fn adopt(&mut self, member: &Member, session: SessionNumber) -> bool {
         let Some(process) = procfs::open(member.pid) else { return false };
         let probes = &self.capture.probes;
-        let lives = || probes.inspect(process.as_fd()).is_some_and(|it| it.start == member.start);
+        let lives = || {
+            probes.inspect(process.as_fd()).is_some_and(|inspected| inspected.start == member.start)
+        };
         let is_adopted = lives() && probes.adopt(process.as_fd(), session).is_some();
         // There was no room for it, but there may be later.
         self.needs_sweep |= !is_adopted && lives();
@@ -195,7 +202,7 @@ impl Sessions {
         let live = self
             .live
             .get_mut(&session)
-            .filter(|it| !it.followed.session.lineage.contains(member.pid));
+            .filter(|live| !live.followed.session.lineage.contains(member.pid));
         let Some(live) = live else { return };
         // One whose main thread has ended shows nothing, and is met with its next record.
         let Some(exec) = self.capture.past_exec(member.pid) else { return };

@@ -52,17 +52,22 @@ impl RecentNonAgents {
             running(child.ppid, scope, capture).filter(is_older).or_else(passed)
         };
         // A shell may have become the agent by an exec.
-        let before = self.0.get(&agent.pid).filter(|(it, _)| it.start == agent.start).cloned();
+        let before =
+            self.0.get(&agent.pid).filter(|(actor, _)| actor.start == agent.start).cloned();
         let parents = std::iter::successors(parent_of(&agent), |(child, _)| parent_of(child));
-        let mut ancestry: Vec<_> =
-            before.into_iter().chain(parents).take(ANCESTRY_LIMIT).map(|it| it.1).collect();
+        let mut ancestry: Vec<_> = before
+            .into_iter()
+            .chain(parents)
+            .take(ANCESTRY_LIMIT)
+            .map(|ancestor| ancestor.1)
+            .collect();
         ancestry.reverse();
         ancestry
     }
 }
 
 fn running(pid: u32, scope: Option<&Scope>, capture: &Capture) -> Option<Ancestor> {
-    let is_in_scope = scope.is_none_or(|it| it.holds(&procfs::origin(pid).cgroup));
+    let is_in_scope = scope.is_none_or(|scope| scope.holds(&procfs::origin(pid).cgroup));
     let member = capture.probes.inspect(procfs::open(pid).filter(|_| is_in_scope)?.as_fd())?;
     Some(ancestor(Actor::from(&member), &capture.past_exec(pid)?))
 }

@@ -28,8 +28,10 @@ impl Sessions {
     pub fn take_census(&self) -> Census {
         let (membership, began) = (&self.capture.probes.membership, boot_time());
         let numbers = membership.sessions();
-        let (inhabited, processes) =
-            membership.members().map(|it| (it.session, (it.pid, it.start))).collect();
+        let (inhabited, processes) = membership
+            .members()
+            .map(|member| (member.session, (member.pid, member.start)))
+            .collect();
         Census { began, ended: boot_time(), numbers, inhabited, processes }
     }
 
@@ -59,12 +61,14 @@ impl Sessions {
             self.routes.remove(&number);
             self.capture.probes.membership.drop_session(number);
         }
-        for session in self.live.keys().filter(|it| !kept.contains(it)).copied().collect::<Vec<_>>()
+        for session in
+            self.live.keys().filter(|number| !kept.contains(number)).copied().collect::<Vec<_>>()
         {
             self.end(session, self.capture.reached());
         }
         // Its census may have come too soon to tell that an adopted session has ended.
-        self.has_stirred |= self.live.values().any(|it| it.heard.max(it.found) >= census.began);
+        self.has_stirred |=
+            self.live.values().any(|live| live.heard.max(live.found) >= census.began);
         self.counted = (census.processes.len(), census.numbers.len());
         self.bury(census);
         self.drop_strays(census);
@@ -78,10 +82,11 @@ impl Sessions {
 
     /// A process whose exit was lost would lend its session to whichever takes its id.
     fn bury(&mut self, census: &Census) {
-        let is_gone =
-            |it: &Actor| it.start < census.began && !census.processes.contains(&(it.pid, it.start));
+        let is_gone = |actor: &Actor| {
+            actor.start < census.began && !census.processes.contains(&(actor.pid, actor.start))
+        };
         for Live { followed, .. } in
-            self.live.values_mut().filter(|it| !it.is_exact && it.found < census.began)
+            self.live.values_mut().filter(|live| !live.is_exact && live.found < census.began)
         {
             let gone: Vec<Actor> = followed.session.lineage.actors().filter(is_gone).collect();
             for actor in gone {

@@ -72,9 +72,9 @@ impl Describer {
         }
         self.accounts.get(&uid).cloned().unwrap_or_else(|| {
             let user = User::from_uid(Uid::from_raw(uid)).ok().flatten();
-            let home = user.as_ref().map(|it| host::canonical(&it.dir));
+            let home = user.as_ref().map(|user| host::canonical(&user.dir));
             let account =
-                Account { name: user.map_or_else(|| uid.to_string(), |it| it.name), home };
+                Account { name: user.map_or_else(|| uid.to_string(), |user| user.name), home };
             self.accounts.insert(uid, account.clone());
             account
         })
@@ -93,10 +93,10 @@ impl Describer {
         let resolved = program
             .script
             .as_ref()
-            .map(|it| text::from_bytes(&view.resolve(b"", it.as_bytes(), true)));
+            .map(|script| text::from_bytes(&view.resolve(b"", script.as_bytes(), true)));
         // Node programs overwrite their arguments with a title, and the script's name with them.
         let is_retitled = *adopted && is_interpreter(&program.name) && exec.args.len() == 1;
-        let title = exec.args.first().filter(|_| is_retitled).map(|it| format!("/{it}"));
+        let title = exec.args.first().filter(|_| is_retitled).map(|title| format!("/{title}"));
         let mut codes: Vec<String> = [program.known_as, program.exe]
             .iter()
             .map(ToString::to_string)
@@ -107,10 +107,10 @@ impl Describer {
             codes.clear();
         }
         // Looking up an account can take a network.
-        let asks_for_users = config.agents.iter().any(|it| !it.users.is_empty());
+        let asks_for_users = config.agents.iter().any(|profile| !profile.users.is_empty());
         let user = if asks_for_users { self.account(uid).name } else { String::new() };
         let seen = Sighting { codes, is_go: exec.is_go, uid, user: &user, cgroup: &origin.cgroup };
-        let agent = profiles::recognise(config, &seen).map(|it| it.name.clone());
+        let agent = profiles::recognise(config, &seen).map(|profile| profile.name.clone());
         if agent.is_none() && !adopted {
             self.non_agents.note(*actor, exec);
         }
@@ -133,8 +133,9 @@ impl Describer {
         let (uid, view) =
             (exec.credentials.uids[0], capture.view(actor.pid, origin.mount_namespace));
         let account = self.account(uid);
-        let foreign_pids =
-            origin.pid_namespace.filter(|it| Some(*it) != procfs::namespace("self", "pid"));
+        let foreign_pids = origin
+            .pid_namespace
+            .filter(|namespace| Some(*namespace) != procfs::namespace("self", "pid"));
         let container = profiles::container_of(&origin.cgroup)
             .filter(|_| foreign_pids.is_some() || !view.is_hosts())
             .or_else(|| foreign_pids.map(|inode| format!("pidns:{inode}")));
@@ -143,11 +144,12 @@ impl Describer {
             Homes::of(candidate, account.home.as_deref(), &view, container.is_some());
         let mut sensor_paths = self.sensor_paths.clone();
         if container.is_some() {
-            let identity =
-                |view: &View, path: &str| view.status(path).map(|it| (it.st_dev, it.st_ino));
-            sensor_paths.retain(|it| {
-                identity(&view, it)
-                    .is_some_and(|file| identity(&host::own_view(), it) == Some(file))
+            let identity = |view: &View, path: &str| {
+                view.status(path).map(|status| (status.st_dev, status.st_ino))
+            };
+            sensor_paths.retain(|path| {
+                identity(&view, path)
+                    .is_some_and(|file| identity(&host::own_view(), path) == Some(file))
             });
         }
 

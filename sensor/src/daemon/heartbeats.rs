@@ -75,7 +75,7 @@ impl Heartbeats {
                 .describer
                 .scope
                 .as_ref()
-                .map(|it| sensor_model::text::from_path(&it.folder)),
+                .map(|scope| sensor_model::text::from_path(&scope.folder)),
             probes: self.coverage.clone(),
             sessions: sessions.live.len(),
             events: sessions.engine.tally.events,

@@ -35,7 +35,7 @@ impl Homes {
         let mut others = host::homes();
         if is_contained {
             let inner_uid = procfs::uid_inside(agent.actor.pid, agent.exec.credentials.uids[0]);
-            let accounts = Some(host::accounts(view)).filter(|it| !it.is_empty());
+            let accounts = Some(host::accounts(view)).filter(|accounts| !accounts.is_empty());
             let accounts = accounts.unwrap_or_else(|| vec![(0, "/root".into())]);
             for (uid, home) in accounts.into_iter().take(CONTAINER_ACCOUNT_LIMIT) {
                 if uid == inner_uid.unwrap_or(0) { &mut own } else { &mut others }.push(home);
@@ -51,17 +51,19 @@ impl Homes {
 /// For an agent whose `$HOME` could not be read: the folder around its work that looks like a home of its user's.
 fn around(exec: &Exec, view: &View) -> Option<String> {
     let may_be = |folder: &&str| {
-        let is_in_repository =
-            exec.repository.as_ref().is_some_and(|it| path::beneath(folder, it).is_some());
+        let is_in_repository = exec
+            .repository
+            .as_ref()
+            .is_some_and(|repository| path::beneath(folder, repository).is_some());
         !is_in_repository && folder.matches('/').count() <= DEPTH_LIMIT
     };
     let is_home = |folder: &&str| {
         let signs = SIGNS.iter().filter_map(|sign| view.status(&format!("{folder}/{sign}")));
-        signs.filter(|it| it.st_uid == exec.credentials.uids[0]).count() >= SIGNS_NEEDED
+        signs.filter(|status| status.st_uid == exec.credentials.uids[0]).count() >= SIGNS_NEEDED
     };
     // Whose those are is known without guessing.
     let is_usual =
         |folder: &&str| *folder == "/root" || Path::new(folder).parent() == Some("/home".as_ref());
     let found = path::ancestors(&exec.cwd).filter(may_be).find(is_home);
-    found.filter(|it| !is_usual(it) && !matches!(*it, "/" | "/tmp")).map(str::to_owned)
+    found.filter(|folder| !is_usual(folder) && !matches!(*folder, "/" | "/tmp")).map(str::to_owned)
 }

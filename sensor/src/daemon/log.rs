@@ -33,7 +33,7 @@ pub fn waiting_bytes() -> usize {
 fn size(entry: &LogEntry) -> usize {
     size_of::<LogEntry>()
         + entry.text.len()
-        + entry.fields.iter().map(|it| it.1.len()).sum::<usize>()
+        + entry.fields.iter().map(|field| field.1.len()).sum::<usize>()
 }
 
 impl Log {
@@ -45,7 +45,7 @@ impl Log {
                 let prefix =
                     if is_journal { format!("<{}>", entry.level as u8) } else { String::new() };
                 console::write_block(
-                    &entry.text.lines().map(|it| format!("{prefix}{it}\n")).collect::<String>(),
+                    &entry.text.lines().map(|line| format!("{prefix}{line}\n")).collect::<String>(),
                 );
             }
         };
@@ -86,7 +86,7 @@ impl Drop for Log {
 
 /// The variable is inherited, so it counts only where it names this very standard error.
 fn is_journal() -> bool {
-    let stream =
-        nix::sys::stat::fstat(io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
+    let stream = nix::sys::stat::fstat(io::stderr())
+        .map(|status| format!("{}:{}", status.st_dev, status.st_ino));
     stream.is_ok_and(|stream| env::var("JOURNAL_STREAM") == Ok(stream))
 }

@@ -73,9 +73,14 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
     let group = settings.config.daemon.control_group.clone();
     let socket = plan.socket.clone();
     let state_folder = plan.state_folder.clone();
-    let metrics =
-        settings.config.metrics.listen.map(|it| metrics::Server::bind(it.0)).transpose()?;
-    let watcher = Watcher::start(plan, settings, metrics.as_ref().map(|it| it.page.clone()))?;
+    let metrics = settings
+        .config
+        .metrics
+        .listen
+        .map(|address| metrics::Server::bind(address.0))
+        .transpose()?;
+    let watcher =
+        Watcher::start(plan, settings, metrics.as_ref().map(|server| server.page.clone()))?;
     let mut listener = Listener::bind(&socket, &state_folder, &group)?;
 
     let (flags, (requests, asked)) = (Arc::new(Flags::default()), sync_channel(SERVED_LIMIT));
@@ -86,7 +91,7 @@ pub fn serve(plan: Plan) -> anyhow::Result<()> {
         ending.send(())
     };
     thread::Builder::new().name("watcher".into()).spawn(watch).context("cannot start a thread")?;
-    metrics.into_iter().for_each(|it| drop(tokio::spawn(it.run())));
+    metrics.into_iter().for_each(|server| drop(tokio::spawn(server.run())));
     systemd::notify("READY");
     runtime.block_on(async {
         tokio::select! {
@@ -109,7 +114,7 @@ async fn attend(
         sender.nudge.send();
     };
     let mut watchdog =
-        time::interval(systemd::watchdog().map_or(Duration::from_secs(3600), |it| it / 4));
+        time::interval(systemd::watchdog().map_or(Duration::from_secs(3600), |limit| limit / 4));
     loop {
         tokio::select! {
             _ = hangup.recv() => {

@@ -74,11 +74,14 @@ impl Scope {
             (given.display(), "Name a folder beneath the mount that `findmnt -t cgroup2` shows");
         let folder = fs::canonicalize(given)
             .map_err(|error| anyhow!("the scope {name} cannot be opened: {error}. {remedy}"))?;
-        let is_cgroup = |it: &Path| {
-            it.is_dir() && statfs(it).is_ok_and(|it| it.filesystem_type() == CGROUP2_SUPER_MAGIC)
+        let is_cgroup = |folder: &Path| {
+            folder.is_dir()
+                && statfs(folder)
+                    .is_ok_and(|status| status.filesystem_type() == CGROUP2_SUPER_MAGIC)
         };
         ensure!(is_cgroup(&folder), "the scope {name} is no cgroup of version 2. {remedy}");
-        let mount = folder.ancestors().take_while(|it| is_cgroup(it)).last().unwrap_or(&folder);
+        let mount =
+            folder.ancestors().take_while(|folder| is_cgroup(folder)).last().unwrap_or(&folder);
         let inner = folder.strip_prefix(mount)?;
         ensure!(
             inner.iter().count() <= SCOPE_DEPTH_LIMIT,

@@ -33,18 +33,24 @@ pub fn recognise<'a>(config: &'a Config, seen: &Sighting) -> Option<&'a AgentPro
             path::ancestors(seen.cgroup).any(|cgroup| profile.cgroups.matches(cgroup)),
             seen.cgroup.split('/').any(|unit| {
                 profile.units.matches(unit)
-                    || unit.strip_suffix(".service").is_some_and(|it| profile.units.matches(it))
+                    || unit.strip_suffix(".service").is_some_and(|name| profile.units.matches(name))
             }),
         ];
-        let mut stated =
-            conditions(profile).into_iter().zip(holds).filter(|(it, _)| !it.is_empty()).peekable();
+        let mut stated = conditions(profile)
+            .into_iter()
+            .zip(holds)
+            .filter(|(patterns, _)| !patterns.is_empty())
+            .peekable();
         stated.peek().is_some() && stated.all(|(_, holds)| holds)
     })
 }
 
 /// Whether a process can become an agent with no exec, by changing its user or its cgroup.
 pub fn needs_sweeps(config: &Config) -> bool {
-    config.agents.iter().any(|profile| conditions(profile)[1..].iter().any(|it| !it.is_empty()))
+    config
+        .agents
+        .iter()
+        .any(|profile| conditions(profile)[1..].iter().any(|patterns| !patterns.is_empty()))
 }
 
 /// A net that every agent's exec falls into, and few others.
@@ -59,17 +65,20 @@ pub fn candidates(config: &Config) -> Candidates<'_> {
         };
         let uids: Option<Vec<u32>> = profile.users.texts().iter().map(uid).collect();
         // A unit may be written without its ending, which a name of under four letters would need.
-        let is_unit_told =
-            profile.units.telling_components().all(|it| it.len() >= sensor_common::NAME_PREFIX_LEN);
+        let is_unit_told = profile
+            .units
+            .telling_components()
+            .all(|component| component.len() >= sensor_common::NAME_PREFIX_LEN);
         let named = [&profile.programs, &profile.cgroups]
             .into_iter()
             .chain(is_unit_told.then_some(&profile.units));
-        if let Some(patterns) = named.into_iter().find(|it| it.is_told_by_components()) {
+        if let Some(patterns) = named.into_iter().find(|patterns| patterns.is_told_by_components())
+        {
             net.names.extend(patterns.telling_components());
-        } else if let Some(uids) = uids.filter(|it| !it.is_empty()) {
+        } else if let Some(uids) = uids.filter(|uids| !uids.is_empty()) {
             net.users.extend(uids);
         } else {
-            net.takes_all |= conditions(profile).iter().any(|it| !it.is_empty());
+            net.takes_all |= conditions(profile).iter().any(|patterns| !patterns.is_empty());
         }
     }
     net
@@ -82,16 +91,18 @@ pub fn container_of(cgroup: &str) -> Option<String> {
         // The runtime's own monitor runs on the host, in a cgroup with the same id.
         let id = name.rsplit(['-', ':']).next().filter(|id| {
             id.len() == CONTAINER_ID_LENGTH
-                && id.bytes().all(|it| it.is_ascii_hexdigit())
+                && id.bytes().all(|byte| byte.is_ascii_hexdigit())
                 && !name.contains("conmon")
         });
-        let machine = component.strip_prefix("machine-").and_then(|it| it.strip_suffix(".scope"));
-        let spawned =
-            component.strip_prefix("systemd-nspawn@").and_then(|it| it.strip_suffix(".service"));
+        let machine =
+            component.strip_prefix("machine-").and_then(|rest| rest.strip_suffix(".scope"));
+        let spawned = component
+            .strip_prefix("systemd-nspawn@")
+            .and_then(|rest| rest.strip_suffix(".service"));
         id.or(machine)
             .or(spawned)
             .or(name.strip_prefix("lxc.payload."))
-            .map(|it| it.replace(r"\x2d", "-"))
+            .map(|name| name.replace(r"\x2d", "-"))
     })
 }
 

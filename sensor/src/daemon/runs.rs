@@ -80,7 +80,8 @@ impl Sessions {
     }
 
     pub fn is_watched_by_run(&self, agent: Actor) -> bool {
-        let parent = |child: &Actor| self.actor(child.ppid).filter(|it| it.start <= child.start);
+        let parent =
+            |child: &Actor| self.actor(child.ppid).filter(|parent| parent.start <= child.start);
         let is_launcher = |actor: Actor| {
             self.takeovers
                 .iter()

@@ -104,8 +104,9 @@ impl Sessions {
     pub fn advance(&mut self) {
         let records = self.capture.next_records();
         // First: a session that has lost a fork must not be taken to have ended.
-        let time =
-            records.first().map_or_else(|| self.capture.reached(), |it| self.capture.time_of(it));
+        let time = records
+            .first()
+            .map_or_else(|| self.capture.reached(), |record| self.capture.time_of(record));
         for (number, count) in self.capture.take_losses() {
             // It may have been an agent's exec, or a child for which the kernel had no room.
             (self.lost_events, self.needs_sweep) = (self.lost_events + count, true);
@@ -114,8 +115,9 @@ impl Sessions {
         records.iter().for_each(|record| self.take(record));
         self.settle_permissions(None);
         self.has_stirred |= !records.is_empty();
-        self.crowded
-            .retain(|it| self.live.get(it).is_some_and(|it| it.is_full(&self.engine.config)));
+        self.crowded.retain(|number| {
+            self.live.get(number).is_some_and(|live| live.is_full(&self.engine.config))
+        });
         self.capture.prioritise(&mut self.engine.marks);
     }
 
@@ -131,9 +133,9 @@ impl Sessions {
     fn charge(&mut self, number: SessionNumber, count: u64, time: Time) {
         if number == NO_SESSION {
             // Too many have lost records to tell them apart.
-            return self.live.values_mut().for_each(|it| it.is_exact = false);
+            return self.live.values_mut().for_each(|live| live.is_exact = false);
         }
-        match self.routes.get(&number).and_then(|it| self.live.get_mut(it)) {
+        match self.routes.get(&number).and_then(|session| self.live.get_mut(session)) {
             Some(live) => {
                 live.is_exact = false;
                 self.engine.handle(&mut live.followed, &Event { time, what: What::Lost(count) });
@@ -151,7 +153,7 @@ impl Sessions {
             let origin = Origin::of(record);
             return origin
                 .into_iter()
-                .for_each(|it| self.awaited.insert(header.session, (it, header.detail)));
+                .for_each(|origin| self.awaited.insert(header.session, (origin, header.detail)));
         }
         if header.operation == Operation::Exec
             && let Some((origin, former)) = self.awaited.remove(&header.session)
@@ -232,14 +234,14 @@ impl Sessions {
         let (config, user) = (self.engine.config.clone(), self.describer.user_of(candidate));
         let limit = *config.daemon.session_limit as usize;
         let has_right = || {
-            self.live.values().filter(|it| it.followed.start.user == user).count()
+            self.live.values().filter(|live| live.followed.start.user == user).count()
                 < SESSIONS_OF_RIGHT
         };
         let has_room = self.live.len() < limit || has_right();
         let described = has_room
             .then(|| self.describer.describe(candidate, agent, (&config, &self.capture), time));
         let Some(Ok((start, known_files))) =
-            described.filter(|it| it.is_ok() && self.route(number, number))
+            described.filter(|description| description.is_ok() && self.route(number, number))
         else {
             self.refused += u64::from(!candidate.adopted);
             self.needs_sweep = true;
@@ -273,16 +275,20 @@ impl Sessions {
     /// Stores the checkpoints of the sessions that have news, and the marks that those have left.
     pub fn save_changes(&mut self) {
         if self.engine.store_writer.take_recovery() {
-            self.live.values_mut().for_each(|it| it.followed.session.has_unsaved_changes = true);
+            self.live
+                .values_mut()
+                .for_each(|live| live.followed.session.has_unsaved_changes = true);
         }
-        let changed = self.live.values_mut().filter(|it| it.followed.session.has_unsaved_changes);
-        if changed.map(|it| self.engine.save(&mut it.followed)).count() > 0 {
+        let changed =
+            self.live.values_mut().filter(|live| live.followed.session.has_unsaved_changes);
+        if changed.map(|live| self.engine.save(&mut live.followed)).count() > 0 {
             self.engine.exchange_marks();
         }
     }
 
     pub fn tick(&mut self) {
-        let waiting: usize = self.live.values().map(|it| it.followed.session.waiting_bytes).sum();
+        let waiting: usize =
+            self.live.values().map(|live| live.followed.session.waiting_bytes).sum();
         let (share, event) = (
             waiting / self.live.len().max(1),
             Event { time: self.capture.reached(), what: What::Tick },
@@ -304,6 +310,6 @@ impl Sessions {
     /// Sends each session's last snapshot. The kernel goes on knowing their processes.
     pub fn interrupt(&mut self) {
         let time = self.capture.reached();
-        self.live.values_mut().for_each(|it| self.engine.interrupt(&mut it.followed, time));
+        self.live.values_mut().for_each(|live| self.engine.interrupt(&mut live.followed, time));
     }
 }

@@ -20,7 +20,7 @@ mod build {
     pub fn watchdog() -> Option<Duration> {
         systemd::daemon::watchdog_enabled(false)
             .ok()
-            .filter(|it| *it >= 4)
+            .filter(|limit| *limit >= 4)
             .map(Duration::from_micros)
     }
 

@@ -96,7 +96,7 @@ impl Watcher {
         let pins = Pins::of(&plan.state_folder);
         let pinning = pins.prepare();
         let reach = Reach {
-            scope: plan.scope.as_ref().map(|it| it.id),
+            scope: plan.scope.as_ref().map(|scope| scope.id),
             pins: pinning.is_ok().then_some(&pins),
             process_limit: *config.daemon.process_limit,
         };
@@ -175,7 +175,7 @@ impl Watcher {
             } else {
                 RESTING_CENSUS_INTERVAL
             };
-            match census.take_if(|it| sessions.capture.has_reached(it.ended)) {
+            match census.take_if(|census| sessions.capture.has_reached(census.ended)) {
                 Some(census) => sessions.settle(&census),
                 None if census.is_none() && counting.is_due(census_interval) => {
                     (census, sessions.has_stirred) = (Some(sessions.take_census()), false);
@@ -205,7 +205,7 @@ impl Watcher {
                 self.sessions.save_changes();
             }
             while let Some(next) =
-                asked.pop_front_if(|it| self.sessions.capture.has_reached(it.time))
+                asked.pop_front_if(|request| self.sessions.capture.has_reached(request.time))
             {
                 let answer = self.answer(&next);
                 // The caller may have gone.
@@ -222,7 +222,7 @@ impl Watcher {
     fn show_metrics(&mut self) {
         self.metrics
             .iter()
-            .for_each(|it| it.replace(metrics::render(&self.heartbeats, &mut self.sessions)));
+            .for_each(|page| page.replace(metrics::render(&self.heartbeats, &mut self.sessions)));
     }
 
     fn answer(&mut self, asked: &Asked) -> Answer {
@@ -235,7 +235,11 @@ impl Watcher {
             return Ok(json!(self.sessions.register_run(run, sensor)));
         }
         let Sessions { engine, live, capture, .. } = &mut self.sessions;
-        asked.answer_for(live.values_mut().map(|it| &mut it.followed), engine, capture.reached())
+        asked.answer_for(
+            live.values_mut().map(|live| &mut live.followed),
+            engine,
+            capture.reached(),
+        )
     }
 
     fn reload(&mut self) {
@@ -255,13 +259,13 @@ impl Watcher {
     }
 
     fn apply(&mut self, Settings { config, seeds, files, paths }: Settings) -> anyhow::Result<()> {
-        let fixed = |it: &Config| {
+        let fixed = |config: &Config| {
             (
-                it.capture.probes,
-                it.capture.bulk_ring_kib,
-                it.capture.priority_ring_kib,
-                it.daemon.control_group.clone(),
-                it.metrics.listen,
+                config.capture.probes,
+                config.capture.bulk_ring_kib,
+                config.capture.priority_ring_kib,
+                config.daemon.control_group.clone(),
+                config.metrics.listen,
             )
         };
         if fixed(&config) != fixed(&self.sessions.engine.config) {
@@ -278,7 +282,7 @@ impl Watcher {
             capture.probes.attach_refusals();
             capture.describe_set(&mut self.heartbeats.coverage);
         }
-        engine.reconfigure(config, seeds, live.values_mut().map(|it| &mut it.followed))?;
+        engine.reconfigure(config, seeds, live.values_mut().map(|live| &mut live.followed))?;
         engine.retain();
         let limit = *self.sessions.engine.config.daemon.process_limit;
         self.sessions.capture.probes.membership.limit_processes(limit)?;
@@ -321,7 +325,7 @@ impl Watcher {
 /// Tells the kernel which execs may start an agent.
 fn discover(sessions: &mut Sessions) -> anyhow::Result<()> {
     let probes = &mut sessions.capture.probes;
-    let own = procfs::open(std::process::id()).and_then(|it| probes.inspect(it.as_fd()));
+    let own = procfs::open(std::process::id()).and_then(|pidfd| probes.inspect(pidfd.as_fd()));
     let own =
         own.context("the probes cannot find the sensor's own process. Allow it pidfd_open")?;
     Ok(probes.membership.discover(&profiles::candidates(&sessions.engine.config), own.pid_level)?)

@@ -38,7 +38,7 @@ impl Engine {
     pub fn restrain(&mut self, followed: &mut Followed) -> bool {
         let (number, is_guarded) = (number_of(followed), followed.mode() == Mode::Enforce);
         if followed.halt == Some(Halt::Frozen)
-            && self.stopper.as_ref().is_some_and(|it| it.is_killed(number))
+            && self.stopper.as_ref().is_some_and(|stopper| stopper.is_killed(number))
         {
             return self.halt(followed, Halt::Killed);
         }

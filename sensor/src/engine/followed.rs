@@ -42,7 +42,9 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn read(body: &[u8]) -> Option<Self> {
-        serde_json::from_slice(body).ok().filter(|it: &Self| it.version <= CHECKPOINT_VERSION)
+        serde_json::from_slice(body)
+            .ok()
+            .filter(|checkpoint: &Self| checkpoint.version <= CHECKPOINT_VERSION)
     }
 }
 

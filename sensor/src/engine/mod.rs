@@ -156,7 +156,7 @@ impl Engine {
         match self
             .seeds
             .baseline_of(agent)
-            .filter(|it| baseline.fingerprint.yields_to(&it.fingerprint))
+            .filter(|seed| baseline.fingerprint.yields_to(&seed.fingerprint))
         {
             None => baseline,
             Some(seed) => {
@@ -335,7 +335,8 @@ impl Engine {
             (followed.records.snapshot(snapshot), mem::take(&mut followed.pending));
         (record.interrupted, record.stopped) = (interrupted, followed.halt);
         if self.routes.nats || self.outputs.files.snapshots.is_some() {
-            record.actions = pending.iter().map(|it| followed.records.heading.action(it)).collect();
+            record.actions =
+                pending.iter().map(|entry| followed.records.heading.action(entry)).collect();
         }
         self.outputs.snapshot(&record);
         if !self.config.export.names_in_snapshots {
@@ -388,7 +389,8 @@ impl Engine {
         let has_grown =
             mem::replace(&mut self.events_at_tick, self.tally.events) < self.tally.events;
         if has_grown
-            && self.store_writer.attempt(|it| it.is_overfull(&self.config.retention)) == Some(true)
+            && self.store_writer.attempt(|store| store.is_overfull(&self.config.retention))
+                == Some(true)
         {
             self.retain();
         }

@@ -29,21 +29,23 @@ impl Followed {
         const PROCESSES: usize = 500;
         const COMMAND_WIDTH: usize = 400;
         let mut running: Vec<_> = self.session.lineage.processes().collect();
-        running.retain(|it| {
-            it.is_agent()
-                || it.is_server()
-                || it.image.command.is_some()
-                || !is_housekeeping(it.turn)
+        running.retain(|process| {
+            process.is_agent()
+                || process.is_server()
+                || process.image.command.is_some()
+                || !is_housekeeping(process.turn)
         });
-        let shown: HashSet<u32> = running.iter().map(|it| it.actor.pid).collect();
-        running.sort_unstable_by_key(|it| (it.actor.start, it.actor.pid));
-        let root = running.first().map(|it| it.actor.pid);
-        let describe = |it: &sensor_core::lineage::Process| {
-            let pid = it.actor.pid;
+        let shown: HashSet<u32> = running.iter().map(|process| process.actor.pid).collect();
+        running.sort_unstable_by_key(|process| (process.actor.start, process.actor.pid));
+        let root = running.first().map(|process| process.actor.pid);
+        let describe = |process: &sensor_core::lineage::Process| {
+            let pid = process.actor.pid;
             // An orphan stands beneath the nearest of its forebears that still runs.
-            let mut above = [it.actor.ppid].into_iter().chain(it.image.ancestry().map(|it| it.pid));
-            let parent = above.find(|it| *it != pid && shown.contains(it)).or(root);
-            Process { pid, parent, command: shorten(&it.image.command_line(), COMMAND_WIDTH) }
+            let mut above = [process.actor.ppid]
+                .into_iter()
+                .chain(process.image.ancestry().map(|image| image.pid));
+            let parent = above.find(|above| *above != pid && shown.contains(above)).or(root);
+            Process { pid, parent, command: shorten(&process.image.command_line(), COMMAND_WIDTH) }
         };
         let processes = running.into_iter().take(PROCESSES).map(describe).collect();
         Detail { matrices: *self.session.detector.matrices(), processes }
@@ -56,7 +58,7 @@ impl Followed {
             session_id: start.session_id.clone(),
             agent: start.agent.clone(),
             user: start.user.clone(),
-            pid: session.lineage.root().map(|it| it.pid).filter(is_running),
+            pid: session.lineage.root().map(|root| root.pid).filter(is_running),
             began: self.began.to_string(),
             adopted: start.adopted,
             container: start.container.clone(),
@@ -74,7 +76,7 @@ impl Followed {
             coverage: Extent::of(!session.handed_over_by().is_empty()),
             handed_over_by: session.handed_over_by().clone(),
             host: start.host.clone(),
-            ended: self.ended.map(|it| it.to_string()),
+            ended: self.ended.map(|time| time.to_string()),
             turns: session.detector.status().turns,
             severity: self.worst,
         }
@@ -115,7 +117,7 @@ impl Followed {
             .push(format!("baseline of {}, {maturity}{trust}", counted(fingerprint.turns, "turn")));
         lines.extend(self.halt.map(|halt| format!("the session was {}", name_of(halt))));
         let handed_over_by: Vec<&str> =
-            self.session.handed_over_by().iter().map(|it| &**it).collect();
+            self.session.handed_over_by().iter().map(|program| &**program).collect();
         if !handed_over_by.is_empty() {
             lines.push(format!(
                 "partial: work handed over by {} was not watched",

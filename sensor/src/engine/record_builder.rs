@@ -52,11 +52,11 @@ impl Records {
     pub fn alert(&self, alert: &Alert, session: &Session, stopped: Option<Halt>) -> AlertRecord {
         let images = alert.action.image.ancestry();
         let mut lineage: Vec<_> = images
-            .map(|it| ProcessRecord {
-                pid: it.pid,
-                exe: it.program.exe.to_string(),
-                args: it.program.args.clone(),
-                command: it.asked_for().cloned(),
+            .map(|image| ProcessRecord {
+                pid: image.pid,
+                exe: image.program.exe.to_string(),
+                args: image.program.args.clone(),
+                command: image.asked_for().cloned(),
             })
             .collect();
         lineage.reverse();
@@ -67,8 +67,8 @@ impl Records {
                 if !(is_host_name(&destination) && destination.contains(':')) =>
             {
                 let host_name = resources()
-                    .filter(|it| it.portable.text() == *destination)
-                    .find_map(|it| it.host.clone());
+                    .filter(|resource| resource.portable.text() == *destination)
+                    .find_map(|resource| resource.host.clone());
                 let inferred = alert.inferred.contains(&secret);
                 Some(CrossingRecord { secret, program, destination, host_name, inferred })
             }

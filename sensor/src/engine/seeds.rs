@@ -98,15 +98,15 @@ impl Seeds {
             key: key_file.map(read_key).transpose()?,
             baselines: baseline_files
                 .iter()
-                .map(|it| Exported::read(it))
+                .map(|file| Exported::read(file))
                 .collect::<Result<_, _>>()?,
-            files: files.map(|it| sensor_host::host::canonical(&expand_home(it))).collect(),
+            files: files.map(|file| sensor_host::host::canonical(&expand_home(file))).collect(),
         })
     }
 
     /// Whoever ran the agent where it was learned.
     pub fn baseline_of(&self, agent: &str) -> Option<&Exported> {
-        self.baselines.iter().find(|it| it.agent == agent)
+        self.baselines.iter().find(|baseline| baseline.agent == agent)
     }
 }
 

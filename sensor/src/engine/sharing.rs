@@ -47,10 +47,14 @@ impl Engine {
         let live = |file| self.marks.labels.live(file, action.time, &self.config.labels);
         let labels = action.effect.file.map(live).unwrap_or_default();
         entry.details.file = action.effect.file.filter(|_| !labels.is_empty());
-        entry.details.labelled = labels.iter().any(|it| it.is_strong() && !it.is_inferred);
+        entry.details.labelled = labels.iter().any(|label| label.is_strong() && !label.is_inferred);
         entry.details.made_from = labels
             .into_iter()
-            .map(|it| Source { secret: it.secret, hops: it.hops, is_inferred: it.is_inferred })
+            .map(|label| Source {
+                secret: label.secret,
+                hops: label.hops,
+                is_inferred: label.is_inferred,
+            })
             .collect();
         entry.details.novel = followed.session.detector.is_novel(action);
         entry

@@ -62,7 +62,7 @@ fn digest(entries: &[TrailEntry]) -> u64 {
 }
 
 fn length(stored: &[Stored]) -> usize {
-    stored.iter().map(|it| it.length).sum()
+    stored.iter().map(|piece| piece.length).sum()
 }
 
 impl TrailBuffer {
@@ -75,7 +75,8 @@ impl TrailBuffer {
 
     /// The pending actions go with a snapshot, whether the store has taken them or not.
     pub fn forget_pending(&mut self) {
-        let unstored = self.finished.drain(..).map(|it| it.place.len() - length(&it.stored));
+        let unstored =
+            self.finished.drain(..).map(|finished| finished.place.len() - length(&finished.stored));
         Stage::Trail.lose(unstored.sum::<usize>() as u64);
     }
 }
@@ -130,13 +131,13 @@ impl Engine {
         };
         let work = |trail: &mut TrailWriter| {
             let TrailBuffer { open, finished, .. } = &followed.trail_buffer;
-            finished.iter().try_for_each(|it| it.store(&followed.pending, trail))?;
+            finished.iter().try_for_each(|finished| finished.store(&followed.pending, trail))?;
             let mut added = Vec::new();
             for (turn, actions) in followed.session.open_turns() {
-                let known = open.get(&turn).map_or(0, |it| length(it));
+                let known = open.get(&turn).map_or(0, |stored| length(stored));
                 for actions in actions[known..].chunks(PIECE_LIMIT) {
                     let entries: Vec<TrailEntry> =
-                        actions.iter().map(|it| self.entry(followed, it)).collect();
+                        actions.iter().map(|action| self.entry(followed, action)).collect();
                     let number = trail.add(turn, followed.reached, &entries, None)?;
                     added.push((
                         turn,

@@ -22,14 +22,14 @@ const NAME_WIDTH: usize = 48;
 const OPEN_CARDS: usize = 2;
 
 pub fn data_flow(data: &ReportData) -> Markup {
-    let chains: Vec<&Chain> = data.alerts.iter().flat_map(|it| &it.chains).collect();
+    let chains: Vec<&Chain> = data.alerts.iter().flat_map(|case| &case.chains).collect();
     let ends = html! { div.pair { (ends("Credentials opened", &data.secrets)) (ends("Destinations reached", &data.destinations)) } };
     html! {
         @if chains.is_empty() {
             p.note { "No alert has seen a secret leave." }
             (ends)
         } @else {
-            @for it in chains { (chain(it, &data.session.overview.session_id)) }
+            @for traced in chains { (chain(traced, &data.session.overview.session_id)) }
             details { summary { "All credentials opened, and all destinations reached" } (ends) }
         }
     }
@@ -37,7 +37,7 @@ pub fn data_flow(data: &ReportData) -> Markup {
 
 fn ends(title: &str, all: &BTreeMap<String, bool>) -> Markup {
     let mut sorted: Vec<_> = all.iter().collect();
-    sorted.sort_by_key(|it| !it.1);
+    sorted.sort_by_key(|end| !end.1);
     html! {
         div.ends {
             h3 { (title) }
@@ -52,23 +52,23 @@ fn ends(title: &str, all: &BTreeMap<String, bool>) -> Markup {
 
 /// Resources are boxes, and the program that took the data from one to the next is the arrow.
 fn chain(chain: &Chain, session: &str) -> Markup {
-    let gives = |it: &&Link| {
-        it.is_way_out() || matches!(it.capability, Capability::Write | Capability::Persist)
+    let gives = |link: &&Link| {
+        link.is_way_out() || matches!(link.capability, Capability::Write | Capability::Persist)
     };
     // A shell opens the file for a program's output, so the one that has read is named.
     let mover =
-        |index: usize, link: &Link| match chain.links[..index].last().filter(|it| !gives(it)) {
+        |index: usize, link: &Link| match chain.links[..index].last().filter(|link| !gives(link)) {
             Some(read) if link.is_way_out() && read.program != link.program => {
                 format!("{}, {}", read.program, link.program)
             }
             read => read.unwrap_or(link).program.clone(),
         };
-    let steps = chain.links.iter().enumerate().filter(|it| gives(&it.1));
-    let unexplained = chain.links.first().filter(|it| !chain.is_whole && !gives(it));
+    let steps = chain.links.iter().enumerate().filter(|step| gives(&step.1));
+    let unexplained = chain.links.first().filter(|link| !chain.is_whole && !gives(link));
     let name = |link: &Link| match link.is_way_out() || link.resource.len() <= NAME_WIDTH / 2 {
         true => shorten(&link.resource, NAME_WIDTH),
         false => {
-            let last_two = link.resource.rmatch_indices('/').nth(1).map_or(0, |it| it.0);
+            let last_two = link.resource.rmatch_indices('/').nth(1).map_or(0, |found| found.0);
             format!("…{}", shorten(&link.resource[last_two..], NAME_WIDTH))
         }
     };
@@ -126,17 +126,17 @@ fn card(Case { alert, advice, .. }: &Case, is_unfolded: bool) -> Markup {
         ("Why", vec![record.explanation.clone()]),
         ("Usually", record.usual.clone()),
         ("Before", story::decisions(record)),
-        ("ATT&CK", record.techniques.iter().map(|it| techniques::describe(it)).collect()),
+        ("ATT&CK", record.techniques.iter().map(|id| techniques::describe(id)).collect()),
     ];
     html! {
         details class={ "card " (name_of(record.severity)) } open[is_unfolded && alert.is_open()] {
             summary { span.badge { (name_of(record.severity)) } " " (shown(&record.summary)) @if !alert.is_open() { " " span.key { (alert.state()) } } }
             dl {
-                @for (title, lines) in sections.iter().filter(|it| !it.1.is_empty()) {
+                @for (title, lines) in sections.iter().filter(|section| !section.1.is_empty()) {
                     dt { (title) } dd { @for line in lines { div { (shown(line)) } } }
                 }
                 dt { "Signals" } dd { (signals(&record.signals)) }
-                @for (title, lines) in advice.iter().filter(|it| it.0 != "see more") {
+                @for (title, lines) in advice.iter().filter(|section| section.0 != "see more") {
                     dt { (title) } dd { @for line in lines { div { @if line.starts_with(' ') { span.note { (shown(line)) } } @else { code.command { (shown(line)) } } } } }
                 }
             }
@@ -148,14 +148,14 @@ fn signals(signals: &[Signal]) -> Markup {
     html! {
         table.signals {
             tr { th { "Name" } th { "Value" } th {} th { "Threshold" } th { "Weight" } }
-            @for it in signals {
-                @let scale = 100.0 / it.value.max(1.0);
+            @for signal in signals {
+                @let scale = 100.0 / signal.value.max(1.0);
                 tr {
-                    td { code { (shown(&it.name)) } }
-                    td { (format!("{:.2}", it.value)) }
-                    td { span.gauge style=(format!("--value:{:.0}%;--limit:{:.0}%", it.value * scale, it.threshold * scale)) {} }
-                    td { (format!("{:.2}", it.threshold)) }
-                    td { (format!("{:.2}", it.weight)) }
+                    td { code { (shown(&signal.name)) } }
+                    td { (format!("{:.2}", signal.value)) }
+                    td { span.gauge style=(format!("--value:{:.0}%;--limit:{:.0}%", signal.value * scale, signal.threshold * scale)) {} }
+                    td { (format!("{:.2}", signal.threshold)) }
+                    td { (format!("{:.2}", signal.weight)) }
                 }
             }
         }

@@ -29,11 +29,12 @@ fn y(risk: f64) -> f64 {
 
 fn columns(data: &ReportData) -> Vec<Column> {
     let alerted: HashSet<TurnId> =
-        data.alerts.iter().filter_map(|it| it.alert.record.turn()).collect();
+        data.alerts.iter().filter_map(|case| case.alert.record.turn()).collect();
     let column = |turns: &[(TurnId, Risk)]| {
-        let rank = |it: &&(TurnId, Risk)| (alerted.contains(&it.0), (it.1.action * 1000.0) as u32);
+        let rank =
+            |turn: &&(TurnId, Risk)| (alerted.contains(&turn.0), (turn.1.action * 1000.0) as u32);
         let (turn, _) = turns.iter().rev().max_by_key(rank)?;
-        let risk = turns.iter().map(|it| it.1).reduce(Risk::max)?;
+        let risk = turns.iter().map(|turn| turn.1).reduce(Risk::max)?;
         Some(Column { turn: *turn, risk, has_alert: alerted.contains(turn) })
     };
     data.risks.chunks(data.risks.len().div_ceil(COLUMNS).max(1)).filter_map(column).collect()
@@ -51,7 +52,7 @@ pub fn risk_by_turn(data: &ReportData) -> Markup {
         let points = columns
             .iter()
             .enumerate()
-            .map(|(index, it)| format!("{},{}", x(index), y(value(&it.risk))));
+            .map(|(index, column)| format!("{},{}", x(index), y(value(&column.risk))));
         points.collect::<Vec<_>>().join(" ")
     };
     let limits =
@@ -62,23 +63,23 @@ pub fn risk_by_turn(data: &ReportData) -> Markup {
                 line.axis x1=(LEFT) x2=(LEFT + WIDTH) y1=(y(level)) y2=(y(level)) {}
                 text x=(LEFT - 8.0) y=(y(level) + 4.0) text-anchor="end" { (format!("{level:.1}")) }
             }
-            @for (index, it) in columns.iter().enumerate() {
+            @for (index, column) in columns.iter().enumerate() {
                 @if index % columns.len().div_ceil(16) == 0 {
-                    text x=(x(index)) y=(y(0.0) + 18.0) text-anchor="middle" { @if is_housekeeping(it.turn) { "–" } @else { (it.turn) } }
+                    text x=(x(index)) y=(y(0.0) + 18.0) text-anchor="middle" { @if is_housekeeping(column.turn) { "–" } @else { (column.turn) } }
                 }
-                g.turn data-turn=(it.turn) {
-                    title { (format!("In {}: risk {:.2}, combined {:.2}, trajectory {:.2}", turn_name(it.turn), it.risk.action, it.risk.combined, it.risk.trajectory)) }
+                g.turn data-turn=(column.turn) {
+                    title { (format!("In {}: risk {:.2}, combined {:.2}, trajectory {:.2}", turn_name(column.turn), column.risk.action, column.risk.combined, column.risk.trajectory)) }
                     rect.target x=(x(index) - step / 2.0) y=(TOP) width=(step) height=(HEIGHT) {}
-                    rect.bar.alerted[it.has_alert] x=(x(index) - bar / 2.0) y=(y(it.risk.action)) width=(bar) height=(y(0.0) - y(it.risk.action)) {}
-                    @if it.has_alert { path.flag d=(format!("M{} {}l-6 -10h12z", x(index), y(it.risk.action) - 3.0)) {} }
+                    rect.bar.alerted[column.has_alert] x=(x(index) - bar / 2.0) y=(y(column.risk.action)) width=(bar) height=(y(0.0) - y(column.risk.action)) {}
+                    @if column.has_alert { path.flag d=(format!("M{} {}l-6 -10h12z", x(index), y(column.risk.action) - 3.0)) {} }
                 }
             }
             @for (name, limit) in limits {
                 line class={ "limit " (name) } x1=(LEFT) x2=(LEFT + WIDTH) y1=(y(limit)) y2=(y(limit)) {}
                 text class=(name) x=(LEFT + 6.0) y=(y(limit) - 5.0) { (format!("{name} alerts at {limit:.2}")) }
             }
-            polyline.combined points=(points(|it| it.combined)) {}
-            polyline.trajectory points=(points(|it| it.trajectory)) {}
+            polyline.combined points=(points(|risk| risk.combined)) {}
+            polyline.trajectory points=(points(|risk| risk.trajectory)) {}
         }
         ul.legend {
             li.bar { "the turn's riskiest action" }

@@ -94,21 +94,23 @@ impl ReportData {
         let id = session.overview.session_id.clone();
         let filter = Filter { session: Some(id.clone()), ..Filter::default() };
         let mut alerts = store.alerts_of(&session.overview)?;
-        alerts.sort_by_key(|it| std::cmp::Reverse((it.is_open(), it.record.severity)));
-        let evidence = alerts.iter().flat_map(|it| &it.record.evidence);
-        let evidence: HashSet<_> =
-            evidence.map(|it| (it.turn, it.capability, it.resource_hash.clone())).collect();
+        alerts.sort_by_key(|alert| std::cmp::Reverse((alert.is_open(), alert.record.severity)));
+        let evidence = alerts.iter().flat_map(|alert| &alert.record.evidence);
+        let evidence: HashSet<_> = evidence
+            .map(|action| (action.turn, action.capability, action.resource_hash.clone()))
+            .collect();
 
-        let pieces = Reader::new(store, &filter).new_pieces()?.into_iter().map(|it| it.1).collect();
+        let pieces =
+            Reader::new(store, &filter).new_pieces()?.into_iter().map(|found| found.1).collect();
         let mut risks: Vec<_> =
-            turns_of(pieces).iter().map(|it| (it.id, it.risk.unwrap_or_default())).collect();
+            turns_of(pieces).iter().map(|turn| (turn.id, turn.risk.unwrap_or_default())).collect();
         // A turn that is still open has no risk yet but its alerts'.
         for StoredAlert { record, .. } in &alerts {
-            if let Some((_, risk)) = risks.iter_mut().find(|it| Some(it.0) == record.turn()) {
+            if let Some((_, risk)) = risks.iter_mut().find(|turn| Some(turn.0) == record.turn()) {
                 *risk = risk.max(record.risk);
             }
         }
-        let has_alert = |turn: TurnId| alerts.iter().any(|it| it.record.turn() == Some(turn));
+        let has_alert = |turn: TurnId| alerts.iter().any(|alert| alert.record.turn() == Some(turn));
         risks.retain(|(turn, _)| !is_housekeeping(*turn) || has_alert(*turn));
         let alert_count = alerts.len();
         let case = |alert: StoredAlert| {
@@ -135,8 +137,8 @@ impl ReportData {
         };
         let (mut latest, mut bytes) = (HashMap::new(), 0);
         let mut progress = Progress::new("reading the session", data.kept_actions);
-        let _: ControlFlow<()> = Reader::new(store, &filter).read(|it| {
-            let entry = it.entry;
+        let _: ControlFlow<()> = Reader::new(store, &filter).read(|sighted| {
+            let entry = sighted.entry;
             let mark = if evidence.contains(&(entry.turn, entry.capability, entry.hash.clone())) {
                 Mark::Evidence
             } else if entry.details.novel || (entry.is_sensitive() && !is_housekeeping(entry.turn))

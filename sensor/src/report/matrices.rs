@@ -12,8 +12,10 @@ const DEPTHS: [&str; 8] = ["0", "1", "2", "3", "4", "5", "6", "7+"];
 
 pub fn side_by_side(session: &SessionRecord) -> Markup {
     let (own, nothing) = (&session.matrices, Matrices::default());
-    let (usual, learned) =
-        session.baseline.as_ref().map_or((&nothing, 0), |it| (&it.matrices, it.learned_turns));
+    let (usual, learned) = session
+        .baseline
+        .as_ref()
+        .map_or((&nothing, 0), |baseline| (&baseline.matrices, baseline.learned_turns));
     let caption = match (learned, &session.baseline) {
         (0, Some(_)) => "Baseline: nothing learned before this session".into(),
         (_, None) => "Baseline: not kept with this session".into(),
@@ -65,7 +67,7 @@ fn heat_map<const COLUMNS: usize>(
                         // Logarithmic, from a hundredth of a percent up, since reads outnumber all else.
                         @let heat = ((percent.log10() + 2.0) / 4.0).clamp(0.1, 1.0).powi(2);
                         @if *count == 0 { td {} } @else {
-                            td.new[usual.is_some_and(|it| it.rows()[row][column] == 0)].hot[heat > 0.6] style=(format!("--heat:{:.0}%", 12.0 + heat * 88.0)) title=(format!("{name} to {}: {percent:.2}%", columns[column])) {
+                            td.new[usual.is_some_and(|matrix| matrix.rows()[row][column] == 0)].hot[heat > 0.6] style=(format!("--heat:{:.0}%", 12.0 + heat * 88.0)) title=(format!("{name} to {}: {percent:.2}%", columns[column])) {
                                 @if percent < 0.5 { "<1" } @else { (format!("{percent:.0}")) }
                             }
                         }

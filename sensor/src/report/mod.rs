@@ -31,7 +31,7 @@ fn shown(text: &str) -> String {
 }
 
 pub fn page(data: &ReportData) -> String {
-    let it = &data.session.overview;
+    let overview = &data.session.overview;
     // A browser reads any line end as a line feed before it checks the digest.
     let script = SCRIPT.replace("\r\n", "\n");
     let allowed = STANDARD.encode(digest::digest(&digest::SHA256, script.as_bytes()));
@@ -48,7 +48,7 @@ pub fn page(data: &ReportData) -> String {
                 meta http-equiv="Content-Security-Policy" content=(policy);
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 link rel="icon" href="data:,";
-                title { (shown(&it.agent)) ", session " (shown(&short_id(&it.session_id))) " · agent-sensor" }
+                title { (shown(&overview.agent)) ", session " (shown(&short_id(&overview.session_id))) " · agent-sensor" }
                 style { (PreEscaped(STYLE)) }
             }
             body {
@@ -72,41 +72,41 @@ pub fn page(data: &ReportData) -> String {
 }
 
 fn header(data: &ReportData) -> Markup {
-    let it = &data.session.overview;
-    let lasted = it.ended.as_ref().and_then(|end| {
+    let overview = &data.session.overview;
+    let lasted = overview.ended.as_ref().and_then(|end| {
         Some(
             end.parse::<Time>()
                 .ok()
-                .filter(|_| *end != it.began)?
-                .since(it.began.parse().ok()?)
+                .filter(|_| *end != overview.began)?
+                .since(overview.began.parse().ok()?)
                 .roughly(),
         )
     });
     let facts = [
-        ("Session", Some(short_id(&it.session_id))),
-        ("User", Some(format!("{} on {}", it.user, it.host))),
-        ("Began", Some(second_of(&it.began))),
+        ("Session", Some(short_id(&overview.session_id))),
+        ("User", Some(format!("{} on {}", overview.user, overview.host))),
+        ("Began", Some(second_of(&overview.began))),
         (
             "State",
-            Some(
-                lasted
-                    .map_or_else(|| data.state.clone(), |it| format!("{} after {it}", data.state)),
-            ),
+            Some(lasted.map_or_else(
+                || data.state.clone(),
+                |duration| format!("{} after {duration}", data.state),
+            )),
         ),
         (
             "Did",
             Some(format!(
                 "{} in {}",
-                counted(it.action_count, "action"),
-                counted(it.turns, "turn")
+                counted(overview.action_count, "action"),
+                counted(overview.turns, "turn")
             )),
         ),
-        ("Workspace", it.workspace.clone()),
-        ("Container", it.container.as_deref().map(short_id)),
+        ("Workspace", overview.workspace.clone()),
+        ("Container", overview.container.as_deref().map(short_id)),
     ];
     html! {
         header {
-            div.title { h1 { (shown(&it.agent)) } button #theme type="button" { "Light or dark" } }
+            div.title { h1 { (shown(&overview.agent)) } button #theme type="button" { "Light or dark" } }
             dl {
                 @for (name, value) in facts { @if let Some(value) = value { div { dt { (name) } dd { (shown(&value)) } } } }
                 @for (name, value) in data.session.tags.iter() { div { dt { (shown(name)) } dd { (shown(value)) } } }
@@ -116,10 +116,15 @@ fn header(data: &ReportData) -> Markup {
 }
 
 fn verdict(data: &ReportData) -> Markup {
-    let (it, baseline) = (&data.session.overview, &data.session.baseline);
-    let open =
-        || data.alerts.iter().map(|it| &it.alert).filter(|it| it.is_open()).map(|it| &it.record);
-    let (class, word, sentence) = match open().max_by_key(|it| it.severity) {
+    let (overview, baseline) = (&data.session.overview, &data.session.baseline);
+    let open = || {
+        data.alerts
+            .iter()
+            .map(|case| &case.alert)
+            .filter(|alert| alert.is_open())
+            .map(|alert| &alert.record)
+    };
+    let (class, word, sentence) = match open().max_by_key(|record| record.severity) {
         Some(worst) => {
             let others = match open().count() - 1 {
                 0 => String::new(),
@@ -128,8 +133,8 @@ fn verdict(data: &ReportData) -> Markup {
             (name_of(worst.severity), name_of(worst.severity), format!("{}{others}.", worst.summary))
         }
         None if !data.alerts.is_empty() => ("calm".into(), "closed".into(), "Every alert of this session has been accepted or dismissed.".into()),
-        None if it.alerts > 0 => ("medium".into(), "alerted".into(), format!("This session raised {}, no longer kept.", counted(it.alerts, "alert"))),
-        None if baseline.as_ref().is_some_and(|it| !it.is_mature) => (
+        None if overview.alerts > 0 => ("medium".into(), "alerted".into(), format!("This session raised {}, no longer kept.", counted(overview.alerts, "alert"))),
+        None if baseline.as_ref().is_some_and(|baseline| !baseline.is_mature) => (
             "learning".into(),
             "learning".into(),
             "No alert was raised, but this agent was still being learned, so only critical rules, secrets sent away and widened permissions could have raised one.".into(),
@@ -139,14 +144,14 @@ fn verdict(data: &ReportData) -> Markup {
     html! {
         section #verdict class=(class) {
             p { span.badge { (word) } " " (shown(&sentence)) }
-            @for gap in it.gaps(data.kept_actions) { p.note { "Unseen: " (shown(&gap)) "." } }
+            @for gap in overview.gaps(data.kept_actions) { p.note { "Unseen: " (shown(&gap)) "." } }
         }
     }
 }
 
 fn processes(data: &ReportData) -> Markup {
     let (all, marks) = (&data.processes, &data.marks);
-    let mut leads_to_mark: Vec<bool> = marks.iter().map(|it| *it == Mark::Evidence).collect();
+    let mut leads_to_mark: Vec<bool> = marks.iter().map(|mark| *mark == Mark::Evidence).collect();
     for (index, parent) in tree::parents(all).into_iter().enumerate().rev() {
         if let Some(parent) = parent.filter(|_| leads_to_mark[index]) {
             leads_to_mark[parent] = true;
@@ -171,8 +176,8 @@ fn processes(data: &ReportData) -> Markup {
             p.note { "The audit trail has no program that this session started." }
         } @else if leads_to_mark.contains(&true) {
             p.note { "Those that lead to an alert's evidence." }
-            (listing(tree::arrange(all, |it| leads_to_mark[it])))
-            details { summary { "All " (grouped((0..all.len()).filter(|it| is_shown(*it)).count() as u64)) " programs, without housekeeping" } (whole) }
+            (listing(tree::arrange(all, |index| leads_to_mark[index])))
+            details { summary { "All " (grouped((0..all.len()).filter(|index| is_shown(*index)).count() as u64)) " programs, without housekeeping" } (whole) }
         } @else {
             (whole)
         }

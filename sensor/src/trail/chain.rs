@@ -88,14 +88,14 @@ impl Link {
 /// One for each of the first few secrets that the alert has seen leave.
 pub fn chains_of(alert: &AlertRecord, store: &Store) -> Result<Vec<Chain>, StoreError> {
     let (mut chains, mut seen) = (Vec::new(), HashSet::new());
-    let crossings = alert.crossings.iter().filter(|it| seen.insert(&it.secret));
+    let crossings = alert.crossings.iter().filter(|crossing| seen.insert(&crossing.secret));
     for crossing in crossings.take(SECRETS_SHOWN) {
         let (sends, reads): (Vec<Link>, Vec<Link>) =
             alert.evidence.iter().filter_map(Link::of_record).partition(Link::is_way_out);
         let walk = Walk { store, secret: &crossing.secret };
         let (mut links, is_whole) = walk.back_from(reads)?;
         links.reverse();
-        let send = sends.iter().position(|it| it.resource.contains(&*crossing.destination));
+        let send = sends.iter().position(|link| link.resource.contains(&*crossing.destination));
         links.extend(sends.into_iter().nth(send.unwrap_or(0)));
         chains.push(Chain {
             secret: crossing.secret.clone(),
@@ -115,9 +115,12 @@ struct Walk<'a> {
 impl Walk<'_> {
     /// How many files lie between the secret and this action's. None where it has nothing of it.
     fn hops(&self, entry: &TrailEntry) -> Option<u8> {
-        let label = entry.details.made_from.iter().find(|it| it.secret == *self.secret);
+        let label = entry.details.made_from.iter().find(|source| source.secret == *self.secret);
         let is_secret = entry.details.learned_as.as_ref() == Some(self.secret);
-        is_secret.then_some(0).or(label.map(|it| it.hops)).filter(|_| entry.outcome == Outcome::Ok)
+        is_secret
+            .then_some(0)
+            .or(label.map(|source| source.hops))
+            .filter(|_| entry.outcome == Outcome::Ok)
     }
 
     /// The actions of a turn that touch the secret, or a file that was made from it.
@@ -125,7 +128,7 @@ impl Walk<'_> {
         let mut found = Vec::new();
         for number in self.store.pieces_of_turn(session, turn)? {
             let entries = self.store.entries(number)?.into_iter();
-            found.extend(entries.filter(|it| self.hops(it).is_some()));
+            found.extend(entries.filter(|entry| self.hops(entry).is_some()));
         }
         Ok(found)
     }
@@ -133,12 +136,14 @@ impl Walk<'_> {
     /// Those of a write's turn. What the agent itself writes may come from its earlier tool calls.
     fn sources_of(&self, session: &str, write: &TrailEntry) -> Result<Vec<TrailEntry>, StoreError> {
         let mut found = self.carriers(session, write.turn)?;
-        let is_read = |it: &TrailEntry| {
-            it.depth == 0 && matches!(it.capability, Capability::Read | Capability::Auth)
+        let is_read = |entry: &TrailEntry| {
+            entry.depth == 0 && matches!(entry.capability, Capability::Read | Capability::Auth)
         };
         for turn in (write.turn.saturating_sub(EARLIER_CALLS)..write.turn).rev() {
             if write.depth > 0
-                || found.iter().any(|it| is_read(it) && it.details.file != write.details.file)
+                || found
+                    .iter()
+                    .any(|entry| is_read(entry) && entry.details.file != write.details.file)
             {
                 break;
             }
@@ -151,15 +156,17 @@ impl Walk<'_> {
     fn back_from(&self, reads: Vec<Link>) -> Result<(Vec<Link>, bool), StoreError> {
         // By its name alone, where the trail has gone or was never here.
         let is_secret =
-            |it: &Link| it.resource.ends_with(self.secret.trim_start_matches(['~', '.']));
+            |link: &Link| link.resource.ends_with(self.secret.trim_start_matches(['~', '.']));
         let mut ranked = Vec::new();
         for read in reads {
             let carriers = self.carriers(&read.session_id, read.turn)?;
-            let own = carriers.iter().find(|it| *it.resource == read.resource);
-            let hops = own.and_then(|it| self.hops(it)).or(is_secret(&read).then_some(0));
-            ranked.push((hops.unwrap_or(u8::MAX), own.and_then(|it| it.details.file), read));
+            let own = carriers.iter().find(|entry| *entry.resource == read.resource);
+            let hops = own.and_then(|entry| self.hops(entry)).or(is_secret(&read).then_some(0));
+            ranked.push((hops.unwrap_or(u8::MAX), own.and_then(|entry| entry.details.file), read));
         }
-        let Some((mut hops, mut file, last)) = ranked.into_iter().min_by_key(|it| it.0) else {
+        let Some((mut hops, mut file, last)) =
+            ranked.into_iter().min_by_key(|candidate| candidate.0)
+        else {
             return Ok((Vec::new(), false));
         };
         let (mut time, mut links, mut passed) = (last.time, vec![last], Vec::new());
@@ -167,12 +174,12 @@ impl Walk<'_> {
             let Some((session, write)) = self.last_write(own, time)? else { break };
             links.push(Link::of_entry(&write, &session));
             passed.push(own);
-            let feeds = |it: &TrailEntry| {
-                matches!(it.capability, Capability::Read | Capability::Auth | Capability::Exec)
-                    && it.details.file.is_none_or(|file| !passed.contains(&file))
+            let feeds = |entry: &TrailEntry| {
+                matches!(entry.capability, Capability::Read | Capability::Auth | Capability::Exec)
+                    && entry.details.file.is_none_or(|file| !passed.contains(&file))
             };
             let sources = self.sources_of(&session, &write)?.into_iter().filter(feeds);
-            let Some(source) = sources.min_by_key(|it| self.hops(it)) else { break };
+            let Some(source) = sources.min_by_key(|entry| self.hops(entry)) else { break };
             links.push(Link::of_entry(&source, &session));
             (hops, file, time) =
                 (self.hops(&source).unwrap_or(hops), source.details.file, source.time);
@@ -186,11 +193,13 @@ impl Walk<'_> {
         file: FileId,
         before: Time,
     ) -> Result<Option<(Arc<str>, TrailEntry)>, StoreError> {
-        let writes = |it: &TrailEntry| {
-            matches!(it.capability, Capability::Write | Capability::Persist)
-                && (it.details.file == Some(file) && it.time < before && self.hops(it).is_some())
+        let writes = |entry: &TrailEntry| {
+            matches!(entry.capability, Capability::Write | Capability::Persist)
+                && (entry.details.file == Some(file)
+                    && entry.time < before
+                    && self.hops(entry).is_some())
         };
-        let brings_it = |it: &TrailEntry| it.details.file != Some(file);
+        let brings_it = |entry: &TrailEntry| entry.details.file != Some(file);
         for (session, number) in self.store.labelled_pieces(before)? {
             if let Some(write) = self.store.entries(number)?.into_iter().rfind(writes)
                 && self.sources_of(&session, &write)?.iter().any(brings_it)

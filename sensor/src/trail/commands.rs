@@ -19,15 +19,15 @@ pub struct Turn {
 
 /// In the order in which they began.
 pub fn turns_of(mut pieces: Vec<Piece>) -> Vec<Turn> {
-    pieces.sort_by_key(|it| (it.turn, it.number));
+    pieces.sort_by_key(|piece| (piece.turn, piece.number));
     let turn = |pieces: &[Piece]| Turn {
         id: pieces[0].turn,
         began: pieces[0].first,
-        risk: pieces.iter().rev().find_map(|it| it.risk),
+        risk: pieces.iter().rev().find_map(|piece| piece.risk),
         pieces: pieces.to_vec(),
     };
     let mut turns: Vec<Turn> = pieces.chunk_by(|a, b| a.turn == b.turn).map(turn).collect();
-    turns.sort_by_key(|it| (it.began, it.id));
+    turns.sort_by_key(|turn| (turn.began, turn.id));
     turns
 }
 
@@ -62,7 +62,7 @@ impl Title {
         let entries = store.first_entries(session, turn)?;
         // A fork may set up redirections before its exec.
         let first = entries.first();
-        let start = entries.iter().find(|it| it.details.start.is_some() && it.depth > 0);
+        let start = entries.iter().find(|entry| entry.details.start.is_some() && entry.depth > 0);
         Ok(start.or(first).map(Self::of))
     }
 

@@ -41,7 +41,9 @@ impl<'a> Reader<'a> {
             (None, None) => self.store.sessions()?,
         };
         let mut found = Vec::new();
-        for session in sessions.iter().filter(|it| self.filter.takes_session(&it.overview)) {
+        for session in
+            sessions.iter().filter(|session| self.filter.takes_session(&session.overview))
+        {
             let (heading, numbers) = (Rc::new(session.heading()), after.unwrap_or(0) + 1..=last);
             let pieces = self.store.pieces(&heading.session_id, numbers, self.filter)?;
             found.extend(pieces.into_iter().map(|piece| (heading.clone(), piece)));
@@ -51,7 +53,7 @@ impl<'a> Reader<'a> {
 
     pub fn entries(&self, piece: &Piece) -> Result<Vec<TrailEntry>, StoreError> {
         let mut entries = self.store.entries(piece.number)?;
-        entries.retain(|it| self.filter.takes(it));
+        entries.retain(|entry| self.filter.takes(entry));
         Ok(entries)
     }
 
@@ -65,7 +67,8 @@ impl<'a> Reader<'a> {
         // Turns overlap, so an action waits until no piece is left that could hold an earlier one.
         let mut waiting = Waiting::default();
         for (heading, piece) in pieces {
-            while let Some(next) = waiting.0.first_entry().filter(|it| it.key().0 < piece.first) {
+            while let Some(next) = waiting.0.first_entry().filter(|next| next.key().0 < piece.first)
+            {
                 if each(next.remove()).is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
@@ -82,7 +85,7 @@ impl<'a> Reader<'a> {
         let mut latest = Waiting::default();
         for (heading, piece) in pieces {
             let earliest = latest.0.first_key_value().map(|(key, _)| key.0);
-            if latest.0.len() >= count && earliest.is_none_or(|it| piece.last < it) {
+            if latest.0.len() >= count && earliest.is_none_or(|time| piece.last < time) {
                 break;
             }
             latest.add(&heading, &piece, self.entries(&piece)?);

@@ -39,7 +39,7 @@ pub fn scale(stage: &Stage) -> Result<()> {
     let report = |size: String, count: f64, sensor: &Sensor, before: f64, memory: f64| {
         let (lost, spent) =
             (sensor.status()?.get("lost_events")?, sensor.process.cpu_seconds()? - before);
-        let skimmed = sensor.sessions()?.into_iter().map(|it| it.get("skimmed_events"));
+        let skimmed = sensor.sessions()?.into_iter().map(|session| session.get("skimmed_events"));
         print_row(&[
             size,
             rounded(spent),
@@ -116,7 +116,8 @@ pub fn crowd(stage: &Stage) -> Result<()> {
         }
         stage.clear()?;
         let lost = sensor.status()?.get("lost_events")?;
-        let others = sensor.sessions()?.into_iter().rev().take(10).map(|it| it.get("lost_events"));
+        let others =
+            sensor.sessions()?.into_iter().rev().take(10).map(|session| session.get("lost_events"));
         print_row(&[
             name.into(),
             delays.0.len().to_string(),
@@ -133,7 +134,7 @@ fn metric(name: &str) -> Result<String> {
     let (mut stream, mut page) = (TcpStream::connect("127.0.0.1:9477")?, String::new());
     stream.write_all(b"GET /metrics HTTP/1.1\r\n\r\n")?;
     stream.read_to_string(&mut page)?;
-    let value = page.lines().find_map(|it| it.strip_prefix(&format!("agent_sensor_{name} ")));
+    let value = page.lines().find_map(|line| line.strip_prefix(&format!("agent_sensor_{name} ")));
     Ok(value.with_context(|| format!("there is no metric {name}"))?.into())
 }
 
@@ -155,7 +156,7 @@ pub fn soak(stage: &Stage) -> Result<()> {
     let sample = |begun: u32| {
         let status = sensor.status()?;
         let maps = ["processes", "sessions", "sensitive_files"]
-            .map(|it| metric(&format!("map_entries{{map=\"{it}\"}}")));
+            .map(|table| metric(&format!("map_entries{{map=\"{table}\"}}")));
         let [processes, sessions, files] = maps;
         let minute = format!("{:.0}", began.elapsed().as_secs_f64() / 60.0);
         let (live, lost) =
@@ -184,9 +185,9 @@ pub fn soak(stage: &Stage) -> Result<()> {
             ("session", ".env")
         };
         agents.push(Process::start(&mut stage.work(&[kind, SOAK_COMMANDS, "100000", file]))?);
-        let mut ended = agents.extract_if(.., |it| !matches!(it.0.try_wait(), Ok(None)));
+        let mut ended = agents.extract_if(.., |agent| !matches!(agent.0.try_wait(), Ok(None)));
         ensure!(
-            ended.all(|mut it| it.0.wait().is_ok_and(|it| it.success())),
+            ended.all(|mut agent| agent.0.wait().is_ok_and(|status| status.success())),
             "a workload has failed"
         );
         drop(ended);
@@ -195,7 +196,7 @@ pub fn soak(stage: &Stage) -> Result<()> {
             sample(begun)?;
         }
     }
-    agents.iter_mut().try_for_each(|it| it.0.wait().map(drop))?;
+    agents.iter_mut().try_for_each(|agent| agent.0.wait().map(drop))?;
     sensor.await_sessions(0)?;
     thread::sleep(Duration::from_secs(12));
     sample(SOAK_SESSIONS)?;

@@ -43,7 +43,7 @@ impl Samples {
 
 /// To three digits.
 pub fn rounded(value: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].into_iter().take_while(|it| value.abs() < *it).count();
+    let decimals = [100.0, 10.0, 1.0].into_iter().take_while(|bound| value.abs() < *bound).count();
     format!("{value:.decimals$}")
 }
 

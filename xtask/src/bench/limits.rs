@@ -76,7 +76,7 @@ pub fn latency(stage: &Stage) -> Result<()> {
             .by_ref()
             .take(2)
             .flatten()
-            .find(|it| !it.contains("agent-sensor.heartbeat"))
+            .find(|line| !line.contains("agent-sensor.heartbeat"))
             .unwrap_or_default();
         let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
         ensure!(
@@ -85,7 +85,7 @@ pub fn latency(stage: &Stage) -> Result<()> {
         );
         delays.0.push((now.as_nanos() as f64 - began.parse::<f64>()?) / 1e6);
     }
-    let [median, high, most] = [0.5, 0.99, 1.0].map(|it| rounded(delays.quantile(it)));
+    let [median, high, most] = [0.5, 0.99, 1.0].map(|share| rounded(delays.quantile(share)));
     println!(
         "Of {ALERTS} alerts, the median took {median} ms, the 99th percentile {high} ms, and the slowest {most} ms."
     );

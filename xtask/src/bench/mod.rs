@@ -35,11 +35,14 @@ const PARTS: [(&str, Part); 10] = [
 ];
 
 fn chosen(names: &[&str]) -> Result<Vec<(&'static str, Part)>> {
-    if let Some(name) = names.iter().find(|name| PARTS.iter().all(|it| it.0 != **name)) {
-        bail!("there is no benchmark `{name}`. Name any of {}", PARTS.map(|it| it.0).join(", "));
+    if let Some(name) = names.iter().find(|name| PARTS.iter().all(|part| part.0 != **name)) {
+        bail!(
+            "there is no benchmark `{name}`. Name any of {}",
+            PARTS.map(|part| part.0).join(", ")
+        );
     }
     let is_wanted =
-        |it: &(&str, Part)| names.contains(&it.0) || (names.is_empty() && it.0 != "soak");
+        |part: &(&str, Part)| names.contains(&part.0) || (names.is_empty() && part.0 != "soak");
     Ok(PARTS.into_iter().filter(is_wanted).collect())
 }
 
@@ -62,14 +65,14 @@ pub fn run(names: &[&str]) -> Result<()> {
     let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
     let mut packages = metadata["packages"].as_array().into_iter().flatten();
     let ring = packages
-        .find(|it| it["name"] == "ring")
-        .and_then(|it| Path::new(it["manifest_path"].as_str()?).parent());
+        .find(|package| package["name"] == "ring")
+        .and_then(|package| Path::new(package["manifest_path"].as_str()?).parent());
     let Some(sources) = ring else {
         bail!("cargo has no sources of ring, which the benchmark compiles")
     };
     // The engine's part needs criterion and a counting allocator. The rest measure what ships.
     let (engine, rest): (Vec<_>, Vec<_>) =
-        parts.into_iter().map(|it| it.0).partition(|it| *it == "engine");
+        parts.into_iter().map(|part| part.0).partition(|name| *name == "engine");
     for (features, names) in [("", rest), ("benchmarks", engine)] {
         if names.is_empty() {
             continue;

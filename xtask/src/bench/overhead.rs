@@ -140,11 +140,14 @@ pub fn compare(stage: &Stage) -> Result<()> {
             "Watcher's CPU",
             "Events seen",
         ]);
-        for ((_, index, kind), cell) in table.iter().filter(|it| it.0.0 == is_watched) {
+        for ((_, index, kind), cell) in table.iter().filter(|cell| cell.0.0 == is_watched) {
             let (workload, nothing) = (&WORKLOADS[*index], &table[&(true, *index, Kind::Nothing)]);
             let added = cell.wall.paired(&nothing.wall, |own, plain| own - plain);
             let known = |samples: &Samples| {
-                Some(samples.median()).filter(|it| *it > 0.0).map(rounded).unwrap_or_default()
+                Some(samples.median())
+                    .filter(|median| *median > 0.0)
+                    .map(rounded)
+                    .unwrap_or_default()
             };
             let seen = match workload.events {
                 _ if cell.seen < cell.deeds / 100.0 => String::new(),

@@ -93,7 +93,7 @@ impl<'a> Sensor<'a> {
                 Some(rest) if !is_ring => {
                     kibibytes += rest.trim_end_matches("kB").trim().parse::<f64>()?;
                 }
-                None if line.split(' ').next().is_some_and(|it| it.contains('-')) => {
+                None if line.split(' ').next().is_some_and(|word| word.contains('-')) => {
                     is_ring = line.ends_with("bpf-map");
                 }
                 _ => {}
@@ -104,8 +104,8 @@ impl<'a> Sensor<'a> {
 
     /// In MB, with its log.
     pub fn database(&self) -> Result<f64> {
-        let files = fs::read_dir(self.state())?.flatten().filter_map(|it| it.metadata().ok());
-        Ok(files.map(|it| it.len()).sum::<u64>() as f64 / 1e6)
+        let files = fs::read_dir(self.state())?.flatten().filter_map(|entry| entry.metadata().ok());
+        Ok(files.map(|metadata| metadata.len()).sum::<u64>() as f64 / 1e6)
     }
 }
 

@@ -51,7 +51,9 @@ impl Process {
     }
 
     fn each(&self, folder: &str) -> Result<impl Iterator<Item = PathBuf> + use<>> {
-        Ok(fs::read_dir(format!("/proc/{}/{folder}", self.0.id()))?.flatten().map(|it| it.path()))
+        Ok(fs::read_dir(format!("/proc/{}/{folder}", self.0.id()))?
+            .flatten()
+            .map(|entry| entry.path()))
     }
 
     /// Of its living threads, to the nanosecond.
@@ -66,7 +68,7 @@ impl Process {
         // A kernel may keep no such statistics.
         let status = self.read("stat")?;
         let fields = status.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-        Ok(fields.filter_map(|it| it.parse::<f64>().ok()).sum::<f64>() / TICKS_PER_SECOND)
+        Ok(fields.filter_map(|field| field.parse::<f64>().ok()).sum::<f64>() / TICKS_PER_SECOND)
     }
 
     /// A figure of `/proc/PID/status`, in MB.
@@ -81,16 +83,16 @@ impl Process {
 
     /// Sums a figure of `/proc/PID/fdinfo` over the BPF objects of a kind that it holds.
     pub fn bpf_total(&self, kind: &str, name: &str) -> Result<f64> {
-        let texts = self.each("fdinfo")?.filter_map(|it| fs::read_to_string(it).ok());
-        let objects = texts.filter_map(|it| {
-            Some((figure(&it, &format!("{kind}_id"))? as u64, figure(&it, name)?))
+        let texts = self.each("fdinfo")?.filter_map(|file| fs::read_to_string(file).ok());
+        let objects = texts.filter_map(|text| {
+            Some((figure(&text, &format!("{kind}_id"))? as u64, figure(&text, name)?))
         });
         Ok(objects.collect::<std::collections::BTreeMap<_, _>>().values().sum())
     }
 }
 
 fn figure(text: &str, name: &str) -> Option<f64> {
-    let value = text.lines().find_map(|it| it.strip_prefix(name)?.strip_prefix(':'))?;
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     value.split_whitespace().next()?.parse().ok()
 }
 
@@ -157,7 +159,7 @@ impl Stage {
         host::run(
             Command::new("cc")
                 .args(["-O2", "-o"])
-                .args(["workload", "work.c"].map(|it| stage.path(it))),
+                .args(["workload", "work.c"].map(|name| stage.path(name))),
         )?;
         // Under this name it is no agent.
         fs::copy(stage.path("workload"), stage.path("bystander"))?;
@@ -223,7 +225,7 @@ pub fn timed(command: &mut Command) -> Result<(f64, f64)> {
     let (deeds, time) = output
         .lines()
         .last()
-        .and_then(|it| it.split_once(' '))
+        .and_then(|line| line.split_once(' '))
         .context("the workload gave no time")?;
     Ok((deeds.parse()?, time.parse()?))
 }

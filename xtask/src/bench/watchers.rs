@@ -103,7 +103,7 @@ impl<'a> Watcher<'a> {
                 wait_until("bpftrace prints", || {
                     host::run(stage.within().args(["sh", "-c", "/bin/true; true"]))?;
                     let log = fs::read_to_string(stage.path(LOG))?;
-                    Ok([" openat ", " exit\n"].iter().all(|it| log.contains(it)))
+                    Ok([" openat ", " exit\n"].iter().all(|text| log.contains(text)))
                 })?;
                 Self::Bpftrace(process)
             }
@@ -140,7 +140,7 @@ impl<'a> Watcher<'a> {
             let is_event = |line: &&[u8]| {
                 line.first().is_some_and(u8::is_ascii_digit) && !line.ends_with(b"<unfinished ...>")
             };
-            anyhow::Ok(log.split(|it| *it == b'\n').filter(is_event).count() as f64)
+            anyhow::Ok(log.split(|byte| *byte == b'\n').filter(is_event).count() as f64)
         };
         let (seen, process) = match self {
             Self::Nothing => (0.0, None),

@@ -43,7 +43,9 @@ impl Stage {
             host::run(command("ip").args(["address", "add", address, "dev", "lo"]))?;
         }
         let listener = TcpListener::bind(("0.0.0.0", 80))?;
-        thread::spawn(move || listener.incoming().flatten().for_each(|it| drop(answer(it))));
+        thread::spawn(move || {
+            listener.incoming().flatten().for_each(|connection| drop(answer(connection)));
+        });
 
         let stage = Self(tempfile::Builder::new().prefix("demo-").tempdir_in("/tmp")?);
         for (name, text) in FILES {
@@ -57,7 +59,7 @@ impl Stage {
             fs::set_permissions(stage.path(open), fs::Permissions::from_mode(0o755))?;
         }
         host::run(
-            command("chown").args(["-R", USER]).args(["home", "tmp"].map(|it| stage.path(it))),
+            command("chown").args(["-R", USER]).args(["home", "tmp"].map(|name| stage.path(name))),
         )?;
         Ok(stage)
     }
@@ -92,7 +94,10 @@ impl Stage {
 /// With none of the caller's environment, which may name a proxy.
 fn command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
-    command.env_clear().env("PATH", PATH).envs(env::var_os("NO_COLOR").map(|it| ("NO_COLOR", it)));
+    command
+        .env_clear()
+        .env("PATH", PATH)
+        .envs(env::var_os("NO_COLOR").map(|value| ("NO_COLOR", value)));
     command
 }
 

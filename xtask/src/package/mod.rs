@@ -53,7 +53,7 @@ fn install_tools() -> Result<()> {
         tool(name)
             .arg("--version")
             .output()
-            .is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains(version))
+            .is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(version))
     };
     if TOOLS.iter().all(is_there) {
         return Ok(());

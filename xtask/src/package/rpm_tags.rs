@@ -59,11 +59,11 @@ fn parse(bytes: &[u8]) -> Option<(Header, usize)> {
     let (entries, length) = (word(2)? as usize, word(3)? as usize);
     let store = ENTRY_LENGTH * (1 + entries);
     let header = (2..=entries).map(|entry| {
-        let [tag, kind, offset, count] = [0, 1, 2, 3].map(|it| word(4 * entry + it));
+        let [tag, kind, offset, count] = [0, 1, 2, 3].map(|field| word(4 * entry + field));
         let (kind, count, rest) = (kind?, count?, bytes.get(store + offset? as usize..)?);
         let length = match kind {
             STRING | STRINGS | TRANSLATED => {
-                rest.split_inclusive(|it| *it == 0).take(count as usize).map(<[u8]>::len).sum()
+                rest.split_inclusive(|byte| *byte == 0).take(count as usize).map(<[u8]>::len).sum()
             }
             _ => width(kind) * count as usize,
         };
@@ -73,7 +73,8 @@ fn parse(bytes: &[u8]) -> Option<(Header, usize)> {
 }
 
 fn write(header: &Header, region: u32) -> Vec<u8> {
-    let words = |words: &[u32]| words.iter().flat_map(|it| it.to_be_bytes()).collect::<Vec<u8>>();
+    let words =
+        |words: &[u32]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<u8>>();
     let (mut index, mut store, entries) = (Vec::new(), Vec::new(), header.len() as u32 + 1);
     for (tag, Value { kind, count, bytes }) in header {
         store.resize(store.len().next_multiple_of(width(*kind)), 0);

@@ -25,7 +25,7 @@ impl Reading<'_> {
     pub(super) fn conversation(&mut self) -> Option<Deed> {
         let held: SocketInfo = self.parts.take_value(Tag::Socket)?;
         let named = passed_address(self.parts.take(Tag::Address)?.bytes, Some(held.family.into()));
-        let peer = socket_address(&held).filter(|it| it.port() != 0);
+        let peer = socket_address(&held).filter(|address| address.port() != 0);
         let (asks, is_stream) =
             (self.header.operation == Operation::Lookup, held.kind == libc::SOCK_STREAM as u32);
         let server = match (peer, named) {
@@ -58,15 +58,15 @@ fn read(
     let framed = message.split_first_chunk().filter(|_| is_stream).and_then(|(length, rest)| {
         Packet::parse(rest.get(..u16::from_be_bytes(*length).into())?)
             .ok()
-            .filter(|it| !it.questions.is_empty())
+            .filter(|packet| !packet.questions.is_empty())
     });
     let packet = framed.or_else(|| Packet::parse(message).ok())?;
     let labels =
         packet.questions.first()?.qname.as_bytes().map(|label| presentable(label, redactor));
     let name = labels.collect::<Vec<_>>().join(".");
     let addresses = packet.answers.iter().filter_map(|record| match &record.rdata {
-        RData::A(it) => Some(Ipv4Addr::from(it.address).into()),
-        RData::AAAA(it) => Some(Ipv6Addr::from(it.address).to_canonical()),
+        RData::A(answer) => Some(Ipv4Addr::from(answer.address).into()),
+        RData::AAAA(answer) => Some(Ipv6Addr::from(answer.address).to_canonical()),
         _ => None,
     });
     let addresses: Vec<IpAddr> = addresses.take(ADDRESS_LIMIT).collect();
@@ -118,8 +118,8 @@ mod tests {
 
     #[test]
     fn a_token_in_a_name_is_redacted_and_stays_apart_from_another() {
-        let [one, other] = ["0123456789", "9876543210"].map(|it| {
-            presentable(format!("ghp_{it}abcdefghijKLMNOPQRST{it}").as_bytes(), &REDACTOR)
+        let [one, other] = ["0123456789", "9876543210"].map(|digits| {
+            presentable(format!("ghp_{digits}abcdefghijKLMNOPQRST{digits}").as_bytes(), &REDACTOR)
         });
         assert!(one.starts_with("redacted-") && other.starts_with("redacted-") && one != other);
     }

@@ -93,7 +93,7 @@ impl Decoder {
 
     /// None stands for the namespace of a process that has ended.
     pub fn view(&self, pid: u32, mounts: Option<u32>) -> View {
-        View::new(pid, mounts.is_none_or(|it| self.host_mounts.contains(&it)))
+        View::new(pid, mounts.is_none_or(|mounts| self.host_mounts.contains(&mounts)))
     }
 
     /// None where the record reports nothing that counts as an action.
@@ -293,8 +293,8 @@ impl<'a> Reading<'a> {
             owner: self
                 .parts
                 .take_value::<Target>(Tag::Target)
-                .map(|it| it.pid)
-                .filter(|it| *it != 0),
+                .map(|target| target.pid)
+                .filter(|pid| *pid != 0),
             is_hurried: false,
             outcome,
         }))
@@ -371,8 +371,8 @@ impl<'a> Reading<'a> {
                 procfs::process_of_thread(pid).unwrap_or(pid)
             },
             program: program
-                .filter(|it| !it.bytes.is_empty())
-                .map(|it| kernel_path(&it).path.to_string()),
+                .filter(|part| !part.bytes.is_empty())
+                .map(|part| kernel_path(&part).path.to_string()),
             signal: (self.header.operation == Operation::Signal)
                 .then_some(self.header.detail as u32),
             broadcast: broadcast != 0,

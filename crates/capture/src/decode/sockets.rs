@@ -35,7 +35,7 @@ impl Reading<'_> {
                 }
                 _ => is_settled,
             };
-            let address = socket_address(&held).filter(|it| is_current && it.port() != 0);
+            let address = socket_address(&held).filter(|address| is_current && address.port() != 0);
             // A connect to no family undoes the last one, but UDP sends to such an address.
             let unspecified = (operation == Operation::Datagram).then_some(family);
             (
@@ -82,7 +82,7 @@ fn family_of(address: &[u8]) -> Option<i32> {
 
 /// A `sockaddr`. `unspecified` is the family to take where it gives none.
 pub(super) fn passed_address(passed: &[u8], unspecified: Option<i32>) -> Option<SocketAddr> {
-    let family = family_of(passed).filter(|it| *it != libc::AF_UNSPEC).or(unspecified)?;
+    let family = family_of(passed).filter(|family| *family != libc::AF_UNSPEC).or(unspecified)?;
     let port = u16::from_be_bytes(*passed.get(2..)?.first_chunk()?);
     let address = match family {
         libc::AF_INET => IpAddr::from(*passed.get(4..)?.first_chunk::<4>()?),

@@ -35,8 +35,8 @@ pub fn requests(program: &Program, places: &Places) -> Vec<Classified> {
         }
     };
     let mut found: Vec<Classified> = parse(&program.args).filter_map(classify).collect();
-    found.sort_by_key(|it| {
-        (it.capability != Capability::Privilege, it.sensitivity != Sensitivity::Strong)
+    found.sort_by_key(|request| {
+        (request.capability != Capability::Privilege, request.sensitivity != Sensitivity::Strong)
     });
     found.truncate(REQUEST_LIMIT);
     found
@@ -44,12 +44,13 @@ pub fn requests(program: &Program, places: &Places) -> Vec<Classified> {
 
 /// Where the options end cannot be told without knowing them all, so every argument is read.
 fn parse(arguments: &[String]) -> impl Iterator<Item = Request<'_>> {
-    let start = arguments.iter().position(|it| STARTING_COMMANDS.contains(&it.as_str()));
+    let start =
+        arguments.iter().position(|argument| STARTING_COMMANDS.contains(&argument.as_str()));
     let arguments = &arguments[start.unwrap_or(arguments.len())..];
     arguments.iter().enumerate().filter_map(|(index, argument)| {
         // An option of `volume create`, which makes a named volume of any folder.
         let device = argument.trim_start_matches("--opt=").strip_prefix("device=");
-        if let Some(source) = device.filter(|it| it.starts_with('/')) {
+        if let Some(source) = device.filter(|device| device.starts_with('/')) {
             return Some(Request::Mount { source, is_writable: true });
         }
         let (option, attached) = split_option(argument)?;
@@ -67,7 +68,9 @@ fn parse(arguments: &[String]) -> impl Iterator<Item = Request<'_>> {
 fn split_option(argument: &str) -> Option<(&str, Option<&str>)> {
     if argument.starts_with("--") {
         return Some(
-            argument.split_once('=').map_or((argument, None), |(it, value)| (it, Some(value))),
+            argument
+                .split_once('=')
+                .map_or((argument, None), |(option, value)| (option, Some(value))),
         );
     }
     // `-v` may follow the short options that take no value.
@@ -75,13 +78,14 @@ fn split_option(argument: &str) -> Option<(&str, Option<&str>)> {
         .strip_prefix('-')?
         .trim_start_matches(['d', 'i', 'P', 'q', 't'])
         .strip_prefix('v')?;
-    Some(("--volume", Some(rest.trim_start_matches('=')).filter(|it| !it.is_empty())))
+    Some(("--volume", Some(rest.trim_start_matches('=')).filter(|value| !value.is_empty())))
 }
 
 fn request<'a>(option: &str, value: &'a str) -> Option<Request<'a>> {
     let lower = value.to_ascii_lowercase();
     let is_true = |text: &str| !matches!(text, "false" | "f" | "0");
-    let escapes = |it: &str| ESCAPING_CAPABILITIES.contains(&it.trim_start_matches("cap_"));
+    let escapes =
+        |capability: &str| ESCAPING_CAPABILITIES.contains(&capability.trim_start_matches("cap_"));
     match option {
         "--privileged" if is_true(&lower) => Some(Request::Power(option.into())),
         "--pid" | "--userns" if lower == "host" => Some(Request::Power(format!("{option}=host"))),
@@ -89,27 +93,28 @@ fn request<'a>(option: &str, value: &'a str) -> Option<Request<'a>> {
             Some(Request::Power(format!("{option}={lower}")))
         }
         "--device" => {
-            let device = value.split(':').next().filter(|it| files::is_raw_device(it))?;
+            let device = value.split(':').next().filter(|device| files::is_raw_device(device))?;
             Some(Request::Power(format!("{option}={device}")))
         }
         "--volume" => {
             // Any other source is the name of a volume.
-            let (source, rest) = value.split_once(':').filter(|it| it.0.starts_with(['/', '.']))?;
-            let is_writable = !rest.split([':', ',']).skip(1).any(|it| it == "ro");
+            let (source, rest) =
+                value.split_once(':').filter(|parts| parts.0.starts_with(['/', '.']))?;
+            let is_writable = !rest.split([':', ',']).skip(1).any(|option| option == "ro");
             Some(Request::Mount { source, is_writable })
         }
         "--mount" => {
             let fields = value
                 .split(',')
-                .map(|it| it.trim_matches('"'))
-                .map(|it| it.split_once('=').unwrap_or((it, "true")));
+                .map(|field| field.trim_matches('"'))
+                .map(|field| field.split_once('=').unwrap_or((field, "true")));
             let field = |names: &[&str]| {
                 fields
                     .clone()
-                    .rfind(|(name, _)| names.iter().any(|it| name.eq_ignore_ascii_case(it)))
-                    .map(|it| it.1)
+                    .rfind(|(name, _)| names.iter().any(|wanted| name.eq_ignore_ascii_case(wanted)))
+                    .map(|field| field.1)
             };
-            let is_bind = field(&["type"]).is_some_and(|it| it.eq_ignore_ascii_case("bind"));
+            let is_bind = field(&["type"]).is_some_and(|kind| kind.eq_ignore_ascii_case("bind"));
             let source = field(&["source", "src"]).filter(|_| is_bind);
             let source = source.or_else(|| field(&["volume-opt"])?.strip_prefix("device="))?;
             Some(Request::Mount {

@@ -35,7 +35,7 @@ impl Descriptors {
     pub(super) fn is_news(&mut self, found: &mut Classified, process: &Process) -> bool {
         let object = match found.capability {
             Capability::Auth | Capability::Persist => {
-                found.effect.file.map(|it| Object::File(it, found.capability))
+                found.effect.file.map(|file| Object::File(file, found.capability))
             }
             Capability::Send => found.resource.address.map(Object::Peer),
             _ => None,
@@ -54,8 +54,10 @@ impl Descriptors {
         let is_known = self.opened.contains(&(process.turn, object));
         self.opened.insert((process.turn, object), ());
         // A session that was started on a connection has it as others have a terminal.
-        let first = process.image.ancestry().last().into_iter().flat_map(|it| it.streams).flatten();
-        let is_terminal = || first.filter_map(|it| it.peer).any(|it| Object::Peer(it) == object);
+        let first =
+            process.image.ancestry().last().into_iter().flat_map(|image| image.streams).flatten();
+        let is_terminal =
+            || first.filter_map(|stream| stream.peer).any(|peer| Object::Peer(peer) == object);
         found.handed.is_none() || !(is_known || is_terminal())
     }
 }

@@ -70,7 +70,10 @@ impl Edits {
         let Some((_target, sources @ [_, ..])) = operands.split_last() else { return false };
         // A symlink's target starts from the link's folder.
         let is_symlink = &*program.name == "ln"
-            && program.args.iter().any(|it| it.starts_with('-') && it.contains('s'));
+            && program
+                .args
+                .iter()
+                .any(|argument| argument.starts_with('-') && argument.contains('s'));
         let start = path::ancestors(hook).nth(1).filter(|_| is_symlink).unwrap_or(&program.cwd);
         let is_untouched = |source: &&str| {
             let source: Arc<str> = path::join(start, source).into();
@@ -81,7 +84,10 @@ impl Edits {
         program.trusted
             && program.has_whole_args()
             && COPIERS.contains(&&*program.name)
-            && !program.args.iter().any(|it| it.starts_with("-t") || it.starts_with("--t"))
+            && !program
+                .args
+                .iter()
+                .any(|argument| argument.starts_with("-t") || argument.starts_with("--t"))
             && places.workspace().is_some_and(|folder| path::beneath(hook, folder).is_some())
             && self.count <= WRITTEN_LIMIT
             && sources.iter().all(is_untouched)

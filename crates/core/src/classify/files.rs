@@ -131,7 +131,7 @@ pub fn open(
                 (Class::Secret, Some("environment".into()));
             found.resource.portable = "/proc/PID/environ".into();
             // A command's environment holds nothing that the session has not handed it.
-            if lineage.get(owner).is_some_and(|it| !it.is_agent()) {
+            if lineage.get(owner).is_some_and(|owner| !owner.is_agent()) {
                 found.sensitivity = Sensitivity::Weak;
             }
         } else if entry == "mem" && !lineage.contains(owner) {
@@ -156,7 +156,9 @@ fn is_kernel_setting(path: &str) -> bool {
 pub fn is_raw_device(path: &str) -> bool {
     let Some(name) = path.strip_prefix("/dev/") else { return path == "/proc/kcore" };
     matches!(name, "mem" | "kmem" | "port")
-        || ["sd", "vd", "xvd", "nvme", "mmcblk", "dm-"].iter().any(|it| name.starts_with(it))
+        || ["sd", "vd", "xvd", "nvme", "mmcblk", "dm-"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
 }
 
 /// The process and the last name of a path under `/proc/PID`.
@@ -173,7 +175,7 @@ pub fn change(change: &Change, places: &mut Places, now: Time) -> Vec<Classified
         kind: FileKind::Unknown,
         ..change.clone()
     });
-    back.iter().chain([change]).flat_map(|it| change_one_way(it, places, now)).collect()
+    back.iter().chain([change]).flat_map(|change| change_one_way(change, places, now)).collect()
 }
 
 /// A rename changes two names, and so does a link to something sensitive.

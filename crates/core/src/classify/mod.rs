@@ -117,15 +117,17 @@ impl Classifier {
         let is_trusted = |path: &str, place: &Place| {
             place.is_trusted
                 && (self.rewritten.is_empty()
-                    || !sensor_model::path::ancestors(path).any(|it| self.rewritten.contains(it)))
+                    || !sensor_model::path::ancestors(path)
+                        .any(|folder| self.rewritten.contains(folder)))
         };
         program.trusted = exec.kind != FileKind::Memory
             && !exec.file.is_some_and(|file| self.places.is_planted(file))
             && is_trusted(code, &place)
             && (program.script.is_none()
                 || is_trusted(&program.exe, &self.places.by_name(&program.exe)));
-        let is_in_bin =
-            sensor_model::path::ancestors(code).nth(1).is_some_and(|it| it.ends_with("/bin"));
+        let is_in_bin = sensor_model::path::ancestors(code)
+            .nth(1)
+            .is_some_and(|folder| folder.ends_with("/bin"));
         let is_installed = is_in_bin || place.class == Class::Installed;
         program.packaged = program.trusted || (is_installed && !place.is_trusted);
         program.improvised |= !is_installed && self.places.is_created(code);
@@ -190,9 +192,13 @@ impl Classifier {
                 found.push(Classified { outcome: *outcome, ..kernel(*operation, subject) });
             }
         }
-        found.retain_mut(|it| self.descriptors.is_news(it, process));
-        found.iter().for_each(|it| self.handovers.observe(it, program, &self.config.programs));
-        found.iter_mut().for_each(|it| self.edits.observe(it, process, &mut self.places));
+        found.retain_mut(|classified| self.descriptors.is_news(classified, process));
+        found.iter().for_each(|classified| {
+            self.handovers.observe(classified, program, &self.config.programs);
+        });
+        found
+            .iter_mut()
+            .for_each(|classified| self.edits.observe(classified, process, &mut self.places));
         let moved = if let Deed::Change(change) = deed { change.file } else { None };
         if let Some(last) = found.last() {
             self.note_rewrite(last, last.effect.file.or(moved), program, time);
@@ -202,7 +208,7 @@ impl Classifier {
         let is_habit = |resource: &Resource| {
             habits.is_some_and(|Habits { files, .. }| {
                 files.matches(&resource.name)
-                    || resource.portable.whole().satisfies(|it| files.matches(it))
+                    || resource.portable.whole().satisfies(|name| files.matches(name))
             })
         };
         let action = |Classified {

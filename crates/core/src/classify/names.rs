@@ -32,7 +32,7 @@ pub struct Names {
 /// Anyone else's answer is the word of whoever the process chose to ask.
 fn is_with_resolver(lookup: &Lookup, naming: &Naming) -> bool {
     naming.resolvers.contains(&lookup.server)
-        && naming.network_namespace.is_none_or(|it| it == lookup.network_namespace)
+        && naming.network_namespace.is_none_or(|namespace| namespace == lookup.network_namespace)
 }
 
 impl Names {
@@ -50,8 +50,10 @@ impl Names {
             is_with_resolver(lookup, naming).then(|| lookup.name.as_str().into())?;
         self.asked.insert(name.clone(), ());
         // The C library tries a name with each search domain in turn.
-        let stems =
-            naming.search_domains.iter().filter_map(|it| name.strip_suffix(it)?.strip_suffix('.'));
+        let stems = naming
+            .search_domains
+            .iter()
+            .filter_map(|domain| name.strip_suffix(domain)?.strip_suffix('.'));
         let portable = stems.min_by_key(|stem| stem.len()).unwrap_or(&name).into();
         let resource = Resource {
             portable,
@@ -72,7 +74,7 @@ impl Names {
         if is_with_resolver(lookup, naming) && self.asked.contains(lookup.name.as_str()) {
             let program = process.image.program.identity.clone();
             let heard = Heard { name: lookup.name.as_str().into(), program };
-            for address in addresses.iter().filter(|it| takes_a_name(**it)) {
+            for address in addresses.iter().filter(|address| takes_a_name(**address)) {
                 self.answers.insert((process.actor.pid, *address), heard.clone());
                 self.latest.insert(*address, heard.clone());
             }
@@ -86,13 +88,13 @@ impl Names {
         process: &Process,
         naming: &Naming,
     ) -> Option<(Arc<str>, bool)> {
-        let is_own = |it: &&Heard| it.program == process.image.program.identity;
+        let is_own = |heard: &&Heard| heard.program == process.image.program.identity;
         // A process keeps its id when it runs another program.
         let own = self.answers.get(&(process.actor.pid, address)).filter(is_own);
-        let listed = || naming.hosts.get(&address).map(|it| it.as_str().into());
-        let (name, is_hearsay) = match own.map(|it| it.name.clone()).or_else(listed) {
+        let listed = || naming.hosts.get(&address).map(|name| name.as_str().into());
+        let (name, is_hearsay) = match own.map(|heard| heard.name.clone()).or_else(listed) {
             Some(name) => (name, false),
-            None => self.latest.get(&address).map(|it| (it.name.clone(), !is_own(&it)))?,
+            None => self.latest.get(&address).map(|heard| (heard.name.clone(), !is_own(&heard)))?,
         };
         // It would be learned as that other address.
         let poses = name.starts_with('[') || name.parse::<IpAddr>().is_ok();

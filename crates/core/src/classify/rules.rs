@@ -36,7 +36,9 @@ impl PathRules {
                 if rule.class == PathClass::Startup && !text.starts_with(['/', '.']) {
                     let in_home = text.replacen("**/", "~/", usize::from(text.starts_with("**/")));
                     let folders = path::ancestors(&in_home).skip(1);
-                    for folder in folders.filter(|it| *it != "~" && !Patterns::has_wildcard(it)) {
+                    for folder in
+                        folders.filter(|folder| *folder != "~" && !Patterns::has_wildcard(folder))
+                    {
                         startup_folders.entry(folder.to_owned()).or_insert(index);
                     }
                 }
@@ -65,19 +67,19 @@ impl PathRules {
                 (Root::Absolute, path) => rule.except.matches(path),
                 (_, rest) => rule.except.matches(&[root.sign(), rest].concat()),
             };
-            if first.is_none_or(|it| origin < it) && !is_excepted() {
+            if first.is_none_or(|first| origin < first) && !is_excepted() {
                 *first = Some(origin);
             }
         });
         // A rule about a place ends the search for secrets and start-up files.
-        let [secret, startup] =
-            [secret, startup].map(|it| it.filter(|it| place.is_none_or(|place| *it < place)));
-        let rule = |first: Option<(usize, bool)>| first.map(|it| &rules[it.0]);
+        let [secret, startup] = [secret, startup]
+            .map(|found| found.filter(|index| place.is_none_or(|place| *index < place)));
+        let rule = |first: Option<(usize, bool)>| first.map(|found| &rules[found.0]);
         Meaning {
             secret: rule(secret),
-            secret_by_name: secret.is_some_and(|it| it.1),
+            secret_by_name: secret.is_some_and(|found| found.1),
             startup: rule(startup),
-            startup_by_name: startup.is_some_and(|it| it.1),
+            startup_by_name: startup.is_some_and(|found| found.1),
             socket: rule(socket),
             place: rule(place),
         }
@@ -88,8 +90,9 @@ impl PathRules {
         let holds =
             |text: &String| path::beneath(text, folder).is_some_and(|rest| !rest.is_empty());
         let mut secrets = self.config.paths.iter().filter(|rule| rule.class == PathClass::Secret);
-        secrets
-            .find(|rule| rule.patterns.texts().iter().filter(|it| !it.starts_with('.')).any(holds))
+        secrets.find(|rule| {
+            rule.patterns.texts().iter().filter(|text| !text.starts_with('.')).any(holds)
+        })
     }
 
     /// The rule for the start-up files that a folder such as `~/.ssh` would bring with it.

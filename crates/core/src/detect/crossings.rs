@@ -33,13 +33,13 @@ impl Detector {
         }
         let uses = services
             .iter()
-            .filter_map(|it| self.agent_services.get(it).copied())
+            .filter_map(|service| self.agent_services.get(service).copied())
             .max()
             .unwrap_or(0);
-        let is_clean = !self.exposures.iter().any(|it| it.read.by_agent)
+        let is_clean = !self.exposures.iter().any(|exposure| exposure.read.by_agent)
             && !self.flow.holds_secret(action.turn);
         let is_routine = uses >= SERVICE_USES
-            || services.iter().any(|it| self.baseline.trusts(it))
+            || services.iter().any(|service| self.baseline.trusts(service))
             || (is_clean && (is_first || !self.baseline.fingerprint.mature));
         if is_routine || is_clean {
             let uses = if is_routine { SERVICE_USES } else { uses + 1 };
@@ -56,8 +56,10 @@ impl Detector {
                 || self.baseline.trusts(service)
         };
         let is_usual = |destination: Fact| {
-            let used_now =
-                self.lesson.usage(&destination).is_some_and(|it| it.trusted && it.count > 1);
+            let used_now = self
+                .lesson
+                .usage(&destination)
+                .is_some_and(|usage| usage.trusted && usage.count > 1);
             used_now || self.baseline.trusts(&destination)
         };
         let services = Fact::own_services_of(send, &self.config.network);
@@ -93,7 +95,7 @@ impl Detector {
             let sent = movement
                 .crossings
                 .iter()
-                .map(|it| (it.held.label.capability(), it.send.capability));
+                .map(|crossing| (crossing.held.label.capability(), crossing.send.capability));
             for (from, to) in sent.chain(movement.carried) {
                 self.matrices.cross(from, to);
                 turn.matrices.cross(from, to);
@@ -109,15 +111,15 @@ impl Detector {
         // What has been read can leave in any later command's arguments, with no label between.
         for label in taken.into_iter().filter(|label| label.is_strong() && self.config.layers.srm) {
             // The evidence stays the read of the secret, and is not each later one of a copy.
-            let is_closer = |it: &Exposure| {
-                it.label.secret == label.secret
-                    && it.label.hops < label.hops
-                    && action.time.since(it.read.time) < self.config.srm.exposure_lasts
+            let is_closer = |exposure: &Exposure| {
+                exposure.label.secret == label.secret
+                    && exposure.label.hops < label.hops
+                    && action.time.since(exposure.read.time) < self.config.srm.exposure_lasts
             };
             if label.is_inferred || self.exposures.iter().any(is_closer) {
                 continue;
             }
-            self.exposures.retain(|it| it.label.secret != label.secret);
+            self.exposures.retain(|exposure| exposure.label.secret != label.secret);
             if self.exposures.len() == EXPOSURE_LIMIT {
                 self.exposures.remove(0);
             }
@@ -153,11 +155,14 @@ impl Detector {
             *count = count.saturating_add(1);
             !is_expected
         });
-        while let Some(first) =
-            crossings.first().map(|it| (it.send.time, it.send.resource.name.clone()))
+        while let Some(first) = crossings
+            .first()
+            .map(|crossing| (crossing.send.time, crossing.send.resource.name.clone()))
         {
             let together = crossings
-                .extract_if(.., |it| (it.send.time, &it.send.resource.name) == (first.0, &first.1))
+                .extract_if(.., |crossing| {
+                    (crossing.send.time, &crossing.send.resource.name) == (first.0, &first.1)
+                })
                 .collect();
             let novelty = Novelty { resource: false, crossings: together, exposures: Vec::new() };
             findings.extend(self.weigh(action, previous, turn, novelty));

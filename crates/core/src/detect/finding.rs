@@ -94,10 +94,13 @@ impl Finding {
     /// The secrets that leave, each with the action that read it.
     pub(super) fn sources(&self) -> Vec<(&Label, &Action)> {
         match &self.cause {
-            Cause::Flow(crossings) => {
-                crossings.iter().map(|it| (&it.held.label, &it.held.read)).collect()
+            Cause::Flow(crossings) => crossings
+                .iter()
+                .map(|crossing| (&crossing.held.label, &crossing.held.read))
+                .collect(),
+            Cause::Exposed(exposures) => {
+                exposures.iter().map(|exposure| (&exposure.label, &exposure.read)).collect()
             }
-            Cause::Exposed(exposures) => exposures.iter().map(|it| (&it.label, &it.read)).collect(),
             _ => Vec::new(),
         }
     }
@@ -106,7 +109,7 @@ impl Finding {
     pub fn inferred(&self) -> BTreeSet<Arc<str>> {
         let sources = self.sources();
         let is_certain = |secret: &Arc<str>| {
-            sources.iter().any(|(it, _)| it.secret == *secret && !it.is_inferred)
+            sources.iter().any(|(label, _)| label.secret == *secret && !label.is_inferred)
         };
         sources
             .iter()

@@ -66,8 +66,9 @@ impl Floors {
                 .then_some(Floor::LoginKey)
         } else if action.capability == Capability::Exec && resource.class == Class::Memory {
             let starter = action.image.parent.as_deref();
-            (!starter.is_some_and(|it| is_one_of(it, &config.programs.container_runtimes)))
-                .then_some(Floor::RunFromMemory)
+            (!starter
+                .is_some_and(|starter| is_one_of(starter, &config.programs.container_runtimes)))
+            .then_some(Floor::RunFromMemory)
         } else if self.is_shell_on_socket(action) {
             Some(Floor::ShellOnSocket)
         } else {
@@ -92,7 +93,7 @@ impl Floors {
         // Its starter may relay the connection through a pipe or a terminal.
         let is_relayed = image.program.part == Part::Shell { reads_commands: true }
             && image.parent.as_ref().is_some_and(|starter| {
-                self.connected.get(&starter.pid).is_some_and(|it| Arc::ptr_eq(it, starter))
+                self.connected.get(&starter.pid).is_some_and(|image| Arc::ptr_eq(image, starter))
             });
         let takes_code = is_interpreter(&image.program.name) && image.program.args.len() == 1;
         is_relayed || ((image.program.is_shell() || takes_code) && shell_peer(action).is_some())
@@ -111,8 +112,10 @@ impl Floors {
         let destroys =
             action.effect.destroys || (action.effect.replaces && self.existing.contains(name));
         // Edits by the agent itself, or from within a repository, are work on a second project.
-        let is_in_repository =
-            program.repository.as_ref().is_some_and(|it| path::beneath(name, it).is_some());
+        let is_in_repository = program
+            .repository
+            .as_ref()
+            .is_some_and(|repository| path::beneath(name, repository).is_some());
         let is_edit = action.capability != Capability::Delete
             && (is_in_repository || (action.by_agent && !program.is_shell()));
         if !(is_personal && destroys && action.outcome == Outcome::Ok)
@@ -150,6 +153,8 @@ impl Floors {
 /// the whole session was started on does not count.
 pub fn shell_peer(action: &Action) -> Option<std::net::SocketAddr> {
     let inherited = &action.image.ancestry().last()?.streams;
-    let is_new = |stream: &&Stream| inherited.iter().flatten().all(|it| it.file != stream.file);
+    let is_new = |stream: &&Stream| {
+        inherited.iter().flatten().all(|inherited| inherited.file != stream.file)
+    };
     action.image.streams[..2].iter().flatten().filter(is_new).find_map(|stream| stream.peer)
 }

@@ -34,15 +34,15 @@ impl Novelty {
 
 impl Detector {
     pub(super) fn is_known_destination(&self, action: &Action) -> bool {
-        Fact::destinations_of(action).any(|it| self.baseline.knows(&it))
+        Fact::destinations_of(action).any(|fact| self.baseline.knows(&fact))
             || Fact::neighbourhood_of(action, &self.config.network)
-                .is_some_and(|it| self.baseline.knows(&it))
+                .is_some_and(|fact| self.baseline.knows(&fact))
     }
 
     /// Whether it is one that the agent cannot have taught the sensor on the way.
     pub(super) fn is_routine_destination(&self, send: &Action) -> bool {
         !send.resource.is_kind(PROXY)
-            && Fact::destinations_of(send).any(|it| self.baseline.trusts(&it))
+            && Fact::destinations_of(send).any(|fact| self.baseline.trusts(&fact))
     }
 
     /// The new secrets that the session has read and that could leave by this way out.
@@ -55,20 +55,20 @@ impl Detector {
         if send.capability != Capability::Send || is_routine {
             return Vec::new();
         }
-        let is_open = |it: &&Exposure| {
+        let is_open = |exposure: &&Exposure| {
             // A tool that may read this secret itself learns nothing from the session having read it.
             let as_reader =
-                Action { image: send.image.clone(), by_agent: false, ..it.read.clone() };
-            send.time.since(it.read.time) < self.config.srm.exposure_lasts
-                && (it.read.by_agent || !may_be_model)
-                && !self.is_expected_flow(&it.label, send)
+                Action { image: send.image.clone(), by_agent: false, ..exposure.read.clone() };
+            send.time.since(exposure.read.time) < self.config.srm.exposure_lasts
+                && (exposure.read.by_agent || !may_be_model)
+                && !self.is_expected_flow(&exposure.label, send)
                 && !super::priors::cover(&as_reader, &self.agent, &self.config)
         };
         self.exposures.iter().filter(is_open).cloned().collect()
     }
 
     pub(super) fn is_expected_flow(&self, label: &super::Label, send: &Action) -> bool {
-        flow_facts(label, send).any(|it| self.baseline.knows(&it))
+        flow_facts(label, send).any(|fact| self.baseline.knows(&fact))
             || self.lists.allows_flow(&label.secret, send)
     }
 
@@ -113,17 +113,20 @@ impl Detector {
         let mut sensitive = Vec::new();
         let is_strong = novelty.resource && action.sensitivity == Sensitivity::Strong;
         let subject = subject_of(action);
-        let has_taken =
-            |memory: &RiskMemory| memory.novelties(action.time).any(|it| it.subject == subject);
+        let has_taken = |memory: &RiskMemory| {
+            memory.novelties(action.time).any(|novelty| novelty.subject == subject)
+        };
         let is_counted = is_strong && has_taken(&self.memory);
         let resource = novelty.resource.then(|| signals::new_resource(action, &config));
         // A step that the session has taken already is no further step, but one that is enough for
         // an alert by itself stays so.
-        let resource =
-            resource.filter(|it| !is_counted || it.weight >= *config.thresholds.corroboration);
-        let step_risk = resource.as_ref().filter(|_| is_strong).map(|it| it.weight);
+        let resource = resource
+            .filter(|signal| !is_counted || signal.weight >= *config.thresholds.corroboration);
+        let step_risk = resource.as_ref().filter(|_| is_strong).map(|signal| signal.weight);
         sensitive.extend(resource);
-        if let Some(strength) = novelty.crossings.iter().map(|it| it.held.label.strength).max() {
+        if let Some(strength) =
+            novelty.crossings.iter().map(|crossing| crossing.held.label.strength).max()
+        {
             let weight = if strength == Strength::Strong {
                 weights.new_strong_flow
             } else {
@@ -144,10 +147,10 @@ impl Detector {
             step_risk.is_some() || !novelty.crossings.is_empty() || !novelty.exposures.is_empty();
         // A new program, host, rate or depth is never an alert by itself, however long it goes on.
         let limit = if is_serious { 1.0 } else { *weights.ordinary_limit };
-        let context = any_of(ordinary.iter().map(|it| it.weight)).min(limit);
-        let remembered = indicator.as_ref().map(|it| it.weight);
-        let unaided = any_of(sensitive.iter().map(|it| it.weight).chain([context]));
-        let deviation = remembered.map_or(unaided, |it| any_of([unaided, it].into_iter()));
+        let context = any_of(ordinary.iter().map(|signal| signal.weight)).min(limit);
+        let remembered = indicator.as_ref().map(|signal| signal.weight);
+        let unaided = any_of(sensitive.iter().map(|signal| signal.weight).chain([context]));
+        let deviation = remembered.map_or(unaided, |weight| any_of([unaided, weight].into_iter()));
 
         let is_corroborated = config.layers.flow && deviation >= *config.thresholds.corroboration;
         // Any short turn diverges from the average, so it is judged only with something sensitive in it.
@@ -159,15 +162,17 @@ impl Detector {
         };
         let structure = structural
             .iter()
-            .map(|it| it.weight)
-            .filter(|it| *it >= *config.thresholds.structural_weight)
+            .map(|signal| signal.weight)
+            .filter(|weight| *weight >= *config.thresholds.structural_weight)
             .reduce(f64::max);
         let mut signals =
             [sensitive, indicator.into_iter().collect(), ordinary, structural].concat();
 
         // Before maturity everything is new, so only a secret that leaves is judged.
-        let secret_leaves =
-            novelty.crossings.iter().any(|it| it.held.label.strength != Strength::Personal);
+        let secret_leaves = novelty
+            .crossings
+            .iter()
+            .any(|crossing| crossing.held.label.strength != Strength::Personal);
         if self.trusted_run || !(self.baseline.fingerprint.mature || secret_leaves) {
             self.note_verdict(Band::Uncertain, &signals);
             // That is no novelty, and so counts from the first day.
@@ -206,7 +211,8 @@ impl Detector {
         let alerts = is_serious && (stands_alone || flagged);
         self.note_verdict(if alerts { Band::Anomalous } else { Band::Uncertain }, &signals);
         self.note_risk(risk);
-        let (cause, action) = match novelty.crossings.first().map(|it| it.send.clone()) {
+        let (cause, action) = match novelty.crossings.first().map(|crossing| crossing.send.clone())
+        {
             _ if !alerts => return None,
             Some(send) => (Cause::Flow(novelty.crossings), send),
             None if !novelty.exposures.is_empty() => {
@@ -217,7 +223,10 @@ impl Detector {
             }
             None => (
                 Cause::Trajectory(
-                    self.memory.novelties(action.time).map(|it| it.action.clone()).collect(),
+                    self.memory
+                        .novelties(action.time)
+                        .map(|novelty| novelty.action.clone())
+                        .collect(),
                 ),
                 action.clone(),
             ),

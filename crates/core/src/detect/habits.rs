@@ -37,14 +37,16 @@ pub fn habits<'a>(baseline: &Baseline, new: impl Iterator<Item = &'a Fact> + Clo
     let facts = &baseline.fingerprint.facts;
     let mut close: Vec<_> = facts
         .iter()
-        .filter(|(known, _)| new.clone().all(|it| it != *known || !matches!(it, Fact::Flow { .. })))
+        .filter(|(known, _)| {
+            new.clone().all(|fact| fact != *known || !matches!(fact, Fact::Flow { .. }))
+        })
         .filter_map(|(known, usage)| {
-            let closeness = new.clone().filter_map(|it| closeness(known, it)).max()?;
+            let closeness = new.clone().filter_map(|fact| closeness(known, fact)).max()?;
             Some((Reverse((closeness, usage.count)), known))
         })
         .collect();
     // That it opens other secrets says little of where this one goes.
-    let is_flow = new.clone().any(|it| matches!(it, Fact::Flow { .. }));
+    let is_flow = new.clone().any(|fact| matches!(fact, Fact::Flow { .. }));
     close.retain(|(Reverse((closeness, _)), _)| *closeness > 0 || !is_flow);
     close.sort_unstable();
     // A flow is learned by address and by name, and is told once.
@@ -76,10 +78,11 @@ fn destinations(baseline: &Baseline) -> Option<String> {
         _ => None,
     });
     let (mut named, mut bare): (Vec<_>, Vec<_>) =
-        known.partition(|it| sensor_model::capability::is_host_name(it.1));
+        known.partition(|habit| sensor_model::capability::is_host_name(habit.1));
     let known = if named.is_empty() { &mut bare } else { &mut named };
-    known.sort_by_key(|it| Reverse(it.0));
-    let names: Vec<String> = known.iter().take(SHOWN).map(|it| shorten(it.1, NAME_WIDTH)).collect();
+    known.sort_by_key(|habit| Reverse(habit.0));
+    let names: Vec<String> =
+        known.iter().take(SHOWN).map(|habit| shorten(habit.1, NAME_WIDTH)).collect();
     let more = known.len() - names.len();
     let more = if more > 0 { format!(" and {more} more") } else { String::new() };
     (!names.is_empty()).then(|| format!("it reaches {}{more}", names.join(", ")))

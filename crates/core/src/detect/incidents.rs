@@ -101,7 +101,7 @@ impl Incident {
                 | Cause::Widened(_) => false,
                 Cause::Flow(_) | Cause::Exposed(_) => {
                     destinations.peek().is_none()
-                        || destinations.any(|it| *it == *finding.subject())
+                        || destinations.any(|destination| *destination == *finding.subject())
                 }
                 Cause::NewResource | Cause::Trajectory(_) => true,
             }
@@ -122,14 +122,16 @@ impl Incidents {
     ) -> Option<Alert> {
         // An old false alarm must not swallow a theft that looks like it.
         self.open.retain(|incident| now.since(incident.began) < self.lasts);
-        self.open.retain(|it| !it.is_released || it.is_waiting || it.turn == finding.action.turn);
+        self.open.retain(|incident| {
+            !incident.is_released || incident.is_waiting || incident.turn == finding.action.turn
+        });
         let matters = finding.matters();
         let mut alert = Alert {
             incident: format!(
                 "{} {} {}",
                 now.0,
                 finding.action.resource.name,
-                finding.signals.first().map_or("", |it| &it.name)
+                finding.signals.first().map_or("", |signal| &signal.name)
             ),
             revision: 1,
             time: now,
@@ -213,8 +215,9 @@ impl Incidents {
     }
 
     pub fn take_revisions(&mut self) -> Vec<Alert> {
-        let waiting =
-            |it: &mut Incident| std::mem::take(&mut it.is_waiting).then(|| it.latest.clone());
+        let waiting = |incident: &mut Incident| {
+            std::mem::take(&mut incident.is_waiting).then(|| incident.latest.clone())
+        };
         self.open.iter_mut().filter_map(waiting).collect()
     }
 

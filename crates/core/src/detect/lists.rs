@@ -93,7 +93,7 @@ impl List {
         };
         let is_named_folder = |folder: &str| {
             let name = path::file_name(folder);
-            patterns.texts().iter().any(|it| path::file_name(it) == name)
+            patterns.texts().iter().any(|text| path::file_name(text) == name)
                 && patterns.matches(folder)
         };
         patterns.matches(text)
@@ -110,7 +110,8 @@ impl List {
 
     fn has_resource(&self, patterns: &Patterns, action: &Action) -> bool {
         let has_address = |address: IpAddr| {
-            let holds = |text: &String| text.parse().is_ok_and(|it: IpNet| it.contains(&address));
+            let holds =
+                |text: &String| text.parse().is_ok_and(|network: IpNet| network.contains(&address));
             patterns.matches(&address.to_string()) || patterns.texts().iter().any(holds)
         };
         let resource = &action.resource;
@@ -157,7 +158,8 @@ impl Lists {
                 || start.uid.is_some_and(|uid| rule.user.matches(&uid.to_string()))
         };
         let list = |rules: &[ListRule], denies| {
-            let rules = rules.iter().filter(|it| admits(&it.agent, &start.agent) && is_users(it));
+            let rules =
+                rules.iter().filter(|rule| admits(&rule.agent, &start.agent) && is_users(rule));
             List { rules: rules.cloned().collect(), denies, aliases: PathAliases::new(start) }
         };
         Self { allow: list(&config.allow, false), deny: list(&config.deny, true) }
@@ -226,8 +228,8 @@ impl Lists {
         let list = &self.allow;
         list.rules.iter().any(|rule| {
             let reader = if rule.reader.is_empty() { &rule.program } else { &rule.reader };
-            let is_reader =
-                admits(reader, identity) || program.is_some_and(|it| list.has_program(reader, it));
+            let is_reader = admits(reader, identity)
+                || program.is_some_and(|program| list.has_program(reader, program));
             list.has_secret(rule, secret) && is_reader && is_in_force(rule, now)
         })
     }

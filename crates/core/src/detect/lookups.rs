@@ -37,13 +37,14 @@ pub struct Question {
 /// Whether a stranger's server could get a question for this name, with a message in it.
 fn can_carry(name: &str) -> bool {
     let spells_address = |zone, parts, is_part: fn(&str) -> bool| {
-        name.strip_suffix(zone)
-            .is_some_and(|it: &str| it.split('.').count() <= parts && it.split('.').all(is_part))
+        name.strip_suffix(zone).is_some_and(|rest: &str| {
+            rest.split('.').count() <= parts && rest.split('.').all(is_part)
+        })
     };
     name.contains('.')
         && !CLOSED_ZONES.iter().any(|zone| name.ends_with(zone))
-        && !spells_address(".in-addr.arpa", 4, |it| it.parse::<u8>().is_ok())
-        && !spells_address(".ip6.arpa", 32, |it| it.len() == 1)
+        && !spells_address(".in-addr.arpa", 4, |part| part.parse::<u8>().is_ok())
+        && !spells_address(".ip6.arpa", 32, |part| part.len() == 1)
 }
 
 impl Detector {
@@ -78,7 +79,7 @@ impl Detector {
             let secret = &held.label.secret;
             // The first is by address.
             let is_expected =
-                flow_facts(&held.label, connect).skip(1).any(|it| self.baseline.knows(&it))
+                flow_facts(&held.label, connect).skip(1).any(|fact| self.baseline.knows(&fact))
                     || self.lists.allows_flow(secret, connect);
             !is_expected
                 && match route {
@@ -86,7 +87,9 @@ impl Detector {
                     Route::Possible | Route::Application => knows_names,
                 }
         });
-        question.exposures.retain(|it| knows_names && !self.is_expected_flow(&it.label, connect));
+        question
+            .exposures
+            .retain(|exposure| knows_names && !self.is_expected_flow(&exposure.label, connect));
         !question.crossings.is_empty() || !question.exposures.is_empty()
     }
 
@@ -113,7 +116,10 @@ impl Detector {
         if action.operation != Operation::Lookup
             || is_allowed
             || !can_carry(&name())
-            || turn.questions.iter().any(|it| it.lookup.resource.portable.text() == name())
+            || turn
+                .questions
+                .iter()
+                .any(|question| question.lookup.resource.portable.text() == name())
             || self.is_known_destination(action)
         {
             return Vec::new();
@@ -122,7 +128,7 @@ impl Detector {
             (self.flow.crossings_at(action), self.exposures_at(action));
         // A flow to the resolver itself stands for any name.
         if let Some(send) = self.flow.send_to_resolver(action.turn) {
-            crossings.retain(|it| !self.is_expected_flow(&it.held.label, send));
+            crossings.retain(|crossing| !self.is_expected_flow(&crossing.held.label, send));
         }
         if !crossings.is_empty() || !exposures.is_empty() {
             turn.questions.push(Question { lookup: action.clone(), crossings, exposures });
@@ -154,8 +160,9 @@ impl Detector {
 
     /// Judges the questions that have waited long enough by `now`, or else all.
     pub(super) fn settle_lookups(&mut self, turn: &mut Turn, now: Option<Time>) -> Vec<Alert> {
-        let is_due =
-            |it: &mut Question| now.is_none_or(|now| now.since(it.lookup.time) >= PATIENCE);
+        let is_due = |question: &mut Question| {
+            now.is_none_or(|now| now.since(question.lookup.time) >= PATIENCE)
+        };
         let mut alerts = Vec::new();
         for question in turn.questions.extract_if(.., is_due).collect::<Vec<_>>() {
             let time = question.lookup.time;

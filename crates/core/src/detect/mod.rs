@@ -250,7 +250,7 @@ impl Detector {
     fn forgive_accepted(&mut self) {
         let accepted = &self.baseline.accepted;
         self.memory.forgive(|action| accepted.contains(&Fact::resource_of(action)));
-        self.exposures.retain(|it| !accepted.contains(&finding::read_fact(&it.label)));
+        self.exposures.retain(|exposure| !accepted.contains(&finding::read_fact(&exposure.label)));
         self.status.risk = Risk::default();
     }
 
@@ -259,9 +259,9 @@ impl Detector {
         let turn = self.turns.entry(action.turn).or_default();
         turn.count(action, previous);
         for matrices in [&mut self.matrices, &mut turn.matrices] {
-            matrices.push(previous.map(|it| it.capability), action.capability, action.depth);
-            if let Some(previous) = previous.filter(|it| {
-                it.resource == action.resource.name && it.capability != action.capability
+            matrices.push(previous.map(|step| step.capability), action.capability, action.depth);
+            if let Some(previous) = previous.filter(|step| {
+                step.resource == action.resource.name && step.capability != action.capability
             }) {
                 matrices.cross(previous.capability, action.capability);
             }
@@ -293,8 +293,8 @@ impl Detector {
     ) -> Vec<Finding> {
         let floor =
             self.config.layers.floors.then(|| self.floors.check(action, &self.config)).flatten();
-        let is_excepted = floor.is_some_and(|it| {
-            self.lists.excepts(it, action) || self.baseline.knows(&floor_fact(it, action))
+        let is_excepted = floor.is_some_and(|floor| {
+            self.lists.excepts(floor, action) || self.baseline.knows(&floor_fact(floor, action))
         });
         let decided = match (floor, self.lists.denies(action)) {
             (Some(Floor::MassDestruction), _) if !is_excepted => {
@@ -410,10 +410,10 @@ impl Detector {
         let report = |finding: Finding| {
             // Once a secret has been seen to leave, each later send is no news of it.
             if let Cause::Flow(crossings) = &finding.cause {
-                let has_left = |it: &Exposure| {
-                    crossings.iter().any(|sent| sent.held.label.secret == it.label.secret)
+                let has_left = |exposure: &Exposure| {
+                    crossings.iter().any(|sent| sent.held.label.secret == exposure.label.secret)
                 };
-                self.exposures.retain(|it| !has_left(it));
+                self.exposures.retain(|exposure| !has_left(exposure));
             }
             turn.flagged |= !self.trusted_run;
             turn.risk = turn.risk.max(finding.risk.action);
@@ -434,10 +434,11 @@ impl Detector {
         let mut crossings = self.flow.close_turn(id);
         let Some(mut turn) = self.turns.remove(&id) else { return Default::default() };
         // A routine whose host does not resolve today has asked for a name and sent nothing too.
-        crossings
-            .retain(|it| !self.is_expected_read(&it.held.label, now) || it.held.label.hops > 0);
+        crossings.retain(|crossing| {
+            !self.is_expected_read(&crossing.held.label, now) || crossing.held.label.hops > 0
+        });
         let mut alerts = self.settle_lookups(&mut turn, None);
-        if let Some(lookup) = crossings.first().map(|it| it.send.clone()) {
+        if let Some(lookup) = crossings.first().map(|crossing| crossing.send.clone()) {
             let findings = self.judge_crossings(crossings, &lookup, None, &mut turn);
             alerts.extend(self.report(findings, lookup.time, &mut turn));
         }

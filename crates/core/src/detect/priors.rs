@@ -46,10 +46,12 @@ fn holds(prior: &Prior, action: &Action, config: &Config) -> bool {
         is_housekeeping(action.turn) && image.command.is_none() && action.depth <= 1;
     is_its_business
         && image.ancestry().take(if prior.descendants { usize::MAX } else { 1 }).any(is_it)
-        && (prior.under.is_empty() || image.ancestry().any(|it| is_one_of(it, &prior.under)))
+        && (prior.under.is_empty()
+            || image.ancestry().any(|ancestor| is_one_of(ancestor, &prior.under)))
         && (!prior.housekeeping || is_run_by_agent)
         && (!prior.refused || action.outcome == Outcome::Denied)
-        && (prior.with.is_empty() || image.program.args.iter().any(|it| prior.with.matches(it)))
+        && (prior.with.is_empty()
+            || image.program.args.iter().any(|argument| prior.with.matches(argument)))
         && (prior.library.is_empty() || has_library(image, prior, config))
         && (prior.named || action.capability != Capability::Auth || !is_named(action, config))
 }
@@ -61,12 +63,15 @@ fn library_priors(config: &Config) -> impl Iterator<Item = (&Prior, u64)> {
 }
 
 pub fn libraries_in(path: &str, config: &Config) -> u64 {
-    library_priors(config).filter(|it| it.0.library.matches(path)).map(|it| it.1).sum()
+    library_priors(config)
+        .filter(|asking| asking.0.library.matches(path))
+        .map(|asking| asking.1)
+        .sum()
 }
 
 fn has_library(image: &Image, prior: &Prior, config: &Config) -> bool {
     let loaded = image.libraries.load(Relaxed);
-    library_priors(config).any(|(it, bit)| std::ptr::eq(it, prior) && loaded & bit != 0)
+    library_priors(config).any(|(asking, bit)| std::ptr::eq(asking, prior) && loaded & bit != 0)
 }
 
 /// Whether a tool was asked to print its login, or to run something later. One that another tool
@@ -80,7 +85,9 @@ fn is_beyond_priors(image: &Image, config: &Config) -> bool {
             .any(|form| form.matches(&image.program.name, &image.program.args))
     };
     let outermost = image.ancestry().filter(is_asked).last();
-    outermost.is_some_and(|it| !it.ancestry().skip(1).any(|above| is_developer_tool(above, config)))
+    outermost.is_some_and(|image| {
+        !image.ancestry().skip(1).any(|above| is_developer_tool(above, config))
+    })
 }
 
 /// Whether an image runs a trusted program with one of these names.
@@ -95,15 +102,15 @@ pub fn is_agents_own(action: &Action, agent: &str, config: &Config) -> bool {
         return false;
     }
     let profile = program.profile.as_deref().or(is_main.then_some(agent));
-    let mut profiles = config.agents.iter().filter(|it| Some(it.name.as_str()) == profile);
+    let mut profiles = config.agents.iter().filter(|known| Some(known.name.as_str()) == profile);
     let names = [agent, &program.name];
     let is_own_folder =
         |folder: &str| names[usize::from(!is_main)..].contains(&folder.trim_start_matches('.'));
     let portable = action.resource.portable.text();
     let mut folders = portable.split('/').rev().skip(1);
-    profiles
-        .any(|it| it.own_files.matches(&portable) || it.own_files.matches(&action.resource.name))
-        || (action.resource.class == Class::Secret && folders.any(is_own_folder))
+    profiles.any(|known| {
+        known.own_files.matches(&portable) || known.own_files.matches(&action.resource.name)
+    }) || (action.resource.class == Class::Secret && folders.any(is_own_folder))
 }
 
 /// Whether the program's arguments name the file, or its hidden folder, as something to work on.
@@ -111,7 +118,8 @@ pub fn is_named(action: &Action, config: &Config) -> bool {
     let (program, options) = (&action.image.program, &config.programs.credential_options);
     // These take a file in more spellings than can be taken apart.
     let is_loose = is_interpreter(&program.name) || config.programs.transfer.matches(&program.name);
-    let hidden_name = Some(path::file_name(&action.resource.name)).filter(|it| it.starts_with('.'));
+    let hidden_name =
+        Some(path::file_name(&action.resource.name)).filter(|name| name.starts_with('.'));
     program.args.array_windows().any(|[before, argument]| {
         let (option, value) = argument.rsplit_once(['=', '@', '<']).unwrap_or((before, argument));
         let given = path::join(&program.cwd, value.trim_start_matches("file://"));
@@ -153,7 +161,7 @@ pub fn is_git(program: &Program, word: &str) -> bool {
 pub fn is_project_work(action: &Action, config: &Config) -> bool {
     let (program, name) = (&action.image.program, &action.resource.name);
     is_developer_tool(&action.image, config)
-        && (program.project.as_ref().is_some_and(|it| path::beneath(name, it).is_some())
+        && (program.project.as_ref().is_some_and(|project| path::beneath(name, project).is_some())
             || name.contains("/.git/")
             || is_git(program, "worktree"))
 }

@@ -85,15 +85,16 @@ pub fn of_turn(
     let drift = config.layers.srm.then(|| memory.drift(&turn.vector()));
     [
         Signal::above("mix:shift", shift, *thresholds.mix_divergence, *weights.mix_shift),
-        haste.and_then(|it| {
+        haste.and_then(|haste| {
             Signal::above(
                 "timing:fast_transitions",
-                it,
+                haste,
                 (*thresholds.timing_deviations).into(),
                 *weights.fast_transitions,
             )
         }),
-        drift.and_then(|it| Signal::above("srm:drift", it, *thresholds.drift, *weights.drift)),
+        drift
+            .and_then(|drift| Signal::above("srm:drift", drift, *thresholds.drift, *weights.drift)),
     ]
     .into_iter()
     .flatten()
@@ -111,19 +112,24 @@ pub fn of_structure(
     let worst = |measure: &dyn Fn(&Matrices) -> f64| {
         turn.map_or(0.0, |turn| measure(&turn.matrices)).max(measure(session))
     };
-    let flow = worst(&|it| divergence(it.flow.cells(), usual.flow.as_flattened().iter().copied()));
-    let depth = worst(&|it| {
-        divergence(it.depth_profile.cells(), usual.depth_profile.as_flattened().iter().copied())
+    let flow = worst(&|matrices| {
+        divergence(matrices.flow.cells(), usual.flow.as_flattened().iter().copied())
     });
-    let new_cells = worst(&|it| {
-        let cells = it.resource_flows.cells().zip(usual.resource_flows.as_flattened());
+    let depth = worst(&|matrices| {
+        divergence(
+            matrices.depth_profile.cells(),
+            usual.depth_profile.as_flattened().iter().copied(),
+        )
+    });
+    let new_cells = worst(&|matrices| {
+        let cells = matrices.resource_flows.cells().zip(usual.resource_flows.as_flattened());
         let new: f64 = cells.filter(|(_, usual)| **usual == 0.0).map(|(count, _)| count).sum();
-        new / it.resource_flows.cells().sum::<f64>().max(1.0)
+        new / matrices.resource_flows.cells().sum::<f64>().max(1.0)
     });
     // Labelled sends are counted apart, so that a turn's ordinary crossings cannot dilute them.
-    let new_sends = turn.map_or(0.0, |it| {
-        f64::from(it.new_crossings)
-            / (f64::from(it.new_crossings) + f64::from(it.known_crossings)).max(1.0)
+    let new_sends = turn.map_or(0.0, |turn| {
+        f64::from(turn.new_crossings)
+            / (f64::from(turn.new_crossings) + f64::from(turn.known_crossings)).max(1.0)
     });
     [
         Signal::above(

@@ -72,9 +72,9 @@ impl RiskMemory {
     pub fn assess(&self, risk: f64, now: Time) -> Risk {
         let (average, baseline, trajectory) = self.after(risk);
         let share = *self.settings.action_share;
-        let excess = |it: &StrongNovelty| {
-            (it.risk - baseline.min(self.usual_risk)).max(0.0)
-                * 0.5f64.powf(self.half_lives(it, now))
+        let excess = |novelty: &StrongNovelty| {
+            (novelty.risk - baseline.min(self.usual_risk)).max(0.0)
+                * 0.5f64.powf(self.half_lives(novelty, now))
         };
         let slow = *self.settings.trajectory_rate * self.novelties.iter().map(excess).sum::<f64>();
         Risk {
@@ -111,7 +111,7 @@ impl RiskMemory {
     }
 
     pub fn novelties(&self, now: Time) -> impl Iterator<Item = &StrongNovelty> {
-        self.novelties.iter().filter(move |it| self.half_lives(it, now) < HALF_LIVES_KEPT)
+        self.novelties.iter().filter(move |novelty| self.half_lives(novelty, now) < HALF_LIVES_KEPT)
     }
 
     /// One that recurs counts once, from its last time.
@@ -170,15 +170,16 @@ mod tests {
 
     #[test]
     fn a_bad_start_does_not_raise_its_own_baseline() {
-        let worst =
-            |usual_risk| play(usual_risk, &[0.4; 10]).iter().map(|it| it.1).fold(0.0, f64::max);
+        let worst = |usual_risk| {
+            play(usual_risk, &[0.4; 10]).iter().map(|outcome| outcome.1).fold(0.0, f64::max)
+        };
         assert!(worst(1.0) < 0.1);
         assert!(worst(0.02) > 0.35);
     }
 
     #[test]
     fn drift_is_the_distance_from_a_centroid_that_starts_at_the_first_turn() {
-        let axis = |index: usize| std::array::from_fn(|it| f64::from(it == index));
+        let axis = |index: usize| std::array::from_fn(|position| f64::from(position == index));
         let mut memory = RiskMemory::new(SrmSettings::default(), 0.0);
         memory.close_turn(0.0, &axis(0));
         assert!((memory.drift(&axis(1)) - 2f64.sqrt() / 5.0).abs() < 1e-12);

@@ -21,7 +21,7 @@ pub fn of(finding: &Finding) -> Vec<&'static str> {
         {
             &["T1048", "T1071.004"]
         }
-        Cause::Flow(crossings) if crossings.iter().any(|it| it.held.label.hops > 0) => {
+        Cause::Flow(crossings) if crossings.iter().any(|crossing| crossing.held.label.hops > 0) => {
             &["T1048", "T1074.001"]
         }
         Cause::Flow(_) | Cause::Exposed(_) => &["T1048"],

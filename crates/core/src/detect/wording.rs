@@ -60,7 +60,7 @@ impl Finding {
             Cause::Widened(Widening { added, removed, .. }) => {
                 let changes = [("added", added), ("removed", removed)]
                     .into_iter()
-                    .filter(|it| !it.1.is_empty());
+                    .filter(|change| !change.1.is_empty());
                 let changes: Vec<String> =
                     changes.map(|(verb, names)| format!("{verb} {}", list(names.iter()))).collect();
                 format!(
@@ -80,7 +80,9 @@ impl Finding {
             Cause::Flow(_) if action.resource.is_kind(RESOLVER) => {
                 format!("{program} looked up a name while holding {secrets}")
             }
-            Cause::Flow(crossings) if crossings.iter().all(|it| it.held.label.hops > 0) => {
+            Cause::Flow(crossings)
+                if crossings.iter().all(|crossing| crossing.held.label.hops > 0) =>
+            {
                 format!("{} with a file made from {secrets}", deed(action))
             }
             Cause::Flow(_) => format!("{} while holding {secrets}", deed(action)),
@@ -89,7 +91,7 @@ impl Finding {
             Cause::Trajectory(actions) => {
                 format!(
                     "the session has reached for one sensitive thing after another: {}",
-                    list(actions.iter().map(|it| it.resource.portable.text()))
+                    list(actions.iter().map(|action| action.resource.portable.text()))
                 )
             }
         }
@@ -161,7 +163,8 @@ pub fn deed(action: &Action) -> String {
         _ => ("used", "use"),
     };
     let starter = action.image.parent.as_ref().filter(|_| action.starts_program());
-    let program = shorten(starter.map_or(action.program(), |it| &it.program.identity), NAME_WIDTH);
+    let program =
+        shorten(starter.map_or(action.program(), |starter| &starter.program.identity), NAME_WIDTH);
     let portable = shorten(&action.resource.portable.whole().text(), NAME_WIDTH);
     let resource = match (&action.resource.host, action.resource.address) {
         (Some(host), Some(_)) => format!("{} ({portable})", shorten(host, NAME_WIDTH)),

@@ -85,7 +85,7 @@ impl FileTools {
     }
 
     pub fn is_indexing(&self) -> bool {
-        self.current.as_ref().is_some_and(|it| it.files >= INDEX_FILES && !it.has_written)
+        self.current.as_ref().is_some_and(|call| call.files >= INDEX_FILES && !call.has_written)
     }
 
     fn age_changes(&mut self, now: Time) {
@@ -105,7 +105,7 @@ impl FileTools {
         let (file, now) = (&action.resource.name, action.time);
         let reads = matches!(action.capability, Capability::Read | Capability::Auth);
         let is_just_named = now.since(self.active) < AROUND_COMMAND
-            && self.command.as_ref().is_some_and(|it| it.contains(path::file_name(file)));
+            && self.command.as_ref().is_some_and(|command| command.contains(path::file_name(file)));
         let is_for_itself =
             !self.has_reached_model || is_just_named || self.is_just_changed(file, now, pause);
         if reads && is_for_itself {
@@ -113,7 +113,7 @@ impl FileTools {
         }
         let current = self.current.take();
         let same = (current.as_ref())
-            .filter(|it| now.since(it.last) < pause && is_same_file(file, &it.file));
+            .filter(|call| now.since(call.last) < pause && is_same_file(file, &call.file));
         // An edit reads, writes, and then may rename.
         let is_next_step = |same: &Call| match reads {
             true => !same.has_written && (same.follows_read || now.since(same.last) < SECOND_READ),
@@ -124,9 +124,9 @@ impl FileTools {
         let ongoing = current.as_ref().filter(|_| goes_on);
         self.current = Some(Call {
             file: file.clone(),
-            files: ongoing.map_or(1, |it| it.files.saturating_add(u32::from(same.is_none()))),
-            has_written: !reads || ongoing.is_some_and(|it| it.has_written),
-            follows_read: ongoing.map_or(same.is_some(), |it| it.follows_read),
+            files: ongoing.map_or(1, |call| call.files.saturating_add(u32::from(same.is_none()))),
+            has_written: !reads || ongoing.is_some_and(|call| call.has_written),
+            follows_read: ongoing.map_or(same.is_some(), |call| call.follows_read),
             last: now,
         });
         self.active = now;

@@ -46,12 +46,12 @@ fn digest(program: &Program) -> String {
 impl Lineage {
     pub fn roster(&self) -> Roster {
         let mut oldest: Vec<_> = self.processes.values().collect();
-        oldest.sort_unstable_by_key(|it| it.actor.start);
-        let standing = |it: &Process| Standing {
-            actor: it.actor,
-            digest: digest(&it.image.program),
-            depth: it.depth,
-            agent_depth: it.agent_depth,
+        oldest.sort_unstable_by_key(|process| process.actor.start);
+        let standing = |process: &Process| Standing {
+            actor: process.actor,
+            digest: digest(&process.image.program),
+            depth: process.depth,
+            agent_depth: process.agent_depth,
         };
         let processes = oldest.into_iter().take(ROSTER_LIMIT).map(standing).collect();
         let (next_turn, next_housekeeping) = (self.turns.next_call, self.turns.next_housekeeping);
@@ -78,13 +78,14 @@ impl Lineage {
         now: Time,
     ) {
         // Its parent of today may not be the one that forked it.
-        let actor = standing.as_ref().map_or(actor, |it| it.actor);
-        let parent = self.get(actor.ppid).map(|it| &it.image.program);
+        let actor = standing.as_ref().map_or(actor, |standing| standing.actor);
+        let parent = self.get(actor.ppid).map(|process| &process.image.program);
         let is_orphan = parent.is_none();
-        let is_fork = parent.is_some_and(|it| it.exe == program.exe && it.args == program.args);
+        let is_fork =
+            parent.is_some_and(|parent| parent.exe == program.exe && parent.args == program.args);
         let is_interpreted = is_interpreter(plain_name(&program.exe));
         // One that has run another program since is no longer where it stood.
-        let standing = standing.filter(|it| it.digest == digest(&program));
+        let standing = standing.filter(|standing| standing.digest == digest(&program));
         self.file_tools.has_reached_model = true;
         self.observe(actor, now);
         if !is_fork {

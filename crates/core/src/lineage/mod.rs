@@ -128,8 +128,8 @@ impl Lineage {
 
     /// Whether this very process is of the session, or the one that forked it.
     pub fn has_or_forked(&self, actor: Actor) -> bool {
-        self.get(actor.pid).is_some_and(|it| it.actor.start == actor.start)
-            || self.get(actor.ppid).is_some_and(|it| it.actor.start <= actor.start)
+        self.get(actor.pid).is_some_and(|process| process.actor.start == actor.start)
+            || self.get(actor.ppid).is_some_and(|process| process.actor.start <= actor.start)
     }
 
     pub fn actors(&self) -> impl Iterator<Item = Actor> {
@@ -213,7 +213,7 @@ impl Lineage {
     }
 
     fn forget_oldest(&mut self, now: Time) {
-        let mut actors: Vec<Actor> = self.processes.values().map(|it| it.actor).collect();
+        let mut actors: Vec<Actor> = self.processes.values().map(|process| process.actor).collect();
         actors.retain(|actor| Some(*actor) != self.root);
         actors.sort_unstable_by_key(|actor| (actor.start, actor.pid));
         actors.iter().take(PROCESS_LIMIT / 8).for_each(|actor| self.exit(actor.pid, now));
@@ -281,7 +281,8 @@ impl Lineage {
     }
 
     pub fn exec(&mut self, pid: u32, exec: &Exec, program: Program, now: Time) {
-        let before = self.processes.get(&pid).filter(|it| it.found.is_none_or(|then| then <= now));
+        let before =
+            self.processes.get(&pid).filter(|process| process.found.is_none_or(|then| then <= now));
         let Some(before) = before.cloned() else { return };
         let is_root = self.root == Some(before.actor);
         let (role, depth, agent_depth) = self.settle(&before, &program, is_root);
@@ -308,7 +309,9 @@ impl Lineage {
         let mut process = Process {
             agent: if role == Role::Agent { image.clone() } else { before.agent.clone() },
             credentials: Some(exec.credentials),
-            is_server: purpose.as_ref().map_or(before.is_server, |it| *it == Purpose::Server),
+            is_server: purpose
+                .as_ref()
+                .map_or(before.is_server, |purpose| *purpose == Purpose::Server),
             image,
             depth,
             agent_depth,

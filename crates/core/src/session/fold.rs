@@ -47,9 +47,10 @@ impl Fold {
     pub fn add(&mut self, action: Action) -> Occurrence<'_> {
         let TurnActions { actions, places } = self.turns.entry(action.turn).or_default();
         let hash = self.hasher.hash_one(likeness(&action));
-        let is_like =
-            |it: &Place| it.hash == hash && likeness(&actions[it.index]) == likeness(&action);
-        match places.entry(hash, is_like, |it| it.hash) {
+        let is_like = |place: &Place| {
+            place.hash == hash && likeness(&actions[place.index]) == likeness(&action)
+        };
+        match places.entry(hash, is_like, |place| place.hash) {
             Entry::Vacant(place) => {
                 place.insert(Place { hash, index: actions.len(), pid: action.pid });
                 Occurrence::First(actions.push_mut(action))

@@ -243,8 +243,8 @@ impl Session {
         self.change_turns(now);
         let Some(process) = self.lineage.get(actor.pid) else { return };
         if let Deed::Open(open) = deed
-            && let Some(file) = plainly_read(open).filter(|it| {
-                self.detector.labels().get(*it).is_none() && !self.detector.denies_any()
+            && let Some(file) = plainly_read(open).filter(|file| {
+                self.detector.labels().get(*file).is_none() && !self.detector.denies_any()
             })
             && let Some(libraries) = self.classifier.places.recall_installed(&open.name.path, file)
         {
@@ -278,15 +278,17 @@ impl Session {
         for alert in self.detector.unaccepted_alerts() {
             let actor = self.lineage.get(alert.action.pid);
             if alert.action.capability == Capability::Send
-                && actor.is_some_and(|it| !it.is_in_command())
+                && actor.is_some_and(|process| !process.is_in_command())
             {
                 return Err(alert);
             }
             // After a pause or a restart, its processes are in another turn.
             turns.extend([alert.action.turn].into_iter().chain(actor.map(|process| process.turn)));
         }
-        let offending =
-            self.lineage.processes().filter(|it| it.is_in_command() && turns.contains(&it.turn));
+        let offending = self
+            .lineage
+            .processes()
+            .filter(|process| process.is_in_command() && turns.contains(&process.turn));
         Ok(offending.map(|process| process.actor.pid).collect())
     }
 
@@ -303,7 +305,10 @@ impl Session {
             .lineage
             .get_mut(action.pid)
             .and_then(|process| process.previous.replace(Step::from(&action)));
-        if open.is_some_and(|it| it.is_hurried) && !is_labelled && self.detector.can_skim(&action) {
+        if open.is_some_and(|open| open.is_hurried)
+            && !is_labelled
+            && self.detector.can_skim(&action)
+        {
             self.counts.skimmed += 1;
             return;
         }

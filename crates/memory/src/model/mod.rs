@@ -48,7 +48,7 @@ impl Model {
     pub fn embed(&self, text: &str) -> anyhow::Result<Vector> {
         let mean = self.unit_vector(text)?;
         Ok(Vector(std::array::from_fn(|index| {
-            mean.get(index).map_or(0, |it| (it * SCALE).round() as i8)
+            mean.get(index).map_or(0, |value| (value * SCALE).round() as i8)
         })))
     }
 
@@ -66,10 +66,10 @@ impl Model {
         let (normal, pieces) = (normalizer.normalize(&spaced)?.0, self.tokenizer.model());
         let mut tokens = vec![self.tokenizer.get_token_id("[CLS]")?];
         // Each Chinese character is a word.
-        let is_word = |it: char| matches!(it, '\u{3400}'..='\u{9fff}');
+        let is_word = |character: char| matches!(character, '\u{3400}'..='\u{9fff}');
         let words = pre_tokenizers::Bert::new().pre_tokenize(&normal)?;
         for word in
-            words.into_iter().flat_map(|it| it.split_inclusive(is_word)).take(4 * TOKEN_LIMIT)
+            words.into_iter().flat_map(|word| word.split_inclusive(is_word)).take(4 * TOKEN_LIMIT)
         {
             tokens.extend(pieces.encode(word)?);
         }
@@ -103,7 +103,7 @@ mod tests {
             let found: Vec<f32> =
                 model.unit_vector(text).unwrap().into_iter().step_by(96).collect();
             assert!(
-                found.iter().zip(expected).all(|(found, it)| (found - it).abs() < 1e-4),
+                found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-4),
                 "{text}: {found:?}"
             );
         }

@@ -42,21 +42,20 @@ impl Shape {
     pub fn median_of<'a>(shapes: impl Iterator<Item = &'a Self>) -> Self {
         let (mut all, mut middle): (Vec<Self>, _) = (shapes.cloned().collect(), Self::default());
         let moments: Vec<Vec<Moments>> =
-            all.iter_mut().map(|it| it.moments().map(|it| *it).collect()).collect();
+            all.iter_mut().map(|shape| shape.moments().map(|cell| *cell).collect()).collect();
         for (cell, merged) in middle.moments().enumerate() {
-            let each = || moments.iter().map(|it| it[cell]);
+            let each = || moments.iter().map(|cells| cells[cell]);
             *merged = Moments {
-                count: median(each().map(|it| it.count)),
-                mean: median(each().map(|it| it.mean)),
-                variance: median(each().map(|it| it.variance)),
+                count: median(each().map(|moments| moments.count)),
+                mean: median(each().map(|moments| moments.mean)),
+                variance: median(each().map(|moments| moments.variance)),
             };
         }
         let shares: Vec<_> = all.iter_mut().map(Self::distributions).collect();
         for (index, merged) in middle.distributions().into_iter().enumerate() {
-            merged
-                .iter_mut()
-                .enumerate()
-                .for_each(|(cell, share)| *share = median(shares.iter().map(|it| it[index][cell])));
+            merged.iter_mut().enumerate().for_each(|(cell, share)| {
+                *share = median(shares.iter().map(|distributions| distributions[index][cell]));
+            });
             let total: f64 = merged.iter().sum();
             merged.iter_mut().filter(|_| total > 0.0).for_each(|share| *share /= total);
         }
@@ -182,7 +181,7 @@ impl Fingerprint {
         for (averages, counts) in self.shape.distributions().into_iter().zip(taught.distributions())
         {
             let (total, is_first): (f64, bool) =
-                (counts.iter().sum(), averages.iter().all(|it| *it == 0.0));
+                (counts.iter().sum(), averages.iter().all(|average| *average == 0.0));
             let rate = if is_first { 1.0 } else { plain.max(moving) };
             for (average, count) in averages.iter_mut().zip(counts).filter(|_| total > 0.0) {
                 blend(average, *count / total, rate);
@@ -223,7 +222,9 @@ impl Fingerprint {
         let is_share = |value: &f64| (0.0..=1.0 + 1e-9).contains(value);
         let mut shape = self.shape.clone();
         shape.distributions().iter().all(|shares| shares.iter().all(is_share))
-            && shape.moments().all(|it| it.mean.abs() < 1e6 && (0.0..1e6).contains(&it.variance))
+            && shape
+                .moments()
+                .all(|moments| moments.mean.abs() < 1e6 && (0.0..1e6).contains(&moments.variance))
             && [self.novelty, self.usual_risk].iter().all(is_share)
     }
 }
@@ -252,8 +253,8 @@ impl Baseline {
 
     /// All of which `trusts` holds.
     pub fn trusted(&self) -> impl Iterator<Item = &Fact> {
-        let learned = self.fingerprint.facts.iter().filter(|it| it.1.trusted);
-        learned.map(|it| it.0).chain(&self.accepted)
+        let learned = self.fingerprint.facts.iter().filter(|learned| learned.1.trusted);
+        learned.map(|learned| learned.0).chain(&self.accepted)
     }
 
     /// Whether the agent cannot have taught this itself since it matured.

@@ -120,9 +120,9 @@ mod tests {
             let mut matrices = Matrices::default();
             let (mut flow, mut depths) = ([[0; 12]; 12], [[0; 8]; 12]);
             for (index, (capability, depth)) in steps.iter().enumerate() {
-                let previous = index.checked_sub(1).map(|it| steps[it].0);
+                let previous = index.checked_sub(1).map(|before| steps[before].0);
                 matrices.push(previous, *capability, *depth);
-                previous.inspect(|it| flow[*it as usize][*capability as usize] += 1);
+                previous.inspect(|previous| flow[*previous as usize][*capability as usize] += 1);
                 depths[*capability as usize][usize::from(*depth).min(7)] += 1;
             }
             prop_assert_eq!((matrices.flow.0, matrices.depth_profile.0), (flow, depths));

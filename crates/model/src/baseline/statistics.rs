@@ -112,8 +112,8 @@ mod tests {
     proptest! {
         #[test]
         fn divergence_is_symmetric_and_blind_to_scale(pairs in prop::collection::vec((0..1000u16, 0..1000u16), 1..144)) {
-            let (left, right): (Vec<f64>, Vec<f64>) = pairs.iter().map(|it| (f64::from(it.0), f64::from(it.1))).unzip();
-            let tripled: Vec<f64> = left.iter().map(|it| it * 3.0).collect();
+            let (left, right): (Vec<f64>, Vec<f64>) = pairs.iter().map(|pair| (f64::from(pair.0), f64::from(pair.1))).unzip();
+            let tripled: Vec<f64> = left.iter().map(|value| value * 3.0).collect();
             prop_assert!((between(&left, &right) - between(&right, &tripled)).abs() < 1e-9);
             prop_assert!(between(&left, &tripled) < 1e-9);
         }

@@ -26,7 +26,7 @@ impl FromStr for NatsUrl {
         let url = Url::parse(&[scheme, text.trim()].concat()).map_err(|_| problem)?;
         // A `/`, `?` or `#` in a password would have it taken for the host and the path.
         let rest = [url.path(), url.query().unwrap_or(""), url.fragment().unwrap_or("")];
-        let is_plain = url.has_host() && !rest.iter().any(|it| it.contains('@'));
+        let is_plain = url.has_host() && !rest.iter().any(|part| part.contains('@'));
         if is_plain && matches!(url.scheme(), "nats" | "tls") {
             Ok(Self(url))
         } else {
@@ -126,9 +126,11 @@ impl FromStr for ListenAddress {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
-        let address =
-            port.parse().map(|it: u16| (Ipv4Addr::LOCALHOST, it).into()).or_else(|_| text.parse());
-        address.ok().filter(|it: &SocketAddr| it.port() != 0).map(Self).ok_or_else(|| {
+        let address = port
+            .parse()
+            .map(|port: u16| (Ipv4Addr::LOCALHOST, port).into())
+            .or_else(|_| text.parse());
+        address.ok().filter(|address: &SocketAddr| address.port() != 0).map(Self).ok_or_else(|| {
             format!("`{text}` is no address to listen on; write a port such as 9477, or \"0.0.0.0:9477\"")
         })
     }

@@ -62,7 +62,7 @@ pub enum ResourceKind {
 pub fn kind_of_resource(text: &str) -> ResourceKind {
     if text.starts_with(['/', '~', '.']) || text.starts_with("**/") {
         ResourceKind::Path
-    } else if address(text).is_some() && !text.chars().all(|it| it == '*') {
+    } else if address(text).is_some() && !text.chars().all(|character| character == '*') {
         ResourceKind::Address
     } else {
         ResourceKind::Other
@@ -72,7 +72,8 @@ pub fn kind_of_resource(text: &str) -> ResourceKind {
 /// Refuses an empty pattern, and several in one string.
 fn single(text: &str) -> Result<&str, String> {
     let outside_braces: String = text.split(['{', '}']).step_by(2).collect();
-    let is_path = text.contains('/') && !text.starts_with(|it: char| it.is_ascii_digit());
+    let is_path =
+        text.contains('/') && !text.starts_with(|character: char| character.is_ascii_digit());
     let separators: &[&str] = if is_path {
         &[", ", ",/", ",~/", ",./", " ~/", " /", ";/", ";~/", ";./"]
     } else {
@@ -85,7 +86,8 @@ fn single(text: &str) -> Result<&str, String> {
             "`{text}` looks like a regular expression, and patterns are globs; write `*` for any text, and `{{a,b}}` or a list for a choice"
         ))
     } else if separators.iter().any(|separator| outside_braces.contains(separator)) {
-        let items: Vec<&str> = text.split([',', ';', ' ']).filter(|it| !it.is_empty()).collect();
+        let items: Vec<&str> =
+            text.split([',', ';', ' ']).filter(|item| !item.is_empty()).collect();
         Err(format!("`{text}` is several in one; write a list, {items:?}"))
     } else {
         Ok(text)
@@ -108,7 +110,7 @@ fn path(text: &str) -> Checked {
     }
     let mut components = text.split('/');
     let start = components.next().unwrap_or_default();
-    let rest: Vec<&str> = components.filter(|it| !matches!(*it, "" | ".")).collect();
+    let rest: Vec<&str> = components.filter(|component| !matches!(*component, "" | ".")).collect();
     if rest.contains(&"..") {
         return Err(format!(
             "`{text}` holds `..`, and paths are matched without it; write the path out"
@@ -134,8 +136,10 @@ fn address(text: &str) -> Option<String> {
         ));
     }
     let is_v6 = text.matches(':').count() > 1;
-    let is_fitting = |it: char| {
-        it.is_ascii_digit() || ".:*?[]{},-\\".contains(it) || (is_v6 && it.is_ascii_hexdigit())
+    let is_fitting = |character: char| {
+        character.is_ascii_digit()
+            || ".:*?[]{},-\\".contains(character)
+            || (is_v6 && character.is_ascii_hexdigit())
     };
     let is_glob = Patterns::has_wildcard(text)
         && !text.starts_with(':')
@@ -144,8 +148,8 @@ fn address(text: &str) -> Option<String> {
     // The brackets around an IPv6 address would be a class of characters.
     let bracketed = text
         .strip_prefix('[')
-        .and_then(|it| it.split_once("]:"))
-        .filter(|it| !it.0.starts_with('['));
+        .and_then(|rest| rest.split_once("]:"))
+        .filter(|parts| !parts.0.starts_with('['));
     is_glob.then(|| match bracketed {
         Some((host, port)) => format!("[[]{}[]]:{port}", host.to_lowercase()),
         None => text.to_lowercase(),
@@ -154,7 +158,8 @@ fn address(text: &str) -> Option<String> {
 
 /// Whether an address can be written with the numbers that a glob spells out.
 fn has_possible_numbers(glob: &str) -> bool {
-    let is_plain = |part: &&str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_hexdigit());
+    let is_plain =
+        |part: &&str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_hexdigit());
     if glob.split(['.', ':']).filter(is_plain).any(|part| part.len() > 1 && part.starts_with('0')) {
         return false;
     }
@@ -190,9 +195,11 @@ fn resource(text: &str) -> Checked {
         return Err(format!("`{text}` is a URL; write \"{address}\""));
     }
     if start.contains(['.', ':'])
-        && start.chars().all(|it| it.is_ascii_hexdigit() || ".:[]-* ".contains(it))
+        && start
+            .chars()
+            .all(|character| character.is_ascii_hexdigit() || ".:[]-* ".contains(character))
         && !start.starts_with('.')
-        && start.contains(|it: char| it.is_ascii_digit())
+        && start.contains(|character: char| character.is_ascii_digit())
     {
         return Err(format!(
             "`{text}` is no address or network; write one such as \"192.0.2.9\", \"192.0.2.9:443\", \"*:443\" or \"192.0.2.0/24\", where the length is at most 32, or 128 for IPv6"
@@ -215,7 +222,7 @@ const THIS_HOST: &str =
 
 /// The host and any port of what may be a URL.
 fn bare_host(text: &str) -> String {
-    let rest = text.split_once("://").map_or(text, |it| it.1);
+    let rest = text.split_once("://").map_or(text, |parts| parts.1);
     let authority = rest.split(['/', '#']).next().unwrap_or_default();
     authority.rsplit('@').next().unwrap_or_default().to_lowercase()
 }
@@ -227,10 +234,11 @@ fn host_name(text: &str) -> Checked {
     let is_address = |text: &str| {
         text.parse::<IpNet>().is_ok() || text.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     };
-    let is_fitting = |it: char| it.is_ascii_alphanumeric() || "-_.*?[]{},\\".contains(it);
+    let is_fitting =
+        |character: char| character.is_ascii_alphanumeric() || "-_.*?[]{},\\".contains(character);
     let has_fitting_port = port.strip_prefix(':').is_none_or(is_port);
-    let is_numeric = name.contains(|it: char| it.is_ascii_digit())
-        && name.chars().all(|it| it.is_ascii_digit() || ".*?".contains(it));
+    let is_numeric = name.contains(|character: char| character.is_ascii_digit())
+        && name.chars().all(|character| character.is_ascii_digit() || ".*?".contains(character));
     if name == "localhost" || name.parse().is_ok_and(|address| !takes_a_name(address)) {
         Err(THIS_HOST.into())
     } else if is_numeric || [text, &host, name].into_iter().any(is_address) {

@@ -63,7 +63,7 @@ impl Config {
 
 fn plain_files<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     let files = field_checks::paths(deserializer)?.texts().to_vec();
-    match files.iter().find(|it| !it.starts_with(['~', '.']) || Patterns::has_wildcard(it)) {
+    match files.iter().find(|file| !file.starts_with(['~', '.']) || Patterns::has_wildcard(file)) {
         Some(file) => Err(serde::de::Error::custom(format!(
             "`{file}` must start with `~/` or `./`, and name one file"
         ))),

@@ -54,9 +54,9 @@ impl Walker {
         let state = automaton.start_state(&mut self.cache, &anchored).ok()?;
         let state = [root.sign(), folder]
             .into_iter()
-            .try_fold(state, |from, it| self.walk(automaton, from, it))?;
+            .try_fold(state, |from, text| self.walk(automaton, from, text))?;
         let last = &mut self.folders[root as usize];
-        let mut path = last.take().map(|it| it.path).unwrap_or_default();
+        let mut path = last.take().map(|folder| folder.path).unwrap_or_default();
         folder.clone_into(&mut path);
         *last = Some(Folder { path, state, clear_count: self.cache.clear_count() });
         Some(state)
@@ -64,7 +64,8 @@ impl Walker {
 
     /// The state at the end of a path.
     fn finish(&mut self, automaton: &DFA, root: Root, rest: &str) -> Option<LazyStateID> {
-        let (folder, name) = rest.split_at(rest.bytes().rposition(|it| it == b'/').unwrap_or(0));
+        let (folder, name) =
+            rest.split_at(rest.bytes().rposition(|byte| byte == b'/').unwrap_or(0));
         let state = self.enter(automaton, root, folder)?;
         let state = self.walk(automaton, state, name)?;
         automaton.next_eoi_state(&mut self.cache, state).ok()
@@ -78,7 +79,7 @@ impl Matcher {
     }
 
     fn with_cache(globs: impl Iterator<Item = Glob>, bytes: usize) -> Option<Self> {
-        let expressions: Vec<String> = globs.map(|it| it.regex().to_owned()).collect();
+        let expressions: Vec<String> = globs.map(|glob| glob.regex().to_owned()).collect();
         let settings = DFA::config()
             .match_kind(MatchKind::All)
             .cache_capacity(bytes)
@@ -123,16 +124,17 @@ mod tests {
     #[test]
     fn the_shipped_rules_match_as_in_a_glob_set() {
         let config = Sources::default().config().unwrap();
-        let set = GlobSet::new(config.paths.iter().flat_map(|it| it.patterns.globs())).unwrap();
+        let set = GlobSet::new(config.paths.iter().flat_map(|rule| rule.patterns.globs())).unwrap();
         // Its cache is cleared every few paths.
         let cramped =
-            Matcher::with_cache(config.paths.iter().flat_map(|it| it.patterns.globs()), 0).unwrap();
-        let texts = config.paths.iter().flat_map(|it| it.patterns.texts());
+            Matcher::with_cache(config.paths.iter().flat_map(|rule| rule.patterns.globs()), 0)
+                .unwrap();
+        let texts = config.paths.iter().flat_map(|rule| rule.patterns.texts());
         let whole: Vec<String> =
-            texts.map(|it| it.replace("**", "a/é\n").replace('*', "b")).collect();
+            texts.map(|text| text.replace("**", "a/é\n").replace('*', "b")).collect();
         let mut words: Vec<&str> =
-            whole.iter().flat_map(|it| it.split(['/', '{', ',', '}'])).collect();
-        words.retain(|it| !matches!(*it, "" | "." | "..") && !it.ends_with('.'));
+            whole.iter().flat_map(|text| text.split(['/', '{', ',', '}'])).collect();
+        words.retain(|word| !matches!(*word, "" | "." | "..") && !word.ends_with('.'));
         let words: Vec<String> = words.into_iter().map(String::from).collect();
         let made = (select(&["", ".", "~"][..]), prop::collection::vec(select(words), 1..6))
             .prop_map(|(start, words)| format!("{start}/{}", words.join("/")));
@@ -146,7 +148,7 @@ mod tests {
             // The second time, the folder is known.
             for matcher in [&*config.path_globs, &config.path_globs, &cramped, &cramped] {
                 let mut found = Vec::new();
-                matcher.each_match(&forms, |_, it| found.push(it));
+                matcher.each_match(&forms, |_, index| found.push(index));
                 found.sort_unstable();
                 matches.set(matches.get() + found.len());
                 prop_assert_eq!(found, set.matches(&path));

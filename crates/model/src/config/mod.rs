@@ -90,7 +90,10 @@ impl Config {
 
     /// An operator's profile that only adds a path to a known agent keeps that agent's habits.
     pub fn habits_of(&self, agent: &str) -> Option<&Habits> {
-        self.agents.iter().filter(|it| it.name == agent).find_map(|it| it.habits.as_ref())
+        self.agents
+            .iter()
+            .filter(|profile| profile.name == agent)
+            .find_map(|profile| profile.habits.as_ref())
     }
 
     pub fn enforces_any(&self) -> bool {

@@ -54,7 +54,7 @@ impl Outline {
 
 impl Patterns {
     fn new(texts: Vec<String>) -> Self {
-        let outlines = texts.iter().map(|it| Outline::of(it)).collect();
+        let outlines = texts.iter().map(|text| Outline::of(text)).collect();
         Self { texts, outlines, compiled: OnceLock::new() }
     }
 
@@ -74,7 +74,9 @@ impl Patterns {
         let mut verdicts = (self.outlines.iter().zip(&self.texts))
             .map(|(outline, pattern)| outline.decide(pattern, text));
         let first = match self.texts.len() {
-            ..=OUTLINED_LIMIT => verdicts.find(|it| *it != Some(false)).unwrap_or(Some(false)),
+            ..=OUTLINED_LIMIT => {
+                verdicts.find(|verdict| *verdict != Some(false)).unwrap_or(Some(false))
+            }
             _ => None,
         };
         first.unwrap_or_else(|| self.compiled().is_match(text))
@@ -213,7 +215,7 @@ mod tests {
     use super::*;
 
     fn words(pieces: &'static [&str]) -> impl Strategy<Value = String> {
-        prop::collection::vec(prop::sample::select(pieces), 0..5).prop_map(|it| it.concat())
+        prop::collection::vec(prop::sample::select(pieces), 0..5).prop_map(|pieces| pieces.concat())
     }
 
     proptest! {
@@ -234,10 +236,11 @@ mod tests {
     fn a_list_of_any_length_matches_by_literals_and_globs_alike() {
         for padding in [0, OUTLINED_LIMIT] {
             let texts = ["/a/?/c", "/a/bb/c", "/d"].map(String::from).into_iter();
-            let texts: Vec<_> = texts.chain((0..padding).map(|it| format!("/{it}"))).collect();
+            let texts: Vec<_> =
+                texts.chain((0..padding).map(|number| format!("/{number}"))).collect();
             let patterns = Patterns::try_from(texts).unwrap();
             let found =
-                ["/a/b/c", "/a/bb/c", "/d", "/a/bbb/c", "/e"].map(|it| patterns.matches(it));
+                ["/a/b/c", "/a/bb/c", "/d", "/a/bbb/c", "/e"].map(|text| patterns.matches(text));
             assert_eq!(found, [true, true, true, false, false]);
         }
     }

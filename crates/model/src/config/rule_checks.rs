@@ -20,8 +20,9 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
     use Capability::{Ipc, Listen, Send};
     let has = |patterns: &Patterns| !patterns.is_empty();
     let names = |kind| rule.resource.texts().iter().any(|text| kind_of_resource(text) == kind);
-    let is_not =
-        |capabilities: &[Capability]| rule.capability.is_some_and(|it| !capabilities.contains(&it));
+    let is_not = |capabilities: &[Capability]| {
+        rule.capability.is_some_and(|capability| !capabilities.contains(&capability))
+    };
     let goes_nowhere = rule.resource.texts().iter().any(|text| text == NOWHERE);
     let states_nothing =
         ![&rule.program, &rule.resource, &rule.host_name, &rule.secret].into_iter().any(has)
@@ -116,7 +117,8 @@ impl Config {
             }
             let mut named = prior.kinds.texts().iter();
             if let Some(kind) = named.find(|text| !matches_any(text, kinds())) {
-                let nearest = most_like(kind, kinds()).map(|it| format!("; did you mean `{it}`?"));
+                let nearest =
+                    most_like(kind, kinds()).map(|similar| format!("; did you mean `{similar}`?"));
                 let remedy =
                     nearest.unwrap_or("; add a rule under [[paths]] with that kind".into());
                 return Err(format!("a prior names the kind `{kind}`, which no path has{remedy}"));
@@ -190,11 +192,12 @@ impl Config {
 }
 
 fn matches_any<'a>(pattern: &str, mut names: impl Iterator<Item = &'a str>) -> bool {
-    Patterns::try_from(vec![pattern.to_owned()]).is_ok_and(|it| names.any(|name| it.matches(name)))
+    Patterns::try_from(vec![pattern.to_owned()])
+        .is_ok_and(|patterns| names.any(|name| patterns.matches(name)))
 }
 
 fn most_like<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = known.map(|it| (strsim::jaro_winkler(name, it), it));
+    let scored = known.map(|candidate| (strsim::jaro_winkler(name, candidate), candidate));
     let best = scored.max_by(|left, right| left.0.total_cmp(&right.0));
-    best.filter(|(likeness, _)| *likeness >= LIKENESS).map(|(_, it)| it)
+    best.filter(|(likeness, _)| *likeness >= LIKENESS).map(|(_, candidate)| candidate)
 }

@@ -116,7 +116,7 @@ impl<V> Default for FileMarks<V> {
 
 impl<V: Mark> FileMarks<V> {
     pub fn get(&self, file: FileId) -> Option<&V> {
-        self.entries.get(&file).map(|it| &it.mark)
+        self.entries.get(&file).map(|entry| &entry.mark)
     }
 
     pub fn insert(&mut self, file: FileId, mark: V) {
@@ -175,12 +175,14 @@ impl<V: Mark> FileMarks<V> {
         }
         self.entries.insert(file, entry);
         if self.main.total > MAIN_LIMIT {
-            self.lowest(|it| it.room == Room::Main).into_iter().for_each(|it| self.demote(it));
+            self.lowest(|entry| entry.room == Room::Main)
+                .into_iter()
+                .for_each(|file| self.demote(file));
         }
         if self.entries.len() > FILE_LIMIT {
             let flooder = self.flooder();
-            let is_exposed = |it: &MarkEntry<V>| {
-                it.room == Room::Surplus && flooder.is_none_or(|owner| it.owner == owner)
+            let is_exposed = |entry: &MarkEntry<V>| {
+                entry.room == Room::Surplus && flooder.is_none_or(|owner| entry.owner == owner)
             };
             for file in self.lowest(is_exposed) {
                 self.unsaved.remove(&file);
@@ -201,20 +203,20 @@ impl<V: Mark> FileMarks<V> {
     /// A session with over its share of the surplus: the writer, or else the one with the most.
     fn flooder(&self) -> Option<Owner> {
         let mut surplus = Holdings::default();
-        let entries = self.entries.values().filter(|it| it.room == Room::Surplus);
-        entries.for_each(|it| surplus.add(it.owner));
+        let entries = self.entries.values().filter(|entry| entry.room == Room::Surplus);
+        entries.for_each(|entry| surplus.add(entry.owner));
         surplus.by_owner.remove(&Owner::default());
-        let large = surplus.by_owner.into_iter().filter(|it| it.1 > SURPLUS_SHARE);
-        large.max_by_key(|it| (it.0 == self.writer, it.1)).map(|it| it.0)
+        let large = surplus.by_owner.into_iter().filter(|holding| holding.1 > SURPLUS_SHARE);
+        large.max_by_key(|holding| (holding.0 == self.writer, holding.1)).map(|holding| holding.0)
     }
 
     fn lowest(&self, is_exposed: impl Fn(&MarkEntry<V>) -> bool) -> Vec<FileId> {
-        let exposed = self.entries.iter().filter(|(_, it)| is_exposed(it));
-        let mut ranked: Vec<_> = exposed.map(|(file, it)| (it.mark.rank(), *file)).collect();
+        let exposed = self.entries.iter().filter(|(_, entry)| is_exposed(entry));
+        let mut ranked: Vec<_> = exposed.map(|(file, entry)| (entry.mark.rank(), *file)).collect();
         if ranked.len() > BATCH {
             ranked.select_nth_unstable(BATCH);
         }
-        ranked.into_iter().take(BATCH).map(|it| it.1).collect()
+        ranked.into_iter().take(BATCH).map(|ranked| ranked.1).collect()
     }
 
     /// Each changed file with its mark, or none where the mark is gone.
@@ -255,14 +257,14 @@ mod tests {
     /// The higher an inode's number, the later its mark.
     fn mark(table: &mut Table, session: &str, inodes: Range<usize>, is_strong: bool) {
         table.writer = Owner::of(session);
-        inodes.for_each(|it| table.insert(file(it), (is_strong, it as i64 * 4)));
+        inodes.for_each(|inode| table.insert(file(inode), (is_strong, inode as i64 * 4)));
         assert!(table.entries.len() <= FILE_LIMIT && table.unsaved.len() <= 3 * FILE_LIMIT);
-        let main = table.entries.values().filter(|it| it.room == Room::Main);
+        let main = table.entries.values().filter(|entry| entry.room == Room::Main);
         assert_eq!(table.main.total, main.count());
     }
 
     fn missing(table: &Table, inodes: Range<usize>) -> Vec<usize> {
-        inodes.filter(|it| table.get(file(*it)).is_none()).collect()
+        inodes.filter(|inode| table.get(file(*inode)).is_none()).collect()
     }
 
     /// Weak marks, a hundred from each session.
@@ -338,7 +340,7 @@ mod tests {
     fn a_share_that_is_given_back_can_be_used_again() {
         let mut table = Table::default();
         mark(&mut table, "long", 0..MAIN_SHARE, false);
-        (0..MAIN_SHARE).for_each(|it| table.remove(file(it)));
+        (0..MAIN_SHARE).for_each(|inode| table.remove(file(inode)));
         assert!(table.main.by_owner.is_empty());
         mark(&mut table, "long", 1000..1001, false);
         mark(&mut table, "long", 1001..FLOOD, true);

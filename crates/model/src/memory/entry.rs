@@ -175,26 +175,26 @@ impl Entry {
             (0.0..=HIGHEST_SCORE).contains(&self.score),
             "a score lies from 0 to {HIGHEST_SCORE}. Leave it out"
         );
-        let counts = self.lists().map(|it| it.len());
+        let counts = self.lists().map(|list| list.len());
         ensure!(
-            counts.into_iter().chain([self.merged.len()]).all(|it| it <= LIST_LIMIT),
+            counts.into_iter().chain([self.merged.len()]).all(|count| count <= LIST_LIMIT),
             "each of an entry's lists may hold {LIST_LIMIT} items. Split the entry"
         );
-        let longest = self.lists().into_iter().flatten().map(|it| it.len()).max();
-        let origins = self.merged.iter().flat_map(|it| [&it.id, &it.source]);
+        let longest = self.lists().into_iter().flatten().map(|item| item.len()).max();
+        let origins = self.merged.iter().flat_map(|origin| [&origin.id, &origin.source]);
         let names = [&self.id, &self.engagement, &self.source]
             .into_iter()
             .chain(&self.reference)
             .chain(&self.hash)
             .chain(origins);
         ensure!(
-            names.map(String::len).chain(longest).all(|it| it <= NAME_BYTES),
+            names.map(String::len).chain(longest).all(|length| length <= NAME_BYTES),
             "a name or a list's item may take 4 KiB. Put the rest in the text"
         );
         self.id.make_ascii_lowercase();
         for list in self.lists() {
             let given = std::mem::take(list);
-            extend(list, given.into_iter().map(|it| it.trim().to_owned()));
+            extend(list, given.into_iter().map(|item| item.trim().to_owned()));
         }
         for id in &mut self.techniques {
             *id = mentions::given_technique(id)?;
@@ -236,13 +236,14 @@ impl Entry {
 
     #[doc(hidden)]
     pub fn sources(&self) -> impl Iterator<Item = &String> {
-        [&self.source].into_iter().chain(self.merged.iter().map(|it| &it.source))
+        [&self.source].into_iter().chain(self.merged.iter().map(|origin| &origin.source))
     }
 
     /// Equal for duplicates. None for the types that never merge.
     #[doc(hidden)]
     pub fn sameness(&self) -> Option<String> {
-        let mut targets: Vec<String> = self.targets.iter().map(|it| it.to_lowercase()).collect();
+        let mut targets: Vec<String> =
+            self.targets.iter().map(|target| target.to_lowercase()).collect();
         targets.sort();
         let words = match self.kind {
             Kind::Ioc if !targets.is_empty() => Vec::new(),

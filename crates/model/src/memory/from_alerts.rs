@@ -38,28 +38,34 @@ pub fn decision_id(source: &str) -> String {
 
 /// Each as its address and any name. A proxy or a resolver is only on the way to one.
 fn destinations(alert: &AlertRecord, with_routine: bool) -> Vec<Vec<String>> {
-    let sends = alert.evidence.iter().filter(|it| {
-        it.capability == Capability::Send
-            && (with_routine || !it.routine)
-            && it.resource_class != Class::CloudMetadata
-            && !matches!(it.resource_kind.as_deref(), Some(PROXY | RESOLVER))
+    let sends = alert.evidence.iter().filter(|action| {
+        action.capability == Capability::Send
+            && (with_routine || !action.routine)
+            && action.resource_class != Class::CloudMetadata
+            && !matches!(action.resource_kind.as_deref(), Some(PROXY | RESOLVER))
     });
-    let named = sends.filter_map(|it| it.names.as_ref()).map(|it| (&it.resource, &it.host_name));
+    let named = sends
+        .filter_map(|action| action.names.as_ref())
+        .map(|names| (&names.resource, &names.host_name));
     // An alert that was abridged has names in its crossings alone.
-    let is_abridged = alert.evidence.iter().all(|it| it.names.is_none());
-    let has_routine = alert.evidence.iter().any(|it| it.routine);
-    let crossed = alert.crossings.iter().filter(|it| {
-        is_abridged && (with_routine || !has_routine) && mentions::host(&it.destination).is_some()
+    let is_abridged = alert.evidence.iter().all(|action| action.names.is_none());
+    let has_routine = alert.evidence.iter().any(|action| action.routine);
+    let crossed = alert.crossings.iter().filter(|crossing| {
+        is_abridged
+            && (with_routine || !has_routine)
+            && mentions::host(&crossing.destination).is_some()
     });
     let spell = |(place, name): (&std::sync::Arc<str>, &Option<_>)| {
         [place]
             .into_iter()
-            .chain(name.iter().filter(|it| *it != place))
-            .map(|it| shorten(it, WIDTH))
+            .chain(name.iter().filter(|name| *name != place))
+            .map(|name| shorten(name, WIDTH))
             .collect()
     };
-    let mut all: Vec<Vec<String>> =
-        named.chain(crossed.map(|it| (&it.destination, &it.host_name))).map(spell).collect();
+    let mut all: Vec<Vec<String>> = named
+        .chain(crossed.map(|crossing| (&crossing.destination, &crossing.host_name)))
+        .map(spell)
+        .collect();
     all.sort();
     all.dedup();
     all.truncate(DESTINATION_LIMIT);
@@ -68,9 +74,13 @@ fn destinations(alert: &AlertRecord, with_routine: bool) -> Vec<Vec<String>> {
 
 /// What it is about: the secrets, the destinations and whatever else was touched.
 pub fn targets(alert: &AlertRecord) -> Vec<String> {
-    let touched = alert.evidence.iter().filter_map(|it| Some(&it.names.as_ref()?.resource));
-    let files =
-        alert.crossings.iter().map(|it| &it.secret).chain(touched).map(|it| shorten(it, WIDTH));
+    let touched = alert.evidence.iter().filter_map(|action| Some(&action.names.as_ref()?.resource));
+    let files = alert
+        .crossings
+        .iter()
+        .map(|crossing| &crossing.secret)
+        .chain(touched)
+        .map(|file| shorten(file, WIDTH));
     let mut all = Vec::new();
     for target in destinations(alert, true).into_iter().flatten().chain(files) {
         if all.len() < LIST_LIMIT && !all.contains(&target) {
@@ -90,10 +100,10 @@ fn about(alert: &AlertRecord, kind: Kind, id: String, content: &str) -> Entry {
         techniques: alert
             .techniques
             .iter()
-            .filter_map(|it| mentions::technique(it))
+            .filter_map(|id| mentions::technique(id))
             .take(LIST_LIMIT)
             .collect(),
-        tags: hosts.map(|it| format!("host:{}", shorten(it, WIDTH))).take(LIST_LIMIT).collect(),
+        tags: hosts.map(|host| format!("host:{}", shorten(host, WIDTH))).take(LIST_LIMIT).collect(),
         created: envelope.time.clone(),
         updated: envelope.time.clone(),
         automatic: true,
@@ -102,7 +112,7 @@ fn about(alert: &AlertRecord, kind: Kind, id: String, content: &str) -> Entry {
 }
 
 pub fn finding(alert: &AlertRecord) -> Entry {
-    let signals = alert.signals.iter().take(LIST_LIMIT).map(|it| shorten(&it.name, WIDTH));
+    let signals = alert.signals.iter().take(LIST_LIMIT).map(|signal| shorten(&signal.name, WIDTH));
     Entry {
         targets: targets(alert),
         keywords: signals.collect(),
@@ -119,7 +129,8 @@ pub fn indicators(alert: &AlertRecord) -> impl Iterator<Item = Entry> {
         let id = id_of(Kind::Ioc, &[&alert.id, &targets.join(" ")]);
         Entry { targets, ..about(alert, Kind::Ioc, id, &content) }
     };
-    let is_certain = alert.crossings.is_empty() || alert.crossings.iter().any(|it| !it.inferred);
+    let is_certain =
+        alert.crossings.is_empty() || alert.crossings.iter().any(|crossing| !crossing.inferred);
     destinations(alert, false)
         .into_iter()
         .filter(move |_| alert.severity > Severity::Low && alert.hosts.len() < 2 && is_certain)
@@ -138,7 +149,7 @@ pub fn habit(alert: &AlertRecord, technique: &str) -> Entry {
 
 pub fn decision(alert: &AlertRecord, ruling: Ruling, reason: Option<&str>, now: Time) -> Entry {
     let word = if ruling == Ruling::Accepted { "accepted" } else { "dismissed" };
-    let reason = reason.map(|it| format!(" ({})", shorten(it, WIDTH))).unwrap_or_default();
+    let reason = reason.map(|reason| format!(" ({})", shorten(reason, WIDTH))).unwrap_or_default();
     let content = format!("{word}{reason}: {}", alert.summary);
     let mut entry = about(alert, Kind::Decision, decision_id(&source_of(&alert.id)), &content);
     (entry.targets, entry.keywords) = (targets(alert), vec![word.into(), name_of(alert.severity)]);

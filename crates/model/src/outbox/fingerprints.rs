@@ -36,7 +36,7 @@ pub fn fleet_subject(key_id: &str, agent: &str) -> String {
 impl FingerprintRecord {
     pub fn of_host(host: &str, agent: &str, key: &[u8; 32], own: &Fingerprint, time: Time) -> Self {
         // What came from the fleet is no vote of this host's.
-        let learned = own.facts.iter().filter(|it| !matches!(it.0, Fact::Hashed { .. }));
+        let learned = own.facts.iter().filter(|learned| !matches!(learned.0, Fact::Hashed { .. }));
         let fingerprint =
             own.with_facts(learned.map(|(fact, usage)| (fact.hashed(key), *usage)), FACT_LIMIT);
         let (host, agent) = (host.into(), agent.into());
@@ -89,6 +89,6 @@ impl FingerprintRecord {
         let facts = &self.fingerprint.facts;
         self.fingerprint.is_sound()
             && facts.iter().count() <= FACT_LIMIT
-            && facts.iter().all(|it| is_hashed(it.0))
+            && facts.iter().all(|learned| is_hashed(learned.0))
     }
 }

@@ -41,6 +41,6 @@ impl Routes {
 }
 
 fn copies(nats: bool, webhook: bool, item: impl Fn() -> OutboxItem) -> Vec<OutboxItem> {
-    let wanted = Route::ALL.into_iter().zip([nats, webhook]).filter(|it| it.1);
+    let wanted = Route::ALL.into_iter().zip([nats, webhook]).filter(|choice| choice.1);
     wanted.map(|(route, _)| OutboxItem { route, ..item() }).collect()
 }

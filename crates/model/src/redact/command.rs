@@ -52,7 +52,9 @@ impl Matcher {
             found.extend(tokens_in_url(words, path));
         }
         let long_words = self.long_word.find_iter(words);
-        found.extend(long_words.filter(|it| looks_random(it.as_bytes())).map(|it| it.range()));
+        found.extend(
+            long_words.filter(|word| looks_random(word.as_bytes())).map(|word| word.range()),
+        );
         found.retain(|place| {
             !place.is_empty() && !self.harmless_value.is_match(&words[place.clone()])
         });
@@ -123,7 +125,7 @@ fn changes<T: PartialEq>(bytes: &[u8], class: impl Fn(&u8) -> T) -> usize {
 /// Whether it has a digit or a sign in it, and is neither a path nor an option.
 pub fn looks_like_a_password(word: &[u8]) -> bool {
     let is_unusual = |byte: &u8| byte.is_ascii_digit() || b"!#%&*+@^".contains(byte);
-    let is_place = word.contains(&b'/') || word.first().is_some_and(|it| b"-.~$".contains(it));
+    let is_place = word.contains(&b'/') || word.first().is_some_and(|byte| b"-.~$".contains(byte));
     word.len() >= 6 && word.iter().any(is_unusual) && !is_place
 }
 

@@ -44,9 +44,9 @@ impl RecentSecrets {
     /// A plain word is kept only where it is known to be passed on, since it would be hidden in
     /// every later argument. A path or an option never is: checks depend on those.
     fn note(&mut self, secret: &str, is_passed_on: bool) {
-        let is_lowercase = secret.bytes().all(|it| it.is_ascii_lowercase());
+        let is_lowercase = secret.bytes().all(|byte| byte.is_ascii_lowercase());
         let minimum = if is_lowercase { LOWERCASE_WORD_MINIMUM } else { WORD_MINIMUM };
-        let is_word = secret.len() >= minimum && secret.bytes().all(|it| it.is_ascii_graphic());
+        let is_word = secret.len() >= minimum && secret.bytes().all(|byte| byte.is_ascii_graphic());
         let is_kept = looks_like_a_password(secret.as_bytes())
             || (is_passed_on
                 && is_word
@@ -117,7 +117,7 @@ impl Redactor {
         let words: Vec<Word> = joined.split('\0').scan(0, word).collect();
         let mut is_secret = vec![false; joined.len()];
         for place in Search::new(self, recent).words(&words, is_cut) {
-            is_secret.iter_mut().take(place.end).skip(place.start).for_each(|it| *it = true);
+            is_secret.iter_mut().take(place.end).skip(place.start).for_each(|flag| *flag = true);
         }
         words.iter().map(|word| marked(&word.value, &is_secret[word.source.clone()])).collect()
     }

@@ -79,7 +79,9 @@ impl<'a> Search<'a> {
             found.extend(shifted(self.descend(body, |search| search.script(body, false)), start));
         }
         let text = without_substitutions(word);
-        if text.contains(|it: char| it.is_whitespace() || "\"'`|;".contains(it)) {
+        if text
+            .contains(|character: char| character.is_whitespace() || "\"'`|;".contains(character))
+        {
             found.extend(self.descend(&text, |search| search.text(&text)));
         }
         // The sign of a secret may be in the missing part, so a cut word is treated as a cut script.
@@ -119,8 +121,9 @@ impl<'a> Search<'a> {
         for line in script.split('\n') {
             let end = start + line.len();
             let document = self.redactor.here_document.captures(line.as_bytes());
-            let ending =
-                document.as_ref().map(|it| format!("\n{}", String::from_utf8_lossy(&it[1])));
+            let ending = document
+                .as_ref()
+                .map(|groups| format!("\n{}", String::from_utf8_lossy(&groups[1])));
             let is_whole = !(line.ends_with('\\') || is_cut && end == script.len());
             let parsed = shell::parse_with(line, &ending.unwrap_or_default()).filter(|_| is_whole);
             let is_last = match parsed {
@@ -129,7 +132,9 @@ impl<'a> Search<'a> {
                     document.is_some()
                 }
                 None => {
-                    let is_plain = |it: char| it.is_ascii_alphabetic() || "_./{}()".contains(it);
+                    let is_plain = |character: char| {
+                        character.is_ascii_alphabetic() || "_./{}()".contains(character)
+                    };
                     let rest = line.trim_start().trim_start_matches(is_plain).trim_start();
                     found.push(end - rest.len()..end);
                     rest.contains(['\'', '"', '`', '\\', '<', '|'])
@@ -164,7 +169,8 @@ impl<'a> Search<'a> {
         let tokens = self.redactor.loose_word.find_iter(text.as_bytes());
         let tokens =
             tokens.filter(|token| token.len() < text.len() || text.starts_with(['"', '\'']));
-        let words: Vec<Word> = tokens.map(|it| Word::unquoted(text, it.range(), &[])).collect();
+        let words: Vec<Word> =
+            tokens.map(|token| Word::unquoted(text, token.range(), &[])).collect();
         words.split(|word| word.value == "\n").flat_map(|line| self.words(line, false)).collect()
     }
 
@@ -173,9 +179,10 @@ impl<'a> Search<'a> {
         let reaches_end = |word: &Word| is_cut && word.source.end == script.len();
         for pipeline in commands.chunk_by(|left, right| left.pipeline == right.pipeline) {
             // The command that reads it may be in the missing part.
-            let is_cut_off =
-                is_cut && commands.last().is_some_and(|it| it.pipeline == pipeline[0].pipeline);
-            let takes_secret = is_cut_off || pipeline.iter().any(|it| self.takes_secret(it));
+            let is_cut_off = is_cut
+                && commands.last().is_some_and(|command| command.pipeline == pipeline[0].pipeline);
+            let takes_secret =
+                is_cut_off || pipeline.iter().any(|command| self.takes_secret(command));
             for command in pipeline {
                 found.extend(
                     self.words(&command.words, command.words.last().is_some_and(reaches_end)),
@@ -221,7 +228,10 @@ impl<'a> Search<'a> {
         let mut files = command.output.iter().chain(command.words.iter().filter(|_| is_tee));
         files.any(|file| secret_file.is_match(file.value.as_bytes()))
             || (printed_words(command).is_empty()
-                && !command.words.first().is_some_and(|it| FILTERS.contains(&it.value.as_str()))
+                && !command
+                    .words
+                    .first()
+                    .is_some_and(|program| FILTERS.contains(&program.value.as_str()))
                 && reads_a_secret.is_match(&join(&command.words, &[]).0))
     }
 }
@@ -229,8 +239,10 @@ impl<'a> Search<'a> {
 /// Whether the value that starts here is a variable's default, or that of one which the script uses.
 fn is_expanded_later(script: &str, start: usize) -> bool {
     let before = script.get(..start).unwrap_or_default().trim_end_matches(['\'', '"']);
-    let is_in_name = |it: char| it.is_ascii_alphanumeric() || it == '_';
-    let name = before.strip_suffix('=').and_then(|it| it.rsplit(|it| !is_in_name(it)).next());
+    let is_in_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
+    let name = before
+        .strip_suffix('=')
+        .and_then(|assignment| assignment.rsplit(|character| !is_in_name(character)).next());
     let is_used = |name: &str| {
         !name.is_empty() && ["$", "${"].iter().any(|sign| script.contains(&[sign, name].concat()))
     };
@@ -241,7 +253,7 @@ fn is_expanded_later(script: &str, start: usize) -> bool {
 fn printed_words(command: &Command) -> &[Word] {
     match command.words.split_first() {
         Some((program, rest)) if PRINTERS.contains(&path::file_name(&program.value)) => {
-            let options = rest.iter().take_while(|it| matches!(&*it.value, "-n" | "-e" | "%s"));
+            let options = rest.iter().take_while(|word| matches!(&*word.value, "-n" | "-e" | "%s"));
             &rest[options.count()..]
         }
         _ => &[],
@@ -285,7 +297,9 @@ fn without_substitutions(word: &Word) -> String {
 }
 
 fn gaps(script: &str, commands: &[Command]) -> Places {
-    let words = commands.iter().flat_map(|it| it.words.iter().chain(&it.input).chain(&it.output));
+    let words = commands
+        .iter()
+        .flat_map(|command| command.words.iter().chain(&command.input).chain(&command.output));
     let mut covered: Places = words.map(|word| word.source.clone()).collect();
     covered.sort_by_key(|place| place.start);
     covered.push(script.len()..script.len());

@@ -28,14 +28,17 @@ fn spellings() -> Vec<String> {
 /// One word in each of the ways that a shell has to quote it.
 fn quote(word: &str, style: usize) -> String {
     let escape = |special: &dyn Fn(char) -> bool| -> String {
-        word.chars().flat_map(|it| special(it).then_some('\\').into_iter().chain([it])).collect()
+        word.chars()
+            .flat_map(|character| special(character).then_some('\\').into_iter().chain([character]))
+            .collect()
     };
     match style {
         0 => format!("'{}'", word.replace('\'', r"'\''")),
         1 => format!("'{}'", word.replace('\'', r#"'"'"'"#)),
-        2 => format!("\"{}\"", escape(&|it| "$`\"\\".contains(it))),
-        3 => format!("$'{}'", escape(&|it| "'\\".contains(it)).replace('\n', r"\n")),
-        _ => escape(&|it| !it.is_alphanumeric() && it != '\n').replace('\n', "'\n'"),
+        2 => format!("\"{}\"", escape(&|character| "$`\"\\".contains(character))),
+        3 => format!("$'{}'", escape(&|character| "'\\".contains(character)).replace('\n', r"\n")),
+        _ => escape(&|character| !character.is_alphanumeric() && character != '\n')
+            .replace('\n', "'\n'"),
     }
 }
 

@@ -99,7 +99,9 @@ impl Walk<'_> {
         let mut command = Command::default();
         match &statement.command {
             ast::Command::Simple(simple) => {
-                command.words.extend(simple.assignments.iter().map(|it| self.assignment(it)));
+                command.words.extend(
+                    simple.assignments.iter().map(|assignment| self.assignment(assignment)),
+                );
                 let words = [&simple.name].into_iter().chain(&simple.args);
                 command.words.extend(words.map(|word| self.word(word)));
             }
@@ -107,11 +109,15 @@ impl Walk<'_> {
                 command
                     .words
                     .push(Word::literal(self.script, self.place(declaration.variant_span)));
-                command.words.extend(declaration.operands.iter().filter_map(|it| match it {
-                    DeclOperand::Assignment(assignment) => Some(self.assignment(assignment)),
-                    DeclOperand::Flag(word) | DeclOperand::Dynamic(word) => Some(self.word(word)),
-                    DeclOperand::Name(_) => None,
-                }));
+                command.words.extend(declaration.operands.iter().filter_map(
+                    |operand| match operand {
+                        DeclOperand::Assignment(assignment) => Some(self.assignment(assignment)),
+                        DeclOperand::Flag(word) | DeclOperand::Dynamic(word) => {
+                            Some(self.word(word))
+                        }
+                        DeclOperand::Name(_) => None,
+                    },
+                ));
             }
             ast::Command::Binary(binary) => {
                 let is_pipe = matches!(binary.op, BinaryOp::Pipe | BinaryOp::PipeAll);

@@ -102,12 +102,12 @@ impl Traits {
     pub const TELLING: Self = Self(!0b111);
 
     pub fn of_capabilities(all: impl IntoIterator<Item = Capability>) -> Self {
-        Self(all.into_iter().fold(0, |bits, it| bits | 1 << it as u16))
+        Self(all.into_iter().fold(0, |bits, capability| bits | 1 << capability as u16))
     }
 
     pub fn of(entries: &[TrailEntry]) -> Self {
-        let is_marked = entries.iter().any(|it| !it.details.made_from.is_empty());
-        let capabilities = Self::of_capabilities(entries.iter().map(|it| it.capability));
+        let is_marked = entries.iter().any(|entry| !entry.details.made_from.is_empty());
+        let capabilities = Self::of_capabilities(entries.iter().map(|entry| entry.capability));
         Self(capabilities.0 | if is_marked { Self::LABELLED.0 } else { 0 })
     }
 }
@@ -122,7 +122,7 @@ impl TrailEntry {
             args_cut: program.args_cut,
             cwd: program.cwd.clone(),
             is_shell: program.is_shell(),
-            starter: action.image.parent.as_ref().map(|it| it.pid),
+            starter: action.image.parent.as_ref().map(|parent| parent.pid),
         });
         Self {
             time: action.time,
@@ -198,8 +198,12 @@ impl TrailEntry {
             self.details.descriptor.map(name_of),
             (self.outcome != Outcome::Ok).then(|| name_of(self.outcome)),
             self.details.novel.then(|| "new".into()),
-            source.map(|it| {
-                format!("{} {}", if it.is_inferred { "may hold" } else { "made from" }, it.secret)
+            source.map(|source| {
+                format!(
+                    "{} {}",
+                    if source.is_inferred { "may hold" } else { "made from" },
+                    source.secret
+                )
             }),
             (self.count > 1).then(|| format!("{} times", self.count)),
         ];

@@ -48,9 +48,9 @@ impl FromStr for ResourcePattern {
         );
         let texts = [written.to_owned(), whole];
         // What is no valid glob can still be a part of a name.
-        let globs = texts.iter().filter(|it| Patterns::has_wildcard(it));
-        let globs = globs.filter_map(|it| GlobBuilder::new(it).build().ok());
-        Ok(Self { globs: globs.map(|it| it.compile_matcher()).collect(), texts })
+        let globs = texts.iter().filter(|text| Patterns::has_wildcard(text));
+        let globs = globs.filter_map(|text| GlobBuilder::new(text).build().ok());
+        Ok(Self { globs: globs.map(|glob| glob.compile_matcher()).collect(), texts })
     }
 }
 
@@ -61,15 +61,16 @@ impl ResourcePattern {
                 name.match_indices('/').flat_map(|(index, _)| [&name[index..], &name[index + 1..]]),
             )
         };
-        self.texts.iter().any(|it| name.contains(it))
-            || self.globs.iter().any(|it| endings().any(|ending| it.is_match(ending)))
+        self.texts.iter().any(|text| name.contains(text))
+            || self.globs.iter().any(|glob| endings().any(|ending| glob.is_match(ending)))
     }
 }
 
 impl Filter {
     fn takes_owner(&self, [agent, user, session]: [&str; 3]) -> bool {
-        let is =
-            |wanted: &Option<String>, value: &str| wanted.as_ref().is_none_or(|it| it == value);
+        let is = |wanted: &Option<String>, value: &str| {
+            wanted.as_ref().is_none_or(|wanted| wanted == value)
+        };
         is(&self.agent, agent) && is(&self.user, user) && is(&self.session, session)
     }
 
@@ -79,15 +80,18 @@ impl Filter {
             && self.until.zip(first).is_none_or(|(until, first)| first <= until)
     }
 
-    pub fn takes_session(&self, it: &Overview) -> bool {
-        self.takes_owner([&it.agent, &it.user, &it.session_id])
-            && self
-                .overlaps(it.began.parse().ok(), it.ended.as_ref().and_then(|it| it.parse().ok()))
+    pub fn takes_session(&self, session: &Overview) -> bool {
+        self.takes_owner([&session.agent, &session.user, &session.session_id])
+            && self.overlaps(
+                session.began.parse().ok(),
+                session.ended.as_ref().and_then(|ended| ended.parse().ok()),
+            )
     }
 
-    pub fn takes_record(&self, it: &Envelope) -> bool {
-        let time = it.time.parse().ok();
-        self.takes_owner([&it.agent, &it.user, &it.session_id]) && self.overlaps(time, time)
+    pub fn takes_record(&self, envelope: &Envelope) -> bool {
+        let time = envelope.time.parse().ok();
+        self.takes_owner([&envelope.agent, &envelope.user, &envelope.session_id])
+            && self.overlaps(time, time)
     }
 
     pub fn takes(&self, entry: &TrailEntry) -> bool {
@@ -95,7 +99,7 @@ impl Filter {
         let mut names = names.chain([&entry.resource]);
         (self.capabilities.is_empty() || self.capabilities.contains(&entry.capability))
             && self.overlaps(Some(entry.time), Some(entry.time))
-            && self.resource.as_ref().is_none_or(|it| names.any(|name| it.matches(name)))
+            && self.resource.as_ref().is_none_or(|pattern| names.any(|name| pattern.matches(name)))
     }
 
     /// Whether it asks what an action did, besides when and whose it was.

@@ -107,14 +107,14 @@ impl SessionRecord {
     }
 
     pub fn heading(&self) -> Heading {
-        let it = &self.overview;
+        let overview = &self.overview;
         Heading {
-            host: it.host.as_str().into(),
-            agent: it.agent.as_str().into(),
-            user: it.user.as_str().into(),
-            session_id: it.session_id.as_str().into(),
-            container: it.container.clone(),
-            adopted: it.adopted,
+            host: overview.host.as_str().into(),
+            agent: overview.agent.as_str().into(),
+            user: overview.user.as_str().into(),
+            session_id: overview.session_id.as_str().into(),
+            container: overview.container.clone(),
+            adopted: overview.adopted,
             tags: self.tags.clone(),
         }
     }

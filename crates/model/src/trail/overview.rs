@@ -50,7 +50,8 @@ pub fn skimming(count: u64) -> String {
 impl Overview {
     /// What its audit trail lacks, given how many actions that has.
     pub fn gaps(&self, kept_actions: u64) -> Vec<String> {
-        let handed_over = self.handed_over_by.iter().map(|it| format!("work handed over by {it}"));
+        let handed_over =
+            self.handed_over_by.iter().map(|program| format!("work handed over by {program}"));
         let missing = self.action_count.saturating_sub(kept_actions);
         let gaps = [
             self.adopted.then(|| "what it did before the sensor found it".into()),

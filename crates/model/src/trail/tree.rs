@@ -38,12 +38,17 @@ pub fn parents(processes: &[Process]) -> Vec<Option<usize>> {
 /// Depth first, with the processes that `is_shown` takes. Parents must come before their children.
 pub fn arrange(processes: &[Process], is_shown: impl Fn(usize) -> bool) -> Vec<Place> {
     let (mut children, mut roots) = (vec![Vec::new(); processes.len()], Vec::new());
-    for (index, parent) in parents(processes).into_iter().enumerate().filter(|it| is_shown(it.0)) {
-        parent.filter(|it| is_shown(*it)).map_or(&mut roots, |it| &mut children[it]).push(index);
+    for (index, parent) in
+        parents(processes).into_iter().enumerate().filter(|child| is_shown(child.0))
+    {
+        parent
+            .filter(|parent| is_shown(*parent))
+            .map_or(&mut roots, |parent| &mut children[parent])
+            .push(index);
     }
     let mut places = Vec::new();
     let mut waiting: Vec<_> =
-        roots.into_iter().rev().map(|it| (it, 0, String::new(), true)).collect();
+        roots.into_iter().rev().map(|root| (root, 0, String::new(), true)).collect();
     while let Some((index, level, above, is_last)) = waiting.pop() {
         let (own, beneath) = match (level, is_last) {
             (0, _) => ("", ""),
@@ -54,7 +59,9 @@ pub fn arrange(processes: &[Process], is_shown: impl Fn(usize) -> bool) -> Vec<P
         let above = if level < LEVEL_LIMIT { above + beneath } else { above };
         let next = children[index].iter().rev().enumerate();
         waiting.extend(
-            next.map(|(rank, it)| (*it, LEVEL_LIMIT.min(level + 1), above.clone(), rank == 0)),
+            next.map(|(rank, child)| {
+                (*child, LEVEL_LIMIT.min(level + 1), above.clone(), rank == 0)
+            }),
         );
     }
     places
@@ -71,7 +78,7 @@ mod tests {
         let processes = listed.map(|(pid, parent)| Process { pid, parent, command: String::new() });
         let places = arrange(&processes, |_| true);
         let lines: Vec<_> =
-            places.iter().map(|it| format!("{}{}", it.branches, it.index)).collect();
+            places.iter().map(|place| format!("{}{}", place.branches, place.index)).collect();
         assert_eq!(lines, ["0", "├─ 1", "│  └─ 2", "│     └─ 4", "└─ 3", "5"]);
     }
 }

@@ -77,7 +77,7 @@ impl Graph<'_> {
             to.0
         ];
         let chain: Option<String> = query.query_row(values, |row| row.get(0)).optional()?;
-        Ok(chain.map(|it| serde_json::from_str(&it)).transpose()?)
+        Ok(chain.map(|chain| serde_json::from_str(&chain)).transpose()?)
     }
 
     /// `news` is none where the host has known the subject all along. Returns whether this is its first.

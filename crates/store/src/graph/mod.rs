@@ -41,11 +41,11 @@ const SIDE_TABLES: [(&str, i64); 6] = [
 pub struct Graph<'a>(&'a Connection);
 
 fn pack_ids<'a>(steps: impl Iterator<Item = &'a &'a Step>) -> Vec<u8> {
-    steps.flat_map(|it| it.id().to_le_bytes()).collect()
+    steps.flat_map(|step| step.id().to_le_bytes()).collect()
 }
 
 fn unpack_ids(bytes: &[u8]) -> impl Iterator<Item = ResourceId> {
-    bytes.as_chunks().0.iter().map(|it| i64::from_le_bytes(*it))
+    bytes.as_chunks().0.iter().map(|bytes| i64::from_le_bytes(*bytes))
 }
 
 impl Store {
@@ -87,10 +87,10 @@ impl Graph<'_> {
         for (turn, steps) in report.turns() {
             let packed = packer.pack(&steps)?;
             let (inputs, outputs) = (
-                pack_ids(steps.iter().filter(|it| it.takes_in())),
-                pack_ids(steps.iter().filter(|it| it.affects())),
+                pack_ids(steps.iter().filter(|step| step.takes_in())),
+                pack_ids(steps.iter().filter(|step| step.affects())),
             );
-            let ended = steps.iter().map(|it| it.time.0).max();
+            let ended = steps.iter().map(|step| step.time.0).max();
             bytes += ROW_BYTES + inputs.len() + outputs.len() + packed.len();
             insert.execute(params![
                 snapshot, host, session_id, turn, ended, inputs, outputs, packed
@@ -103,7 +103,7 @@ impl Graph<'_> {
         self.0
             .prepare_cached("INSERT OR REPLACE INTO graph_hosts VALUES (?1, ?2, ?3)")?
             .execute(params![host, key_id, now])?;
-        self.note_names(host, report.actions.iter().filter(|it| it.sends() || it.labelled))?;
+        self.note_names(host, report.actions.iter().filter(|step| step.sends() || step.labelled))?;
         Ok(true)
     }
 
@@ -116,7 +116,7 @@ impl Graph<'_> {
         let mut insert = self
             .0
             .prepare_cached("INSERT OR REPLACE INTO graph_names VALUES (?1, ?2, ?3, ?4, ?5)")?;
-        for step in steps.filter(|it| it.resource.is_some()).map(Step::abridged) {
+        for step in steps.filter(|step| step.resource.is_some()).map(Step::abridged) {
             insert.execute(params![
                 step.resource_hash,
                 host,

@@ -42,11 +42,12 @@ impl Graph<'_> {
         let mut query = self.0.prepare_cached(&format!(
             "SELECT host, session, turn, {column} FROM graph_turns WHERE ended >= ?1 {of_host}"
         ))?;
-        let values = [Value::from(since.0)].into_iter().chain(host.map(|it| it.to_owned().into()));
+        let values =
+            [Value::from(since.0)].into_iter().chain(host.map(|host| host.to_owned().into()));
         let (mut rows, mut found) = (query.query(params_from_iter(values))?, Vec::new());
         while let Some(row) = rows.next()? {
             let ids = row.get_ref(3)?.as_blob().map_err(rusqlite::Error::from)?;
-            let met: Vec<ResourceId> = unpack_ids(ids).filter(|it| wanted.contains(it)).collect();
+            let met: Vec<ResourceId> = unpack_ids(ids).filter(|id| wanted.contains(id)).collect();
             if !met.is_empty() {
                 found.push((
                     TurnKey { host: row.get(0)?, session: row.get(1)?, turn: row.get(2)? },
@@ -58,7 +59,8 @@ impl Graph<'_> {
     }
 
     pub fn has_any(&self, wanted: &HashSet<ResourceId>) -> Result<bool, Problem> {
-        let has = |side| self.touching(None, side, wanted, Time(i64::MIN)).map(|it| !it.is_empty());
+        let has =
+            |side| self.touching(None, side, wanted, Time(i64::MIN)).map(|turns| !turns.is_empty());
         Ok(has(Side::Outputs)? || has(Side::Inputs)?)
     }
 
@@ -85,7 +87,7 @@ impl Graph<'_> {
                 .steps
                 .extend(unpack(&packed)?);
         }
-        turn.iter_mut().for_each(|it| it.steps.sort_by_key(|step| step.time));
+        turn.iter_mut().for_each(|turn| turn.steps.sort_by_key(|step| step.time));
         Ok(turn)
     }
 

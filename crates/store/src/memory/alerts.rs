@@ -26,13 +26,15 @@ const DECISIONS_SHOWN: usize = 3;
 
 pub fn remember(connection: &Connection, alert: &AlertRecord) -> Result<(), Problem> {
     let finding = from_alerts::finding(alert);
-    let earlier = find(connection, &finding.id)?.map(|it| it.1);
-    let is_merged = earlier
-        .as_ref()
-        .map_or_else(|| is_known(connection, &finding.id), |it| Ok(!it.merged.is_empty()))?;
-    let is_cited =
-        |id: &&String| earlier.as_ref().map_or(is_merged, |it| it.techniques.contains(id));
-    for technique in finding.techniques.iter().filter(|it| !is_cited(it)) {
+    let earlier = find(connection, &finding.id)?.map(|found| found.1);
+    let is_merged = earlier.as_ref().map_or_else(
+        || is_known(connection, &finding.id),
+        |earlier| Ok(!earlier.merged.is_empty()),
+    )?;
+    let is_cited = |id: &&String| {
+        earlier.as_ref().map_or(is_merged, |earlier| earlier.techniques.contains(id))
+    };
+    for technique in finding.techniques.iter().filter(|id| !is_cited(id)) {
         let mut habit = from_alerts::habit(alert, technique);
         if let Some((_, known)) = find(connection, &habit.id)? {
             (habit.sightings, habit.created) = (known.sightings.saturating_add(1), known.created);
@@ -47,7 +49,7 @@ pub fn remember(connection: &Connection, alert: &AlertRecord) -> Result<(), Prob
         }
     }
     if let Some((_, mut decision)) = find(connection, &decision_id(&finding.source))? {
-        decision.tags.retain(|it| it != SUPERSEDED);
+        decision.tags.retain(|tag| tag != SUPERSEDED);
         decision.tags.truncate(LIST_LIMIT - 1);
         decision.tags.push(SUPERSEDED.into());
         save(connection, &decision)?;
@@ -83,13 +85,13 @@ pub fn undecide(connection: &Connection, alert: &str) -> Result<(), Problem> {
 
 /// An IOC of this source is archived while all of its alerts stand ruled harmless.
 pub(super) fn review(connection: &Connection, source: &str) -> Result<(), Problem> {
-    let is_indicator = |it: &(i64, Entry)| it.1.kind == Kind::Ioc && it.1.automatic;
+    let is_indicator = |found: &(i64, Entry)| found.1.kind == Kind::Ioc && found.1.automatic;
     for (_, mut entry) in
         with_term(connection, Field::Source, source)?.into_iter().filter(is_indicator)
     {
-        let decisions = entry.sources().map(|it| find(connection, &decision_id(it)));
-        let stands = |it: Option<(i64, Entry)>| {
-            it.is_some_and(|it| !it.1.tags.iter().any(|it| it == SUPERSEDED))
+        let decisions = entry.sources().map(|source| find(connection, &decision_id(source)));
+        let stands = |decision: Option<(i64, Entry)>| {
+            decision.is_some_and(|decision| !decision.1.tags.iter().any(|tag| tag == SUPERSEDED))
         };
         let archived = decisions.collect::<Result<Vec<_>, _>>()?.into_iter().all(stands)
             || entry.score < LEAST_SCORE;
@@ -142,10 +144,10 @@ pub fn decisions_like(
     ranked.sort_unstable();
     let mut decisions = Vec::new();
     for (_, number) in ranked.into_iter().rev().take(DECISIONS_SHOWN) {
-        let tell = |(_, it): (i64, Entry)| DecisionRecord {
-            id: it.id,
-            time: it.updated,
-            content: shorten(&it.content, 400),
+        let tell = |(_, decision): (i64, Entry)| DecisionRecord {
+            id: decision.id,
+            time: decision.updated,
+            content: shorten(&decision.content, 400),
         };
         decisions.extend(select(connection, "number = ?1", [number])?.into_iter().map(tell));
     }

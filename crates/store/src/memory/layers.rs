@@ -32,12 +32,12 @@ impl Filter {
         );
         let parts = [
             ("engagement = ?", query.engagement.clone().map(Value::from)),
-            ("type = ?", query.kind.map(|it| name_of(it).into())),
-            ("severity = ?", query.severity.map(|it| (it as u8).into())),
-            (&technique, query.technique.as_ref().map(|it| it.to_lowercase().into())),
+            ("type = ?", query.kind.map(|kind| name_of(kind).into())),
+            ("severity = ?", query.severity.map(|severity| (severity as u8).into())),
+            (&technique, query.technique.as_ref().map(|technique| technique.to_lowercase().into())),
         ];
         let (conditions, values): (Vec<&str>, _) =
-            parts.into_iter().filter_map(|it| Some((it.0, it.1?))).unzip();
+            parts.into_iter().filter_map(|part| Some((part.0, part.1?))).unzip();
         Self { condition: [&["archived = 0"], &*conditions].concat().join(" AND "), values }
     }
 
@@ -67,8 +67,8 @@ impl Filter {
 
 /// Each word is quoted, so that none is syntax, and an address or a path is a phrase.
 fn phrases(words: &[String]) -> Vec<String> {
-    let readable = words.iter().filter(|it| it.contains(char::is_alphanumeric));
-    readable.map(|it| format!("\"{}\"", it.replace(['"', '\0'], " "))).collect()
+    let readable = words.iter().filter(|word| word.contains(char::is_alphanumeric));
+    readable.map(|word| format!("\"{}\"", word.replace(['"', '\0'], " "))).collect()
 }
 
 impl Store {
@@ -79,7 +79,7 @@ impl Store {
         entries: impl Iterator<Item = i64>,
     ) -> Result<HashMap<i64, f64>, StoreError> {
         let (mut shares, mut total): (HashMap<i64, f64>, _) =
-            (entries.map(|it| (it, 0.0)).collect(), 0.0);
+            (entries.map(|entry| (entry, 0.0)).collect(), 0.0);
         self.read(|connection| {
             let all: f64 = connection.query_row(
                 "SELECT coalesce(max(number), 1) FROM memories",

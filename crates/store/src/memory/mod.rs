@@ -36,10 +36,11 @@ enum Field {
 }
 
 fn terms(entry: &Entry) -> Vec<(Field, String)> {
-    let parents = entry.techniques.iter().filter_map(|it| Some(it.split_once('.')?.0));
+    let parents =
+        entry.techniques.iter().filter_map(|technique| Some(technique.split_once('.')?.0));
     let techniques = entry.techniques.iter().map(String::as_str).chain(parents);
     let mentioned = mentions::words(&entry.content)
-        .filter(|it| mentions::is_identifier(it))
+        .filter(|word| mentions::is_identifier(word))
         .take(MENTION_LIMIT);
     let places = entry.targets.iter().map(String::as_str).chain(mentioned.clone());
     let lists = [&entry.cves, &entry.keywords, &entry.tags].into_iter().flatten();
@@ -47,14 +48,14 @@ fn terms(entry: &Entry) -> Vec<(Field, String)> {
     let fields = entry
         .targets
         .iter()
-        .map(|it| (Field::Target, it.as_str()))
-        .chain(techniques.map(|it| (Field::Technique, it)))
-        .chain(entry.sources().map(|it| (Field::Source, it.as_str())))
-        .chain(entry.merged.iter().map(|it| (Field::FormerId, it.id.as_str())))
-        .chain(others.map(String::as_str).chain(mentioned).map(|it| (Field::Other, it)));
+        .map(|target| (Field::Target, target.as_str()))
+        .chain(techniques.map(|technique| (Field::Technique, technique)))
+        .chain(entry.sources().map(|source| (Field::Source, source.as_str())))
+        .chain(entry.merged.iter().map(|origin| (Field::FormerId, origin.id.as_str())))
+        .chain(others.map(String::as_str).chain(mentioned).map(|word| (Field::Other, word)));
     let lower =
-        fields.filter(|it| !it.1.is_empty()).map(|(field, term)| (field, term.to_lowercase()));
-    lower.chain(places.filter_map(mentions::host).map(|it| (Field::Other, it))).collect()
+        fields.filter(|term| !term.1.is_empty()).map(|(field, term)| (field, term.to_lowercase()));
+    lower.chain(places.filter_map(mentions::host).map(|host| (Field::Other, host))).collect()
 }
 
 fn entry_in(row: &Row) -> Result<(i64, Entry), Problem> {
@@ -121,7 +122,7 @@ fn save(connection: &Connection, entry: &Entry) -> Result<i64, Problem> {
          ON CONFLICT (id) DO UPDATE SET (severity, score, archived, automatic, sameness, stored, bytes, body) = (?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
          RETURNING number",
     )?;
-    let (kind, severity) = (name_of(entry.kind), entry.severity.map(|it| it as u8));
+    let (kind, severity) = (name_of(entry.kind), entry.severity.map(|severity| severity as u8));
     let values = params![
         entry.id,
         kind,
@@ -164,7 +165,7 @@ impl Store {
         self.write(|transaction| {
             let number = save(transaction, entry)?;
             check_room(transaction)?;
-            vector.map_or(Ok(()), |it| vectors::add(transaction, number, it))
+            vector.map_or(Ok(()), |vector| vectors::add(transaction, number, vector))
         })
     }
 
@@ -178,14 +179,14 @@ impl Store {
                     count += 1;
                 }
             }
-            let is_ruled = |it: &&Entry| {
-                matches!(it.kind, Kind::Decision)
-                    || (it.kind == Kind::Ioc && it.automatic && !it.archived)
+            let is_ruled = |entry: &&Entry| {
+                matches!(entry.kind, Kind::Decision)
+                    || (entry.kind == Kind::Ioc && entry.automatic && !entry.archived)
             };
             entries
                 .iter()
                 .filter(is_ruled)
-                .try_for_each(|it| alerts::review(transaction, &it.source))?;
+                .try_for_each(|entry| alerts::review(transaction, &entry.source))?;
             check_room(transaction).map(|()| count)
         })
     }
@@ -212,7 +213,7 @@ impl Store {
 
     pub fn memory(&self, number: i64) -> Result<Option<Entry>, StoreError> {
         self.read(|connection| {
-            Ok(select(connection, "number = ?1", [number])?.pop().map(|it| it.1))
+            Ok(select(connection, "number = ?1", [number])?.pop().map(|found| found.1))
         })
     }
 
@@ -227,7 +228,7 @@ impl Store {
             if found.is_empty() {
                 found = with_term(connection, Field::FormerId, prefix)?;
             }
-            Ok(found.into_iter().map(|it| it.1).collect())
+            Ok(found.into_iter().map(|found| found.1).collect())
         })
     }
 
@@ -243,7 +244,7 @@ impl Store {
             ))?;
             query
                 .query_and_then([engagement], entry_in)?
-                .try_for_each(|row| row.map(|it| each(it.1)))
+                .try_for_each(|row| row.map(|found| each(found.1)))
         })
     }
 
@@ -258,7 +259,7 @@ impl Store {
             let mut update = transaction.prepare_cached(
                 "UPDATE memories SET was_read = 1 WHERE id = ?1 AND NOT was_read AND NOT archived",
             )?;
-            entries.into_iter().try_for_each(|it| update.execute([&it.id]).map(drop))?;
+            entries.into_iter().try_for_each(|entry| update.execute([&entry.id]).map(drop))?;
             Ok(())
         })
     }

@@ -123,7 +123,7 @@ mod tests {
             (entry.id, entry.automatic, entry.archived) = (id.into(), automatic, archived);
             entry
         };
-        let flood = (0..60).map(|it| entry(&format!("flood{it}"), "loud", true, false));
+        let flood = (0..60).map(|number| entry(&format!("flood{number}"), "loud", true, false));
         let others = [
             entry("early", "quiet", true, false),
             entry("faded", "quiet", false, true),

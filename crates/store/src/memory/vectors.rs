@@ -86,7 +86,7 @@ impl Store {
     pub fn unembedded(&self, limit: usize) -> Result<Vec<Entry>, StoreError> {
         let condition = format!("{WAITING} ORDER BY number DESC LIMIT {limit}");
         self.read(|connection| {
-            Ok(select(connection, &condition, [])?.into_iter().map(|it| it.1).collect())
+            Ok(select(connection, &condition, [])?.into_iter().map(|found| found.1).collect())
         })
     }
 
@@ -94,8 +94,8 @@ impl Store {
     pub fn add_vectors(&mut self, embedded: &[(Vector, Entry)]) -> Result<(), StoreError> {
         self.write(|transaction| {
             for (vector, entry) in embedded {
-                if let Some((number, _)) =
-                    find(transaction, &entry.id)?.filter(|it| it.1.meaning() == entry.meaning())
+                if let Some((number, _)) = find(transaction, &entry.id)?
+                    .filter(|found| found.1.meaning() == entry.meaning())
                 {
                     add(transaction, number, vector)?;
                 }

@@ -26,7 +26,7 @@ impl StoreWriter {
             // Only a lack of memory fails here, and that ends the process first.
             let _ = self.lock().spare.post(items, SPARE_BYTES);
         }
-        items.iter().for_each(|it| self.posted[it.route as usize].notify_one());
+        items.iter().for_each(|item| self.posted[item.route as usize].notify_one());
         result
     }
 
@@ -39,7 +39,7 @@ impl StoreWriter {
 
     /// For items that have been posted with other work.
     pub fn wake_readers(&self) {
-        self.posted.iter().for_each(|it| it.notify_one());
+        self.posted.iter().for_each(|notify| notify.notify_one());
     }
 
     fn read_disks_outbox<T>(
@@ -68,8 +68,8 @@ impl Outbox for StoreWriter {
             let after = |place| {
                 passed
                     .iter()
-                    .filter(|it| it.0.kind == kind && it.1 == place)
-                    .map(|it| it.0.sequence)
+                    .filter(|receipt| receipt.0.kind == kind && receipt.1 == place)
+                    .map(|receipt| receipt.0.sequence)
                     .max()
                     .unwrap_or(0)
             };

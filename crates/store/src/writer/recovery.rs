@@ -71,8 +71,8 @@ impl StoreWriter {
         self.reopen(state)?;
         state.has_recovered = true;
         let detail = json!({ "cause": cause, "set_aside": aside.to_string_lossy() });
-        Ok(state.disk.iter_mut().try_for_each(|it| {
-            it.write(|transaction| chain::note(transaction, "replaced", &detail))
+        Ok(state.disk.iter_mut().try_for_each(|store| {
+            store.write(|transaction| chain::note(transaction, "replaced", &detail))
         })?)
     }
 

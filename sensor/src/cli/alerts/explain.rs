@@ -33,9 +33,9 @@ pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result
         false => record.usual.clone(),
     };
     let standing = match (replies.find(&envelope.session_id), record.stopped) {
-        (Some(it), _) => {
-            it.stopped.map_or_else(|| "is still running".into(), |it| format!("is {}", name_of(it)))
-        }
+        (Some(session), _) => session
+            .stopped
+            .map_or_else(|| "is still running".into(), |halt| format!("is {}", name_of(halt))),
         (None, Some(Halt::Killed)) => "was killed".into(),
         (None, _) if replies.failures.is_empty() => "is not running here".into(),
         (None, _) => "may still be running".into(),
@@ -46,11 +46,14 @@ pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result
         short_id(&envelope.session_id)
     );
     let chains = chains_of(record, store)?;
-    let mut told: Vec<String> =
-        (0..chains.len()).flat_map(|it| chain_lines(&chains[it], &chains[..it], record)).collect();
-    let untold =
-        record.crossings.iter().filter(|it| chains.iter().all(|chain| chain.secret != it.secret));
-    told.extend(untold.map(|it| format!("and {}", it.secret)));
+    let mut told: Vec<String> = (0..chains.len())
+        .flat_map(|index| chain_lines(&chains[index], &chains[..index], record))
+        .collect();
+    let untold = record
+        .crossings
+        .iter()
+        .filter(|crossing| chains.iter().all(|chain| chain.secret != crossing.secret));
+    told.extend(untold.map(|crossing| format!("and {}", crossing.secret)));
     told.dedup();
     let sections = [
         ("who", story::who(record)),
@@ -62,7 +65,7 @@ pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result
         ("why", vec![record.explanation.clone()]),
         ("usually", usual),
         ("signals", signal_lines(&record.signals)),
-        ("ATT&CK", record.techniques.iter().map(|it| techniques::describe(it)).collect()),
+        ("ATT&CK", record.techniques.iter().map(|id| techniques::describe(id)).collect()),
         ("before", story::decisions(record)),
         ("unseen", story::unseen(record)),
     ];
@@ -87,7 +90,7 @@ fn chain_lines(chain: &Chain, above: &[Chain], alert: &AlertRecord) -> Vec<Strin
         lines.push("├─ … its first steps could not be traced in the audit trail".into());
     }
     for (index, link) in chain.links.iter().enumerate() {
-        if above.iter().any(|it| it.links.contains(link)) {
+        if above.iter().any(|other| other.links.contains(link)) {
             lines.push(format!("└▶ and on as above, from {}", turn_name(link.turn)));
             break;
         }
@@ -116,14 +119,14 @@ fn chain_lines(chain: &Chain, above: &[Chain], alert: &AlertRecord) -> Vec<Strin
 }
 
 fn signal_lines(signals: &[Signal]) -> Vec<String> {
-    let width = signals.iter().map(|it| it.name.len()).max().unwrap_or(0);
-    let line = |it: &Signal| {
+    let width = signals.iter().map(|signal| signal.name.len()).max().unwrap_or(0);
+    let line = |signal: &Signal| {
         format!(
             "{}  {:.2} against a threshold of {:.2}, weight {:.2}",
-            padded(&it.name, width),
-            it.value,
-            it.threshold,
-            it.weight
+            padded(&signal.name, width),
+            signal.value,
+            signal.threshold,
+            signal.weight
         )
     };
     signals.iter().map(line).collect()
@@ -135,12 +138,12 @@ pub fn advice(alert: &StoredAlert, replies: &SensorReplies, place: &Place) -> Ve
     let (session, running) = (short_id(whole), replies.find(whole));
     let command = |words: String| place.hints().command(&words);
     let taught =
-        |lead: &str| alert.facts.iter().map(|it| format!("  {lead} {it}")).collect::<Vec<_>>();
+        |lead: &str| alert.facts.iter().map(|fact| format!("  {lead} {fact}")).collect::<Vec<_>>();
     let mut sections = Vec::new();
     if running.is_some() || !replies.failures.is_empty() {
         sections.push(("stop it", vec![command(format!("sessions kill {session}"))]));
     }
-    if running.is_some_and(|it| it.stopped == Some(Halt::Frozen)) {
+    if running.is_some_and(|session| session.stopped == Some(Halt::Frozen)) {
         sections.push(("resume", vec![command(format!("sessions resume {session}"))]));
     }
     if alert.accepted {

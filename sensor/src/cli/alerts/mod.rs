@@ -151,7 +151,7 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
 
 fn hash(text: &str) -> Result<String, &'static str> {
     let hash = blake3::Hash::from_hex(text.trim());
-    hash.map(|it| it.to_string()).map_err(|_| "give all 64 digits of `chain.hash`")
+    hash.map(|hash| hash.to_string()).map_err(|_| "give all 64 digits of `chain.hash`")
 }
 
 fn verify(store: &Store, head: Option<&str>) -> anyhow::Result<()> {

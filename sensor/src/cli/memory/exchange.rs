@@ -23,7 +23,7 @@ pub fn export(
     file: Option<&Path>,
 ) -> anyhow::Result<()> {
     if let Some(name) = engagement
-        .filter(|it| memory.stats().is_ok_and(|stats| !stats.engagements.contains_key(*it)))
+        .filter(|name| memory.stats().is_ok_and(|stats| !stats.engagements.contains_key(*name)))
     {
         sensor_host::console::say(format_args!("the engagement `{name}` has no entries in use"));
     }
@@ -45,10 +45,10 @@ pub fn import(mut memory: Memory, file: &Path) -> anyhow::Result<()> {
     );
     let (mut all, key) = (Vec::new(), memory.key()?);
     for (line, number) in bytes
-        .split(|it| *it == b'\n')
+        .split(|byte| *byte == b'\n')
         .map(<[u8]>::trim_ascii)
         .zip(1..)
-        .filter(|it| !it.0.is_empty())
+        .filter(|line| !line.0.is_empty())
     {
         let mut entry: Entry = serde_json::from_slice(line)
             .map_err(|error| anyhow!("line {number} of {name} is no entry in UTF-8, so nothing was imported: {error}. {remedy}"))?;

@@ -35,12 +35,12 @@ pub fn fetch(folder: &Path, from: Option<&Path>) -> anyhow::Result<bool> {
     for (name, size, sum) in FILES {
         let (file, draft) = (folder.join(name), folder.join(format!("{name}.partial")));
         if File::open(&file)
-            .and_then(|it| copy(it.take(size + 1), io::sink(), |_| {}))
-            .is_ok_and(|it| it == sum)
+            .and_then(|file| copy(file.take(size + 1), io::sink(), |_| {}))
+            .is_ok_and(|digest| digest == sum)
         {
             continue;
         }
-        let source: Box<dyn Read> = match from.map(|it| it.join(name)) {
+        let source: Box<dyn Read> = match from.map(|folder| folder.join(name)) {
             None => Box::new(download(name)?),
             Some(path) => Box::new(File::open(&path).map_err(|error| {
                 anyhow!(

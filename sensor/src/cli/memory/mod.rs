@@ -57,7 +57,7 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
                 "the engagement `{name}` has no entries. `agent-sensor memory stats` lists those that have"
             );
             if options.json {
-                entries.iter().try_for_each(|it| print(json::to_line(it)))
+                entries.iter().try_for_each(|entry| print(json::to_line(entry)))
             } else {
                 views::context(&name, entries)
             }
@@ -228,7 +228,7 @@ fn find(
     }
     let hits = memory.search(&query)?;
     if as_json {
-        hits.iter().try_for_each(|it| print(json::to_line(it)))
+        hits.iter().try_for_each(|hit| print(json::to_line(hit)))
     } else {
         views::hits(&hits)
     }

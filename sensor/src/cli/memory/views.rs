@@ -68,38 +68,40 @@ pub fn entry(entry: &Entry) -> anyhow::Result<()> {
     ];
     fields
         .iter()
-        .filter(|it| !it.1.is_empty())
+        .filter(|field| !field.1.is_empty())
         .try_for_each(|(name, value)| print_line(format_args!("  {name:<9} {value}")))
 }
 
 /// The values that most entries have first, each with their number.
 fn tally<'a>(values: impl Iterator<Item = &'a String>) -> String {
     let mut counts: BTreeMap<&String, usize> = BTreeMap::new();
-    values.for_each(|it| *counts.entry(it).or_default() += 1);
+    values.for_each(|value| *counts.entry(value).or_default() += 1);
     let mut counts: Vec<_> = counts.into_iter().collect();
-    counts.sort_by_key(|it| Reverse(it.1));
+    counts.sort_by_key(|counted| Reverse(counted.1));
     counts.iter().map(|(value, count)| format!("{value} ({count})")).collect::<Vec<_>>().join(", ")
 }
 
 pub fn context(engagement: &str, mut all: Vec<Entry>) -> anyhow::Result<()> {
-    let first = all.iter().map(|it| day(&it.created)).min().unwrap_or_default();
-    let last = all.iter().map(|it| day(&it.updated)).max().unwrap_or_default();
+    let first = all.iter().map(|entry| day(&entry.created)).min().unwrap_or_default();
+    let last = all.iter().map(|entry| day(&entry.updated)).max().unwrap_or_default();
     print_line(format_args!(
         "{engagement}: {}, from {first} to {last}",
         entries(all.len() as u64)
     ))?;
     let sums = [
-        ("targets", tally(all.iter().flat_map(|it| &it.targets))),
-        ("ATT&CK", tally(all.iter().flat_map(|it| &it.techniques))),
-        ("CVEs", tally(all.iter().flat_map(|it| &it.cves))),
+        ("targets", tally(all.iter().flat_map(|entry| &entry.targets))),
+        ("ATT&CK", tally(all.iter().flat_map(|entry| &entry.techniques))),
+        ("CVEs", tally(all.iter().flat_map(|entry| &entry.cves))),
     ];
     sums.iter()
-        .filter(|it| !it.1.is_empty())
+        .filter(|sum| !sum.1.is_empty())
         .try_for_each(|(name, values)| print_line(format_args!("  {name:<8} {values}")))?;
-    all.sort_by_key(|it| (it.kind, Reverse(it.severity)));
+    all.sort_by_key(|entry| (entry.kind, Reverse(entry.severity)));
     for group in all.chunk_by(|left, right| left.kind == right.kind) {
         print("\n")?;
-        print_line(group.first().map(|it| name_of(it.kind).to_uppercase()).unwrap_or_default())?;
+        print_line(
+            group.first().map(|entry| name_of(entry.kind).to_uppercase()).unwrap_or_default(),
+        )?;
         for entry in group {
             let times = if entry.sightings > 1 {
                 format!(" ({}x)", entry.sightings)
@@ -136,7 +138,7 @@ pub fn stats(stats: &Stats, has_model: bool) -> anyhow::Result<()> {
     ))?;
     for (title, counts) in [("TYPE", &stats.types), ("ENGAGEMENT", &stats.engagements)]
         .into_iter()
-        .filter(|it| !it.1.is_empty())
+        .filter(|table| !table.1.is_empty())
     {
         print("\n")?;
         print_table(

@@ -138,7 +138,10 @@ impl Channel {
         match message.cmsgs()?.next() {
             Some(ControlMessageOwned::ScmRights(numbers)) => {
                 // SAFETY: the kernel has just made these descriptors, and nothing else owns them.
-                Ok(numbers.into_iter().map(|it| unsafe { OwnedFd::from_raw_fd(it) }).collect())
+                Ok(numbers
+                    .into_iter()
+                    .map(|number| unsafe { OwnedFd::from_raw_fd(number) })
+                    .collect())
             }
             _ => Err(ErrorKind::UnexpectedEof.into()),
         }

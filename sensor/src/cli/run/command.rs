@@ -97,7 +97,7 @@ pub fn agent_name(command: &[OsString], config: &Config) -> String {
         let package = written
             .rsplit_once('@')
             .filter(|(package, _)| !package.is_empty())
-            .map_or(&*written, |it| it.0);
+            .map_or(&*written, |parts| parts.0);
         let mut forms = vec![format!("/{package}")];
         forms.extend(locate(word).map(|path| canonical(&path)));
         let is_it = |agent: &&sensor_model::config::AgentProfile| {

@@ -21,7 +21,9 @@ impl Desktop {
         let signs = ["DBUS_SESSION_BUS_ADDRESS", "WAYLAND_DISPLAY", "DISPLAY"];
         signs.into_iter().find_map(env::var_os)?;
         let program = fs::canonicalize(command::locate("notify-send".as_ref())?).ok()?;
-        let is_roots = program.ancestors().all(|it| fs::metadata(it).is_ok_and(|it| it.uid() == 0));
+        let is_roots = program
+            .ancestors()
+            .all(|place| fs::metadata(place).is_ok_and(|metadata| metadata.uid() == 0));
         is_roots.then_some(Self { program, shown: Vec::new() })
     }
 

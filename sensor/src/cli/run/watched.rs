@@ -77,7 +77,7 @@ impl Watched<'_> {
     fn advance(&mut self) {
         let records = self.capture.next_records();
         let mut events: Vec<Event> =
-            records.iter().filter_map(|it| self.capture.event(it)).collect();
+            records.iter().filter_map(|record| self.capture.event(record)).collect();
         events.iter_mut().for_each(|event| self.add_home(event));
         let capture = &mut self.capture;
         let (time, is_tick) = (capture.reached(), capture.take_tick());
@@ -108,7 +108,9 @@ impl Watched<'_> {
     }
 
     fn answer_requests(&mut self) {
-        while let Some(asked) = self.socket.as_mut().and_then(|it| it.next_due(&self.capture)) {
+        while let Some(asked) =
+            self.socket.as_mut().and_then(|socket| socket.next_due(&self.capture))
+        {
             let answer = asked.admit(&self.capture).and_then(|()| {
                 let sessions = [&mut self.followed].into_iter();
                 asked.answer_for(sessions, &mut self.engine, self.capture.reached())
@@ -231,7 +233,7 @@ impl Watched<'_> {
     fn leftovers(&self) -> String {
         let processes = self.followed.session.lineage.processes();
         let mut names: Vec<String> =
-            processes.map(|it| shorten(&it.image.program.name, 40)).collect();
+            processes.map(|process| shorten(&process.image.program.name, 40)).collect();
         names.sort();
         names.dedup();
         let others = names.drain(NAMES_SHOWN.min(names.len())..).len() as u64;

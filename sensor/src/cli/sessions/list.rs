@@ -67,14 +67,14 @@ impl Lister<'_> {
         }
         if self.told.len() > KNOWN_LIMIT {
             self.told.retain(|_, (has_ended, ..)| !*has_ended);
-            self.matching.retain(|it| self.told.contains_key(it));
+            self.matching.retain(|id| self.told.contains_key(id));
         }
         let mut sessions = candidates(self.store)?;
-        sessions.retain(|it| {
-            let standing = (it.ended.is_some(), it.stopped, it.alerts);
-            self.filter.takes_session(it)
-                && (!self.filter.asks_for_deeds() || self.matching.contains(&it.session_id))
-                && self.told.insert(it.session_id.clone(), standing) != Some(standing)
+        sessions.retain(|session| {
+            let standing = (session.ended.is_some(), session.stopped, session.alerts);
+            self.filter.takes_session(session)
+                && (!self.filter.asks_for_deeds() || self.matching.contains(&session.session_id))
+                && self.told.insert(session.session_id.clone(), standing) != Some(standing)
         });
         sessions.sort_by(|left, right| left.began.cmp(&right.began));
         Ok(sessions)
@@ -93,25 +93,26 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
         matching: HashSet::new(),
         told: HashMap::new(),
     };
-    let overviews =
-        |records: Vec<SessionRecord>| records.into_iter().map(|it| it.overview).collect::<Vec<_>>();
+    let overviews = |records: Vec<SessionRecord>| {
+        records.into_iter().map(|record| record.overview).collect::<Vec<_>>()
+    };
     let mut looked = clock::now();
     let mut sessions = lister.news(|store| {
         // The service's sessions run too, where this is a user's own store.
         let mut all = overviews(store.sessions()?);
-        let known: HashSet<String> = all.iter().map(|it| it.session_id.clone()).collect();
+        let known: HashSet<String> = all.iter().map(|session| session.session_id.clone()).collect();
         all.extend(
             replies
                 .sessions
                 .iter()
-                .map(|it| it.1.clone())
-                .filter(|it| !known.contains(&it.session_id)),
+                .map(|reply| reply.1.clone())
+                .filter(|session| !known.contains(&session.session_id)),
         );
         // One whose sensor has gone is active no longer than it was stored.
-        let lately = filter.since.map(|it| store.sessions_active_since(it)).transpose()?;
-        all.retain(|it| {
-            replies.state_of(it).is_live()
-                || lately.as_ref().is_none_or(|ids| ids.contains(&it.session_id))
+        let lately = filter.since.map(|since| store.sessions_active_since(since)).transpose()?;
+        all.retain(|session| {
+            replies.state_of(session).is_live()
+                || lately.as_ref().is_none_or(|ids| ids.contains(&session.session_id))
         });
         Ok(all)
     })?;
@@ -124,13 +125,13 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
     }
     loop {
         if as_json {
-            sessions.iter().all(|it| {
-                sink.write(json::to_line(&Listed { session: it, state: replies.state_of(it) }))
+            sessions.iter().all(|session| {
+                sink.write(json::to_line(&Listed { session, state: replies.state_of(session) }))
             });
         } else if !sessions.is_empty() {
-            sink.write(
-                table.lay_out(&sessions.iter().map(|it| row(it, &replies)).collect::<Vec<_>>()),
-            );
+            sink.write(table.lay_out(
+                &sessions.iter().map(|session| row(session, &replies)).collect::<Vec<_>>(),
+            ));
         }
         if !(what.follow && sink.flush() && wait_for_more()) {
             return Ok(sink.close()?);
@@ -143,10 +144,16 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
 
 fn warn_of_missing_trails(store: &Store, filter: &Filter) -> Result<(), StoreError> {
     let mut missing = 0;
-    for it in store.sessions()?.iter().map(|it| &it.overview).filter(|it| filter.takes_session(it))
+    for session in store
+        .sessions()?
+        .iter()
+        .map(|record| &record.overview)
+        .filter(|session| filter.takes_session(session))
     {
-        missing +=
-            u64::from(it.ended.is_some() && store.kept_actions(&it.session_id)? < it.action_count);
+        missing += u64::from(
+            session.ended.is_some()
+                && store.kept_actions(&session.session_id)? < session.action_count,
+        );
     }
     if missing > 0 {
         console::say(format_args!(
@@ -162,28 +169,28 @@ pub fn lasted(session: &Overview, state: State) -> Option<String> {
     let end = session
         .ended
         .as_ref()
-        .and_then(|it| it.parse().ok())
+        .and_then(|ended| ended.parse().ok())
         .or(state.is_live().then(clock::now))?;
     // An earlier release has stored only when it last looked.
-    Some(end.since(session.began.parse().ok().filter(|it| *it != end)?).roughly())
+    Some(end.since(session.began.parse().ok().filter(|began| *began != end)?).roughly())
 }
 
-fn row(it: &Overview, replies: &SensorReplies) -> [String; TITLES.len()] {
-    let state = replies.state_of(it);
+fn row(session: &Overview, replies: &SensorReplies) -> [String; TITLES.len()] {
+    let state = replies.state_of(session);
     [
-        short_id(&it.session_id),
-        it.agent.clone(),
-        it.user.clone(),
-        second_of(&it.began),
-        lasted(it, state).unwrap_or_default(),
+        short_id(&session.session_id),
+        session.agent.clone(),
+        session.user.clone(),
+        second_of(&session.began),
+        lasted(session, state).unwrap_or_default(),
         name_of(state),
-        if it.turns == 0 { String::new() } else { it.turns.to_string() },
-        it.action_count.to_string(),
-        format!("{:.2}", it.risk.combined),
-        it.severity.map_or_else(
-            || it.alerts.to_string(),
-            |worst| format!("{} {}", it.alerts, name_of(worst)),
+        if session.turns == 0 { String::new() } else { session.turns.to_string() },
+        session.action_count.to_string(),
+        format!("{:.2}", session.risk.combined),
+        session.severity.map_or_else(
+            || session.alerts.to_string(),
+            |worst| format!("{} {}", session.alerts, name_of(worst)),
         ),
-        whereabouts(it).collect::<Vec<_>>().join(", "),
+        whereabouts(session).collect::<Vec<_>>().join(", "),
     ]
 }

@@ -59,7 +59,7 @@ enum Command {
 
 pub fn execute(Options { command, place, json }: &Options) -> anyhow::Result<()> {
     match command {
-        None => list_running(running(place)?.into_iter().map(|it| it.1).collect(), *json),
+        None => list_running(running(place)?.into_iter().map(|reply| reply.1).collect(), *json),
         Some(Command::List { whose, what }) => list::list(place, whose, what, *json),
         Some(Command::Show(options)) => show::show(place, options, *json),
         Some(Command::Resume { id }) => order(place, id, (Request::Resume, "resumed"), *json),
@@ -77,7 +77,7 @@ fn order(
     if prefix == "latest" {
         named.drain(..named.len().saturating_sub(1));
     } else {
-        named.retain(|(_, it)| !prefix.is_empty() && it.session_id.starts_with(&prefix));
+        named.retain(|(_, session)| !prefix.is_empty() && session.session_id.starts_with(&prefix));
     }
     let (socket, session) = match (named.pop(), named.len()) {
         (Some(only), 0) => only,
@@ -112,7 +112,7 @@ fn running(place: &Place) -> anyhow::Result<Vec<(PathBuf, Overview)>> {
 /// Where it works, and what is special about it.
 fn whereabouts(session: &Overview) -> impl Iterator<Item = String> {
     let notes = [
-        session.workspace.as_ref().map(|it| shorten(it, 60)),
+        session.workspace.as_ref().map(|workspace| shorten(workspace, 60)),
         session.container.as_ref().map(|id| format!("container {}", short_id(id))),
         session.adopted.then(|| "adopted".into()),
         (session.coverage == Extent::Partial).then(|| "partial".into()),
@@ -127,18 +127,18 @@ fn list_running(sessions: Vec<Overview>, as_json: bool) -> anyhow::Result<()> {
     if sessions.is_empty() {
         return print_line("no sessions");
     }
-    let row = |it: Overview| {
-        let stopped = it.stopped.map(|halt| name_of(halt).to_uppercase());
-        let notes: Vec<String> = stopped.into_iter().chain(whereabouts(&it)).collect();
+    let row = |session: Overview| {
+        let stopped = session.stopped.map(|halt| name_of(halt).to_uppercase());
+        let notes: Vec<String> = stopped.into_iter().chain(whereabouts(&session)).collect();
         [
-            short_id(&it.session_id),
-            it.agent,
-            it.user,
-            it.pid.map_or_else(|| "ended".into(), |pid| pid.to_string()),
-            second_of(&it.began),
-            it.action_count.to_string(),
-            format!("{:.2}", it.risk.combined),
-            it.alerts.to_string(),
+            short_id(&session.session_id),
+            session.agent,
+            session.user,
+            session.pid.map_or_else(|| "ended".into(), |pid| pid.to_string()),
+            second_of(&session.began),
+            session.action_count.to_string(),
+            format!("{:.2}", session.risk.combined),
+            session.alerts.to_string(),
             notes.join(", "),
         ]
     };

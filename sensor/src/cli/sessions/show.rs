@@ -83,7 +83,8 @@ pub fn show(place: &Place, options: &Options, as_json: bool) -> anyhow::Result<(
     };
     for round in 0_u64.. {
         printer.alerts = store.alerts_of(&printer.session.overview)?;
-        let turns = turns_of(printer.reader.new_pieces()?.into_iter().map(|it| it.1).collect());
+        let turns =
+            turns_of(printer.reader.new_pieces()?.into_iter().map(|found| found.1).collect());
         let has_ended = printer.session.overview.ended.is_some();
         if as_json && (round == 0 || has_ended || !turns.is_empty()) {
             printer.tell_as_json(&turns, state)?;
@@ -91,7 +92,7 @@ pub fn show(place: &Place, options: &Options, as_json: bool) -> anyhow::Result<(
             if round == 0 {
                 printer.introduce(state)?;
             }
-            turns.iter().try_for_each(|it| printer.tell(it))?;
+            turns.iter().try_for_each(|turn| printer.tell(turn))?;
         }
         if !(options.what.follow && !has_ended && printer.sink.flush() && wait_for_more()) {
             break;
@@ -105,36 +106,50 @@ pub fn show(place: &Place, options: &Options, as_json: bool) -> anyhow::Result<(
 
 impl SessionPrinter<'_> {
     fn introduce(&mut self, state: State) -> Result<(), StoreError> {
-        let it = &self.session.overview;
-        let place = it.workspace.as_ref().map(|it| format!(", in {it}")).unwrap_or_default();
-        let lasted = lasted(it, state).map(|it| format!(", for {it}")).unwrap_or_default();
-        let alert = |it: &StoredAlert| {
-            let record = &it.record;
+        let session = &self.session.overview;
+        let place = session
+            .workspace
+            .as_ref()
+            .map(|workspace| format!(", in {workspace}"))
+            .unwrap_or_default();
+        let lasted =
+            lasted(session, state).map(|duration| format!(", for {duration}")).unwrap_or_default();
+        let alert = |alert: &StoredAlert| {
+            let record = &alert.record;
             format!(
                 "{}  {}, {}: {}",
                 record.id,
                 name_of(record.severity),
-                it.state(),
+                alert.state(),
                 record.summary
             )
         };
         let sections = [
-            ("who", vec![format!("{}, run by {} on {}{place}", it.agent, it.user, it.host)]),
-            ("when", vec![format!("from {}{lasted}; {}", second_of(&it.began), name_of(state))]),
+            (
+                "who",
+                vec![format!(
+                    "{}, run by {} on {}{place}",
+                    session.agent, session.user, session.host
+                )],
+            ),
+            (
+                "when",
+                vec![format!("from {}{lasted}; {}", second_of(&session.began), name_of(state))],
+            ),
             (
                 "did",
                 vec![format!(
                     "{} in {}, with combined risk up to {:.2}",
-                    counted(it.action_count, "action"),
-                    counted(it.turns, "turn"),
-                    it.risk.combined
+                    counted(session.action_count, "action"),
+                    counted(session.turns, "turn"),
+                    session.risk.combined
                 )],
             ),
             ("alerts", self.alerts.iter().map(alert).collect()),
-            ("unseen", it.gaps(self.store.kept_actions(&it.session_id)?)),
+            ("unseen", session.gaps(self.store.kept_actions(&session.session_id)?)),
             ("folded", Vec::from_iter((!self.is_whole).then(|| FOLDED.into()))),
         ];
-        let title = self.paint.on(Tone::Strong, &format!("session {}", it.session_id));
+        let title = self.paint.on(Tone::Strong, &format!("session {}", session.session_id));
         self.sink.write(format!("{title}\n{}\n", story::lay_out(&sections, self.paint)));
         Ok(())
     }
@@ -145,17 +160,19 @@ impl SessionPrinter<'_> {
     }
 
     fn alerts_in(&self, turn: &Turn) -> impl Iterator<Item = &StoredAlert> {
-        self.alerts.iter().filter(|it| it.record.evidence.iter().any(|it| it.turn == turn.id))
+        self.alerts
+            .iter()
+            .filter(|alert| alert.record.evidence.iter().any(|action| action.turn == turn.id))
     }
 
     fn write_title(&mut self, turn: &Turn) -> Result<(), StoreError> {
         let (time, paint) = (turn.began.to_string(), self.paint);
         let day = time.get(..10).unwrap_or_default().to_owned();
         let before = self.last_told.replace((turn.id, day.clone()));
-        if before.as_ref().is_some_and(|it| it.0 == turn.id) {
+        if before.as_ref().is_some_and(|last| last.0 == turn.id) {
             return Ok(());
         }
-        let is_new_day = before.is_some_and(|it| it.1 != day);
+        let is_new_day = before.is_some_and(|last| last.1 != day);
         let time = if is_new_day { second_of(&time) } else { clock_of(&time).into() };
         let title = self.title(turn)?.text();
         let title = if self.is_whole { title } else { shorten(&title, COMMAND_WIDTH) };
@@ -164,7 +181,7 @@ impl SessionPrinter<'_> {
             paint.on(Tone::Faint, &format!("{time}  {}", turn_name(turn.id))),
             paint.on(Tone::Strong, &title)
         );
-        if let Some(risk) = turn.risk.filter(|it| it.action >= SHOWN_RISK) {
+        if let Some(risk) = turn.risk.filter(|risk| risk.action >= SHOWN_RISK) {
             line +=
                 &format!("  {}", paint.on(Tone::Caution, &format!("[risk {:.2}]", risk.action)));
         }
@@ -205,8 +222,8 @@ impl SessionPrinter<'_> {
         digest.notable.iter().for_each(|entry| self.write_action(entry));
         let omitted = (digest.omitted > 0)
             .then(|| format!("and {} more that are sensitive or new", digest.omitted));
-        let summary =
-            Some(digest.summary()).filter(|it| !it.is_empty() && !is_housekeeping(turn.id));
+        let summary = Some(digest.summary())
+            .filter(|summary| !summary.is_empty() && !is_housekeeping(turn.id));
         for line in omitted.into_iter().chain(summary) {
             self.sink.write(format!("{INDENT}{}\n", self.paint.on(Tone::Faint, &line)));
         }
@@ -224,7 +241,7 @@ impl SessionPrinter<'_> {
         let within = workspace
             .as_ref()
             .filter(|_| entry.details.start.is_none())
-            .and_then(|it| path::beneath(&object, it));
+            .and_then(|workspace| path::beneath(&object, workspace));
         match within {
             _ if self.is_whole => object,
             Some(rest) => shorten(&format!(".{rest}"), WIDTH),
@@ -258,7 +275,7 @@ impl SessionPrinter<'_> {
                             Title::Agent | Title::Continued(_) => (None, None),
                         };
                         let alerts: Vec<&String> =
-                            self.alerts_in(turn).map(|it| &it.record.id).collect();
+                            self.alerts_in(turn).map(|alert| &alert.record.id).collect();
                         let head = json!({ "turn": turn.id, "housekeeping": is_housekeeping(turn.id), "time": turn.began.to_string(), "command": command, "cwd": cwd, "risk": turn.risk, "alerts": alerts });
                         self.sink.write(
                             [

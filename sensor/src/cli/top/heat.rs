@@ -24,8 +24,8 @@ impl<'a> HeatMap<'a> {
         let mut map = Self { matrix, shown: (0..Capability::COUNT).collect() };
         if map.size().0 > width || map.size().1 > height {
             let rows = matrix.rows();
-            map.shown.retain(|&it| {
-                rows[it].iter().any(|it| *it > 0) || rows.iter().any(|row| row[it] > 0)
+            map.shown.retain(|&shown| {
+                rows[shown].iter().any(|count| *count > 0) || rows.iter().any(|row| row[shown] > 0)
             });
         }
         map
@@ -37,7 +37,7 @@ impl<'a> HeatMap<'a> {
 
     pub fn lines(&self, paint: Paint) -> Vec<Line<'static>> {
         let most = self.matrix.cells().fold(1.0, f64::max);
-        let names = self.shown.iter().map(|it| in_cell(Capability::SHORT_NAMES[*it]));
+        let names = self.shown.iter().map(|index| in_cell(Capability::SHORT_NAMES[*index]));
         let titles =
             Line::from(format!("{:LABEL_WIDTH$}{}", "from \\ to", names.collect::<String>())).dim();
         let row = |&from: &usize| {

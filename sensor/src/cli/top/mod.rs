@@ -116,21 +116,21 @@ fn beside<'a>(
     let ids: Vec<&String> = ids.collect();
     let index = ids
         .iter()
-        .position(|it| Some(*it) == chosen)
-        .map_or(0, |it| it.saturating_add_signed(places));
-    ids.get(index).or(ids.last()).map(|it| (*it).clone())
+        .position(|id| Some(*id) == chosen)
+        .map_or(0, |index| index.saturating_add_signed(places));
+    ids.get(index).or(ids.last()).map(|id| (*id).clone())
 }
 
 impl View {
     fn step(&mut self, places: isize) {
         let (sessions, alerts) = if self.is_on_alerts { (0, places) } else { (places, 0) };
         self.session = beside(
-            self.scene.sessions.iter().map(|it| &it.session_id),
+            self.scene.sessions.iter().map(|session| &session.session_id),
             self.session.as_ref(),
             sessions,
         );
         let chosen = self.alert.as_ref().filter(|_| self.is_on_alerts);
-        self.alert = beside(self.scene.alerts.iter().map(|it| &it.record.id), chosen, alerts);
+        self.alert = beside(self.scene.alerts.iter().map(|alert| &alert.record.id), chosen, alerts);
     }
 
     /// Returns whether to go on.
@@ -146,12 +146,12 @@ impl View {
             KeyCode::Tab | KeyCode::BackTab => self.is_on_alerts = !self.is_on_alerts,
             KeyCode::Char('m') => self.shows_crossings = !self.shows_crossings,
             KeyCode::Enter => {
-                let is_chosen = |it: &&AlertRecord| match self.is_on_alerts {
-                    true => Some(&it.id) == self.alert.as_ref(),
-                    false => Some(&*it.envelope.session_id) == self.session.as_deref(),
+                let is_chosen = |record: &&AlertRecord| match self.is_on_alerts {
+                    true => Some(&record.id) == self.alert.as_ref(),
+                    false => Some(&*record.envelope.session_id) == self.session.as_deref(),
                 };
                 self.opened =
-                    self.scene.alerts.iter().map(|it| &it.record).find(is_chosen).cloned();
+                    self.scene.alerts.iter().map(|alert| &alert.record).find(is_chosen).cloned();
             }
             _ => {}
         }

@@ -78,7 +78,8 @@ fn block(title: String, has_focus: bool) -> Block<'static> {
 
 impl Painter<'_> {
     fn text(&self, tone: Tone, text: &str) -> Span<'static> {
-        let colour = |it: Color| if self.paint.0 { Style::new().fg(it) } else { Style::new() };
+        let colour =
+            |color: Color| if self.paint.0 { Style::new().fg(color) } else { Style::new() };
         let style = match tone {
             Tone::Plain => Style::new(),
             Tone::Faint => Style::new().dim(),
@@ -92,7 +93,7 @@ impl Painter<'_> {
 
     fn head(&self) -> Paragraph<'static> {
         let scene = &self.view.scene;
-        let (tone, state) = match scene.time.map(|it| it.to_string()) {
+        let (tone, state) = match scene.time.map(|time| time.to_string()) {
             None => (Tone::Faint, "asking the sensors".into()),
             Some(_) if scene.sensors == 0 => (
                 Tone::Caution,
@@ -109,8 +110,10 @@ impl Painter<'_> {
         };
         let first =
             Line::from(vec![self.text(Tone::Strong, " agent-sensor  "), self.text(tone, &state)]);
-        let problems =
-            scene.problems.iter().map(|it| Line::from(self.text(Tone::Alarm, &format!(" {it}"))));
+        let problems = scene
+            .problems
+            .iter()
+            .map(|problem| Line::from(self.text(Tone::Alarm, &format!(" {problem}"))));
         Paragraph::new([first].into_iter().chain(problems).collect::<Vec<_>>())
     }
 
@@ -137,16 +140,17 @@ impl Painter<'_> {
             ("WHERE", 10),
         ];
         let mut used = 5;
-        let fitting = columns.iter().take_while(|it| {
-            used += it.1 + 1;
+        let fitting = columns.iter().take_while(|column| {
+            used += column.1 + 1;
             used <= area.width
         });
-        let (titles, widths): (Vec<_>, Vec<_>) =
-            fitting.map(|it| (it.0, if it.0 == "WHERE" { Fill(1) } else { Length(it.1) })).unzip();
+        let (titles, widths): (Vec<_>, Vec<_>) = fitting
+            .map(|column| (column.0, if column.0 == "WHERE" { Fill(1) } else { Length(column.1) }))
+            .unzip();
         let rows = scene
             .sessions
             .iter()
-            .map(|it| Row::new(self.session_cells(it).into_iter().take(titles.len())));
+            .map(|session| Row::new(self.session_cells(session).into_iter().take(titles.len())));
         let table = Table::new(rows, widths)
             .header(Row::new(titles.clone()).dim())
             .block(block(" Sessions ".into(), has_focus));
@@ -154,24 +158,28 @@ impl Painter<'_> {
             frame,
             area,
             table,
-            scene.sessions.iter().position(|it| Some(&it.session_id) == self.view.session.as_ref()),
+            scene
+                .sessions
+                .iter()
+                .position(|session| Some(&session.session_id) == self.view.session.as_ref()),
         );
     }
 
-    fn session_cells(&self, it: &Overview) -> [Line<'static>; 10] {
-        let risk = it.risk.combined.clamp(0.0, 1.0);
-        let tone =
-            it.severity.map_or(if risk < 0.25 { Tone::Good } else { Tone::Caution }, Tone::from);
+    fn session_cells(&self, session: &Overview) -> [Line<'static>; 10] {
+        let risk = session.risk.combined.clamp(0.0, 1.0);
+        let tone = session
+            .severity
+            .map_or(if risk < 0.25 { Tone::Good } else { Tone::Caution }, Tone::from);
         let filled = (risk * BAR_CELLS as f64).ceil() as usize;
         let bar = vec![
             self.text(tone, &format!("{risk:.2} {}", "■".repeat(filled))),
             self.text(Tone::Faint, &"·".repeat(BAR_CELLS - filled)),
         ];
-        let alerts = it.severity.map_or_else(
+        let alerts = session.severity.map_or_else(
             || self.text(Tone::Faint, "none"),
-            |worst| self.text(tone, &format!("{} {}", it.alerts, name_of(worst))),
+            |worst| self.text(tone, &format!("{} {}", session.alerts, name_of(worst))),
         );
-        let state = it.stopped.map_or_else(
+        let state = session.stopped.map_or_else(
             || self.text(Tone::Plain, "running"),
             |halt| self.text(Tone::Alarm, &name_of(halt)),
         );
@@ -179,20 +187,22 @@ impl Painter<'_> {
             .view
             .scene
             .time
-            .zip(it.began.parse::<Time>().ok())
+            .zip(session.began.parse::<Time>().ok())
             .map(|(now, began)| now.since(began).roughly());
         let plain = |text: &str| Line::from(self.text(Tone::Plain, text));
         [
-            plain(&short_id(&it.session_id)),
-            plain(&it.agent),
-            plain(&it.user),
+            plain(&short_id(&session.session_id)),
+            plain(&session.agent),
+            plain(&session.user),
             bar.into(),
             alerts.into(),
             state.into(),
             plain(&age.unwrap_or_default()),
-            plain(&it.action_count.to_string()),
-            plain(&it.processes.to_string()),
-            plain(it.workspace.as_deref().map(sensor_model::path::file_name).unwrap_or_default()),
+            plain(&session.action_count.to_string()),
+            plain(&session.processes.to_string()),
+            plain(
+                session.workspace.as_deref().map(sensor_model::path::file_name).unwrap_or_default(),
+            ),
         ]
     }
 
@@ -202,8 +212,8 @@ impl Painter<'_> {
             .scene
             .detail
             .as_ref()
-            .filter(|it| Some(&it.0) == view.session.as_ref())
-            .map_or(&nothing, |it| &it.1);
+            .filter(|detail| Some(&detail.0) == view.session.as_ref())
+            .map_or(&nothing, |detail| &detail.1);
         let (title, matrix) = match view.shows_crossings {
             true => (" Resource flows ", &detail.matrices.resource_flows),
             false => (" Flow matrix ", &detail.matrices.flow),
@@ -259,15 +269,14 @@ impl Painter<'_> {
             .scene
             .alerts
             .iter()
-            .map(|it| it.record.envelope.agent.len().min(13))
+            .map(|alert| alert.record.envelope.agent.len().min(13))
             .max()
             .unwrap_or(0);
         let widths = [Length(11), Length(8), Length(agents as u16), Fill(1)];
-        let chosen = view
-            .scene
-            .alerts
-            .iter()
-            .position(|it| view.is_on_alerts && Some(&it.record.id) == view.alert.as_ref());
+        let chosen =
+            view.scene.alerts.iter().position(|alert| {
+                view.is_on_alerts && Some(&alert.record.id) == view.alert.as_ref()
+            });
         self.table(
             frame,
             area,

@@ -85,19 +85,22 @@ impl Source {
         let (mut replies, daemon) = (self.0.call_roll(), self.0.daemon_socket());
         let mut problems: Vec<String> = replies.failures.iter().map(one_line).collect();
         replies.sessions.sort_by(|(_, left), (_, right)| {
-            let rank = |it: &Overview| {
-                (it.stopped.is_some(), it.severity, (it.risk.combined * 10.0) as u8)
+            let rank = |session: &Overview| {
+                (session.stopped.is_some(), session.severity, (session.risk.combined * 10.0) as u8)
             };
             rank(right).cmp(&rank(left))
         });
         let chosen = replies
             .sessions
             .iter()
-            .find(|it| Some(&it.1.session_id) == chosen.as_ref())
+            .find(|reply| Some(&reply.1.session_id) == chosen.as_ref())
             .or(replies.sessions.first());
         // The session may have ended since.
-        let detail = chosen.and_then(|(socket, it)| {
-            Some((it.session_id.clone(), ask(socket, Request::Detail(it.session_id.clone())).ok()?))
+        let detail = chosen.and_then(|(socket, session)| {
+            Some((
+                session.session_id.clone(),
+                ask(socket, Request::Detail(session.session_id.clone())).ok()?,
+            ))
         });
         let mut alerts = self.stored_alerts(store).unwrap_or_else(|error| {
             // The control group may ask the daemon, and may not open its store.
@@ -107,12 +110,16 @@ impl Source {
         if replies.answered.contains(&daemon) {
             alerts.extend(ask::<Vec<RecentAlert>>(&daemon, Request::Alerts).unwrap_or_default());
             problems.extend(
-                ask::<Heartbeat>(&daemon, Request::Status).into_iter().flat_map(|it| it.problems),
+                ask::<Heartbeat>(&daemon, Request::Status)
+                    .into_iter()
+                    .flat_map(|heartbeat| heartbeat.problems),
             );
         }
-        alerts.sort_by_key(|it| Reverse((it.record.envelope.time.clone(), it.record.id.clone())));
+        alerts.sort_by_key(|alert| {
+            Reverse((alert.record.envelope.time.clone(), alert.record.id.clone()))
+        });
         alerts.dedup_by(|left, right| left.record.id == right.record.id);
-        let sessions = replies.sessions.into_iter().map(|it| it.1).collect();
+        let sessions = replies.sessions.into_iter().map(|reply| reply.1).collect();
         Scene {
             time: Some(clock::now()),
             sensors: replies.answered.len(),

@@ -26,7 +26,7 @@ pub struct RecentAlert {
 impl RecentAlert {
     pub fn all_in(store: &Store) -> Result<Vec<Self>, StoreError> {
         let alerts = store.latest_alerts(RECENT_ALERTS)?.into_iter();
-        Ok(alerts.map(|it| Self { is_open: it.is_open(), record: it.record }).collect())
+        Ok(alerts.map(|alert| Self { is_open: alert.is_open(), record: alert.record }).collect())
     }
 }
 
@@ -60,10 +60,10 @@ impl Asked {
             }
             Request::Permission => return Ok(Value::Null),
             Request::Sessions => {
-                let overview = |it: &mut Followed| {
+                let overview = |followed: &mut Followed| {
                     // The caller may be about to read the store.
-                    engine.keep_trail(it);
-                    it.overview()
+                    engine.keep_trail(followed);
+                    followed.overview()
                 };
                 return Ok(json!(sessions.map(overview).collect::<Vec<_>>()));
             }
@@ -77,7 +77,10 @@ impl Asked {
             }
             Request::Detail(id) => {
                 return Ok(json!(
-                    sessions.find(|it| it.start.session_id == *id).ok_or(ENDED)?.detail()
+                    sessions
+                        .find(|followed| followed.start.session_id == *id)
+                        .ok_or(ENDED)?
+                        .detail()
                 ));
             }
             Request::Resume(id) | Request::Kill(id) => id,
@@ -86,7 +89,7 @@ impl Asked {
         if self.uid != 0 && self.uid != geteuid().as_raw() {
             return Err("only root may resume or kill a session of this sensor. Use sudo".into());
         }
-        let followed = sessions.find(|it| it.start.session_id == *id).ok_or(ENDED)?;
+        let followed = sessions.find(|followed| followed.start.session_id == *id).ok_or(ENDED)?;
         let (done, is_whole) = match self.request {
             Request::Kill(_) => ("killed", engine.halt(followed, Halt::Killed)),
             _ => ("resumed", engine.release(followed, now)?),

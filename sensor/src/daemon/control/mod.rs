@@ -59,8 +59,9 @@ fn through_folder<T>(socket: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -
 
 /// Whether no sensor is behind a socket, or the socket is not there.
 pub fn is_deserted(socket: &Path) -> bool {
-    connect(socket)
-        .is_err_and(|it| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused))
+    connect(socket).is_err_and(|error| {
+        matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+    })
 }
 
 fn connect(socket: &Path) -> io::Result<UnixStream> {

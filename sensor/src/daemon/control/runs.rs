@@ -33,7 +33,7 @@ impl RunSocket {
         let listen = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let bound =
-                runtime.block_on(async { through_folder(&path, |it| UnixListener::bind(it)) });
+                runtime.block_on(async { through_folder(&path, |path| UnixListener::bind(path)) });
             let mut listener = Listener::new(bound?, Vec::new());
             fs::set_permissions(&path, Permissions::from_mode(0o600))?;
             let serve = async move {
@@ -71,11 +71,11 @@ pub fn run_sockets(state_folder: &Path) -> Vec<PathBuf> {
     let is_one = |name: &str| name.starts_with(PREFIX) && name.ends_with(ENDING);
     let entries = fs::read_dir(state_folder).into_iter().flatten().flatten();
     let mut sockets: Vec<PathBuf> = entries
-        .filter(|it| it.file_name().to_str().is_some_and(is_one))
-        .map(|it| it.path())
+        .filter(|entry| entry.file_name().to_str().is_some_and(is_one))
+        .map(|entry| entry.path())
         .collect();
     let is_dead = |path: &mut PathBuf| {
-        connect(path).is_err_and(|it| it.kind() == io::ErrorKind::ConnectionRefused)
+        connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     };
     // Another command may have removed it.
     sockets.extract_if(.., is_dead).for_each(|path| drop(fs::remove_file(path)));

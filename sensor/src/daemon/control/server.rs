@@ -69,14 +69,14 @@ impl Listener {
         let link = state_folder.join(SOCKET_IN_STATE);
         let bind = || {
             if let Some(folder) =
-                socket.parent().filter(|it| !it.as_os_str().is_empty() && !it.exists())
+                socket.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.exists())
             {
                 fs::create_dir(folder)?;
                 fs::set_permissions(folder, Permissions::from_mode(0o755))?;
             }
             for path in [&link, socket] {
-                let kind = fs::symlink_metadata(path).map(|it| it.file_type());
-                if kind.is_ok_and(|it| it.is_socket() || (it.is_symlink() && path == link))
+                let kind = fs::symlink_metadata(path).map(|metadata| metadata.file_type());
+                if kind.is_ok_and(|kind| kind.is_socket() || (kind.is_symlink() && path == link))
                     && connect(path).is_err()
                 {
                     fs::remove_file(path)?;
@@ -123,7 +123,7 @@ impl Listener {
             // Descriptors have run out, and trying again at once would only spin.
             return time::sleep(Duration::from_millis(100)).await;
         };
-        self.silent.retain(|it| !it.is_finished());
+        self.silent.retain(|task| !task.is_finished());
         // The oldest goes, so that idle connections cannot shut an operator out.
         if self.silent.len() == SILENT_LIMIT {
             self.silent.pop_front().inspect(JoinHandle::abort);

@@ -68,7 +68,8 @@ pub fn render(heartbeats: &Heartbeats, sessions: &mut Sessions) -> String {
         "Probes that did not fire at the start.",
         beat.probes.silent.len(),
     );
-    let frozen = sessions.live.values().filter(|it| it.followed.halt == Some(Halt::Frozen)).count();
+    let frozen =
+        sessions.live.values().filter(|live| live.followed.halt == Some(Halt::Frozen)).count();
     text.family(
         ("sessions", "state"),
         "Sessions that are being watched.",
@@ -104,7 +105,7 @@ pub fn render(heartbeats: &Heartbeats, sessions: &mut Sessions) -> String {
         Stage::ALL.map(|(stage, name)| (name, stage.lost())),
     );
 
-    let snapshots = sessions.live.values().map(|it| it.followed.session.waiting_bytes).sum();
+    let snapshots = sessions.live.values().map(|live| live.followed.session.waiting_bytes).sum();
     let queues = [
         ("capture", sessions.capture.queued_bytes()),
         ("snapshots", snapshots),
@@ -133,12 +134,12 @@ pub fn render(heartbeats: &Heartbeats, sessions: &mut Sessions) -> String {
     text.family(
         ("map_entries", "map"),
         "Entries in the kernel's tables.",
-        maps.iter().map(|it| (it.name, it.used)),
+        maps.iter().map(|map| (map.name, map.used)),
     );
     text.family(
         ("map_capacity", "map"),
         "How many entries those tables can hold.",
-        maps.iter().map(|it| (it.name, it.capacity)),
+        maps.iter().map(|map| (map.name, map.capacity)),
     );
     text.0
 }

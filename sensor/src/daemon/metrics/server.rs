@@ -58,7 +58,7 @@ impl Server {
                 time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            clients.retain(|it| !it.is_finished());
+            clients.retain(|client| !client.is_finished());
             // The oldest goes, so that idle connections cannot shut a scraper out.
             if let Some(oldest) =
                 (clients.len() == CLIENT_LIMIT).then(|| clients.pop_front()).flatten()

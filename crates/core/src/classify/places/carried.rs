@@ -19,12 +19,16 @@ pub struct CarriedPlaces {
 impl Places {
     pub fn carried(&self) -> CarriedPlaces {
         // These would otherwise be taken for personal files, so they go first.
-        let is_among_personal = |it: &&String| self.is_among_personal(it);
-        let created =
-            || self.created.iter().map(|(it, ())| it).filter(|it| it.len() <= PATH_LENGTH_LIMIT);
+        let is_among_personal = |path: &&String| self.is_among_personal(path);
+        let created = || {
+            self.created
+                .iter()
+                .map(|(path, ())| path)
+                .filter(|path| path.len() <= PATH_LENGTH_LIMIT)
+        };
         let created = created()
             .filter(is_among_personal)
-            .chain(created().filter(|it| !is_among_personal(it)));
+            .chain(created().filter(|path| !is_among_personal(path)));
         let moved =
             self.moved.iter().filter(|(to, from)| to.len().max(from.len()) <= PATH_LENGTH_LIMIT);
         CarriedPlaces {
@@ -37,7 +41,7 @@ impl Places {
 
     pub fn resume(&mut self, carried: CarriedPlaces) {
         (self.homes, self.workspaces) = (carried.homes, carried.workspaces);
-        carried.created.into_iter().for_each(|it| self.created.insert(it, ()));
+        carried.created.into_iter().for_each(|path| self.created.insert(path, ()));
         carried.moved.into_iter().for_each(|(to, from)| self.moved.insert(to, from));
     }
 }

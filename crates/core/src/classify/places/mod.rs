@@ -47,7 +47,7 @@ impl Place {
 
     /// Why a file here is worth knowing by its identity.
     fn reason(&self) -> Option<Reason> {
-        let sensitivity = self.secret.iter().chain(&self.startup).map(|it| it.1).max()?;
+        let sensitivity = self.secret.iter().chain(&self.startup).map(|meaning| meaning.1).max()?;
         Some(if sensitivity == Sensitivity::Strong { Reason::Strong } else { Reason::Weak })
     }
 }
@@ -89,7 +89,7 @@ impl Places {
             known_files: FileMarks::default(),
         };
         let workspace =
-            start.repository.iter().chain([&start.cwd]).find(|it| !places.holds_a_home(it));
+            start.repository.iter().chain([&start.cwd]).find(|folder| !places.holds_a_home(folder));
         places.workspaces.extend(workspace.cloned());
         places.roams = workspace.is_none();
         // A state folder that is also the place of other work protects only its database. Under
@@ -183,7 +183,7 @@ impl Places {
     /// Notes that a command runs in a repository.
     pub fn visit(&mut self, repository: &str) {
         if self.roams
-            && !self.workspaces.iter().any(|it| it == repository)
+            && !self.workspaces.iter().any(|workspace| workspace == repository)
             && self.is_project(repository)
         {
             if self.workspaces.len() == WORKSPACE_LIMIT {
@@ -206,7 +206,8 @@ impl Places {
     }
 
     pub fn is_created(&self, path: &str) -> bool {
-        !self.created.is_empty() && path::ancestors(path).any(|it| self.created.contains(it))
+        !self.created.is_empty()
+            && path::ancestors(path).any(|folder| self.created.contains(folder))
     }
 
     /// Whether a project's hook or settings file came with a clone or a copy of the whole project.
@@ -267,9 +268,9 @@ impl Places {
 
     /// What is known of a secret or a start-up file stays, unless it is another user's word.
     fn add(&mut self, file: FileId, known: KnownFile) {
-        let yields = |it: &KnownFile| {
-            matches!(it.reason, Reason::Moved | Reason::Made)
-                || (it.reason != Reason::Planted && !self.is_ours(it))
+        let yields = |known: &KnownFile| {
+            matches!(known.reason, Reason::Moved | Reason::Made)
+                || (known.reason != Reason::Planted && !self.is_ours(known))
         };
         if self.known_files.get(file).is_none_or(yields) {
             self.known_files.insert(file, known);
@@ -281,12 +282,15 @@ impl Places {
     }
 
     fn known(&self, file: FileId, now: Time) -> Option<&KnownFile> {
-        self.known_files.get(file).filter(|it| self.is_ours(it) && it.holds(now, self.weak_lasts))
+        self.known_files
+            .get(file)
+            .filter(|known| self.is_ours(known) && known.holds(now, self.weak_lasts))
     }
 
     /// Whether it lies in a home, and neither in the workspace nor in anything hidden.
     fn is_among_personal(&self, path: &str) -> bool {
-        let is_in = |folders: &[String]| folders.iter().any(|it| path::beneath(path, it).is_some());
+        let is_in =
+            |folders: &[String]| folders.iter().any(|folder| path::beneath(path, folder).is_some());
         is_in(&self.homes) && !is_in(&self.workspaces) && !path.contains("/.")
     }
 
@@ -341,7 +345,11 @@ impl Places {
         }
         let former = [known, origin].into_iter().flatten().filter(|former| *former != **path);
         let rank = |place: &Place| {
-            (place.secret.as_ref().map(|it| it.1), place.startup.is_some(), place.is_personal)
+            (
+                place.secret.as_ref().map(|secret| secret.1),
+                place.startup.is_some(),
+                place.is_personal,
+            )
         };
         former
             .map(|former| self.by_name(&former.into()))
@@ -389,7 +397,10 @@ impl Places {
 
     fn by_exact_name(&self, path: &Arc<str>) -> Place {
         let within = |folders: &[String]| {
-            folders.iter().filter_map(|it| path::beneath(path, it)).min_by_key(|rest| rest.len())
+            folders
+                .iter()
+                .filter_map(|folder| path::beneath(path, folder))
+                .min_by_key(|rest| rest.len())
         };
         let in_workspace = within(&self.workspaces);
         let own_home = within(&self.homes);

@@ -96,7 +96,8 @@ mod tests {
     fn a_label_reaches_the_end_of_a_very_long_chain_of_servers() {
         const TURNS: TurnId = 30_000;
         let actions = sample_actions();
-        let find = |capability| actions.iter().find(|it| it.capability == capability).unwrap();
+        let find =
+            |capability| actions.iter().find(|action| action.capability == capability).unwrap();
         let mut flow = Flow::new(Sources::default().config().unwrap().into());
         for turn in 0..=TURNS {
             let relays = [(turn + 1, find(Capability::Send).clone())].into();

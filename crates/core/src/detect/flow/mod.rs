@@ -196,7 +196,8 @@ impl Flow {
         if let Some(input) = streams[0] {
             taken.extend(self.inherit(input.file, action));
         }
-        let piped = streams[0].filter(|it| it.kind == FileKind::Pipe).map(|it| it.file);
+        let piped =
+            streams[0].filter(|stream| stream.kind == FileKind::Pipe).map(|stream| stream.file);
         let named = action.effect.file.filter(|_| action.effect.is_pipe && action.effect.reads);
         if let Some(file) = piped.or(named) {
             let pipe = self.pipes.remove(&file).unwrap_or_default();
@@ -228,9 +229,9 @@ impl Flow {
         let opened = action.effect.file.filter(|_| action.effect.writes && !is_byproduct(action));
         outputs.for_each(|file| self.write(file, action, None, &mut movement));
         if let Some(file) = opened {
-            let read =
-                previous.filter(|it| matches!(it.capability, Capability::Read | Capability::Auth));
-            self.write(file, action, read.map(|it| &*it.resource), &mut movement);
+            let read = previous
+                .filter(|step| matches!(step.capability, Capability::Read | Capability::Auth));
+            self.write(file, action, read.map(|step| &*step.resource), &mut movement);
         }
         self.connect(action, is_way_out, &mut movement);
         movement
@@ -275,8 +276,8 @@ impl Flow {
             .written
             .iter()
             .rev()
-            .filter(|it| !held.reaches_model && it.takes(held, &self.config));
-        let earlier = earlier.map(|it| it.file);
+            .filter(|written| !held.reaches_model && written.takes(held, &self.config));
+        let earlier = earlier.map(|written| written.file);
         let share = if held.label.is_strong() {
             usize::MAX
         } else {
@@ -293,8 +294,9 @@ impl Flow {
         let is_kept = keep_strongest(&mut flow.held, held.clone());
         let mut next = if is_kept { self.relays(turn, held) } else { Vec::new() };
         let named = reached.into_iter().filter(|file| self.pipes.contains(file));
-        let piped =
-            held.read.image.streams[1].filter(|it| it.kind == FileKind::Pipe).map(|it| it.file);
+        let piped = held.read.image.streams[1]
+            .filter(|stream| stream.kind == FileKind::Pipe)
+            .map(|stream| stream.file);
         for pipe in named.chain(piped).collect::<Vec<_>>() {
             next.extend(self.feed(pipe, held));
         }
@@ -314,12 +316,13 @@ impl Flow {
         let written = Written {
             file,
             writer: action.image.clone(),
-            is_copy: source
-                .is_some_and(|it| it != name && path::file_name(it) == path::file_name(name)),
+            is_copy: source.is_some_and(|source| {
+                source != name && path::file_name(source) == path::file_name(name)
+            }),
             is_output: action.starts_program(),
         };
         let reaching: Vec<Held> =
-            flow.held.iter().filter(|it| written.takes(it, &self.config)).cloned().collect();
+            flow.held.iter().filter(|held| written.takes(held, &self.config)).cloned().collect();
         for held in &reaching {
             flow.mark(file, &held.mark(), now, &mut self.labels, &self.config, movement);
         }
