@@ -121,9 +121,8 @@ fn a_flood_of_alerts_and_snapshots_keeps_to_its_room_and_evicts_no_earlier_evide
 fn a_later_link_cannot_vouch_for_a_changed_alert_and_no_database_does_not_verify() {
     let sandbox = Sandbox::new();
     sandbox.play(&[THEFT]);
-    // Such a row is chained anew, as one from the first release.
-    let change =
-        "UPDATE alerts SET record = replace(record, 'critical', 'low'), stored = 0, bytes = 0";
+    // A migration chains such a row anew, as one from the first release.
+    let change = "UPDATE alerts SET record = replace(record, 'critical', 'low'), stored = 0, bytes = 0; PRAGMA user_version = 4";
     sandbox.database().execute_batch(change).unwrap();
     sandbox.play(&["true"]);
     assert_eq!(count(&sandbox, "chain"), 2);
@@ -136,11 +135,12 @@ fn a_later_link_cannot_vouch_for_a_changed_alert_and_no_database_does_not_verify
 }
 
 #[test]
-fn what_a_sensor_of_the_first_release_stores_after_the_migration_is_kept() {
+fn what_the_first_release_has_stored_in_a_later_database_is_migrated() {
     let sandbox = Sandbox::new();
     sandbox.play(&[THEFT]);
     let inserts = "INSERT INTO alerts (id, revision, time, agent, user, record, facts) SELECT 'old', 1, time, agent, user, record, facts FROM alerts;
-        INSERT INTO fingerprints (agent, user, updated, body) SELECT 'old', user, updated, body FROM fingerprints";
+        INSERT INTO fingerprints (agent, user, updated, body) SELECT 'old', user, updated, body FROM fingerprints;
+        PRAGMA user_version = 4";
     sandbox.database().execute_batch(inserts).unwrap();
     sandbox.play(&["true"]);
     assert_eq!([count(&sandbox, "alerts"), count(&sandbox, "fingerprints")], [2, 2]);

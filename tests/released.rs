@@ -170,3 +170,12 @@ fn a_database_of_version_4_with_its_audit_trail() {
     assert_keeps(&say(&sandbox, "sessions list --json"), "v4/sessions.jsonl");
     assert_sessions_open(&sandbox);
 }
+
+#[test]
+fn a_database_of_version_5_with_commands_and_housekeeping() {
+    let sandbox = Sandbox::new();
+    unpack(&sandbox, "v5/agent-sensor.db.gz");
+    assert_keeps(&say(&sandbox, "actions --json"), "v5/trail.jsonl");
+    assert_keeps(&say(&sandbox, "sessions list --json"), "v5/sessions.jsonl");
+    assert_sessions_open(&sandbox);
+}

@@ -214,29 +214,8 @@ fn an_agent_that_finds_no_room_at_all_is_adopted_once_there_is_some() {
 #[test]
 fn a_full_table_still_has_room_for_a_small_session() {
     let sandbox = Sandbox::new();
-    let daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 32768");
-    check_reserve(daemon, 32_768);
-}
-
-#[test]
-fn so_has_the_smaller_table_that_an_earlier_release_has_left() {
-    let sandbox = Sandbox::new();
     let mut daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 32768");
-    daemon.kill();
-    fs::remove_file(members_pin()).unwrap();
-    let script = "
-import ctypes, struct, sys
-bpf = lambda command, wish: ctypes.CDLL(None).syscall(321, command, wish, len(wish))
-table, path = bpf(0, struct.pack('4I', 1, 4, 32, 32768)), ctypes.c_buffer(sys.argv[1].encode())
-assert bpf(6, struct.pack('QI', ctypes.addressof(path), table)) == 0";
-    succeed(sandbox.as_root("python3").args(["-c", script]).arg(members_pin()));
-    daemon.resume();
-    check_reserve(daemon, 32_768 - 4096);
-}
-
-fn check_reserve(mut daemon: Daemon, limit: usize) {
-    let sandbox = daemon.sandbox;
-    let (_first, crowded) = fill_table(&mut daemon, limit);
+    let (_first, crowded) = fill_table(&mut daemon, 32_768);
     // Its wait forks, and is refused.
     wait_until("it has alerted", || !daemon.records("alerts").is_empty());
     assert_holds(text(&daemon.records("alerts")[0], "summary"), &["so many processes"]);

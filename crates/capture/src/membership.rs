@@ -12,8 +12,8 @@ use aya::{
     maps::{Array, HashMap, IterableMap, MapData, PerCpuHashMap, PerCpuValues},
 };
 use sensor_common::{
-    Account, Discovery, LAUNCHED, Launcher, Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
-    tally,
+    Account, Discovery, LAUNCHED, Launcher, MEMBER_CAPACITY, Member, NAME_PREFIX_LEN, NO_SESSION,
+    SessionNumber, tally,
 };
 use zerocopy::transmute;
 
@@ -69,9 +69,11 @@ impl Membership {
             reported: Seen::new(),
             lost,
         };
-        // An earlier daemon may have left a table of another size, and sessions in it.
-        let size = membership.members.map().info().map_err(|error| failed(&error))?.max_entries();
-        membership.tallies.set(tally::FREE, i64::from(size), 0).map_err(|error| failed(&error))?;
+        membership
+            .tallies
+            .set(tally::FREE, i64::from(MEMBER_CAPACITY), 0)
+            .map_err(|error| failed(&error))?;
+        // The daemon before may have left sessions.
         membership.sessions().into_values().for_each(|session| membership.open_account(session));
         Ok(membership)
     }

@@ -92,15 +92,13 @@ impl Store {
         self.each_alert_where("substr(id, 1, length(?1)) = ?1", [prefix], each)
     }
 
-    /// Oldest first. A session's alerts are no older than it is.
+    /// Oldest first.
     pub fn alerts_of(&self, session: &Overview) -> Result<Vec<StoredAlert>, StoreError> {
-        // An earlier release has stored no turns, and not when the session began.
-        let began: Time =
-            session.began.parse().ok().filter(|_| session.turns > 0).unwrap_or_default();
-        let (condition, mut found) = ("time >= ?2 AND record ->> 'session_id' = ?1", Vec::new());
-        self.each_alert_where(condition, params![session.session_id, began.0], |alert| {
-            found.push(alert);
-        })?;
+        // Spelled as the index is.
+        let condition =
+            "CASE WHEN json_valid(record) THEN json_extract(record, '$.session_id') END = ?1";
+        let mut found = Vec::new();
+        self.each_alert_where(condition, [&session.session_id], |alert| found.push(alert))?;
         Ok(found)
     }
 

@@ -69,7 +69,7 @@ fn head(connection: &Connection) -> rusqlite::Result<Option<Head>> {
     connection.prepare_cached(query)?.query_row([], read).optional()
 }
 
-fn append(
+pub fn append(
     connection: &Connection,
     event: &str,
     subject: String,
@@ -126,13 +126,6 @@ impl Chained {
             &format!("rowid = {}", connection.last_insert_rowid()),
             |subject, digest| append(connection, event, subject, Some(digest), detail.into()),
         )
-    }
-
-    /// Chains rows that a release with no chain has stored.
-    pub fn take_in(&self, connection: &Connection, condition: &str) -> Result<(), Problem> {
-        self.each(connection, condition, |subject, digest| {
-            append(connection, "migrated", subject, Some(digest), String::new())
-        })
     }
 
     /// Returns how many rows met the condition.

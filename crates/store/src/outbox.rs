@@ -11,7 +11,7 @@ use crate::{Problem, Store, StoreError};
 
 const KINDS_PER_ROUTE: u8 = 16;
 
-/// What the column `kind` holds. A sensor of an earlier release asks for none but NATS's.
+/// What the column `kind` holds.
 fn lane(route: Route, kind: Kind) -> u8 {
     route as u8 * KINDS_PER_ROUTE + kind as u8
 }

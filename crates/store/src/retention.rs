@@ -90,7 +90,6 @@ impl Store {
 
     pub fn retain(&mut self, settings: &Retention, now: Time) -> Result<(), StoreError> {
         self.write(|transaction| {
-            take_in_unstamped(transaction, now)?;
             SESSIONS.trim(transaction, now.minus(settings.sessions), settings.sessions_mib)?;
             FINGERPRINTS.trim(
                 transaction,
@@ -124,23 +123,6 @@ impl Store {
         // That has filled the cache with pages which no other work needs.
         self.read(|connection| Ok(connection.execute_batch("PRAGMA shrink_memory")?))
     }
-}
-
-/// Gives its time to what has none. A sensor of the first release stores such rows, also where it
-/// was running already when the database was migrated.
-pub fn take_in_unstamped(connection: &Connection, now: Time) -> Result<(), Problem> {
-    for table in [SESSIONS.table, FINGERPRINTS.table, MARKS.table, ALERTS.table] {
-        connection.execute(&format!("UPDATE {table} SET stored = ?1 WHERE stored = 0"), [now.0])?;
-    }
-    let unchained = format!("stored = {} AND bytes = 0", now.0);
-    ALERTS.take_in(connection, &unchained)?;
-    connection.execute(
-        &format!(
-            "UPDATE alerts SET bytes = octet_length(record) + octet_length(facts) WHERE {unchained}"
-        ),
-        [],
-    )?;
-    Ok(())
 }
 
 /// Floods are thinned out before any other alert goes: first the repeats of one matter, and then

@@ -1,16 +1,13 @@
 //! Sessions, and the pieces of their audit trails.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::RangeInclusive,
-};
+use std::{collections::HashSet, ops::RangeInclusive};
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use sensor_host::{clock, console};
 use sensor_model::{
     config::Retention,
     time::Time,
-    trail::{Filter, Overview, Piece, SessionRecord, TrailEntry, Traits},
+    trail::{Filter, Piece, SessionRecord, TrailEntry, Traits},
     turn::TurnId,
     verdict::Risk,
 };
@@ -102,29 +99,17 @@ impl Store {
         parameters: impl Params,
     ) -> Result<Vec<SessionRecord>, StoreError> {
         self.read(|connection| {
-            let mut query = connection.prepare_cached(&format!(
-                "SELECT record, snapshot FROM sessions WHERE {condition}"
-            ))?;
+            let mut query = connection
+                .prepare_cached(&format!("SELECT record FROM sessions WHERE {condition}"))?;
             let mut found = Vec::new();
-            for row in query.query_map(parameters, |row| <(String, String)>::try_from(row))? {
-                let read = match row? {
-                    (record, snapshot) if record.is_empty() => {
-                        SessionRecord::from_snapshot(&snapshot)
-                    }
-                    (record, _) => serde_json::from_str(&record),
-                };
+            for row in query.query_map(parameters, |row| row.get::<_, String>(0))? {
+                let read = serde_json::from_str(&row?);
                 // One that is damaged must not hide the rest.
                 found.extend(read.inspect_err(|error| {
                     console::say(format_args!(
                         "a stored session cannot be read ({error}), and is left out"
                     ));
                 }));
-            }
-            if found.iter().any(|session| session.baseline.is_none()) {
-                count_alerts(
-                    connection,
-                    found.iter_mut().filter(|session| session.baseline.is_none()),
-                )?;
             }
             Ok(found)
         })
@@ -258,25 +243,6 @@ impl Store {
         }
         Ok(entries)
     }
-}
-
-/// A snapshot does not say how many its session has raised.
-fn count_alerts<'a>(
-    connection: &Connection,
-    sessions: impl Iterator<Item = &'a mut SessionRecord>,
-) -> Result<(), Problem> {
-    let mut by_id: HashMap<String, &mut Overview> = sessions
-        .map(|session| (session.overview.session_id.clone(), &mut session.overview))
-        .collect();
-    let mut query = connection.prepare("SELECT record ->> 'session_id', record -> 'severity', max(revision) FROM alerts GROUP BY id")?;
-    for row in query.query_map([], |row| <(String, String, i64)>::try_from(row))? {
-        let (id, severity, _) = row?;
-        if let Some(overview) = by_id.get_mut(&id) {
-            (overview.alerts, overview.severity) =
-                (overview.alerts + 1, overview.severity.max(serde_json::from_str(&severity)?));
-        }
-    }
-    Ok(())
 }
 
 /// A flood must not wash out what its session did before, nor others' trails. So a session that

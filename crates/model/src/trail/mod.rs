@@ -17,8 +17,7 @@ pub use self::{
     overview::{Overview, skimming},
 };
 use crate::{
-    baseline::{DEPTHS, Fingerprint, Matrices, Matrix},
-    capability::Capability,
+    baseline::{Fingerprint, Matrices},
     records::Tags,
     time::Time,
     turn::TurnId,
@@ -71,41 +70,6 @@ impl BaselineSummary {
 }
 
 impl SessionRecord {
-    /// Earlier releases kept a session's last snapshot, and nothing else.
-    pub fn from_snapshot(text: &str) -> serde_json::Result<Self> {
-        /// What the first release's snapshots have, and what later ones may.
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Snapshot {
-            time: String,
-            #[serde(rename = "final")]
-            is_final: bool,
-            interrupted: bool,
-            tags: Arc<Tags>,
-            flow_matrix: Matrix<{ Capability::COUNT }>,
-            resource_flows: Matrix<{ Capability::COUNT }>,
-            depth_profile: Matrix<DEPTHS>,
-        }
-        let Snapshot {
-            time,
-            is_final,
-            interrupted,
-            tags,
-            flow_matrix,
-            resource_flows,
-            depth_profile,
-        } = serde_json::from_str(text)?;
-        // A snapshot has an overview's other fields under the same names.
-        let ended = (is_final && !interrupted).then(|| time.clone());
-        let overview = Overview { began: time, ended, ..serde_json::from_str(text)? };
-        Ok(Self {
-            overview,
-            tags,
-            matrices: Matrices { flow: flow_matrix, resource_flows, depth_profile },
-            baseline: None,
-        })
-    }
-
     pub fn heading(&self) -> Heading {
         let overview = &self.overview;
         Heading {

@@ -103,27 +103,6 @@ pub(super) fn review(connection: &Connection, source: &str) -> Result<(), Proble
     Ok(())
 }
 
-/// Fills memory from the alerts and acceptances of a database that had none.
-pub fn take_in_earlier(connection: &Connection) -> Result<(), Problem> {
-    let mut query = connection.prepare(
-        "SELECT record, max(revision), a.time, a.reason FROM alerts
-         LEFT JOIN acceptances AS a ON (a.agent, a.user, a.alert) = (alerts.agent, alerts.user, alerts.id)
-         GROUP BY alerts.id ORDER BY alerts.time",
-    )?;
-    for row in
-        query.query_map([], |row| <(String, u32, Option<i64>, Option<String>)>::try_from(row))?
-    {
-        let (record, _, accepted, reason) = row?;
-        // One that is damaged must not keep the database from opening.
-        let Ok(alert) = serde_json::from_str(&record) else { continue };
-        remember(connection, &alert)?;
-        if let Some(time) = accepted {
-            decide(connection, &alert, Ruling::Accepted, reason.as_deref(), Time(time))?;
-        }
-    }
-    Ok(())
-}
-
 /// Those that share most with the alert, and of them the latest.
 pub fn decisions_like(
     connection: &Connection,

@@ -1,9 +1,10 @@
 //! The database's layout, and the way from each released layout to the next.
 
+mod conversions;
+
 use std::path::Path;
 
 use rusqlite::{Connection, TransactionBehavior};
-use sensor_host::clock;
 
 use crate::Problem;
 
@@ -148,12 +149,9 @@ pub const MIGRATIONS: &[&str] = &["
     CREATE TRIGGER trail_goes_with_its_session AFTER DELETE ON sessions BEGIN
         DELETE FROM trail WHERE session = old.id;
     END;
+", "
+    CREATE INDEX IF NOT EXISTS alerts_by_session ON alerts (CASE WHEN json_valid(record) THEN json_extract(record, '$.session_id') END);
 "];
-
-/// The version that brought the hash chain.
-const CHAINED: usize = 2;
-/// The one that brought memory.
-const REMEMBERING: usize = 3;
 
 fn version(connection: &Connection) -> Result<usize, Problem> {
     let query = "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version, pragma_application_id";
@@ -189,13 +187,7 @@ pub fn migrate(
             .execute("VACUUM INTO CAST(?1 AS TEXT)", [copy.as_os_str().as_encoded_bytes()])?;
     }
     migrations.iter().skip(found).try_for_each(|step| transaction.execute_batch(step))?;
-    if found < CHAINED {
-        crate::retention::take_in_unstamped(&transaction, clock::now())?;
-        crate::chain::ACCEPTANCES.take_in(&transaction, "true")?;
-    }
-    if found < REMEMBERING {
-        crate::memory::alerts::take_in_earlier(&transaction)?;
-    }
+    conversions::run(&transaction, found)?;
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", migrations.len().max(found) as u32)?;
     Ok(transaction.commit()?)
