@@ -179,3 +179,17 @@ fn a_database_of_version_5_with_commands_and_housekeeping() {
     assert_keeps(&say(&sandbox, "sessions list --json"), "v5/sessions.jsonl");
     assert_sessions_open(&sandbox);
 }
+
+#[test]
+fn damaged_rows_do_not_keep_an_old_database_from_opening() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(&sandbox.state).unwrap();
+    fs::copy(stored("v1/agent-sensor.db"), sandbox.state.join("agent-sensor.db")).unwrap();
+    let damage = r#"INSERT INTO sessions VALUES ('a', '', '', 0, CAST(x'ff' AS TEXT));
+        INSERT INTO alerts VALUES ('a', 1, 0, '', '', '{"session_id": 1}', ''), ('b', 1, 0, '', '', CAST(x'ff' AS TEXT), '')"#;
+    sandbox.database().execute_batch(damage).unwrap();
+    assert_keeps(&say(&sandbox, "baseline export"), "v1/baseline.json");
+    let listed = succeed(&mut sandbox.sensor("sessions list --json"));
+    assert_holds(&listed.stderr, &["a stored session cannot be read"]);
+    assert!(parse_lines(&listed.stdout).iter().any(|session| session["alerts"] != 0));
+}

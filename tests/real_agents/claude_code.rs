@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     scenarios::{leave, open_terminal, press_until},
-    support::{Background, Sandbox, Terminal, assert_holds, succeed, text},
+    support::{Background, Sandbox, Terminal, assert_holds, pause, succeed, text},
     work::{Call, read, shell, write},
     workbench::{Agent, MODEL, PROMPT, Workbench, tool},
 };
@@ -110,15 +110,16 @@ fn an_approval_that_the_user_saves_is_quiet() {
 #[test]
 fn top_and_the_report_give_the_command_without_its_wrapper() {
     let bench = Workbench::new(&PLAIN);
-    let (sandbox, command) = (&bench.sandbox, "until test -e done; do sleep 0.1; done");
-    bench.plan(&[shell(command)]);
+    let (sandbox, command) = (&bench.sandbox, pause("top"));
+    bench.plan(&[shell(&command)]);
     let line = bench.command_line(&PLAIN.arguments());
     let mut run = Background::start(bench.run().arg("--").args(line));
+    sandbox.await_pause("top");
     let terminal = Terminal::open(sandbox, 160, 50);
     terminal.enter("agent-sensor top $STATE");
-    assert!(!terminal.await_screen(&[&format!("$ {command}")]).contains("snapshot"));
-    sandbox.write("project/done", "");
+    assert!(!terminal.await_screen(&["$ touch top.reached; until"]).contains("snapshot"));
+    sandbox.end_pause("top");
     assert!(run.0.wait().unwrap().success());
     let report = succeed(&mut sandbox.sensor("report latest -o /dev/stdout")).stdout;
-    assert_holds(&report, &[&format!("$ {command}")]);
+    assert_holds(&report, &["$ touch top.reached; until"]);
 }

@@ -26,7 +26,20 @@ const LAYERS: [(&str, &[&str]); 8] = [
 /// What must lie nowhere beneath a crate.
 const BARRED: [(&str, &[&str]); 2] = [
     ("core", &["tokio", "rusqlite", "aya", "nix", "rustix"]),
-    ("capture", &["rustls", "ring", "http", "ureq", "async-nats", "rusqlite", "candle-core"]),
+    (
+        "capture",
+        &[
+            "rustls",
+            "ring",
+            "native-tls",
+            "openssl",
+            "http",
+            "ureq",
+            "async-nats",
+            "libsqlite3-sys",
+            "candle-core",
+        ],
+    ),
 ];
 
 /// Stands for the items of `lib.rs` itself.
@@ -50,7 +63,16 @@ fn check_dependencies(name: &str) -> Result<()> {
     let barred = BARRED.iter().filter(|(layer, _)| *layer == name).flat_map(|(_, barred)| *barred);
     let barred: Vec<&str> = barred.copied().collect();
     let mut tree = host::cargo();
-    tree.args(["tree", "--locked", "--edges", "normal", "--prefix", "none", "--package"]);
+    tree.args([
+        "tree",
+        "--locked",
+        "--all-features",
+        "--edges",
+        "normal",
+        "--prefix",
+        "none",
+        "--package",
+    ]);
     let listing = host::output(tree.arg(format!("sensor-{name}")))?;
     for used in listing.lines().skip(1).filter_map(|line| line.split(' ').next()) {
         let points_up = used.strip_prefix("sensor-").is_some_and(|used| !allowed.contains(&used));
@@ -72,7 +94,9 @@ fn check_modules(source: &Path) -> Result<()> {
             }
             Item::Use(import) => {
                 for path in flatten(&import.tree) {
-                    let path = path.strip_prefix(&["self".to_owned()]).unwrap_or(&path);
+                    let is_local =
+                        path.first().is_some_and(|first| first == "self" || first == "crate");
+                    let path = &path[usize::from(is_local)..];
                     owners.extend(path.last().cloned().zip(path.first().cloned()));
                     if matches!(import.vis, Visibility::Inherited) {
                         root_uses.0.push(path.to_vec());
@@ -83,13 +107,17 @@ fn check_modules(source: &Path) -> Result<()> {
         }
     }
     let owner = |name: &String| owners.get(name).map_or(ROOT.to_owned(), String::clone);
-    let from_root = root_uses.0.iter().filter_map(|path| owners.get(path.first()?).cloned());
+    let from_root = root_uses.0.iter().filter_map(|path| {
+        owners
+            .get(path.iter().find(|segment| !matches!(segment.as_str(), "self" | "crate"))?)
+            .cloned()
+    });
     let mut graph = Graph::from([(ROOT.to_owned(), from_root.collect())]);
     for entry in fs::read_dir(source)? {
         let path = entry?.path();
         let module = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         if owners.get(&module) == Some(&module) {
-            graph.insert(module, names_from_root(&path, 1)?.iter().map(owner).collect());
+            graph.entry(module).or_default().extend(names_from_root(&path, 1)?.iter().map(owner));
         }
     }
     if let Some(cycle) = find_cycle(&graph) {
@@ -128,7 +156,11 @@ fn parse(file: &Path) -> Result<syn::File> {
 struct Paths(Vec<Vec<String>>);
 
 impl Visit<'_> for Paths {
-    fn visit_item_mod(&mut self, _tests: &syn::ItemMod) {}
+    fn visit_item_mod(&mut self, module: &syn::ItemMod) {
+        if module.ident != "tests" {
+            syn::visit::visit_item_mod(self, module);
+        }
+    }
 
     fn visit_use_tree(&mut self, tree: &UseTree) {
         self.0.extend(flatten(tree));
@@ -189,6 +221,7 @@ mod tests {
             ("use super::B;", None),
             ("use crate::a::A;", Some("a -> b -> a")),
             ("fn f(_: super::super::A) {}", Some("a -> b -> a")),
+            ("mod inline { use crate::A; }", Some("a -> b -> a")),
             ("use crate::Own;", Some("a -> b -> lib.rs -> a")),
         ] {
             fs::write(source.join("b/nested.rs"), nested).unwrap();

@@ -32,7 +32,7 @@ const ROUND_LIMIT: usize = 4096;
 /// Quiet bulk records wake nobody, so the thread looks for them this often.
 const IDLE_MILLISECONDS: u16 = 50;
 const DOZE_MILLISECONDS: u16 = 1000;
-/// After so many it may doze. The watcher has saved its news by then.
+/// After so many it may doze. The watcher has saved its changes by then.
 const QUIET_ROUNDS: u8 = 3;
 /// Lets records gather, so that a busy agent does not cost a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
@@ -91,7 +91,7 @@ impl Drain {
         Nudge(self.0.clone())
     }
 
-    /// Waits for the drain's next round where it has no news since `reached`.
+    /// Waits for the drain's next round where it has had no record since `reached`.
     pub fn next_batch(&self, reached: u64) -> Batch {
         let mut queue = self.0.lock();
         if queue.bytes() == 0 && queue.complete_until <= reached {

@@ -164,7 +164,7 @@ impl Membership {
     /// How many more records the kernel has had no room for, by session.
     pub(crate) fn take_losses(&mut self) -> Vec<(SessionNumber, u64)> {
         let totals: Vec<_> = self.lost.iter().flatten().collect();
-        let news = totals.into_iter().map(|(session, counts)| {
+        let losses = totals.into_iter().map(|(session, counts)| {
             let total: u64 = counts.iter().sum();
             let before = self.reported.insert(session, total).unwrap_or(0);
             let has_ended = session != NO_SESSION && self.sessions.get(&session, 0).is_err();
@@ -173,7 +173,7 @@ impl Membership {
             }
             (session, total.saturating_sub(before))
         });
-        news.filter(|(_, count)| *count > 0).collect()
+        losses.filter(|(_, count)| *count > 0).collect()
     }
 }
 

@@ -209,7 +209,8 @@ impl Probes {
         Ok(SessionStopper::new(members, sessions, restraints, switches))
     }
 
-    /// Pins the probes that keep membership right, in place of any earlier ones. They are attached last, and so run last.
+    /// Pins the probes that keep membership right, in place of any earlier ones. They are attached
+    /// last, and so run last.
     pub fn keep_membership(&mut self, pins: &Pins) -> Result<(), CaptureError> {
         for (name, tracepoint) in PINNED_PROBES {
             let program = load(&mut self.ebpf, name)?;

@@ -78,7 +78,7 @@ impl Webhook {
     /// Makes a request that posts nothing. Any answer shows that the receiver can be reached.
     pub fn reach(&self) -> anyhow::Result<WebhookUrl> {
         let client = self.client()?;
-        client.agent.head(client.url.0.as_str()).call().map_err(|error| client.failure(&error))?;
+        client.agent.head(&client.url.written).call().map_err(|error| client.failure(&error))?;
         Ok(client.url)
     }
 
@@ -121,7 +121,7 @@ impl Webhook {
             .timeout_global(Some(settings.timeout.as_duration()))
             .http_status_as_error(false)
             .max_redirects(0);
-        let host = url.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let host = url.parsed.host_str().unwrap_or_default().trim_matches(['[', ']']);
         if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
             config = config.proxy(None);
         }
@@ -164,7 +164,7 @@ impl Webhook {
     ) -> Result<(), DeliveryFailure> {
         let mut passed: Vec<(Receipt, OutboxItem)> = Vec::new();
         loop {
-            let receipts: Vec<Receipt> = passed.iter().map(|waiting| waiting.0).collect();
+            let receipts: Vec<Receipt> = passed.iter().map(|(receipt, _)| *receipt).collect();
             let next = reader.outbox.next_item(Route::Webhook, &receipts);
             let Some((receipt, item)) = next.filter(|_| passed.len() < PASSED_LIMIT) else {
                 return if passed.is_empty() { Ok(()) } else { Err(DeliveryFailure::Refusing) };
@@ -175,7 +175,7 @@ impl Webhook {
             }
             // The receiver may have been mended just now.
             for (receipt, earlier) in
-                passed.extract_if(.., |waiting| waiting.1.kind == item.kind).collect::<Vec<_>>()
+                passed.extract_if(.., |(_, earlier)| earlier.kind == item.kind).collect::<Vec<_>>()
             {
                 reader.outbox.acknowledge(receipt, self.offer(client, &earlier, reader).await?);
             }
@@ -240,7 +240,7 @@ impl Webhook {
 
 impl Client {
     async fn post(&self, id: String, body: Vec<u8>) -> anyhow::Result<Answer> {
-        let mut request = self.agent.post(self.url.0.as_str());
+        let mut request = self.agent.post(&self.url.written);
         request = request.header("Content-Type", "application/json").header("Idempotency-Key", id);
         if let Some(token) = &self.token {
             // One with a space has a scheme of its own, such as `Splunk` or `Basic`.

@@ -10,7 +10,7 @@ use sensor_model::{
 };
 use sensor_store::{Graph, Problem};
 
-/// Posts the fleet's fingerprint of each kind of agent that has had news.
+/// Posts the fleet's fingerprint of each kind of agent that has changed.
 pub fn publish(graph: &Graph, config: &Config, own_name: &str, now: Time) -> Result<(), Problem> {
     for (agent, key_id) in graph.unmerged()? {
         let all: Vec<Fingerprint> = graph

@@ -72,8 +72,8 @@ pub fn examine(
             .into_iter()
             .take(STEPS_SHOWN)
             .map(|step| Deed { party: party.clone(), step: step.abridged() });
-        let news = is_news.then(|| Sighting { is_mature, deeds: deeds.collect() });
-        if !graph.sight(subject, &report.host, time, news.as_ref())? || !is_news {
+        let sighting = is_news.then(|| Sighting { is_mature, deeds: deeds.collect() });
+        if !graph.sight(subject, &report.host, time, sighting.as_ref())? || !is_news {
             continue;
         }
         let Some(sightings) = crowd(graph, subject, time, settings)? else { continue };
@@ -108,7 +108,7 @@ fn crowd(
     let times = graph.sighting_times(subject, (time.minus(window), time.plus(window)))?;
     let starts = times.iter().enumerate().filter(|start| *start.1 <= time);
     let counts = starts.map(|(index, start)| {
-        ((times.partition_point(|time| *time <= start.plus(window)) - index) as u32, *start)
+        ((times.partition_point(|other| *other <= start.plus(window)) - index) as u32, *start)
     });
     match counts.max() {
         Some((hosts, start)) if hosts >= many && graph.tell(subject, hosts)? => {

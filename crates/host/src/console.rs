@@ -101,9 +101,9 @@ impl OngoingFault {
         std::mem::take(&mut state.is_told)
     }
 
-    pub fn resolve(&self, news: impl Display) {
+    pub fn resolve(&self, message: impl Display) {
         if self.clear() {
-            say_at(Level::Notice, news);
+            say_at(Level::Notice, message);
         }
     }
 

@@ -1,4 +1,5 @@
-//! What any process of the sensor needs of its own machine: clocks, names of files, and the log. None of it needs privilege or the network.
+//! What any process of the sensor needs of its own machine: clocks, names of files, and the
+//! log. None of it needs privilege or the network.
 
 pub mod clock;
 pub mod config_files;

@@ -19,14 +19,14 @@ pub enum Indicator {
 
 #[derive(Default)]
 pub struct Indicators {
-    pub edition: i64,
+    pub version: i64,
     names: HashMap<String, Indicator>,
     networks: Vec<IpNet>,
 }
 
 impl Indicators {
-    pub fn of_edition(edition: i64) -> Self {
-        Self { edition, ..Self::default() }
+    pub fn of_version(version: i64) -> Self {
+        Self { version, ..Self::default() }
     }
 
     /// A host counts on any port, but on loopback each port is another program's.

@@ -1,4 +1,5 @@
-//! Plain data that every other crate shares: events, actions, baselines, records, time, settings and rules.
+//! Plain data that every other crate shares: events, actions, baselines, records, time,
+//! settings and rules.
 
 pub mod action;
 pub mod baseline;

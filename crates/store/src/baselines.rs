@@ -21,7 +21,7 @@ const SEEDED: &str = "seeded";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct BaselineVersion(Option<i64>, Option<i64>);
 
-fn edition(connection: &Connection, agent: &str, user: &str) -> Result<BaselineVersion, Problem> {
+fn version(connection: &Connection, agent: &str, user: &str) -> Result<BaselineVersion, Problem> {
     let mut query = connection.prepare_cached("SELECT (SELECT stored FROM fingerprints WHERE (agent, user) = (?1, ?2)), (SELECT max(sequence) FROM chain)")?;
     Ok(query.query_row([agent, user], |row| Ok(BaselineVersion(row.get(0)?, row.get(1)?)))?)
 }
@@ -41,7 +41,7 @@ impl Store {
     }
 
     /// Posts a snapshot's items, adds its session's lesson to the fingerprint, and returns the
-    /// result, unless that is still the edition which is `known`.
+    /// result, unless that is still the version which is `known`.
     pub fn commit(
         &mut self,
         snapshot: &SnapshotRecord,
@@ -55,7 +55,7 @@ impl Store {
             outbox::post(transaction, items, config.retention.outbox_mib.in_bytes())?;
             if lesson.is_empty()
                 && !snapshot.is_final
-                && known == Some(edition(transaction, agent, user)?)
+                && known == Some(version(transaction, agent, user)?)
             {
                 return Ok(None);
             }
@@ -64,7 +64,7 @@ impl Store {
             if !lesson.is_empty() || snapshot.is_final {
                 save(transaction, agent, user, &baseline.fingerprint)?;
             }
-            Ok(Some((baseline, edition(transaction, agent, user)?)))
+            Ok(Some((baseline, version(transaction, agent, user)?)))
         })
     }
 

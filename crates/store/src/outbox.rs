@@ -154,11 +154,11 @@ impl Store {
         self.write(|transaction| {
             let count = |name| counter(transaction, name).map(Option::unwrap_or_default);
             let (shed, reported) = (count("shed_alerts")? + count("shed_others")?, count("shed_reported")?);
-            let news = [shed.abs_diff(reported), count("unposted_alerts")?.unsigned_abs()];
-            if news != [0; 2] {
+            let counts = [shed.abs_diff(reported), count("unposted_alerts")?.unsigned_abs()];
+            if counts != [0; 2] {
                 transaction.execute("INSERT OR REPLACE INTO counters VALUES ('shed_reported', ?1), ('unposted_alerts', 0)", [shed])?;
             }
-            Ok(news)
+            Ok(counts)
         })
     }
 

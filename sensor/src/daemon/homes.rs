@@ -48,7 +48,8 @@ impl Homes {
     }
 }
 
-/// For an agent whose `$HOME` could not be read: the folder around its work that looks like a home of its user's.
+/// For an agent whose `$HOME` could not be read: the folder around its work that looks like
+/// a home of its user's.
 fn around(exec: &Exec, view: &View) -> Option<String> {
     let may_be = |folder: &&str| {
         let is_in_repository = exec

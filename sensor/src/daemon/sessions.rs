@@ -272,7 +272,7 @@ impl Sessions {
         }
     }
 
-    /// Stores the checkpoints of the sessions that have news, and the marks that those have left.
+    /// Stores the checkpoints of the sessions that have changed, and the marks that those have left.
     pub fn save_changes(&mut self) {
         if self.engine.store_writer.take_recovery() {
             self.live

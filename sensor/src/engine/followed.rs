@@ -62,7 +62,7 @@ pub struct Followed {
     pub(super) pending: Vec<TrailEntry>,
     pub(super) trail_buffer: TrailBuffer,
     /// That of the stored baseline which the session has.
-    pub(super) edition: Option<BaselineVersion>,
+    pub(super) version: Option<BaselineVersion>,
     pub(super) ended: Option<Time>,
     pub(super) reached: Time,
     pub(super) trusted_run: bool,
@@ -87,7 +87,7 @@ impl Followed {
             records,
             pending: Vec::new(),
             trail_buffer: TrailBuffer::default(),
-            edition: None,
+            version: None,
             ended: None,
             reached: began,
             trusted_run,

@@ -344,15 +344,17 @@ impl Engine {
         }
         let item = self.routes.nats.then(|| OutboxItem::of_snapshot(&record));
         record.actions = Vec::new();
-        let (lesson, edition) = (followed.session.detector.lesson(), followed.edition);
+        let (lesson, version) = (followed.session.detector.lesson(), followed.version);
         let commit = |store: &mut Store, items: &[OutboxItem]| {
-            store.commit(&record, lesson, edition, items, &self.config)
+            store.commit(&record, lesson, version, items, &self.config)
         };
         // A lesson that could not be stored is kept for the next try.
-        let Some(news) = self.store_writer.store_and_post(item.as_slice(), commit) else { return };
-        if let Some((baseline, edition)) = news {
+        let Some(committed) = self.store_writer.store_and_post(item.as_slice(), commit) else {
+            return;
+        };
+        if let Some((baseline, version)) = committed {
             followed.session.detector.rebase(baseline);
-            followed.edition = Some(edition);
+            followed.version = Some(version);
         }
         if !pending.is_empty() || snapshot.sequence == 0 {
             let report = Report::of(&record, &pending, snapshot.time);

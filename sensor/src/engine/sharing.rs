@@ -26,7 +26,7 @@ impl Engine {
         }
         let began = Instant::now();
         let newer =
-            self.store_writer.attempt(|store| store.indicators_after(self.indicators.edition));
+            self.store_writer.attempt(|store| store.indicators_after(self.indicators.version));
         if let Some(indicators) = newer.flatten() {
             self.indicators = Arc::new(indicators);
             // However many there are, and however often they change, this takes a twentieth of the time.

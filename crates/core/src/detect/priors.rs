@@ -64,8 +64,8 @@ fn library_priors(config: &Config) -> impl Iterator<Item = (&Prior, u64)> {
 
 pub fn libraries_in(path: &str, config: &Config) -> u64 {
     library_priors(config)
-        .filter(|asking| asking.0.library.matches(path))
-        .map(|asking| asking.1)
+        .filter(|(prior, _)| prior.library.matches(path))
+        .map(|(_, bit)| bit)
         .sum()
 }
 

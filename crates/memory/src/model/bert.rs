@@ -41,8 +41,8 @@ impl Output {
         ))
     }
 
-    fn apply(&self, news: &Tensor, input: &Tensor) -> Result<Tensor> {
-        self.1.forward(&(self.0.forward(news)? + input)?)
+    fn apply(&self, hidden: &Tensor, input: &Tensor) -> Result<Tensor> {
+        self.1.forward(&(self.0.forward(hidden)? + input)?)
     }
 }
 

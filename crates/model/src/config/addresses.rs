@@ -70,20 +70,27 @@ impl fmt::Debug for NatsUrl {
 /// The address of a webhook. Its path and its query often serve as a login.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct WebhookUrl(pub Url);
+pub struct WebhookUrl {
+    pub parsed: Url,
+    /// What is sent. Parsing encodes parts of a password, and tidies a path that may be signed.
+    pub written: String,
+}
 
 impl FromStr for WebhookUrl {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // The parser would mend a missing host by taking the path for one.
-        let is_usable = |url: &Url| {
-            matches!(url.scheme(), "http" | "https")
-                && text.contains("://")
-                && !text.contains(":///")
-        };
-        let url = text.trim().parse().ok().filter(is_usable);
-        url.map(Self).ok_or("the webhook's address is not valid. Write it as https://HOST/PATH")
+        let written = text.trim();
+        // The parser would mend these, and so guess at the host.
+        let is_plain = written.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
+            && written
+                .split_once(':')
+                .is_some_and(|(_, rest)| rest.starts_with("//") && !rest.starts_with("///"));
+        let parsed = Url::parse(written)
+            .ok()
+            .filter(|url| is_plain && matches!(url.scheme(), "http" | "https"));
+        let url = parsed.map(|parsed| Self { parsed, written: written.into() });
+        url.ok_or("the webhook's address is not valid. Write it as https://HOST/PATH")
     }
 }
 
@@ -97,16 +104,16 @@ impl TryFrom<String> for WebhookUrl {
 
 impl From<WebhookUrl> for String {
     fn from(url: WebhookUrl) -> Self {
-        let is_bare = url.0.to_string() == format!("{url}/");
+        let is_bare = url.parsed.as_str() == format!("{url}/");
         format!("{url}/{}", if is_bare { "" } else { "redacted" })
     }
 }
 
 impl fmt::Display for WebhookUrl {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (scheme, host) = (self.0.scheme(), self.0.host_str().unwrap_or_default());
+        let (scheme, host) = (self.parsed.scheme(), self.parsed.host_str().unwrap_or_default());
         write!(formatter, "{scheme}://{host}")?;
-        self.0.port().map_or(Ok(()), |port| write!(formatter, ":{port}"))
+        self.parsed.port().map_or(Ok(()), |port| write!(formatter, ":{port}"))
     }
 }
 
@@ -140,5 +147,25 @@ impl<'de> Deserialize<'de> for ListenAddress {
     /// Takes a port with or without quotes.
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         super::values::from_any(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_webhook_is_sent_as_written_shown_without_its_login_and_never_mended() {
+        for written in
+            ["https://u:c2VjcmV0==@a.test/x/../in?q='a'", "https://a.test/?next=file:///x"]
+        {
+            let url: WebhookUrl = format!("{written}\n").parse().unwrap();
+            assert_eq!((&*url.written, &*url.to_string()), (written, "https://a.test"));
+        }
+        for faulty in
+            ["https://a.test/\nb", "https://tok\\en@a.test/", "https:///a.test", "https:a.test"]
+        {
+            assert!(faulty.parse::<WebhookUrl>().is_err(), "{faulty}");
+        }
     }
 }

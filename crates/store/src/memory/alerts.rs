@@ -134,14 +134,14 @@ pub fn decisions_like(
 }
 
 impl Store {
-    /// None where they are still those of this edition.
-    pub fn indicators_after(&self, edition: i64) -> Result<Option<Indicators>, StoreError> {
+    /// None where they are still those of this version.
+    pub fn indicators_after(&self, version: i64) -> Result<Option<Indicators>, StoreError> {
         self.read(|connection| {
             let current = outbox::counter(connection, IOC_CHANGES)?.unwrap_or(0);
-            if current == edition {
+            if current == version {
                 return Ok(None);
             }
-            let mut indicators = Indicators::of_edition(current);
+            let mut indicators = Indicators::of_version(current);
             let mut query = connection.prepare_cached(
                 "SELECT term, automatic, body ->> 'created' FROM memories CROSS JOIN memory_terms ON entry = number
                  WHERE archived = 0 AND type = 'ioc' AND field = ?1 ORDER BY automatic, number DESC LIMIT ?2",

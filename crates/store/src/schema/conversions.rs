@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, Row, Statement, params};
 use sensor_host::clock;
 use sensor_model::{
     baseline::{DEPTHS, Matrices, Matrix},
@@ -56,14 +56,21 @@ fn chain_rows(connection: &Connection, table: &Chained, condition: &str) -> Resu
     })
 }
 
+/// A damaged row stays as it is, and must not keep the database from opening.
+fn readable_rows<T>(query: &mut Statement) -> Result<Vec<T>, Problem>
+where
+    T: for<'a> TryFrom<&'a Row<'a>>,
+{
+    let rows = query.query_map([], |row| Ok(T::try_from(row).ok()))?;
+    Ok(rows.filter_map(Result::transpose).collect::<Result<_, _>>()?)
+}
+
 /// Before version 4, a session was stored as its last snapshot.
 fn convert_snapshots(connection: &Connection) -> Result<(), Problem> {
-    let alerts = alerts_by_session(connection)?;
     let mut query = connection.prepare("SELECT id, snapshot FROM sessions WHERE record = ''")?;
-    let rows: Vec<(String, String)> =
-        query.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    let rows: Vec<(String, String)> = readable_rows(&mut query)?;
+    let alerts = if rows.is_empty() { HashMap::new() } else { alerts_by_session(connection)? };
     for (id, snapshot) in rows {
-        // One that is damaged stays as it is, and must not keep the database from opening.
         let Ok(mut record) = session_of(&snapshot) else { continue };
         (record.overview.alerts, record.overview.severity) =
             alerts.get(&id).copied().unwrap_or_default();
@@ -81,8 +88,7 @@ fn alerts_by_session(
         "SELECT record ->> 'session_id', record -> 'severity', max(revision) FROM alerts WHERE json_valid(record) GROUP BY id",
     )?;
     let mut sessions = HashMap::new();
-    for row in query.query_map([], |row| <(Option<String>, Option<String>, i64)>::try_from(row))? {
-        let (Some(id), Some(severity), _) = row? else { continue };
+    for (id, severity, _) in readable_rows::<(String, String, i64)>(&mut query)? {
         let (count, worst): &mut (u64, Option<Severity>) = sessions.entry(id).or_default();
         (*count, *worst) = (*count + 1, serde_json::from_str(&severity).ok().max(*worst));
     }
@@ -126,11 +132,8 @@ fn fill_memory(connection: &Connection) -> Result<(), Problem> {
          LEFT JOIN acceptances AS a ON (a.agent, a.user, a.alert) = (alerts.agent, alerts.user, alerts.id)
          GROUP BY alerts.id ORDER BY alerts.time",
     )?;
-    for row in
-        query.query_map([], |row| <(String, u32, Option<i64>, Option<String>)>::try_from(row))?
-    {
-        let (record, _, accepted, reason) = row?;
-        // One that is damaged must not keep the database from opening.
+    let rows: Vec<(String, u32, Option<i64>, Option<String>)> = readable_rows(&mut query)?;
+    for (record, _, accepted, reason) in rows {
         let Ok(alert) = serde_json::from_str(&record) else { continue };
         remember(connection, &alert)?;
         if let Some(time) = accepted {

@@ -68,8 +68,8 @@ impl Outbox for StoreWriter {
             let after = |place| {
                 passed
                     .iter()
-                    .filter(|receipt| receipt.0.kind == kind && receipt.1 == place)
-                    .map(|receipt| receipt.0.sequence)
+                    .filter(|Receipt(ticket, kept_in)| ticket.kind == kind && *kept_in == place)
+                    .map(|Receipt(ticket, _)| ticket.sequence)
                     .max()
                     .unwrap_or(0)
             };

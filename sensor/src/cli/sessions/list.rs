@@ -52,7 +52,7 @@ struct Lister<'a> {
 
 impl Lister<'_> {
     /// Those among the candidates that fit, and that have not been told of as they are.
-    fn news(
+    fn changed(
         &mut self,
         candidates: impl FnOnce(&Store) -> Result<Vec<Overview>, StoreError>,
     ) -> Result<Vec<Overview>, StoreError> {
@@ -97,7 +97,7 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
         records.into_iter().map(|record| record.overview).collect::<Vec<_>>()
     };
     let mut looked = clock::now();
-    let mut sessions = lister.news(|store| {
+    let mut sessions = lister.changed(|store| {
         // The service's sessions run too, where this is a user's own store.
         let mut all = overviews(store.sessions()?);
         let known: HashSet<String> = all.iter().map(|session| session.session_id.clone()).collect();
@@ -138,7 +138,7 @@ pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow:
         }
         // A transaction may have been open at the last look.
         let since = std::mem::replace(&mut looked, clock::now()).minus(Span::seconds(15));
-        sessions = lister.news(|store| store.sessions_stored_since(since).map(overviews))?;
+        sessions = lister.changed(|store| store.sessions_stored_since(since).map(overviews))?;
     }
 }
 

@@ -34,7 +34,7 @@ use super::{Answer, PATIENCE, Request, connect, through_folder};
 use crate::daemon::paths::SOCKET_IN_STATE;
 
 const SILENT_LIMIT: usize = 128;
-/// So many are served at once, and further ones wait. The queue of requests needs room for all their requests.
+/// So many are served at once, and further ones wait. The queue has room for a request of each.
 pub const SERVED_LIMIT: usize = 64;
 const REQUEST_LIMIT: u64 = 4096;
 
