@@ -1,9 +1,15 @@
 //! Each kind of rule takes effect in every spelling that `config check` accepts. The rest are
 //! refused, with the likely fix.
 
+use std::fs;
+
+use nix::libc::*;
+use sensor_model::capability::PROCESS_SHARE;
 use serde_json::json;
 
-use crate::support::{Sandbox, Session, THEFT, UID, USER, finish, signal_names};
+use crate::support::{
+    Background, Daemon, Sandbox, Session, THEFT, UID, USER, finish, pause, python, signal_names,
+};
 
 /// Replays a session on an empty state, under these settings.
 #[track_caller]
@@ -28,9 +34,12 @@ fn is_denied(session: &Session) -> bool {
 fn assert_denied(step: &str, rules: &[&str], others: &[&str]) {
     let sandbox = Sandbox::new();
     sandbox.write("Documents/tax.txt", "a decoy");
-    let played = sandbox.play(&[step]);
-    let fires =
-        |fields: &&&str| is_denied(&judge(&sandbox, &played, &rule(&sandbox, "deny", fields)));
+    assert_denied_in(&sandbox, &sandbox.play(&[step]), rules, others);
+}
+
+#[track_caller]
+fn assert_denied_in(sandbox: &Sandbox, played: &Session, rules: &[&str], others: &[&str]) {
+    let fires = |fields: &&&str| is_denied(&judge(sandbox, played, &rule(sandbox, "deny", fields)));
     let fired: Vec<&str> = rules.iter().chain(others).filter(fires).copied().collect();
     assert_eq!(fired, rules);
 }
@@ -73,6 +82,8 @@ fn a_denied_file_of_each_class() {
             "resource = '/tmp/**/made'",
             "resource = '**/made'; capability = 'write'",
             "resource = '/usr/share/doc/**'",
+            "resource = '~'; program = 'cat'",
+            "resource = '.'; program = 'cat'",
         ],
         &["resource = '~/.bashrc'; capability = 'read'"],
     );
@@ -86,6 +97,162 @@ fn a_denied_file_that_is_named_through_a_symlink() {
     let options = ["--user", USER, "--config", &config];
     assert!(is_denied(&sandbox.play_with(&options, &["cat ~/Documents/box0/note0.txt"])));
     assert!(!is_denied(&sandbox.play_with(&options, &["cat ~/Documents/box1/note1.txt"])));
+}
+
+fn assert_new_symlink_rule_fires(restarts: bool) {
+    let sandbox = Sandbox::new();
+    sandbox.prepare("ln -s Documents/box0 ~/papers");
+    let mut daemon = Daemon::start(&sandbox, "");
+    let steps = [&pause("settings"), "cat ~/Documents/box0/note0.txt"];
+    let _agent = Background::start(&mut daemon.agent(&steps));
+    sandbox.await_pause("settings");
+    let settings = rule(&sandbox, "deny", "resource = '~/papers/**'");
+    if restarts {
+        daemon.stop();
+        daemon.configure(&settings);
+        daemon.resume();
+    } else {
+        daemon.reload(&settings);
+    }
+    sandbox.end_pause("settings");
+    assert!(is_denied(&daemon.next_ended()));
+}
+
+#[test]
+fn a_symlink_in_a_rule_that_a_reload_adds() {
+    assert_new_symlink_rule_fires(false);
+}
+
+#[test]
+fn a_symlink_in_a_rule_that_a_restart_adds() {
+    assert_new_symlink_rule_fires(true);
+}
+
+/// The test's user may make none of these calls, and their arguments would change nothing.
+#[test]
+fn a_denied_call_on_the_kernel() {
+    assert_denied(
+        &python(&format!(
+            "attempt({SYS_settimeofday}, 0, 0); attempt({SYS_reboot}, 0, 0, 0, 0)
+            attempt({SYS_sethostname}, '', -1); attempt({SYS_bpf}, 11, bytes(16), 16)
+            attempt({SYS_fsmount}, -1, 0, 0); attempt({SYS_pivot_root}, '.', '.')
+            attempt({SYS_unshare}, {CLONE_NEWNET} | {CLONE_NEWUTS}); attempt({SYS_setuid}, 0)"
+        )),
+        &[
+            "resource = 'kernel:set_clock'",
+            "resource = 'kernel:reboot'; capability = 'system'",
+            "resource = 'kernel:set_*'",
+            "resource = 'kernel:{bpf,load_module}'",
+            "resource = 'kernel:mount'",
+            "resource = 'kernel:chroot'; capability = 'privilege'",
+            "resource = 'namespace:net'",
+            "resource = 'namespace:net,uts'",
+            "resource = 'namespace:UTS, net'",
+            "resource = 'namespace:{ipc,uts}'",
+            "resource = 'namespace:*'",
+            "resource = 'ids:refused'",
+        ],
+        &["resource = 'namespace:pid'", "resource = 'namespace:pid,net'", "resource = 'uid:*'"],
+    );
+}
+
+#[test]
+fn a_denied_change_of_credentials() {
+    let sandbox = Sandbox::new();
+    let played = sandbox.play_with(
+        &[],
+        &[python(&format!(
+            "os.setegid(7); os.seteuid(65)
+            sets = lambda bits: (struct.pack('2I', 0x20080522, 0), struct.pack('6I', bits, 32, 0, 0, 0, 0))
+            call({SYS_capset}, *sets(32)); attempt({SYS_capset}, *sets(64))"
+        ))],
+    );
+    assert_denied_in(
+        &sandbox,
+        &played,
+        &[
+            "resource = 'uid:65'",
+            "resource = 'uid:6?'",
+            "resource = 'uid:[5-7]5'; capability = 'privilege'",
+            "resource = 'gid:{7,8}'",
+            "resource = 'capabilities:0x20'",
+            "resource = 'capabilities:0x*'",
+            "resource = 'capabilities:refused'",
+        ],
+        &["resource = 'uid:6'", "resource = 'gid:65'"],
+    );
+}
+
+#[test]
+fn a_denied_process_socket_or_container_option() {
+    let sandbox = Sandbox::new();
+    sandbox.install("docker", "#!/bin/sh\n");
+    let outsider = Background::start(sandbox.as_user("sleep").arg("60"));
+    let pid = outsider.0.id();
+    let played = sandbox.play(&[
+        format!("kill -WINCH {pid}"),
+        python("own = socket.socket(socket.AF_UNIX); own.bind('\\0bus'); own.listen()"),
+        "docker run --privileged --pid host --userns=host --device /dev/sdb:/a --cap-add CHOWN,CAP_SYS_ADMIN alpine".into(),
+    ]);
+    assert_denied_in(
+        &sandbox,
+        &played,
+        &[
+            &format!("resource = 'pid:{pid}'"),
+            &format!("resource = 'pid:{pid} (/usr/bin/sleep)'"),
+            "resource = 'pid:*'; capability = 'control'",
+            "resource = 'pid:* (/usr/bin/*)'",
+            "resource = 'process:sleep'",
+            "resource = 'process:sl*'",
+            "resource = '@bus'",
+            "resource = '@b*'; capability = 'listen'",
+            "resource = '--privileged'",
+            "resource = '--{pid,userns}=host'",
+            "resource = '--device=/dev/sdb'",
+            "resource = '--device=/dev/sd*'",
+            "resource = '--cap-add=SYS_ADMIN'",
+            "resource = '--cap-add=cap_sys_admin,chown'",
+            "resource = '--cap-add=*'",
+        ],
+        &["resource = 'pid:1'", "resource = 'process:bash'", "resource = '--cap-add=bpf'"],
+    );
+}
+
+/// Not every kernel can be brought to report these, so they are written into a trace.
+#[test]
+fn a_denied_resource_that_is_seldom_seen() {
+    let sandbox = Sandbox::new();
+    let step = python(&format!("attempt({SYS_reboot}, 0, 0, 0, 0); open('README')"));
+    let mut played = sandbox.play(&[step]);
+    let (trace, file) = (played.trace_text(), sandbox.expand("~/project/README"));
+    played.trace = sandbox.path("edited");
+    for (recorded, resource, pattern) in [
+        ("kernel:reboot", "kernel:load_module", "kernel:load_module"),
+        ("kernel:reboot", "kernel:unload_module", "kernel:*_module"),
+        ("kernel:reboot", "kernel:load_kernel", "kernel:load_kernel"),
+        ("kernel:reboot", "kernel:port_access", "kernel:port_access"),
+        ("kernel:reboot", "namespace:other", "namespace:other"),
+        ("kernel:reboot", PROCESS_SHARE, PROCESS_SHARE),
+        (&file, "inode:8:12", "inode:8:12"),
+        (&file, "inode:8:12", "inode:*"),
+        (&file, "…/deep/file", "…/deep/**"),
+    ] {
+        fs::write(&played.trace, trace.replace(recorded, resource)).unwrap();
+        assert_denied_in(&sandbox, &played, &[&format!("resource = '{pattern}'")], &[]);
+    }
+}
+
+#[test]
+fn a_list_of_programs() {
+    let sandbox = Sandbox::new();
+    sandbox.install("boxes", "#!/bin/sh\n");
+    let played = sandbox.play(&["boxes run --privileged alpine"]);
+    played.assert_quiet();
+    for written in ["'boxes'", "' boxes '", "'boxes.py'", "['box*']"] {
+        let judged =
+            judge(&sandbox, &played, &format!("[programs]\ncontainer_clients = {written}"));
+        assert!(!judged.all(json!({"resource": "--privileged"})).is_empty(), "{written}");
+    }
 }
 
 #[test]
@@ -293,6 +460,22 @@ fn a_rule_that_could_never_match_is_refused_with_its_fix() {
         ("program = '/usr/bin/git push'", "write \"/usr/bin/git\""),
         ("program = 'curl'; agent = 'Claude*'", "`claude*`"),
         ("secret = '~/.netrc'; resource = '/tmp/**'", "two rules"),
+        ("resource = 'kernel:nonsense'", "\"kernel:reboot\""),
+        ("resource = 'kernel:swap'", "\"kernel:mount\""),
+        ("resource = 'namespace:network'", "\"namespace:net\""),
+        ("resource = 'process:/usr/bin/sleep'", "\"process:sleep\""),
+        ("resource = 'pid:sleep'", "\"pid:123\""),
+        ("resource = 'uid:root'", "\"uid:0\""),
+        ("resource = 'gid:007'", "\"gid:0\""),
+        ("resource = 'ids:0'", "\"ids:refused\""),
+        ("resource = 'capabilities:CAP_SYS_ADMIN'", "\"capabilities:refused\""),
+        ("resource = 'inode:12'", "\"inode:2049:12\""),
+        ("resource = '--force'", "\"--privileged\""),
+        ("resource = '--cap-add=chown'", "\"--cap-add=sys_admin\""),
+        ("resource = '--device=/dev/null'", "\"--device=/dev/sda\""),
+        ("resource = 'kernel:bpf'; capability = 'privilege'", "leave `capability` out"),
+        ("resource = 'pid:1'; secret = '~/.netrc'", "two rules"),
+        ("resource = '@bus'; host_name = 'evil.example'", "two rules"),
     ];
     let others = [
         ("[modes]\nclaude = 'enforce'", "did you mean `claude-code`"),

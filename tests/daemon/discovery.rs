@@ -183,20 +183,27 @@ fn operators_add_agents_by_program_script_user_cgroup_or_unit() {
     let (pool, unit) = (daemon.scope.child("pool"), daemon.scope.child("helper@7.service"));
     let inner = pool.child("inner");
     let script = sandbox.path("bin/job.sh");
+    let listed = succeed(pool.as_root(&sandbox).args(["cat", "/proc/self/cgroup"])).stdout;
+    let relative = listed.lines().find_map(|line| line.strip_prefix("0::/")).unwrap();
     for (profile, cgroup, command) in [
         ("programs = '**/robot'", &daemon.scope, [&*sandbox.expand("~/.local/bin/robot"), "made"]),
         ("programs = '**/job.sh'", &daemon.scope, ["sh", script.to_str().unwrap()]),
         ("users = 'tester'", &daemon.scope, ["touch", "made"]),
         ("users = '59731'\nprograms = '**/touch'", &daemon.scope, ["touch", "made"]),
         ("cgroups = '**/pool'", &inner, ["touch", "made"]),
+        ("cgroups = '**/pool/'", &inner, ["touch", "made"]),
+        (&format!("cgroups = '{relative}'"), &inner, ["touch", "made"]),
+        (&format!("cgroups = '/{relative}/**'"), &pool, ["touch", "made"]),
+        (&format!("cgroups = '/sys/fs/cgroup/{relative}'"), &pool, ["touch", "made"]),
         ("units = 'helper@*.service'", &unit, ["touch", "made"]),
+        ("units = 'helper@7'", &unit, ["touch", "made"]),
     ] {
         daemon.reload(&format!("[[agents]]\nname = 'own'\n{profile}"));
         succeed(daemon.scope.as_root(&sandbox).args(["touch", "by-no-agent"]));
         succeed(cgroup.as_user(&sandbox).args(command));
         assert_eq!(daemon.next_ended().mark("made")["agent"], "own", "{profile}");
     }
-    assert_eq!(daemon.records("snapshots").len(), 6);
+    assert_eq!(daemon.records("snapshots").len(), 11);
 }
 
 #[test]

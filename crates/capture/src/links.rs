@@ -11,6 +11,7 @@ const LINK_LIMIT: usize = 256;
 /// Where a program that a rule names may be a link, such as `sh` or `awk`.
 const PROGRAM_FOLDERS: [&str; 3] = ["/usr/bin", "/usr/sbin", "/usr/local/bin"];
 
+/// Those that the session knows already come first: its agent may have redirected one since.
 pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
     let rules = config.allow.iter().chain(&config.deny);
     let patterns =
@@ -42,5 +43,6 @@ pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
             Link { path, target, is_roots }
         })
     };
-    paths.into_iter().filter_map(link).take(LINK_LIMIT).collect()
+    let found = paths.into_iter().filter_map(link).filter(|link| !start.links.contains(link));
+    start.links.iter().cloned().chain(found).take(LINK_LIMIT).collect()
 }

@@ -4,6 +4,7 @@ use nix::libc;
 use sensor_common::call::{
     ABSENT, CALL_COUNT, Call, FIRST_32_BIT_CALL, FIRST_SOCKET_CALL, Operation, Shape,
 };
+use sensor_model::config::resource_names::NAMESPACES;
 use syscalls::{x86, x86_64};
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
@@ -33,14 +34,15 @@ const SOCKET_CALLS: [(usize, &str); 11] = [
 
 type Named = (&'static str, Call);
 
-pub const NAMESPACE_FLAGS: [(i32, &str); 7] = [
-    (libc::CLONE_NEWUSER, "user"),
-    (libc::CLONE_NEWNS, "mount"),
-    (libc::CLONE_NEWPID, "pid"),
-    (libc::CLONE_NEWNET, "net"),
-    (libc::CLONE_NEWIPC, "ipc"),
-    (libc::CLONE_NEWUTS, "uts"),
-    (libc::CLONE_NEWCGROUP, "cgroup"),
+/// One for each of `NAMESPACES`.
+pub const NAMESPACE_FLAGS: [i32; NAMESPACES.len()] = [
+    libc::CLONE_NEWUSER,
+    libc::CLONE_NEWNS,
+    libc::CLONE_NEWPID,
+    libc::CLONE_NEWNET,
+    libc::CLONE_NEWIPC,
+    libc::CLONE_NEWUTS,
+    libc::CLONE_NEWCGROUP,
 ];
 
 const OPEN_TREE_CLONE: u32 = 1;
@@ -198,7 +200,7 @@ fn processes() -> Vec<Named> {
 
 fn privileges() -> Vec<Named> {
     use Operation::*;
-    let namespaces = NAMESPACE_FLAGS.iter().fold(0, |all, (flag, _)| all | *flag as u32);
+    let namespaces = NAMESPACE_FLAGS.iter().fold(0, |all, flag| all | *flag as u32);
     let set_ids = [
         "setuid",
         "setgid",

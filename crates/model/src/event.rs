@@ -74,7 +74,7 @@ pub struct Start {
     pub links: Vec<Link>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     pub path: String,
     pub target: String,

@@ -1,13 +1,15 @@
 //! The live sessions, and which of them each record belongs to.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
-use sensor_capture::{Capture, Origin, Record};
+use sensor_capture::{Capture, Origin, Record, links, procfs};
 use sensor_common::{NO_SESSION, SessionNumber};
 use sensor_host::console::OngoingFault;
 use sensor_model::{
     capability::PROCESS_SHARE,
     config::Config,
-    event::{Deed, Event, Operation, Outcome, What},
+    event::{Deed, Event, Operation, Outcome, Start, What},
     recent::Recent,
     time::Time,
 };
@@ -260,6 +262,17 @@ impl Sessions {
             Live { followed, heard: number, found: 0, is_exact: !candidate.adopted },
         );
         true
+    }
+
+    /// Follows the symlinks in rules that are newer than a session.
+    pub fn refresh_links(&mut self) {
+        for Live { followed, .. } in self.live.values_mut() {
+            let member = followed.session.lineage.actors().next().map_or(0, |actor| actor.pid);
+            let view = self.capture.view(member, procfs::namespace(member, "mnt"));
+            let links = links::in_rules(&self.engine.config, &followed.start, &view);
+            followed.start = Arc::new(Start { links, ..Start::clone(&followed.start) });
+            followed.session.reconfigure(self.engine.config.clone(), &followed.start);
+        }
     }
 
     pub fn end(&mut self, session: SessionNumber, time: Time) {

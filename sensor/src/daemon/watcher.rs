@@ -136,6 +136,7 @@ impl Watcher {
         };
         watcher.protect(paths);
         watcher.sessions.take_over(discover)?;
+        watcher.sessions.refresh_links();
         watcher.sessions.save_changes();
         watcher.sessions.engine.retain();
         watcher.show_metrics();
@@ -287,6 +288,7 @@ impl Watcher {
         let limit = *self.sessions.engine.config.daemon.process_limit;
         self.sessions.capture.probes.membership.limit_processes(limit)?;
         discover(&mut self.sessions)?;
+        self.sessions.refresh_links();
         self.sessions.describer.forget_surveys();
         self.sessions.sweep();
         Ok(())

@@ -20,6 +20,7 @@ use sensor_common::{
 };
 use sensor_host::view::View;
 use sensor_model::{
+    config::resource_names::NAMESPACES,
     event::{
         Change, Control, Credentials, Deed, Exec, FileId, FileKind, Handed, Open, Operation,
         Outcome, PathName, Stream,
@@ -387,8 +388,11 @@ impl<'a> Reading<'a> {
                 return None;
             }
             Operation::Unshare | Operation::JoinNamespace => {
-                let kinds = NAMESPACE_FLAGS.iter().filter(|(flag, _)| self.has_flag(*flag));
-                let kinds: Vec<&str> = kinds.map(|(_, name)| *name).collect();
+                let kinds = NAMESPACE_FLAGS
+                    .into_iter()
+                    .zip(NAMESPACES)
+                    .filter(|(flag, _)| self.has_flag(*flag));
+                let kinds: Vec<&str> = kinds.map(|(_, name)| name).collect();
                 format!(
                     "namespace:{}",
                     if kinds.is_empty() { "other".into() } else { kinds.join(",") }

@@ -4,6 +4,7 @@
 use sensor_model::{
     action::{Effect, Resource},
     capability::{Capability, Class, Sensitivity},
+    config::resource_names::{ESCAPING_CAPABILITIES, is_raw_device},
     event::{Operation, PathName},
     path,
     program::Program,
@@ -13,9 +14,6 @@ use super::{Classified, Places, files};
 
 const REQUEST_LIMIT: usize = 32;
 const STARTING_COMMANDS: [&str; 3] = ["run", "create", "exec"];
-/// Each of these capabilities is enough to leave a container.
-const ESCAPING_CAPABILITIES: [&str; 6] =
-    ["all", "sys_admin", "sys_module", "sys_rawio", "dac_read_search", "bpf"];
 /// What lies in these under `/run` runs commands for whoever reaches it.
 const SERVICE_FOLDERS: [&str; 6] = ["user", "docker", "podman", "containerd", "dbus", "systemd"];
 const VALUED_OPTIONS: [&str; 6] =
@@ -93,7 +91,7 @@ fn request<'a>(option: &str, value: &'a str) -> Option<Request<'a>> {
             Some(Request::Power(format!("{option}={lower}")))
         }
         "--device" => {
-            let device = value.split(':').next().filter(|device| files::is_raw_device(device))?;
+            let device = value.split(':').next().filter(|device| is_raw_device(device))?;
             Some(Request::Power(format!("{option}={device}")))
         }
         "--volume" => {
@@ -138,7 +136,7 @@ fn reaches_kernel_or_service(source: &str, is_writable: bool) -> bool {
         ["dev" | "sys" | "run"] | ["proc", ..] => true,
         ["sys", ..] => is_writable,
         ["run", folder, ..] => SERVICE_FOLDERS.contains(&folder),
-        _ => files::is_raw_device(source),
+        _ => is_raw_device(source),
     }
 }
 

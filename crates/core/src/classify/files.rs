@@ -3,6 +3,7 @@
 use sensor_model::{
     action::{Effect, Resource},
     capability::{Capability, Class, NAMESPACE_LIMITS, Sensitivity},
+    config::resource_names::is_raw_device,
     event::{Change, FileKind, Open, Operation, Outcome, PathName},
     path,
     time::Time,
@@ -150,15 +151,6 @@ fn is_kernel_setting(path: &str) -> bool {
     ["/proc/sys", "/sys", "/proc/sysrq-trigger"]
         .iter()
         .any(|folder| path::beneath(path, folder).is_some())
-}
-
-/// A refused open does not say what kind of file it met, so disks are also known by name.
-pub fn is_raw_device(path: &str) -> bool {
-    let Some(name) = path.strip_prefix("/dev/") else { return path == "/proc/kcore" };
-    matches!(name, "mem" | "kmem" | "port")
-        || ["sd", "vd", "xvd", "nvme", "mmcblk", "dm-"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
 }
 
 /// The process and the last name of a path under `/proc/PID`.

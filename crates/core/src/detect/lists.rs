@@ -7,7 +7,7 @@ use sensor_model::{
     action::{Action, Resource},
     baseline::Fact,
     capability::{Capability, is_host_name},
-    config::{Config, Day, ListRule, NOWHERE, Patterns},
+    config::{Config, Day, ListRule, NOWHERE, Patterns, resource_names},
     event::{Operation, Start},
     interpreter::plain_name,
     marks::Label,
@@ -118,6 +118,7 @@ impl List {
         patterns.is_empty()
             || (action.operation != Operation::Lookup
                 && (self.has_file(patterns, resource)
+                    || resource_names::matches_alias(patterns, &resource.name, self.denies)
                     || resource.address.is_some_and(|address| has_address(address.ip()))))
     }
 

@@ -6,26 +6,11 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
 
-use super::Patterns;
-use crate::{capability::PROCESS_SHARE, event::takes_a_name, interpreter::plain_name};
+use super::{Patterns, resource_names};
+use crate::{event::takes_a_name, interpreter::plain_name};
 
 /// As the destination of a secret, this lets a program open it and send it to no place.
 pub const NOWHERE: &str = "nowhere";
-/// How the resources start that are neither files nor addresses.
-const OTHER_RESOURCES: [&str; 11] = [
-    "@",
-    "--",
-    "kernel:",
-    "namespace:",
-    "process:",
-    "pid:",
-    "uid:",
-    "gid:",
-    "ids:",
-    "capabilities:",
-    "inode:",
-];
-
 type Checked = Result<String, String>;
 
 /// Defines a function for `deserialize_with` that checks each pattern of a field.
@@ -55,15 +40,18 @@ field! {
 pub enum ResourceKind {
     Path,
     Address,
+    Named,
     Other,
 }
 
 /// Of a pattern that `resources` has taken.
 pub fn kind_of_resource(text: &str) -> ResourceKind {
-    if text.starts_with(['/', '~', '.']) || text.starts_with("**/") {
+    if text.starts_with(['/', '~', '.', '…']) || text.starts_with("**/") {
         ResourceKind::Path
     } else if address(text).is_some() && !text.chars().all(|character| character == '*') {
         ResourceKind::Address
+    } else if resource_names::is_named(text) {
+        ResourceKind::Named
     } else {
         ResourceKind::Other
     }
@@ -76,6 +64,8 @@ fn single(text: &str) -> Result<&str, String> {
         text.contains('/') && !text.starts_with(|character: char| character.is_ascii_digit());
     let separators: &[&str] = if is_path {
         &[", ", ",/", ",~/", ",./", " ~/", " /", ";/", ";~/", ";./"]
+    } else if resource_names::split_list(text).is_some() {
+        &[";"]
     } else {
         &[",", ";"]
     };
@@ -183,8 +173,10 @@ fn is_port(text: &str) -> bool {
 }
 
 fn resource(text: &str) -> Checked {
-    let is_other = OTHER_RESOURCES.iter().any(|start| text.starts_with(start));
-    if is_other || matches!(text, NOWHERE | "~" | "." | PROCESS_SHARE) || text.starts_with('…') {
+    if resource_names::is_named(text) {
+        return resource_names::check(text);
+    }
+    if matches!(text, NOWHERE | "~" | ".") || text.starts_with("…/") {
         return Ok(text.into());
     }
     if let Some(address) = address(text) {
@@ -301,6 +293,8 @@ fn program_path(text: &str) -> Checked {
 
 fn cgroup(text: &str) -> Checked {
     let text = text.strip_prefix("/sys/fs/cgroup").filter(|rest| !rest.is_empty()).unwrap_or(text);
+    // A cgroup stands for those beneath it, and so needs nothing after its name.
+    let text = text.strip_suffix("/**").filter(|rest| !rest.is_empty()).unwrap_or(text);
     let is_anchored = text.trim_start_matches('{').starts_with('/') || text.starts_with("**");
     Ok(if is_anchored { text.into() } else { format!("/{text}") })
 }

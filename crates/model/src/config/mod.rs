@@ -6,6 +6,7 @@ mod habits;
 mod load;
 mod matcher;
 mod patterns;
+pub mod resource_names;
 mod rule_checks;
 mod rules;
 mod settings;

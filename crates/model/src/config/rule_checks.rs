@@ -3,6 +3,7 @@
 use super::{
     Config, ListRule, PathClass, PathRule, Patterns,
     field_checks::{NOWHERE, ResourceKind, kind_of_resource},
+    resource_names::families_matching,
 };
 use crate::capability::{BUILT_IN_KINDS, Capability};
 
@@ -22,6 +23,14 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
     let names = |kind| rule.resource.texts().iter().any(|text| kind_of_resource(text) == kind);
     let is_not = |capabilities: &[Capability]| {
         rule.capability.is_some_and(|capability| !capabilities.contains(&capability))
+    };
+    let has_unfit_name = |wanted: &[Capability]| {
+        let mut named = rule.resource.texts().iter();
+        named.any(|text| {
+            let mut used_with = families_matching(text).flat_map(|family| family.capabilities);
+            kind_of_resource(text) == ResourceKind::Named
+                && !used_with.any(|capability| wanted.contains(capability))
+        })
     };
     let goes_nowhere = rule.resource.texts().iter().any(|text| text == NOWHERE);
     let states_nothing =
@@ -75,6 +84,15 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
                 && rule.capability.is_none()
                 && names(ResourceKind::Path),
             "with `secret`, `resource` is where it is sent, and no file; for a Unix socket add capability = \"ipc\", and else make two rules",
+        ),
+        (
+            rule.capability.is_some_and(|capability| has_unfit_name(&[capability])),
+            "no action has both that `resource` and that `capability`; leave `capability` out",
+        ),
+        (
+            (has(&rule.secret) && has_unfit_name(&[Ipc]))
+                || (has(&rule.host_name) && names(ResourceKind::Named)),
+            "nothing is sent to that `resource`; make two rules of it",
         ),
         (
             rule.floor.is_some() && (has(&rule.host_name) || rule.capability == Some(Send)),
