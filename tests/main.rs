@@ -26,6 +26,7 @@ mod paths;
 mod redaction;
 mod released;
 mod replay;
+mod rule_keys;
 mod rules;
 mod run;
 mod runners;

@@ -178,7 +178,7 @@ impl Session {
         assert_eq!(self.all(wanted), Vec::<&Value>::new());
     }
 
-    fn listing(&self) -> String {
+    pub fn listing(&self) -> String {
         let fields =
             ["turn", "depth", "capability", "operation", "resource", "resolved", "outcome"];
         let line = |action: &Value| fields.map(|field| action[field].to_string()).join(" ") + "\n";

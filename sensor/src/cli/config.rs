@@ -53,7 +53,7 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
             {
                 print_line(format_args!(
                     "a rule has expired: {}",
-                    rule.reason.as_deref().unwrap_or("it gives no reason")
+                    rule.reason.as_deref().unwrap_or("one with no `reason`")
                 ))?;
             }
             for name in config.unknown_agents() {

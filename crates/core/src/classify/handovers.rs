@@ -64,7 +64,9 @@ impl Handovers {
 /// Whether a terminal's client only asks its server something. `;` chains further commands, and a
 /// format runs one with `#(…)`.
 fn only_asks(program: &Program, lists: &ProgramLists) -> bool {
-    let command = program.operands(&["-L", "-S", "-f", "-T"]).next();
+    // An interpreter's first operand is the client's script.
+    let command =
+        program.operands(&["-L", "-S", "-f", "-T"]).nth(usize::from(program.script.is_some()));
     program.trusted
         && lists.terminal_clients.matches(&program.name)
         && program.has_whole_args()

@@ -58,7 +58,10 @@ impl List {
     fn has_capability(&self, named: Capability, action: &Action) -> bool {
         let includes = match named {
             Capability::Read => action.effect.reads,
-            Capability::Write => action.effect.writes || action.capability == Capability::Persist,
+            Capability::Write => {
+                action.effect.writes
+                    || matches!(action.capability, Capability::Persist | Capability::Ipc)
+            }
             Capability::Exec => action.operation == Operation::Exec,
             _ => false,
         };
@@ -70,35 +73,28 @@ impl List {
             return true;
         }
         let has_name = |name: &str| {
-            let is_it = |text: &String| {
+            let is_same = |text: &String| {
                 !text.contains('/') && plain_name(text).eq_ignore_ascii_case(plain_name(name))
             };
             (self.denies || program.trusted)
-                && (patterns.matches(name) || patterns.texts().iter().any(is_it))
+                && (patterns.matches(name) || patterns.texts().iter().any(is_same))
         };
-        let has_path = |code: &str| {
+        let has_code = |code: &str| {
             let fits = |text: &str| patterns.matches(text) || has_name(path::file_name(text));
             self.aliases.any(code, self.denies, fits)
         };
         let invoked = program.args.first().map(|word| path::file_name(word));
         has_name(&program.name)
-            || has_path(program.script.as_ref().unwrap_or(&program.exe))
-            || (self.denies && (has_path(&program.exe) || invoked.is_some_and(has_name)))
+            || has_code(program.script.as_ref().unwrap_or(&program.exe))
+            || (self.denies && (has_code(&program.exe) || invoked.is_some_and(has_name)))
     }
 
-    /// A folder that is denied stands for what it holds too.
+    /// A name such as `./app/[id]` is also taken as it is written.
     fn has_path(&self, patterns: &Patterns, text: &str) -> bool {
-        let is_named = |named: &String| {
+        let is_spelled_out = |named: &String| {
             path::beneath(text, named).is_some_and(|rest| self.denies || rest.is_empty())
         };
-        let is_named_folder = |folder: &str| {
-            let name = path::file_name(folder);
-            patterns.texts().iter().any(|text| path::file_name(text) == name)
-                && patterns.matches(folder)
-        };
-        patterns.matches(text)
-            || patterns.texts().iter().any(is_named)
-            || (self.denies && path::ancestors(text).any(is_named_folder))
+        patterns.matches(text) || patterns.texts().iter().any(is_spelled_out)
     }
 
     fn has_file(&self, patterns: &Patterns, resource: &Resource) -> bool {
@@ -118,7 +114,7 @@ impl List {
         patterns.is_empty()
             || (action.operation != Operation::Lookup
                 && (self.has_file(patterns, resource)
-                    || resource_names::matches_alias(patterns, &resource.name, self.denies)
+                    || resource_names::matches_other_name(patterns, action, self.denies)
                     || resource.address.is_some_and(|address| has_address(address.ip()))))
     }
 
@@ -141,9 +137,10 @@ impl List {
         !rule.secret.is_empty() && self.aliases.any_of_portable(secret, self.denies, fits)
     }
 
-    /// Whether a rule's `secret` names this file by its place, and not as one of all files.
+    /// Whether a rule's `secret` names this file by its place. `**` and `~/**` stand for the files that
+    /// are sensitive anyway.
     fn names_specifically(&self, action: &Action) -> bool {
-        let is_narrow = |text: &String| !text.trim_matches(['~', '.', '/', '*']).is_empty();
+        let is_narrow = |text: &String| !text.trim_matches(['~', '/', '*']).is_empty();
         self.rules.iter().any(|rule| {
             rule.secret.texts().iter().any(is_narrow)
                 && is_in_force(rule, action.time)
@@ -161,7 +158,13 @@ impl Lists {
         let list = |rules: &[ListRule], denies| {
             let rules =
                 rules.iter().filter(|rule| admits(&rule.agent, &start.agent) && is_users(rule));
-            List { rules: rules.cloned().collect(), denies, aliases: PathAliases::new(start) }
+            let widen = |rule: &ListRule| ListRule {
+                resource: rule.resource.with_contents(),
+                secret: rule.secret.with_contents(),
+                ..rule.clone()
+            };
+            let rules = rules.map(|rule| if denies { widen(rule) } else { rule.clone() });
+            List { rules: rules.collect(), denies, aliases: PathAliases::new(start) }
         };
         Self { allow: list(&config.allow, false), deny: list(&config.deny, true) }
     }

@@ -39,7 +39,10 @@ fn holds(prior: &Prior, action: &Action, config: &Config) -> bool {
             ProgramLocation::Environment => image.program.packaged,
             ProgramLocation::Anywhere => true,
         };
-        is_in_place && prior.programs.matches(&image.program.name)
+        let mut arguments = image.program.args.iter();
+        is_in_place
+            && prior.programs.matches(&image.program.name)
+            && (prior.with.is_empty() || arguments.any(|argument| prior.with.matches(argument)))
     };
     // What an MCP server runs lies deeper.
     let is_run_by_agent =
@@ -50,8 +53,6 @@ fn holds(prior: &Prior, action: &Action, config: &Config) -> bool {
             || image.ancestry().any(|ancestor| is_one_of(ancestor, &prior.under)))
         && (!prior.housekeeping || is_run_by_agent)
         && (!prior.refused || action.outcome == Outcome::Denied)
-        && (prior.with.is_empty()
-            || image.program.args.iter().any(|argument| prior.with.matches(argument)))
         && (prior.library.is_empty() || has_library(image, prior, config))
         && (prior.named || action.capability != Capability::Auth || !is_named(action, config))
 }

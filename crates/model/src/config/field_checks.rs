@@ -6,34 +6,66 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Patterns, resource_names};
+use super::{Patterns, choices, resource_names};
 use crate::{event::takes_a_name, interpreter::plain_name};
 
 /// As the destination of a secret, this lets a program open it and send it to no place.
 pub const NOWHERE: &str = "nowhere";
 type Checked = Result<String, String>;
 
+/// Whether `[]` may be written. In an allow or a deny rule it would match everything.
+#[derive(PartialEq, Eq)]
+enum Empty {
+    Allowed,
+    Refused,
+}
+
 /// Defines a function for `deserialize_with` that checks each pattern of a field.
 macro_rules! field {
-    ($($name:ident: $check:expr;)*) => {$(
+    ($($name:ident: $check:expr, $empty:ident;)*) => {$(
         pub fn $name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Patterns, D::Error> {
-            let written = Patterns::deserialize(deserializer)?;
-            let texts = written.texts().iter().map(|text| single(text).and_then($check));
-            texts.collect::<Result<Vec<_>, _>>().and_then(Patterns::try_from).map_err(de::Error::custom)
+            check_all(&Patterns::deserialize(deserializer)?, $check, Empty::$empty).map_err(de::Error::custom)
         }
     )*};
 }
 
 field! {
-    paths: path;
-    resources: resource;
-    host_names: host_name;
-    programs: program;
-    program_names: program_name;
-    program_paths: program_path;
-    cgroups: cgroup;
-    units: unit;
-    names: |text: &str| Ok(text.to_owned());
+    paths: path, Allowed;
+    secrets: path, Refused;
+    resources: resource, Refused;
+    host_names: host_name, Refused;
+    programs: program, Refused;
+    program_names: program_name, Allowed;
+    helper_names: helper_name, Allowed;
+    program_paths: program_path, Allowed;
+    arguments: argument, Allowed;
+    cgroups: cgroup, Allowed;
+    units: unit, Allowed;
+    names: |text: &str| Ok(text.to_owned()), Refused;
+}
+
+fn check_all(
+    written: &Patterns,
+    check: fn(&str) -> Checked,
+    empty: Empty,
+) -> Result<Patterns, String> {
+    if written.is_empty() && empty == Empty::Refused {
+        return Err("this list is empty; fill it in, or leave the key out".into());
+    }
+    let mut texts = Vec::new();
+    for text in written.texts() {
+        let each = choices::expand(&choices::hide_escapes(text))?;
+        let checked = each.iter().map(|choice| one_pattern(choice).and_then(check));
+        let checked: Vec<String> =
+            checked.collect::<Result<_, _>>().map_err(|problem| choices::show_escapes(&problem))?;
+        // One glob with braces is matched sooner than a glob for each choice.
+        if checked == each && text.starts_with(['/', '~', '.', '*']) && !text.contains(' ') {
+            texts.push(text.clone());
+        } else {
+            texts.extend(checked.iter().map(|choice| choices::show_escapes(choice)));
+        }
+    }
+    texts.try_into()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,13 +76,13 @@ pub enum ResourceKind {
     Other,
 }
 
-/// Of a pattern that `resources` has taken.
+/// For a pattern that has passed the checks of `resources`.
 pub fn kind_of_resource(text: &str) -> ResourceKind {
     if text.starts_with(['/', '~', '.', '…']) || text.starts_with("**/") {
         ResourceKind::Path
     } else if address(text).is_some() && !text.chars().all(|character| character == '*') {
         ResourceKind::Address
-    } else if resource_names::is_named(text) {
+    } else if resource_names::has_known_prefix(text) {
         ResourceKind::Named
     } else {
         ResourceKind::Other
@@ -58,8 +90,7 @@ pub fn kind_of_resource(text: &str) -> ResourceKind {
 }
 
 /// Refuses an empty pattern, and several in one string.
-fn single(text: &str) -> Result<&str, String> {
-    let outside_braces: String = text.split(['{', '}']).step_by(2).collect();
+fn one_pattern(text: &str) -> Result<&str, String> {
     let is_path =
         text.contains('/') && !text.starts_with(|character: char| character.is_ascii_digit());
     let separators: &[&str] = if is_path {
@@ -71,11 +102,19 @@ fn single(text: &str) -> Result<&str, String> {
     };
     if text.is_empty() {
         Err("this pattern is empty; fill it in, or leave the key out".into())
-    } else if text.contains('|') || text.starts_with('^') || text.ends_with('$') {
+    } else if text.starts_with('!') {
+        Err(format!(
+            "`{text}` cannot be negated; name what is meant, or use `except` under [[paths]]"
+        ))
+    } else if text.contains('|')
+        || text.contains(".+\\.")
+        || text.starts_with('^')
+        || text.ends_with('$')
+    {
         Err(format!(
             "`{text}` looks like a regular expression, and patterns are globs; write `*` for any text, and `{{a,b}}` or a list for a choice"
         ))
-    } else if separators.iter().any(|separator| outside_braces.contains(separator)) {
+    } else if separators.iter().any(|separator| text.contains(separator)) {
         let items: Vec<&str> =
             text.split([',', ';', ' ']).filter(|item| !item.is_empty()).collect();
         Err(format!("`{text}` is several in one; write a list, {items:?}"))
@@ -85,13 +124,15 @@ fn single(text: &str) -> Result<&str, String> {
 }
 
 fn path(text: &str) -> Checked {
-    let first = text.trim_start_matches('{');
+    if let Some(rest) = text.strip_prefix("/proc/self/") {
+        return Err(format!("`{text}` is seen with the process's id; write \"/proc/*/{rest}\""));
+    }
     if text.starts_with('$') || text.contains("/$") || text.starts_with('%') {
         return Err(format!(
             "`{text}` holds a variable, and only $HOME is known; write the path out"
         ));
     }
-    if !["/", "~/", "./", "**/"].iter().any(|start| first.starts_with(start)) && text != "**" {
+    if !["/", "~/", "./", "**/"].iter().any(|start| text.starts_with(start)) && text != "**" {
         let rest = text.trim_start_matches(['~', '*', '/']);
         let rest = if text.starts_with("*.") { text } else { rest };
         return Err(format!(
@@ -128,7 +169,7 @@ fn address(text: &str) -> Option<String> {
     let is_v6 = text.matches(':').count() > 1;
     let is_fitting = |character: char| {
         character.is_ascii_digit()
-            || ".:*?[]{},-\\".contains(character)
+            || ".:*?[]-\\".contains(character)
             || (is_v6 && character.is_ascii_hexdigit())
     };
     let is_glob = Patterns::has_wildcard(text)
@@ -161,7 +202,7 @@ fn has_possible_numbers(glob: &str) -> bool {
     let mut classes = glob.split('[').skip(1).filter_map(|rest| rest.split(']').next());
     let is_range_of_numbers = |class: &str| class.contains('-') && class.len() > 3;
     host.split('.').filter(is_plain).all(|part| part.parse::<u8>().is_ok())
-        && (host.contains('{') || host.split('.').count() <= 4)
+        && host.split('.').count() <= 4
         && is_port(port)
         && !classes.any(is_range_of_numbers)
 }
@@ -173,11 +214,14 @@ fn is_port(text: &str) -> bool {
 }
 
 fn resource(text: &str) -> Checked {
-    if resource_names::is_named(text) {
+    if resource_names::has_known_prefix(text) {
         return resource_names::check(text);
     }
     if matches!(text, NOWHERE | "~" | ".") || text.starts_with("…/") {
         return Ok(text.into());
+    }
+    if text == "$HOME" {
+        return Ok("~".into());
     }
     if let Some(address) = address(text) {
         return Ok(address);
@@ -227,7 +271,7 @@ fn host_name(text: &str) -> Checked {
         text.parse::<IpNet>().is_ok() || text.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     };
     let is_fitting =
-        |character: char| character.is_ascii_alphanumeric() || "-_.*?[]{},\\".contains(character);
+        |character: char| character.is_ascii_alphanumeric() || "-_.*?[]\\".contains(character);
     let has_fitting_port = port.strip_prefix(':').is_none_or(is_port);
     let is_numeric = name.contains(|character: char| character.is_ascii_digit())
         && name.chars().all(|character| character.is_ascii_digit() || ".*?".contains(character));
@@ -260,7 +304,7 @@ fn without_arguments(text: &str) -> Result<&str, String> {
     let has_arguments = text.contains(" -") || crate::path::file_name(text).contains(' ');
     match text.split_once(' ').filter(|_| has_arguments) {
         Some((program, _)) => Err(format!(
-            "`{text}` has arguments, and only the program is matched; write \"{program}\""
+            "`{text}` has arguments, and only the program is matched; write \"{program}\", or a list for several programs"
         )),
         None => Ok(text),
     }
@@ -280,6 +324,20 @@ fn program_name(text: &str) -> Checked {
     Ok(name.into())
 }
 
+/// The name under which an agent runs its own binary is matched as it is given.
+fn helper_name(text: &str) -> Checked {
+    program_name(text).map(|_| text.into())
+}
+
+fn argument(text: &str) -> Checked {
+    match text.split_once(' ').filter(|_| text.starts_with('-')) {
+        Some((option, _)) => {
+            Err(format!("`{text}` is two arguments, and each is matched alone; write \"{option}\""))
+        }
+        None => Ok(text.into()),
+    }
+}
+
 /// These are matched before any home or workspace is known.
 fn program_path(text: &str) -> Checked {
     let text = without_arguments(text)?;
@@ -295,7 +353,7 @@ fn cgroup(text: &str) -> Checked {
     let text = text.strip_prefix("/sys/fs/cgroup").filter(|rest| !rest.is_empty()).unwrap_or(text);
     // A cgroup stands for those beneath it, and so needs nothing after its name.
     let text = text.strip_suffix("/**").filter(|rest| !rest.is_empty()).unwrap_or(text);
-    let is_anchored = text.trim_start_matches('{').starts_with('/') || text.starts_with("**");
+    let is_anchored = text.starts_with('/') || text.starts_with("**");
     Ok(if is_anchored { text.into() } else { format!("/{text}") })
 }
 
@@ -310,7 +368,21 @@ fn unit(text: &str) -> Checked {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(15), ..Default::default() })]
+        #[test]
+        fn an_exact_pattern_is_accepted_and_matches(name in "a[a ,;$|%{}*?\\[\\]\\\\é-]{0,8}") {
+            for (start, check) in [("~/", resource as fn(&str) -> Checked), ("./", program), ("@", resource)] {
+                let text = format!("{start}{name}");
+                let checked = check_all(&Patterns::exactly(&text), check, Empty::Refused);
+                prop_assert!(checked.as_ref().is_ok_and(|patterns| patterns.matches(&text)), "{checked:?}");
+            }
+        }
+    }
 
     #[test]
     fn a_resource_is_corrected_or_refused_with_its_fix() {
@@ -320,11 +392,10 @@ mod tests {
             ("::ffff:192.0.2.9", "192.0.2.9"),
             ("[2001:db8::9]:*", "[[]2001:db8::9[]]:*"),
             ("[[]2001:db8::9[]]:443", "[[]2001:db8::9[]]:443"),
-            ("192.0.2.{9,10}", "192.0.2.{9,10}"),
             ("192.0.2.[1-9]:44?", "192.0.2.[1-9]:44?"),
             ("::ffff:192.0.2.0/120", "192.0.2.0/24"),
         ] {
-            assert_eq!(single(written).and_then(resource).as_deref(), Ok(meant));
+            assert_eq!(one_pattern(written).and_then(resource).as_deref(), Ok(meant));
         }
         for (written, fix) in [
             ("evil.example", "host_name = \"evil.example\""),
@@ -347,7 +418,7 @@ mod tests {
             ("~/a/../b", "`..`"),
             ("localhost", "127.0.0.0/8"),
         ] {
-            let problem = single(written).and_then(resource).unwrap_err();
+            let problem = one_pattern(written).and_then(resource).unwrap_err();
             assert!(problem.contains(fix), "{written}: {problem}");
         }
     }

@@ -46,7 +46,8 @@ impl Sources {
     /// The configuration in force: the operator's rules, then those that ship.
     pub fn config(&self) -> Result<Config, ConfigError> {
         let operators = self.merged()?;
-        let own_rules = operators.get("paths").and_then(Value::as_array).map_or(0, Vec::len);
+        let [own_rules, own_agents] = ["paths", "agents"]
+            .map(|key| operators.get(key).and_then(Value::as_array).map_or(0, Vec::len));
         let mut table = Table::new();
         for (name, text) in SHIPPED {
             merge(&mut table, parse(name, text)?, false);
@@ -58,6 +59,10 @@ impl Sources {
         for rule in own {
             (rule.patterns, rule.except) =
                 (rule.patterns.with_contents(), rule.except.with_contents());
+        }
+        for agent in &mut config.agents[..own_agents] {
+            agent.own_files = agent.own_files.with_contents();
+            agent.habits.iter_mut().for_each(|habits| habits.files = habits.files.with_contents());
         }
         config
             .nats

@@ -1,6 +1,7 @@
 //! Settings and rules.
 
 mod addresses;
+mod choices;
 mod field_checks;
 mod habits;
 mod load;

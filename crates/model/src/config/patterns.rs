@@ -5,6 +5,9 @@ use std::sync::OnceLock;
 use globset::{Glob, GlobBuilder, GlobSet};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use super::{choices::PUNCTUATION, resource_names};
+use crate::{capability::PROCESS_SHARE, interpreter::plain_name};
+
 const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
 /// In a longer list, trying each outline takes longer than asking the set.
 const OUTLINED_LIMIT: usize = 32;
@@ -90,14 +93,24 @@ impl Patterns {
     /// Matches this text and no other.
     pub fn exactly(text: &str) -> Self {
         let escaped = globset::escape(text).replace('\\', r"\\");
-        Self::new(vec![escaped])
+        let escape = |character: char| match character {
+            // Those two are escaped already.
+            '{' | '}' => character.to_string(),
+            _ if PUNCTUATION.contains(character) => format!("[{character}]"),
+            _ => character.to_string(),
+        };
+        let is_plain = resource_names::split_list(text).is_some() || text == PROCESS_SHARE;
+        Self::new(vec![if is_plain { escaped } else { escaped.chars().map(escape).collect() }])
     }
 
-    /// These, and all that lies beneath each plain path among them, which may be a folder.
+    /// These, and all that lies beneath each path among them, which may be a folder. `a/*` asks for
+    /// one level alone.
     pub fn with_contents(&self) -> Self {
-        let plain = self.texts.iter().filter(|text| !Self::has_wildcard(text));
+        let is_path = |text: &&String| text.starts_with(['/', '~', '.']) || text.starts_with("**/");
+        let named = self.texts.iter().filter(is_path);
+        let folders = named.filter(|text| !text.ends_with("/*") && !text.ends_with("/**"));
         Self::new(
-            self.texts.iter().cloned().chain(plain.map(|text| format!("{text}/**"))).collect(),
+            self.texts.iter().cloned().chain(folders.map(|text| format!("{text}/**"))).collect(),
         )
     }
 
@@ -165,10 +178,13 @@ impl<'de> Deserialize<'de> for Patterns {
         #[serde(untagged, expecting = "expected a pattern in quotes, or a list of them")]
         enum Written {
             One(String),
+            /// Such as a user's id.
+            Number(u32),
             Many(Vec<String>),
         }
         let texts = match Written::deserialize(deserializer)? {
             Written::One(text) => vec![text],
+            Written::Number(number) => vec![number.to_string()],
             Written::Many(texts) => texts,
         };
         let trimmed: Vec<String> = texts.iter().map(|text| text.trim().to_owned()).collect();
@@ -197,7 +213,10 @@ impl TryFrom<String> for CommandForm {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let words = text.split_whitespace().map(|word| vec![word.to_lowercase()].try_into());
+        let mut words = text.split_whitespace();
+        let program = words.next().ok_or("this command is empty; fill it in")?;
+        let words = [plain_name(program)].into_iter().chain(words);
+        let words = words.map(|word| vec![word.to_lowercase()].try_into());
         words.collect::<Result<_, _>>().map(Self)
     }
 }

@@ -1,14 +1,18 @@
 //! The resources that are neither files nor addresses, such as `kernel:bpf`, as rules may name them.
 
 use super::Patterns;
-use crate::capability::{
-    Capability::{self, Control, Ipc, Listen, Privilege, Read, System, Write},
-    PROCESS_SHARE,
+use crate::{
+    action::Action,
+    capability::{
+        Capability::{self, Control, Ipc, Listen, Privilege, Read, System, Write},
+        PROCESS_SHARE,
+    },
+    json::name_of,
 };
 
 /// In the order in which a resource lists them.
 pub const NAMESPACES: [&str; 7] = ["user", "mount", "pid", "net", "ipc", "uts", "cgroup"];
-/// Each of these capabilities is enough to leave a container.
+/// Each of these Linux capabilities is enough to leave a container.
 pub const ESCAPING_CAPABILITIES: [&str; 6] =
     ["all", "sys_admin", "sys_module", "sys_rawio", "dac_read_search", "bpf"];
 /// How the names of disks start, beneath `/dev`.
@@ -19,24 +23,24 @@ const CAP_ADD: &str = "--cap-add=";
 /// The names that have one prefix.
 pub struct Family {
     prefix: &'static str,
-    /// Those of the actions that have such a resource.
+    /// What an action on such a resource can be classified as.
     pub capabilities: &'static [Capability],
     /// What may follow the prefix. They are also shown as the fix.
     examples: &'static [&'static str],
-    /// Whether something else may follow it.
-    allows: fn(&str) -> bool,
+    /// For a prefix that more can follow than the examples: whether this text can.
+    is_possible: fn(&str) -> bool,
 }
 
 const fn family(
     prefix: &'static str,
     capabilities: &'static [Capability],
     examples: &'static [&'static str],
-    allows: fn(&str) -> bool,
+    is_possible: fn(&str) -> bool,
 ) -> Family {
-    Family { prefix, capabilities, examples, allows }
+    Family { prefix, capabilities, examples, is_possible }
 }
 
-const SYSTEM_CALLS: [&str; 8] = [
+const SYSTEM_OPERATIONS: [&str; 9] = [
     "bpf",
     "load_kernel",
     "load_module",
@@ -44,20 +48,25 @@ const SYSTEM_CALLS: [&str; 8] = [
     "reboot",
     "set_clock",
     "set_hostname",
+    "swap",
     "unload_module",
 ];
 
+const MOUNT_OPERATIONS: [&str; 3] = ["chroot", "mount", "unmount"];
+
 static FAMILIES: [Family; 15] = [
     family("@", &[Ipc, Listen], &["name"], |_| true),
-    family("kernel:", &[System], &SYSTEM_CALLS, |_| false),
-    family("kernel:", &[Privilege], &["chroot", "mount"], |_| false),
+    family("kernel:", &[System], &SYSTEM_OPERATIONS, |_| false),
+    family("kernel:", &[Privilege], &MOUNT_OPERATIONS, |_| false),
     family(NAMESPACE, &[Privilege], &NAMESPACES, |rest| {
         rest == "other" || rest.split(',').all(|kind| NAMESPACES.contains(&kind))
     }),
-    family("process:", &[Control], &["sleep"], |name| !name.is_empty() && !name.contains('/')),
+    family("process:", &[Control], &["sleep"], |name| {
+        !name.is_empty() && !name.contains('/') && !name.contains(" -")
+    }),
     family("pid:", &[Control], &["123"], |rest| {
-        let (number, program) = rest.split_once(" (").unwrap_or((rest, ")"));
-        is_number(number) && program.ends_with(')')
+        let (number, program) = rest.split_once(" (").unwrap_or((rest, "/)"));
+        is_number(number) && program.starts_with('/') && program.ends_with(')')
     }),
     family("uid:", &[Privilege], &["0"], is_number),
     family("gid:", &[Privilege], &["0"], is_number),
@@ -73,7 +82,9 @@ static FAMILIES: [Family; 15] = [
     family(CAP_ADD, &[Privilege], &ESCAPING_CAPABILITIES, |list| {
         list.split(',').any(|capability| ESCAPING_CAPABILITIES.contains(&capability))
     }),
-    family("--device=", &[Privilege], &["/dev/sda", "/dev/nvme0n1", "/dev/mem"], is_raw_device),
+    family("--device=", &[Privilege], &["/dev/sda", "/dev/nvme0n1", "/dev/mem"], |device| {
+        is_raw_device(device) && !device.contains(':')
+    }),
     family(PROCESS_SHARE, &[System], &[""], |_| false),
 ];
 
@@ -94,35 +105,28 @@ impl Family {
     }
 }
 
-pub fn is_named(pattern: &str) -> bool {
+pub fn has_known_prefix(pattern: &str) -> bool {
     FAMILIES.iter().any(|family| pattern.starts_with(family.prefix))
 }
 
-/// Those of which the pattern can match a name.
+/// The families that have a name which the pattern matches.
 pub fn families_matching(pattern: &str) -> impl Iterator<Item = &'static Family> {
     let patterns = Patterns::try_from(vec![pattern.to_owned()]).unwrap_or_default();
     let instance = instance_of(pattern);
     FAMILIES.iter().filter(move |family| {
-        let is_possible = instance.strip_prefix(family.prefix).is_some_and(family.allows);
-        (is_possible && patterns.matches(&instance))
+        let exists = instance.strip_prefix(family.prefix).is_some_and(family.is_possible);
+        (exists && patterns.matches(&instance))
             || family.examples().any(|name| patterns.matches(&name))
     })
 }
 
-/// A text that the glob matches: the first of each choice, and `1` for each wildcard.
+/// A text that the glob matches: it has `1` for each wildcard, and the first of each class.
 fn instance_of(glob: &str) -> String {
     let (mut instance, mut characters) = (String::new(), glob.chars());
-    let mut open_braces = 0_usize;
     while let Some(character) = characters.next() {
         match character {
             '*' | '?' => instance.push('1'),
             '\\' => instance.extend(characters.next()),
-            '{' => open_braces += 1,
-            '}' => open_braces = open_braces.saturating_sub(1),
-            ',' if open_braces > 0 => {
-                characters.find(|skipped| *skipped == '}');
-                open_braces -= 1;
-            }
             '[' => {
                 instance.extend(characters.next());
                 characters.find(|skipped| *skipped == ']');
@@ -133,9 +137,9 @@ fn instance_of(glob: &str) -> String {
     instance
 }
 
-/// One spelling for each meaning: lists in order, and capabilities in lower case with no `cap_`.
+/// One spelling for each meaning: lists in order, and Linux capabilities in lower case with no `cap_`.
 fn normalise(name: &str) -> String {
-    let Some((prefix, list)) = split_list(name).filter(|_| !name.contains('{')) else {
+    let Some((prefix, list)) = split_list(name) else {
         return name.into();
     };
     let list = list.to_lowercase();
@@ -164,13 +168,24 @@ pub fn check(pattern: &str) -> Result<String, String> {
     Err(format!("no action has the resource `{pattern}`; write one such as {examples:?}"))
 }
 
-/// Whether a rule names this resource in another way than its record does: a process by its id
-/// alone, or a list in any spelling. With `by_any_item`, one item stands for a list that holds it.
-pub fn matches_alias(patterns: &Patterns, name: &str, by_any_item: bool) -> bool {
+/// Whether the patterns name an action's resource in another way than its record does: a call on
+/// the kernel by its operation, a process by its id alone, or a list in another spelling. With
+/// `is_wide`, naming one item of a list is enough.
+pub fn matches_other_name(patterns: &Patterns, action: &Action, is_wide: bool) -> bool {
+    let name = &action.resource.name;
+    let names_kernel = || patterns.texts().iter().any(|text| text.starts_with("kernel:"));
+    if matches!(action.capability, System | Privilege) && names_kernel() {
+        // `mount` and `finit_module` have a path as their resource.
+        let operation = name_of(action.operation);
+        let is_call = [&SYSTEM_OPERATIONS[..], &MOUNT_OPERATIONS].concat().contains(&&*operation);
+        if is_call && patterns.matches(&format!("kernel:{operation}")) {
+            return true;
+        }
+    }
     if let Some((id, _)) = name.split_once(" (").filter(|_| name.starts_with("pid:")) {
         return patterns.matches(id);
     }
     let Some((prefix, list)) = split_list(name) else { return false };
     let has_item = |item| patterns.matches(&normalise(&format!("{prefix}{item}")));
-    patterns.matches(&normalise(name)) || (by_any_item && list.split(',').any(has_item))
+    patterns.matches(&normalise(name)) || (is_wide && list.split(',').any(has_item))
 }

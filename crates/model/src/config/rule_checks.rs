@@ -5,7 +5,10 @@ use super::{
     field_checks::{NOWHERE, ResourceKind, kind_of_resource},
     resource_names::families_matching,
 };
-use crate::capability::{BUILT_IN_KINDS, Capability};
+use crate::{
+    capability::{BUILT_IN_KINDS, Capability},
+    verdict::Floor,
+};
 
 /// A name that is this like a known one is taken for a slip.
 const LIKENESS: f64 = 0.9;
@@ -18,13 +21,13 @@ pub enum List {
 
 /// What can be told from the rule alone.
 pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> {
-    use Capability::{Ipc, Listen, Send};
+    use Capability::{Auth, Delete, Exec, Ipc, Listen, Persist, Send, Write};
     let has = |patterns: &Patterns| !patterns.is_empty();
     let names = |kind| rule.resource.texts().iter().any(|text| kind_of_resource(text) == kind);
-    let is_not = |capabilities: &[Capability]| {
+    let has_other_capability = |capabilities: &[Capability]| {
         rule.capability.is_some_and(|capability| !capabilities.contains(&capability))
     };
-    let has_unfit_name = |wanted: &[Capability]| {
+    let names_resource_never_used_for = |wanted: &[Capability]| {
         let mut named = rule.resource.texts().iter();
         named.any(|text| {
             let mut used_with = families_matching(text).flat_map(|family| family.capabilities);
@@ -59,11 +62,11 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
             "\"nowhere\" only lets an allowed `secret` be read; leave `resource` out to match any destination",
         ),
         (
-            has(&rule.secret) && !goes_nowhere && is_not(&[Send, Ipc, Listen]),
+            has(&rule.secret) && !goes_nowhere && has_other_capability(&[Send, Ipc, Listen]),
             "with `secret` a rule is about sending it; leave `capability` out, or write the file as `resource`",
         ),
         (
-            has(&rule.host_name) && is_not(&[Send]),
+            has(&rule.host_name) && has_other_capability(&[Send]),
             "only a send has a `host_name`; write capability = \"send\", or leave it out",
         ),
         (
@@ -71,7 +74,7 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
             "no action has both a `host_name` and a path; write a file that must not reach the host as `secret`, or make two rules",
         ),
         (
-            names(ResourceKind::Address) && is_not(&[Send, Listen]),
+            names(ResourceKind::Address) && has_other_capability(&[Send, Listen]),
             "only a send or a listen has an address; write capability = \"send\", or leave it out",
         ),
         (
@@ -86,17 +89,26 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
             "with `secret`, `resource` is where it is sent, and no file; for a Unix socket add capability = \"ipc\", and else make two rules",
         ),
         (
-            rule.capability.is_some_and(|capability| has_unfit_name(&[capability])),
+            rule.capability.is_some_and(|capability| names_resource_never_used_for(&[capability])),
             "no action has both that `resource` and that `capability`; leave `capability` out",
         ),
         (
-            (has(&rule.secret) && has_unfit_name(&[Ipc]))
+            (has(&rule.secret) && names_resource_never_used_for(&[Ipc]))
                 || (has(&rule.host_name) && names(ResourceKind::Named)),
             "nothing is sent to that `resource`; make two rules of it",
         ),
         (
             rule.floor.is_some() && (has(&rule.host_name) || rule.capability == Some(Send)),
-            "no floor is a send; leave `host_name` and `capability` out",
+            "floors are not about sending; leave `host_name` and `capability` out",
+        ),
+        (
+            match rule.floor {
+                Some(Floor::LoginKey) => has_other_capability(&[Persist]),
+                Some(Floor::RunFromMemory | Floor::ShellOnSocket) => has_other_capability(&[Exec]),
+                Some(Floor::MassDestruction) => has_other_capability(&[Delete, Write, Auth]),
+                Some(Floor::SensorTampering) | None => false,
+            },
+            "that floor never has that `capability`; leave `capability` out",
         ),
     ];
     faults
@@ -110,6 +122,7 @@ impl Config {
     pub(super) fn check_rules(&self) -> Result<(), String> {
         self.agent_names().try_for_each(|name| self.check_agent_name(name))?;
         self.allow.iter().try_for_each(|rule| self.check_allowed_capability(rule))?;
+        self.allow.iter().try_for_each(|rule| self.check_allowed_folder(rule))?;
         let matches_nothing = |rule: &PathRule| {
             rule.patterns.texts().iter().all(|text| {
                 rule.except.texts().iter().any(|except| except == text || except == "**")
@@ -188,6 +201,23 @@ impl Config {
         }
     }
 
+    /// In an allow rule a folder does not stand for its contents, and it is no secret or key itself.
+    fn check_allowed_folder(&self, rule: &ListRule) -> Result<(), String> {
+        let keys = rule.resource.texts().iter().filter(|_| rule.floor == Some(Floor::LoginKey));
+        let known = || self.sensitive_path_rules().flat_map(|rule| rule.patterns.texts());
+        let is_folder = |text: &&String| {
+            let inside = format!("{}/", from_home(text));
+            // A personal file is learned under the name of its folder at the top of the home.
+            text.contains("/.") && known().any(|pattern| pattern.starts_with(&inside))
+        };
+        match rule.secret.texts().iter().chain(keys).find(is_folder) {
+            Some(text) => Err(format!(
+                "`{text}` is a folder, and an allow rule covers only what it names; write \"{text}/**\""
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// An allow rule is no wider than it says, so `read` there never covers a secret.
     fn check_allowed_capability(&self, rule: &ListRule) -> Result<(), String> {
         let (class, meant) = match rule.capability {
@@ -196,17 +226,23 @@ impl Config {
             _ => return Ok(()),
         };
         let is_special = |text: &&String| {
-            let sample = text.replace("**", "x").replace('*', "x");
+            let sample = from_home(text).replace("**", "x").replace('*', "x");
             let mut rules = self.paths.iter().filter(|rule| rule.class == class);
             rules.any(|rule| rule.patterns.matches(&sample) && !rule.except.matches(&sample))
         };
         match rule.resource.texts().iter().find(is_special) {
             Some(text) => Err(format!(
-                "an allow rule for `{text}` needs capability = \"{meant}\", which that file is used with"
+                "an allow rule for `{text}` needs capability = \"{meant}\", since that is how the sensor records a use of that file"
             )),
             None => Ok(()),
         }
     }
+}
+
+/// `/home/NAME/a` as `~/a`.
+fn from_home(path: &str) -> String {
+    let in_home = path.strip_prefix("/home/").and_then(|rest| Some(rest.split_once('/')?.1));
+    in_home.or(path.strip_prefix("/root/")).map_or_else(|| path.into(), |rest| format!("~/{rest}"))
 }
 
 fn matches_any<'a>(pattern: &str, mut names: impl Iterator<Item = &'a str>) -> bool {

@@ -80,7 +80,11 @@ pub struct AgentProfile {
     #[serde(default, skip_serializing_if = "is_false")]
     pub has_go_namesake: bool,
     /// Names or numbers of accounts on the host.
-    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "Patterns::is_empty",
+        deserialize_with = "field_checks::names"
+    )]
     pub users: Patterns,
     /// Matched against the process's cgroup, and those above it.
     #[serde(
@@ -97,7 +101,7 @@ pub struct AgentProfile {
     )]
     pub units: Patterns,
     /// The names under which it runs its own binary as a tool.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "field_checks::helper_names")]
     pub helpers: Patterns,
     /// The helper that it runs from a descriptor, and so under no name.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -131,10 +135,18 @@ pub struct Prior {
     )]
     pub under: Patterns,
     /// Where given, it holds only with an argument like this.
-    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "Patterns::is_empty",
+        deserialize_with = "field_checks::arguments"
+    )]
     pub with: Patterns,
     /// Where given, it holds only once the program has loaded such an installed file.
-    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "Patterns::is_empty",
+        deserialize_with = "field_checks::program_paths"
+    )]
     pub library: Patterns,
     /// Whether it holds only for attempts that the kernel refuses.
     #[serde(default, skip_serializing_if = "is_false")]
@@ -187,10 +199,13 @@ pub struct ProgramLists {
     pub container_clients: Patterns,
     #[serde(deserialize_with = "field_checks::program_names")]
     pub terminal_clients: Patterns,
+    #[serde(deserialize_with = "field_checks::arguments")]
     pub terminal_queries: Patterns,
     pub hand_overs: Vec<CommandForm>,
+    #[serde(deserialize_with = "field_checks::arguments")]
     pub credential_options: Patterns,
     pub beyond_priors: Vec<CommandForm>,
+    #[serde(deserialize_with = "field_checks::arguments")]
     pub settings_commands: Patterns,
 }
 
@@ -221,7 +236,10 @@ pub struct ListRule {
     )]
     pub host_name: Patterns,
     /// With this, the rule is about that secret reaching the resource, and about nothing else.
-    #[serde(skip_serializing_if = "Patterns::is_empty", deserialize_with = "field_checks::paths")]
+    #[serde(
+        skip_serializing_if = "Patterns::is_empty",
+        deserialize_with = "field_checks::secrets"
+    )]
     pub secret: Patterns,
     /// The program that opens that secret, where it is not `program`.
     #[serde(

@@ -2,13 +2,13 @@
 
 mod explain;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, Subcommand};
 use sensor_core::detect::rules_for;
 use sensor_export::ocsf;
 use sensor_host::{clock, hints::Hints};
 use sensor_model::{
-    config::{Day, ListRule},
+    config::{Day, ListRule, Sources},
     json::{self, name_of},
     records::AlertRecord,
     text::{counted, second_of},
@@ -271,7 +271,14 @@ fn accept(store: &mut Store, acceptance: &Acceptance, hints: &Hints) -> anyhow::
         let reason =
             acceptance.reason.clone().unwrap_or_else(|| format!("accepted from alert {id}"));
         let allow = rules_for(&facts, agent, &reason, Day::of(now.plus(acceptance.expires)));
-        return print(toml::to_string(&DropIn { allow })?);
+        let text = toml::to_string(&DropIn { allow })?;
+        let files = vec![("the rule".into(), text.clone())];
+        Sources { files, places: Vec::new() }.config().map_err(|problem| {
+            anyhow!(
+                "alert {id} cannot be written as a rule ({problem}). Accept it without --print-rule"
+            )
+        })?;
+        return print(text);
     }
     store.accept(&record, acceptance.reason.as_deref(), now)?;
     print_line(format_args!(
