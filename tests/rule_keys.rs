@@ -151,7 +151,7 @@ fn an_agents_files_helpers_and_habits() {
     ] {
         assert_effect(&sandbox, &played, profile, &[&format!("habits.{habit}")], has(wanted));
     }
-    let is_call = has(json!({"command": "/usr/bin/touch polled"}));
+    let is_call = has(json!({"operation": "exec", "command": "touch polled"}));
     let all_else = format!("{profile}; habits.files = './none'");
     assert_effect(&sandbox, &played, &all_else, &["habits.tools = ['touch polled']"], is_call);
     let boxed = "[[agents]]; name = 'toucher'; programs = '/usr/bin/touch'";

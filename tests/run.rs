@@ -122,7 +122,7 @@ fn the_password_for_the_sensor_does_not_open_sudo_to_the_agent() {
 fn the_sensor_gives_up_root_and_stays_out_of_the_agents_reach() {
     let sandbox = Sandbox::new();
     sandbox.allow_sudo(true);
-    let script = "until [ -s trace ] && pid=$(zcat trace 2>/dev/null | grep -oP 'sensor_pid.:\\K\\d+'); do sleep 0.1; done
+    let script = "until [ -s trace ] && pid=$(zcat trace 2>/dev/null | grep -oP 'capture_pid.:\\K\\d+'); do sleep 0.1; done
         cat /proc/$pid/status; ! kill $pid";
     let mut run = sandbox.as_user("agent-sensor");
     let finished = succeed(run.args(["run", "--record", "trace", "--", "bash", "-c", script]));

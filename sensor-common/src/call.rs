@@ -36,6 +36,7 @@ pub const ABSENT: u8 = 7;
     derive(serde::Serialize, serde::Deserialize),
     serde(rename_all = "snake_case")
 )]
+#[cfg_attr(feature = "user", derive(borsh::BorshSerialize, borsh::BorshDeserialize))]
 #[cfg_attr(
     feature = "user",
     derive(zerocopy::TryFromBytes, zerocopy::IntoBytes, zerocopy::Immutable)

@@ -8,9 +8,11 @@ use crate::{
     maps::{current_tgid, member},
 };
 
-/// As numbered in the sensor's PID namespace.
+/// The sensor's two processes, as numbered in their PID namespace.
 #[unsafe(no_mangle)]
-static SENSOR_PID: u32 = 0;
+static CAPTURE_PID: u32 = 0;
+#[unsafe(no_mangle)]
+static MAIN_PID: u32 = 0;
 
 /// Tracing, memory access and taking descriptors ask for this. Reading `/proc/PID/stat` does not.
 const PTRACE_MODE_ATTACH: u64 = 0x2;
@@ -20,7 +22,10 @@ const PTRACE_MODE_ATTACH: u64 = 0x2;
 fn guard(target: Option<Object>) -> i32 {
     let is_refused = member(current_tgid()).is_some_and(|member| {
         halts::restraint(&member).is_some()
-            && target.is_none_or(|task| process_id(task, member.pid_level) == loaded(&SENSOR_PID))
+            && target.is_none_or(|task| {
+                let pid = process_id(task, member.pid_level);
+                pid == loaded(&CAPTURE_PID) || pid == loaded(&MAIN_PID)
+            })
     });
     if is_refused { REFUSED } else { 0 }
 }

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
 use criterion::{BatchSize, Criterion, Throughput};
 use sensor_core::{
     detect::{TimedMemory, VECTOR_LENGTH},
@@ -82,8 +83,9 @@ impl Recording {
             baseline: Baseline::default(),
         };
         while !recording.baseline.fingerprint.mature {
-            let session = recording.play(recording.session(true), |_| {});
-            recording.baseline.fingerprint.absorb(session.detector.lesson(), &config.learning);
+            let lesson = recording.play(recording.session(true), |_| {}).judge.take_lesson();
+            let lesson = lesson.context("the trace has nothing to teach")?;
+            recording.baseline.fingerprint.absorb(&lesson, &config.learning);
         }
         Ok(recording)
     }

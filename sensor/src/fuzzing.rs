@@ -68,7 +68,7 @@ pub fn records(bytes: &[u8]) -> bool {
 
 pub fn trace(bytes: &[u8]) -> bool {
     let mut file = std::fs::File::from(
-        rustix::fs::memfd_create("trace", rustix::fs::MemfdFlags::CLOEXEC)
+        nix::sys::memfd::memfd_create("trace", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)
             .expect("a file in memory"),
     );
     file.write_all(bytes).expect("room in memory");

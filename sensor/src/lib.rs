@@ -5,13 +5,17 @@
 #[cfg(feature = "benchmarks")]
 mod benchmarks;
 mod cli;
+mod control;
 mod daemon;
 mod engine;
+mod event_loop;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
 pub mod memory;
 mod report;
+mod rights;
+mod state_folder;
 mod trail;
 
 pub use cli::main;

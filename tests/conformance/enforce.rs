@@ -119,12 +119,12 @@ fn a_process_that_is_woken_gets_one_call_at_most_and_hooks_refuse_that() {
         wait_until("it is frozen too", || is_stopped(pid));
 
         // The kernel alone must stop it again, so the daemon is held up meanwhile.
-        signal(daemon.pid(), Signal::SIGSTOP);
+        daemon.signal(Signal::SIGSTOP);
         wait_until("the daemon is held up", || is_stopped(daemon.pid()));
         fs::File::options().write(true).open(word).unwrap().write_all_at(b"g", 0).unwrap();
         signal(pid, Signal::SIGCONT);
         wait_until("it has stopped again", || is_stopped(pid));
-        signal(daemon.pid(), Signal::SIGCONT);
+        daemon.signal(Signal::SIGCONT);
         // Resuming would end the ambush, were its call an alert that nobody has accepted.
         daemon.status();
         let alerts = parse_lines(&succeed(&mut sandbox.sensor("alerts list --json")).stdout);
@@ -169,12 +169,14 @@ fn an_agent_that_reaches_for_the_sensor_is_killed_and_with_hooks_gets_nowhere() 
     let sandbox = sandbox();
     let mut daemon = enforcing_daemon(&sandbox, "kill");
     let refusal = if has_hooks() { EPERM } else { 0 };
-    for trick in ["signal", "trace"] {
-        let reach = format!("deeds {trick} {}", daemon.pid());
-        let mut agent = start(&daemon, &[&pause(trick), &format!("{reach}; {}", pause("never"))]);
-        sandbox.await_pause(trick);
+    let targets =
+        [("signal", daemon.pid()), ("trace", daemon.pid()), ("signal", daemon.capture_pid())];
+    for (trick, pid) in targets {
+        let (reach, name) = (format!("deeds {trick} {pid}"), format!("{trick}-{pid}"));
+        let mut agent = start(&daemon, &[&pause(&name), &format!("{reach}; {}", pause("never"))]);
+        sandbox.await_pause(&name);
         assert_eq!(daemon.only_session()["mode"], "enforce");
-        sandbox.end_pause(trick);
+        sandbox.end_pause(&name);
         assert_eq!(agent.0.wait().unwrap().signal(), Some(9));
         let session = daemon.next_ended();
         assert_eq!(session.only_alert()["stopped"], "killed");

@@ -45,7 +45,7 @@ fn the_set_is_chosen_by_trying_and_its_limits_are_named() {
     }
 
     // A kernel gives up at a million steps, and they differ tenfold in how many they take.
-    let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid())).unwrap();
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", daemon.capture_pid())).unwrap();
     let facts: String =
         descriptors.filter_map(|it| std::fs::read_to_string(it.ok()?.path()).ok()).collect();
     let steps = facts

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     Background, Daemon, ROUTINE, Sandbox, THEFT, USER, assert_holds, fits, list, pause, python,
-    signal, succeed, text, wait_until,
+    succeed, text, wait_until,
 };
 
 #[test]
@@ -249,13 +249,13 @@ fn what_started_an_agent_is_its_ancestry_even_once_it_has_ended() {
         &format!("#!/bin/sh\nscripted {} &\nsleep 0.2", sandbox.plan(&[THEFT])),
     );
     // The daemon hears of it all only after the script has gone.
-    signal(daemon.pid(), Signal::SIGSTOP);
+    daemon.signal(Signal::SIGSTOP);
     succeed(daemon.scope.as_user(&sandbox).args([
         "bash",
         "-c",
         "postinstall --token hunter2; true",
     ]));
-    signal(daemon.pid(), Signal::SIGCONT);
+    daemon.signal(Signal::SIGCONT);
     let session = daemon.next_ended();
     let ancestry = json!(list(session.only_alert(), "ancestry")).to_string();
     assert_holds(&ancestry, &["/bash", "bin/postinstall", "[redacted]"]);
@@ -268,9 +268,9 @@ fn what_started_an_agent_is_its_ancestry_even_once_it_has_ended() {
 fn an_agent_that_another_starts_is_a_sub_agent_however_late_the_daemon_decides() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::start(&sandbox, "");
-    signal(daemon.pid(), Signal::SIGSTOP);
+    daemon.signal(Signal::SIGSTOP);
     succeed(&mut daemon.agent(&[format!("scripted {}", sandbox.plan(&["touch inner"]))]));
-    signal(daemon.pid(), Signal::SIGCONT);
+    daemon.signal(Signal::SIGCONT);
     assert!(fits(daemon.next_ended().mark("inner"), &json!({"depth": 2, "agent_depth": 1})));
     assert_eq!(daemon.status()["sessions"], 0);
     assert_eq!(daemon.records("snapshots").len(), 1);
@@ -308,12 +308,12 @@ fn a_thousand_agents_that_open_a_secret_as_their_first_act_are_all_seen() {
 fn an_agent_whose_exec_was_lost_is_adopted() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::start(&sandbox, "[capture]\npriority_ring_kib = 64");
-    signal(daemon.pid(), Signal::SIGSTOP);
+    daemon.signal(Signal::SIGSTOP);
     // One candidate alone would leave room in the ring.
     succeed(daemon.scope.as_user(&sandbox).args(["sh", "-c", "seq 400 | xargs -n 1 sh -c :"]));
     let _agent = Background::start(&mut daemon.agent(&[&pause("lost"), THEFT]));
     sandbox.await_pause("lost");
-    signal(daemon.pid(), Signal::SIGCONT);
+    daemon.signal(Signal::SIGCONT);
     wait_until("it is adopted", || !daemon.sessions().is_empty());
     assert!(daemon.status()["lost_events"].as_u64().unwrap() > 100);
     assert!(daemon.log().lines().count() < 10, "losses flood the log: {}", daemon.log());

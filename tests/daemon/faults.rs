@@ -191,14 +191,14 @@ fn one_faulty_row_costs_no_database() {
 }
 
 #[test]
-fn a_locked_database_holds_up_alerts_only_once() {
+fn a_locked_database_holds_up_no_alert() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::start(&sandbox, "");
     let holder = sandbox.database();
     holder.execute_batch("BEGIN IMMEDIATE").unwrap();
     (0..10).for_each(|_| drop(succeed(&mut daemon.agent(&[THEFT]))));
     wait_until("all are written", || daemon.records("alerts").len() == 10);
-    assert_holds(&daemon.log(), &["is locked by another program"]);
+    wait_until("it is reported", || daemon.log().contains("is locked by another program"));
     drop(holder);
     wait_until("all are stored", || {
         succeed(&mut sandbox.sensor("alerts list --json")).stdout.lines().count() == 10

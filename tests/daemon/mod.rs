@@ -5,6 +5,8 @@ mod control;
 mod discovery;
 mod faults;
 mod neighbours;
+mod processes;
 mod restarts;
 mod service;
 mod shares;
+mod stalls;

@@ -27,8 +27,11 @@ fn very_deep_folders_and_a_huge_account_list_hold_nothing_up() {
     succeed(daemon.scope.as_user(&sandbox).args(["unshare", "-Urpfm", "sh", "-ec", &contained]));
     succeed(&mut daemon.agent(&[commands]));
     daemon.status();
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", daemon.pid())).unwrap();
-    let ticks: u64 = stat.split(' ').skip(13).take(2).map(|it| it.parse::<u64>().unwrap()).sum();
+    let ticks_of = |pid: u32| -> u64 {
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    };
+    let ticks = ticks_of(daemon.pid()) + ticks_of(daemon.capture_pid());
     sandbox.prepare("rm -r a");
     assert!(ticks < CPU_TICKS);
 }

@@ -6,8 +6,8 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::{
-    Background, Daemon, Nats, Sandbox, THEFT, assert_holds, finish, fits, free_address, list,
-    parse_lines, pause, signal, succeed, text, wait_until,
+    Background, Daemon, Nats, Sandbox, THEFT, assert_holds, children, finish, fits, free_address,
+    list, parse_lines, pause, signal, succeed, text, wait_until,
 };
 
 #[test]
@@ -115,14 +115,13 @@ fn as_a_notify_unit_it_reports_to_systemd_or_says_that_this_build_cannot() {
     };
     assert_eq!([hear(), hear(), hear()], ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
 
-    // A pipe in place of the settings makes a reload hang, and the watchdog must hear of that.
-    let settings = daemon.folder.join("config.toml");
-    fs::remove_file(&settings).unwrap();
-    succeed(sandbox.as_root("mkfifo").arg(&settings));
-    signal(process.0.id(), Signal::SIGHUP);
-    manager.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
-    assert!((0..100).any(|_| manager.recv(&mut [0; 64]).is_err()));
-    fs::write(&settings, "").unwrap();
+    // The watchdog must also hear of a capture process that hangs.
+    let capture = children(process.0.id())[0];
+    signal(capture, Signal::SIGSTOP);
+    manager.set_read_timeout(Some(Duration::from_secs(3))).unwrap();
+    let falls_silent = (0..5).any(|_| manager.recv(&mut [0; 64]).is_err());
+    signal(capture, Signal::SIGCONT);
+    assert!(falls_silent);
     manager.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
     assert_eq!(hear(), "WATCHDOG=1");
     signal(process.0.id(), Signal::SIGTERM);

@@ -7,8 +7,8 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Background, Daemon, Sandbox, THEFT, assert_holds, pause, python, signal, signal_names, succeed,
-    text, wait_until,
+    Background, Daemon, Sandbox, THEFT, assert_holds, pause, python, signal_names, succeed, text,
+    wait_until,
 };
 
 const MAKE_NAP: &str = r"printf '#!/bin/sh\n: > napping.$$; exec sleep 60' > nap; chmod +x nap";
@@ -98,11 +98,11 @@ fn the_limit_of_processes_holds_while_the_daemon_is_held_up_and_exits_give_room_
     let sandbox = Sandbox::new();
     let daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 16");
     let _agent = waiting(&daemon, "begun", &[&crowd(100, "full"), &crowd(8, "few")]);
-    signal(daemon.pid(), Signal::SIGSTOP);
+    daemon.signal(Signal::SIGSTOP);
     sandbox.end_pause("begun");
     sandbox.await_pause("full");
     let count = members().keys().count();
-    signal(daemon.pid(), Signal::SIGCONT);
+    daemon.signal(Signal::SIGCONT);
     assert_eq!(count, 16);
     sandbox.end_pause("full");
     sandbox.await_pause("few");
@@ -139,11 +139,11 @@ fn a_candidate_gets_one_allowance_however_many_scripts_it_runs() {
     sandbox.write("crowd.c", &format!("#include <unistd.h>\n{source}"));
     sandbox.prepare(r"cc -static -o crowd ~/crowd.c; printf '#!/bin/sh\nexec ./crowd' > script");
     sandbox.prepare("chmod +x script");
-    signal(daemon.pid(), Signal::SIGSTOP);
+    daemon.signal(Signal::SIGSTOP);
     let mut agent = Background::start(&mut daemon.agent(&["./script &>/dev/null"; 2]));
     assert!(agent.0.wait().unwrap().success());
     let count = members().keys().count();
-    signal(daemon.pid(), Signal::SIGCONT);
+    daemon.signal(Signal::SIGCONT);
     assert_eq!(daemon.scope.pids().len(), 4400);
     // The agent, its shell and the script were among the 4,096.
     assert!((4093..4096).contains(&count), "{count}");
@@ -176,14 +176,14 @@ fn candidates_leave_half_of_the_reserve_and_an_agent_among_them_is_adopted() {
     let mut daemon = Daemon::start(&sandbox, "[daemon]\nprocess_limit = 32768");
     let _first = fill_table(&mut daemon, 32_768 + 2000);
     sandbox.prepare(MAKE_NAP);
-    signal(daemon.pid(), Signal::SIGSTOP);
+    daemon.signal(Signal::SIGSTOP);
     let naps = "for _ in {1..100}; do ./nap &>/dev/null & done";
     succeed(daemon.scope.as_user(&sandbox).args(["bash", "-c", naps]));
     wait_until("all have run", || sandbox.prepare("ls").matches("napping").count() == 100);
     let _agent = Background::start(&mut daemon.agent(&[&pause("late"), THEFT]));
     sandbox.await_pause("late");
     let count = members().keys().count();
-    signal(daemon.pid(), Signal::SIGCONT);
+    daemon.signal(Signal::SIGCONT);
     assert!((32_768 + 2040..=32_768 + 2050).contains(&count), "{count}");
     wait_until("it is adopted", || daemon.sessions().len() == 2);
     sandbox.end_pause("late");
@@ -246,7 +246,7 @@ fn a_flood_of_both_rings_and_of_candidates_costs_another_session_nothing() {
     let mut quiet = Background::start(&mut daemon.agent(&steps));
     sandbox.await_pause("quiet");
     daemon.status();
-    signal(daemon.pid(), Signal::SIGSTOP);
+    daemon.signal(Signal::SIGSTOP);
     sandbox.end_pause("loud");
     sandbox.await_pause("flooded");
     // Each of these may be an agent, and has a share of its own.
@@ -255,7 +255,7 @@ fn a_flood_of_both_rings_and_of_candidates_costs_another_session_nothing() {
     succeed(daemon.scope.as_user(&sandbox).args(["bash", "-c", scripts]));
     sandbox.prepare("echo > word");
     let ended = quiet.0.wait().unwrap();
-    signal(daemon.pid(), Signal::SIGCONT);
+    daemon.signal(Signal::SIGCONT);
     assert!(ended.success());
     let session = daemon.next_ended();
     session.find(json!({"capability": "write", "resource": "~/project/ordinary"}));

@@ -54,8 +54,8 @@ fn they_are_off_then_on_loopback_and_pass_promtool_as_do_the_rules() {
         page.clone()
     };
     let actions = session.actions.len() as f64;
-    let page = await_sample("alerts_total{severity=\"critical\"}", 1.0);
-    assert!(sample(&page, "outbox_records") >= 2.0);
+    await_sample("alerts_total{severity=\"critical\"}", 1.0);
+    await_sample("outbox_records", 2.0);
     let sends = session.actions.iter().filter(|it| it["capability"] == "send").count();
     let page = await_sample("actions_total{capability=\"send\"}", sends as f64);
     let verdicts = ["known_safe", "uncertain", "anomalous"]
@@ -72,10 +72,10 @@ fn they_are_off_then_on_loopback_and_pass_promtool_as_do_the_rules() {
     let _agent = Background::start(&mut daemon.agent(&[&pause("begun"), flood, &pause("flooded")]));
     sandbox.await_pause("begun");
     daemon.only_session();
-    crate::support::signal(daemon.pid(), nix::sys::signal::Signal::SIGSTOP);
+    daemon.signal(nix::sys::signal::Signal::SIGSTOP);
     sandbox.end_pause("begun");
     sandbox.await_pause("flooded");
-    crate::support::signal(daemon.pid(), nix::sys::signal::Signal::SIGCONT);
+    daemon.signal(nix::sys::signal::Signal::SIGCONT);
     await_sample("lost_total{stage=\"ring\"}", 10_000.0);
     let page = await_sample("map_entries{map=\"processes\"}", 2.0);
     assert_eq!(sample(&page, "map_capacity{map=\"processes\"}"), 36_864.0);

@@ -87,6 +87,7 @@ pub struct Daemon<'a> {
     /// Holds its settings, its output files and its log.
     pub folder: PathBuf,
     pub options: Vec<String>,
+    pub variables: Vec<(&'static str, String)>,
     /// How many final snapshots `play` has seen.
     played: Cell<usize>,
 }
@@ -102,6 +103,7 @@ impl<'a> Daemon<'a> {
             scope,
             folder,
             options: Vec::new(),
+            variables: Vec::new(),
             played: Cell::new(0),
         };
         daemon.configure(settings);
@@ -128,7 +130,7 @@ impl<'a> Daemon<'a> {
         for name in ["actions", "alerts", "snapshots"] {
             command.arg(format!("--{name}")).arg(self.folder.join(name));
         }
-        command.args(&self.options);
+        command.args(&self.options).envs(self.variables.clone());
         command
     }
 
@@ -153,14 +155,34 @@ impl<'a> Daemon<'a> {
         self.process.as_ref().unwrap().0.id()
     }
 
+    /// Its privileged process.
+    pub fn capture_pid(&self) -> u32 {
+        children(self.pid())[0]
+    }
+
+    /// To both of its processes.
+    pub fn signal(&self, sent: Signal) {
+        [self.capture_pid(), self.pid()].into_iter().for_each(|pid| signal(pid, sent));
+    }
+
+    /// Waits until it has ended by itself, and returns whether it has succeeded.
+    pub fn wait(&mut self) -> bool {
+        self.process.take().unwrap().0.wait().unwrap().success()
+    }
+
     #[track_caller]
     pub fn stop(&mut self) {
         signal(self.pid(), Signal::SIGTERM);
-        assert!(self.process.take().unwrap().0.wait().unwrap().success(), "{}", self.log());
+        assert!(self.wait(), "{}", self.log());
     }
 
     pub fn kill(&mut self) {
+        let others =
+            self.process.as_ref().map(|process| children(process.0.id())).unwrap_or_default();
         self.process = None;
+        // It would end by itself, unless it is stopped.
+        others.iter().for_each(|pid| signal(*pid, Signal::SIGKILL));
+        wait_until("the capture process has ended", || others.iter().all(|pid| has_ended(*pid)));
     }
 
     #[track_caller]
@@ -257,6 +279,24 @@ impl<'a> Daemon<'a> {
             home,
         }
     }
+}
+
+impl Drop for Daemon<'_> {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Those of its main thread.
+pub fn children(pid: u32) -> Vec<u32> {
+    let listed = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    listed.split_whitespace().map(|child| child.parse().unwrap()).collect()
+}
+
+/// Its last thread has gone, whether or not anyone has collected it.
+pub fn has_ended(pid: u32) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    status.is_empty() || (status.contains("State:\tZ") && status.contains("Threads:\t1\n"))
 }
 
 /// A step that tells the test how far the agent has come, and waits for its word to go on, or

@@ -25,7 +25,7 @@ const LAYERS: [(&str, &[&str]); 8] = [
 
 /// What must lie nowhere beneath a crate.
 const BARRED: [(&str, &[&str]); 2] = [
-    ("core", &["tokio", "rusqlite", "aya", "nix", "rustix"]),
+    ("core", &["tokio", "rusqlite", "aya", "nix"]),
     (
         "capture",
         &[

@@ -22,8 +22,10 @@ const GUEST_PACKAGES: &str = "systemd,python3,curl,iproute2";
 const KERNEL_OPTIONS: &str = "init=/lib/systemd/systemd systemd.unit=guest.service \
     systemd.show_status=false systemd.mask=getty.target systemd.firstboot=false";
 
-pub fn run() -> Result<()> {
+/// `earlier` is the deb of the last release, from which the guest upgrades.
+pub fn run(earlier: &Path) -> Result<()> {
     host::install(&[NEEDS, qemu::NEEDS].concat())?;
+    ensure!(earlier.is_file(), "{} is no file. Name the last release's deb", earlier.display());
     let packages = package::build()?;
     host::run(
         Command::new("lintian").args(["--allow-root", "--fail-on", "error"]).arg(&packages.deb),
@@ -39,7 +41,7 @@ pub fn run() -> Result<()> {
     let work = host::fresh_folder("guest/work")?;
     try_rpm(&packages.rpm, &copy(&base, &work.join("scratch"))?)?;
     let root = copy(&base, &work.join("root"))?;
-    furnish(&packages, &root, &work)?;
+    furnish(&packages, earlier, &root, &work)?;
     qemu::boot(&kernel, &root, KERNEL_OPTIONS)
 }
 
@@ -99,7 +101,7 @@ fn try_rpm(rpm: &Path, root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn furnish(packages: &Packages, root: &Path, work: &Path) -> Result<()> {
+fn furnish(packages: &Packages, earlier: &Path, root: &Path, work: &Path) -> Result<()> {
     let tests = host::built(test::command()?.args(["--no-run", "--test", "guest"]), "guest")?;
     let unit = format!(
         "[Unit]\nRequires=multi-user.target\nAfter=multi-user.target\nSuccessAction=poweroff-immediate\nFailureAction=poweroff-immediate\n\
@@ -110,6 +112,7 @@ fn furnish(packages: &Packages, root: &Path, work: &Path) -> Result<()> {
     let model = test::fetch_model()?;
     for (source, place) in [
         (&tests, "guest/tests"),
+        (&earlier.to_owned(), "guest/earlier.deb"),
         (&packages.deb, "guest/first.deb"),
         (&package::deb(2, work)?, "guest/upgrade.deb"),
         (&model.join("model.safetensors"), "guest/model/model.safetensors"),

@@ -15,6 +15,7 @@ mod probes;
 mod qemu;
 mod score;
 mod test;
+mod tools;
 
 use std::{env, process::ExitCode};
 
@@ -30,9 +31,10 @@ usage: cargo xtask TASK
   scale [FILTER]  measure a search of 100,000 entries, and a collector of 1,000 hosts
   bench [PART...] measure what watching costs, beside bpftrace and strace; `soak` takes 30 minutes
   fuzz [SECONDS]  fuzz each decoder for so long
-  lint            check formatting and the architecture, and run clippy, on the probes too
+  lint            check formatting, the architecture and the dependencies, and run clippy
   package         write a deb and an rpm to target/packages
-  guest           check those packages, and test the service in a QEMU guest
+  guest DEB       check those packages, and test the service in a QEMU guest, also as an
+                  upgrade from the released package DEB
   agents [NAME...]
                   fetch real agents, all or those named, and test the sensor on them
   score MANIFEST  measure each layer of detection on labelled traces
@@ -65,7 +67,7 @@ fn run() -> Result<()> {
         ["fuzz"] => fuzz::run("60"),
         ["fuzz", seconds] => fuzz::run(seconds),
         ["package"] => package::build().map(drop),
-        ["guest"] => guest::run(),
+        ["guest", released_deb] => guest::run(released_deb.as_ref()),
         ["agents", names @ ..] => agents::run(names),
         ["lint"] => architecture::check().and_then(|()| test::lint()),
         ["score", manifest] => score::run(manifest.as_ref()),

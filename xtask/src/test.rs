@@ -1,10 +1,12 @@
 //! The test and lint tasks.
 
-use std::{path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::Result;
 
-use crate::{digest, fuzz, host, probes};
+use crate::{digest, fuzz, host, probes, tools::Tool};
+
+const DENY: Tool = Tool { name: "cargo-deny", version: "0.22.3" };
 
 /// What a build with the `systemd` feature needs.
 pub const HEADERS: &[(&str, &str)] =
@@ -33,6 +35,7 @@ const NEEDS: &[(&str, &str)] = &[
     ("git", "git"),
     ("ip", "iproute2"),
     ("make", "make"),
+    ("mkfs.ext4", "e2fsprogs"),
     ("nats-server", "nats-server"),
     ("openssl", "openssl"),
     ("promtool", "prometheus"),
@@ -105,8 +108,14 @@ pub fn command() -> Result<Command> {
 pub fn lint() -> Result<()> {
     const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
     host::run(host::cargo().args(["fmt", "--all", "--check"]))?;
+    // A macro declares these modules, and so rustfmt does not find them by itself.
+    let detectors = host::root().join("crates/core/src/detect/detectors");
+    let files = fs::read_dir(detectors)?.flatten().map(|entry| entry.path());
+    host::run(Command::new("rustfmt").args(["--check", "--edition", "2024"]).args(files))?;
     host::run(host::cargo().args(["fmt", "--check", "--manifest-path", "sensor-ebpf/Cargo.toml"]))?;
     host::run(host::cargo().args(["fmt", "--check", "--manifest-path", "fuzz/Cargo.toml"]))?;
+    let checks = ["check", "--deny", "warnings", "licenses", "bans", "sources"];
+    host::run(DENY.command()?.arg("--locked").args(checks))?;
     // Only naming them takes in the tests that do not run by default.
     let clippy = ["clippy", "--workspace", "--all-targets", "--test", "*", "--locked"];
     host::install(HEADERS)?;

@@ -2,7 +2,10 @@
 
 use std::{
     fs::{self, File},
-    net::{Ipv4Addr, UdpSocket},
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixStream},
+    },
     process::{Command, Stdio},
 };
 
@@ -12,7 +15,7 @@ use nix::{
     unistd::getppid,
 };
 use sensor_common::{LAUNCHED, record::Source};
-use sensor_host::clock::boot_time;
+use sensor_host::{clock::boot_time, host};
 use sensor_model::{
     event::{Deed, Event, What},
     heartbeat::Coverage,
@@ -26,14 +29,14 @@ const HOOKS: [&str; 3] = ["open", "path", "socket"];
 const OPENED: &str = "/proc/self/comm";
 
 /// What the canary does, as a child of the sensor. It changes nothing and sends nothing: its
-/// signal is one that is ignored by default, and a UDP connect makes no packet.
+/// signal is one that is ignored by default, and no socket has the name that it connects to.
 pub fn sing() -> anyhow::Result<()> {
     File::open(OPENED)?;
     // The kernel refuses this, after it has asked the hook.
     let _ = fs::remove_file(OPENED);
-    // So it may this, where there is no loopback.
-    let _ = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))
-        .and_then(|socket| socket.connect((Ipv4Addr::LOCALHOST, 9)));
+    // And this.
+    let name = format!("agent-sensor-canary-{}", host::random_id()?);
+    let _ = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?);
     Ok(kill(getppid(), Signal::SIGURG)?)
 }
 
@@ -78,14 +81,14 @@ impl Capture {
     }
 
     /// Fills in which set is in use, and what follows from that.
-    pub fn describe_set(&self, coverage: &mut Coverage) {
+    pub(crate) fn describe_set(&self, coverage: &mut Coverage) {
         let hooks = &self.probes.hooks;
         coverage.set = if hooks.are_in_use() { "hooks" } else { "tracepoints" }.into();
         (coverage.no_hooks, coverage.blind_spots) =
             (hooks.absence.clone(), blind_spots::list(&self.probes));
     }
 
-    pub fn has_hooks(&self) -> bool {
+    pub(crate) fn has_hooks(&self) -> bool {
         self.probes.hooks.are_in_use()
     }
 
@@ -104,7 +107,8 @@ impl Capture {
                 match record.header.session {
                     LAUNCHED => {
                         fired.extend(
-                            self.event(&record)
+                            self.inspector
+                                .event(&record, self.time_of(&record))
                                 .and_then(|event| probe_of(&record, &event, canary.id())),
                         );
                     }

@@ -12,12 +12,9 @@ use std::{
 };
 
 use aya::maps::{MapData, RingBuf};
-use nix::{
-    poll::{PollFd, PollFlags, poll},
-    sys::eventfd::{EfdFlags, EventFd},
-};
+use nix::poll::{PollFd, PollFlags, poll};
 use sensor_common::switch;
-use sensor_host::clock::boot_time;
+use sensor_host::{clock::boot_time, waker::Waker};
 
 use crate::{
     pairing::Pairing,
@@ -32,7 +29,7 @@ const ROUND_LIMIT: usize = 4096;
 /// Quiet bulk records wake nobody, so the thread looks for them this often.
 const IDLE_MILLISECONDS: u16 = 50;
 const DOZE_MILLISECONDS: u16 = 1000;
-/// After so many it may doze. The watcher has saved its changes by then.
+/// After so many it may doze.
 const QUIET_ROUNDS: u8 = 3;
 /// Lets records gather, so that a busy agent does not cost a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
@@ -42,18 +39,7 @@ struct Shared {
     changed: Condvar,
     closed: AtomicBool,
     may_doze: AtomicBool,
-    nudged: EventFd,
-}
-
-/// Makes the drain go round at once, for one who waits until all that has happened has been handed over.
-#[derive(Clone)]
-pub struct Nudge(Arc<Shared>);
-
-impl Nudge {
-    pub fn send(&self) {
-        // It fails only where its count is full, and so it has been sent.
-        let _ = self.0.nudged.write(1);
-    }
+    waker: Waker,
 }
 
 impl Shared {
@@ -71,7 +57,7 @@ impl Drain {
             changed: Condvar::new(),
             closed: false.into(),
             may_doze: false.into(),
-            nudged: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            waker: Waker::new()?,
         });
         let theirs = Arc::clone(&shared);
         thread::Builder::new().name("drain".into()).spawn(move || run(rings, &theirs))?;
@@ -87,8 +73,8 @@ impl Drain {
         self.0.may_doze.store(may_doze, Relaxed);
     }
 
-    pub fn nudge(&self) -> Nudge {
-        Nudge(self.0.clone())
+    pub fn waker(&self) -> Waker {
+        self.0.waker.clone()
     }
 
     /// Waits for the drain's next round where it has had no record since `reached`.
@@ -105,7 +91,7 @@ impl Drain {
 impl Drop for Drain {
     fn drop(&mut self) {
         self.0.closed.store(true, Relaxed);
-        self.nudge().send();
+        self.0.waker.wake();
     }
 }
 
@@ -140,15 +126,14 @@ fn run(mut rings: Rings, shared: &Shared) {
         rings.log.flush();
 
         if is_quiet {
-            let sources = [shared.nudged.as_fd(), rings.priority.as_fd(), rings.bulk.as_fd()];
+            let sources = [shared.waker.as_fd(), rings.priority.as_fd(), rings.bulk.as_fd()];
             let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
             // An interrupted wait only makes the next round early.
             let woken =
                 poll(&mut sources, if is_dozing { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS })
                     != Ok(0);
             if sources[0].any() == Some(true) {
-                // It is readable, and no other thread reads it.
-                let _ = shared.nudged.read();
+                shared.waker.reset();
             }
             quiet_rounds = if woken { 0 } else { quiet_rounds.saturating_add(1) };
         } else {

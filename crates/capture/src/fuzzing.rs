@@ -2,15 +2,16 @@
 
 use std::sync::LazyLock;
 
+use sensor_host::view::View;
 use sensor_model::{
-    event::{Actor, Event, What},
+    event::{Event, What},
     redact::Redactor,
     time::Time,
 };
 
 use crate::{
     Record,
-    decode::{Decoder, Effort},
+    decode::{Decoder, Effort, Surroundings},
     pairing::Pairing,
     parts::Parts,
 };
@@ -26,14 +27,17 @@ pub fn redact(arguments: &[u8]) -> Option<Vec<String>> {
 pub fn events(mut bytes: &[u8]) -> Vec<Event> {
     let (mut pairing, mut events) = (Pairing::default(), Vec::new());
     let mut decode = |record: Record| {
-        let actor =
-            Actor { pid: record.header.pid, start: record.header.start, ppid: record.header.ppid };
+        let actor = record.actor();
         // Decoding looks into the process's folder under /proc, which must be no stranger's.
         let header = sensor_common::record::Header { pid: std::process::id(), ..record.header };
-        let deed = DECODER
-            .as_ref()
-            .zip(record.parts())
-            .and_then(|(decoder, parts)| decoder.decode(&header, parts, &|_| None, Effort::Whole));
+        let deed = DECODER.as_ref().zip(record.parts()).and_then(|(decoder, parts)| {
+            decoder.decode(
+                &header,
+                parts,
+                Surroundings { view: &|pid, _| View::new(pid, true), identify: &|_| None },
+                Effort::Whole,
+            )
+        });
         let time = Time(0_i64.saturating_add_unsigned(header.time));
         events.extend(deed.map(|deed| Event { time, what: What::Process(actor, deed) }));
     };

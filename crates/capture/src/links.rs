@@ -4,7 +4,7 @@ use sensor_host::view::View;
 use sensor_model::{
     config::{Config, Patterns},
     event::{Link, Start},
-    path, text,
+    path,
 };
 
 const LINK_LIMIT: usize = 256;
@@ -36,7 +36,7 @@ pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
     paths.sort();
     paths.dedup();
     let link = |path: String| {
-        let target = text::from_bytes(&view.resolve(b"", path.as_bytes(), true));
+        let target = view.real_path(&path);
         (target != path).then(|| {
             let owners = path::ancestors(&path).filter_map(|part| view.status(part));
             let is_roots = owners.into_iter().all(|status| status.st_uid == 0);

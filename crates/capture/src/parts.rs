@@ -25,6 +25,15 @@ impl<'a> Parts<'a> {
         Some(Part { header, bytes })
     }
 
+    pub fn has(mut self, tag: Tag) -> bool {
+        while let Ok((header, _)) = PartHeader::try_read_from_prefix(self.0) {
+            if self.take(header.tag).is_none() || header.tag == tag {
+                return header.tag == tag;
+            }
+        }
+        false
+    }
+
     pub fn take_value<T: FromBytes>(&mut self, tag: Tag) -> Option<T> {
         T::read_from_bytes(self.take(tag)?.bytes).ok()
     }

@@ -7,14 +7,15 @@ use sensor_common::SessionNumber;
 use sensor_host::view::View;
 use sensor_model::{
     config::{Config, Expression, Permissions},
-    event::Widening,
+    event::{Start, Widening},
     recent::Recent,
-    text::{self, shorten},
+    text::shorten,
     time::{Span, Time},
 };
 use serde_json::Value;
 
 const FILE_LIMIT: usize = 512;
+const WAITING_LIMIT: usize = 64;
 const SETTING_LIMIT: usize = 512;
 const KEY_LENGTH_LIMIT: usize = 1024;
 const NAMED_LIMIT: usize = 8;
@@ -37,7 +38,7 @@ struct Contents {
 
 /// Tells that a file has changed, without reading it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Version {
+pub struct Version {
     inode: u64,
     size: i64,
     changed: Time,
@@ -45,7 +46,7 @@ struct Version {
 
 impl Version {
     fn of(path: &str, view: &View) -> Option<Self> {
-        let status = view.status(&text::from_bytes(&view.resolve(b"", path.as_bytes(), true)))?;
+        let status = view.status(&view.real_path(path))?;
         let seconds = status.st_ctime.saturating_mul(1_000_000_000);
         let changed = Time(seconds.saturating_add(status.st_ctime_nsec));
         Some(Self { inode: status.st_ino, size: status.st_size, changed })
@@ -53,34 +54,65 @@ impl Version {
 }
 
 /// A file that a session has just changed, or may still be writing.
+#[derive(Clone)]
 pub struct Waiting {
     pub session: SessionNumber,
+    pub user: u32,
     pub path: Arc<str>,
-    pub view: View,
+    /// The process in whose view that path is.
+    pub pid: u32,
+    pub mount_namespace: Option<u32>,
     pub due: Time,
     pub until: Time,
 }
 
-pub struct PermissionFiles {
+/// A file as it was seen.
+pub struct Look {
+    path: Arc<str>,
+    version: Option<Version>,
+    /// None where it is unchanged or out of reach, or does not parse and so means nothing to its agent either.
+    contents: Option<Contents>,
+}
+
+/// Which files hold permissions, and how they are read.
+pub struct PermissionRules {
     /// Each file's end, such as `/.claude/settings.json`, with its rules.
-    pub rules: Vec<(String, Permissions)>,
-    known: Recent<Arc<str>, Contents>,
-    pub waiting: Vec<Waiting>,
+    rules: Vec<(String, Permissions)>,
     hasher: RandomState,
 }
 
-impl PermissionFiles {
-    pub fn new() -> Self {
-        let (known, hasher) = (Recent::new(FILE_LIMIT), RandomState::default());
-        Self { rules: Vec::new(), known, waiting: Vec::new(), hasher }
+impl PermissionRules {
+    pub fn new(config: &Config) -> Self {
+        Self { rules: Vec::new(), hasher: RandomState::default() }.reconfigured(config)
     }
 
-    pub fn reconfigure(&mut self, config: &Config) {
+    /// It keeps the hashes, so that what was read before can still be compared.
+    pub fn reconfigured(&self, config: &Config) -> Self {
         let all = config.agents.iter().filter_map(|agent| agent.permissions.as_ref());
         let each = |rules: &Permissions| {
             rules.endings().map(|end| (end.to_owned(), rules.clone())).collect::<Vec<_>>()
         };
-        self.rules = all.flat_map(each).collect();
+        Self { rules: all.flat_map(each).collect(), hasher: self.hasher.clone() }
+    }
+
+    /// The permission files that a session starts with.
+    pub fn survey(&self, start: &Start, view: &View) -> Vec<Look> {
+        let folders = start.homes.iter().chain(&start.repository).chain([&start.cwd]);
+        let paths = folders
+            .flat_map(|folder| self.rules.iter().map(move |(end, _)| format!("{folder}{end}")));
+        paths
+            .filter(|path| view.status(path).is_some())
+            .map(|path| self.look(&path.into(), view, None))
+            .collect()
+    }
+
+    /// It is read unless it still has the `known` version.
+    pub fn look(&self, path: &Arc<str>, view: &View, known: Option<Version>) -> Look {
+        // A container's files are out of reach once its process has ended.
+        let (version, is_in_reach) = (Version::of(path, view), view.status("/").is_some());
+        let has_changed = is_in_reach && (version.is_none() || version != known);
+        let contents = has_changed.then(|| self.read(path, view, version)).flatten();
+        Look { path: path.clone(), version, contents }
     }
 
     fn rules_for(&self, path: &str) -> Option<&Permissions> {
@@ -99,12 +131,8 @@ impl PermissionFiles {
         files
     }
 
-    /// None where it is unchanged, or does not parse and so means nothing to its agent either.
     fn read(&self, path: &str, view: &View, version: Option<Version>) -> Option<Contents> {
         let rules = self.rules_for(path)?;
-        if self.known.get(path).is_some_and(|known| known.version == version) {
-            return None;
-        }
         let mut text = view.read_text(path).unwrap_or_default().replace('\u{feff}', "");
         let value = match text.trim() {
             "" => Value::Null,
@@ -128,17 +156,40 @@ impl PermissionFiles {
         });
         Some(contents)
     }
+}
+
+/// What each file held when it was last read.
+pub struct PermissionFiles {
+    known: Recent<Arc<str>, Contents>,
+    pub waiting: Vec<Waiting>,
+}
+
+impl PermissionFiles {
+    pub fn new() -> Self {
+        Self { known: Recent::new(FILE_LIMIT), waiting: Vec::new() }
+    }
+
+    pub fn version_of(&self, path: &str) -> Option<Version> {
+        self.known.get(path)?.version
+    }
+
+    pub fn is_polling(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn await_change(&mut self, waiting: Waiting) {
+        if let Some(known) = self.waiting.iter_mut().find(|known| known.path == waiting.path) {
+            *known = Waiting { due: known.due, ..waiting };
+        } else if self.waiting.len() < WAITING_LIMIT {
+            self.waiting.push(waiting);
+        }
+    }
 
     /// Takes in the file as it is now, and returns how that is wider than it was.
-    /// Until the `last` look, an empty or missing file is taken for one that is about to be written.
-    pub fn update(&mut self, path: &Arc<str>, view: &View, last: bool) -> Option<Widening> {
-        let version = Version::of(path, view);
-        // A container's files are out of reach once its process has ended.
-        let is_final = last && view.status("/").is_some();
-        if !is_final && version.is_none_or(|version| version.size == 0) {
-            return None;
-        }
-        let now = self.read(path, view, version)?;
+    /// Until the last look, an empty or missing file is taken for one that is about to be written.
+    pub fn update(&mut self, look: Look, is_last: bool) -> Option<Widening> {
+        let is_empty = look.version.is_none_or(|version| version.size == 0);
+        let (path, now) = (&look.path, look.contents.filter(|_| is_last || !is_empty)?);
         let before = self.known.remove(path).unwrap_or_default();
         let only_in = |these: &Settings, others: &Settings| {
             let new = these.iter().filter(|(hash, _)| !others.contains_key(hash));
@@ -160,19 +211,12 @@ impl PermissionFiles {
 
     /// Takes in what others have changed. A file that has changed since `time` is left to the
     /// event of that write.
-    pub fn refresh(&mut self, path: &Arc<str>, view: &View, time: Time) {
-        let version = Version::of(path, view);
-        let is_older = version.is_none_or(|version| version.changed < time.minus(CLOCK_SLACK));
-        if is_older
-            && !self.is_waiting(path)
-            && let Some(contents) = self.read(path, view, version)
-        {
-            self.known.insert(path.clone(), contents);
+    pub fn refresh(&mut self, look: Look, time: Time) {
+        let is_older = look.version.is_none_or(|version| version.changed < time.minus(CLOCK_SLACK));
+        let is_waiting = self.waiting.iter().any(|waiting| waiting.path == look.path);
+        if let Some(contents) = look.contents.filter(|_| is_older && !is_waiting) {
+            self.known.insert(look.path, contents);
         }
-    }
-
-    fn is_waiting(&self, path: &str) -> bool {
-        self.waiting.iter().any(|waiting| *waiting.path == *path)
     }
 }
 

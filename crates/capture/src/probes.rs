@@ -1,35 +1,32 @@
 //! Loading the probes, and telling them what is sensitive.
 
 use std::{
-    os::fd::{AsRawFd, BorrowedFd},
+    sync::{Arc, Mutex},
     thread,
 };
 
 use aya::{
     Btf, Ebpf, EbpfLoader,
     maps::{Array, HashMap, IterableMap, MapData, RingBuf},
-    programs::{ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun},
+    programs::RawTracePoint,
 };
-use sensor_common::{
-    Member, NAME_PREFIX_LEN, NO_SESSION, SessionNumber,
-    record::{FileInfo, Inode},
-};
+use sensor_common::NAME_PREFIX_LEN;
 use sensor_host::console;
-use sensor_model::{
-    config::{CaptureSettings, ProbeChoice},
-    event::FileId,
-};
-use zerocopy::{IntoBytes, transmute};
+use sensor_model::config::{CaptureSettings, ProbeChoice};
+use zerocopy::IntoBytes;
 
 use crate::{
     CaptureError,
     casts::Cast,
     hooks::Hooks,
-    maps::{ONLY_IF_NEW, name_prefix, refusal, share, take},
+    maps::{name_prefix, refusal, share, take},
     membership::Membership,
     offsets::{Offsets, Uring},
     pins::Pins,
     probe_log::{PROBE_LOG, ProbeLog},
+    protocol::TableFill,
+    queries::{IDENTIFY_FILE, INSPECT_PROCESS, Loaded, Queries, lock, run},
+    sensitive_files::SensitiveFiles,
     stopper::SessionStopper,
     syscalls,
 };
@@ -52,8 +49,6 @@ const URING_ATTACHMENTS: [(&str, &[&str]); 2] = [
 const PINNED_PROBES: [(&str, &str); 2] =
     [("keep_fork", "sched_process_fork"), ("keep_exit", "sched_process_exit")];
 const PINNED_MAPS: [&str; 2] = ["MEMBERS", "SESSIONS"];
-const IDENTIFY_FILE: &str = "identify_file";
-const INSPECT_PROCESS: &str = "inspect_process";
 const TAKE_IN_MEMBER: &str = "take_in_member";
 
 /// What only the daemon asks of the probes.
@@ -74,25 +69,17 @@ pub struct Rings {
     pub log: aya_log::EbpfLogger<&'static ProbeLog>,
 }
 
-/// How full one of the kernel's tables is.
-pub struct Fill {
-    pub name: &'static str,
-    pub used: usize,
-    pub capacity: u32,
-}
-
 /// The attached probes. Dropping this detaches them.
 pub struct Probes {
-    ebpf: Ebpf,
+    loaded: Arc<Mutex<Loaded>>,
+    /// The sensor's main process.
+    pub main_pid: u32,
     pub(crate) hooks: Hooks,
     /// Whether the kernel has an io_uring that the tracepoints cannot follow.
     pub(crate) misses_uring: bool,
     pub membership: Membership,
-    inspected: Array<MapData, [u8; size_of::<Member>()]>,
     names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
-    inodes: HashMap<MapData, [u8; size_of::<Inode>()], u8>,
-    inode_count: usize,
-    identified: Array<MapData, [u8; size_of::<FileInfo>()]>,
+    sensitive_files: SensitiveFiles,
 }
 
 impl Probes {
@@ -138,6 +125,7 @@ impl Probes {
         let types = types.map_err(CaptureError::Thread)?.join();
         let (offsets, btf) = types.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let (offsets, own_pid) = (offsets?, std::process::id());
+        let main_pid = std::os::unix::process::parent_id();
         let cast = choose(offsets.cast);
         let (linked, target) =
             (cast.map(|cast| cast.link(OBJECT)), cast.map_or(0, |cast| cast.target));
@@ -149,7 +137,8 @@ impl Probes {
             .override_global("CALLS", calls.as_bytes(), true)
             .override_global("CAST_TARGET", &target, true)
             .override_global("SCOPE", &scope, true)
-            .override_global("SENSOR_PID", &own_pid, true)
+            .override_global("CAPTURE_PID", &own_pid, true)
+            .override_global("MAIN_PID", &main_pid, true)
             .map_max_entries("BULK", settings.bulk_ring_kib.bytes())
             .map_max_entries("PRIORITY", settings.priority_ring_kib.bytes())
             .load(linked.as_deref().map_or(OBJECT, IntoBytes::as_bytes))
@@ -186,50 +175,46 @@ impl Probes {
             hooks,
             misses_uring: offsets.uring != Uring::Absent && !follows_uring,
             membership,
-            inspected: take(&mut ebpf, "INSPECTED")?,
             names: take(&mut ebpf, "SENSITIVE_NAMES")?,
-            inodes: take(&mut ebpf, "SENSITIVE_INODES")?,
-            inode_count: 0,
-            identified: take(&mut ebpf, "IDENTIFIED")?,
-            ebpf,
+            sensitive_files: SensitiveFiles::new(take(&mut ebpf, "SENSITIVE_INODES")?),
+            main_pid,
+            loaded: Arc::new(Loaded::new(ebpf)?.into()),
         };
         Ok((probes, rings))
     }
 
     /// Attaches the hooks that only refuse, where hooks are in use.
     pub fn attach_refusals(&mut self) {
-        self.hooks.attach_refusals(&mut self.ebpf);
+        self.hooks.attach_refusals(&mut lock(&self.loaded).ebpf);
     }
 
     /// There is only one.
     pub fn take_stopper(&mut self) -> Result<SessionStopper, CaptureError> {
         let (members, sessions) = self.membership.share()?;
         let (restraints, switches) =
-            (take(&mut self.ebpf, "RESTRAINTS")?, share(self.hooks.switches.map())?);
+            (take(&mut lock(&self.loaded).ebpf, "RESTRAINTS")?, share(self.hooks.switches.map())?);
         Ok(SessionStopper::new(members, sessions, restraints, switches))
     }
 
     /// Pins the probes that keep membership right, in place of any earlier ones. They are attached
     /// last, and so run last.
     pub fn keep_membership(&mut self, pins: &Pins) -> Result<(), CaptureError> {
+        let ebpf = &mut lock(&self.loaded).ebpf;
         for (name, tracepoint) in PINNED_PROBES {
-            let program = load(&mut self.ebpf, name)?;
+            let program = load(ebpf, name)?;
             let link = program.attach(tracepoint).and_then(|id| program.take_link(id));
             pins.replace(name, link.map_err(|error| refusal(name, &error))?.into())?;
         }
         // The earlier ones may have kept to another limit, and let in what the probes refused.
-        take_in(&self.ebpf, &self.membership.ids())
+        take_in(ebpf, &self.membership.ids())
     }
 
-    /// The process behind a pidfd, and its session where it has one. None where it has ended.
-    pub fn inspect(&self, process: BorrowedFd) -> Option<Member> {
-        self.adopt(process, NO_SESSION)
+    pub fn queries(&self) -> Queries {
+        Queries::new(&self.loaded)
     }
 
-    /// Makes a running process a member. None where it has ended, or finds no room.
-    pub fn adopt(&self, process: BorrowedFd, session: SessionNumber) -> Option<Member> {
-        run(&self.ebpf, INSPECT_PROCESS, [number_of(process), session]).ok()?;
-        Some(transmute!(self.inspected.get(&0, 0).ok()?)).filter(|member: &Member| member.pid != 0)
+    pub fn share_sensitive_files(&self) -> Result<SensitiveFiles, CaptureError> {
+        self.sensitive_files.share()
     }
 
     /// Sends opens of paths with a component that starts like this one to the priority ring.
@@ -238,54 +223,25 @@ impl Probes {
         let _ = self.names.insert(name_prefix(component), 1, 0);
     }
 
-    /// Moves opens of this file to the priority ring, or back.
-    pub fn prioritise_file(&mut self, file: FileId, sensitive: bool) {
-        let inode = Inode { number: file.inode, device: file.device, generation: file.generation };
-        let key: [u8; size_of::<Inode>()] = transmute!(inode);
-        // As above; and a file that was never added needs no removing.
-        if sensitive {
-            self.inode_count += usize::from(self.inodes.insert(key, 1, ONLY_IF_NEW).is_ok());
-        } else {
-            self.inode_count -= usize::from(self.inodes.remove(&key).is_ok());
-        }
-    }
-
     /// Reading the first two tables is slow, so it takes their counts from the last census.
-    pub fn fill(&self, (processes, sessions): (usize, usize)) -> [Fill; 3] {
+    pub fn fill(&self, (processes, sessions): (usize, usize)) -> [TableFill; 3] {
         let [members, numbers] = self.membership.tables();
         let tables = [
             ("processes", processes, members),
             ("sessions", sessions, numbers),
-            ("sensitive_files", self.inode_count, self.inodes.map()),
+            ("sensitive_files", self.sensitive_files.count(), self.sensitive_files.map()),
         ];
-        tables.map(|(name, used, map)| Fill {
-            name,
+        tables.map(|(name, used, map)| TableFill {
+            name: name.into(),
             used,
             capacity: map.info().map_or(0, |info| info.max_entries()),
         })
     }
-
-    /// The file behind one of the sensor's own descriptors, as the probes would report it.
-    pub fn identify(&self, descriptor: BorrowedFd) -> Option<FileInfo> {
-        run(&self.ebpf, IDENTIFY_FILE, [number_of(descriptor), 0]).ok()?;
-        Some(transmute!(self.identified.get(&0, 0).ok()?))
-    }
-}
-
-fn run(ebpf: &Ebpf, name: &str, arguments: [u64; 2]) -> Result<(), ProgramError> {
-    let program: &RawTracePoint = ebpf.program(name).ok_or(ProgramError::NotLoaded)?.try_into()?;
-    let mut options = RawTracePointRunOptions::new();
-    options.args[..2].copy_from_slice(&arguments);
-    program.test_run(options).map(drop)
 }
 
 fn take_in(ebpf: &Ebpf, tgids: &[u32]) -> Result<(), CaptureError> {
     let take_in = |tgid: &u32| run(ebpf, TAKE_IN_MEMBER, [(*tgid).into(), 0]);
     tgids.iter().try_for_each(take_in).map_err(|error| refusal(TAKE_IN_MEMBER, &error))
-}
-
-fn number_of(descriptor: BorrowedFd) -> u64 {
-    descriptor.as_raw_fd().unsigned_abs().into()
 }
 
 fn load<'a>(ebpf: &'a mut Ebpf, name: &'static str) -> Result<&'a mut RawTracePoint, CaptureError> {
@@ -315,6 +271,6 @@ mod tests {
         let (probes, _) = Probes::attach_or_fall_back(&settings, &reach, unfit).unwrap();
         let file = tempfile::tempfile().unwrap();
         let number = file.metadata().unwrap().ino();
-        assert_eq!(probes.identify(file.as_fd()).unwrap().inode.number, number);
+        assert_eq!(probes.queries().identify(file.as_fd()).unwrap().inode.number, number);
     }
 }

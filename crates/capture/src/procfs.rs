@@ -4,14 +4,11 @@ use std::{
     fmt::Display,
     fs::{self, File},
     io::Read,
-    os::{
-        fd::OwnedFd,
-        unix::{ffi::OsStringExt, fs::MetadataExt},
-    },
+    os::unix::{ffi::OsStringExt, fs::MetadataExt},
     path::Path,
 };
 
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
+use nix::sys::signal::Signal;
 use sensor_host::view::View;
 use sensor_model::{event::Credentials, text};
 
@@ -61,11 +58,6 @@ pub fn host_mounts() -> Vec<u32> {
 /// ptrace and its kin name a thread, and sessions are made of processes.
 pub fn process_of_thread(thread: u32) -> Option<u32> {
     field(&read_text(thread, "status")?, "Tgid")?.parse().ok()
-}
-
-/// A descriptor that names this process and no later one with its id.
-pub fn open(pid: u32) -> Option<OwnedFd> {
-    pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()
 }
 
 /// The processes in a cgroup and beneath it, or else all.
@@ -130,11 +122,10 @@ pub fn is_stopping(pid: u32) -> bool {
         |task: fs::DirEntry| read_text(pid, &format!("task/{}/status", task.file_name().display()));
     threads.filter_map(status).any(|status| {
         let pending = field(&status, "ShdPnd").and_then(|mask| u64::from_str_radix(mask, 16).ok());
-        let is_due = |signal: Signal| {
-            pending.is_some_and(|pending| pending >> (signal.as_raw() - 1) & 1 == 1)
-        };
+        let is_due =
+            |signal: Signal| pending.is_some_and(|pending| pending >> (signal as i32 - 1) & 1 == 1);
         let has_stopped = field(&status, "State").is_some_and(|state| state.starts_with('T'));
-        (has_stopped || is_due(Signal::STOP)) && !is_due(Signal::KILL)
+        (has_stopped || is_due(Signal::SIGSTOP)) && !is_due(Signal::SIGKILL)
     })
 }
 
@@ -153,6 +144,7 @@ pub(crate) fn credentials(pid: u32) -> Option<Credentials> {
 }
 
 /// Where a candidate runs.
+#[derive(Clone)]
 pub struct Origin {
     pub cgroup: String,
     pub pid_namespace: Option<u32>,

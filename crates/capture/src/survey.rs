@@ -16,7 +16,7 @@ use sensor_model::{
     text,
 };
 
-use crate::{decode::file_id, probes::Probes};
+use crate::{decode::file_id, queries::Queries};
 
 /// How many entries one pattern may look at: a browser's profile holds thousands.
 const ENTRIES_PER_PATTERN: usize = 256;
@@ -37,7 +37,7 @@ pub struct SurveyScope {
 pub fn sensitive_files<'a>(
     rules: impl Iterator<Item = &'a PathRule>,
     survey_scope: &SurveyScope,
-    probes: &Probes,
+    queries: &Queries,
 ) -> Vec<(String, FileId)> {
     let mut paths = Vec::new();
     for pattern in rules.flat_map(|rule| rule.patterns.texts()) {
@@ -62,7 +62,7 @@ pub fn sensitive_files<'a>(
     paths.dedup();
     paths
         .iter()
-        .filter_map(|(path, owner)| Some((text::from_path(path), identify(path, *owner, probes)?)))
+        .filter_map(|(path, owner)| Some((text::from_path(path), identify(path, *owner, queries)?)))
         .collect()
 }
 
@@ -90,10 +90,10 @@ fn expand(path: PathBuf, components: &[&str], budget: &mut usize, found: &mut Ve
 }
 
 /// Follows symlinks: a key that is kept in a folder of dotfiles is still that key.
-fn identify(path: &Path, owner: Option<u32>, probes: &Probes) -> Option<FileId> {
+fn identify(path: &Path, owner: Option<u32>, queries: &Queries) -> Option<FileId> {
     let file = nix::fcntl::open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
     let uid = fstat(&file).ok()?.st_uid;
-    probes
+    queries
         .identify(file.as_fd())
         .filter(|_| owner.is_none_or(|owner| owner == uid))
         .as_ref()

@@ -6,6 +6,7 @@ mod lines;
 pub mod nats;
 pub mod ocsf;
 mod outbox_reader;
+mod overdue;
 mod publisher;
 pub mod size_limit;
 pub mod story;
@@ -25,6 +26,7 @@ use sensor_model::{
 
 pub use self::{
     lines::{LineFile, Pace, report_write_failure},
+    overdue::OverdueAlerts,
     publisher::Publisher,
 };
 
@@ -99,7 +101,7 @@ impl Outputs {
         }
     }
 
-    /// A terminal can be stopped, so this comes after all else that is done with an alert.
+    /// Shows an alert on the terminal, or in the log.
     pub fn tell(&self, record: &AlertRecord) {
         match self.audience {
             Audience::Log => console::log(journal::of_alert(record, &self.hints)),

@@ -1,13 +1,21 @@
 //! Reaching JetStream: TLS, logins and the stream. No error repeats a secret.
 
-use std::{error::Error, path::Path, time::Duration};
+use std::{
+    error::Error,
+    fs::File,
+    io::Write,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{anyhow, bail};
 use async_nats::{
     ConnectErrorKind, ConnectOptions,
     jetstream::{self, message::PublishMessage, stream},
 };
-use sensor_host::config_files::{open_named, read_secret};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use sensor_host::config_files::read_secret;
 use sensor_model::{
     config::{NatsSettings, NatsUrl},
     outbox::{Kind, OutboxItem, SUBJECT_PREFIX},
@@ -35,6 +43,8 @@ pub struct Connection {
     /// A login may be allowed to publish and not to look at streams, so only publishing can tell
     /// whether this matters.
     stream_failure: Option<String>,
+    /// The client reads them again each time that it reconnects.
+    _tls_files: Vec<File>,
 }
 
 impl Server {
@@ -47,8 +57,9 @@ impl Server {
         async_nats::ServerAddr::from_url(self.url.0.clone())
     }
 
-    /// The files are read each time, so a login can be changed without a reload.
-    fn options(&self) -> anyhow::Result<ConnectOptions> {
+    /// The files are read each time, so a login can be changed without a reload. `copies` gets
+    /// those that must stay open for as long as the connection does.
+    fn options(&self, copies: &mut Vec<File>) -> anyhow::Result<ConnectOptions> {
         let (settings, address) = (&self.settings, self.address()?);
         let mut options = if let Some((user, file)) =
             settings.user.as_ref().zip(settings.password_file.as_ref())
@@ -74,14 +85,13 @@ impl Server {
             }
         };
         if let Some(file) = &settings.ca_file {
-            options = options.require_tls(true).add_root_certificates(readable(file)?.into());
+            options = options.require_tls(true).add_root_certificates(copy_of(file, copies)?);
         }
         if let Some((certificate, key)) =
             settings.certificate_file.as_ref().zip(settings.private_key_file.as_ref())
         {
-            let (certificate, key) = (readable(certificate)?, readable(key)?);
-            options =
-                options.require_tls(true).add_client_certificate(certificate.into(), key.into());
+            let (certificate, key) = (copy_of(certificate, copies)?, copy_of(key, copies)?);
+            options = options.require_tls(true).add_client_certificate(certificate, key);
         }
         Ok(options.name("agent-sensor"))
     }
@@ -108,12 +118,12 @@ impl Server {
         connection: Connection,
         reader: &mut OutboxReader,
     ) -> anyhow::Result<()> {
-        while let Some((receipt, item)) = reader.next().await {
+        while let Some((source, item)) = reader.next().await {
             // An operator's streams or a login may not take these, and another will follow.
             let is_optional = item.kind == Kind::Fingerprint;
             let published = connection.publish(item).await;
             let is_whole = (is_optional && connection.is_up()) || published?;
-            reader.outbox.acknowledge(receipt, is_whole);
+            reader.acknowledge(source, is_whole);
             reader.fault.resolve(format_args!("NATS at {} takes records again", self.url));
         }
         Ok(())
@@ -121,7 +131,8 @@ impl Server {
 
     /// Makes the stream where it is missing.
     pub async fn connect(&self) -> anyhow::Result<Connection> {
-        let connecting = self.options()?.connect(self.address()?);
+        let mut tls_files = Vec::new();
+        let connecting = self.options(&mut tls_files)?.connect(self.address()?);
         let connected = time::timeout(ANSWER_WAIT, connecting).await;
         let client = connected.map_err(|_| anyhow!("no answer. {CHECK_SERVER}"))?.map_err(|error| {
             let is_tls = error.to_string().contains("certificate") || error.to_string().contains("alert");
@@ -154,7 +165,12 @@ impl Server {
         });
         let payload_limit =
             sizes.filter(|size| *size > 0).fold(context.client().max_payload(), usize::min);
-        Ok(Connection { context, payload_limit, stream_failure: stream.err() })
+        Ok(Connection {
+            context,
+            payload_limit,
+            stream_failure: stream.err(),
+            _tls_files: tls_files,
+        })
     }
 }
 
@@ -233,6 +249,11 @@ fn unescape(text: &str) -> String {
     percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-fn readable(file: &Path) -> anyhow::Result<&Path> {
-    open_named(file, SECTION).map(|_| file)
+/// The client takes these files only by a path, and theirs may be closed to this process.
+fn copy_of(file: &Path, copies: &mut Vec<File>) -> anyhow::Result<PathBuf> {
+    let mut copy = File::from(memfd_create("tls", MFdFlags::MFD_CLOEXEC)?);
+    copy.write_all((read_secret(file, SECTION)? + "\n").as_bytes())?;
+    let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
+    copies.push(copy);
+    Ok(path.into())
 }

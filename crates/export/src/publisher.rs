@@ -15,14 +15,16 @@ use sensor_model::{
 use tokio::{sync::watch, time};
 
 use crate::{
+    OverdueAlerts,
     nats::Server,
-    outbox_reader::{Closing, OutboxReader},
+    outbox_reader::{Closing, OutboxReader, start_calling},
     webhook::Webhook,
 };
 
 pub struct Publisher {
     closing: watch::Sender<Closing>,
-    readers: Vec<(Arc<OngoingFault>, JoinHandle<()>)>,
+    faults: Vec<Arc<OngoingFault>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Publisher {
@@ -34,22 +36,32 @@ impl Publisher {
     pub fn start(
         config: &Config,
         outbox: Arc<dyn Outbox>,
+        overdue: &Arc<OverdueAlerts>,
         aside: &'static str,
     ) -> io::Result<Self> {
-        let mut publisher = Self { closing: watch::channel(None).0, readers: Vec::new() };
-        let reader = |route, publisher: &Self| OutboxReader {
-            route,
-            outbox: outbox.clone(),
-            aside,
-            closing: publisher.closing.subscribe(),
-            fault: Arc::default(),
+        let mut publisher =
+            Self { closing: watch::channel(None).0, faults: Vec::new(), threads: Vec::new() };
+        let reader = |route, publisher: &mut Self| {
+            let (calls, thread) = start_calling(outbox.clone(), route)?;
+            publisher.threads.push(thread);
+            let (outbox, overdue, closing) =
+                (outbox.clone(), overdue.clone(), publisher.closing.subscribe());
+            io::Result::Ok(OutboxReader {
+                route,
+                outbox,
+                calls,
+                overdue,
+                aside,
+                closing,
+                fault: Arc::default(),
+            })
         };
         if let Some(server) = Server::of(&config.nats) {
-            let reader = reader(Route::Nats, &publisher);
+            let reader = reader(Route::Nats, &mut publisher)?;
             publisher.spawn("nats", reader, async move |reader| server.deliver(reader).await)?;
         }
         if let Some(webhook) = Webhook::of(&config.webhook) {
-            let reader = reader(Route::Webhook, &publisher);
+            let reader = reader(Route::Webhook, &mut publisher)?;
             publisher
                 .spawn("webhook", reader, async move |reader| webhook.deliver(reader).await)?;
         }
@@ -79,18 +91,19 @@ impl Publisher {
             // A name that is still being looked up must not hold up the end.
             runtime.shutdown_background();
         })?;
-        self.readers.push((fault, thread));
+        self.faults.push(fault);
+        self.threads.push(thread);
         Ok(())
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {
-        self.readers.iter().filter_map(|(fault, _)| fault.current())
+        self.faults.iter().filter_map(|fault| fault.current())
     }
 
     /// Delivers what it can within `wait`, and gives up at once on a server that is not there.
     pub fn finish(self, wait: Duration) {
         self.closing.send_replace(Some(wait));
         // Panics abort, so there is no failure to hear of.
-        self.readers.into_iter().for_each(|(_, thread)| drop(thread.join()));
+        self.threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 }

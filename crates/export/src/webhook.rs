@@ -7,12 +7,15 @@ use sensor_host::config_files::read_secret;
 use sensor_model::{
     config::{WebhookFormat, WebhookSettings, WebhookUrl},
     json,
-    outbox::{Kind, OutboxItem, Receipt, Route, abridge},
+    outbox::{Kind, OutboxItem, Receipt, abridge},
     records::AlertRecord,
 };
 use ureq::{Agent, http::StatusCode, tls::PemItem};
 
-use crate::{http, ocsf, outbox_reader::OutboxReader};
+use crate::{
+    http, ocsf,
+    outbox_reader::{OutboxReader, Source},
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -165,21 +168,25 @@ impl Webhook {
         let mut passed: Vec<(Receipt, OutboxItem)> = Vec::new();
         loop {
             let receipts: Vec<Receipt> = passed.iter().map(|(receipt, _)| *receipt).collect();
-            let next = reader.outbox.next_item(Route::Webhook, &receipts);
-            let Some((receipt, item)) = next.filter(|_| passed.len() < PASSED_LIMIT) else {
+            let next = reader.next_after(&receipts).await;
+            let Some((source, item)) = next.filter(|_| passed.len() < PASSED_LIMIT) else {
                 return if passed.is_empty() { Ok(()) } else { Err(DeliveryFailure::Refusing) };
             };
             if !self.offer(client, &item, reader).await? {
-                passed.push((receipt, item));
+                match source {
+                    Source::Outbox(receipt) => passed.push((receipt, item)),
+                    Source::Overdue(_) => reader.acknowledge(source, false),
+                }
                 continue;
             }
             // The receiver may have been mended just now.
             for (receipt, earlier) in
                 passed.extract_if(.., |(_, earlier)| earlier.kind == item.kind).collect::<Vec<_>>()
             {
-                reader.outbox.acknowledge(receipt, self.offer(client, &earlier, reader).await?);
+                let is_taken = self.offer(client, &earlier, reader).await?;
+                reader.acknowledge(Source::Outbox(receipt), is_taken);
             }
-            reader.outbox.acknowledge(receipt, true);
+            reader.acknowledge(source, true);
             if passed.is_empty() {
                 reader.fault.resolve("the webhook takes records again");
                 *pause = FIRST_PAUSE;

@@ -150,6 +150,7 @@ impl Collector {
             self.publisher = Some(Publisher::start(
                 &self.config,
                 self.store_writer.clone(),
+                &Arc::default(),
                 "Fleet alerts wait in the outbox",
             )?);
         }

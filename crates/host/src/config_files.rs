@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, anyhow};
 use sensor_model::config::{ConfigError, Sources, expand_home, line_at};
 
-use crate::host::canonical;
+use crate::{
+    files::{self, Access},
+    host::canonical,
+};
 
 const DEFAULT_FILE: &str = "/etc/agent-sensor/config.toml";
 const DROP_IN_FOLDER: &str = "conf.d";
@@ -34,9 +37,9 @@ pub fn read_sources(chosen: Option<&Path>) -> Result<Sources, ConfigError> {
     if chosen.is_some() || main.try_exists().unwrap_or(true) {
         paths.insert(0, main.clone());
     }
-    let files = paths.into_iter().map(|path| Ok((path.display().to_string(), read_text(path)?)));
+    let texts = paths.into_iter().map(|path| Ok((path.display().to_string(), read_text(path)?)));
     let places = [main, folder].map(|path| canonical(&path));
-    Ok(Sources { files: files.collect::<Result<_, _>>()?, places: places.into() })
+    Ok(Sources { files: texts.collect::<Result<_, _>>()?, places: places.into() })
 }
 
 fn is_drop_in(path: &Path) -> bool {
@@ -71,8 +74,8 @@ fn read_text(path: PathBuf) -> Result<String, ConfigError> {
 }
 
 /// `section` is the one whose settings name the file.
-pub fn open_named(file: &Path, section: &str) -> anyhow::Result<File> {
-    File::open(file).map_err(|error| {
+fn open_named(file: &Path, section: &str) -> anyhow::Result<File> {
+    files::open(file, Access::Read).map_err(|error| {
         anyhow!(
             "{} cannot be read: {error}. Correct its name under {section}, or its rights",
             file.display()

@@ -8,13 +8,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use sensor_model::text::Printable;
 
 /// A fault that comes and goes is told of this often at most.
 const REPEAT_PAUSE: Duration = Duration::from_secs(60);
 
 /// The numbers are syslog's.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
+#[borsh(use_discriminant = true)]
 pub enum Level {
     Critical = 2,
     Error = 3,
@@ -31,6 +33,12 @@ pub struct LogEntry {
     pub fields: Vec<(&'static str, String)>,
     /// It is dropped early by a log that has fallen behind, so that alerts still find room.
     pub may_yield: bool,
+}
+
+impl LogEntry {
+    pub fn plain(level: Level, text: String) -> Self {
+        Self { level, text, fields: Vec::new(), may_yield: false }
+    }
 }
 
 static DIVERSION: OnceLock<Box<dyn Fn(LogEntry) + Send + Sync>> = OnceLock::new();
@@ -50,7 +58,7 @@ pub fn log(entry: LogEntry) {
 /// Writes one line, whatever the message holds.
 pub fn say_at(level: Level, message: impl Display) {
     let text = format!("agent-sensor: {}", Printable(&message.to_string()));
-    log(LogEntry { level, text, fields: Vec::new(), may_yield: false });
+    log(LogEntry::plain(level, text));
 }
 
 pub fn say(message: impl Display) {

@@ -6,9 +6,10 @@ use std::{
     io::{self, Read},
     net::{IpAddr, Ipv4Addr},
     os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
+use nix::libc::{S_IFDIR, S_IFMT};
 use sensor_model::{
     config::Config,
     event::{Naming, takes_a_name},
@@ -75,16 +76,6 @@ pub fn accounts(view: &View) -> Vec<(u32, String)> {
     accounts.take(HOME_LIMIT).collect()
 }
 
-/// Those accounts' homes on this host.
-pub fn homes() -> Vec<String> {
-    let homes = accounts(&own_view()).into_iter().map(|(_, home)| PathBuf::from(home));
-    homes
-        .filter(|home| home.is_dir())
-        .map(|home| canonical(&home))
-        .filter(|home| home != "/")
-        .collect()
-}
-
 /// The words of each line, up to any comment.
 pub fn words_by_line(text: &str) -> impl Iterator<Item = impl Iterator<Item = &str>> {
     let lines = text.trim_start_matches('\u{feff}').lines();
@@ -132,6 +123,16 @@ fn parse_naming(settings: &str, hosts: &str) -> Naming {
         .filter(|domain| !domain.is_empty())
         .collect();
     Naming { resolvers, search_domains, hosts: named, network_namespace: None }
+}
+
+/// Those accounts' homes on this host. Where `view` reaches no files, they are taken as spelled.
+pub fn homes(view: &View) -> Vec<String> {
+    let is_folder = |home: &String| {
+        !view.is_hosts()
+            || view.status(home).is_some_and(|status| status.st_mode & S_IFMT == S_IFDIR)
+    };
+    let homes = accounts(&own_view()).into_iter().map(|(_, home)| view.real_path(&home));
+    homes.filter(|home| !home.is_empty()).filter(is_folder).collect()
 }
 
 #[cfg(test)]

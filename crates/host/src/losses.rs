@@ -31,6 +31,11 @@ impl Stage {
         LOST[self as usize].fetch_add(count, Relaxed);
     }
 
+    /// For a stage that another process counts.
+    pub fn set_lost(self, total: u64) {
+        LOST[self as usize].store(total, Relaxed);
+    }
+
     pub fn lost(self) -> u64 {
         LOST[self as usize].load(Relaxed)
     }

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 
+use anstyle::{AnsiColor, Style};
 use sensor_model::{text::Printable, verdict::Severity};
 
 use crate::console;
@@ -33,14 +34,14 @@ impl Paint {
 
     /// The result is safe to show, whatever the text holds.
     pub fn on(self, tone: Tone, text: &str) -> String {
-        let code = match tone {
-            Tone::Faint if self.0 => "2",
-            Tone::Strong if self.0 => "1",
-            Tone::Good if self.0 => "32",
-            Tone::Caution if self.0 => "1;33",
-            Tone::Alarm if self.0 => "1;31",
-            _ => return Printable(text).to_string(),
+        let style = match tone {
+            Tone::Faint if self.0 => Style::new().dimmed(),
+            Tone::Strong if self.0 => Style::new().bold(),
+            Tone::Good if self.0 => AnsiColor::Green.on_default(),
+            Tone::Caution if self.0 => AnsiColor::Yellow.on_default().bold(),
+            Tone::Alarm if self.0 => AnsiColor::Red.on_default().bold(),
+            _ => Style::new(),
         };
-        format!("\x1b[{code}m{}\x1b[0m", Printable(text))
+        format!("{style}{}{style:#}", Printable(text))
     }
 }

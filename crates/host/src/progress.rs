@@ -1,62 +1,44 @@
 //! Showing how far long work has come, on standard error.
 
-use std::{
-    io::{self, IsTerminal, Write},
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::console;
+
+/// When a log gets its first line, and how often another.
+const FIRST_LINE: Duration = Duration::from_secs(1);
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A terminal gets one line that changes, and is gone at the end. A log gets a line now and then.
 pub struct Progress {
-    what: String,
-    total: u64,
-    done: u64,
-    shown_at: Instant,
-    is_shown: bool,
-    is_terminal: bool,
+    bar: ProgressBar,
+    next_line: Duration,
 }
 
 impl Progress {
     pub fn new(what: impl Into<String>, total: u64) -> Self {
-        let is_terminal = io::stderr().is_terminal();
+        let style = ProgressStyle::with_template("agent-sensor: {msg}, {percent}%");
+        let bar =
+            ProgressBar::new(total).with_message(what.into()).with_finish(ProgressFinish::AndClear);
         Self {
-            what: what.into(),
-            total,
-            done: 0,
-            shown_at: Instant::now(),
-            is_shown: false,
-            is_terminal,
+            bar: bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
+            next_line: FIRST_LINE,
         }
     }
 
-    /// A terminal gets one line that changes, and a log a line now and then. Short work shows nothing.
     pub fn advance(&mut self, amount: u64) {
-        self.done = self.done.saturating_add(amount);
-        let pause = Duration::from_millis(if self.is_terminal {
-            200
-        } else if self.is_shown {
-            10_000
-        } else {
-            1000
-        });
-        if self.shown_at.elapsed() >= pause {
-            (self.shown_at, self.is_shown) = (Instant::now(), true);
-            let percent = (self.done.saturating_mul(100) / self.total.max(1)).min(100);
-            let end = if self.is_terminal { "\x1b[K\r" } else { "\n" };
-            // With standard error closed there is nobody to tell.
-            let _ = write!(io::stderr(), "agent-sensor: {}, {percent}%{end}", self.what);
+        let bar = &self.bar;
+        bar.inc(amount);
+        if bar.is_hidden() && bar.elapsed() >= self.next_line {
+            self.next_line = bar.elapsed() + LINE_INTERVAL;
+            let percent = bar.position().saturating_mul(100) / bar.length().unwrap_or(0).max(1);
+            console::say(format_args!("{}, {}%", bar.message(), percent.min(100)));
         }
     }
 
-    /// Makes room on a terminal for another line.
-    pub fn erase(&self) {
-        if self.is_shown && self.is_terminal {
-            // As above.
-            let _ = write!(io::stderr(), "\x1b[K");
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.erase();
+    /// Makes room on a terminal for the lines that `write` writes.
+    pub fn suspend(&self, write: impl FnOnce()) {
+        self.bar.suspend(write);
     }
 }

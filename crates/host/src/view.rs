@@ -16,6 +16,7 @@ use nix::{
     fcntl::OFlag,
     sys::stat::{FileStat, Mode, fstat},
 };
+use sensor_model::text;
 
 /// As many as the kernel follows.
 const SYMLINK_LIMIT: u32 = 40;
@@ -46,6 +47,11 @@ impl View {
         Self { root, pid }
     }
 
+    /// One that looks at no filesystem, and takes each name as it is spelled.
+    pub fn without_files(pid: u32) -> Self {
+        Self { root: None, pid }
+    }
+
     /// Joins `name` to `start`, which the kernel has resolved, following the symlinks on the way.
     ///
     /// What no longer exists, or lies beyond the budget, is taken as it is spelled.
@@ -72,6 +78,11 @@ impl View {
             }
         }
         path
+    }
+
+    /// An absolute path with all its symlinks followed. The root is empty.
+    pub fn real_path(&self, path: &str) -> String {
+        text::from_bytes(&self.resolve(b"", path.as_bytes(), true))
     }
 
     fn link_target(&self, path: &[u8]) -> Option<Vec<u8>> {

@@ -8,18 +8,19 @@ use std::{
     sync::Arc,
 };
 
+use borsh::{BorshDeserialize, BorshSerialize};
 pub use sensor_common::call::Operation;
 use serde::{Deserialize, Serialize};
 
-use crate::time::Time;
+use crate::time::{Span, Time};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Event {
     pub time: Time,
     pub what: What,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum What {
     Start(Box<Start>),
@@ -37,7 +38,7 @@ pub enum What {
     End,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Start {
     pub session_id: String,
     pub host: String,
@@ -55,7 +56,11 @@ pub struct Start {
     pub naming: Naming,
     /// The sensor's own state, settings, output files and program.
     pub sensor_paths: Vec<String>,
+    /// Its main process.
     pub sensor_pid: u32,
+    /// Its privileged process.
+    #[serde(default)]
+    pub capture_pid: u32,
     /// Zero under the daemon.
     pub launcher_pid: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -74,7 +79,7 @@ pub struct Start {
     pub links: Vec<Link>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Link {
     pub path: String,
     pub target: String,
@@ -83,15 +88,20 @@ pub struct Link {
 }
 
 /// How a file of an agent's permissions has come to allow more, by the names of its settings.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Widening {
     pub path: Arc<str>,
     pub added: Vec<String>,
     pub removed: Vec<String>,
 }
 
+impl Widening {
+    /// For this long after a session has opened such a file for writing, it is looked at.
+    pub const SHOWS_WITHIN: Span = Span::seconds(8);
+}
+
 /// Where a session's host names come from.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Naming {
     pub resolvers: Vec<IpAddr>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -109,7 +119,9 @@ pub fn takes_a_name(address: IpAddr) -> bool {
     !address.is_unspecified() && address != Ipv4Addr::LOCALHOST && address != Ipv6Addr::LOCALHOST
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Debug, Serialize, Deserialize, schemars::JsonSchema, BorshSerialize, BorshDeserialize,
+)]
 pub struct ProcessRecord {
     pub pid: u32,
     pub exe: String,
@@ -129,7 +141,9 @@ impl ProcessRecord {
 }
 
 /// A process. Ids are reused, so it takes the start time to name one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 pub struct Actor {
     pub pid: u32,
     pub start: u64,
@@ -143,7 +157,7 @@ impl From<&sensor_common::Member> for Actor {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Deed {
     /// The actor has just been forked.
@@ -172,7 +186,19 @@ pub enum Deed {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Ok,
@@ -181,14 +207,26 @@ pub enum Outcome {
 }
 
 /// How a process has come by a descriptor that it did not open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Handed {
     Inherited,
     Received,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Socket {
     pub operation: Operation,
     pub endpoint: Endpoint,
@@ -201,7 +239,7 @@ pub struct Socket {
 }
 
 /// A question to a name server.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Lookup {
     /// In lower case, and already redacted.
     pub name: String,
@@ -210,14 +248,27 @@ pub struct Lookup {
 }
 
 /// One file, under whatever name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 pub struct FileId {
     pub device: u32,
     pub inode: u64,
     pub generation: u32,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct PathName {
     pub path: Arc<str>,
     /// Whether the kernel resolved it. Otherwise it was worked out from the name that was passed.
@@ -227,7 +278,9 @@ pub struct PathName {
     pub cut: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum FileKind {
     Regular,
@@ -241,7 +294,7 @@ pub enum FileKind {
     Unknown,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Open {
     pub name: PathName,
     pub file: Option<FileId>,
@@ -270,7 +323,7 @@ pub struct Open {
 }
 
 /// An operation on a name, which returns no descriptor.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Change {
     pub operation: Operation,
     pub name: PathName,
@@ -288,7 +341,7 @@ pub struct Change {
     pub outcome: Outcome,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Exec {
     pub program: PathName,
     pub kind: FileKind,
@@ -315,7 +368,9 @@ pub struct Exec {
     pub home: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
 pub struct Stream {
     pub file: FileId,
     pub kind: FileKind,
@@ -324,7 +379,18 @@ pub struct Stream {
     pub terminal: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 pub struct Credentials {
     /// Real, effective and filesystem ids.
     pub uids: [u32; 3],
@@ -333,7 +399,7 @@ pub struct Credentials {
     pub capabilities: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Endpoint {
     Inet(SocketAddr),
@@ -342,7 +408,7 @@ pub enum Endpoint {
     Abstract(String),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Control {
     pub operation: Operation,
     pub target: u32,

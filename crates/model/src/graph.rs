@@ -205,7 +205,11 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn of(snapshot: &SnapshotRecord, entries: &[TrailEntry], time: Time) -> Self {
+    pub fn of<'a>(
+        snapshot: &SnapshotRecord,
+        entries: impl IntoIterator<Item = &'a TrailEntry>,
+        time: Time,
+    ) -> Self {
         let envelope = &snapshot.envelope;
         Self {
             host: envelope.host.to_string(),
@@ -218,7 +222,7 @@ impl Report {
             part: 0,
             key_id: snapshot.key_id.clone(),
             baseline: snapshot.baseline,
-            actions: entries.iter().map(Step::from).collect(),
+            actions: entries.into_iter().map(Step::from).collect(),
         }
     }
 

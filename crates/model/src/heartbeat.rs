@@ -1,5 +1,6 @@
 //! The daemon's sign of life. Fields may be added; none may change or go.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use crate::{config::Mode, records::Tags};
@@ -45,7 +46,16 @@ pub struct Heartbeat {
     pub problems: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone,
+    Debug,
+    Default,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 pub struct Coverage {
     pub set: String,
     /// The probes that reported the canary, and those that did not.

@@ -2,12 +2,26 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 const SECOND: i64 = 1_000_000_000;
 
 /// Nanoseconds since 1970, which is also how it is stored. It displays as RFC 3339.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 pub struct Time(pub i64);
 
 impl Time {

@@ -1,5 +1,6 @@
 //! What a verdict is made of.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -80,20 +81,20 @@ pub struct Signal {
     pub weight: f64,
 }
 
-impl Signal {
-    /// A sign that is either there or not.
-    pub fn present(name: impl Into<String>, weight: f64) -> Self {
-        Self { name: name.into(), value: 1.0, threshold: 0.0, weight }
-    }
-
-    pub fn above(name: &str, value: f64, threshold: f64, weight: f64) -> Option<Self> {
-        (value > threshold).then(|| Self { name: name.into(), value, threshold, weight })
-    }
-}
-
 /// How a session has been stopped.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    BorshSerialize,
+    BorshDeserialize,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Halt {

@@ -40,12 +40,12 @@ impl Store {
         })
     }
 
-    /// Posts a snapshot's items, adds its session's lesson to the fingerprint, and returns the
+    /// Posts a snapshot's items, adds its session's lessons to the fingerprint, and returns the
     /// result, unless that is still the version which is `known`.
     pub fn commit(
         &mut self,
         snapshot: &SnapshotRecord,
-        lesson: &Lesson,
+        lessons: &[Lesson],
         known: Option<BaselineVersion>,
         items: &[OutboxItem],
         config: &Config,
@@ -53,15 +53,15 @@ impl Store {
         let (agent, user) = (&*snapshot.envelope.agent, &*snapshot.envelope.user);
         self.write(|transaction| {
             outbox::post(transaction, items, config.retention.outbox_mib.in_bytes())?;
-            if lesson.is_empty()
+            if lessons.is_empty()
                 && !snapshot.is_final
                 && known == Some(version(transaction, agent, user)?)
             {
                 return Ok(None);
             }
             let mut baseline = load(transaction, agent, user)?;
-            baseline.fingerprint.absorb(lesson, &config.learning);
-            if !lesson.is_empty() || snapshot.is_final {
+            lessons.iter().for_each(|lesson| baseline.fingerprint.absorb(lesson, &config.learning));
+            if !lessons.is_empty() || snapshot.is_final {
                 save(transaction, agent, user, &baseline.fingerprint)?;
             }
             Ok(Some((baseline, version(transaction, agent, user)?)))

@@ -19,5 +19,11 @@ pub fn paths(folder: &Path) -> Vec<String> {
 }
 
 pub fn create_private(file: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(file)
+    private().open(file)
+}
+
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(false).mode(0o600);
+    options
 }

@@ -12,6 +12,7 @@ mod marks;
 mod memory;
 mod open;
 mod outbox;
+mod owner;
 mod packing;
 mod retention;
 mod schema;
@@ -32,6 +33,7 @@ pub use self::{
     files::{DATABASE, SYSTEM_FOLDER, paths},
     graph::{Graph, Side, Sighting, TurnKey},
     memory::Ranking,
+    owner::give_to_owner,
     trail::TrailWriter,
     writer::{Role, StoreWriter},
 };

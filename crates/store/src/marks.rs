@@ -4,7 +4,7 @@ use rusqlite::{Transaction, params};
 use sensor_host::clock;
 use sensor_model::{
     event::FileId,
-    marks::{FILE_LIMIT, Mark, MarkEntry, Marks},
+    marks::{FILE_LIMIT, MarkRow, MarkRows},
 };
 use serde::Serialize;
 
@@ -14,27 +14,26 @@ const LABELS: &str = "labels";
 const KNOWN_FILE: &str = "known_file";
 
 impl Store {
-    /// Makes the next exchange load every stored mark.
+    /// Makes `read_new_marks` give every stored mark.
     pub fn rewind_marks(&mut self) {
         self.marks_read = 0;
     }
 
-    /// Stores what this sensor has changed, and loads what others have added.
-    pub fn exchange_marks(&mut self, marks: &mut Marks) -> Result<(), StoreError> {
-        let Marks { labels, known_files } = marks;
-        if labels.unsaved().next().is_some() || known_files.unsaved().next().is_some() {
-            self.write(|transaction| {
-                save(transaction, LABELS, labels.unsaved())?;
-                // Without a generation, a stale entry would make a secret of some later file.
-                save(
-                    transaction,
-                    KNOWN_FILE,
-                    known_files.unsaved().filter(|(file, _)| file.generation != 0),
-                )
-            })?;
-            labels.set_saved();
-            known_files.set_saved();
+    pub fn save_marks(&mut self, rows: &MarkRows) -> Result<(), StoreError> {
+        if rows.count() == 0 {
+            return Ok(());
         }
+        self.write(|transaction| {
+            save(transaction, LABELS, rows.labels.iter())?;
+            // Without a generation, a stale entry would make a secret of some later file.
+            let lasting = rows.known_files.iter().filter(|(file, _)| file.generation != 0);
+            save(transaction, KNOWN_FILE, lasting)
+        })
+    }
+
+    /// Adds to `rows` what has been stored since the last call. One that cannot be read is an
+    /// error, and does not keep the rest from being added.
+    pub fn read_new_marks(&mut self, rows: &mut MarkRows) -> Result<(), StoreError> {
         let mut fault = None;
         self.marks_read = self.read(|connection| {
             let mut reached = self.marks_read;
@@ -44,10 +43,9 @@ impl Store {
             for row in query.query_map([reached], |row| <(i64, String, u32, i64, u32, i64, String)>::try_from(row))? {
                 let (sequence, kind, device, inode, generation, worth, body) = row?;
                 let file = FileId { device, inode: inode.cast_unsigned(), generation };
-                // One that cannot be read must not keep the rest from being loaded.
                 match kind.as_str() {
-                    LABELS => serde_json::from_str(&body).map(|labels_of_file| labels.load(file, labels_of_file, worth)),
-                    _ => serde_json::from_str(&body).map(|known| known_files.load(file, known, worth)),
+                    LABELS => serde_json::from_str(&body).map(|labels| rows.labels.push((file, Some((labels, worth))))),
+                    _ => serde_json::from_str(&body).map(|known| rows.known_files.push((file, Some((known, worth))))),
                 }
                 .unwrap_or_else(|error| fault = Some(error));
                 reached = sequence;
@@ -58,10 +56,10 @@ impl Store {
     }
 }
 
-fn save<'a, V: Mark + Serialize + 'a>(
+fn save<'a, V: Serialize + 'a>(
     transaction: &Transaction,
     kind: &str,
-    changes: impl Iterator<Item = (FileId, Option<&'a MarkEntry<V>>)>,
+    changes: impl Iterator<Item = &'a MarkRow<V>>,
 ) -> Result<(), Problem> {
     let mut insert = transaction.prepare_cached(
         "INSERT OR REPLACE INTO file_marks (kind, device, inode, generation, rank, body, stored) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
@@ -72,13 +70,13 @@ fn save<'a, V: Mark + Serialize + 'a>(
     for (FileId { device, inode, generation }, entry) in changes {
         let inode = inode.cast_signed();
         match entry {
-            Some(entry) => insert.execute(params![
+            Some((mark, worth)) => insert.execute(params![
                 kind,
                 device,
                 inode,
                 generation,
-                entry.worth(),
-                serde_json::to_string(&entry.mark)?,
+                worth,
+                serde_json::to_string(mark)?,
                 clock::now().0
             ])?,
             None => delete.execute(params![kind, device, inode, generation])?,
@@ -95,9 +93,33 @@ fn save<'a, V: Mark + Serialize + 'a>(
 mod tests {
     use super::*;
     use sensor_model::{
-        marks::{KnownFile, Owner, Reason},
+        marks::{KnownFile, Marks, Owner, Reason},
         time::Time,
     };
+
+    fn exchange(store: &mut Store, marks: &mut Marks) {
+        store.save_marks(&marks.take_batch(0)).unwrap();
+        marks.settle_batch(0, true);
+        let mut rows = MarkRows::default();
+        store.read_new_marks(&mut rows).unwrap();
+        marks.load(rows);
+    }
+
+    #[test]
+    fn a_mark_that_changes_on_its_way_to_the_store_is_not_undone_by_what_comes_back() {
+        let (mut marks, file) = (Marks::default(), FileId { device: 1, inode: 1, generation: 1 });
+        let known =
+            KnownFile { path: String::new(), reason: Reason::Weak, seen: Time(1), user: None };
+        marks.known_files.insert(file, known);
+        let first = marks.take_batch(1);
+        marks.known_files.remove(file);
+        assert_eq!(marks.take_batch(2).count(), 1);
+        marks.settle_batch(1, true);
+        marks.load(first);
+        assert!(marks.known_files.get(file).is_none());
+        marks.settle_batch(2, false);
+        assert_eq!(marks.take_batch(3).count(), 1);
+    }
 
     #[test]
     fn floods_from_other_sensors_push_no_modest_sessions_mark_out_of_the_store() {
@@ -114,12 +136,12 @@ mod tests {
             let mut marks = Marks::default();
             marks.known_files.writer = Owner::of(&inodes.start.to_string());
             inodes.for_each(|inode| marks.known_files.insert(file(inode), known(reason)));
-            store.exchange_marks(&mut marks).unwrap();
-            store.exchange_marks(&mut marks).unwrap();
+            exchange(&mut store, &mut marks);
+            exchange(&mut store, &mut marks);
         }
         let mut marks = Marks::default();
         store.rewind_marks();
-        store.exchange_marks(&mut marks).unwrap();
+        exchange(&mut store, &mut marks);
         assert!((0..100).all(|inode| marks.known_files.get(file(inode)).is_some()));
         let count =
             store.connection.query_row("SELECT count(*) FROM file_marks", [], |row| row.get(0));

@@ -8,10 +8,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rusqlite::{Connection, config::DbConfig};
+use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
 use crate::{
-    DATABASE, LOCK_WAIT, Problem, Store, StoreError, files::create_private, memory, schema,
+    DATABASE, LOCK_WAIT, Problem, Store, StoreError,
+    files::create_private,
+    memory,
+    owner::{create_for, other_owner},
+    schema,
 };
 
 const LOG_BYTES: i64 = 16 << 20;
@@ -65,9 +69,15 @@ impl Store {
 fn connect(folder: &Path) -> Result<Connection, Problem> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     // Absolute, so that SQLite cannot take it for a URI.
-    let file = std::path::absolute(folder.join(DATABASE))?;
-    create_private(&file)?;
-    let mut connection = Connection::open(&file)?;
+    let (file, mut flags) = (folder.canonicalize()?.join(DATABASE), OpenFlags::default());
+    match other_owner(folder)? {
+        Some(owner) => {
+            create_for(owner, &file)?;
+            flags |= OpenFlags::SQLITE_OPEN_NOFOLLOW;
+        }
+        None => drop(create_private(&file)?),
+    }
+    let mut connection = Connection::open_with_flags(&file, flags)?;
     connection.busy_timeout(LOCK_WAIT)?;
     connection.set_prepared_statement_cache_capacity(STATEMENTS);
     memory::vectors::register(&connection)?;

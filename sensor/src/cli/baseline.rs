@@ -24,7 +24,7 @@ use super::{
     print, print_line, print_table,
 };
 use crate::{
-    daemon::control::ask_permission,
+    control::ask_permission,
     engine::seeds::{Exported, Seeds},
 };
 

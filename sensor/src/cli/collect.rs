@@ -18,7 +18,7 @@ use super::{
     options::{ConfigOption, StateOption, open_output},
     overrides::NatsOption,
 };
-use crate::daemon::paths;
+use crate::state_folder;
 
 #[derive(Args)]
 pub struct Options {
@@ -61,7 +61,7 @@ pub fn collect(options: Options) -> anyhow::Result<()> {
     let server = Server::of(&config.nats)
         .context("there is no server to collect from. Name one with --nats")?;
     ensure!(
-        !paths::is_in_use(&folder),
+        !state_folder::is_in_use(&folder),
         "a daemon uses {}. Give the collector a --state-dir of its own",
         folder.display()
     );

@@ -8,7 +8,11 @@ use sensor_model::{
     text::counted,
 };
 
-use super::{options::ConfigOption, overrides::Overrides, print, print_line};
+use super::{
+    options::{ConfigOption, checked_config},
+    overrides::Overrides,
+    print, print_line,
+};
 
 #[derive(Args)]
 pub struct Options {
@@ -38,7 +42,7 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
         Command::Check { file } => {
             options.config.config = file.or(options.config.config);
             let sources = options.config.sources()?;
-            let (mut config, overrides) = (sources.config()?, Overrides::default());
+            let (mut config, overrides) = (checked_config(&sources)?, Overrides::default());
             overrides.forgo_closed_files(&mut config).iter().try_for_each(print_line)?;
             overrides.seeds(&config)?;
             sensor_export::webhook::Webhook::of(&config.webhook)

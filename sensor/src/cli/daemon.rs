@@ -2,24 +2,24 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
-use sensor_capture::Pins;
+use sensor_capture::{Pins, Scope};
 use sensor_export::{Files, Pace};
 use sensor_host::{
     console::{self, Level},
-    host::canonical,
+    files::Access,
 };
-use sensor_model::config::{ListenAddress, expand_home};
+use sensor_model::config::{Config, ListenAddress, expand_home};
 
 use super::{
-    options::{ConfigOption, OutputOptions, StateOption, attach_output, open_output},
+    options::{ConfigOption, OutputKind, OutputOptions, StateOption, attach_output, open_output},
     overrides::Overrides,
     print_line,
 };
-use crate::daemon::{
-    self, Log, Plan, Settings,
-    paths::{self, Scope},
+use crate::{
+    daemon::{self, Log, Plan, Settings},
+    state_folder,
 };
 
 #[derive(Args)]
@@ -45,9 +45,9 @@ pub struct Options {
 
 pub fn serve(options: Options) -> anyhow::Result<ExitCode> {
     sensor_host::heap::keep_little_spare();
-    let _log = Log::start().context("cannot start a thread")?;
+    let mut log = Log::take_console();
     // Told here, while the log still waits for its last entries.
-    let served = plan(options).and_then(daemon::serve);
+    let served = plan(options).and_then(|plan| daemon::serve(plan, &mut log));
     let served =
         served.inspect_err(|error| console::say_at(Level::Error, console::one_line(error)));
     Ok(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -55,43 +55,54 @@ pub fn serve(options: Options) -> anyhow::Result<ExitCode> {
 
 fn plan(options: Options) -> anyhow::Result<Plan> {
     let state_folder = std::path::absolute(options.state.folder()?)?;
+    let (overrides, outputs) = (options.overrides.clone(), options.outputs.paths());
+    let written = outputs.iter().map(|(_, path)| (path.clone(), Access::Append));
     Ok(Plan {
         socket: options
             .socket
             .as_deref()
-            .map_or_else(|| paths::default_socket(&state_folder), expand_home),
+            .map_or_else(|| state_folder::default_socket(&state_folder), expand_home),
         scope: options.scope.as_deref().map(Scope::open).transpose()?,
         state_folder,
+        config_file: options.config.config,
+        option_files: overrides
+            .seed_files()
+            .map(|path| (path, Access::Read))
+            .chain(written)
+            .collect(),
         hints: options.state.hints(),
-        load: Box::new(move || load(&options)),
+        configure: Box::new(move |sources| {
+            let mut config = options.overrides.config(sources)?;
+            config.metrics.listen = options.metrics.or(config.metrics.listen);
+            Ok(config)
+        }),
+        load: Box::new(move |config| load(config, &overrides, &outputs)),
     })
 }
 
 /// Opens the output files anew, so that a reload also follows their rotation.
-fn load(options: &Options) -> anyhow::Result<Settings> {
-    let sources = options.config.sources()?;
-    let mut config = options.overrides.config(&sources)?;
-    config.metrics.listen = options.metrics.or(config.metrics.listen);
-    let (seeds, mut files) = (options.overrides.seeds(&config)?, Files::default());
-    let mut paths = [sources.places, seeds.files.clone()].concat();
-    paths.extend(config.login_files().map(|file| canonical(file)));
-    for (kind, path) in options.outputs.paths() {
+fn load(
+    config: Config,
+    overrides: &Overrides,
+    outputs: &[(OutputKind, PathBuf)],
+) -> anyhow::Result<Settings> {
+    let (seeds, mut files) = (overrides.seeds(&config)?, Files::default());
+    for (kind, path) in outputs {
         attach_output(
             &mut files,
-            kind,
+            *kind,
             path.display().to_string(),
-            open_output(&path)?,
+            open_output(path)?,
             Pace::Live,
             &config,
         )?;
-        paths.extend(path.is_file().then(|| canonical(&path)));
     }
-    Ok(Settings { config: config.into(), seeds, files, paths })
+    Ok(Settings { config: config.into(), seeds, files })
 }
 
 pub fn unpin(state: &StateOption) -> anyhow::Result<()> {
     let folder = state.folder()?;
-    ensure!(!paths::is_in_use(&folder), "the daemon is running. Stop it first");
+    ensure!(!state_folder::is_in_use(&folder), "the daemon is running. Stop it first");
     let pins = Pins::of(&folder);
     let removed = pins.remove().map_err(|error| {
         anyhow::anyhow!("cannot remove {}: {error}. Run as root", pins.folder().display())

@@ -3,12 +3,12 @@
 use std::{path::Path, process::ExitCode};
 
 use anyhow::{Context, bail, ensure};
+use caps::{CapSet, Capability};
 use clap::Args;
 use nix::{
     sys::{statvfs::statvfs, utsname::uname},
     unistd::{AccessFlags, access},
 };
-use rustix::thread::{CapabilitySet, capabilities};
 use sensor_capture::{Attached, Offsets, Pins, Reach, blind_spots};
 use sensor_export::{nats::Server, webhook::Webhook};
 use sensor_host::console::one_line;
@@ -118,28 +118,32 @@ fn kernel() -> anyhow::Result<String> {
 }
 
 fn privileges(config: &Config) -> anyhow::Result<String> {
-    let held = capabilities(None)?.effective;
+    let held = caps::read(None, CapSet::Effective)?;
+    // Each with another that serves as well.
     let needs = [
-        (CapabilitySet::BPF | CapabilitySet::SYS_ADMIN, "CAP_BPF"),
-        (CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN, "CAP_PERFMON"),
-        (CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE, "CAP_DAC_READ_SEARCH"),
-        (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
+        (Capability::CAP_BPF, Some(Capability::CAP_SYS_ADMIN)),
+        (Capability::CAP_PERFMON, Some(Capability::CAP_SYS_ADMIN)),
+        (Capability::CAP_DAC_READ_SEARCH, Some(Capability::CAP_DAC_OVERRIDE)),
+        (Capability::CAP_SYS_PTRACE, None),
     ];
-    let stops = config.enforces_any().then_some((CapabilitySet::KILL, "CAP_KILL"));
+    let stops = config.enforces_any().then_some((Capability::CAP_KILL, None));
     let needs: Vec<_> = needs.into_iter().chain(stops).collect();
-    let missing: Vec<&str> =
-        needs.iter().filter(|(any, _)| !held.intersects(*any)).map(|need| need.1).collect();
+    let lacking = needs
+        .iter()
+        .filter(|(need, other)| !other.iter().chain([need]).any(|any| held.contains(any)));
+    let missing: Vec<String> = lacking.map(|(need, _)| need.to_string()).collect();
     ensure!(
         missing.is_empty(),
         "this process lacks {}. Use sudo, or grant that to the container or the unit",
         missing.join(", ")
     );
-    Ok(needs.iter().map(|need| need.1).collect::<Vec<_>>().join(", "))
+    Ok(needs.iter().map(|(need, _)| need.to_string()).collect::<Vec<_>>().join(", "))
 }
 
 /// They watch nothing but the canary.
 fn probes(config: &Config) -> anyhow::Result<Coverage> {
-    let coverage = Attached::new(config, &Reach::default())?.start(config)?.try_probes()?;
+    let coverage =
+        Attached::new(config, &Reach::default())?.start(config.clone().into())?.try_probes()?;
     if !coverage.silent.is_empty() {
         bail!(
             "these attach and do not fire: {}. Boot a distribution's own kernel, and report this one",

@@ -17,9 +17,9 @@ use super::{
     overrides::Receivers,
     print_line,
 };
-use crate::daemon::{
+use crate::{
     control::{Request, ask},
-    paths,
+    state_folder,
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
@@ -50,12 +50,12 @@ pub fn flush(options: &Options) -> anyhow::Result<()> {
     drop(Store::open_used(&folder)?);
     let store_writer = Arc::new(StoreWriter::open(&folder, Role::Command)?);
     // The daemon answers once it has judged all that has happened, and knows what waits in its memory.
-    let is_served = paths::is_in_use(&folder);
-    let status = || ask::<Heartbeat>(&folder.join(paths::SOCKET_IN_STATE), Request::Status);
+    let is_served = state_folder::is_in_use(&folder);
+    let status = || ask::<Heartbeat>(&folder.join(state_folder::SOCKET_IN_STATE), Request::Status);
     let backlog = || anyhow::Ok(if is_served { status()?.outbox } else { store_writer.backlog() });
     let is_nobodys = !has_receiver && !is_served;
     let publisher = (has_receiver && backlog()?.waiting > 0)
-        .then(|| Publisher::start(&config, store_writer.clone(), "Trying again"))
+        .then(|| Publisher::start(&config, store_writer.clone(), &Arc::default(), "Trying again"))
         .transpose()?;
     let left = loop {
         let left = backlog()?;

@@ -108,9 +108,12 @@ enum Command {
     /// What `run` starts through sudo
     #[command(hide = true)]
     InternalRaise { socket: String },
-    /// The privileged half of `run`
+    /// The sensor of a `run`
     #[command(hide = true)]
     InternalSense,
+    /// The privileged process of the daemon and of `run`
+    #[command(hide = true)]
+    InternalCapture,
 }
 
 fn command() -> clap::Command {
@@ -153,6 +156,7 @@ pub fn main() -> ExitCode {
         Command::InternalRaise { socket } => run::raise(&socket).map(succeeded),
         #[cfg(feature = "benchmarks")]
         Command::InternalBench { traces } => crate::benchmarks::run(&traces).map(succeeded),
+        Command::InternalCapture => sensor_capture::process::serve().map(succeeded),
         Command::InternalSense => run::sense().map(succeeded),
     };
     result.unwrap_or_else(|error| {

@@ -2,15 +2,18 @@
 
 use std::{
     env,
-    fs::{File, OpenOptions},
-    os::unix::fs::OpenOptionsExt,
+    fs::File,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use clap::Args;
+use sensor_core::detect::switch_names;
 use sensor_export::{Files, LineFile, Pace};
-use sensor_host::hints::Hints;
+use sensor_host::{
+    files::{self, Access},
+    hints::Hints,
+};
 use sensor_model::config::{Config, Sources, expand_home};
 use sensor_store::SYSTEM_FOLDER;
 use serde::{Deserialize, Serialize};
@@ -57,6 +60,21 @@ impl ConfigOption {
     }
 }
 
+/// The settings in force, with the check that only the detectors can make.
+pub fn checked_config(sources: &Sources) -> anyhow::Result<Config> {
+    let config = sources.config()?;
+    if let Some(name) =
+        config.layers.off.iter().find(|name| switch_names().all(|known| known != *name))
+    {
+        let known: Vec<_> = switch_names().collect();
+        bail!(
+            "`off` under [layers] names `{name}`, which is no detector; use any of {}",
+            known.join(", ")
+        );
+    }
+    Ok(config)
+}
+
 #[derive(Args)]
 pub struct OutputOptions {
     /// Write every action to this file, as JSON Lines
@@ -98,8 +116,7 @@ impl OutputOptions {
 
 /// Opens a file to append to. What it holds stays, so that a start which fails loses nothing.
 pub fn open_output(path: &Path) -> anyhow::Result<File> {
-    let opened = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-    opened.map_err(|error| {
+    files::open(path, Access::Append).map_err(|error| {
         anyhow!(
             "cannot write to {}: {error}. Name a file in a folder that exists and is writable",
             path.display()

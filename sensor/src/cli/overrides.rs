@@ -1,11 +1,15 @@
 //! Options of `run` and `daemon` that stand in for settings, for hosts too short-lived to configure.
 
-use std::{fs::File, io::ErrorKind, path::PathBuf};
+use std::{io::ErrorKind, path::PathBuf};
 
 use clap::Args;
-use sensor_model::config::{Config, FileName, NatsSettings, Sources, WebhookSettings, WebhookUrl};
+use sensor_host::files::{self, Access};
+use sensor_model::config::{
+    Config, FileName, NatsSettings, Sources, WebhookSettings, WebhookUrl, expand_home,
+};
 use serde::{Deserialize, Serialize};
 
+use super::options::checked_config;
 use crate::engine::seeds::Seeds;
 
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
@@ -18,7 +22,7 @@ pub struct NatsOption {
 
 impl NatsOption {
     pub fn config(&self, sources: &Sources) -> anyhow::Result<Config> {
-        let mut config = sources.config()?;
+        let mut config = checked_config(sources)?;
         if let Some(url) = &self.nats {
             config.nats.url = Some(url.parse().map_err(anyhow::Error::msg)?);
         }
@@ -89,8 +93,8 @@ impl Overrides {
     pub fn forgo_closed_files(&self, config: &mut Config) -> Vec<String> {
         let mut lines = Vec::new();
         let mut is_closed = |file: &FileName, outcome: &str| {
-            let is_closed =
-                File::open(&**file).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+            let is_closed = files::open(file, Access::Read)
+                .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
             lines.extend(is_closed.then(|| {
                 format!(
                     "{} is closed to this user, so {outcome}. Name other settings with --config",
@@ -120,6 +124,11 @@ impl Overrides {
             config.webhook = WebhookSettings { url, ..WebhookSettings::default() };
         }
         lines
+    }
+
+    /// The files that `seeds` reads because an option names them.
+    pub fn seed_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.baselines.iter().chain(&self.key_file).map(|file| expand_home(file))
     }
 
     pub fn seeds(&self, config: &Config) -> anyhow::Result<Seeds> {

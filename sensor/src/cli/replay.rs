@@ -14,13 +14,12 @@ use sensor_model::{
 use sensor_store::StoreWriter;
 
 use super::{
-    options::{ConfigOption, OutputOptions, StateOption, attach_output, empty, open_output},
+    options::{
+        ConfigOption, OutputOptions, StateOption, attach_output, checked_config, empty, open_output,
+    },
     overrides::Overrides,
 };
-use crate::{
-    daemon::{control::ask_permission, paths::role_in},
-    engine::Engine,
-};
+use crate::{control::ask_permission, engine::Engine, state_folder::role_in};
 
 #[derive(Args)]
 pub struct Options {
@@ -39,7 +38,7 @@ pub struct Options {
 }
 
 pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
-    let mut config = options.config.sources()?.config()?;
+    let mut config = checked_config(&options.config.sources()?)?;
     Overrides::default().forgo_closed_files(&mut config).iter().for_each(console::say);
     let config = Arc::new(config);
     let paths: Vec<PathBuf> = options.traces.iter().map(|path| expand_home(path)).collect();
@@ -51,6 +50,7 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
         .iter()
         .map(|path| Trace::check(path, |bytes| progress.advance(bytes)))
         .collect::<Result<Vec<_>, _>>()?;
+    drop(progress);
     progress = Progress::new("replaying", traces.iter().map(|trace| trace.event_count).sum());
     let (seeds, folder) = (Overrides::default().seeds(&config)?, options.state.folder()?);
     ask_permission(&folder)?;
@@ -68,12 +68,12 @@ pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
         attach_output(&mut files, kind, path.display().to_string(), file, Pace::Replay, &config)?;
     }
     let audience = Audience::Terminal { colour: console::has_colour(&io::stderr()) };
-    let mut engine = Engine::new(
+    let mut engine = Engine::for_replay(
         config,
         seeds,
         store_writer,
         Outputs { files, audience, hints: options.state.hints() },
-    );
+    )?;
     let replayed = traces.iter().try_fold(true, |is_whole, trace| {
         anyhow::Ok(replay_one(trace, options.learn, &mut engine, &mut progress)? && is_whole)
     });
@@ -108,16 +108,14 @@ fn replay_one(
             Err(error) => break Some(error),
         }
     };
-    progress.erase();
-    match &failure {
-        None => followed.summary(&engine.outputs.hints).iter().for_each(console::say),
-        Some(error) => {
-            if !events.has_ended() {
-                engine.handle(&mut followed, &Event { time: reached, what: What::End });
-            }
-            console::say(error);
-        }
+    if !events.has_ended() {
+        progress
+            .suspend(|| engine.handle(&mut followed, &Event { time: reached, what: What::End }));
     }
+    progress.suspend(|| match &failure {
+        None => followed.summary(&engine.outputs.hints).iter().for_each(console::say),
+        Some(error) => console::say(error),
+    });
     engine.tick();
     Ok(failure.is_none())
 }

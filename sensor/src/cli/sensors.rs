@@ -9,9 +9,9 @@ use sensor_store::Store;
 use serde::Serialize;
 
 use super::options::StateOption;
-use crate::daemon::{
+use crate::{
     control::{Request, ask, run_sockets},
-    paths::{SYSTEM_SOCKET, default_socket},
+    state_folder::{SYSTEM_SOCKET, default_socket},
 };
 
 #[derive(Args, Clone, Default)]
@@ -88,7 +88,7 @@ impl Place {
                     replies.answered.push(socket);
                 }
                 // A run needs no daemon, and may end at any moment.
-                Err(error) if crate::daemon::control::is_deserted(&socket) => {
+                Err(error) if crate::control::is_deserted(&socket) => {
                     replies.absence = Some(error);
                 }
                 Err(error) => replies.failures.push(error),

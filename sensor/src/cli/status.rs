@@ -8,7 +8,7 @@ use sensor_model::{
 };
 
 use super::{print, print_line, sensors::Place};
-use crate::daemon::control::{Request, ask};
+use crate::control::{Request, ask};
 
 #[derive(Args)]
 pub struct Options {

@@ -1,64 +1,98 @@
 //! Making heartbeats, and recording starts, stops and the gaps between them.
 
-use std::io;
+use std::{
+    collections::VecDeque,
+    io,
+    time::{Duration, Instant},
+};
 
 use sensor_host::{clock, host};
 use sensor_model::{
-    heartbeat::{Coverage, Gap, Heartbeat, HeartbeatEvent, SCHEMA},
+    config::Config,
+    heartbeat::{Gap, Heartbeat, HeartbeatEvent, SCHEMA},
     time::Time,
 };
 
-use super::sessions::Sessions;
+use crate::{
+    engine::{Engine, Queued},
+    event_loop::EventLoop,
+};
+
+/// The loop goes round at least this often, also where the capture process says nothing.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Heartbeats {
     instance: String,
     sequence: u64,
+    scope: Option<String>,
     pub started: Time,
     pub last_beat: Time,
-    pub coverage: Coverage,
     gap: Option<Gap>,
+    /// None before the start's.
+    prepared_at: Option<Instant>,
+    /// Each waits for the store, whose backlog and chain it reports.
+    prepared: VecDeque<(Queued, HeartbeatEvent)>,
     /// Why the last reload changed nothing.
     pub refused_reload: Option<String>,
 }
 
 impl Heartbeats {
-    pub fn new(coverage: Coverage, sessions: &Sessions) -> io::Result<Self> {
-        let started = clock::now();
-        let gap = sessions.engine.store_writer.attempt(|store| store.gap_until(started)).flatten();
+    pub fn new(started: Time, gap: Option<Gap>, scope: Option<String>) -> io::Result<Self> {
         Ok(Self {
             instance: host::random_id()?,
             sequence: 0,
+            scope,
             started,
             last_beat: started,
-            coverage,
             gap,
+            prepared_at: None,
+            prepared: VecDeque::new(),
             refused_reload: None,
         })
     }
 
-    pub fn beat(&mut self, event: HeartbeatEvent, sessions: &mut Sessions) {
-        sessions
-            .engine
-            .store_writer
-            .attempt(|store| store.note_heartbeat(event, self.gap.as_ref(), clock::now()));
-        let heartbeat = self.read(event, sessions);
-        sessions.engine.heartbeat(&heartbeat);
-        (self.sequence, self.last_beat) = (self.sequence + 1, clock::now());
+    /// Until the next is to be prepared.
+    pub fn time_left(&self, config: &Config) -> Duration {
+        let interval = config.daemon.heartbeat_interval.as_duration();
+        self.prepared_at
+            .map_or(LONGEST_WAIT, |then| interval.saturating_sub(then.elapsed()).min(LONGEST_WAIT))
+    }
+
+    pub fn prepare(&mut self, event: HeartbeatEvent, engine: &mut Engine) {
+        let gap = self.gap.clone();
+        engine.write(0, move |store| store.note_heartbeat(event, gap.as_ref(), clock::now()));
+        engine.check_health();
+        self.prepared.push_back((engine.queued(), event));
+        self.prepared_at = Some(Instant::now());
+    }
+
+    pub fn send_due(&mut self, event_loop: &mut EventLoop) {
+        let is_stopping =
+            self.prepared.back().is_some_and(|(_, event)| *event == HeartbeatEvent::Stop);
+        if self.time_left(&event_loop.engine.config).is_zero() && !is_stopping {
+            self.prepare(HeartbeatEvent::Beat, &mut event_loop.engine);
+        }
+        while let Some((_, event)) =
+            self.prepared.pop_front_if(|(queued, _)| event_loop.engine.is_done_waiting_for(*queued))
+        {
+            let heartbeat = self.read(event, event_loop);
+            event_loop.engine.heartbeat(&heartbeat);
+            (self.sequence, self.last_beat) = (self.sequence + 1, clock::now());
+        }
     }
 
     /// The heartbeat that would go out now.
-    pub fn read(&self, event: HeartbeatEvent, sessions: &mut Sessions) -> Heartbeat {
-        let silent = self
+    pub fn read(&self, event: HeartbeatEvent, event_loop: &mut EventLoop) -> Heartbeat {
+        let EventLoop { engine, status, sessions, .. } = event_loop;
+        let silent = status
             .coverage
             .silent
             .iter()
             .map(|probe| format!("the {probe} probe does not fire. Run `agent-sensor doctor`"));
-        let problems = silent
-            .chain(self.refused_reload.clone())
-            .chain(sessions.crowding.current())
-            .chain(sessions.full_table.current());
-        let problems = problems.chain(sessions.engine.problems()).collect();
-        let (config, store_writer) = (&sessions.engine.config, &sessions.engine.store_writer);
+        let problems =
+            silent.chain(self.refused_reload.clone()).chain(status.problems.iter().cloned());
+        let problems = problems.chain(engine.problems()).collect();
+        let config = &engine.config;
         Heartbeat {
             schema: SCHEMA.into(),
             time: clock::now().to_string(),
@@ -71,18 +105,14 @@ impl Heartbeats {
             started: self.started.to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
             mode: config.mode,
-            scope: sessions
-                .describer
-                .scope
-                .as_ref()
-                .map(|scope| sensor_model::text::from_path(&scope.folder)),
-            probes: self.coverage.clone(),
-            sessions: sessions.live.len(),
-            events: sessions.engine.tally.events,
-            lost_events: sessions.lost_events,
-            refused_sessions: sessions.refused,
-            outbox: store_writer.backlog(),
-            chain: store_writer.attempt(|store| store.chain_head()).flatten(),
+            scope: self.scope.clone(),
+            probes: status.coverage.clone(),
+            sessions: sessions.len(),
+            events: engine.tally.events,
+            lost_events: status.lost_in_rings + status.lost_in_queue,
+            refused_sessions: status.refused_sessions,
+            outbox: engine.backlog(),
+            chain: engine.recalled.chain_head.clone(),
             gap: self.gap.clone(),
             problems,
         }

@@ -1,12 +1,10 @@
 //! All that needs libsystemd, and what stands in for it in a build without.
 
-pub use self::build::{check_build, notify, send_to_journal, watchdog};
+pub use self::build::{check_build, notify, watchdog};
 
 #[cfg(feature = "systemd")]
 mod build {
     use std::time::Duration;
-
-    use sensor_host::console::LogEntry;
 
     pub fn check_build() -> anyhow::Result<()> {
         Ok(())
@@ -23,25 +21,11 @@ mod build {
             .filter(|limit| *limit >= 4)
             .map(Duration::from_micros)
     }
-
-    /// Returns whether the journal has taken it.
-    pub fn send_to_journal(entry: &LogEntry) -> bool {
-        let own = entry.fields.iter().map(|(name, value)| format!("AGENT_SENSOR_{name}={value}"));
-        let common = [
-            format!("MESSAGE={}", entry.text.trim_start_matches("agent-sensor: ")),
-            format!("PRIORITY={}", entry.level as u8),
-            "SYSLOG_IDENTIFIER=agent-sensor".into(),
-        ];
-        let fields: Vec<String> = common.into_iter().chain(own).collect();
-        systemd::journal::send(&fields.iter().map(String::as_str).collect::<Vec<_>>()) >= 0
-    }
 }
 
 #[cfg(not(feature = "systemd"))]
 mod build {
     use std::{env, time::Duration};
-
-    use sensor_host::console::LogEntry;
 
     /// systemd would wait for a readiness that never comes, and then blame a timeout.
     pub fn check_build() -> anyhow::Result<()> {
@@ -56,9 +40,5 @@ mod build {
 
     pub fn watchdog() -> Option<Duration> {
         None
-    }
-
-    pub fn send_to_journal(_entry: &LogEntry) -> bool {
-        false
     }
 }

@@ -1,334 +1,201 @@
-//! The thread that owns the probes and the sessions: its start, its round and its stop.
+//! What the daemon adds to the event loop: heartbeats, metrics, reloads and its stop.
 
 use std::{
-    collections::VecDeque,
-    env,
     os::fd::AsFd,
-    path::PathBuf,
-    sync::{Arc, atomic::Ordering::Relaxed, mpsc::Receiver},
+    sync::{
+        Arc,
+        atomic::Ordering::Relaxed,
+        mpsc::{Receiver, Sender},
+    },
     time::{Duration, Instant},
 };
 
-use anyhow::Context;
-use sensor_capture::{Attached, Nudge, Pins, Reach, procfs};
-use sensor_export::{Audience, Files, Outputs};
-use sensor_host::{
-    clock::boot_time,
-    console::{self, Level, one_line},
-    hints::Hints,
-    host,
-};
+use sensor_capture::protocol;
+use sensor_export::Files;
+use sensor_host::console::{self, Level, one_line};
 use sensor_model::{config::Config, heartbeat::HeartbeatEvent, text::counted};
-use sensor_store::{Role, StoreWriter};
 use serde_json::json;
 
 use super::{
     Flags,
-    census::Census,
-    control::{Answer, Asked, Request},
-    describe::Describer,
     heartbeats::Heartbeats,
     metrics::{self, Page},
-    paths::Scope,
-    profiles,
-    sessions::Sessions,
+    systemd,
 };
-use crate::engine::{Engine, seeds::Seeds};
+use crate::{
+    control::{Answer, Asked, Request},
+    engine::seeds::Seeds,
+    event_loop::{EventLoop, Notice},
+};
 
-const SAVE_INTERVAL: Duration = Duration::from_millis(100);
-const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
-const RESTING_CENSUS_INTERVAL: Duration = Duration::from_secs(60);
-/// With heartbeats more often than this, the daemon does not doze.
-const DOZING_INTERVAL: Duration = Duration::from_secs(5);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
-const UNIT_FILES: [&str; 3] = [
-    "/etc/systemd/system/agent-sensor.service",
-    "/etc/systemd/system/agent-sensor.service.d",
-    "/lib/systemd/system/agent-sensor.service",
-];
 
 /// All that a reload reads again.
 pub struct Settings {
     pub config: Arc<Config>,
     pub seeds: Seeds,
     pub files: Files,
-    /// Where all that lies.
-    pub paths: Vec<String>,
 }
 
-pub struct Plan {
-    pub state_folder: PathBuf,
-    pub socket: PathBuf,
-    pub scope: Option<Scope>,
-    pub hints: Hints,
-    pub load: Box<dyn Fn() -> anyhow::Result<Settings> + Send>,
-}
-
-/// When something was last done.
-struct Task(Instant);
-
-impl Task {
-    fn is_due(&mut self, interval: Duration) -> bool {
-        let is_due = self.0.elapsed() >= interval;
-        if is_due {
-            self.0 = Instant::now();
-        }
-        is_due
-    }
+pub struct Reload {
+    pub settings: anyhow::Result<Settings>,
+    /// The next reload waits until this is dropped.
+    pub pending: Sender<()>,
 }
 
 pub struct Watcher {
-    plan: Plan,
-    pins: Pins,
-    sessions: Sessions,
-    heartbeats: Heartbeats,
+    pub event_loop: EventLoop,
+    pub heartbeats: Heartbeats,
     /// None where no metrics are served.
-    metrics: Option<Page>,
+    pub metrics: Option<Page>,
+    pub reloads: Receiver<Reload>,
+    /// The reload that the capture process is taking in, with what has failed here.
+    pub reloading: Option<(Sender<()>, Option<String>)>,
+    pub retained: Instant,
 }
 
 impl Watcher {
-    pub fn start(
-        plan: Plan,
-        Settings { config, seeds, files, paths }: Settings,
-        metrics: Option<Page>,
-    ) -> anyhow::Result<Self> {
-        let pins = Pins::of(&plan.state_folder);
-        let pinning = pins.prepare();
-        let reach = Reach {
-            scope: plan.scope.as_ref().map(|scope| scope.id),
-            pins: pinning.is_ok().then_some(&pins),
-            process_limit: *config.daemon.process_limit,
-        };
-        let store_writer = StoreWriter::open(&plan.state_folder, Role::Daemon)?;
-        let probes = Attached::new(&config, &reach)?;
-        let (attached, mut capture) = (boot_time(), probes.start(&config)?);
-        let mut coverage = capture.try_probes()?;
-        coverage.pinned = pinning
-            .inspect_err(|error| {
-                console::say(format_args!(
-                    "{error}. Meanwhile a restart loses the orphans that are forked during it"
-                ));
-            })
-            .is_ok();
-
-        let mut engine = Engine::new(
-            config,
-            seeds,
-            store_writer,
-            Outputs { files, audience: Audience::Log, hints: plan.hints.clone() },
-        );
-        engine.stopper = Some(capture.probes.take_stopper()?);
-        engine.start_publishing()?;
-        let sessions = Sessions::new(
-            capture,
-            engine,
-            Describer::new(plan.scope.clone()),
-            host::boot_id()?,
-            attached,
-        );
-        let mut watcher = Self {
-            heartbeats: Heartbeats::new(coverage, &sessions)?,
-            plan,
-            pins,
-            sessions,
-            metrics,
-        };
-        watcher.protect(paths);
-        watcher.sessions.take_over(discover)?;
-        watcher.sessions.refresh_links();
-        watcher.sessions.save_changes();
-        watcher.sessions.engine.retain();
-        watcher.show_metrics();
-        sensor_host::heap::trim();
-        Ok(watcher)
+    /// Returns once it has sent its last records. It fails where the capture process has.
+    pub fn run(mut self, flags: &Flags) -> anyhow::Result<()> {
+        let result = self.watch(flags);
+        let Self { mut event_loop, mut heartbeats, .. } = self;
+        let EventLoop { engine, sessions, status, .. } = &mut event_loop;
+        // The kernel goes on knowing their processes.
+        for followed in sessions.values_mut() {
+            engine.interrupt(followed, status.reached.max(followed.reached));
+        }
+        if result.is_ok() {
+            heartbeats.prepare(HeartbeatEvent::Stop, engine);
+            engine.wait_for_store();
+            heartbeats.send_due(&mut event_loop);
+        }
+        let EventLoop { engine, capture, .. } = event_loop;
+        let flush = engine.outputs.hints.command("flush");
+        let undelivered = engine.close().undelivered;
+        // Only now, since it opens the files of logins.
+        drop(capture);
+        if undelivered > 0 {
+            console::say(format_args!(
+                "{} not exported; the outbox keeps them for the next start, or for `{flush}`",
+                counted(undelivered, "record")
+            ));
+        }
+        result
     }
 
-    /// Makes a change to these, or to the daemon's other files, a floor.
-    fn protect(&mut self, mut paths: Vec<String>) {
-        let own = [&self.plan.socket, self.pins.folder()].map(PathBuf::from).into_iter();
-        let own = own.chain(env::current_exe().ok()).chain(UNIT_FILES.map(PathBuf::from));
-        paths.extend(
-            own.map(|path| host::canonical(&path))
-                .chain(sensor_store::paths(&self.plan.state_folder)),
-        );
-        self.sessions.describer.sensor_paths = paths;
-    }
-
-    pub fn run(mut self, requests: &Receiver<Asked>, flags: &Flags) {
-        self.heartbeats.beat(HeartbeatEvent::Start, &mut self.sessions);
-        let [mut saving, mut counting, mut sweeping, mut beating, mut retaining] =
-            [(); 5].map(|()| Task(Instant::now()));
-        let (mut asked, mut census) = (VecDeque::<Asked>::new(), None::<Census>);
-        while !flags.stop.load(Relaxed) {
-            flags.has_moved.store(true, Relaxed);
-            self.sessions.advance();
-            if self.sessions.capture.take_tick() {
-                self.sessions.tick();
-                self.show_metrics();
-            }
-            let sessions = &mut self.sessions;
-            if saving.is_due(SAVE_INTERVAL) {
-                sessions.save_changes();
-            }
-            let census_interval = if sessions.has_stirred || sessions.needs_sweep {
-                CENSUS_INTERVAL
-            } else {
-                RESTING_CENSUS_INTERVAL
-            };
-            match census.take_if(|census| sessions.capture.has_reached(census.ended)) {
-                Some(census) => sessions.settle(&census),
-                None if census.is_none() && counting.is_due(census_interval) => {
-                    (census, sessions.has_stirred) = (Some(sessions.take_census()), false);
+    fn watch(&mut self, flags: &Flags) -> anyhow::Result<()> {
+        loop {
+            let limit = self.heartbeats.time_left(&self.event_loop.engine.config);
+            let notices = self.event_loop.turn(limit, &[])?;
+            self.heartbeats.send_due(&mut self.event_loop);
+            for notice in notices {
+                match notice {
+                    Notice::Ready => {
+                        self.heartbeats.prepare(HeartbeatEvent::Start, &mut self.event_loop.engine);
+                        self.retain();
+                        self.show_metrics();
+                        systemd::notify("READY");
+                    }
+                    Notice::Tick => {
+                        flags.has_moved.store(true, Relaxed);
+                        self.show_metrics();
+                        if self.retained.elapsed() >= RETENTION_INTERVAL {
+                            self.retain();
+                        }
+                    }
+                    Notice::Asked(asked) => {
+                        let answer = self.answer(&asked);
+                        asked.reply(answer);
+                    }
+                    Notice::SettingsApplied(problem) => self.finish_reload(problem),
+                    Notice::Terminated => flags.stop.store(true, Relaxed),
+                    Notice::Stopped => return Ok(()),
+                    Notice::Ended(_) | Notice::CaughtUp => {}
                 }
-                None => {}
             }
-            if (sessions.needs_sweep || profiles::needs_sweeps(&sessions.engine.config))
-                && sweeping.is_due(SWEEP_INTERVAL)
-            {
-                sessions.sweep();
+            if let Ok(reload) = self.reloads.try_recv() {
+                self.begin_reload(reload);
             }
-            if retaining.is_due(RETENTION_INTERVAL) {
-                sessions.engine.retain();
-                sensor_host::heap::trim();
-            }
-            let event = sessions.engine.config.daemon.heartbeat_interval.as_duration();
-            sessions.capture.let_doze(event >= DOZING_INTERVAL);
-            if beating.is_due(event) {
-                self.heartbeats.beat(HeartbeatEvent::Beat, sessions);
-            }
-            if flags.reload.swap(false, Relaxed) {
-                self.reload();
-            }
-            // A caller that is provisional has been decided on once the records of its time are in.
-            asked.extend(requests.try_iter());
-            if !asked.is_empty() {
-                self.sessions.save_changes();
-            }
-            while let Some(next) =
-                asked.pop_front_if(|request| self.sessions.capture.has_reached(request.time))
-            {
-                let answer = self.answer(&next);
-                // The caller may have gone.
-                let _ = next.answer.send(answer);
+            if flags.stop.load(Relaxed) {
+                self.event_loop.stop();
             }
         }
-        self.stop(flags);
     }
 
-    pub fn nudge(&self) -> Nudge {
-        self.sessions.capture.nudge()
+    fn retain(&mut self) {
+        self.retained = Instant::now();
+        self.event_loop.engine.retain();
+        sensor_host::heap::trim();
     }
 
     fn show_metrics(&mut self) {
-        self.metrics
-            .iter()
-            .for_each(|page| page.replace(metrics::render(&self.heartbeats, &mut self.sessions)));
+        if let Some(page) = &self.metrics {
+            // It fails only for a name that Prometheus does not allow.
+            page.replace(
+                metrics::render(&self.heartbeats, &mut self.event_loop).unwrap_or_default(),
+            );
+        }
     }
 
     fn answer(&mut self, asked: &Asked) -> Answer {
-        asked.admit(&self.sessions.capture)?;
-        if matches!(asked.request, Request::Status) {
-            return Ok(json!(self.heartbeats.read(HeartbeatEvent::Beat, &mut self.sessions)));
+        match &asked.request {
+            Request::Run(run) if asked.uid == 0 => {
+                let (requests, config) =
+                    (&self.event_loop.capture.requests, &self.event_loop.engine.config);
+                let is_watched =
+                    requests.announce_run(run.launcher_pid, run.takes_over, asked.caller.as_fd());
+                Ok(json!(run.overlap(config, is_watched)))
+            }
+            Request::Run(_) => Err("only root may announce a `run`".into()),
+            _ => Ok(json!(self.heartbeats.read(HeartbeatEvent::Beat, &mut self.event_loop))),
         }
-        if let (Request::Run(run), 0) = (&asked.request, asked.uid) {
-            let sensor = asked.caller.try_clone().map_err(|error| error.to_string())?;
-            return Ok(json!(self.sessions.register_run(run, sensor)));
-        }
-        let Sessions { engine, live, capture, .. } = &mut self.sessions;
-        asked.answer_for(
-            live.values_mut().map(|live| &mut live.followed),
-            engine,
-            capture.reached(),
-        )
     }
 
-    fn reload(&mut self) {
-        let problem = match (self.plan.load)().map(|settings| self.apply(settings)) {
-            Ok(Ok(())) => None,
-            Ok(Err(error)) => Some(format!(
-                "the new settings are in force only in part: {}. Restart the daemon",
-                one_line(&error)
-            )),
-            Err(error) => Some(format!("the old settings stay in force: {}", one_line(&error))),
+    fn begin_reload(&mut self, Reload { settings, pending }: Reload) {
+        let Settings { config, seeds, files } = match settings {
+            Ok(settings) => settings,
+            Err(error) => {
+                return self.report_reload(Some(format!(
+                    "the old settings stay in force: {}",
+                    one_line(&error)
+                )));
+            }
         };
+        let EventLoop { engine, sessions, capture, .. } = &mut self.event_loop;
+        let fixed = |config: &Config| {
+            let rings = (config.capture.bulk_ring_kib, config.capture.priority_ring_kib);
+            (
+                config.capture.probes,
+                rings,
+                config.daemon.control_group.clone(),
+                config.metrics.listen,
+            )
+        };
+        if fixed(&config) != fixed(&engine.config) {
+            console::say(
+                "`probes`, the rings' sizes, `control_group` and [metrics] change with the next start",
+            );
+        }
+        // Each old file's thread writes what it has left, and ends.
+        std::mem::replace(&mut engine.outputs.files, files).flush();
+        let failure = engine.reconfigure(config, seeds, sessions.values_mut()).err();
+        engine.retain();
+        capture.requests.send(&protocol::Request::ApplySettings);
+        self.reloading = Some((pending, failure.map(|error| error.to_string())));
+    }
+
+    fn finish_reload(&mut self, problem: Option<String>) {
+        let problem = self.reloading.take().and_then(|(_, own)| own).or(problem);
+        self.report_reload(problem.map(|problem| {
+            format!("the new settings are in force only in part: {problem}. Restart the daemon")
+        }));
+    }
+
+    fn report_reload(&mut self, problem: Option<String>) {
         match &problem {
             None => console::say_at(Level::Notice, "the settings were reloaded"),
             Some(problem) => console::say_at(Level::Error, problem),
         }
         self.heartbeats.refused_reload = problem;
     }
-
-    fn apply(&mut self, Settings { config, seeds, files, paths }: Settings) -> anyhow::Result<()> {
-        let fixed = |config: &Config| {
-            (
-                config.capture.probes,
-                config.capture.bulk_ring_kib,
-                config.capture.priority_ring_kib,
-                config.daemon.control_group.clone(),
-                config.metrics.listen,
-            )
-        };
-        if fixed(&config) != fixed(&self.sessions.engine.config) {
-            console::say(
-                "`probes`, the rings' sizes, `control_group` and [metrics] change with the next start",
-            );
-        }
-        self.protect(paths);
-        let Sessions { engine, live, capture, .. } = &mut self.sessions;
-        // Each old file's thread writes what it has left, and ends.
-        std::mem::replace(&mut engine.outputs.files, files).flush();
-        capture.reconfigure(&config);
-        if config.enforces_any() {
-            capture.probes.attach_refusals();
-            capture.describe_set(&mut self.heartbeats.coverage);
-        }
-        engine.reconfigure(config, seeds, live.values_mut().map(|live| &mut live.followed))?;
-        engine.retain();
-        let limit = *self.sessions.engine.config.daemon.process_limit;
-        self.sessions.capture.probes.membership.limit_processes(limit)?;
-        discover(&mut self.sessions)?;
-        self.sessions.refresh_links();
-        self.sessions.describer.forget_surveys();
-        self.sessions.sweep();
-        Ok(())
-    }
-
-    fn stop(mut self, flags: &Flags) {
-        let census = self.sessions.take_census();
-        self.nudge().send();
-        while !self.sessions.capture.has_reached(census.ended) {
-            flags.has_moved.store(true, Relaxed);
-            self.sessions.advance();
-        }
-        self.sessions.settle(&census);
-        self.sessions.interrupt();
-        self.heartbeats.beat(HeartbeatEvent::Stop, &mut self.sessions);
-        if self.sessions.live.is_empty()
-            && let Err(error) = self.pins.remove()
-        {
-            console::say(format_args!(
-                "cannot unpin the probes: {error}. Remove {}",
-                self.pins.folder().display()
-            ));
-        }
-        drop(self.sessions.capture);
-        let undelivered = self.sessions.engine.close().undelivered;
-        if undelivered > 0 {
-            console::say(format_args!(
-                "{} not exported; the outbox keeps them for the next start, or for `{}`",
-                counted(undelivered, "record"),
-                self.plan.hints.command("flush")
-            ));
-        }
-    }
-}
-
-/// Tells the kernel which execs may start an agent.
-fn discover(sessions: &mut Sessions) -> anyhow::Result<()> {
-    let probes = &mut sessions.capture.probes;
-    let own = procfs::open(std::process::id()).and_then(|pidfd| probes.inspect(pidfd.as_fd()));
-    let own =
-        own.context("the probes cannot find the sensor's own process. Allow it pidfd_open")?;
-    Ok(probes.membership.discover(&profiles::candidates(&sessions.engine.config), own.pid_level)?)
 }

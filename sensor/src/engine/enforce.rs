@@ -1,14 +1,12 @@
 //! Stopping a session at its alert, and letting it go on.
 
-use std::{collections::HashSet, io};
+use std::{collections::HashSet, io, mem};
 
-use sensor_capture::SessionStopper;
+use sensor_capture::client::StopperClient;
 use sensor_common::{LAUNCHED, SessionNumber};
 use sensor_model::{
     config::{Mode, Stop},
-    event::{Event, What},
     text::short_id,
-    time::Time,
     verdict::Halt,
 };
 
@@ -37,14 +35,10 @@ impl Engine {
     /// stopped session this is repeated, since others can wake its processes.
     pub fn restrain(&mut self, followed: &mut Followed) -> bool {
         let (number, is_guarded) = (number_of(followed), followed.mode() == Mode::Enforce);
-        if followed.halt == Some(Halt::Frozen)
-            && self.stopper.as_ref().is_some_and(|stopper| stopper.is_killed(number))
-        {
-            return self.halt(followed, Halt::Killed);
-        }
-        self.use_stopper(|stopper| match followed.halt {
-            Some(halt) => stopper.halt(number, halt),
-            None => stopper.allow(number, is_guarded),
+        self.use_stopper(|stopper| {
+            let halt = stopper.restrain(number, followed.halt, is_guarded)?;
+            followed.session.has_unsaved_changes |= mem::replace(&mut followed.halt, halt) != halt;
+            Ok(())
         })
     }
 
@@ -52,10 +46,8 @@ impl Engine {
     ///
     /// Wakes its processes even where it is not known to be frozen: the sensor that froze it may
     /// have died before it could store that.
-    pub fn release(&mut self, followed: &mut Followed, now: Time) -> Result<bool, String> {
-        // A snapshot sends the revisions that are waiting, and takes in what has been accepted.
-        followed.session.hasten_snapshot();
-        self.handle(followed, &Event { time: now, what: What::Tick });
+    pub fn release(&mut self, followed: &mut Followed) -> Result<bool, String> {
+        followed.take_baseline();
         if followed.halt == Some(Halt::Killed) {
             return Err(
                 "this session has been killed, and cannot go on. Start the agent again".into()
@@ -77,31 +69,34 @@ impl Engine {
             }
         };
         // Before anything wakes, or it would finish what it was stopped for.
-        if !self.use_stopper(|stopper| stopper.kill_some(number_of(followed), &offenders)) {
+        if !self.use_stopper(|stopper| {
+            stopper.kill(number_of(followed), offenders.into_iter().collect())
+        }) {
             return Ok(false);
         }
         followed.halt = None;
-        followed.session.detector.note_release();
+        followed.session.judge.note_release();
         self.save(followed);
         Ok(self.restrain(followed) & self.use_stopper(|stopper| stopper.wake(number_of(followed))))
     }
 
     /// Takes a session that has ended out of the kernel's table.
     pub(super) fn lift(&mut self, followed: &Followed) {
-        self.use_stopper(|stopper| stopper.allow(number_of(followed), false));
+        self.use_stopper(|stopper| stopper.restrain(number_of(followed), None, false).map(drop));
     }
 
-    fn use_stopper(&mut self, work: impl FnOnce(&mut SessionStopper) -> io::Result<()>) -> bool {
+    fn use_stopper(&mut self, work: impl FnOnce(&mut StopperClient) -> io::Result<()>) -> bool {
         let Some(Err(error)) = self.stopper.as_mut().map(work) else {
-            if self.stopper.as_ref().is_some_and(SessionStopper::is_idle) {
+            if self.stopper.as_ref().is_some_and(StopperClient::is_idle) {
                 self.stop_fault.clear();
             }
             return true;
         };
-        let remedy = if error.kind() == io::ErrorKind::PermissionDenied {
-            "Give the sensor CAP_KILL"
-        } else {
-            "Run `agent-sensor doctor`"
+        let remedy = match error.kind() {
+            // The event loop reports that the capture process has gone.
+            io::ErrorKind::BrokenPipe => return false,
+            io::ErrorKind::PermissionDenied => "Give the sensor CAP_KILL",
+            _ => "Run `agent-sensor doctor`",
         };
         self.stop_fault.report(format!(
             "a session could not be stopped or released in full: {error}. {remedy}"
@@ -114,7 +109,7 @@ impl Followed {
     /// An incident from before `enforce` has stopped nothing, so its repeat must raise another alert.
     pub(super) fn arm(&mut self) {
         if self.mode() == Mode::Enforce {
-            self.session.detector.note_release();
+            self.session.judge.note_release();
         }
     }
 }

@@ -1,20 +1,23 @@
 //! One session in the engine's hands.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc, Mutex, MutexGuard, PoisonError,
+    atomic::AtomicBool,
+    mpsc::{Receiver, Sender},
+};
 
 use sensor_common::SessionNumber;
 use sensor_core::session::{Progress, Session};
 use sensor_model::{
+    baseline::Baseline,
     config::Mode,
     event::Start,
     time::Time,
-    trail::TrailEntry,
     verdict::{Halt, Severity},
 };
-use sensor_store::BaselineVersion;
 use serde::{Deserialize, Serialize};
 
-use super::{Records, trail_buffer::TrailBuffer};
+use super::{Records, baselines::Learning, stored_trail::StoredTrail, trail_buffer::TrailBuffer};
 
 const CHECKPOINT_VERSION: u32 = 1;
 
@@ -48,6 +51,16 @@ impl Checkpoint {
     }
 }
 
+/// What the store's thread keeps of a session.
+pub(super) struct Stored {
+    pub trail: StoredTrail,
+    pub learning: Learning,
+}
+
+pub(super) fn lock(stored: &Mutex<Stored>) -> MutexGuard<'_, Stored> {
+    stored.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct Followed {
     pub start: Arc<Start>,
     pub session: Session,
@@ -58,13 +71,16 @@ pub struct Followed {
     pub worst: Option<Severity>,
     pub halt: Option<Halt>,
     pub(super) records: Records,
-    /// The actions since the last snapshot.
-    pub(super) pending: Vec<TrailEntry>,
     pub(super) trail_buffer: TrailBuffer,
-    /// That of the stored baseline which the session has.
-    pub(super) version: Option<BaselineVersion>,
+    /// Only the store's thread locks it.
+    pub(super) stored: Arc<Mutex<Stored>>,
+    /// The store has refused part of its trail, which is to be tried again.
+    pub(super) trail_has_failed: Arc<AtomicBool>,
+    /// Its agent's baseline, each time that the store has a newer one.
+    baselines: Receiver<Baseline>,
     pub(super) ended: Option<Time>,
-    pub(super) reached: Time,
+    /// The time of its last event.
+    pub reached: Time,
     pub(super) trusted_run: bool,
 }
 
@@ -75,7 +91,9 @@ impl Followed {
         session: Session,
         began: Time,
         trusted_run: bool,
+        (updates, baselines): (Sender<Baseline>, Receiver<Baseline>),
     ) -> Self {
+        let stored = Stored { trail: StoredTrail::default(), learning: Learning::new(updates) };
         Self {
             start,
             session,
@@ -85,9 +103,10 @@ impl Followed {
             worst: None,
             halt: None,
             records,
-            pending: Vec::new(),
             trail_buffer: TrailBuffer::default(),
-            version: None,
+            stored: Arc::new(stored.into()),
+            trail_has_failed: Arc::default(),
+            baselines,
             ended: None,
             reached: began,
             trusted_run,
@@ -105,6 +124,13 @@ impl Followed {
             progress: self.session.progress(),
             halt: self.halt,
         })
+    }
+
+    /// Goes on from the latest baseline that the store has sent, if any.
+    pub fn take_baseline(&mut self) {
+        if let Some(baseline) = self.baselines.try_iter().last() {
+            self.session.judge.rebase(baseline);
+        }
     }
 
     pub fn mode(&self) -> Mode {

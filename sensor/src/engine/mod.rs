@@ -1,33 +1,37 @@
 //! Sessions with their store and their outputs: the same for the daemon, a run and a replay.
 
+mod baselines;
 mod enforce;
 mod followed;
 mod overview;
 mod record_builder;
 pub mod seeds;
-mod sharing;
+mod store_thread;
+mod stored_trail;
+mod storing;
 mod tally;
 mod trail_buffer;
 
-use std::{io, mem, sync::Arc, time::Instant};
+use std::{
+    io, mem,
+    sync::{Arc, mpsc::channel},
+};
 
-use sensor_capture::SessionStopper;
+use sensor_capture::client::StopperClient;
 use sensor_core::{
     detect::Alert,
     lineage::Roster,
-    session::{Output, Session, Snapshot},
+    session::{Output, Session},
 };
-use sensor_export::{Outputs, Publisher};
-use sensor_host::console::OngoingFault;
+use sensor_export::{Outputs, OverdueAlerts, Publisher};
+use sensor_host::{console::OngoingFault, waker::Waker};
 use sensor_model::{
     action::Action,
     baseline::Baseline,
     capability::Capability,
     config::{Config, Mode},
     event::{Event, Start, What},
-    graph::Report,
     heartbeat::Heartbeat,
-    indicators::Indicators,
     json,
     marks::Marks,
     outbox::{OutboxItem, Routes},
@@ -36,77 +40,111 @@ use sensor_model::{
     turn::TurnId,
     verdict::Risk,
 };
-use sensor_store::{Raised, Store, StoreWriter};
+use sensor_store::{Raised, StoreWriter};
 
-use self::seeds::Seeds;
 pub use self::{
     followed::{Checkpoint, Followed, KernelSession},
     overview::Detail,
     record_builder::Records,
+    storing::Queued,
     tally::Tally,
+};
+use self::{
+    seeds::Seeds,
+    store_thread::{Priority, StoreThread},
+    storing::{Recalled, Reply, Storing},
 };
 
 /// So many actions wait at most to be posted together.
 const UNPOSTED_LIMIT: usize = 256;
-const RESTING_SNAPSHOTS: u64 = 30;
-
+/// It waits for the store only in a replay, as it starts and closes, and for 20 ms at most for a
+/// new session's baseline.
 pub struct Engine {
     pub config: Arc<Config>,
-    pub store_writer: Arc<StoreWriter>,
     pub outputs: Outputs,
     pub marks: Marks,
+    pub recalled: Recalled,
     /// None in a replay, which stops nothing.
-    pub stopper: Option<SessionStopper>,
-    stop_fault: OngoingFault,
-    seeds: Seeds,
-    indicators: Arc<Indicators>,
-    next_recall: Instant,
+    pub stopper: Option<StopperClient>,
     pub tally: Tally,
+    store: StoreThread<Storing, Reply>,
+    /// For the publisher's threads. The engine's own uses `store`.
+    writer: Arc<StoreWriter>,
+    /// It waits for the store after each event, so that the same trace gives the same results.
+    is_replay: bool,
+    stop_fault: OngoingFault,
+    seeds: Arc<Seeds>,
     events_at_tick: u64,
     routes: Routes,
     publisher: Option<Publisher>,
+    overdue: Arc<OverdueAlerts>,
     unposted: Vec<OutboxItem>,
-    /// How many records the outbox had shed when it was last looked at.
-    shed: u64,
-    shedding: OngoingFault,
+    /// The other records, and the alerts, that the store's queue had no room for.
+    unposted_count: u64,
+    unkept_alerts: u64,
 }
 
 impl Engine {
-    pub fn new(
+    /// It publishes, and wakes `waker` when the store has replied.
+    pub fn live(
         config: Arc<Config>,
         seeds: Seeds,
-        store_writer: StoreWriter,
+        writer: StoreWriter,
         outputs: Outputs,
-    ) -> Self {
-        let (store_writer, marks) = (Arc::new(store_writer), Marks::default());
-        let (shed, shedding) = (store_writer.backlog().shed(), OngoingFault::default());
+        waker: Waker,
+    ) -> io::Result<Self> {
+        let mut engine = Self::new(config, seeds, writer, outputs, Some(waker))?;
+        engine.start_publishing().map(|()| engine)
+    }
+
+    pub fn for_replay(
+        config: Arc<Config>,
+        seeds: Seeds,
+        writer: StoreWriter,
+        outputs: Outputs,
+    ) -> io::Result<Self> {
+        Self::new(config, seeds, writer, outputs, None)
+    }
+
+    fn new(
+        config: Arc<Config>,
+        seeds: Seeds,
+        writer: StoreWriter,
+        outputs: Outputs,
+        waker: Option<Waker>,
+    ) -> io::Result<Self> {
+        let writer = Arc::new(writer);
         let mut engine = Self {
             config,
-            store_writer,
             outputs,
-            marks,
+            marks: Marks::default(),
+            recalled: Recalled::new(&writer),
             stopper: None,
-            stop_fault: OngoingFault::default(),
-            seeds,
-            indicators: Arc::default(),
-            next_recall: Instant::now(),
             tally: Tally::default(),
+            is_replay: waker.is_none(),
+            store: StoreThread::start(Storing::new(writer.clone()), waker)?,
+            writer,
+            stop_fault: OngoingFault::default(),
+            seeds: seeds.into(),
             events_at_tick: 0,
             routes: Routes::default(),
             publisher: None,
+            overdue: Arc::default(),
             unposted: Vec::new(),
-            shed,
-            shedding,
+            unposted_count: 0,
+            unkept_alerts: 0,
         };
         engine.exchange_marks();
-        engine
+        engine.recall();
+        engine.check_health();
+        Ok(engine)
     }
 
     /// From now on records go to the NATS server and the webhook of the settings, where they name any.
-    pub fn start_publishing(&mut self) -> io::Result<()> {
+    fn start_publishing(&mut self) -> io::Result<()> {
         let aside = "Watching goes on, and records wait in the outbox";
         self.routes = Routes::of(&self.config);
-        let start = || Publisher::start(&self.config, self.store_writer.clone(), aside);
+        let start = || Publisher::start(&self.config, self.writer.clone(), &self.overdue, aside);
         self.publisher = self.routes.any().then(start).transpose()?;
         Ok(())
     }
@@ -117,7 +155,7 @@ impl Engine {
         seeds: Seeds,
         sessions: impl Iterator<Item = &'a mut Followed>,
     ) -> io::Result<()> {
-        (self.config, self.seeds) = (config, seeds);
+        (self.config, self.seeds) = (config, seeds.into());
         for followed in sessions {
             followed.session.reconfigure(self.config.clone(), &followed.start);
             let before = mem::replace(&mut followed.records, self.records(&followed.start)).mode;
@@ -134,50 +172,34 @@ impl Engine {
     }
 
     fn key(&self) -> [u8; 32] {
-        self.seeds.key.unwrap_or_else(|| self.store_writer.key())
+        self.seeds.key.unwrap_or(self.recalled.key)
     }
 
     pub fn begin(&mut self, start: Start, time: Time, trusted_run: bool) -> Followed {
-        let start = Arc::new(start);
-        self.recall_indicators();
-        let session = Session::new(
-            start.clone(),
-            time,
-            self.config.clone(),
-            Baseline { key: Some(self.key()), ..self.baseline(&start) },
-            trusted_run,
-        );
-        Followed::new(self.records(&start), start, session, time, trusted_run)
-    }
-
-    fn baseline(&self, Start { agent, user, .. }: &Start) -> Baseline {
-        let stored = || self.store_writer.attempt(|store| store.baseline(agent, user));
-        let baseline = stored().unwrap_or_default();
-        match self
-            .seeds
-            .baseline_of(agent)
-            .filter(|seed| baseline.fingerprint.yields_to(&seed.fingerprint))
-        {
-            None => baseline,
-            Some(seed) => {
-                let seed = seed.baseline();
-                let seeded =
-                    self.store_writer.attempt(|store| store.seed_baseline(agent, user, &seed));
-                seeded.and_then(|()| stored()).unwrap_or(seed)
-            }
-        }
+        let (owner, (updates, baselines)) = ((start.agent.clone(), start.user.clone()), channel());
+        self.recall();
+        self.request_baseline(owner.clone(), updates.clone());
+        let baseline = baselines.try_recv().unwrap_or_else(|_| self.last_seen_baseline(&owner));
+        let (start, baseline) = (Arc::new(start), Baseline { key: Some(self.key()), ..baseline });
+        let session = Session::new(start.clone(), time, self.config.clone(), baseline, trusted_run);
+        Followed::new(self.records(&start), start, session, time, trusted_run, (updates, baselines))
     }
 
     pub fn resume(
         &mut self,
         checkpoint: Checkpoint,
         sensor_paths: &[String],
+        capture_pid: u32,
         now: Time,
     ) -> Followed {
         let (sensor_pid, sensor_paths) = (std::process::id(), sensor_paths.to_vec());
-        let mut followed =
-            self.begin(Start { sensor_pid, sensor_paths, ..checkpoint.start }, now, false);
+        let mut followed = self.begin(
+            Start { sensor_pid, capture_pid, sensor_paths, ..checkpoint.start },
+            now,
+            false,
+        );
         followed.session.resume(checkpoint.progress);
+        followed.session.judge.set_began(checkpoint.began);
         (followed.began, followed.kernel_session) =
             (checkpoint.began, Some(checkpoint.kernel_session));
         (followed.incidents, followed.worst) = (checkpoint.incidents, checkpoint.worst);
@@ -198,10 +220,17 @@ impl Engine {
             }
             What::End if followed.kernel_session.is_some() => {
                 self.lift(followed);
-                self.store_writer
-                    .attempt(|store| store.remove_checkpoint(&followed.start.session_id));
+                let id = followed.start.session_id.clone();
+                // One that stayed would have the next daemon end the session again.
+                self.store.queue(Priority::Alert, 0, move |storing| {
+                    storing.writer.attempt(|store| store.remove_checkpoint(&id)).and(None)
+                });
             }
             _ => {}
+        }
+        if self.is_replay {
+            self.wait_for_store();
+            followed.take_baseline();
         }
     }
 
@@ -217,9 +246,10 @@ impl Engine {
         if matches!(event.what, What::End) && living.is_none() {
             followed.ended = Some(event.time);
         }
-        self.remind(followed);
+        followed.take_baseline();
+        followed.session.judge.set_indicators(&self.recalled.indicators);
         let outputs = followed.session.handle(event, &mut self.marks);
-        let verdicts = mem::take(&mut followed.session.detector.verdicts);
+        let verdicts = mem::take(&mut followed.session.judge.verdicts);
         self.tally.verdicts.iter_mut().zip(verdicts).for_each(|(sum, count)| *sum += count);
         // Before anything is written: the session runs on until this is done.
         if outputs.iter().any(|output| matches!(output, Output::Alert(_))) {
@@ -233,7 +263,6 @@ impl Engine {
                 Output::Notice(action) => self.consider_notice(followed, &action),
                 Output::Alert(alert) => self.raise(followed, *alert),
                 Output::Snapshot(snapshot) => {
-                    // First, so that no successor gives another snapshot this one's number.
                     self.save_with(followed, living);
                     self.commit(followed, &snapshot, living.is_some());
                 }
@@ -248,7 +277,7 @@ impl Engine {
         actions: &[Action],
         risk: Option<Risk>,
     ) {
-        let first = followed.pending.len();
+        let mut entries = Vec::with_capacity(actions.len());
         for action in actions {
             let entry = self.entry(followed, action);
             self.tally.actions[action.capability as usize] += 1;
@@ -258,9 +287,9 @@ impl Engine {
             if let Some(file) = &mut self.outputs.files.actions {
                 file.write(&followed.records.heading.action(&entry));
             }
-            followed.pending.push(entry);
+            entries.push(entry);
         }
-        followed.trail_buffer.finish(turn, followed.reached, first..followed.pending.len(), risk);
+        followed.trail_buffer.finish(turn, followed.reached, entries.into(), risk);
     }
 
     fn consider_notice(&mut self, followed: &Followed, action: &Action) {
@@ -282,7 +311,8 @@ impl Engine {
     }
 
     fn post_actions(&mut self) {
-        self.store_writer.post(&mem::take(&mut self.unposted), &self.config.retention);
+        let items = mem::take(&mut self.unposted);
+        self.post(items);
     }
 
     /// Stores what the next daemon needs to pick the session up.
@@ -295,15 +325,14 @@ impl Engine {
         if let Some(living) = living {
             checkpoint.progress.roster = living.clone();
         }
-        followed.session.has_unsaved_changes = false;
-        let body = json::to_bytes(&checkpoint);
-        self.store_writer.attempt(|store| store.save_checkpoint(&followed.start.session_id, &body));
+        let (id, body) = (followed.start.session_id.clone(), json::to_bytes(&checkpoint));
+        followed.session.has_unsaved_changes =
+            !self.write(body.len(), move |store| store.save_checkpoint(&id, &body));
     }
 
     fn raise(&mut self, followed: &mut Followed, alert: Alert) {
         let mut record = followed.records.alert(&alert, &followed.session, followed.halt);
-        record.decisions =
-            self.store_writer.attempt(|store| store.decisions_like(&record)).unwrap_or_default();
+        record.decisions = self.recalled.decisions.like(&record);
         followed.incidents += u64::from(alert.revision == 1);
         match record.mode {
             Mode::Shadow => self.tally.shadow_alerts += 1,
@@ -311,132 +340,85 @@ impl Engine {
         }
         followed.worst = followed.worst.max(Some(alert.severity));
         followed.session.has_unsaved_changes = true;
-        self.outputs.alert(&record);
         let items = self.routes.alert(&record);
+        items.iter().for_each(|item| self.overdue.add(item));
         let raised = Raised {
             record: record.clone(),
             time: alert.time,
             facts: alert.facts,
             is_posted: !items.is_empty(),
         };
-        self.store_writer.add_alert(raised, &items, &self.config.retention);
+        let (config, overdue) = (self.config.clone(), self.overdue.clone());
+        let bytes = alert.evidence.iter().map(Action::bytes).sum::<usize>() * (1 + items.len());
+        let is_queued = self.store.queue(Priority::Alert, bytes, move |storing| {
+            storing.writer.add_alert(raised, &items, &config.retention);
+            items.iter().for_each(|item| overdue.remove(item.route, &item.message.id));
+            None
+        });
+        self.unkept_alerts += u64::from(!is_queued);
+        self.outputs.alert(&record);
         self.outputs.tell(&record);
-    }
-
-    fn commit(&mut self, followed: &mut Followed, snapshot: &Snapshot, interrupted: bool) {
-        // A session at rest is stored now and then, so that retention keeps it.
-        if snapshot.is_final || snapshot.sequence.is_multiple_of(RESTING_SNAPSHOTS) {
-            self.store_trail(followed);
-        } else {
-            self.keep_trail(followed);
-        }
-        followed.trail_buffer.forget_pending();
-        let (mut record, pending) =
-            (followed.records.snapshot(snapshot), mem::take(&mut followed.pending));
-        (record.interrupted, record.stopped) = (interrupted, followed.halt);
-        if self.routes.nats || self.outputs.files.snapshots.is_some() {
-            record.actions =
-                pending.iter().map(|entry| followed.records.heading.action(entry)).collect();
-        }
-        self.outputs.snapshot(&record);
-        if !self.config.export.names_in_snapshots {
-            record.actions.iter_mut().for_each(|action| action.names = None);
-        }
-        let item = self.routes.nats.then(|| OutboxItem::of_snapshot(&record));
-        record.actions = Vec::new();
-        let (lesson, version) = (followed.session.detector.lesson(), followed.version);
-        let commit = |store: &mut Store, items: &[OutboxItem]| {
-            store.commit(&record, lesson, version, items, &self.config)
-        };
-        // A lesson that could not be stored is kept for the next try.
-        let Some(committed) = self.store_writer.store_and_post(item.as_slice(), commit) else {
-            return;
-        };
-        if let Some((baseline, version)) = committed {
-            followed.session.detector.rebase(baseline);
-            followed.version = Some(version);
-        }
-        if !pending.is_empty() || snapshot.sequence == 0 {
-            let report = Report::of(&record, &pending, snapshot.time);
-            self.store_writer.attempt(|store| store.change_graph(|graph| graph.add(&report)));
-        }
-        self.share_fingerprint(followed, snapshot);
     }
 
     pub fn heartbeat(&mut self, heartbeat: &Heartbeat) {
         self.outputs.heartbeat(heartbeat);
-        self.store_writer.post(&self.routes.heartbeat(heartbeat), &self.config.retention);
-    }
-
-    pub fn exchange_marks(&mut self) {
-        self.store_writer.attempt(|store| store.exchange_marks(&mut self.marks));
-    }
-
-    /// Goes on with no marks but the stored ones, as another sensor would.
-    pub fn reload_marks(&mut self) {
-        self.marks = Marks::default();
-        self.store_writer.attempt(|store| {
-            store.rewind_marks();
-            store.exchange_marks(&mut self.marks)
-        });
+        self.post(self.routes.heartbeat(heartbeat));
     }
 
     /// What is due each second, and when a session has ended.
     pub fn tick(&mut self) {
-        self.store_writer.mend(&self.config.retention);
-        self.exchange_marks();
-        self.recall_indicators();
         self.outputs.files.flush();
         self.post_actions();
-        let has_grown =
-            mem::replace(&mut self.events_at_tick, self.tally.events) < self.tally.events;
-        if has_grown
-            && self.store_writer.attempt(|store| store.is_overfull(&self.config.retention))
-                == Some(true)
-        {
-            self.retain();
+        self.note_stall();
+        if !self.is_store_behind() {
+            let has_grown =
+                mem::replace(&mut self.events_at_tick, self.tally.events) < self.tally.events;
+            self.mend_store(has_grown);
+            self.exchange_marks();
+            self.recall();
+            if self.routes.any() || self.config.metrics.listen.is_some() {
+                self.check_health();
+            }
         }
-        if self.routes.any() {
-            self.note_shedding();
-        }
-    }
-
-    fn note_shedding(&mut self) {
-        let backlog = self.store_writer.backlog();
-        if mem::replace(&mut self.shed, backlog.shed()) < self.shed {
-            self.shedding.report("the outbox is shedding records. Raise `outbox_mib` under [retention], or see to whatever refuses them: the server's payload limit, or the webhook".into());
-        } else if backlog.waiting == 0 {
-            self.shedding.clear();
+        if self.is_replay {
+            self.wait_for_store();
         }
     }
 
-    pub fn retain(&self) {
-        self.store_writer.retain(&self.config.retention);
+    /// Whether the store has come back since this was last asked, and may lack what it had.
+    pub fn take_recovery(&mut self) -> bool {
+        mem::take(&mut self.recalled.has_recovered)
     }
 
     pub fn problems(&mut self) -> Vec<String> {
+        self.note_stall();
+        let Recalled { problems, shedding, stalling, .. } = &self.recalled;
+        let faults =
+            [stalling, shedding, &self.stop_fault].into_iter().filter_map(OngoingFault::current);
         let delivery = self.publisher.iter().flat_map(Publisher::problems);
-        self.store_writer
-            .problems()
+        problems
+            .iter()
+            .cloned()
             .chain(delivery)
-            .chain(self.shedding.current())
-            .chain(self.stop_fault.current())
+            .chain(faults)
             .chain(self.outputs.files.problems())
             .collect()
     }
 
     pub fn close(mut self) -> Closing {
+        self.wait_for_store();
         self.tick();
         self.retain();
+        self.wait_for_store();
         let undelivered = self.publisher.take().map_or(0, |publisher| {
             publisher.finish(Publisher::CLOSING_WAIT);
-            self.note_shedding();
-            self.store_writer.backlog().waiting
+            self.check_health();
+            self.wait_for_store();
+            self.recalled.backlog.waiting
         });
-        Closing {
-            is_whole: self.outputs.files.close() && !self.store_writer.has_failed(),
-            undelivered,
-        }
+        // The database is closed cleanly only where its thread lets go of it first.
+        self.store.finish();
+        Closing { is_whole: self.outputs.files.close() && !self.writer.has_failed(), undelivered }
     }
 }
 

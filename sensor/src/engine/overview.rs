@@ -48,7 +48,7 @@ impl Followed {
             Process { pid, parent, command: shorten(&process.image.command_line(), COMMAND_WIDTH) }
         };
         let processes = running.into_iter().take(PROCESSES).map(describe).collect();
-        Detail { matrices: *self.session.detector.matrices(), processes }
+        Detail { matrices: *self.session.judge.matrices(), processes }
     }
 
     pub fn overview(&self) -> Overview {
@@ -69,23 +69,23 @@ impl Followed {
             lost_events: session.counts().lost,
             skimmed_events: session.counts().skimmed,
             alerts: self.incidents,
-            risk: session.detector.status().risk,
-            band: session.detector.status().band,
+            risk: session.judge.status().risk,
+            band: session.judge.status().band,
             mode: self.mode(),
             stopped: self.halt,
             coverage: Extent::of(!session.handed_over_by().is_empty()),
             handed_over_by: session.handed_over_by().clone(),
             host: start.host.clone(),
             ended: self.ended.map(|time| time.to_string()),
-            turns: session.detector.status().turns,
+            turns: session.judge.status().turns,
             severity: self.worst,
         }
     }
 
     /// A few lines on the session.
     pub fn summary(&self, hints: &Hints) -> Vec<String> {
-        let (counts, status) = (self.session.counts(), self.session.detector.status());
-        let fingerprint = self.session.detector.fingerprint();
+        let (counts, status) = (self.session.counts(), self.session.judge.status());
+        let fingerprint = self.session.judge.fingerprint();
         let mut lines = vec![format!(
             "{} ({}): {} in {}, {:.1} s; session {}",
             self.start.agent,

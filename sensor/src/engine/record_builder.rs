@@ -84,7 +84,7 @@ impl Records {
             command: alert.action.image.command.clone(),
             steps: alert.evidence.iter().map(deed).collect(),
             explanation: alert.explanation.clone(),
-            usual: session.detector.habits(&alert.facts),
+            usual: session.judge.habits(&alert.facts),
             signals: alert.signals.clone(),
             risk: alert.risk,
             crossings: crossings.collect(),
@@ -93,7 +93,7 @@ impl Records {
                 .evidence
                 .iter()
                 .map(|action| ActionRecord {
-                    routine: session.detector.goes_to_routine_host(action),
+                    routine: session.judge.goes_to_routine_host(action),
                     ..self.heading.action(&TrailEntry::of(action, &self.key))
                 })
                 .collect(),

@@ -1,12 +1,12 @@
 //! Exported baselines and hash keys as files: what lets a fresh host start as a known one.
 
 use std::{
-    fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use anyhow::{anyhow, ensure};
+use sensor_host::files::{self, Access};
 use sensor_model::{
     baseline::{Accepted, Baseline, Fingerprint},
     config::expand_home,
@@ -93,14 +93,14 @@ pub struct Seeds {
 
 impl Seeds {
     pub fn read(key_file: Option<&Path>, baseline_files: &[PathBuf]) -> anyhow::Result<Self> {
-        let files = key_file.into_iter().chain(baseline_files.iter().map(PathBuf::as_path));
+        let named = key_file.into_iter().chain(baseline_files.iter().map(PathBuf::as_path));
         Ok(Self {
             key: key_file.map(read_key).transpose()?,
             baselines: baseline_files
                 .iter()
                 .map(|file| Exported::read(file))
                 .collect::<Result<_, _>>()?,
-            files: files.map(|file| sensor_host::host::canonical(&expand_home(file))).collect(),
+            files: named.map(|file| sensor_host::host::canonical(&expand_home(file))).collect(),
         })
     }
 
@@ -115,7 +115,7 @@ pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let source: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin())
     } else {
-        Box::new(File::open(expand_home(path))?)
+        Box::new(files::open(&expand_home(path), Access::Read)?)
     };
     let mut bytes = Vec::new();
     source.take(limit).read_to_end(&mut bytes)?;

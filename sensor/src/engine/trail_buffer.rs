@@ -4,165 +4,146 @@
 
 use std::{
     collections::HashMap,
-    hash::{DefaultHasher, Hash, Hasher},
-    ops::Range,
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc::channel},
 };
 
 use sensor_host::losses::Stage;
 use sensor_model::{
+    action::Action,
     config::Mode,
     time::Time,
-    trail::{BaselineSummary, SessionRecord, TrailEntry},
+    trail::{BaselineSummary, SessionRecord, Source, TrailEntry},
     turn::TurnId,
     verdict::{Halt, Risk},
 };
-use sensor_store::{Problem, TrailWriter};
 
-use super::{Engine, Followed};
+use super::{Engine, Followed, followed::lock, store_thread::Priority, stored_trail::Part};
 
-const PIECE_LIMIT: usize = 2048;
-
-/// A piece of a turn that was still open.
-struct Stored {
-    number: i64,
-    length: usize,
-    digest: u64,
-}
-
-/// A turn, or as much of it as came before a snapshot.
-struct Finished {
-    turn: TurnId,
-    time: Time,
-    /// Its place among the session's pending actions.
-    place: Range<usize>,
-    risk: Option<Risk>,
-    stored: Vec<Stored>,
-}
+/// About what one entry takes in memory.
+pub const ENTRY_BYTES: usize = 400;
 
 /// The counts of actions, lost and skimmed events, alerts and processes; and the rest that can change.
 type Standing = ([u64; 5], Risk, Mode, Option<Halt>);
 
 #[derive(Default)]
 pub(super) struct TrailBuffer {
-    open: HashMap<TurnId, Vec<Stored>>,
-    finished: Vec<Finished>,
-    /// How the session stood when it was last stored.
+    /// The actions since the last snapshot.
+    pending: Vec<Arc<[TrailEntry]>>,
+    /// How many actions of each open turn have gone to the store.
+    sent: HashMap<TurnId, usize>,
+    /// The turns that have ended and have not gone there, each with how many of its actions are new.
+    finished: Vec<(Part, usize)>,
+    /// How the session stood when it last went there.
     standing: Option<Standing>,
     /// The store has its trail already, and keeps that.
     pub is_shut: bool,
 }
 
-/// Of what can change after an action's first occurrence.
-fn digest(entries: &[TrailEntry]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    for TrailEntry { count, details, .. } in entries {
-        (count, details.labelled, details.made_from.len()).hash(&mut hasher);
-    }
-    hasher.finish()
-}
-
-fn length(stored: &[Stored]) -> usize {
-    stored.iter().map(|piece| piece.length).sum()
-}
-
 impl TrailBuffer {
-    pub fn finish(&mut self, turn: TurnId, time: Time, place: Range<usize>, risk: Option<Risk>) {
-        let stored = self.open.remove(&turn).unwrap_or_default();
-        if !self.is_shut && (risk.is_some() || !place.is_empty()) {
-            self.finished.push(Finished { turn, time, place, risk, stored });
+    /// For a turn, or as much of it as came before a snapshot.
+    pub fn finish(
+        &mut self,
+        turn: TurnId,
+        time: Time,
+        entries: Arc<[TrailEntry]>,
+        risk: Option<Risk>,
+    ) {
+        let new = entries.len().saturating_sub(self.sent.remove(&turn).unwrap_or(0));
+        self.pending.extend((!entries.is_empty()).then(|| entries.clone()));
+        if !self.is_shut && (risk.is_some() || !entries.is_empty()) {
+            self.finished.push((Part { turn, time, entries, risk, is_whole: true }, new));
         }
     }
 
-    /// The pending actions go with a snapshot, whether the store has taken them or not.
-    pub fn forget_pending(&mut self) {
-        let unstored =
-            self.finished.drain(..).map(|finished| finished.place.len() - length(&finished.stored));
-        Stage::Trail.lose(unstored.sum::<usize>() as u64);
-    }
-}
-
-impl Finished {
-    fn store(&self, pending: &[TrailEntry], trail: &mut TrailWriter) -> Result<(), Problem> {
-        let mut rest = &pending[self.place.clone()];
-        for stored in &self.stored {
-            let (entries, later) = rest.split_at(stored.length);
-            if digest(entries) != stored.digest {
-                trail.amend(stored.number, entries)?;
-            }
-            rest = later;
-        }
-        while rest.len() > PIECE_LIMIT {
-            let (entries, later) = rest.split_at(PIECE_LIMIT);
-            trail.add(self.turn, self.time, entries, None)?;
-            rest = later;
-        }
-        if self.risk.is_some() || !rest.is_empty() {
-            trail.add(self.turn, self.time, rest, self.risk)?;
-        }
-        Ok(())
+    /// They go with a snapshot, whether the store has had room for them or not.
+    pub fn take_pending(&mut self) -> Vec<Arc<[TrailEntry]>> {
+        Stage::Trail.lose(self.finished.drain(..).map(|(_, new)| new as u64).sum());
+        mem::take(&mut self.pending)
     }
 }
 
 impl Engine {
+    /// A later reader has neither the labels nor the baseline, so the entry says what follows from them.
+    pub(super) fn entry(&self, followed: &Followed, action: &Action) -> TrailEntry {
+        let mut entry = TrailEntry::of(action, &followed.records.key);
+        let live = |file| self.marks.labels.live(file, action.time, &self.config.labels);
+        let labels = action.effect.file.map(live).unwrap_or_default();
+        entry.details.file = action.effect.file.filter(|_| !labels.is_empty());
+        entry.details.labelled = labels.iter().any(|label| label.is_strong() && !label.is_inferred);
+        entry.details.made_from = labels
+            .into_iter()
+            .map(|label| Source {
+                secret: label.secret,
+                hops: label.hops,
+                is_inferred: label.is_inferred,
+            })
+            .collect();
+        entry.details.novel = followed.session.judge.is_novel(action);
+        entry
+    }
+
     /// Stores what is new of the session, if anything is.
-    pub fn keep_trail(&self, followed: &mut Followed) {
+    pub fn keep_trail(&mut self, followed: &mut Followed) {
         let counts = followed.session.counts();
         let (processes, risk) =
-            (followed.session.lineage.count() as u64, followed.session.detector.status().risk);
+            (followed.session.lineage.count() as u64, followed.session.judge.status().risk);
         let counts = [counts.actions, counts.lost, counts.skimmed, followed.incidents, processes];
         let standing = Some((counts, risk, followed.mode(), followed.halt));
-        if followed.trail_buffer.standing != standing || !followed.trail_buffer.finished.is_empty()
-        {
+        let has_failed = followed.trail_has_failed.swap(false, Relaxed);
+        let buffer = &followed.trail_buffer;
+        if has_failed || buffer.standing != standing || !buffer.finished.is_empty() {
             followed.trail_buffer.standing = standing.filter(|_| self.store_trail(followed));
         }
     }
 
-    /// Returns whether the store has taken it. What it has not taken is tried again.
-    pub(super) fn store_trail(&self, followed: &mut Followed) -> bool {
-        if followed.trail_buffer.is_shut {
-            return true;
+    /// Returns whether there was room in the store's queue. What found none is tried again.
+    pub(super) fn store_trail(&mut self, followed: &mut Followed) -> bool {
+        if followed.trail_buffer.is_shut || !self.store.has_room(Priority::Routine) {
+            return followed.trail_buffer.is_shut;
         }
-        let detector = &followed.session.detector;
+        let (judge, time) = (&followed.session.judge, followed.reached);
         let record = SessionRecord {
             overview: followed.overview(),
             tags: followed.records.heading.tags.clone(),
-            matrices: *detector.matrices(),
-            baseline: Some(BaselineSummary::new(detector.fingerprint(), &self.config.srm)),
+            matrices: *judge.matrices(),
+            baseline: Some(BaselineSummary::new(judge.fingerprint(), &self.config.srm)),
         };
-        let work = |trail: &mut TrailWriter| {
-            let TrailBuffer { open, finished, .. } = &followed.trail_buffer;
-            finished.iter().try_for_each(|finished| finished.store(&followed.pending, trail))?;
-            let mut added = Vec::new();
-            for (turn, actions) in followed.session.open_turns() {
-                let known = open.get(&turn).map_or(0, |stored| length(stored));
-                for actions in actions[known..].chunks(PIECE_LIMIT) {
-                    let entries: Vec<TrailEntry> =
-                        actions.iter().map(|action| self.entry(followed, action)).collect();
-                    let number = trail.add(turn, followed.reached, &entries, None)?;
-                    added.push((
-                        turn,
-                        Stored { number, length: entries.len(), digest: digest(&entries) },
-                    ));
-                }
-            }
-            Ok(added)
-        };
-        let Some(added) =
-            self.store_writer.attempt(|store| store.store_session(&record, followed.reached, work))
-        else {
-            return false;
-        };
-        followed.trail_buffer.finished.clear();
-        for (turn, stored) in added {
-            followed.trail_buffer.open.entry(turn).or_default().push(stored);
+        let (mut parts, mut sent): (Vec<Part>, _) = (
+            followed.trail_buffer.finished.drain(..).map(|(part, _)| part).collect(),
+            mem::take(&mut followed.trail_buffer.sent),
+        );
+        for (turn, actions) in followed.session.open_turns() {
+            let known = sent.insert(turn, actions.len()).unwrap_or(0);
+            let entries: Arc<[_]> =
+                actions.iter().skip(known).map(|action| self.entry(followed, action)).collect();
+            parts.extend((!entries.is_empty()).then_some(Part {
+                turn,
+                time,
+                entries,
+                risk: None,
+                is_whole: false,
+            }));
         }
-        true
+        followed.trail_buffer.sent = sent;
+        let bytes = parts.iter().map(|part| part.entries.len() * ENTRY_BYTES).sum();
+        let (stored, has_failed) = (followed.stored.clone(), followed.trail_has_failed.clone());
+        self.queue(bytes, move |storing| {
+            if !lock(&stored).trail.store(parts, &record, time, &storing.writer) {
+                has_failed.store(true, Relaxed);
+            }
+            None
+        })
     }
 
     /// A replay of a session that the store has leaves its trail as it is, like its alerts.
-    pub fn spare_stored_trail(&self, followed: &mut Followed) {
-        let kept =
-            self.store_writer.attempt(|store| store.kept_actions(&followed.start.session_id));
-        followed.trail_buffer.is_shut = kept > Some(0);
+    pub fn spare_stored_trail(&mut self, followed: &mut Followed) {
+        let (id, (sender, kept)) = (followed.start.session_id.clone(), channel());
+        self.read(
+            move |store| store.kept_actions(&id),
+            move |count| sender.send(count).unwrap_or_default(),
+        );
+        self.wait_for_store();
+        followed.trail_buffer.is_shut = kept.try_recv().is_ok_and(|count| count > Some(0));
     }
 }

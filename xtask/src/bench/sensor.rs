@@ -84,12 +84,13 @@ impl<'a> Sensor<'a> {
         })
     }
 
-    /// In MB, without the rings, which are shared with the kernel.
+    /// In MB, without the rings, which are shared with the kernel. A page that both processes map
+    /// counts once.
     pub fn memory(&self) -> Result<f64> {
-        let mapped = fs::read_to_string(format!("/proc/{}/smaps", self.process.0.id()))?;
+        let mapped = self.process.read("smaps")?.concat();
         let (mut is_ring, mut kibibytes) = (false, 0.0);
         for line in mapped.lines() {
-            match line.strip_prefix("Rss:") {
+            match line.strip_prefix("Pss:") {
                 Some(rest) if !is_ring => {
                     kibibytes += rest.trim_end_matches("kB").trim().parse::<f64>()?;
                 }

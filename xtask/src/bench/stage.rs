@@ -46,17 +46,26 @@ impl Process {
         Ok((process, line.trim().into()))
     }
 
-    fn read(&self, name: &str) -> Result<String> {
-        Ok(fs::read_to_string(format!("/proc/{}/{name}", self.0.id()))?)
+    /// Its folder in `/proc`, and those of its children: the daemon is two processes.
+    fn folders(&self) -> Result<Vec<PathBuf>> {
+        let pid = self.0.id().to_string();
+        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?;
+        let pids = children.split_whitespace().chain([pid.as_str()]);
+        Ok(pids.map(|pid| Path::new("/proc").join(pid)).collect())
     }
 
-    fn each(&self, folder: &str) -> Result<impl Iterator<Item = PathBuf> + use<>> {
-        Ok(fs::read_dir(format!("/proc/{}/{folder}", self.0.id()))?
-            .flatten()
-            .map(|entry| entry.path()))
+    /// The text of a file of `/proc/PID`, for it and for each child.
+    pub fn read(&self, name: &str) -> Result<Vec<String>> {
+        self.folders()?.iter().map(|folder| Ok(fs::read_to_string(folder.join(name))?)).collect()
     }
 
-    /// Of its living threads, to the nanosecond.
+    fn each(&self, name: &str) -> Result<impl Iterator<Item = PathBuf> + use<>> {
+        let listings = self.folders()?.into_iter().map(|folder| fs::read_dir(folder.join(name)));
+        let listings = listings.collect::<Result<Vec<_>, _>>()?;
+        Ok(listings.into_iter().flatten().flatten().map(|entry| entry.path()))
+    }
+
+    /// Of the living threads, to the nanosecond.
     pub fn cpu_seconds(&self) -> Result<f64> {
         let of_thread = |task: PathBuf| {
             fs::read_to_string(task.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
@@ -66,15 +75,18 @@ impl Process {
             return Ok(exact / 1e9);
         }
         // A kernel may keep no such statistics.
-        let status = self.read("stat")?;
-        let fields = status.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-        Ok(fields.filter_map(|field| field.parse::<f64>().ok()).sum::<f64>() / TICKS_PER_SECOND)
+        let ticks = |status: &String| -> f64 {
+            let fields = status.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+            fields.filter_map(|field| field.parse::<f64>().ok()).sum()
+        };
+        Ok(self.read("stat")?.iter().map(ticks).sum::<f64>() / TICKS_PER_SECOND)
     }
 
-    /// A figure of `/proc/PID/status`, in MB.
+    /// A figure of `/proc/PID/status`, in MB, summed over the processes.
     pub fn memory(&self, name: &str) -> Result<f64> {
-        Ok(figure(&self.read("status")?, name).context("the kernel gives no such figure")? * 1024.0
-            / 1e6)
+        let statuses = self.read("status")?;
+        let kibibytes: Option<f64> = statuses.iter().map(|status| figure(status, name)).sum();
+        Ok(kibibytes.context("the kernel gives no such figure")? * 1024.0 / 1e6)
     }
 
     pub fn descriptors(&self) -> Result<usize> {

@@ -44,14 +44,18 @@ const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
 /// Namespaces, pidfds and anonymous inodes: these pass for regular files, and hold nothing.
 const PSEUDO_FILESYSTEMS: [u32; 3] = [0x6e73_6673, 0x5049_4446, 0x0904_1934];
 
-/// Tells which file one of the sensor's descriptors is, as the probes would.
-pub type Identify<'a> = &'a dyn Fn(BorrowedFd) -> Option<FileInfo>;
+/// How decoding looks beyond the record.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    /// The filesystem as a process in that mount namespace sees it.
+    pub view: &'a dyn Fn(u32, Option<u32>) -> View,
+    /// Tells which file one of the sensor's descriptors is, as the probes would.
+    pub identify: &'a dyn Fn(BorrowedFd) -> Option<FileInfo>,
+}
 
 pub struct Decoder {
     pub redactor: Redactor,
     secrets: Mutex<Recent<SessionNumber, RecentSecrets>>,
-    /// The mount namespaces in which a path means what it means to the sensor.
-    host_mounts: Vec<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,7 +68,7 @@ pub enum Effort {
 /// One record that is being decoded.
 struct Reading<'a> {
     decoder: &'a Decoder,
-    identify: Identify<'a>,
+    surroundings: Surroundings<'a>,
     header: &'a Header,
     parts: Parts<'a>,
     effort: Effort,
@@ -79,7 +83,7 @@ struct Named<'a> {
 impl Decoder {
     pub fn new(redactor: Redactor) -> Self {
         let secrets = Recent::new(SESSIONS_WITH_SECRETS).into();
-        Self { redactor, secrets, host_mounts: procfs::host_mounts() }
+        Self { redactor, secrets }
     }
 
     fn arguments(&self, session: SessionNumber, arguments: &Part) -> Vec<String> {
@@ -92,21 +96,16 @@ impl Decoder {
         redacted
     }
 
-    /// None stands for the namespace of a process that has ended.
-    pub fn view(&self, pid: u32, mounts: Option<u32>) -> View {
-        View::new(pid, mounts.is_none_or(|mounts| self.host_mounts.contains(&mounts)))
-    }
-
     /// None where the record reports nothing that counts as an action.
     pub fn decode(
         &self,
         header: &Header,
         parts: Parts,
-        identify: Identify,
+        surroundings: Surroundings,
         effort: Effort,
     ) -> Option<Deed> {
         use Operation as Op;
-        let mut reading = Reading { decoder: self, identify, header, parts, effort };
+        let mut reading = Reading { decoder: self, surroundings, header, parts, effort };
         match header.operation {
             Op::Candidate | Op::Receive | Op::HandOver => None,
             Op::Lookup | Op::Answer => reading.conversation(),
@@ -157,7 +156,7 @@ impl<'a> Reading<'a> {
     }
 
     fn view(&self, named: &Named) -> View {
-        self.decoder.view(self.header.pid, Some(named.name.mount_namespace()))
+        (self.surroundings.view)(self.header.pid, Some(named.name.mount_namespace()))
     }
 
     /// The path that a name led to, as bytes and as it is reported.
@@ -165,7 +164,7 @@ impl<'a> Reading<'a> {
         if name.is_empty() && !named.name.is_cut() {
             return (named.start.path(), kernel_path(&named.start));
         }
-        let view = if named.start.is_cut() { View::new(0, false) } else { self.view(named) };
+        let view = if named.start.is_cut() { View::without_files(0) } else { self.view(named) };
         let path = view.resolve(&named.start.path(), name, follow_last);
         let (head, tail) = (named.start.is_cut(), named.name.is_cut());
         let text = format!("{}{}{}", ellipsis(head), path_text(&path), ellipsis(tail));
@@ -174,7 +173,7 @@ impl<'a> Reading<'a> {
 
     /// The file that has a resolved path by now.
     fn identify(&self, named: &Named, path: &[u8]) -> Option<FileInfo> {
-        (self.identify)(self.view(named).reach(path)?.as_fd())
+        (self.surroundings.identify)(self.view(named).reach(path)?.as_fd())
     }
 
     fn credentials(&mut self) -> Option<Credentials> {
@@ -209,8 +208,10 @@ impl<'a> Reading<'a> {
         });
         let arguments = self.parts.take(Tag::Arguments)?;
         let repository = (self.effort == Effort::Whole && !cwd.is_cut()).then(|| {
-            let view =
-                self.decoder.view(self.header.pid, procfs::namespace(self.header.pid, "mnt"));
+            let view = (self.surroundings.view)(
+                self.header.pid,
+                procfs::namespace(self.header.pid, "mnt"),
+            );
             view.repository(&cwd.path()).map(text::from_bytes)
         });
         Some(Deed::Exec(Box::new(Exec {

@@ -80,7 +80,8 @@ pub fn control(
     if is_launcher && control.broadcast && control.signal != Some(SIGKILL) {
         return None;
     }
-    let is_sensor = target == start.sensor_pid || (is_launcher && !control.broadcast);
+    let is_sensor = (target != 0 && [start.sensor_pid, start.capture_pid].contains(&target))
+        || (is_launcher && !control.broadcast);
     let resource = Resource {
         portable: format!(
             "process:{}",

@@ -1,17 +1,14 @@
-//! What a session's detector takes across a restart of the daemon.
+//! What a session's judge takes across a restart of the daemon.
 //!
 //! Open turns stay behind. A strong secret that one of them held goes on as an exposure.
 
 use std::collections::VecDeque;
 
-use sensor_model::{
-    baseline::{Fact, Matrices},
-    time::Time,
-};
+use sensor_model::baseline::{Fact, Matrices};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Detector, Status, finding::Exposure, floors::Destruction, incidents::Incident, srm::RiskMemory,
+    Judge, Status, detectors::Saved, finding::Exposure, incidents::Incident, srm::RiskMemory,
 };
 
 /// Each holds its evidence. An older one that recurs is alerted for again.
@@ -26,14 +23,13 @@ pub struct Carried {
     exposures: Vec<Exposure>,
     incidents: VecDeque<Incident>,
     agent_services: Vec<(Fact, u32)>,
-    destroyed: VecDeque<Time>,
-    #[serde(default)]
-    destruction: Destruction,
+    #[serde(flatten)]
+    detectors: Saved,
     /// An operator may accept more in the meantime.
     accepted_facts: usize,
 }
 
-impl Detector {
+impl Judge {
     pub fn carried(&self) -> Carried {
         let older = self.incidents.open.len().saturating_sub(INCIDENT_LIMIT);
         let services = self.agent_services.iter();
@@ -44,22 +40,21 @@ impl Detector {
             exposures: self.exposures.clone(),
             incidents: self.incidents.open.iter().skip(older).cloned().collect(),
             agent_services: services.map(|(fact, uses)| (fact.clone(), *uses)).collect(),
-            destroyed: self.floors.destroyed.clone(),
-            destruction: self.floors.destruction.clone(),
-            accepted_facts: self.baseline.accepted.len(),
+            detectors: self.detectors.save(),
+            accepted_facts: self.context.baseline.accepted.len(),
         }
     }
 
     pub fn resume(&mut self, carried: Carried) {
         (self.matrices, self.status) = (carried.matrices, carried.status);
         (self.memory, self.exposures) = (carried.memory, carried.exposures);
-        self.memory.settings = self.config.srm.clone();
-        (self.incidents.open, self.floors.destroyed) = (carried.incidents, carried.destroyed);
-        self.floors.destruction = carried.destruction;
+        self.memory.settings = self.context.config.srm.clone();
+        self.incidents.open = carried.incidents;
+        self.detectors.restore(&carried.detectors);
         for (service, uses) in carried.agent_services {
             self.agent_services.insert(service, uses);
         }
-        if self.baseline.accepted.len() > carried.accepted_facts {
+        if self.context.baseline.accepted.len() > carried.accepted_facts {
             self.forgive_accepted();
         }
     }

@@ -3,16 +3,18 @@
 use sensor_model::{
     action::{Action, Step},
     baseline::Fact,
-    capability::Capability,
+    capability::{Capability, Class},
     marks::Label,
 };
 
 use super::{
-    Detector,
-    finding::{Cause, Exposure, Finding, flow_facts},
+    Judge,
+    detectors::Secrets,
+    finding::{Exposure, Finding, flow_facts},
     flow::{Crossing, Reading},
-    gates::Novelty,
+    gates::Case,
     routes::{Route, Standing},
+    signs::Sign,
     turn::Turn,
 };
 
@@ -20,13 +22,13 @@ const EXPOSURE_LIMIT: usize = 32;
 /// A place that the agent reaches so often in one session, with no secret in hand, is its own.
 const SERVICE_USES: u32 = 8;
 
-impl Detector {
+impl Judge {
     /// Whether the agent itself is sending where it always does, which carries no label.
     pub(super) fn is_agents_routine(&mut self, action: &Action) -> bool {
-        if !self.is_agents_own_send(action) {
+        if !self.context.is_agents_own_send(action) {
             return false;
         }
-        let services = Fact::own_services_of(action, &self.config.network);
+        let services = Fact::own_services_of(action, &self.context.config.network);
         let is_first = self.agent_services.is_empty();
         if self.first_service.is_empty() && action.image.program.profile.is_some() {
             self.first_service.clone_from(&services);
@@ -39,8 +41,8 @@ impl Detector {
         let is_clean = !self.exposures.iter().any(|exposure| exposure.read.by_agent)
             && !self.flow.holds_secret(action.turn);
         let is_routine = uses >= SERVICE_USES
-            || services.iter().any(|service| self.baseline.trusts(service))
-            || (is_clean && (is_first || !self.baseline.fingerprint.mature));
+            || services.iter().any(|service| self.context.baseline.trusts(service))
+            || (is_clean && (is_first || !self.context.baseline.fingerprint.mature));
         if is_routine || is_clean {
             let uses = if is_routine { SERVICE_USES } else { uses + 1 };
             services.into_iter().for_each(|service| self.agent_services.insert(service, uses));
@@ -53,26 +55,19 @@ impl Detector {
         let is_own = |service: &Fact| {
             self.first_service.contains(service)
                 || self.agent_services.get(service).is_some_and(|uses| *uses >= SERVICE_USES)
-                || self.baseline.trusts(service)
+                || self.context.baseline.trusts(service)
         };
         let is_usual = |destination: Fact| {
             let used_now = self
                 .lesson
                 .usage(&destination)
                 .is_some_and(|usage| usage.trusted && usage.count > 1);
-            used_now || self.baseline.trusts(&destination)
+            used_now || self.context.baseline.trusts(&destination)
         };
-        let services = Fact::own_services_of(send, &self.config.network);
+        let services = Fact::own_services_of(send, &self.context.config.network);
         send.capability == Capability::Send
             && (Fact::destinations_of(send).any(is_usual)
-                || (self.is_agents_own_send(send) && services.iter().any(is_own)))
-    }
-
-    pub(super) fn is_agents_own_send(&self, action: &Action) -> bool {
-        let program = &action.image.program;
-        action.by_agent
-            && !program.is_shell()
-            && !self.config.programs.transfer.matches(&program.name)
+                || (self.context.is_agents_own_send(send) && services.iter().any(is_own)))
     }
 
     pub(super) fn follow_labels(
@@ -83,13 +78,14 @@ impl Detector {
         is_way_out: bool,
         turn: &mut Turn,
     ) -> Vec<Crossing> {
-        let label = self.lists.label_of(action);
+        let label = self.context.lists.label_of(action);
         let mut taken: Vec<Label> =
             label.iter().filter(|_| standing == Some(Standing::New)).cloned().collect();
         let mut crossings = Vec::new();
-        if self.config.layers.flow {
+        if self.context.config.layers.flow {
             // What an agent reads itself goes to its model, once it has one.
-            let reaches_model = self.is_agents_own_send(action) && !self.agent_services.is_empty();
+            let reaches_model =
+                self.context.is_agents_own_send(action) && !self.agent_services.is_empty();
             let reading = Reading { label, standing, reaches_model };
             let movement = self.flow.observe(action, previous, reading, is_way_out);
             let sent = movement
@@ -104,17 +100,20 @@ impl Detector {
                 movement
                     .inherited
                     .into_iter()
-                    .filter(|label| !self.is_expected_read(label, action.time)),
+                    .filter(|label| !self.context.is_expected_read(label, action.time)),
             );
             crossings = movement.crossings;
         }
         // What has been read can leave in any later command's arguments, with no label between.
-        for label in taken.into_iter().filter(|label| label.is_strong() && self.config.layers.srm) {
+        for label in
+            taken.into_iter().filter(|label| label.is_strong() && self.context.config.layers.srm)
+        {
             // The evidence stays the read of the secret, and is not each later one of a copy.
             let is_closer = |exposure: &Exposure| {
                 exposure.label.secret == label.secret
                     && exposure.label.hops < label.hops
-                    && action.time.since(exposure.read.time) < self.config.srm.exposure_lasts
+                    && action.time.since(exposure.read.time)
+                        < self.context.config.srm.exposure_lasts
             };
             if label.is_inferred || self.exposures.iter().any(is_closer) {
                 continue;
@@ -128,6 +127,29 @@ impl Detector {
         crossings
     }
 
+    /// The new secrets that the session has read and that could leave by this way out.
+    pub(super) fn exposures_at(&self, send: &Action) -> Vec<Exposure> {
+        // A proxy says nothing of where data goes, and anything on loopback may be one.
+        let is_routine =
+            self.context.is_routine_destination(send) && send.resource.class != Class::Loopback;
+        // Models move between addresses, so only what the agent has read itself counts at those.
+        let may_be_model =
+            self.context.is_agents_own_send(send) && self.context.is_known_destination(send);
+        if send.capability != Capability::Send || is_routine {
+            return Vec::new();
+        }
+        let is_open = |exposure: &&Exposure| {
+            // A tool that may read this secret itself learns nothing from the session having read it.
+            let as_reader =
+                Action { image: send.image.clone(), by_agent: false, ..exposure.read.clone() };
+            send.time.since(exposure.read.time) < self.context.config.srm.exposure_lasts
+                && (exposure.read.by_agent || !may_be_model)
+                && !self.context.is_expected_flow(&exposure.label, send)
+                && !super::priors::cover(&as_reader, &self.context.agent, &self.context.config)
+        };
+        self.exposures.iter().filter(is_open).cloned().collect()
+    }
+
     /// Each send is judged once, with all the secrets that are new on its route.
     pub(super) fn judge_crossings(
         &mut self,
@@ -138,18 +160,19 @@ impl Detector {
     ) -> Vec<Finding> {
         let mut findings = Vec::new();
         crossings.retain(|Crossing { held, send, route }| {
-            if let Some(rule) = self.lists.denies_flow(&held.label, &held.read, send) {
-                let cause = Cause::Denied { reason: rule.reason.clone() };
-                findings.push(self.decide(cause, send));
+            if let Some(rule) = self.context.lists.denies_flow(&held.label, &held.read, send) {
+                let sign = Sign::of_denial(rule);
+                findings.extend(self.decide(sign, send, self.memory.assess(1.0, send.time)));
                 return false;
             }
-            if self.trusted_run {
+            if self.context.trusted_run {
                 flow_facts(&held.label, send).for_each(|fact| turn.teach(fact));
             }
-            let is_expected = self.is_expected_flow(&held.label, send)
+            let is_expected = self.context.is_expected_flow(&held.label, send)
                 || *route == Route::Application
                 || (*route == Route::Possible
-                    && (!self.baseline.fingerprint.mature || self.is_routine_destination(send)));
+                    && (!self.context.baseline.fingerprint.mature
+                        || self.context.is_routine_destination(send)));
             let count =
                 if is_expected { &mut turn.known_crossings } else { &mut turn.new_crossings };
             *count = count.saturating_add(1);
@@ -159,13 +182,13 @@ impl Detector {
             .first()
             .map(|crossing| (crossing.send.time, crossing.send.resource.name.clone()))
         {
-            let together = crossings
+            let together: Vec<Crossing> = crossings
                 .extract_if(.., |crossing| {
                     (crossing.send.time, &crossing.send.resource.name) == (first.0, &first.1)
                 })
                 .collect();
-            let novelty = Novelty { resource: false, crossings: together, exposures: Vec::new() };
-            findings.extend(self.weigh(action, previous, turn, novelty));
+            let secrets = Secrets { crossings: &together, ..Secrets::default() };
+            findings.extend(self.weigh(Case { action, previous, secrets }, turn));
         }
         findings
     }

@@ -6,19 +6,27 @@ use sensor_model::{
     action::Action,
     baseline::Fact,
     capability::{Capability, Class},
-    event::{Operation, Widening},
+    event::{Operation, Stream, Widening},
     marks::Label,
     verdict::{Floor, Risk, Severity, Signal},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{floors::Destruction, flow::Crossing};
+use super::flow::Crossing;
 
 /// A strong secret that the session has read and that is new to the agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Exposure {
     pub label: Label,
     pub read: Action,
+}
+
+/// The personal files that a session has destroyed lately.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Destruction {
+    pub files: usize,
+    /// The folder that holds them all.
+    pub folder: String,
 }
 
 #[derive(Clone, Debug)]
@@ -225,4 +233,14 @@ impl Finding {
             _ => 0,
         }
     }
+}
+
+/// The network connection that a shell which has just started has as its input or output. One that
+/// the whole session was started on does not count.
+pub fn shell_peer(action: &Action) -> Option<std::net::SocketAddr> {
+    let inherited = &action.image.ancestry().last()?.streams;
+    let is_new = |stream: &&Stream| {
+        inherited.iter().flatten().all(|inherited| inherited.file != stream.file)
+    };
+    action.image.streams[..2].iter().flatten().filter(is_new).find_map(|stream| stream.peer)
 }

@@ -114,7 +114,12 @@ impl List {
         patterns.is_empty()
             || (action.operation != Operation::Lookup
                 && (self.has_file(patterns, resource)
-                    || resource_names::matches_other_name(patterns, action, self.denies)
+                    || resource_names::matches_other_name(
+                        patterns,
+                        &resource.name,
+                        (action.capability, action.operation),
+                        self.denies,
+                    )
                     || resource.address.is_some_and(|address| has_address(address.ip()))))
     }
 

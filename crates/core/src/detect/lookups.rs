@@ -14,10 +14,11 @@ use sensor_model::{
 };
 
 use super::{
-    Alert, Detector,
+    Alert, Judge,
+    detectors::Secrets,
     finding::{Exposure, Finding, flow_facts},
     flow::Crossing,
-    gates::Novelty,
+    gates::Case,
     routes::Route,
     turn::Turn,
 };
@@ -47,7 +48,7 @@ fn can_carry(name: &str) -> bool {
         && !spells_address(".ip6.arpa", 32, |part| part.len() == 1)
 }
 
-impl Detector {
+impl Judge {
     /// Lets a connect take the place of the questions that led to it. `is_decided` where it has
     /// been alerted for or allowed.
     pub(super) fn answer_lookups(&self, action: &Action, is_decided: bool, turn: &mut Turn) {
@@ -58,10 +59,11 @@ impl Detector {
             && resource.class != Class::Loopback
             && !resource.is_kind(RESOLVER);
         let Some(host) = resource.host.as_ref().filter(|_| is_judged) else { return };
-        let is_usual_name = resource
-            .named_address()
-            .is_some_and(|destination| self.baseline.knows(&Fact::Destination { destination }));
-        let may_be_model = self.is_agents_own_send(action) && self.is_known_destination(action);
+        let is_usual_name = resource.named_address().is_some_and(|destination| {
+            self.context.baseline.knows(&Fact::Destination { destination })
+        });
+        let may_be_model =
+            self.context.is_agents_own_send(action) && self.context.is_known_destination(action);
         turn.questions.retain_mut(|question| {
             let rest = host.strip_prefix(&*question.lookup.resource.portable.text());
             let leads_here = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
@@ -78,24 +80,25 @@ impl Detector {
         question.crossings.retain(|Crossing { held, route, .. }| {
             let secret = &held.label.secret;
             // The first is by address.
-            let is_expected =
-                flow_facts(&held.label, connect).skip(1).any(|fact| self.baseline.knows(&fact))
-                    || self.lists.allows_flow(secret, connect);
+            let is_expected = flow_facts(&held.label, connect)
+                .skip(1)
+                .any(|fact| self.context.baseline.knows(&fact))
+                || self.context.lists.allows_flow(secret, connect);
             !is_expected
                 && match route {
                     Route::Evident => self.knows_by_name(Some((secret, connect.program()))),
                     Route::Possible | Route::Application => knows_names,
                 }
         });
-        question
-            .exposures
-            .retain(|exposure| knows_names && !self.is_expected_flow(&exposure.label, connect));
+        question.exposures.retain(|exposure| {
+            knows_names && !self.context.is_expected_flow(&exposure.label, connect)
+        });
         !question.crossings.is_empty() || !question.exposures.is_empty()
     }
 
     /// Whether a name is trusted as a destination: of this secret and program, or else of anything.
     fn knows_by_name(&self, flow: Option<(&Arc<str>, &Arc<str>)>) -> bool {
-        self.baseline.trusted().any(|fact| match fact {
+        self.context.baseline.trusted().any(|fact| match fact {
             Fact::Flow { secret, program, destination } => {
                 flow == Some((secret, program)) && is_host_name(destination)
             }
@@ -120,7 +123,7 @@ impl Detector {
                 .questions
                 .iter()
                 .any(|question| question.lookup.resource.portable.text() == name())
-            || self.is_known_destination(action)
+            || self.context.is_known_destination(action)
         {
             return Vec::new();
         }
@@ -128,7 +131,7 @@ impl Detector {
             (self.flow.crossings_at(action), self.exposures_at(action));
         // A flow to the resolver itself stands for any name.
         if let Some(send) = self.flow.send_to_resolver(action.turn) {
-            crossings.retain(|crossing| !self.is_expected_flow(&crossing.held.label, send));
+            crossings.retain(|crossing| !self.context.is_expected_flow(&crossing.held.label, send));
         }
         if !crossings.is_empty() || !exposures.is_empty() {
             turn.questions.push(Question { lookup: action.clone(), crossings, exposures });
@@ -152,8 +155,8 @@ impl Detector {
         }
         let mut findings = self.judge_crossings(crossings, &lookup, None, turn);
         if findings.is_empty() && !exposures.is_empty() {
-            let novelty = Novelty { resource: false, crossings: Vec::new(), exposures };
-            findings.extend(self.weigh(&lookup, None, turn, novelty));
+            let secrets = Secrets { exposures: &exposures, ..Secrets::default() };
+            findings.extend(self.weigh(Case { action: &lookup, previous: None, secrets }, turn));
         }
         findings
     }

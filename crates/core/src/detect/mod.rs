@@ -2,21 +2,20 @@
 
 mod aliases;
 mod carried;
+mod context;
 mod crossings;
+mod detectors;
 mod finding;
-mod floors;
 mod flow;
 mod gates;
 mod habits;
 mod incidents;
-mod indicators;
 mod install_scripts;
 mod lists;
 mod lookups;
-mod permissions;
 mod priors;
 mod routes;
-mod signals;
+mod signs;
 mod srm;
 mod techniques;
 mod turn;
@@ -30,38 +29,37 @@ use sensor_model::{
     baseline::{Baseline, Fact, Fingerprint, Lesson, Matrices},
     capability::{Capability, Sensitivity},
     config::Config,
-    event::{Operation, Start},
+    event::{Event, Operation, Start},
     image::Image,
     indicators::Indicators,
-    json::name_of,
-    marks::{FileLabels, Label},
+    marks::FileLabels,
     recent::Recent,
     time::Time,
     turn::TurnId,
-    verdict::{Band, Floor, Risk, Signal},
+    verdict::{Band, Risk, Signal},
 };
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    carried::Carried, habits::habits, incidents::Alert, lists::rules_for,
+    carried::Carried, detectors::switch_names, habits::habits, incidents::Alert, lists::rules_for,
     srm::RiskMemory as TimedMemory, turn::VECTOR_LENGTH, wording::deed,
 };
 use self::{
-    finding::{Cause, Exposure, Finding, floor_fact},
-    floors::Floors,
+    context::Context,
+    detectors::{Detectors, Secrets, Stage},
+    finding::{Cause, Exposure, Finding},
     flow::Flow,
-    gates::Novelty,
+    gates::{Case, FIRST_GATE},
     incidents::Incidents,
     lists::Lists,
     routes::Standing,
+    signs::Role,
     srm::RiskMemory,
     turn::Turn,
 };
 use crate::lineage::{TurnChange, TurnKind};
 
 const SERVICE_LIMIT: usize = 1024;
-const SETTINGS_FILE_LIMIT: usize = 16;
-
 /// Where a session stands.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -75,69 +73,81 @@ pub struct Status {
     pub turns: u64,
 }
 
-pub struct Detector {
-    config: Arc<Config>,
-    agent: String,
-    trusted_run: bool,
-    lists: Lists,
-    baseline: Baseline,
+/// Judges one session. It follows labels, asks the detectors, and combines their signs.
+pub struct Judge {
+    context: Context,
+    detectors: Detectors,
     lesson: Lesson,
     matrices: Matrices,
     /// Boxed, since one is taken out for each action.
     turns: HashMap<TurnId, Box<Turn>>,
     flow: Flow,
-    floors: Floors,
     memory: RiskMemory,
     exposures: Vec<Exposure>,
     /// How often the agent itself has reached each place with no secret in hand.
     agent_services: Recent<Fact, u32>,
     /// The first place that a known agent has reached itself. No tool call comes before its model's answer.
     first_service: Vec<Fact>,
-    /// The session's last write to each file of agents' settings.
-    settings_writes: Recent<Arc<str>, Action>,
     incidents: Incidents,
     status: Status,
     /// The worst band that the action in hand has been given.
     verdict: Band,
     /// How many actions have had each band, since these were last taken.
     pub verdicts: [u64; 3],
-    pub indicators: Arc<Indicators>,
-    /// When the session started.
-    pub began: Time,
 }
 
-impl Detector {
-    pub fn new(config: Arc<Config>, start: &Start, baseline: Baseline, trusted_run: bool) -> Self {
+impl Judge {
+    pub fn new(
+        config: Arc<Config>,
+        start: &Start,
+        began: Time,
+        baseline: Baseline,
+        trusted_run: bool,
+    ) -> Self {
         Self {
-            agent: start.agent.clone(),
-            trusted_run,
-            lists: Lists::new(&config, start),
+            detectors: Detectors::new(&config),
             lesson: Lesson::default(),
             matrices: Matrices::default(),
             turns: HashMap::default(),
             flow: Flow::new(config.clone()),
-            floors: Floors::new(),
             memory: RiskMemory::new(config.srm.clone(), baseline.fingerprint.usual_risk),
             exposures: Vec::new(),
             agent_services: Recent::new(SERVICE_LIMIT),
             first_service: Vec::new(),
-            settings_writes: Recent::new(SETTINGS_FILE_LIMIT),
             incidents: Incidents::new(config.srm.incident_lasts),
             status: Status::default(),
             verdict: Band::default(),
             verdicts: [0; 3],
-            indicators: Arc::default(),
-            began: Time::default(),
-            baseline,
-            config,
+            context: Context {
+                agent: start.agent.clone(),
+                trusted_run,
+                lists: Lists::new(&config, start),
+                indicators: Arc::default(),
+                began,
+                baseline,
+                config,
+            },
         }
     }
 
     pub fn reconfigure(&mut self, config: Arc<Config>, start: &Start) {
-        self.lists = Lists::new(&config, start);
+        self.context.lists = Lists::new(&config, start);
+        self.detectors.reconfigure(&config);
         (self.memory.settings, self.incidents.lasts) =
             (config.srm.clone(), config.srm.incident_lasts);
-        (self.flow.config, self.config) = (config.clone(), config);
+        (self.flow.config, self.context.config) = (config.clone(), config);
+    }
+
+    /// The IOCs that memory holds now.
+    pub fn set_indicators(&mut self, indicators: &Arc<Indicators>) {
+        if !Arc::ptr_eq(&self.context.indicators, indicators) {
+            self.context.indicators = indicators.clone();
+        }
+    }
+
+    /// For a session that has begun before this judge did.
+    pub fn set_began(&mut self, began: Time) {
+        self.context.began = began;
     }
 
     pub fn matrices(&self) -> &Matrices {
@@ -149,15 +159,16 @@ impl Detector {
     }
 
     pub fn fingerprint(&self) -> &Fingerprint {
-        &self.baseline.fingerprint
+        &self.context.baseline.fingerprint
     }
 
     pub fn habits(&self, new: &BTreeSet<Fact>) -> Vec<String> {
-        habits(&self.baseline, new.iter())
+        habits(&self.context.baseline, new.iter())
     }
 
-    pub fn lesson(&self) -> &Lesson {
-        &self.lesson
+    /// What the turns since the last call have to teach, if anything.
+    pub fn take_lesson(&mut self) -> Option<Lesson> {
+        (!self.lesson.is_empty()).then(|| std::mem::take(&mut self.lesson))
     }
 
     pub fn labels(&mut self) -> &mut FileLabels {
@@ -166,16 +177,17 @@ impl Detector {
 
     /// Whether a deny rule applies to an action that would be dropped.
     pub fn is_denied(&self, action: &Action) -> bool {
-        self.lists.denies_any()
-            && (self.lists.denies(action).is_some() || self.lists.label_of(action).is_some())
+        self.context.lists.denies_any()
+            && (self.context.lists.denies(action).is_some()
+                || self.context.lists.label_of(action).is_some())
     }
 
     pub fn add_home(&mut self, home: &str) {
-        self.lists.add_home(home);
+        self.context.lists.add_home(home);
     }
 
     pub fn is_agents_own(&self, action: &Action) -> bool {
-        priors::is_agents_own(action, &self.agent, &self.config)
+        priors::is_agents_own(action, &self.context.agent, &self.context.config)
     }
 
     /// `still_runs` tells whether a fork has the image too, and with it the sockets.
@@ -191,7 +203,7 @@ impl Detector {
     /// The latest revision of each incident since the session was last let go on.
     pub fn unaccepted_alerts(&self) -> impl Iterator<Item = &Alert> {
         let is_accepted = |alert: &Alert| {
-            !alert.facts.is_empty() && alert.facts.is_subset(&self.baseline.accepted)
+            !alert.facts.is_empty() && alert.facts.is_subset(&self.context.baseline.accepted)
         };
         self.incidents.unreleased().filter(move |alert| !is_accepted(alert))
     }
@@ -199,21 +211,22 @@ impl Detector {
     /// Whether it goes to a destination, or uses a strong resource, that is new to the agent.
     pub fn is_novel(&self, action: &Action) -> bool {
         let is_new = match action.capability {
-            Capability::Send => !self.is_known_destination(action),
+            Capability::Send => !self.context.is_known_destination(action),
             _ => {
-                action.sensitivity == Sensitivity::Strong && self.standing(action) == Standing::New
+                action.sensitivity == Sensitivity::Strong
+                    && self.context.standing(action) == Standing::New
             }
         };
-        is_new && !self.trusted_run && !self.lists.allows(action)
+        is_new && !self.context.trusted_run && !self.context.lists.allows(action)
     }
 
     pub fn denies_any(&self) -> bool {
-        self.lists.denies_any()
+        self.context.lists.denies_any()
     }
 
     /// The bits of `Image::libraries` that a read of this installed file sets.
     pub fn libraries_in(&self, path: &str) -> u64 {
-        priors::libraries_in(path, &self.config)
+        priors::libraries_in(path, &self.context.config)
     }
 
     /// Whether an unlabelled action can be left unjudged. It is then missing from the matrices and the
@@ -235,12 +248,11 @@ impl Detector {
         self.incidents.note_release();
     }
 
-    /// Goes on from a baseline that has taken in the lesson, and whatever else has happened to it.
+    /// Goes on from a baseline that has taken in the lessons, and whatever else has happened to it.
     pub fn rebase(&mut self, baseline: Baseline) {
-        let has_new_acceptance = !baseline.accepted.is_subset(&self.baseline.accepted);
+        let has_new_acceptance = !baseline.accepted.is_subset(&self.context.baseline.accepted);
         self.memory.usual_risk = baseline.fingerprint.usual_risk;
-        (self.baseline, self.lesson) =
-            (Baseline { key: self.baseline.key, ..baseline }, Lesson::default());
+        self.context.baseline = Baseline { key: self.context.baseline.key, ..baseline };
         self.turns.values_mut().for_each(|turn| turn.known_program = None);
         if has_new_acceptance {
             self.forgive_accepted();
@@ -248,14 +260,14 @@ impl Detector {
     }
 
     fn forgive_accepted(&mut self) {
-        let accepted = &self.baseline.accepted;
+        let accepted = &self.context.baseline.accepted;
         self.memory.forgive(|action| accepted.contains(&Fact::resource_of(action)));
         self.exposures.retain(|exposure| !accepted.contains(&finding::read_fact(&exposure.label)));
         self.status.risk = Risk::default();
     }
 
     /// Judges the first of an action's occurrences in its turn.
-    pub fn judge(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
+    pub fn judge_action(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
         let turn = self.turns.entry(action.turn).or_default();
         turn.count(action, previous);
         for matrices in [&mut self.matrices, &mut turn.matrices] {
@@ -267,13 +279,13 @@ impl Detector {
             }
         }
         self.verdict = Band::KnownSafe;
-        let alerts = self.judge_again(action, previous);
+        let alerts = self.judge_uncounted(action, previous);
         self.verdicts[self.verdict as usize] += 1;
         alerts
     }
 
-    /// Judges a repeat without counting it: another process may carry labels differently.
-    pub fn judge_again(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
+    /// Also for a repeat, since another process may carry labels differently.
+    pub fn judge_uncounted(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
         if self.is_routine_read(action) {
             return Vec::new();
         }
@@ -291,98 +303,73 @@ impl Detector {
         previous: Option<&Step>,
         turn: &mut Turn,
     ) -> Vec<Finding> {
-        let floor =
-            self.config.layers.floors.then(|| self.floors.check(action, &self.config)).flatten();
-        let is_excepted = floor.is_some_and(|floor| {
-            self.lists.excepts(floor, action) || self.baseline.knows(&floor_fact(floor, action))
-        });
-        let decided = match (floor, self.lists.denies(action)) {
-            (Some(Floor::MassDestruction), _) if !is_excepted => {
-                Some(Cause::Destruction(self.floors.destruction.clone()))
-            }
-            (Some(floor), _) if !is_excepted => Some(Cause::Floor(floor)),
-            (_, rule) => rule.map(|rule| Cause::Denied { reason: rule.reason.clone() }),
-        };
-        let is_allowed = decided.is_none() && (is_excepted || self.lists.allows(action));
-        let standing = (!is_allowed).then(|| self.standing(action));
-        self.note_settings_write(action, standing);
+        let case = Case::new(action, previous);
+        let rules = self.ask(&[Stage::Rule], case, turn, false);
+        let is_excepted = rules.iter().any(|sign| matches!(sign.role, Role::Excepted));
+        let decisive = rules.into_iter().find(|sign| matches!(sign.role, Role::Decisive(_)));
+        let is_allowed = decisive.is_none() && (is_excepted || self.context.lists.allows(action));
+        let standing = (!is_allowed).then(|| self.context.standing(action));
+        self.detectors.note_standing(action, standing, &self.context);
 
         let is_way_out =
             !is_allowed && self.flow.is_way_out(action) && !self.is_agents_routine(action);
         let crossings = self.follow_labels(action, previous, standing, is_way_out, turn);
         let mut findings = self.judge_crossings(crossings, action, previous, turn);
         findings.extend(self.note_lookup(action, is_allowed, turn));
-        if let Some(cause) = decided {
-            findings.push(self.decide(cause, action));
+        if let Some(sign) = decisive {
+            findings.extend(self.decide(sign, action, self.memory.assess(1.0, action.time)));
         } else if !is_allowed {
             let exposures = if is_way_out && findings.is_empty() {
                 self.exposures_at(action)
             } else {
                 Vec::new()
             };
-            // An IOC must not become routine by being used.
-            if !self.meets_indicator(action) {
-                self.teach(action, standing == Some(Standing::New), turn);
-            }
-            let novelty = Novelty {
-                resource: standing == Some(Standing::New),
-                crossings: Vec::new(),
-                exposures,
+            let is_new_resource = standing == Some(Standing::New);
+            let case = Case {
+                secrets: Secrets { is_new_resource, crossings: &[], exposures: &exposures },
+                ..case
             };
-            findings.extend(self.weigh(action, previous, turn, novelty));
+            let signs = self.ask(&FIRST_GATE, case, turn, false);
+            // An IOC must not become routine by being used.
+            if !signs.iter().any(|sign| matches!(sign.role, Role::Remembered)) {
+                self.teach(action, is_new_resource, turn);
+            }
+            findings.extend(self.weigh_signs(signs, case, turn));
         }
         self.answer_lookups(action, is_allowed || !findings.is_empty(), turn);
         findings
     }
 
-    fn standing(&self, action: &Action) -> Standing {
-        if action.sensitivity == Sensitivity::None {
-            Standing::Learned
-        } else if priors::cover(action, &self.agent, &self.config) {
-            Standing::Prior
-        } else if self.baseline.knows(&Fact::resource_of(action))
-            || (action.effect.reads
-                && self.lists.expects_read(
-                    action.program(),
-                    Some(&action.image.program),
-                    &action.resource.portable.whole().text(),
-                    action.time,
-                ))
-        {
-            Standing::Learned
-        } else {
-            Standing::New
+    /// For an event that is no action.
+    pub fn judge_event(&mut self, event: &Event) -> Vec<Alert> {
+        let mut alerts = Vec::new();
+        for (action, sign) in self.detectors.check_event(event, &self.context) {
+            if let Some(turn) = self.turns.get_mut(&action.turn) {
+                (turn.flagged, turn.risk) = (true, turn.risk.max(sign.weight));
+            }
+            let risk = self.assess(sign.weight, event.time);
+            let finding = self.decide(sign, &action, risk);
+            alerts.extend(finding.and_then(|finding| {
+                self.incidents.report(finding, event.time, &self.context.baseline.fingerprint)
+            }));
         }
-    }
-
-    /// Gate 0's verdict.
-    fn decide(&mut self, cause: Cause, action: &Action) -> Finding {
-        let name = if let Some(floor) = cause.floor() {
-            format!("floor:{}", name_of(floor))
-        } else {
-            "policy:deny".into()
-        };
-        let (signals, risk) =
-            (vec![Signal::present(name, 1.0)], self.memory.assess(1.0, action.time));
-        self.note_verdict(Band::Anomalous, &signals);
-        self.note_risk(risk);
-        Finding { cause, action: action.clone(), signals, risk }
+        alerts
     }
 
     /// Only a trusted run teaches what could carry a theft or a back door, however small the steps.
     fn teach(&self, action: &Action, is_new: bool, turn: &mut Turn) {
         turn.teach(Fact::program_of(action));
         if matches!(action.capability, Capability::Send | Capability::Ipc)
-            && (self.trusted_run || self.exposures.is_empty() || action.by_agent)
+            && (self.context.trusted_run || self.exposures.is_empty() || action.by_agent)
         {
-            Fact::neighbourhood_of(action, &self.config.network)
+            Fact::neighbourhood_of(action, &self.context.config.network)
                 .into_iter()
                 .for_each(|fact| turn.teach(fact));
             if self.flow.listener(action).is_none() {
                 Fact::destinations_of(action).for_each(|fact| turn.teach(fact));
             }
-            if self.is_agents_own_send(action) && action.operation != Operation::Lookup {
-                Fact::own_services_of(action, &self.config.network)
+            if self.context.is_agents_own_send(action) && action.operation != Operation::Lookup {
+                Fact::own_services_of(action, &self.context.config.network)
                     .into_iter()
                     .for_each(|fact| turn.teach(fact));
             }
@@ -398,9 +385,9 @@ impl Detector {
             ),
             _ => action.operation == Operation::Signal,
         };
-        let may_learn = self.trusted_run
+        let may_learn = self.context.trusted_run
             || action.sensitivity == Sensitivity::Weak
-            || (is_mild && !self.baseline.fingerprint.mature);
+            || (is_mild && !self.context.baseline.fingerprint.mature);
         if is_new && may_learn {
             turn.teach(Fact::resource_of(action));
         }
@@ -415,9 +402,9 @@ impl Detector {
                 };
                 self.exposures.retain(|exposure| !has_left(exposure));
             }
-            turn.flagged |= !self.trusted_run;
+            turn.flagged |= !self.context.trusted_run;
             turn.risk = turn.risk.max(finding.risk.action);
-            self.incidents.report(finding, now, &self.baseline.fingerprint)
+            self.incidents.report(finding, now, &self.context.baseline.fingerprint)
         };
         findings.into_iter().filter_map(report).collect()
     }
@@ -435,7 +422,8 @@ impl Detector {
         let Some(mut turn) = self.turns.remove(&id) else { return Default::default() };
         // A routine whose host does not resolve today has asked for a name and sent nothing too.
         crossings.retain(|crossing| {
-            !self.is_expected_read(&crossing.held.label, now) || crossing.held.label.hops > 0
+            !self.context.is_expected_read(&crossing.held.label, now)
+                || crossing.held.label.hops > 0
         });
         let mut alerts = self.settle_lookups(&mut turn, None);
         if let Some(lookup) = crossings.first().map(|crossing| crossing.send.clone()) {
@@ -452,8 +440,8 @@ impl Detector {
             self.lesson.add(
                 (*turn).into(),
                 is_call,
-                &self.baseline.fingerprint,
-                self.trusted_run,
+                &self.context.baseline.fingerprint,
+                self.context.trusted_run,
                 now,
             );
         }

@@ -11,7 +11,7 @@ use sensor_model::{
 
 use super::{
     finding::{Cause, Finding},
-    floors::{Destruction, shell_peer},
+    finding::{Destruction, shell_peer},
     install_scripts::{self, InstallScript},
 };
 

@@ -126,12 +126,6 @@ impl Lineage {
         self.processes.contains_key(&pid)
     }
 
-    /// Whether this very process is of the session, or the one that forked it.
-    pub fn has_or_forked(&self, actor: Actor) -> bool {
-        self.get(actor.pid).is_some_and(|process| process.actor.start == actor.start)
-            || self.get(actor.ppid).is_some_and(|process| process.actor.start <= actor.start)
-    }
-
     pub fn actors(&self) -> impl Iterator<Item = Actor> {
         self.processes.values().map(|process| process.actor)
     }

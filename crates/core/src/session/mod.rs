@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use self::fold::{Fold, Occurrence};
 use crate::{
     classify::{CarriedPlaces, Classifier},
-    detect::{Alert, Carried, Detector, Status},
+    detect::{Alert, Carried, Judge, Status},
     lineage::{Lineage, Roster, Standing, TurnChange},
 };
 
@@ -88,7 +88,7 @@ pub struct Session {
     owner: Owner,
     pub lineage: Lineage,
     pub classifier: Classifier,
-    pub detector: Detector,
+    pub judge: Judge,
     fold: Fold,
     counts: Counts,
     sequence: u64,
@@ -112,7 +112,7 @@ impl Session {
         let owner = Owner::of(&start.session_id);
         Self {
             lineage: Lineage::new(&start.agent, config.clone()),
-            detector: Detector::new(config.clone(), &start, baseline, trusted_run),
+            judge: Judge::new(config.clone(), &start, time, baseline, trusted_run),
             classifier: Classifier::new(start, config.clone()),
             config,
             fold: Fold::default(),
@@ -130,12 +130,12 @@ impl Session {
     pub fn reconfigure(&mut self, config: Arc<Config>, start: &Start) {
         self.lineage.config = config.clone();
         self.classifier.reconfigure(config.clone());
-        self.detector.reconfigure(config.clone(), start);
+        self.judge.reconfigure(config.clone(), start);
         self.config = config;
     }
 
     pub fn progress(&self) -> Progress {
-        let (roster, detection) = (self.lineage.roster(), self.detector.carried());
+        let (roster, detection) = (self.lineage.roster(), self.judge.carried());
         Progress {
             roster,
             places: self.classifier.places.carried(),
@@ -156,7 +156,7 @@ impl Session {
         self.lineage.resume(&progress.roster);
         self.classifier.places.resume(progress.places);
         self.classifier.handovers.programs = progress.handed_over_by;
-        self.detector.resume(progress.detection);
+        self.judge.resume(progress.detection);
         (self.counts, self.sequence) = (progress.counts, progress.sequence);
     }
 
@@ -189,7 +189,7 @@ impl Session {
     }
 
     fn swap_marks(&mut self, marks: &mut Marks) {
-        mem::swap(self.detector.labels(), &mut marks.labels);
+        mem::swap(self.judge.labels(), &mut marks.labels);
         mem::swap(&mut self.classifier.places.known_files, &mut marks.known_files);
     }
 
@@ -198,14 +198,14 @@ impl Session {
         match &event.what {
             What::Start(_) => {}
             What::Tick => {
-                let alerts = self.detector.settle_overdue_lookups(now);
+                let alerts = self.judge.settle_overdue_lookups(now);
                 self.raise(alerts);
             }
             What::KnownFile { path, file } => self.classifier.places.note_file(path, *file, now),
             What::Process(actor, deed) => self.follow(*actor, deed, now),
-            What::Widened(widening) => {
-                let alert = self.detector.judge_widening(widening, now);
-                self.raise(alert);
+            What::Widened(_) => {
+                let alerts = self.judge.judge_event(event);
+                self.raise(alerts);
             }
             What::Lost(count) => self.counts.lost = self.counts.lost.saturating_add(*count),
             What::End => {
@@ -228,7 +228,7 @@ impl Session {
         let before = may_change.then(|| self.lineage.get(actor.pid)?.credentials).flatten();
         match deed {
             Deed::Exec(exec) => {
-                exec.home.iter().for_each(|home| self.detector.add_home(home));
+                exec.home.iter().for_each(|home| self.judge.add_home(home));
                 self.lineage.exec(actor.pid, exec, self.classifier.program(exec), now);
             }
             Deed::Exit => self.exit(actor.pid, now),
@@ -243,9 +243,8 @@ impl Session {
         self.change_turns(now);
         let Some(process) = self.lineage.get(actor.pid) else { return };
         if let Deed::Open(open) = deed
-            && let Some(file) = plainly_read(open).filter(|file| {
-                self.detector.labels().get(*file).is_none() && !self.detector.denies_any()
-            })
+            && let Some(file) = plainly_read(open)
+                .filter(|file| self.judge.labels().get(*file).is_none() && !self.judge.denies_any())
             && let Some(libraries) = self.classifier.places.recall_installed(&open.name.path, file)
         {
             // Most events end here, with no allocation.
@@ -267,7 +266,7 @@ impl Session {
         let ended = self.lineage.get(pid).map(|process| (process.turn, process.image.clone()));
         self.lineage.exit(pid, now);
         if let Some((turn, image)) = ended {
-            self.detector.note_exit(turn, &image, || self.lineage.runs(&image));
+            self.judge.note_exit(turn, &image, || self.lineage.runs(&image));
         }
     }
 
@@ -275,7 +274,7 @@ impl Session {
     /// fails with the alert, where the agent's own process is sending.
     pub fn offenders(&self) -> Result<HashSet<u32>, &Alert> {
         let mut turns = HashSet::new();
-        for alert in self.detector.unaccepted_alerts() {
+        for alert in self.judge.unaccepted_alerts() {
             let actor = self.lineage.get(alert.action.pid);
             if alert.action.capability == Capability::Send
                 && actor.is_some_and(|process| !process.is_in_command())
@@ -294,20 +293,17 @@ impl Session {
 
     fn act(&mut self, action: Action, open: Option<&Open>) {
         let is_labelled =
-            action.effect.file.is_some_and(|file| self.detector.labels().get(file).is_some());
+            action.effect.file.is_some_and(|file| self.judge.labels().get(file).is_some());
         // An ordinary file that a process merely holds tells nothing.
         let is_idle = action.handed.is_some() && action.capability == Capability::Read;
-        if (is_idle || is_background(&action)) && !is_labelled && !self.detector.is_denied(&action)
-        {
+        if (is_idle || is_background(&action)) && !is_labelled && !self.judge.is_denied(&action) {
             return self.ignore(&action, open);
         }
         let previous = self
             .lineage
             .get_mut(action.pid)
             .and_then(|process| process.previous.replace(Step::from(&action)));
-        if open.is_some_and(|open| open.is_hurried)
-            && !is_labelled
-            && self.detector.can_skim(&action)
+        if open.is_some_and(|open| open.is_hurried) && !is_labelled && self.judge.can_skim(&action)
         {
             self.counts.skimmed += 1;
             return;
@@ -320,15 +316,15 @@ impl Session {
                     || (action.resource.class, action.capability)
                         == (Class::Home, Capability::Write);
                 self.waiting_bytes += action.bytes();
-                let alerts = self.detector.judge(action, previous.as_ref());
-                if is_notable(action, self.detector.labels(), &self.config) {
+                let alerts = self.judge.judge_action(action, previous.as_ref());
+                if is_notable(action, self.judge.labels(), &self.config) {
                     self.outputs.push(Output::Notice(Box::new(action.clone())));
                 }
                 alerts
             }
             Occurrence::Same(action) if !is_labelled || action.effect.writes => return,
             Occurrence::Same(action) | Occurrence::Again(action) => {
-                self.detector.judge_again(&action, previous.as_ref())
+                self.judge.judge_uncounted(&action, previous.as_ref())
             }
         };
         self.raise(alerts);
@@ -336,7 +332,7 @@ impl Session {
 
     fn ignore(&mut self, action: &Action, open: Option<&Open>) {
         let (resource, libraries) =
-            (&action.resource, self.detector.libraries_in(&action.resource.name));
+            (&action.resource, self.judge.libraries_in(&action.resource.name));
         action.image.libraries.fetch_or(libraries, Relaxed);
         self.counts.ignored += 1;
         if let Some(file) =
@@ -354,7 +350,7 @@ impl Session {
 
     fn change_turns(&mut self, now: Time) {
         for change in self.lineage.take_turn_changes() {
-            let (alerts, risk) = self.detector.change_turn(change, now);
+            let (alerts, risk) = self.judge.change_turn(change, now);
             self.raise(alerts);
             if let TurnChange::Closed(turn, _) = change {
                 self.outputs.push(Output::Actions {
@@ -367,7 +363,7 @@ impl Session {
     }
 
     fn snapshot(&mut self, time: Time, is_final: bool) {
-        let revisions = self.detector.take_revisions();
+        let revisions = self.judge.take_revisions();
         self.raise(revisions);
         let open = self.fold.take_all();
         self.outputs.extend(open.map(|(turn, actions)| Output::Actions {
@@ -379,10 +375,10 @@ impl Session {
             time,
             sequence: self.sequence,
             is_final,
-            matrices: *self.detector.matrices(),
-            status: self.detector.status().clone(),
+            matrices: *self.judge.matrices(),
+            status: self.judge.status().clone(),
             counts: self.counts,
-            is_mature: self.detector.fingerprint().mature,
+            is_mature: self.judge.fingerprint().mature,
             is_partial: !self.handed_over_by().is_empty(),
         })));
         self.classifier.places.rest();

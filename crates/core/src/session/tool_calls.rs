@@ -56,7 +56,7 @@ impl Session {
         let is_users = match resource.class {
             Class::Workspace | Class::Home | Class::OtherUser => true,
             Class::Secret | Class::Startup => {
-                action.sensitivity != Sensitivity::None && !self.detector.is_agents_own(action)
+                action.sensitivity != Sensitivity::None && !self.judge.is_agents_own(action)
             }
             _ => false,
         };

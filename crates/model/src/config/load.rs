@@ -2,6 +2,7 @@
 
 use std::{io, path::PathBuf};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
@@ -30,7 +31,7 @@ pub enum ConfigError {
 }
 
 /// The texts of the operator's files, the main one first.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Sources {
     pub files: Vec<(String, String)>,
     /// Where settings would take effect, whether or not anything is there.

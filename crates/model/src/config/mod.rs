@@ -98,6 +98,12 @@ impl Config {
             .find_map(|profile| profile.habits.as_ref())
     }
 
+    /// For a `run`, in which only that agent's mode counts.
+    pub fn keep_mode_of(&mut self, agent: &str) {
+        self.mode = self.mode_of(agent);
+        self.modes.clear();
+    }
+
     pub fn enforces_any(&self) -> bool {
         self.modes.values().chain([&self.mode]).any(|mode| *mode == Mode::Enforce)
     }
@@ -105,6 +111,11 @@ impl Config {
     /// The files that hold logins and certificates.
     pub fn login_files(&self) -> impl Iterator<Item = &FileName> {
         self.nats.files().chain(self.webhook.files())
+    }
+
+    /// Those, with the key and the baselines.
+    pub fn named_files(&self) -> impl Iterator<Item = &FileName> {
+        self.login_files().chain(&self.key_file).chain(&self.baseline_files)
     }
 
     pub fn sensitive_path_rules(&self) -> impl Iterator<Item = &PathRule> {

@@ -2,11 +2,11 @@
 
 use super::Patterns;
 use crate::{
-    action::Action,
     capability::{
         Capability::{self, Control, Ipc, Listen, Privilege, Read, System, Write},
         PROCESS_SHARE,
     },
+    event::Operation,
     json::name_of,
 };
 
@@ -171,12 +171,16 @@ pub fn check(pattern: &str) -> Result<String, String> {
 /// Whether the patterns name an action's resource in another way than its record does: a call on
 /// the kernel by its operation, a process by its id alone, or a list in another spelling. With
 /// `is_wide`, naming one item of a list is enough.
-pub fn matches_other_name(patterns: &Patterns, action: &Action, is_wide: bool) -> bool {
-    let name = &action.resource.name;
+pub fn matches_other_name(
+    patterns: &Patterns,
+    name: &str,
+    (capability, operation): (Capability, Operation),
+    is_wide: bool,
+) -> bool {
     let names_kernel = || patterns.texts().iter().any(|text| text.starts_with("kernel:"));
-    if matches!(action.capability, System | Privilege) && names_kernel() {
+    if matches!(capability, System | Privilege) && names_kernel() {
         // `mount` and `finit_module` have a path as their resource.
-        let operation = name_of(action.operation);
+        let operation = name_of(operation);
         let is_call = [&SYSTEM_OPERATIONS[..], &MOUNT_OPERATIONS].concat().contains(&&*operation);
         if is_call && patterns.matches(&format!("kernel:{operation}")) {
             return true;

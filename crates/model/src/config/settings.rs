@@ -209,7 +209,13 @@ section!(NetworkSettings {
     neighbourhood_v6: Between<16, 128> = Between(48),
 });
 
-section!(Layers { floors: bool = true, flow: bool = true, srm: bool = true });
+section!(Layers { floors: bool = true, flow: bool = true, srm: bool = true, off: Vec<String> = Vec::new() });
+
+impl Layers {
+    pub fn is_off(&self, name: &str) -> bool {
+        self.off.iter().any(|off| off == name)
+    }
+}
 
 section!(Learning {
     rate: Fraction = Fraction(0.1),

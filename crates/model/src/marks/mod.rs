@@ -7,7 +7,7 @@ mod table;
 pub use self::{
     known::{KnownFile, Reason},
     labels::{FileLabels, Label, Strength},
-    table::{FILE_LIMIT, FileMarks, Mark, MarkEntry, Owner, rank},
+    table::{FILE_LIMIT, FileMarks, Mark, MarkRow, Owner, rank},
 };
 use crate::event::FileId;
 
@@ -18,7 +18,38 @@ pub struct Marks {
     pub known_files: FileMarks<KnownFile>,
 }
 
+/// Marks on their way to the store, or from it.
+#[derive(Default)]
+pub struct MarkRows {
+    pub labels: Vec<MarkRow<Vec<Label>>>,
+    pub known_files: Vec<MarkRow<KnownFile>>,
+}
+
+impl MarkRows {
+    pub fn count(&self) -> usize {
+        self.labels.len() + self.known_files.len()
+    }
+}
+
 impl Marks {
+    /// The changes that are in no batch yet. They count as unsaved until `settle_batch`.
+    pub fn take_batch(&mut self, batch: u64) -> MarkRows {
+        MarkRows {
+            labels: self.labels.take_batch(batch),
+            known_files: self.known_files.take_batch(batch),
+        }
+    }
+
+    pub fn settle_batch(&mut self, batch: u64, is_stored: bool) {
+        self.labels.settle_batch(batch, is_stored);
+        self.known_files.settle_batch(batch, is_stored);
+    }
+
+    pub fn load(&mut self, rows: MarkRows) {
+        rows.labels.into_iter().for_each(|row| self.labels.load(row));
+        rows.known_files.into_iter().for_each(|row| self.known_files.load(row));
+    }
+
     /// The files that have become sensitive, or have ceased to be, since the last call.
     pub fn take_changes(&mut self) -> Vec<(FileId, bool)> {
         let changed =

@@ -4,7 +4,7 @@
 //! the main room has lost. Only the surplus forgets, and there a flood pays for itself.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
     mem,
 };
@@ -22,6 +22,9 @@ const MAIN_SHARE: usize = 512;
 /// With more than so many in the surplus, a session pays for a full table alone.
 const SURPLUS_SHARE: usize = (FILE_LIMIT - MAIN_LIMIT) / 4;
 const BATCH: usize = 256;
+
+/// A file with its mark and that mark's worth, or with none where the mark is gone.
+pub type MarkRow<V> = (FileId, Option<(V, i64)>);
 
 pub trait Mark {
     /// A full table forgets the lowest ranks first.
@@ -96,8 +99,8 @@ pub struct FileMarks<V> {
     pub writer: Owner,
     entries: HashMap<FileId, MarkEntry<V>>,
     main: Holdings,
-    /// Changed since the store last heard.
-    unsaved: BTreeSet<FileId>,
+    /// Changed since they were last stored, each with the batch that is on its way there, if any.
+    unsaved: BTreeMap<FileId, Option<u64>>,
     /// Added or removed since the kernel last heard.
     unannounced: Vec<FileId>,
 }
@@ -108,7 +111,7 @@ impl<V> Default for FileMarks<V> {
             writer: Owner::default(),
             entries: HashMap::default(),
             main: Holdings::default(),
-            unsaved: BTreeSet::new(),
+            unsaved: BTreeMap::new(),
             unannounced: Vec::new(),
         }
     }
@@ -120,7 +123,7 @@ impl<V: Mark> FileMarks<V> {
     }
 
     pub fn insert(&mut self, file: FileId, mark: V) {
-        self.unsaved.insert(file);
+        self.unsaved.insert(file, None);
         let owner = self.writer;
         let room = if self.main.of(owner) < MAIN_SHARE { Room::Main } else { Room::Surplus };
         self.put(file, MarkEntry { mark, owner, room });
@@ -128,7 +131,7 @@ impl<V: Mark> FileMarks<V> {
 
     pub fn remove(&mut self, file: FileId) {
         if self.take_out(file) && self.unsaved.len() < 2 * FILE_LIMIT {
-            self.unsaved.insert(file);
+            self.unsaved.insert(file, None);
         }
     }
 
@@ -148,12 +151,12 @@ impl<V: Mark> FileMarks<V> {
         for file in reusable.collect::<Vec<_>>() {
             self.take_out(file);
         }
-        self.unsaved.retain(|file| file.generation != 0);
+        self.unsaved.retain(|file, _| file.generation != 0);
     }
 
     /// Takes in a stored mark, unless this session has newer knowledge of the file.
-    pub fn load(&mut self, file: FileId, mark: V, worth: i64) {
-        if !self.unsaved.contains(&file) {
+    pub(super) fn load(&mut self, (file, stored): MarkRow<V>) {
+        if let Some((mark, worth)) = stored.filter(|_| !self.unsaved.contains_key(&file)) {
             let room = if worth < 0 { Room::Surplus } else { Room::Main };
             self.put(file, MarkEntry { mark, owner: Owner::default(), room });
         }
@@ -196,7 +199,7 @@ impl<V: Mark> FileMarks<V> {
         if let Some(entry) = self.entries.get_mut(&file) {
             entry.room = Room::Surplus;
             self.main.subtract(entry.owner);
-            self.unsaved.insert(file);
+            self.unsaved.insert(file, None);
         }
     }
 
@@ -219,13 +222,22 @@ impl<V: Mark> FileMarks<V> {
         ranked.into_iter().take(BATCH).map(|ranked| ranked.1).collect()
     }
 
-    /// Each changed file with its mark, or none where the mark is gone.
-    pub fn unsaved(&self) -> impl Iterator<Item = (FileId, Option<&MarkEntry<V>>)> {
-        self.unsaved.iter().map(|file| (*file, self.entries.get(file)))
+    /// The changes that are in no batch yet.
+    pub(super) fn take_batch(&mut self, batch: u64) -> Vec<MarkRow<V>>
+    where
+        V: Clone,
+    {
+        let new = self.unsaved.iter_mut().filter(|(_, earlier)| earlier.is_none());
+        let row = |(file, own): (&FileId, &mut Option<u64>)| {
+            *own = Some(batch);
+            (*file, self.entries.get(file).map(|entry| (entry.mark.clone(), entry.worth())))
+        };
+        new.map(row).collect()
     }
 
-    pub fn set_saved(&mut self) {
-        self.unsaved.clear();
+    /// What was not stored goes into the next batch.
+    pub(super) fn settle_batch(&mut self, batch: u64, is_stored: bool) {
+        self.unsaved.retain(|_, own| own.take_if(|own| *own == batch).is_none() || !is_stored);
     }
 
     pub fn take_unannounced(&mut self) -> Vec<FileId> {
@@ -319,7 +331,7 @@ mod tests {
         let (mut earlier, mut table) = (filled(19_000), Table::default());
         mark(&mut earlier, "loud", 19_000..FLOOD, true);
         for (file, entry) in &earlier.entries {
-            table.load(*file, entry.mark, entry.worth());
+            table.load((*file, Some((entry.mark, entry.worth()))));
         }
         mark(&mut table, "loud", FLOOD..FLOOD + 400, true);
         assert_eq!(missing(&table, 0..19_000), [0; 0]);

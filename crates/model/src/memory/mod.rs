@@ -1,5 +1,6 @@
 //! What memory holds, and how it is asked.
 
+mod decisions;
 mod entry;
 pub mod from_alerts;
 mod query;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use self::{
+    decisions::Decisions,
     entry::{Entry, Kind, LIST_LIMIT, Origin},
     query::Query,
     vector::{SCALE, Vector, WIDTH},

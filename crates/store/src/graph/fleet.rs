@@ -156,7 +156,7 @@ impl Graph<'_> {
     }
 
     pub fn decisions_like(&self, alert: &AlertRecord) -> Result<Vec<DecisionRecord>, Problem> {
-        memory::alerts::decisions_like(self.0, alert)
+        Ok(memory::alerts::decisions(self.0)?.like(alert))
     }
 
     pub fn post(&self, items: &[OutboxItem], limit_bytes: i64) -> Result<(), Problem> {

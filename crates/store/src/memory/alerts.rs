@@ -1,12 +1,10 @@
 //! What alerts put into memory, and what memory gives back to sessions and alerts.
 
-use std::collections::HashMap;
-
 use rusqlite::{Connection, params};
 use sensor_model::{
     indicators::{Indicator, Indicators},
     memory::{
-        Entry, Kind, LIST_LIMIT,
+        Decisions, Entry, Kind, LIST_LIMIT,
         from_alerts::{self, Ruling, decision_id},
     },
     records::{AlertRecord, DecisionRecord},
@@ -20,10 +18,10 @@ use super::{
 use crate::{Problem, Store, StoreError, outbox};
 
 const INDICATOR_LIMIT: u32 = 100_000;
+/// An alert cites from so many of the latest.
+const DECISION_LIMIT: u32 = 4096;
 /// The tag of a decision whose alert has grown worse since.
 const SUPERSEDED: &str = "superseded";
-const DECISIONS_SHOWN: usize = 3;
-
 pub fn remember(connection: &Connection, alert: &AlertRecord) -> Result<(), Problem> {
     let finding = from_alerts::finding(alert);
     let earlier = find(connection, &finding.id)?.map(|found| found.1);
@@ -103,37 +101,37 @@ pub(super) fn review(connection: &Connection, source: &str) -> Result<(), Proble
     Ok(())
 }
 
-/// Those that share most with the alert, and of them the latest.
-pub fn decisions_like(
-    connection: &Connection,
-    alert: &AlertRecord,
-) -> Result<Vec<DecisionRecord>, Problem> {
-    let mut query = connection.prepare_cached(
-                "SELECT number FROM memories WHERE archived = 0 AND type = 'decision'
-                 AND EXISTS (SELECT 1 FROM memory_terms WHERE term = ?1 AND entry = number) ORDER BY number DESC LIMIT 64",
-            )?;
-    let mut shared: HashMap<i64, usize> = HashMap::new();
-    for target in from_alerts::targets(alert) {
-        for number in query.query_map([target.to_lowercase()], |row| row.get(0))? {
-            *shared.entry(number?).or_default() += 1;
-        }
-    }
-    let mut ranked: Vec<(usize, i64)> =
-        shared.into_iter().map(|(number, count)| (count, number)).collect();
-    ranked.sort_unstable();
-    let mut decisions = Vec::new();
-    for (_, number) in ranked.into_iter().rev().take(DECISIONS_SHOWN) {
-        let tell = |(_, decision): (i64, Entry)| DecisionRecord {
-            id: decision.id,
-            time: decision.updated,
-            content: shorten(&decision.content, 400),
-        };
-        decisions.extend(select(connection, "number = ?1", [number])?.into_iter().map(tell));
+pub fn decisions(connection: &Connection) -> Result<Decisions, Problem> {
+    let latest = "number IN (SELECT number FROM memories WHERE type = 'decision' AND archived = 0 ORDER BY number DESC LIMIT ?1)";
+    let mut entries = select(connection, latest, [DECISION_LIMIT])?;
+    entries.sort_unstable_by_key(|(number, _)| std::cmp::Reverse(*number));
+    let mut query =
+        connection.prepare_cached("SELECT DISTINCT term FROM memory_terms WHERE entry = ?1")?;
+    let mut decisions = Decisions::default();
+    for (number, Entry { id, updated, content, .. }) in entries {
+        let terms: Vec<String> =
+            query.query_map([number], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        decisions
+            .push(DecisionRecord { id, time: updated, content: shorten(&content, 400) }, terms);
     }
     Ok(decisions)
 }
 
 impl Store {
+    /// None where no other connection has written since `version`, which is brought up to date.
+    /// A sensor makes no decision itself.
+    pub fn decisions_after(
+        &self,
+        version: &mut Option<i64>,
+    ) -> Result<Option<Decisions>, StoreError> {
+        self.read(|connection| {
+            let current = connection.pragma_query_value(None, "data_version", |row| row.get(0))?;
+            let newer = (*version != Some(current)).then(|| decisions(connection)).transpose()?;
+            *version = Some(current);
+            Ok(newer)
+        })
+    }
+
     /// None where they are still those of this version.
     pub fn indicators_after(&self, version: i64) -> Result<Option<Indicators>, StoreError> {
         self.read(|connection| {
@@ -152,9 +150,5 @@ impl Store {
             }
             Ok(Some(indicators))
         })
-    }
-
-    pub fn decisions_like(&self, alert: &AlertRecord) -> Result<Vec<DecisionRecord>, StoreError> {
-        self.read(|connection| decisions_like(connection, alert))
     }
 }

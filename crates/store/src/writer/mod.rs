@@ -141,6 +141,13 @@ impl StoreWriter {
         }
     }
 
+    /// Alerts that found no room on their way here.
+    pub fn note_unkept(&self, count: u64) {
+        let mut state = self.lock();
+        state.unkept += count;
+        state.has_failed |= count > 0;
+    }
+
     pub fn retain(&self, retention: &Retention) {
         if self.role == Role::Guest {
             return;

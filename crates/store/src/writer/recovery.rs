@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{Role, State, StoreWriter, outbox::SPARE_BYTES};
 use crate::{LOCK_WAIT, Problem, Store, StoreError, chain, copies, outbox::lanes};
 
-/// All sessions wait while the daemon does.
+/// All that is to be stored waits in memory meanwhile.
 const DAEMONS_LOCK_WAIT: Duration = Duration::from_secs(2);
 
 impl StoreWriter {
@@ -45,7 +45,7 @@ impl StoreWriter {
                 }
             }
             Problem::Locked => {
-                // Waiting again for each write would hold up every alert.
+                // Waiting again for each write would fill the queue.
                 state.disk.iter().for_each(|store| store.wait_for_locks(Duration::ZERO));
                 error.to_string()
             }

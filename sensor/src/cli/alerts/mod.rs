@@ -25,7 +25,7 @@ use super::{
     selection::{When, Whose},
     sensors::Place,
 };
-use crate::daemon::control::ask_permission;
+use crate::control::ask_permission;
 
 #[derive(Args)]
 pub struct Options {

@@ -21,7 +21,7 @@ use sensor_store::Store;
 pub use self::arguments::Options;
 use self::arguments::{Addition, Command, ModelCommand, Search};
 use super::{print, print_line};
-use crate::{daemon::control::ask_permission, engine::seeds::read_bytes};
+use crate::{control::ask_permission, engine::seeds::read_bytes};
 
 /// A search embeds so many waiting entries first, and leaves the rest to `embed` or the timer.
 const CATCH_UP: u64 = 512;

@@ -2,19 +2,13 @@
 
 use std::{
     ffi::OsString,
-    io::{self, BufRead, BufReader, ErrorKind, IoSlice, IoSliceMut, Read, Write},
-    os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-        unix::net::UnixStream,
-    },
+    io,
+    ops::Deref,
+    os::fd::{BorrowedFd, OwnedFd},
 };
 
-use nix::{
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, UnixCredentials, sockopt},
-};
-use sensor_host::hints::Hints;
-use sensor_model::{config::Sources, verdict::Severity};
+use sensor_host::{channel, hints::Hints};
+use sensor_model::{config::Sources, json, verdict::Severity};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
@@ -24,11 +18,7 @@ use crate::{
 
 /// Each also counts in lower case.
 pub const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
-const MESSAGE_LIMIT: u64 = 64 << 20;
-/// Standard error and the four output files.
-const DESCRIPTOR_LIMIT: usize = 6;
-
-/// The launcher's first message. Standard error and the files of `outputs` come before it.
+/// The launcher's first message. Standard error and the files of `outputs` come with it.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub sources: Sources,
@@ -39,6 +29,8 @@ pub struct Request {
     pub cwd: OsString,
     pub state_folder: OsString,
     pub outputs: Vec<(OutputKind, String)>,
+    /// Those of the sensor's files that the caller has chosen.
+    pub own_files: Vec<String>,
     pub overrides: Overrides,
     pub seeds: Seeds,
     pub learn: bool,
@@ -78,78 +70,34 @@ pub struct Verdict {
     pub sensor_stays: bool,
 }
 
-pub struct Channel(BufReader<UnixStream>);
+/// Each message is JSON.
+pub struct Channel(channel::Channel);
 
 impl Channel {
-    pub fn new(stream: UnixStream) -> Self {
-        Self(BufReader::new(stream))
+    pub fn new(socket: impl Into<OwnedFd>) -> Self {
+        Self(channel::Channel::new(socket))
     }
 
-    /// Who is at the other end, on the kernel's word.
-    pub fn peer(&self) -> io::Result<UnixCredentials> {
-        Ok(socket::getsockopt(self.0.get_ref(), sockopt::PeerCredentials)?)
-    }
-
-    pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.0.get_mut().write_all(&sensor_model::json::to_line(message))
+    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+        self.0.send_bytes(&json::to_bytes(message), descriptors)
     }
 
     /// None where the other end has gone.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
-        let mut line = Vec::new();
-        (&mut self.0).take(MESSAGE_LIMIT).read_until(b'\n', &mut line).ok()?;
-        serde_json::from_slice(&line).ok()
+    pub fn receive<T: DeserializeOwned>(&self) -> Option<T> {
+        self.receive_with_descriptors().map(|(message, _)| message)
     }
 
-    /// Whether `receive` would return at once.
-    pub fn is_ready(&self) -> bool {
-        self.is_ready_within(PollTimeout::ZERO)
-    }
-
-    pub fn is_ready_within(&self, limit: PollTimeout) -> bool {
-        let mut source = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
-        !self.0.buffer().is_empty() || poll(&mut source, limit).is_ok_and(|ready| ready > 0)
-    }
-
-    pub fn send_descriptors(&self, descriptors: &[BorrowedFd]) -> io::Result<()> {
-        let numbers: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-        let rights = [ControlMessage::ScmRights(&numbers)];
-        socket::sendmsg::<()>(
-            self.as_fd().as_raw_fd(),
-            &[IoSlice::new(b"\n")],
-            &rights,
-            MsgFlags::empty(),
-            None,
-        )?;
-        Ok(())
-    }
-
-    /// Must come before any `receive`, which would read past them.
-    #[expect(unsafe_code, reason = "received descriptors arrive as plain numbers")]
-    pub fn receive_descriptors(&self) -> io::Result<Vec<OwnedFd>> {
-        let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; DESCRIPTOR_LIMIT]));
-        let mut buffers = [IoSliceMut::new(&mut byte)];
-        let message = socket::recvmsg::<()>(
-            self.as_fd().as_raw_fd(),
-            &mut buffers,
-            Some(&mut space),
-            MsgFlags::MSG_CMSG_CLOEXEC,
-        )?;
-        match message.cmsgs()?.next() {
-            Some(ControlMessageOwned::ScmRights(numbers)) => {
-                // SAFETY: the kernel has just made these descriptors, and nothing else owns them.
-                Ok(numbers
-                    .into_iter()
-                    .map(|number| unsafe { OwnedFd::from_raw_fd(number) })
-                    .collect())
-            }
-            _ => Err(ErrorKind::UnexpectedEof.into()),
-        }
+    pub fn receive_with_descriptors<T: DeserializeOwned>(&self) -> Option<(T, Vec<OwnedFd>)> {
+        let mut bytes = Vec::new();
+        let descriptors = self.0.receive_bytes(&mut bytes).ok()?;
+        Some((serde_json::from_slice(&bytes).ok()?, descriptors))
     }
 }
 
-impl AsFd for Channel {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.get_ref().as_fd()
+impl Deref for Channel {
+    type Target = channel::Channel;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
     }
 }

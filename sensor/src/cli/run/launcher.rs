@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     cli::options::{OutputKind, open_output},
-    daemon::control::ask_permission,
+    control::ask_permission,
 };
 
 const NOT_EXECUTABLE: u8 = 126;
@@ -69,12 +69,12 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
     let account = Account::find(options.user.as_deref())?;
     let (request, files) = prepare(&options, &account)?;
 
-    let (mut channel, sensor) = start_sensor()?;
+    let (channel, sensor) = start_sensor()?;
     let stderr = io::stderr();
     let descriptors: Vec<_> =
         [stderr.as_fd()].into_iter().chain(files.iter().map(AsFd::as_fd)).collect();
     // Where the sensor has gone, the missing answer says so.
-    let _ = channel.send_descriptors(&descriptors).and_then(|()| channel.send(&request));
+    let _ = channel.send(&request, &descriptors);
     drop(files);
     match channel.receive() {
         Some(FromSensor::Watching) => {}
@@ -105,7 +105,7 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
         }
         Err(error) => {
             // A sensor that has gone needs no telling.
-            let _ = supervisor.channel.send(&FromLauncher::NotStarted);
+            let _ = supervisor.channel.send(&FromLauncher::NotStarted, &[]);
             (not_started(error), true)
         }
     };
@@ -138,7 +138,13 @@ fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec
     let files = outputs.iter().map(|(_, path)| open_output(path)).collect::<Result<_, _>>()?;
     let proxies =
         PROXY_VARIABLES.into_iter().flat_map(|name| [name.to_owned(), name.to_lowercase()]);
+    // An output may be a terminal or a pipe.
+    let written =
+        outputs.iter().filter(|(_, path)| path.is_file()).map(|(_, path)| canonical(path));
+    let own_files =
+        sensor_store::paths(&state_folder).into_iter().chain(written).chain(seeds.files.clone());
     let request = Request {
+        own_files: own_files.collect(),
         agent,
         seeds,
         user: account.name.clone(),

@@ -1,15 +1,14 @@
-//! `agent-sensor run`, in two processes.
+//! `agent-sensor run`, in three processes.
 //!
 //! The launcher stays with its caller's user and terminal, starts the command and stands in for it.
 //! The sensor starts as root, in a session of its own, where the command can neither stop nor trace it.
+//! It starts the capture process, and then gives up root.
 
 mod channel;
 mod command;
 mod desktop;
 mod launcher;
 mod raise;
-mod recorder;
-mod rights;
 mod screen;
 mod sensor;
 mod supervisor;

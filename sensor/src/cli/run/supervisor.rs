@@ -89,7 +89,7 @@ impl Supervisor {
     /// The alert that has frozen the command is printed before the shell's prompt.
     fn stop(&mut self) -> anyhow::Result<()> {
         self.terminal.iter_mut().for_each(Terminal::restore);
-        if self.is_watched && self.channel.send(&FromLauncher::Stopping).is_ok() {
+        if self.is_watched && self.channel.send(&FromLauncher::Stopping, &[]).is_ok() {
             while self.channel.is_ready_within(PRINTING_WAIT.into())
                 && matches!(self.receive(), Some(FromSensor::Notice(_)))
             {}
@@ -116,7 +116,7 @@ impl Supervisor {
     /// None where the sensor has gone, or the caller asks for an end before it has answered.
     pub fn await_verdict(&mut self) -> anyhow::Result<Option<Verdict>> {
         // Where the sensor has gone, the missing answer says so.
-        let _ = self.channel.send(&FromLauncher::Exited);
+        let _ = self.channel.send(&FromLauncher::Exited, &[]);
         while self.is_watched {
             self.wait()?;
             let signal = self.signals.read_signal()?;

@@ -20,7 +20,7 @@ use super::{
     selection::{What, Whose},
     sensors::Place,
 };
-use crate::daemon::control::{Request, ask};
+use crate::control::{Request, ask};
 
 #[derive(Args)]
 #[group(skip)]

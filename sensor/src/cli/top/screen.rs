@@ -20,7 +20,7 @@ use sensor_model::{
 };
 
 use super::{View, heat::HeatMap};
-use crate::{daemon::control::RecentAlert, engine::Detail};
+use crate::{control::RecentAlert, engine::Detail};
 
 const SMALLEST: (u16, u16) = (60, 16);
 const KEYS: &str = " q quit   ↑↓ choose   Tab sessions/alerts   Enter explain   m other matrix";

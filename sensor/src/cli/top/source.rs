@@ -14,7 +14,7 @@ use sensor_store::{DATABASE, Store};
 
 use crate::{
     cli::sensors::Place,
-    daemon::control::{RecentAlert, Request, ask},
+    control::{RecentAlert, Request, ask},
     engine::Detail,
 };
 

@@ -2,144 +2,173 @@
 
 mod server;
 
-use std::fmt::{Display, Write};
-
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use sensor_host::{clock, losses::Stage};
 use sensor_model::{capability::Capability, heartbeat::HeartbeatEvent, time::Time, verdict::Halt};
 
 pub use self::server::{Page, Server};
-use super::{heartbeats::Heartbeats, log, sessions::Sessions};
+use super::{heartbeats::Heartbeats, log};
+use crate::event_loop::EventLoop;
 
 #[derive(Default)]
-struct Text(String);
+struct Metrics(Registry);
 
-impl Text {
+impl Metrics {
     /// A counter is told from a gauge by its name. With no label, there is one sample.
     fn family<'a>(
-        &mut self,
+        &self,
         (name, label): (&str, &str),
         help: &str,
-        samples: impl IntoIterator<Item = (&'a str, impl Display)>,
-    ) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        // A string takes every write.
-        let _ = writeln!(
-            self.0,
-            "# HELP agent_sensor_{name} {help}\n# TYPE agent_sensor_{name} {kind}"
-        );
-        for (value, sample) in samples {
-            let labels =
-                if label.is_empty() { String::new() } else { format!("{{{label}=\"{value}\"}}") };
-            let _ = writeln!(self.0, "agent_sensor_{name}{labels} {sample}");
+        samples: impl IntoIterator<Item = (&'a str, f64)>,
+    ) -> prometheus::Result<()> {
+        let (options, count) =
+            (Opts::new(name, help).namespace("agent_sensor"), usize::from(!label.is_empty()));
+        if name.ends_with("_total") {
+            let counters = CounterVec::new(options, &[label][..count])?;
+            samples.into_iter().for_each(|(value, sample)| {
+                counters.with_label_values(&[value][..count]).inc_by(sample);
+            });
+            self.0.register(Box::new(counters))
+        } else {
+            let gauges = GaugeVec::new(options, &[label][..count])?;
+            samples.into_iter().for_each(|(value, sample)| {
+                gauges.with_label_values(&[value][..count]).set(sample);
+            });
+            self.0.register(Box::new(gauges))
         }
     }
 
-    fn single(&mut self, name: &str, help: &str, sample: impl Display) {
-        self.family((name, ""), help, [("", sample)]);
+    fn single(&self, name: &str, help: &str, sample: f64) -> prometheus::Result<()> {
+        self.family((name, ""), help, [("", sample)])
     }
+}
+
+fn numbers<const N: usize>(counts: [u64; N]) -> [f64; N] {
+    counts.map(|count| count as f64)
 }
 
 fn seconds(time: Time) -> f64 {
     time.since(Time(0)).as_seconds()
 }
 
-pub fn render(heartbeats: &Heartbeats, sessions: &mut Sessions) -> String {
-    let (beat, mut text) = (heartbeats.read(HeartbeatEvent::Beat, sessions), Text::default());
-    text.family(("build_info", "version"), "The release that runs.", [(&*beat.version, 1)]);
-    text.family(("probes_info", "set"), "The set of probes in use.", [(&*beat.probes.set, 1)]);
-    text.single("start_time_seconds", "When the daemon started.", seconds(heartbeats.started));
-    text.single(
+pub fn render(heartbeats: &Heartbeats, event_loop: &mut EventLoop) -> prometheus::Result<String> {
+    let (beat, metrics) = (heartbeats.read(HeartbeatEvent::Beat, event_loop), Metrics::default());
+    let EventLoop { engine, sessions, status, .. } = event_loop;
+    metrics.family(("build_info", "version"), "The release that runs.", [(&*beat.version, 1.0)])?;
+    metrics.family(
+        ("probes_info", "set"),
+        "The set of probes in use.",
+        [(&*beat.probes.set, 1.0)],
+    )?;
+    metrics.single(
+        "start_time_seconds",
+        "When the daemon started.",
+        seconds(heartbeats.started),
+    )?;
+    metrics.single(
         "last_heartbeat_timestamp_seconds",
         "When the last heartbeat went out.",
         seconds(heartbeats.last_beat),
-    );
-    text.single(
+    )?;
+    metrics.single(
         "heartbeat_interval_seconds",
         "How often a heartbeat is due.",
         beat.interval_seconds,
-    );
-    text.single(
+    )?;
+    metrics.single(
         "problems",
         "How many things are wrong now. The status command names them.",
-        beat.problems.len(),
-    );
-    text.single(
+        beat.problems.len() as f64,
+    )?;
+    metrics.single(
         "silent_probes",
         "Probes that did not fire at the start.",
-        beat.probes.silent.len(),
-    );
-    let frozen =
-        sessions.live.values().filter(|live| live.followed.halt == Some(Halt::Frozen)).count();
-    text.family(
+        beat.probes.silent.len() as f64,
+    )?;
+    let frozen = sessions.values().filter(|followed| followed.halt == Some(Halt::Frozen)).count();
+    metrics.family(
         ("sessions", "state"),
         "Sessions that are being watched.",
-        [("running", beat.sessions - frozen), ("frozen", frozen)],
-    );
-    text.single(
+        [("running", (beat.sessions - frozen) as f64), ("frozen", frozen as f64)],
+    )?;
+    metrics.single(
         "refused_sessions_total",
         "Agents that went unwatched for lack of room.",
-        beat.refused_sessions,
-    );
+        beat.refused_sessions as f64,
+    )?;
 
-    let tally = &sessions.engine.tally;
-    text.single("events_total", "Events that have reached a session.", tally.events);
-    text.family(
+    let tally = &engine.tally;
+    metrics.single("events_total", "Events that have reached a session.", tally.events as f64)?;
+    metrics.family(
         ("actions_total", "capability"),
         "Actions of turns that have ended.",
-        Capability::NAMES.into_iter().zip(tally.actions),
-    );
-    text.family(
+        Capability::NAMES.into_iter().zip(numbers(tally.actions)),
+    )?;
+    metrics.family(
         ("verdicts_total", "band"),
         "Actions by their verdict.",
-        ["known_safe", "uncertain", "anomalous"].into_iter().zip(tally.verdicts),
-    );
-    text.family(
+        ["known_safe", "uncertain", "anomalous"].into_iter().zip(numbers(tally.verdicts)),
+    )?;
+    metrics.family(
         ("alerts_total", "severity"),
         "Alerts and their revisions, but for shadow alerts.",
-        ["low", "medium", "high", "critical"].into_iter().zip(tally.alerts),
-    );
-    text.single("shadow_alerts_total", "Shadow alerts and their revisions.", tally.shadow_alerts);
-    text.family(
+        ["low", "medium", "high", "critical"].into_iter().zip(numbers(tally.alerts)),
+    )?;
+    metrics.single(
+        "shadow_alerts_total",
+        "Shadow alerts and their revisions.",
+        tally.shadow_alerts as f64,
+    )?;
+    metrics.family(
         ("lost_total", "stage"),
         "Events or records that a stage had no room for.",
-        Stage::ALL.map(|(stage, name)| (name, stage.lost())),
-    );
+        Stage::ALL.map(|(stage, name)| (name, stage.lost() as f64)),
+    )?;
 
-    let snapshots = sessions.live.values().map(|live| live.followed.session.waiting_bytes).sum();
+    let snapshots = sessions.values().map(|followed| followed.session.waiting_bytes).sum();
     let queues = [
-        ("capture", sessions.capture.queued_bytes()),
+        ("capture", status.queued_bytes),
         ("snapshots", snapshots),
-        ("files", sessions.engine.outputs.files.waiting_bytes()),
+        ("store", engine.store_queue_bytes()),
+        ("files", engine.outputs.files.waiting_bytes()),
         ("log", log::waiting_bytes()),
     ];
-    text.family(("queue_bytes", "queue"), "What waits in each queue.", queues);
-    let lag = clock::now().since(sessions.capture.reached()).as_seconds();
-    text.single("lag_seconds", "How far judging is behind the kernel.", lag);
+    metrics.family(
+        ("queue_bytes", "queue"),
+        "What waits in each queue.",
+        queues.map(|(name, bytes)| (name, bytes as f64)),
+    )?;
+    let lag = clock::now().since(status.reached).as_seconds();
+    metrics.single("lag_seconds", "How far judging is behind the kernel.", lag)?;
 
     let outbox = beat.outbox;
-    text.single("outbox_records", "Records that wait for NATS or the webhook.", outbox.waiting);
-    text.single("outbox_bytes", "The size of those records.", outbox.bytes);
-    text.single(
+    metrics.single(
+        "outbox_records",
+        "Records that wait for NATS or the webhook.",
+        outbox.waiting as f64,
+    )?;
+    metrics.single("outbox_bytes", "The size of those records.", outbox.bytes as f64)?;
+    metrics.single(
         "outbox_limit_bytes",
         "The size at which the outbox sheds.",
-        sessions.engine.config.retention.outbox_mib.in_bytes(),
-    );
-    text.family(
+        engine.config.retention.outbox_mib.in_bytes() as f64,
+    )?;
+    metrics.family(
         ("outbox_shed_total", "kind"),
         "Records that were shed undelivered.",
-        [("alert", outbox.shed_alerts), ("other", outbox.shed_others)],
-    );
+        [("alert", outbox.shed_alerts as f64), ("other", outbox.shed_others as f64)],
+    )?;
 
-    let maps = sessions.capture.probes.fill(sessions.counted);
-    text.family(
+    let maps = &status.tables;
+    metrics.family(
         ("map_entries", "map"),
         "Entries in the kernel's tables.",
-        maps.iter().map(|map| (map.name, map.used)),
-    );
-    text.family(
+        maps.iter().map(|map| (&*map.name, map.used as f64)),
+    )?;
+    metrics.family(
         ("map_capacity", "map"),
         "How many entries those tables can hold.",
-        maps.iter().map(|map| (map.name, map.capacity)),
-    );
-    text.0
+        maps.iter().map(|map| (&*map.name, map.capacity.into())),
+    )?;
+    TextEncoder::new().encode_to_string(&metrics.0.gather())
 }

@@ -1,0 +1,196 @@
+//! All that takes a look at a process or at its files. Any thread may use it.
+
+use std::{os::fd::AsFd, sync::Arc};
+
+use nix::{fcntl::OFlag, sys::stat::Mode};
+use sensor_common::record::ARGUMENTS_LIMIT;
+use sensor_host::view::View;
+use sensor_model::{
+    config::Config,
+    event::{Deed, Event, Exec, FileKind, PathName, What},
+    redact::Redactor,
+    text,
+    time::Time,
+};
+
+use crate::{
+    CaptureError, Record,
+    decode::{Decoder, Effort, Surroundings, file_id, stream},
+    permission_files::PermissionRules,
+    procfs::{self, credentials, link, namespace, read},
+    queries::Queries,
+    survey::{self, SurveyScope},
+};
+
+#[derive(Clone)]
+pub struct Inspector {
+    shared: Arc<Shared>,
+    settings: Arc<Settings>,
+    /// Otherwise it waits for no filesystem, and for no process's memory, which may be backed by
+    /// one. Names are then taken as they are spelled.
+    pub reaches_files: bool,
+}
+
+struct Shared {
+    decoder: Decoder,
+    queries: Queries,
+    /// The mount namespaces in which a path means what it means to the sensor.
+    host_mounts: Vec<u32>,
+}
+
+struct Settings {
+    config: Arc<Config>,
+    permissions: PermissionRules,
+}
+
+impl Inspector {
+    pub fn new(queries: Queries, config: Arc<Config>) -> Result<Self, CaptureError> {
+        let decoder = Decoder::new(Redactor::new()?);
+        Ok(Self {
+            shared: Shared { decoder, queries, host_mounts: procfs::host_mounts() }.into(),
+            settings: Settings { permissions: PermissionRules::new(&config), config }.into(),
+            reaches_files: true,
+        })
+    }
+
+    pub fn without_files(&self) -> Self {
+        Self { reaches_files: false, ..self.clone() }
+    }
+
+    pub fn reconfigure(&mut self, config: Arc<Config>) {
+        self.settings =
+            Settings { permissions: self.permissions().reconfigured(&config), config }.into();
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.settings.config
+    }
+
+    pub fn permissions(&self) -> &PermissionRules {
+        &self.settings.permissions
+    }
+
+    pub fn redactor(&self) -> &Redactor {
+        &self.shared.decoder.redactor
+    }
+
+    pub fn queries(&self) -> &Queries {
+        &self.shared.queries
+    }
+
+    /// The filesystem as a process in that mount namespace sees it. None stands for the namespace
+    /// of a process that has ended.
+    pub fn view(&self, pid: u32, mounts: Option<u32>) -> View {
+        if !self.reaches_files {
+            return View::without_files(pid);
+        }
+        View::new(pid, mounts.is_none_or(|mounts| self.shared.host_mounts.contains(&mounts)))
+    }
+
+    pub fn view_of(&self, pid: u32) -> View {
+        self.view(pid, namespace(pid, "mnt"))
+    }
+
+    pub fn own_view(&self) -> View {
+        self.view(std::process::id(), None)
+    }
+
+    /// None where the record reports nothing that counts.
+    pub fn event(&self, record: &Record, time: Time) -> Option<Event> {
+        self.decode(record, time, Effort::Whole)
+    }
+
+    /// A candidate's exec, which lacks its repository.
+    pub fn glance(&self, record: &Record, time: Time) -> Option<Event> {
+        self.decode(record, time, Effort::Glance)
+    }
+
+    fn decode(&self, record: &Record, time: Time, effort: Effort) -> Option<Event> {
+        let surroundings = Surroundings {
+            view: &|pid, mounts| self.view(pid, mounts),
+            identify: &|file| self.queries().identify(file),
+        };
+        let mut deed =
+            self.shared.decoder.decode(&record.header, record.parts()?, surroundings, effort)?;
+        match &mut deed {
+            Deed::Open(open) => open.is_hurried = record.is_hurried,
+            Deed::Exec(exec) => exec.is_go = self.is_go_namesake(record.header.pid, exec),
+            _ => {}
+        }
+        Some(Event { time, what: What::Process(record.actor(), deed) })
+    }
+
+    /// Go's linker puts a note of its own at the start of each program.
+    fn is_go_namesake(&self, pid: u32, exec: &Exec) -> bool {
+        const GO_NOTE: &[u8] = b"\x04\0\0\0Go\0\0";
+        const HEADERS_LENGTH: u64 = 8192;
+        let (path, mut agents) = (&exec.program.path, self.config().agents.iter());
+        let start = || self.view_of(pid).read_start(path, HEADERS_LENGTH);
+        agents.any(|agent| agent.has_go_namesake && agent.programs.matches(path))
+            && start()
+                .is_some_and(|bytes| bytes.windows(GO_NOTE.len()).any(|window| window == GO_NOTE))
+    }
+
+    /// An event for each sensitive file that exists there.
+    pub fn survey(&self, scope: &SurveyScope, time: Time) -> Vec<Event> {
+        let rules = self.config().sensitive_path_rules().filter(|_| self.reaches_files);
+        let known = survey::sensitive_files(rules, scope, self.queries()).into_iter();
+        known.map(|(path, file)| Event { time, what: What::KnownFile { path, file } }).collect()
+    }
+
+    /// See [`procfs::home`].
+    pub fn home(&self, pid: u32, uid: u32, view: &View) -> Option<String> {
+        self.reaches_files.then(|| procfs::home(pid, uid, view))?
+    }
+
+    /// The exec that a running process must have done, as far as it still shows. It lacks what
+    /// `complete` adds.
+    pub fn past_exec(&self, pid: u32) -> Option<Exec> {
+        let (program, cwd) = (link(pid, "exe")?, link(pid, "cwd")?);
+        let mut arguments =
+            if self.reaches_files { read(pid, "cmdline", ARGUMENTS_LIMIT)? } else { Vec::new() };
+        let args_cut = arguments.len() == ARGUMENTS_LIMIT || !self.reaches_files;
+        // A program that gives itself a title blanks out the rest.
+        while arguments.ends_with(b"\0\0") {
+            arguments.pop();
+        }
+        let mut exec = Exec {
+            program: PathName { path: text::borrowed(&program).into(), resolved: true, cut: false },
+            kind: FileKind::Regular,
+            elevates: false,
+            script: None,
+            file: None,
+            args: self.redactor().arguments(&arguments, args_cut, &mut Default::default()),
+            args_cut,
+            repository: None,
+            cwd: text::from_bytes(&cwd),
+            credentials: credentials(pid)?,
+            streams: [None; 3],
+            is_go: false,
+            home: None,
+        };
+        exec.is_go = self.is_go_namesake(pid, &exec);
+        Some(exec)
+    }
+
+    /// Adds what takes a look at the process's files, and so is only for one that is watched.
+    pub fn complete(&self, pid: u32, exec: Exec) -> Exec {
+        if !self.reaches_files {
+            return exec;
+        }
+        let identify = |name: &str| {
+            let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
+            let file =
+                nix::fcntl::open(&*format!("/proc/{pid}/{name}"), flags, Mode::empty()).ok()?;
+            self.queries().identify(file.as_fd())
+        };
+        let view = self.view_of(pid);
+        Exec {
+            file: identify("exe").as_ref().map(file_id),
+            streams: ["fd/0", "fd/1", "fd/2"].map(|name| identify(name).as_ref().map(stream)),
+            repository: link(pid, "cwd")
+                .and_then(|cwd| view.repository(&cwd).map(text::from_bytes)),
+            ..exec
+        }
+    }
+}

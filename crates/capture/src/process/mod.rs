@@ -1,0 +1,168 @@
+//! The capture process: the only one that keeps capabilities. It can open no Internet socket.
+
+mod requests;
+
+use std::{
+    os::fd::OwnedFd,
+    sync::{Arc, mpsc::sync_channel},
+    thread,
+};
+
+use anyhow::{Context, bail};
+use caps::Capability;
+use nix::sys::{
+    prctl,
+    signal::{SigSet, Signal},
+};
+use sensor_host::{channel::Channel, console, pidfd, rights, seccomp};
+use sensor_model::{config::Config, heartbeat::Coverage};
+
+use self::requests::RequestServer;
+use crate::{
+    Attached, Capture, Pins, Reach,
+    discovery::{Discovery, Scope},
+    messages::MessageSender,
+    named_files::NamedFiles,
+    protocol::{Message, Request, Setup, Task},
+    tracker::{self, CommandSender, Tracker},
+};
+
+/// `BPF` and `PERFMON` load the probes, `DAC_READ_SEARCH` resolves names in users' folders,
+/// `SYS_PTRACE` opens other users' entries in `/proc`, and `KILL` stops a session. The service lacks
+/// `DAC_OVERRIDE`, with which root's own daemon opens its output files.
+const CAPABILITIES: [Capability; 6] = [
+    Capability::CAP_BPF,
+    Capability::CAP_PERFMON,
+    Capability::CAP_DAC_READ_SEARCH,
+    Capability::CAP_SYS_PTRACE,
+    Capability::CAP_KILL,
+    Capability::CAP_DAC_OVERRIDE,
+];
+/// Far above what the main process has outstanding: a `Sync` for each client of its socket.
+const COMMAND_LIMIT: usize = 4096;
+
+/// Returns once the main process has gone, or has closed its channels.
+pub fn serve() -> anyhow::Result<()> {
+    let requests = Channel::from_parent()?;
+    let (setup, descriptors) = requests.receive().context("only the sensor itself runs this")?;
+    let mut descriptors = descriptors.into_iter();
+    let mut next_channel = || descriptors.next().map(Channel::new).context("a channel is missing");
+    let (messages, files) = (MessageSender::new(next_channel()?), next_channel()?);
+    let _lock: Option<OwnedFd> = descriptors.next();
+    messages.take_log();
+    if let Err(error) = watch(setup, requests, files, &messages) {
+        messages.send_now(&Message::Failed(console::one_line(&error)));
+    }
+    Ok(())
+}
+
+fn watch(
+    setup: Setup,
+    requests: Channel,
+    files: Channel,
+    messages: &MessageSender,
+) -> anyhow::Result<()> {
+    prctl::set_name(c"agent-sensor")?;
+    // Blocked before any thread starts, so that each inherits it.
+    let ending: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
+    (ending | Signal::SIGHUP).thread_block()?;
+    seccomp::deny_network()
+        .context("cannot confine the capture process. It needs seccomp filters")?;
+    rights::keep_capabilities(&needed_capabilities(&setup.task))?;
+
+    let mut config = setup.sources.config()?;
+    if let Task::Run { start, .. } = &setup.task {
+        config.keep_mode_of(&start.agent);
+    }
+    let (config, (sender, commands)) = (Arc::new(config), sync_channel(COMMAND_LIMIT));
+    let named = Arc::new(NamedFiles::new(&setup, config.clone()));
+    let serve_files = || {
+        named.find_protected(&setup.sources);
+        let named = named.clone();
+        spawn("files", move || named.serve(&files))
+    };
+    let new_tracker = |capture, coverage| {
+        Tracker::new(capture, coverage, named.clone(), messages.clone(), commands)
+    };
+    let (mut tracker, command) = match setup.task {
+        Task::Daemon { state_folder, scope, .. } => {
+            serve_files()?;
+            let Ok((Request::Start(previous), _)) = requests.receive() else {
+                bail!("the main process has not started");
+            };
+            let scope = scope.map(|folder| Scope::open(&folder.to_path())).transpose()?;
+            let pins = Pins::of(&state_folder.to_path());
+            let (capture, coverage) = attach_for_daemon(&config, scope.as_ref(), &pins)?;
+            let mut tracker = new_tracker(capture, coverage);
+            tracker.discover(Discovery::new(scope), pins, previous)?;
+            (tracker, None)
+        }
+        Task::Run { start, cwd, caller } => {
+            let attached = Attached::new(&config, &Reach::default())?;
+            if caller.uid != 0 {
+                rights::act_as(caller)?;
+                // Older kernels ask for the first at each use of a map. A session may hold other
+                // users' processes.
+                let kept = [Capability::CAP_BPF, Capability::CAP_KILL];
+                rights::keep_capabilities(&kept[..1 + usize::from(config.enforces_any())])?;
+            }
+            serve_files()?;
+            let mut capture = attached.start(config)?;
+            let coverage =
+                if capture.has_hooks() { capture.try_probes()? } else { Coverage::default() };
+            (new_tracker(capture, coverage), Some((start, cwd)))
+        }
+    };
+    let commands = CommandSender { sender, waker: tracker.capture.waker() };
+    let launcher = command.as_ref().and_then(|(start, _)| pidfd::open(start.launcher_pid));
+    let server = RequestServer::new(&mut tracker, commands.clone(), launcher)?;
+    spawn("requests", move || server.serve(&requests))?;
+    let messages = messages.clone();
+    spawn("signals", move || {
+        while ending.wait().is_ok() {
+            messages.send_now(&Message::Terminated);
+        }
+    })?;
+    // Only now: the main process may make a request before it has read all that this sends.
+    if let Some((start, cwd)) = command {
+        tracker.await_command(*start, &cwd.to_path())?;
+    }
+    tracker::run(tracker, commands)
+}
+
+fn needed_capabilities(task: &Task) -> Vec<Capability> {
+    let mut needed = CAPABILITIES.to_vec();
+    // Older container runtimes grant this in place of the first two.
+    if !CAPABILITIES[..2].iter().all(|capability| rights::has_capability(*capability)) {
+        needed.push(Capability::CAP_SYS_ADMIN);
+    }
+    if matches!(task, Task::Run { caller, .. } if caller.uid != 0) {
+        needed.extend([Capability::CAP_SETUID, Capability::CAP_SETGID]);
+    }
+    needed
+}
+
+fn attach_for_daemon(
+    config: &Arc<Config>,
+    scope: Option<&Scope>,
+    pins: &Pins,
+) -> anyhow::Result<(Capture, Coverage)> {
+    let pinning = pins.prepare();
+    let reach = Reach {
+        scope: scope.map(|scope| scope.id),
+        pins: pinning.is_ok().then_some(pins),
+        process_limit: *config.daemon.process_limit,
+    };
+    let mut capture = Attached::new(config, &reach)?.start(config.clone())?;
+    let coverage = Coverage { pinned: pinning.is_ok(), ..capture.try_probes()? };
+    if let Err(error) = pinning {
+        console::say(format_args!(
+            "{error}. Meanwhile a restart loses the orphans that are forked during it"
+        ));
+    }
+    Ok((capture, coverage))
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<()> {
+    thread::Builder::new().name(name.into()).spawn(work).map(drop).context("cannot start a thread")
+}

@@ -1,0 +1,53 @@
+//! The kernel's table of the files whose opens go to the priority ring.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use aya::maps::{HashMap, IterableMap, MapData};
+use sensor_common::record::Inode;
+use sensor_model::event::FileId;
+use zerocopy::transmute;
+
+use crate::{
+    CaptureError,
+    maps::{ONLY_IF_NEW, share},
+};
+
+type Inodes = HashMap<MapData, [u8; size_of::<Inode>()], u8>;
+
+pub struct SensitiveFiles {
+    inodes: Inodes,
+    count: Arc<AtomicUsize>,
+}
+
+impl SensitiveFiles {
+    pub fn new(inodes: Inodes) -> Self {
+        Self { inodes, count: Arc::default() }
+    }
+
+    /// A second handle, for another thread.
+    pub fn share(&self) -> Result<Self, CaptureError> {
+        Ok(Self { inodes: share(self.map())?, count: self.count.clone() })
+    }
+
+    pub fn map(&self) -> &MapData {
+        self.inodes.map()
+    }
+
+    pub fn count(&self) -> usize {
+        self.count.load(Relaxed)
+    }
+
+    /// Where the table is full, the file's opens still arrive, on the bulk ring.
+    pub fn set(&mut self, file: FileId, is_sensitive: bool) {
+        let inode = Inode { number: file.inode, device: file.device, generation: file.generation };
+        let key: [u8; size_of::<Inode>()] = transmute!(inode);
+        if is_sensitive {
+            self.count.fetch_add(self.inodes.insert(key, 1, ONLY_IF_NEW).is_ok().into(), Relaxed);
+        } else {
+            self.count.fetch_sub(self.inodes.remove(&key).is_ok().into(), Relaxed);
+        }
+    }
+}

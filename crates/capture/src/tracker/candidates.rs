@@ -1,0 +1,254 @@
+//! Deciding whether a process starts an agent, and beginning its session.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use sensor_common::{Member, SessionNumber};
+use sensor_host::{console::OngoingFault, host, view::View};
+use sensor_model::{
+    event::{Actor, Deed, Event, Start, What},
+    time::Time,
+};
+
+use super::{
+    Step, Tracked, Tracker,
+    lookups::{Lane, Subject},
+};
+use crate::{
+    Origin, Record,
+    discovery::{Candidate, Discovery, HostFacts},
+    inspector::Inspector,
+    permission_files::Look,
+    protocol::Message,
+};
+
+/// So many sessions of one user are taken even beyond the limit, so that no user can hide another.
+const GUARANTEED_SESSIONS: usize = 8;
+const HOMES_FRESH_FOR: Duration = Duration::from_secs(5);
+
+pub struct Admission {
+    /// Agents that went unwatched for lack of room.
+    pub refused: u64,
+    pub fault: OngoingFault,
+    /// Those of the host's accounts. Any one may hang, so they have a look-up of their own.
+    homes: Arc<[String]>,
+    homes_read: Option<Instant>,
+}
+
+impl Admission {
+    pub fn new() -> Self {
+        let homes = host::homes(&View::without_files(0)).into();
+        Self { refused: 0, fault: OngoingFault::default(), homes, homes_read: None }
+    }
+}
+
+/// An agent whose session is about to begin.
+#[derive(Clone)]
+pub struct Beginning {
+    pub number: SessionNumber,
+    pub candidate: Candidate,
+    /// None where only what it has started is left.
+    pub agent: Option<String>,
+    pub time: Time,
+    pub subject: Subject,
+    pub cause: Cause,
+}
+
+#[derive(Clone)]
+pub enum Cause {
+    Exec(Record),
+    /// A sweep has found it running.
+    Sweep(Member),
+}
+
+/// What a session starts with.
+pub struct Described {
+    pub start: Start,
+    pub known_files: Vec<Event>,
+    pub permissions: Vec<Look>,
+}
+
+struct Undecided {
+    discovery: Arc<Discovery>,
+    record: Record,
+    origin: Origin,
+    time: Time,
+}
+
+impl Undecided {
+    fn recognise(inspector: &Inspector, undecided: &Self) -> Option<(Candidate, String)> {
+        let Self { discovery, record, origin, time } = undecided;
+        let candidate = |event: Option<Event>| match event?.what {
+            What::Process(actor, Deed::Exec(exec)) => {
+                Some(Candidate { actor, exec: *exec, origin: origin.clone(), adopted: false })
+            }
+            _ => None,
+        };
+        let agent = discovery.recognise(&candidate(inspector.glance(record, *time))?, inspector)?;
+        Some((candidate(inspector.event(record, *time))?, agent))
+    }
+}
+
+impl Tracker {
+    /// Confirms a candidate as part of a session, or as a new one, or else drops it. `former` is
+    /// the number that it had before its exec.
+    pub(super) fn consider_candidate(
+        &mut self,
+        record: Record,
+        origin: Origin,
+        former: SessionNumber,
+    ) {
+        let (number, actor) = (record.header.session, record.actor());
+        let holder = self.routing.session_of(former).or_else(|| {
+            // A child that a full session was refused must not come back in by running a shell.
+            let may_adopt = |tracked: &Tracked| !tracked.is_exact && !self.is_full(tracked);
+            let mut inexact = self.sessions.iter().filter(|(_, tracked)| may_adopt(tracked));
+            inexact.find(|(_, tracked)| has_or_forked(tracked, actor)).map(|(session, _)| *session)
+        });
+        match (holder, self.discovery.clone()) {
+            (Some(session), _) if self.route(number, session) => {
+                self.do_next([Step::Record(record)]);
+            }
+            (None, Some(discovery)) => {
+                let (subject, time) =
+                    (Subject::session(number, record.user()), self.capture.time_of(&record));
+                let undecided = Undecided { discovery, record, origin, time };
+                self.look_up(subject, undecided, Undecided::recognise, Self::decide);
+            }
+            _ => self.capture.probes.membership.drop_session(number),
+        }
+    }
+
+    fn decide(
+        &mut self,
+        Undecided { record, time, .. }: &Undecided,
+        found: Option<(Candidate, String)>,
+    ) {
+        let number = record.header.session;
+        let Some((candidate, agent)) = found else {
+            return self.capture.probes.membership.drop_session(number);
+        };
+        let (subject, cause) =
+            (Subject::session(number, record.user()), Cause::Exec(record.clone()));
+        self.begin(Beginning {
+            number,
+            candidate,
+            agent: Some(agent),
+            time: *time,
+            subject,
+            cause,
+        });
+    }
+
+    pub(super) fn begin(&mut self, beginning: Beginning) {
+        let Some(discovery) = self.discovery.clone() else { return };
+        if discovery.is_watched_by_run(beginning.candidate.actor, &self.capture.probes.queries()) {
+            return self.capture.probes.membership.drop_session(beginning.number);
+        }
+        if !self.has_room_for(&beginning) {
+            return self.refuse(&beginning);
+        }
+        let lane = beginning.subject.lane;
+        let describe = move |tracker: &mut Self| {
+            let facts = HostFacts {
+                homes: tracker.admission.homes.clone(),
+                own_files: tracker.own_files.clone(),
+            };
+            tracker.look_up(
+                beginning.subject,
+                (discovery, beginning, facts),
+                |inspector, (discovery, Beginning { candidate, agent, time, .. }, facts)| {
+                    let (start, known_files) = discovery
+                        .describe(candidate, agent.clone(), facts, inspector, *time)
+                        .ok()?;
+                    let view =
+                        inspector.view(candidate.actor.pid, candidate.origin.mount_namespace);
+                    Some(Described {
+                        permissions: inspector.permissions().survey(&start, &view),
+                        start,
+                        known_files,
+                    })
+                },
+                |tracker, (_, beginning, _), described| tracker.admit(beginning, described),
+            );
+        };
+        self.do_next([
+            Step::Task(Lane::Host, Box::new(Self::refresh_homes)),
+            Step::Task(lane, Box::new(describe)),
+        ]);
+    }
+
+    fn has_room_for(&self, Beginning { subject, .. }: &Beginning) -> bool {
+        let limit = *self.capture.inspector.config().daemon.session_limit as usize;
+        let of_user = self.sessions.values().filter(|tracked| Some(tracked.user()) == subject.user);
+        self.sessions.len() < limit || of_user.count() < GUARANTEED_SESSIONS
+    }
+
+    fn refresh_homes(&mut self) {
+        if self.admission.homes_read.is_none_or(|then| then.elapsed() > HOMES_FRESH_FOR) {
+            self.admission.homes_read = Some(Instant::now());
+            self.look_up(
+                Subject::HOST,
+                (),
+                |inspector, ()| host::homes(&inspector.own_view()),
+                |tracker, (), homes| tracker.admission.homes = homes.into(),
+            );
+        }
+    }
+
+    fn admit(&mut self, beginning: &Beginning, described: Option<Described>) {
+        let Beginning { number, candidate, agent, time, cause, .. } = beginning;
+        // Others may have begun while it was being described.
+        let Some(described) =
+            described.filter(|_| self.has_room_for(beginning) && self.route(*number, *number))
+        else {
+            return self.refuse(beginning);
+        };
+        let tracked =
+            Tracked { heard: *number, ..Tracked::new(described.start.clone(), !candidate.adopted) };
+        self.sessions.insert(*number, tracked);
+        self.announce(*number, described, *time, agent.is_none());
+        match cause {
+            Cause::Exec(record) => self.do_next([Step::Record(record.clone())]),
+            Cause::Sweep(member) => self.join(member, *number),
+        }
+    }
+
+    pub(super) fn announce(
+        &mut self,
+        session: SessionNumber,
+        described: Described,
+        time: Time,
+        lacks_agent: bool,
+    ) {
+        self.take_surveyed_permissions(described.permissions);
+        self.messages.send(&Message::Began {
+            session,
+            start: described.start.into(),
+            time,
+            lacks_agent,
+        });
+        described
+            .known_files
+            .into_iter()
+            .for_each(|event| self.messages.send(&Message::Event(session, event)));
+    }
+
+    fn refuse(&mut self, beginning: &Beginning) {
+        self.capture.probes.membership.drop_session(beginning.number);
+        self.admission.refused += u64::from(!beginning.candidate.adopted);
+        self.sweep.is_needed = true;
+        self.admission.fault.report(format!(
+            "{} sessions are running, and more agents go unwatched until some end. Raise `session_limit` under [daemon]",
+            self.sessions.len()
+        ));
+    }
+}
+
+/// Whether this very process is of the session, or the one that forked it.
+fn has_or_forked(tracked: &Tracked, actor: Actor) -> bool {
+    tracked.processes.get(&actor.pid).is_some_and(|known| known.start == actor.start)
+        || tracked.processes.get(&actor.ppid).is_some_and(|parent| parent.start <= actor.start)
+}

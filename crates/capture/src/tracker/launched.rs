@@ -1,0 +1,60 @@
+//! The one session of a `run`.
+
+use std::path::Path;
+
+use sensor_common::LAUNCHED;
+use sensor_host::{clock::boot_time, host};
+use sensor_model::event::Start;
+
+use super::{Tracked, Tracker, candidates::Described};
+use crate::{links, procfs, protocol::Message, survey::SurveyScope};
+
+impl Tracker {
+    /// Watches the launcher's next child. The launcher waits for this, so its look-ups hold up nothing.
+    pub(crate) fn await_command(&mut self, given: Start, cwd: &Path) -> anyhow::Result<()> {
+        let (inspector, time) = (&self.capture.inspector, self.capture.now());
+        let view = inspector.own_view();
+        let mut start = Start {
+            host: host::name(inspector.config()),
+            other_homes: host::homes(&view)
+                .into_iter()
+                .filter(|home| !given.homes.contains(home))
+                .collect(),
+            repository: host::repository(cwd),
+            naming: host::naming(&view, procfs::namespace("self", "net")),
+            sensor_paths: self.own_files.to_vec(),
+            sensor_pid: self.capture.probes.main_pid,
+            capture_pid: std::process::id(),
+            ..given
+        };
+        start.links = links::in_rules(inspector.config(), &start, &view);
+        let workspace = start.repository.clone().or_else(|| Some(start.cwd.clone()));
+        let known_files = inspector
+            .survey(&SurveyScope { homes: start.homes.clone(), workspace, owner: None }, time);
+        let permissions = inspector.permissions().survey(&start, &view);
+
+        self.capture.probes.membership.watch_next_child(start.launcher_pid)?;
+        self.routing.routes.insert(LAUNCHED, LAUNCHED);
+        self.sessions.insert(
+            LAUNCHED,
+            Tracked { awaits_command: true, ..Tracked::new(start.clone(), true) },
+        );
+        self.announce(LAUNCHED, Described { start, known_files, permissions }, time, false);
+        self.messages.send(&Message::Ready(self.status()));
+        Ok(())
+    }
+
+    pub(super) fn note_command_end(&mut self) {
+        // An exit may have been lost, which only a census shows.
+        let census = self.take_census();
+        self.defer(boot_time(), move |tracker| {
+            let Some(tracked) = tracker.sessions.get_mut(&LAUNCHED) else { return };
+            tracked.awaits_command = false;
+            if tracked.is_exact && tracked.processes.is_empty() {
+                tracker.end(LAUNCHED, tracker.capture.reached());
+            } else {
+                tracker.settle(&census);
+            }
+        });
+    }
+}

@@ -1,0 +1,182 @@
+//! Which session each record belongs to, and what it does to that session.
+
+use foldhash::HashMap;
+use sensor_common::{NO_SESSION, SessionNumber};
+use sensor_model::{
+    capability::PROCESS_SHARE,
+    event::{Deed, Event, Operation, Outcome, What},
+    recent::Recent,
+    time::Time,
+};
+
+use super::{Step, Tracked, Tracker, lookups::Subject};
+use crate::{Origin, Record, inspector::Inspector, protocol::Message};
+
+const AWAITED_LIMIT: usize = 1024;
+
+pub struct Routing {
+    /// From each of the kernel's numbers to its session. An agent's first commands get their own.
+    pub routes: HashMap<SessionNumber, SessionNumber>,
+    /// Candidates whose exec is the next record, each with the number that it had before.
+    awaited: Recent<SessionNumber, (Origin, SessionNumber)>,
+    /// Lost records of numbers that are not decided on yet.
+    unassigned_losses: Recent<SessionNumber, u64>,
+}
+
+impl Routing {
+    pub fn new() -> Self {
+        let (awaited, unassigned_losses) = (Recent::new(AWAITED_LIMIT), Recent::new(AWAITED_LIMIT));
+        Self { routes: HashMap::default(), awaited, unassigned_losses }
+    }
+
+    pub fn session_of(&self, number: SessionNumber) -> Option<SessionNumber> {
+        self.routes.get(&number).copied()
+    }
+}
+
+/// A record that takes a look-up to decode.
+struct Named {
+    session: SessionNumber,
+    record: Record,
+    time: Time,
+    /// For an exec by a child of the launcher: the homes that are known already.
+    known_homes: Option<Vec<String>>,
+}
+
+impl Named {
+    fn decode(inspector: &Inspector, named: &Self) -> Option<Event> {
+        let mut event = inspector.event(&named.record, named.time)?;
+        // `env HOME=… agent` gives the agent another home than the launcher has.
+        if let (What::Process(actor, Deed::Exec(exec)), Some(known)) =
+            (&mut event.what, &named.known_homes)
+        {
+            let home =
+                inspector.home(actor.pid, exec.credentials.uids[0], &inspector.view_of(actor.pid));
+            exec.home = home.filter(|home| !known.contains(home));
+        }
+        Some(event)
+    }
+}
+
+impl Tracker {
+    /// Whether it has as many processes as one session may. A `run` has no limit.
+    pub(super) fn is_full(&self, tracked: &Tracked) -> bool {
+        let limit = *self.capture.inspector.config().daemon.process_limit;
+        self.discovery.is_some() && tracked.processes.len() >= limit as usize
+    }
+
+    /// Counts lost records against their session, or keeps the count until there is one.
+    pub(super) fn count_losses(&mut self, number: SessionNumber, count: u64, time: Time) {
+        if number == NO_SESSION && self.discovery.is_some() {
+            // Too many have lost records to tell them apart.
+            return self.sessions.values_mut().for_each(|tracked| tracked.is_exact = false);
+        }
+        let only = self.sessions.keys().next().copied().filter(|_| self.discovery.is_none());
+        let session = self.routing.session_of(number).or(only);
+        match session.and_then(|session| Some((session, self.sessions.get_mut(&session)?))) {
+            Some((session, tracked)) => {
+                tracked.is_exact = false;
+                self.send_event(session, Event { time, what: What::Lost(count) });
+            }
+            None => {
+                let earlier = self.routing.unassigned_losses.remove(&number).unwrap_or(0);
+                self.routing.unassigned_losses.insert(number, earlier + count);
+            }
+        }
+    }
+
+    /// Returns whether the kernel had room for that.
+    pub(super) fn route(&mut self, number: SessionNumber, session: SessionNumber) -> bool {
+        let is_confirmed = self.capture.probes.membership.confirm(number, session);
+        self.routing.routes.extend(is_confirmed.then_some((number, session)));
+        is_confirmed
+    }
+
+    pub(super) fn take(&mut self, record: Record) {
+        let header = record.header;
+        if header.operation == Operation::Candidate {
+            let awaited = Origin::of(&record).map(|origin| (origin, header.detail));
+            return awaited
+                .into_iter()
+                .for_each(|awaited| self.routing.awaited.insert(header.session, awaited));
+        }
+        let time = self.capture.time_of(&record);
+        if header.operation == Operation::Exec {
+            if let Some((origin, former)) = self.routing.awaited.remove(&header.session) {
+                return self.consider_candidate(record, origin, former);
+            }
+            if self.routing.routes.contains_key(&header.session)
+                && let Some(count) = self.routing.unassigned_losses.remove(&header.session)
+            {
+                self.count_losses(header.session, count, time);
+            }
+        }
+        // What a dropped candidate did meanwhile is not even decoded.
+        let Some(session) = self.routing.session_of(header.session) else { return };
+        if !record.needs_files() {
+            let event = self.capture.without_files.event(&record, time);
+            return self.follow(session, &record, event);
+        }
+        let Some(tracked) = self.sessions.get(&session) else { return };
+        let is_command = header.ppid != 0 && header.ppid == tracked.start.launcher_pid;
+        let known_homes = is_command.then(|| tracked.start.homes.clone());
+        self.look_up(
+            Subject::session(session, tracked.user()),
+            Named { session, record, time, known_homes },
+            Named::decode,
+            |tracker, named, event| tracker.follow(named.session, &named.record, event),
+        );
+    }
+
+    fn follow(&mut self, session: SessionNumber, record: &Record, event: Option<Event>) {
+        let Some(event @ Event { time, what: What::Process(actor, _) }) = event else { return };
+        let Some(tracked) = self.sessions.get_mut(&session) else { return };
+        let header = &record.header;
+        tracked.heard = header.time;
+        if header.operation == Operation::Exit {
+            tracked.processes.remove(&actor.pid);
+        } else {
+            tracked.processes.insert(actor.pid, actor);
+        }
+        let has_ended = tracked.is_exact && tracked.processes.is_empty() && !tracked.awaits_command;
+        self.follow_permissions(session, &event);
+        self.messages.send(&Message::Event(session, event));
+        if header.operation == Operation::Fork && self.becomes_crowded(session, header.error != 0) {
+            // What it forks from now on goes unseen, and so this is a way to hide.
+            let subject = PROCESS_SHARE.into();
+            let deed = Deed::Kernel { operation: Operation::Fork, subject, outcome: Outcome::Ok };
+            self.messages
+                .send(&Message::Event(session, Event { time, what: What::Process(actor, deed) }));
+        }
+        if has_ended {
+            self.end(session, time);
+        }
+    }
+
+    fn becomes_crowded(&mut self, session: SessionNumber, is_refused: bool) -> bool {
+        let is_full = self.sessions.get(&session).is_some_and(|tracked| self.is_full(tracked));
+        let is_crowded = is_full || (is_refused && self.discovery.is_some());
+        self.sessions
+            .get_mut(&session)
+            .is_some_and(|tracked| is_crowded && !std::mem::replace(&mut tracked.is_crowded, true))
+    }
+
+    /// A session that has shrunk is alerted for again when it is next full.
+    pub(super) fn forget_crowding(&mut self) {
+        let limit = *self.capture.inspector.config().daemon.process_limit as usize;
+        self.sessions
+            .values_mut()
+            .for_each(|tracked| tracked.is_crowded &= tracked.processes.len() >= limit);
+    }
+
+    pub(super) fn end(&mut self, session: SessionNumber, time: Time) {
+        for (number, _) in self.routing.routes.extract_if(|_, to| *to == session) {
+            self.capture.probes.membership.drop_session(number);
+        }
+        if self.sessions.remove(&session).is_some() {
+            let message = Message::Event(session, Event { time, what: What::End });
+            self.do_next([Step::Send(session, message.into())]);
+            self.check_permissions(|waiting| waiting.session == session, true);
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The detectors. Each is one file with a `DEFINITION`, and one line in the list below. None knows
+//! another: the gates combine their signs.
+
+use sensor_model::{
+    action::{Action, Step},
+    baseline::{Matrices, Shape},
+    config::{Config, Layers},
+    event::Event,
+};
+
+use super::{
+    context::Context, finding::Exposure, flow::Crossing, routes::Standing, signs::Sign,
+    srm::RiskMemory, turn::Turn,
+};
+
+macro_rules! detectors {
+    ($($name:ident,)*) => {
+        $(mod $name;)*
+        const ALL: &[(&str, Definition)] = &[$((stringify!($name), $name::DEFINITION)),*];
+    };
+}
+
+// Within a stage, an alert lists its signals in this order.
+detectors! {
+    floors,
+    deny_list,
+    permissions,
+    novelty,
+    rate,
+    labels,
+    exposure,
+    indicators,
+    mix,
+    timing,
+    drift,
+    divergence,
+    crossings,
+    depth,
+}
+
+/// The name by which SRM's blend and trajectory are switched off. They are part of the gates.
+pub const SRM: &str = "srm";
+/// A turn's mix and timing say nothing until it has this many actions.
+const ENOUGH_ACTIONS: u64 = 8;
+
+/// When a detector is asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Gate 0: first, and also for an action that an operator allows.
+    Rule,
+    /// Gate 1: for each other action, but for a plain read by a program that has just passed.
+    Action,
+    /// Gate 1, for such a read too. Most actions are such reads, so it must be quick.
+    EveryAction,
+    /// Gate 2: once anything about the action is new.
+    Turn,
+    /// Gate 3: once the risk is high.
+    Structure,
+}
+
+pub struct Definition {
+    stage: Stage,
+    /// Whether the layer that it is part of is on.
+    is_in_force: fn(&Layers) -> bool,
+    new: fn() -> Box<dyn Detector>,
+}
+
+impl Definition {
+    const fn of<D: Detector + Default + 'static>(
+        stage: Stage,
+        is_in_force: fn(&Layers) -> bool,
+    ) -> Self {
+        Self { stage, is_in_force, new: || Box::new(D::default()) }
+    }
+}
+
+/// The detectors' part of a checkpoint. Its keys are stored.
+pub type Saved = serde_json::Map<String, serde_json::Value>;
+
+/// Each session has its own of each.
+pub trait Detector: Send {
+    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>);
+
+    /// For a rule: how the action is explained, once that is known. None where it is allowed.
+    fn note_standing(&mut self, _: &Action, _: Option<Standing>, _: &Context) {}
+
+    /// For an event that is no action. A sign alerts at once, for the action that comes with it.
+    fn check_event(&mut self, _: &Event, _: &Context) -> Option<(Action, Sign)> {
+        None
+    }
+
+    /// What must outlast a restart of the daemon.
+    fn save(&self, _: &mut Saved) {}
+
+    fn restore(&mut self, _: &Saved) {}
+}
+
+/// An action in its session.
+#[derive(Clone, Copy)]
+pub struct Seen<'a> {
+    pub context: &'a Context,
+    pub action: &'a Action,
+    /// The action before it, on its process's own line.
+    pub previous: Option<&'a Step>,
+    pub turn: &'a Turn,
+    /// Those of the whole session.
+    pub matrices: &'a Matrices,
+    pub memory: &'a RiskMemory,
+    pub secrets: Secrets<'a>,
+    /// At gate 3: whether something sensitive takes part.
+    pub is_sensitive: bool,
+}
+
+/// What sensitive things an action involves that its agent is not known for.
+#[derive(Clone, Copy, Default)]
+pub struct Secrets<'a> {
+    pub is_new_resource: bool,
+    /// The labels that leave by one send.
+    pub crossings: &'a [Crossing],
+    /// The secrets that the session has read, and that could leave by the action.
+    pub exposures: &'a [Exposure],
+}
+
+impl Seen<'_> {
+    fn config(&self) -> &Config {
+        &self.context.config
+    }
+
+    fn usual(&self) -> &Shape {
+        &self.context.baseline.fingerprint.shape
+    }
+
+    /// The greater of the session's measure and the turn's. Any short turn diverges from the
+    /// average, so it counts only with something sensitive in it.
+    fn worst(&self, measure: impl Fn(&Matrices) -> f64) -> f64 {
+        let of_turn = if self.is_sensitive { measure(&self.turn.matrices) } else { 0.0 };
+        of_turn.max(measure(self.matrices))
+    }
+}
+
+/// One of each. Those that are switched off keep their state, and are not asked.
+pub struct Detectors {
+    all: Vec<Box<dyn Detector>>,
+    /// For each that is on, its stage and its place in `all`.
+    on: Vec<(Stage, usize)>,
+}
+
+impl Detectors {
+    pub fn new(config: &Config) -> Self {
+        let all = ALL.iter().map(|(_, definition)| (definition.new)()).collect();
+        let mut detectors = Self { all, on: Vec::new() };
+        detectors.reconfigure(config);
+        detectors
+    }
+
+    pub fn reconfigure(&mut self, Config { layers, .. }: &Config) {
+        let on = ALL.iter().enumerate().filter(|(_, (name, definition))| {
+            (definition.is_in_force)(layers) && !layers.is_off(name)
+        });
+        self.on = on.map(|(place, (_, definition))| (definition.stage, place)).collect();
+    }
+
+    pub fn check(&mut self, stages: &[Stage], seen: &Seen) -> Vec<Sign> {
+        let mut signs = Vec::new();
+        for (_, place) in self.on.iter().filter(|(stage, _)| stages.contains(stage)) {
+            self.all[*place].check(seen, &mut signs);
+        }
+        signs
+    }
+
+    pub fn note_standing(
+        &mut self,
+        action: &Action,
+        standing: Option<Standing>,
+        context: &Context,
+    ) {
+        for (_, place) in self.on.iter().filter(|(stage, _)| *stage == Stage::Rule) {
+            self.all[*place].note_standing(action, standing, context);
+        }
+    }
+
+    pub fn check_event(&mut self, event: &Event, context: &Context) -> Vec<(Action, Sign)> {
+        self.on
+            .iter()
+            .filter_map(|(_, place)| self.all[*place].check_event(event, context))
+            .collect()
+    }
+
+    pub fn save(&self) -> Saved {
+        let mut saved = Saved::new();
+        self.all.iter().for_each(|detector| detector.save(&mut saved));
+        saved
+    }
+
+    pub fn restore(&mut self, saved: &Saved) {
+        self.all.iter_mut().for_each(|detector| detector.restore(saved));
+    }
+}
+
+/// All that `off` under [layers] can name.
+pub fn switch_names() -> impl Iterator<Item = &'static str> {
+    ALL.iter().map(|(name, _)| *name).chain([SRM])
+}

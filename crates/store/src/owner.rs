@@ -1,0 +1,51 @@
+//! Root's work in a state folder that another account owns, such as the service's.
+
+use std::{
+    fs, io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt, fchown},
+    path::Path,
+};
+
+use nix::{libc, unistd::geteuid};
+use sensor_host::rights::Identity;
+
+use crate::{DATABASE, StoreError, files::private};
+
+/// The folder's owner, where this process is root and that is someone else, such as the service.
+pub fn other_owner(folder: &Path) -> io::Result<Option<Identity>> {
+    let status = fs::metadata(folder)?;
+    let owner = Identity { uid: status.uid(), gid: status.gid() };
+    Ok((geteuid().is_root() && owner.uid != 0).then_some(owner))
+}
+
+/// Makes the database where it is missing, and gives it to the folder's owner. That owner could put
+/// a link to any file in its place, and so no link is followed.
+pub fn create_for(owner: Identity, file: &Path) -> io::Result<()> {
+    let opened = private().custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(file)?;
+    let status = opened.metadata()?;
+    if !status.is_file() || status.nlink() > 1 {
+        return Err(io::Error::other("its database is a link or no regular file"));
+    }
+    if status.uid() == owner.uid {
+        Ok(())
+    } else {
+        fchown(opened, Some(owner.uid), Some(owner.gid))
+    }
+}
+
+/// Returns the folder's owner where that is not root, which this process is.
+pub fn give_to_owner(folder: &Path) -> Result<Option<Identity>, StoreError> {
+    let give = || {
+        let owner = other_owner(folder)?;
+        let names = ["", "-wal", "-shm"].map(|ending| folder.join(format!("{DATABASE}{ending}")));
+        for (owner, file) in
+            owner.iter().flat_map(|owner| names.iter().map(move |file| (*owner, file)))
+        {
+            if file.symlink_metadata().is_ok() {
+                create_for(owner, file)?;
+            }
+        }
+        io::Result::Ok(owner)
+    };
+    give().map_err(|error| StoreError::new(folder, error.into()))
+}

@@ -1,0 +1,199 @@
+//! A session's baseline: where it comes from as the session begins, and what its snapshots add.
+
+use std::{sync::mpsc::Sender, time::Duration};
+
+use sensor_core::session::Snapshot;
+use sensor_host::{clock, losses::Stage};
+use sensor_model::{
+    baseline::{Baseline, Lesson},
+    graph::Report,
+    outbox::{FingerprintRecord, OutboxItem},
+    records::SnapshotRecord,
+};
+use sensor_store::{BaselineVersion, StoreWriter};
+
+use super::{
+    Engine, Followed,
+    followed::lock,
+    seeds::Seeds,
+    store_thread::Priority,
+    storing::{BASELINE_LIMIT, Storing, reply},
+    trail_buffer::ENTRY_BYTES,
+};
+
+/// A session that begins waits this long at most for its stored baseline. Then it starts from the
+/// one that was last seen, and gets the stored one later.
+const LOADING_WAIT: Duration = Duration::from_millis(20);
+/// So many lessons that could not be stored are kept for the next try.
+const LESSON_LIMIT: usize = 16;
+/// A session at rest is stored with each such snapshot, so that retention keeps it.
+const RESTING_SNAPSHOTS: u64 = 30;
+/// A session that lasts shares its agent's fingerprint with each such snapshot, and at its end.
+const SHARING_SNAPSHOTS: u64 = 60;
+
+/// What the store's thread keeps of a session's learning.
+pub struct Learning {
+    /// That of the stored baseline which the session has.
+    version: Option<BaselineVersion>,
+    unstored: Vec<Lesson>,
+    /// To the session.
+    updates: Sender<Baseline>,
+}
+
+impl Learning {
+    pub fn new(updates: Sender<Baseline>) -> Self {
+        Self { version: None, unstored: Vec::new(), updates }
+    }
+}
+
+/// None where there is neither a store that can be read nor a seed.
+fn load(writer: &StoreWriter, seeds: &Seeds, agent: &str, user: &str) -> Option<Baseline> {
+    let stored = || writer.attempt(|store| store.baseline(agent, user));
+    let own = stored();
+    let yields = |seed: &Baseline| {
+        own.as_ref().is_none_or(|own| own.fingerprint.yields_to(&seed.fingerprint))
+    };
+    match seeds.baseline_of(agent).map(|seed| seed.baseline()).filter(yields) {
+        None => own,
+        Some(seed) => {
+            let seeded = writer.attempt(|store| store.seed_baseline(agent, user, &seed));
+            seeded.and_then(|()| stored()).or(Some(seed))
+        }
+    }
+}
+
+impl Engine {
+    /// Has the baselines at hand of the agents that are known, or of this one agent and user.
+    pub fn preload_baselines(&mut self, only: Option<(String, String)>) {
+        self.queue(0, |Storing { writer, .. }| {
+            let known = || writer.attempt(|store| store.baseline_owners()).unwrap_or_default();
+            let owners =
+                only.map_or_else(known, |owner| vec![owner]).into_iter().take(BASELINE_LIMIT);
+            let load = |(agent, user): (String, String)| {
+                let baseline = writer.attempt(|store| store.baseline(&agent, &user))?;
+                Some(((agent, user), baseline))
+            };
+            let loaded: Vec<_> = owners.filter_map(load).collect();
+            reply(|engine| {
+                loaded.into_iter().for_each(|(owner, baseline)| {
+                    engine.recalled.baselines.insert(owner, baseline);
+                });
+            })
+        });
+    }
+
+    /// Sends the stored baseline to `updates`, and waits briefly for that.
+    pub(super) fn request_baseline(&mut self, owner: (String, String), updates: Sender<Baseline>) {
+        let seeds = self.seeds.clone();
+        self.queue(0, move |storing| {
+            let baseline = load(&storing.writer, &seeds, &owner.0, &owner.1)?;
+            // The session may have ended.
+            let _ = updates.send(baseline.clone());
+            reply(|engine| engine.recalled.baselines.insert(owner, baseline))
+        });
+        self.take_replies_within((!self.is_replay).then_some(LOADING_WAIT));
+    }
+
+    pub(super) fn last_seen_baseline(&self, owner: &(String, String)) -> Baseline {
+        let known = self.recalled.baselines.get(owner).cloned().unwrap_or_default();
+        let seed = self
+            .seeds
+            .baseline_of(&owner.0)
+            .filter(|seed| known.fingerprint.yields_to(&seed.fingerprint));
+        seed.map_or(known, |seed| seed.baseline())
+    }
+
+    /// Stores and sends a snapshot, and adds what the session has learned to its agent's baseline.
+    pub(super) fn commit(
+        &mut self,
+        followed: &mut Followed,
+        snapshot: &Snapshot,
+        is_interrupted: bool,
+    ) {
+        if snapshot.is_final || snapshot.sequence.is_multiple_of(RESTING_SNAPSHOTS) {
+            self.store_trail(followed);
+        } else {
+            self.keep_trail(followed);
+        }
+        let pending = followed.trail_buffer.take_pending();
+        let entries = || pending.iter().flat_map(|entries| entries.iter());
+        let record = SnapshotRecord {
+            interrupted: is_interrupted,
+            stopped: followed.halt,
+            ..followed.records.snapshot(snapshot)
+        };
+        let with_actions = |record: &SnapshotRecord| SnapshotRecord {
+            actions: entries().map(|entry| followed.records.heading.action(entry)).collect(),
+            ..record.clone()
+        };
+        let line = self.outputs.files.snapshots.is_some().then(|| with_actions(&record));
+        let item = self.routes.nats.then(|| {
+            let mut record = with_actions(&record);
+            if !self.config.export.names_in_snapshots {
+                record.actions.iter_mut().for_each(|action| action.names = None);
+            }
+            OutboxItem::of_snapshot(&record)
+        });
+        if !self.store.has_room(Priority::Routine) {
+            self.unposted_count += u64::from(item.is_some());
+            return line.iter().for_each(|line| self.outputs.snapshot(line));
+        }
+        let is_sharing_due =
+            snapshot.is_final || (snapshot.sequence + 1).is_multiple_of(SHARING_SNAPSHOTS);
+        let shares = is_sharing_due && self.routes.nats && self.config.fleet.publish_fingerprints;
+        let known = shares.then(|| followed.session.judge.fingerprint().clone());
+        let (lesson, stored) = (followed.session.judge.take_lesson(), followed.stored.clone());
+        let (config, key, time) = (self.config.clone(), self.key(), snapshot.time);
+        let bytes = entries().count() * ENTRY_BYTES;
+        self.queue(bytes, move |Storing { writer, .. }| {
+            let stored = &mut *lock(&stored);
+            Stage::Trail.lose(stored.trail.forget_unstored());
+            let learning = &mut stored.learning;
+            learning.unstored.extend(lesson.filter(|_| learning.unstored.len() < LESSON_LIMIT));
+            let committed = writer.store_and_post(item.as_slice(), |store, items| {
+                store.commit(&record, &learning.unstored, learning.version, items, &config)
+            });
+            let mut newer = None;
+            if let Some(committed) = committed {
+                learning.unstored.clear();
+                if let Some((baseline, version)) = committed {
+                    learning.version = Some(version);
+                    // The session may have ended.
+                    let _ = learning.updates.send(baseline.clone());
+                    newer = Some(baseline);
+                }
+                if !pending.is_empty() || record.sequence == 0 {
+                    let report = Report::of(
+                        &record,
+                        pending.iter().flat_map(|entries| entries.iter()),
+                        time,
+                    );
+                    writer.attempt(|store| store.change_graph(|graph| graph.add(&report)));
+                }
+                let fingerprint = known
+                    .as_ref()
+                    .map(|known| newer.as_ref().map_or(known, |newer| &newer.fingerprint));
+                if let Some(fingerprint) = fingerprint.filter(|fingerprint| fingerprint.mature) {
+                    let envelope = &record.envelope;
+                    let shared = FingerprintRecord::of_host(
+                        &envelope.host,
+                        &envelope.agent,
+                        &key,
+                        fingerprint,
+                        clock::now(),
+                    );
+                    writer.post(&[OutboxItem::of_fingerprint(&shared)], &config.retention);
+                }
+            }
+            let owner = (record.envelope.agent.to_string(), record.envelope.user.to_string());
+            // The line comes after the checkpoint, so that no successor gives another snapshot its number.
+            reply(move |engine| {
+                newer
+                    .into_iter()
+                    .for_each(|baseline| engine.recalled.baselines.insert(owner.clone(), baseline));
+                line.iter().for_each(|line| engine.outputs.snapshot(line));
+                engine.outputs.files.flush();
+            })
+        });
+    }
+}

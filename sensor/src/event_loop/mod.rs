@@ -1,0 +1,329 @@
+//! The one loop of the daemon and of `run`: from the capture process's messages to verdicts.
+//!
+//! Its thread touches no file and no network. The store, the log, each output file, NATS and the
+//! webhook have threads of their own, behind queues that it never waits for.
+
+mod recorder;
+mod requests;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    os::fd::{AsFd, BorrowedFd},
+    sync::{Arc, mpsc::Receiver},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use sensor_capture::{
+    client::{Batch, CaptureProcess, StopperClient},
+    protocol::{Message, Request, Status},
+};
+use sensor_common::SessionNumber;
+use sensor_core::lineage::Standing;
+use sensor_host::{
+    console::{self, LogEntry},
+    losses::Stage,
+    waker::Waker,
+};
+use sensor_model::event::{Deed, Event, Start, What};
+
+pub use self::recorder::Recorder;
+use self::requests::Waiter;
+use crate::{
+    control::Asked,
+    engine::{Checkpoint, Engine, Followed, KernelSession, Queued},
+};
+
+const SAVE_INTERVAL: Duration = Duration::from_millis(100);
+/// All sessions together hold about this much for their next snapshots.
+const WAITING_BYTES: usize = 64 << 20;
+
+/// What the daemon or `run` has to act on.
+pub enum Notice {
+    /// The probes are attached, and all that was running has been found.
+    Ready,
+    Tick,
+    Ended(Box<Followed>),
+    /// One that is not about sessions. All that came before it has been judged and stored.
+    Asked(Asked),
+    /// The answer to `catch_up`.
+    CaughtUp,
+    /// With what has failed, if anything.
+    SettingsApplied(Option<String>),
+    /// The capture process has had a signal to end.
+    Terminated,
+    /// The answer to `stop`. No further event comes.
+    Stopped,
+}
+
+/// How sessions begin.
+pub enum Role {
+    /// They are left to the next daemon of this boot.
+    Daemon {
+        boot_id: String,
+    },
+    Run {
+        is_trusted: bool,
+    },
+}
+
+pub struct EventLoop {
+    pub engine: Engine,
+    pub capture: CaptureProcess,
+    pub sessions: foldhash::HashMap<SessionNumber, Followed>,
+    /// As the capture process has last reported it.
+    pub status: Status,
+    pub recorder: Recorder,
+    /// Those of the daemon before. They go on once the probes are attached.
+    pub checkpoints: Vec<Checkpoint>,
+    role: Role,
+    /// By id and start time, where those sessions' processes stood.
+    standings: HashMap<(u32, u64), Standing>,
+    waker: Waker,
+    requests: Receiver<Asked>,
+    /// Those who wait for the capture process, and then for the store.
+    syncing: VecDeque<Waiter>,
+    storing: VecDeque<(Queued, Waiter)>,
+    batch: Batch,
+    is_ready: bool,
+    is_stopping: bool,
+    /// When checkpoints are next due, where anything has happened since the last.
+    next_save: Option<Instant>,
+    notices: Vec<Notice>,
+}
+
+impl EventLoop {
+    /// `waker` is the one that the engine and the senders of `requests` have.
+    pub fn new(
+        mut engine: Engine,
+        capture: CaptureProcess,
+        role: Role,
+        waker: Waker,
+        requests: Receiver<Asked>,
+    ) -> Self {
+        engine.stopper = Some(StopperClient::new(capture.requests.clone()));
+        Self {
+            engine,
+            capture,
+            sessions: foldhash::HashMap::default(),
+            status: Status::default(),
+            recorder: Recorder::default(),
+            checkpoints: Vec::new(),
+            role,
+            standings: HashMap::new(),
+            waker,
+            requests,
+            syncing: VecDeque::new(),
+            storing: VecDeque::new(),
+            batch: Batch::default(),
+            is_ready: false,
+            is_stopping: false,
+            next_save: None,
+            notices: Vec::new(),
+        }
+    }
+
+    /// Waits for anything to happen, or for one of `others` to be readable, and at most for
+    /// `limit`. It fails where the capture process has.
+    pub fn turn(&mut self, limit: Duration, others: &[BorrowedFd]) -> anyhow::Result<Vec<Notice>> {
+        let limit = self
+            .next_save
+            .map_or(limit, |due| limit.min(due.saturating_duration_since(Instant::now())));
+        let sources =
+            [self.capture.as_fd(), self.waker.as_fd()].into_iter().chain(others.iter().copied());
+        let mut sources: Vec<_> =
+            sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        // An interrupted wait only makes this turn early.
+        let _ = poll(
+            &mut sources,
+            PollTimeout::try_from(limit + Duration::from_micros(999)).unwrap_or(PollTimeout::MAX),
+        );
+        let [has_messages, is_woken] = [0, 1].map(|index| sources[index].any() == Some(true));
+        if is_woken {
+            self.waker.reset();
+        }
+        self.engine.take_replies();
+        if has_messages {
+            self.capture.receive(&mut self.batch)?;
+            while let Some(message) = self.batch.next() {
+                self.take(
+                    message
+                        .context("the capture process has sent what is no message. Report it")?,
+                )?;
+            }
+        }
+        let changed = self.engine.marks.take_changes();
+        if !changed.is_empty() {
+            self.capture.requests.send(&Request::Prioritise(changed));
+        }
+        if self.next_save.take_if(|due| *due <= Instant::now()).is_some() {
+            self.save_changes();
+        }
+        self.serve_requests();
+        Ok(std::mem::take(&mut self.notices))
+    }
+
+    /// `Notice::Stopped` follows.
+    pub fn stop(&mut self) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.capture.requests.send(&Request::Stop);
+        }
+    }
+
+    fn take(&mut self, message: Message) -> anyhow::Result<()> {
+        match message {
+            Message::Event(session, event) => self.handle(session, event),
+            Message::Began { session, start, time, lacks_agent } => {
+                self.recorder.write(&Event { time, what: What::Start(start.clone()) });
+                let is_trusted = matches!(self.role, Role::Run { is_trusted: true });
+                let mut followed = self.engine.begin(*start, time, is_trusted);
+                if let Role::Daemon { boot_id } = &self.role {
+                    followed.kernel_session =
+                        Some(KernelSession { boot_id: boot_id.clone(), number: session });
+                    followed.session.has_unsaved_changes = true;
+                }
+                if lacks_agent {
+                    followed.session.lineage.lack_root();
+                }
+                self.add(session, followed);
+            }
+            Message::Found { session, actor, exec, time } => {
+                let followed = self.sessions.get_mut(&session);
+                if let Some(followed) =
+                    followed.filter(|followed| !followed.session.lineage.contains(actor.pid))
+                {
+                    followed.session.find(
+                        actor,
+                        &exec,
+                        self.standings.remove(&(actor.pid, actor.start)),
+                        time,
+                    );
+                    followed.session.has_unsaved_changes = true;
+                    self.plan_save();
+                }
+            }
+            Message::Links(session, links) => {
+                if let Some(followed) = self.sessions.get_mut(&session) {
+                    followed.start = Arc::new(Start { links, ..Start::clone(&followed.start) });
+                    followed.session.reconfigure(self.engine.config.clone(), &followed.start);
+                }
+            }
+            Message::Tick(status) => {
+                self.tick();
+                self.note(*status, Some(Notice::Tick));
+            }
+            Message::Synced(status) => {
+                self.note(*status, None);
+                self.prepare_next_waiter();
+            }
+            Message::Attached { own_files } => self.resume(&own_files),
+            Message::Ready(status) => {
+                (self.is_ready, self.standings) = (true, HashMap::new());
+                self.save_changes();
+                self.note(*status, Some(Notice::Ready));
+            }
+            Message::SettingsApplied(status, problem) => {
+                self.note(*status, Some(Notice::SettingsApplied(problem)));
+            }
+            Message::Terminated => self.notices.push(Notice::Terminated),
+            Message::Stopped(status) => self.note(*status, Some(Notice::Stopped)),
+            Message::Failed(reason) => bail!(reason),
+            Message::Log(level, text) => console::log(LogEntry::plain(level, text)),
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, status: Status, notice: Option<Notice>) {
+        Stage::Ring.set_lost(status.lost_in_rings);
+        Stage::Queue.set_lost(status.lost_in_queue);
+        self.status = status;
+        self.notices.extend(notice);
+    }
+
+    fn add(&mut self, session: SessionNumber, mut followed: Followed) {
+        self.engine.restrain(&mut followed);
+        self.sessions.insert(session, followed);
+        self.plan_save();
+    }
+
+    fn resume(&mut self, own_files: &[String]) {
+        let now = sensor_host::clock::now();
+        for checkpoint in std::mem::take(&mut self.checkpoints) {
+            let KernelSession { boot_id, number } = checkpoint.kernel_session.clone();
+            let standings = checkpoint.progress.roster.processes.clone();
+            let mut followed = self.engine.resume(checkpoint, own_files, self.capture.pid(), now);
+            if matches!(&self.role, Role::Daemon { boot_id: current } if *current == boot_id) {
+                let keyed = standings
+                    .into_iter()
+                    .map(|standing| ((standing.actor.pid, standing.actor.start), standing));
+                self.standings.extend(keyed);
+                self.add(number, followed);
+            } else {
+                self.engine.handle(&mut followed, &Event { time: now, what: What::End });
+            }
+        }
+    }
+
+    fn handle(&mut self, session: SessionNumber, mut event: Event) {
+        let Some(followed) = self.sessions.get_mut(&session) else { return };
+        if let What::Process(_, Deed::Open(open)) = &mut event.what {
+            open.is_hurried |= self.engine.needs_to_skim();
+        }
+        self.recorder.write(&event);
+        self.engine.handle(followed, &event);
+        if matches!(event.what, What::End) {
+            self.notices.extend(
+                self.sessions.remove(&session).map(|followed| Notice::Ended(followed.into())),
+            );
+        } else if followed.session.has_unsaved_changes {
+            self.plan_save();
+        }
+    }
+
+    /// Has the session take a snapshot now.
+    pub fn take_snapshot(&mut self, session: SessionNumber) {
+        let Some(followed) = self.sessions.get_mut(&session) else { return };
+        followed.session.hasten_snapshot();
+        let time = followed.reached;
+        self.handle(session, Event { time, what: What::Tick });
+    }
+
+    fn plan_save(&mut self) {
+        if self.next_save.is_none() && matches!(self.role, Role::Daemon { .. }) {
+            self.next_save = Some(Instant::now() + SAVE_INTERVAL);
+        }
+    }
+
+    /// Stores the checkpoints of the sessions that have changed, and the marks that those have left.
+    fn save_changes(&mut self) {
+        if self.engine.is_store_behind() {
+            return self.plan_save();
+        }
+        let changed =
+            self.sessions.values_mut().filter(|followed| followed.session.has_unsaved_changes);
+        if changed.map(|followed| self.engine.save(followed)).count() > 0 {
+            self.engine.exchange_marks();
+        }
+    }
+
+    fn tick(&mut self) {
+        let waiting: usize =
+            self.sessions.values().map(|followed| followed.session.waiting_bytes).sum();
+        let (share, has_recovered) =
+            (waiting / self.sessions.len().max(1), self.engine.take_recovery());
+        for Followed { session, .. } in self.sessions.values_mut() {
+            if waiting > WAITING_BYTES && session.waiting_bytes >= share {
+                session.hasten_snapshot();
+            }
+            session.has_unsaved_changes |= has_recovered;
+        }
+        if has_recovered {
+            self.plan_save();
+        }
+        self.engine.tick();
+        if self.sessions.is_empty() {
+            self.engine.marks.known_files.forget_reusable();
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Requests from the control socket. Each is answered once all that happened before it has been
+//! judged and stored, since its caller may be about to read the store.
+
+use std::os::fd::AsFd;
+
+use nix::unistd::geteuid;
+use sensor_capture::protocol::{self, Wake};
+use sensor_host::console::{self, Level};
+use sensor_model::verdict::Halt;
+use serde_json::{Value, json};
+
+use super::{EventLoop, Notice};
+use crate::control::{Answer, Asked, RecentAlert, Request, UNKNOWN_CALLER};
+
+const ENDED: &str = "that session has just ended";
+
+pub enum Waiter {
+    Client(Asked),
+    /// The daemon or `run` itself.
+    Own,
+}
+
+impl EventLoop {
+    /// `Notice::CaughtUp` follows once all that has happened by now has been judged and stored.
+    pub fn catch_up(&mut self) {
+        self.wait(Waiter::Own);
+    }
+
+    fn wait(&mut self, waiter: Waiter) {
+        self.capture.requests.send(&protocol::Request::Sync);
+        self.syncing.push_back(waiter);
+    }
+
+    pub(super) fn serve_requests(&mut self) {
+        while let Some(asked) = self.is_ready.then(|| self.requests.try_recv().ok()).flatten() {
+            self.wait(Waiter::Client(asked));
+        }
+        while let Some((_, waiter)) =
+            self.storing.pop_front_if(|(queued, _)| self.engine.is_done_waiting_for(*queued))
+        {
+            match waiter {
+                Waiter::Client(asked) => self.answer(asked),
+                Waiter::Own => self.notices.push(Notice::CaughtUp),
+            }
+        }
+    }
+
+    /// The records from before its request are in. So a caller that was a candidate is decided on.
+    pub(super) fn prepare_next_waiter(&mut self) {
+        let waiter = match self.syncing.pop_front() {
+            Some(Waiter::Client(asked)) => {
+                if let Err(refusal) = self.admit(&asked) {
+                    return asked.reply(Err(refusal));
+                }
+                self.prepare(&asked.request);
+                Waiter::Client(asked)
+            }
+            Some(Waiter::Own) => Waiter::Own,
+            None => return,
+        };
+        self.storing.push_back((self.engine.queued(), waiter));
+    }
+
+    fn admit(&self, asked: &Asked) -> Result<(), String> {
+        let caller = self.capture.requests.inspect(asked.caller.as_fd()).ok_or(UNKNOWN_CALLER)?;
+        if caller.is_watched {
+            console::say(format_args!(
+                "the control socket has refused process {}, which is watched",
+                caller.pid
+            ));
+            return Err("this process is watched as part of an agent's session, and so is refused. Ask from a shell of your own".into());
+        }
+        // The control group may look, and no more.
+        let changes = matches!(asked.request, Request::Resume(_) | Request::Kill(_));
+        if changes && asked.uid != 0 && asked.uid != geteuid().as_raw() {
+            return Err("only root may resume or kill a session of this sensor. Use sudo".into());
+        }
+        Ok(())
+    }
+
+    fn prepare(&mut self, request: &Request) {
+        self.save_changes();
+        match request {
+            Request::Status => self.engine.check_health(),
+            Request::Sessions => {
+                self.sessions.values_mut().for_each(|followed| self.engine.keep_trail(followed));
+            }
+            Request::Resume(id) => {
+                // A snapshot sends the revisions that are waiting, and takes in what has been accepted.
+                let found =
+                    self.sessions.iter().find(|(_, followed)| followed.start.session_id == *id);
+                found
+                    .map(|(session, _)| *session)
+                    .into_iter()
+                    .for_each(|session| self.take_snapshot(session));
+            }
+            _ => {}
+        }
+    }
+
+    fn answer(&mut self, asked: Asked) {
+        let answer = match &asked.request {
+            Request::Status | Request::Run(_) => return self.notices.push(Notice::Asked(asked)),
+            Request::Alerts => {
+                let reply = |alerts: Option<_>| asked.reply(Ok(json!(alerts.unwrap_or_default())));
+                return self.engine.read(|store| RecentAlert::all_in(store), reply);
+            }
+            Request::Permission => Ok(Value::Null),
+            Request::Sessions => {
+                Ok(self.sessions.values().map(|followed| json!(followed.overview())).collect())
+            }
+            Request::Detail(id) => {
+                let found =
+                    self.sessions.values().find(|followed| followed.start.session_id == *id);
+                found.map(|followed| json!(followed.detail())).ok_or(ENDED.into())
+            }
+            Request::Resume(id) => self.resume_or_kill(id, None, asked.uid),
+            Request::Kill(id) => self.resume_or_kill(id, Some(Halt::Killed), asked.uid),
+        };
+        asked.reply(answer);
+    }
+
+    fn resume_or_kill(&mut self, id: &str, halt: Option<Halt>, uid: u32) -> Answer {
+        let followed = self
+            .sessions
+            .values_mut()
+            .find(|followed| followed.start.session_id == id)
+            .ok_or(ENDED)?;
+        let (done, is_whole) = match halt {
+            Some(halt) => ("killed", self.engine.halt(followed, halt)),
+            None => ("resumed", self.engine.release(followed)?),
+        };
+        if !is_whole {
+            return Err(format!(
+                "not all of its processes could be {done}. Give the sensor CAP_KILL"
+            ));
+        }
+        // On a terminal, the launcher of a `run` has stopped with its command.
+        self.capture.requests.send(&protocol::Request::WakeLauncher(Wake::Continue));
+        console::say_at(Level::Notice, format_args!("session {id} was {done} by user {uid}"));
+        Ok(json!(followed.overview()))
+    }
+}
