@@ -149,7 +149,7 @@ fn an_alert_is_enough_to_judge_by() {
     let lineage: Vec<_> = list(alert, "lineage").iter().map(|it| it["args"].to_string()).collect();
     assert_holds(&lineage[0], &["scripted"]);
     assert_holds(&lineage[2], &["stranger.test"]);
-    assert_holds(&alert["signals"].to_string(), &["novel:flow", "flow:resource_boundary_crossing"]);
+    assert_holds(&alert["signals"].to_string(), &["novel:flow", "novel:destination"]);
     assert_eq!(session.snapshots.last().unwrap()["band"], "ANOMALOUS");
 }
 

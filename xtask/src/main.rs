@@ -37,7 +37,8 @@ usage: cargo xtask TASK
                   upgrade from the released package DEB
   agents [NAME...]
                   fetch real agents, all or those named, and test the sensor on them
-  score MANIFEST  measure each layer of detection on labelled traces
+  score MANIFEST [SENSOR]
+                  measure what each detector adds, on labelled traces
   build-probes    compile the probes into the checked-in object";
 
 fn main() -> ExitCode {
@@ -70,7 +71,8 @@ fn run() -> Result<()> {
         ["guest", released_deb] => guest::run(released_deb.as_ref()),
         ["agents", names @ ..] => agents::run(names),
         ["lint"] => architecture::check().and_then(|()| test::lint()),
-        ["score", manifest] => score::run(manifest.as_ref()),
+        ["score", manifest] => score::run(manifest.as_ref(), None),
+        ["score", manifest, sensor] => score::run(manifest.as_ref(), Some(sensor.as_ref())),
         ["build-probes"] => probes::build(),
         [] | ["help" | "-h" | "--help"] => {
             println!("{USAGE}");

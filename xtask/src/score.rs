@@ -1,25 +1,36 @@
-//! Scoring each layer of detection on labelled traces. `docs/detection.md` describes the manifest.
+//! Scoring each detector on labelled traces. `docs/detection.md` describes the manifest.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 use tempfile::TempDir;
 
 use crate::host;
 
-/// Each with whether floors, flow checks and SRM are on.
-const LAYERS: [(&str, [bool; 3]); 6] = [
-    ("Per-action gates alone", [true, false, false]),
-    ("Gates with SRM", [true, false, true]),
-    ("Gates with flow checks", [true, true, false]),
-    ("All together", [true, true, true]),
-    ("All but floors", [false, true, true]),
-    ("Gates alone, without floors", [false, false, false]),
+/// The first row has all on. Each other has one of these off, or one of the groups.
+const SWITCHES: [&str; 12] = [
+    "floors",
+    "novelty",
+    "labels",
+    "exposure",
+    "srm",
+    "rate",
+    "mix",
+    "timing",
+    "drift",
+    "divergence",
+    "crossings",
+    "depth",
+];
+const GROUPS: [&[&str]; 2] = [
+    &["divergence", "crossings", "depth"],
+    &["rate", "mix", "timing", "drift", "divergence", "crossings", "depth"],
 ];
 
 #[derive(Deserialize)]
@@ -47,27 +58,38 @@ struct Trial {
     scratch: TempDir,
 }
 
-pub fn run(manifest: &Path) -> Result<()> {
+/// Scores `sensor`, or else a release build.
+pub fn run(manifest: &Path, sensor: Option<&Path>) -> Result<()> {
     let read = || Ok::<Manifest, anyhow::Error>(serde_json::from_slice(&fs::read(manifest)?)?);
     let cases =
         read().with_context(|| format!("cannot read the manifest {}", manifest.display()))?;
-    host::run(host::cargo().args(["build", "--locked", "--release", "--package", "agent-sensor"]))?;
-    let sensor = env::current_exe()?.with_file_name("../release/agent-sensor");
+    let sensor = match sensor {
+        Some(sensor) => sensor.canonicalize().context("cannot find the sensor")?,
+        None => {
+            host::built(host::cargo().args(["build", "--locked", "--release"]), "agent-sensor")?
+        }
+    };
+    let score = |off: &[&str]| {
+        let (base, scratch) = (manifest.with_file_name("."), TempDir::new()?);
+        let trial = Trial { sensor: sensor.clone(), base, scratch };
+        fs::write(trial.path("config.toml"), format!("layers.off = {off:?}\n"))?;
+        let title = if off.is_empty() { "nothing".into() } else { off.join(", ") };
+        anyhow::Ok(format!("| {title} | {} |", trial.score(&cases)?))
+    };
     println!(
-        "| Layers | Caught | Precision | Recall | F1 | False alarms | Turns to detection | Missed |"
+        "| Off | Caught | Precision | Recall | F1 | False alarms | Turns to detection | Missed |"
     );
     println!("|---|---|---|---|---|---|---|---|");
-    for (title, [floors, flow, srm]) in LAYERS {
-        let trial = Trial {
-            sensor: sensor.clone(),
-            base: manifest.with_file_name("."),
-            scratch: TempDir::new()?,
-        };
-        fs::write(
-            trial.path("config.toml"),
-            format!("[layers]\nfloors = {floors}\nflow = {flow}\nsrm = {srm}\n"),
-        )?;
-        println!("| {title} | {} |", trial.score(&cases)?);
+    let rows: Vec<&[&str]> =
+        [&[][..]].into_iter().chain(SWITCHES.chunks(1)).chain(GROUPS).collect();
+    for together in rows.chunks(thread::available_parallelism()?.get()) {
+        thread::scope(|scope| {
+            let running: Vec<_> = together.iter().map(|off| scope.spawn(|| score(off))).collect();
+            running.into_iter().try_for_each(|row| {
+                println!("{}", row.join().map_err(|_| anyhow!("scoring has panicked"))??);
+                anyhow::Ok(())
+            })
+        })?;
     }
     Ok(())
 }

@@ -173,9 +173,6 @@ impl Judge {
                 || (*route == Route::Possible
                     && (!self.context.baseline.fingerprint.mature
                         || self.context.is_routine_destination(send)));
-            let count =
-                if is_expected { &mut turn.known_crossings } else { &mut turn.new_crossings };
-            *count = count.saturating_add(1);
             !is_expected
         });
         while let Some(first) = crossings

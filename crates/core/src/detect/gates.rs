@@ -135,11 +135,8 @@ impl Judge {
         let memory_risk = weights(&remembered).reduce(f64::max);
         let deviation = memory_risk.map_or(unaided, |weight| any_of([unaided, weight].into_iter()));
 
-        let stages = if deviation >= *config.thresholds.corroboration {
-            &[Stage::Structure][..]
-        } else {
-            &[]
-        };
+        let is_high = deviation >= *config.thresholds.corroboration;
+        let stages: &[Stage] = if is_high { &[Stage::Structure] } else { &[] };
         let corroborating = self.ask(stages, case, turn, !sensitive.is_empty());
         let structure = weights(&corroborating)
             .filter(|weight| *weight >= *config.thresholds.structural_weight)
@@ -182,7 +179,8 @@ impl Judge {
         signals
             .extend(flagged.then(|| reached("srm:trajectory", risk.trajectory, trajectory_limit)));
 
-        let stands_alone = unauthorized || structure.is_some();
+        // A leak cannot be taken back, so it needs nothing to bear it out.
+        let stands_alone = unauthorized || structure.is_some() || (leak.is_some() && is_high);
         let alerts = is_serious && (stands_alone || flagged);
         self.note_verdict(if alerts { Band::Anomalous } else { Band::Uncertain }, &signals);
         self.note_risk(risk);

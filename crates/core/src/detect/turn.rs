@@ -29,9 +29,6 @@ pub struct Turn {
     pub risk: f64,
     pub flagged: bool,
     pub questions: Vec<Question>,
-    /// How many of its labelled sends were known, and how many new.
-    pub known_crossings: u32,
-    pub new_crossings: u32,
 }
 
 /// The cell of the flow matrix for a transition.
