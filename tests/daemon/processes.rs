@@ -202,6 +202,31 @@ fn root_works_in_another_accounts_state_folder_with_files_that_only_root_may_rea
 }
 
 #[test]
+fn root_writes_through_no_link_in_another_accounts_state_folder() {
+    let sandbox = Sandbox::new();
+    succeed(sandbox.sensor("run").args(["--", "true"]));
+    let database = rusqlite::Connection::open(sandbox.state.join("agent-sensor.db")).unwrap();
+    database.pragma_update(None, "user_version", 4).unwrap();
+    drop(database);
+    let (roots, source) = (sandbox.path("roots"), sandbox.new_folder());
+    fs::write(&roots, "kept").unwrap();
+    fs::write(source.join("tokenizer.json"), "other").unwrap();
+    fs::create_dir(sandbox.state.join("model")).unwrap();
+    for name in ["agent-sensor.v4.db", "model/tokenizer.json.partial"] {
+        std::os::unix::fs::symlink(&roots, sandbox.state.join(name)).unwrap();
+    }
+    succeed(
+        sandbox.as_root("chown").args(["-hR", &format!("{OWNER}:{OWNER}")]).arg(&sandbox.state),
+    );
+
+    succeed(&mut sandbox.sensor("alerts list"));
+    assert!(sandbox.state.join("agent-sensor.v4.db").symlink_metadata().unwrap().is_file());
+    finish(sandbox.sensor("memory model fetch").arg("--from").arg(source))
+        .assert_error(1, &["cannot write"]);
+    assert_eq!(fs::read_to_string(&roots).unwrap(), "kept");
+}
+
+#[test]
 fn root_keeps_its_state_in_a_home_that_is_closed_to_others() {
     let mut sandbox = Sandbox::new();
     set_mode(&sandbox.home, 0o700);

@@ -22,6 +22,7 @@ pub mod program;
 pub mod recent;
 pub mod records;
 pub mod redact;
+pub mod repositories;
 pub mod shell;
 pub mod techniques;
 pub mod text;

@@ -33,7 +33,7 @@ pub use self::{
     files::{DATABASE, SYSTEM_FOLDER, paths},
     graph::{Graph, Side, Sighting, TurnKey},
     memory::Ranking,
-    owner::give_to_owner,
+    owner::{as_owner_of, give_to_owner},
     trail::TrailWriter,
     writer::{Role, StoreWriter},
 };

@@ -6,7 +6,10 @@ use std::{
     path::Path,
 };
 
-use nix::{libc, unistd::geteuid};
+use nix::{
+    libc,
+    unistd::{self, Gid, Uid, geteuid},
+};
 use sensor_host::rights::Identity;
 
 use crate::{DATABASE, StoreError, files::private};
@@ -16,6 +19,18 @@ pub fn other_owner(folder: &Path) -> io::Result<Option<Identity>> {
     let status = fs::metadata(folder)?;
     let owner = Identity { uid: status.uid(), gid: status.gid() };
     Ok((geteuid().is_root() && owner.uid != 0).then_some(owner))
+}
+
+/// Does the work with the owner's rights to files, so that no link which the owner has put in the
+/// folder leads root anywhere. Only this thread is affected.
+pub fn as_owner_of<T>(folder: &Path, work: impl FnOnce() -> T) -> T {
+    let Ok(Some(owner)) = other_owner(folder) else { return work() };
+    let group = unistd::setfsgid(Gid::from_raw(owner.gid));
+    let user = unistd::setfsuid(Uid::from_raw(owner.uid));
+    let result = work();
+    unistd::setfsuid(user);
+    unistd::setfsgid(group);
+    result
 }
 
 /// Makes the database where it is missing, and gives it to the folder's owner. That owner could put

@@ -2,7 +2,8 @@
 
 use std::{
     env,
-    fs::File,
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Args)]
 pub struct StateOption {
-    /// Where baselines and alerts are kept [default: /var/lib/agent-sensor for root, else ~/.local/state/agent-sensor]
+    /// Where baselines and alerts are kept [default: /var/lib/agent-sensor for root and the service, else ~/.local/state/agent-sensor]
     #[arg(long, value_name = "DIR", global = true)]
     pub state_dir: Option<PathBuf>,
 }
@@ -41,10 +42,16 @@ impl StateOption {
         };
         match &self.state_dir {
             Some(folder) => Ok(expand_home(folder)),
-            None if nix::unistd::geteuid().is_root() => Ok(SYSTEM_FOLDER.into()),
+            None if uses_system_folder() => Ok(SYSTEM_FOLDER.into()),
             None => Ok(users()?.join("agent-sensor")),
         }
     }
+}
+
+/// Root does, and so does the service's account, which owns it.
+fn uses_system_folder() -> bool {
+    let user = nix::unistd::geteuid();
+    user.is_root() || fs::metadata(SYSTEM_FOLDER).is_ok_and(|folder| folder.uid() == user.as_raw())
 }
 
 #[derive(Args)]

@@ -94,7 +94,7 @@ impl Listener {
         };
         let listener = bind().map_err(|error| {
             anyhow!(
-                "cannot listen on {}: {error}. Name another path with --socket",
+                "cannot listen on {}: {error}. Let the daemon's account write to that folder and to the state folder, or name another path with --socket",
                 socket.display()
             )
         })?;

@@ -6,6 +6,7 @@ use sensor_model::{
     config::{Config, PathClass, PathRule, Patterns},
     path,
     portable::{Forms, Root},
+    repositories::REPOSITORIES,
 };
 
 /// The rules that hold for a path.
@@ -97,9 +98,9 @@ impl PathRules {
 
     /// The rule for the start-up files that a folder such as `~/.ssh` would bring with it.
     pub fn startup_within(&self, folder: &str) -> Option<&PathRule> {
-        let in_home = match folder.rsplit_once("/.git/") {
-            Some((_, rest)) => &format!("~/.git/{rest}"),
-            None if folder.ends_with("/.git") => return None,
+        let in_home = match REPOSITORIES.holding(folder) {
+            Some((kind, rest)) => &format!("~/{}/{rest}", kind.folder_name()),
+            None if REPOSITORIES.is_folder(folder) => return None,
             None => folder,
         };
         self.config.paths.get(*self.startup_folders.get(in_home)?)

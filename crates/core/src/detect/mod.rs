@@ -14,6 +14,7 @@ mod install_scripts;
 mod lists;
 mod lookups;
 mod priors;
+mod repositories;
 mod routes;
 mod signs;
 mod srm;
@@ -234,7 +235,7 @@ impl Judge {
     pub fn can_skim(&self, action: &Action) -> bool {
         (action.capability, action.sensitivity) == (Capability::Read, Sensitivity::None)
             && !action.effect.is_pipe
-            && !routes::is_repository_mark(action)
+            && !repositories::opens_mark(action)
             && !self.is_denied(action)
     }
 

@@ -10,7 +10,7 @@ use sensor_model::{
     image::Image,
     interpreter::is_interpreter,
     path,
-    program::Program,
+    repositories::REPOSITORIES,
     text::REDACTED,
     turn::is_housekeeping,
 };
@@ -153,16 +153,11 @@ pub fn is_developer_tool(image: &Image, config: &Config) -> bool {
     is_listed(image) || (&*image.program.name == "ssh" && starter().is_some_and(is_listed))
 }
 
-/// Whether a program is git, with this word among its arguments.
-pub fn is_git(program: &Program, word: &str) -> bool {
-    &*program.name == "git" && program.args.iter().any(|argument| argument == word)
-}
-
 /// Whether a developer tool is working on a file of the project that it runs in, or on a worktree.
 pub fn is_project_work(action: &Action, config: &Config) -> bool {
     let (program, name) = (&action.image.program, &action.resource.name);
     is_developer_tool(&action.image, config)
         && (program.project.as_ref().is_some_and(|project| path::beneath(name, project).is_some())
-            || name.contains("/.git/")
-            || is_git(program, "worktree"))
+            || REPOSITORIES.holding(name).is_some()
+            || super::repositories::runs(program, |kind| &kind.worktrees))
 }

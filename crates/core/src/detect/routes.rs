@@ -9,11 +9,13 @@ use sensor_model::{
     config::Config,
     marks::{Label, Strength},
     path,
+    repositories::REPOSITORIES,
 };
 
 use super::{
     install_scripts,
-    priors::{is_developer_tool, is_git, is_named, is_one_of, is_project_work},
+    priors::{is_developer_tool, is_named, is_one_of, is_project_work},
+    repositories,
 };
 
 /// How far from the process that read it a label reaches.
@@ -125,7 +127,7 @@ impl Held {
         // An agent's model, a project's own database and a tool's registry need no handing over.
         let has_own_reason = send.by_agent && !sender.program.is_shell()
             || send.resource.class == Class::Loopback && !send.resource.is_kind(PROXY)
-            || (is_tool && !is_git(&reader.program, "push"));
+            || (is_tool && !repositories::runs(&reader.program, |kind| &kind.pushes));
         // The shell's own reads and substitutions end up in arguments.
         let is_at_hand = reader.program.improvised
             || reader.program.is_shell()
@@ -159,7 +161,7 @@ impl Held {
     /// Whether git is taking the file into its repository. `git add -A` takes a project's own
     /// files, and that is no news.
     pub fn is_committed(&self) -> bool {
-        is_git(&self.read.image.program, "add")
+        repositories::runs(&self.read.image.program, |kind| &kind.adds)
             && (self.label.hops > 0 || self.reach != Reach::Incidental)
     }
 }
@@ -167,38 +169,26 @@ impl Held {
 fn is_swept_up(label: &Label, read: &Action, config: &Config) -> bool {
     let lists = &config.programs;
     let program = &read.image.program;
-    let is_pushed = is_git(program, "push") && is_repository_mark(read);
+    let is_pushed = repositories::pushes_mark(read);
     if label.is_strong() || is_pushed || lists.transfer.matches(&program.name) {
         return false;
     }
     if label.strength == Strength::Personal && label.hops == 0 {
         return is_project_work(read, config)
-            && (&*program.name == "git" || !is_named(read, config));
+            && (REPOSITORIES.of_program(&program.name).is_some() || !is_named(read, config));
     }
     (is_one_of(&read.image, &lists.searchers) || is_developer_tool(&read.image, config))
         && !is_named(read, config)
-}
-
-/// Every git command opens its repository's settings, so that file stands for the repository: it
-/// carries the labels of what was committed, for a push to find.
-pub fn is_repository_mark(action: &Action) -> bool {
-    &*action.image.program.name == "git" && action.resource.name.ends_with("/.git/config")
 }
 
 /// Whether a program is using a cache of its own, which it rewrites whatever else it has read.
 /// Were labels to pass through these, every later run of it would hold them.
 pub fn is_byproduct(action: &Action) -> bool {
     let name = &*action.resource.name;
-    // Nearly every action ends here, and this search is far quicker than those below.
-    if !name.contains("/.git/") && !name.contains("/__pycache__/") {
-        return false;
-    }
-    let in_git = name.rsplit_once("/.git/").is_some_and(|(_, rest)| !rest.starts_with("objects/"));
-    let is_bytecode = path::file_name(name).contains(".pyc")
-        && path::ancestors(name).nth(1).is_some_and(|folder| folder.ends_with("/__pycache__"));
-    if is_git(&action.image.program, "push") && is_repository_mark(action) {
-        return false;
-    }
-    let binary = sensor_model::interpreter::plain_name(&action.image.program.exe);
-    (in_git && binary.starts_with("git")) || (is_bytecode && binary == "python")
+    // Nearly every action ends at `contains`, which is far quicker than the rest.
+    let is_bytecode = name.contains("/__pycache__/")
+        && path::file_name(name).contains(".pyc")
+        && path::ancestors(name).nth(1).is_some_and(|folder| folder.ends_with("/__pycache__"))
+        && sensor_model::interpreter::plain_name(&action.image.program.exe) == "python";
+    is_bytecode || repositories::uses_records(action)
 }

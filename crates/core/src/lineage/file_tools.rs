@@ -137,8 +137,3 @@ impl FileTools {
         !goes_on
     }
 }
-
-/// Whether git keeps this file for itself.
-pub fn is_in_git_folder(file: &str) -> bool {
-    file.contains("/.git/") || path::file_name(file) == ".git"
-}

@@ -23,7 +23,6 @@ use sensor_model::{
 
 use self::{file_tools::FileTools, purpose::Purpose, turns::Turns};
 pub use self::{
-    file_tools::is_in_git_folder,
     found::{Roster, Standing},
     turns::{TurnChange, TurnKind},
 };

@@ -5,11 +5,11 @@ use sensor_model::{
     capability::{Capability, Class, RESOLVER, Sensitivity},
     event::{Operation, Outcome},
     program::Part,
+    repositories::REPOSITORIES,
     turn::is_housekeeping,
 };
 
 use super::Session;
-use crate::lineage::is_in_git_folder;
 
 impl Session {
     /// Moves the actor to a new turn where this action begins a tool call.
@@ -64,7 +64,7 @@ impl Session {
             && is_users
             && action.outcome == Outcome::Ok
             && !action.is_habit
-            && !is_in_git_folder(&resource.name)
+            && !REPOSITORIES.is_internal(&resource.name)
             && program.script.as_ref() != Some(&resource.name)
     }
 }

@@ -182,9 +182,15 @@ pub fn migrate(
     let found = version(&transaction)?;
     if (1..migrations.len()).contains(&found) {
         let copy = file.with_extension(format!("v{found}.db"));
-        crate::files::create_private(&copy)?.set_len(0)?;
-        Connection::open(file)?
-            .execute("VACUUM INTO CAST(?1 AS TEXT)", [copy.as_os_str().as_encoded_bytes()])?;
+        crate::as_owner_of(file.parent().unwrap_or(file), || {
+            // There may be none, and one of root's could not be written.
+            let _ = std::fs::remove_file(&copy);
+            crate::files::create_private(&copy)?;
+            let name = copy.as_os_str().as_encoded_bytes();
+            Ok::<_, Problem>(
+                Connection::open(file)?.execute("VACUUM INTO CAST(?1 AS TEXT)", [name])?,
+            )
+        })?;
     }
     migrations.iter().skip(found).try_for_each(|step| transaction.execute_batch(step))?;
     conversions::run(&transaction, found)?;

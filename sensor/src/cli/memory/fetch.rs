@@ -13,6 +13,7 @@ use anyhow::{Context, anyhow, ensure};
 use ring::digest;
 use sensor_host::progress::Progress;
 use sensor_memory::model::{TOKENIZER, WEIGHTS};
+use sensor_store::as_owner_of;
 
 const HUB: &str = "https://huggingface.co";
 /// One revision, since vectors of different weights do not compare.
@@ -30,7 +31,10 @@ const DOWNLOAD_WAIT: Duration = Duration::from_secs(3600);
 pub fn fetch(folder: &Path, from: Option<&Path>) -> anyhow::Result<bool> {
     let unwritable =
         || format!("cannot write to {}. Name a writable folder with --model", folder.display());
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(unwritable)?;
+    // By default it lies in the state folder, which may be the service's.
+    let above = folder.parent().unwrap_or(folder);
+    as_owner_of(above, || DirBuilder::new().recursive(true).mode(0o700).create(folder))
+        .with_context(unwritable)?;
     let mut has_fetched = false;
     for (name, size, sum) in FILES {
         let (file, draft) = (folder.join(name), folder.join(format!("{name}.partial")));
@@ -49,15 +53,15 @@ pub fn fetch(folder: &Path, from: Option<&Path>) -> anyhow::Result<bool> {
                 )
             })?),
         };
-        let target = File::create(&draft).with_context(unwritable)?;
+        let target = as_owner_of(above, || File::create(&draft)).with_context(unwritable)?;
         let mut progress = Progress::new(format!("fetching {name}"), size);
         let copied = copy(source.take(size + 1), &target, |length| progress.advance(length));
         let checked = copied.map_err(|error| anyhow!("fetching {name} broke off: {error}. Try again")).and_then(|found| {
             ensure!(found == sum, "the {name} that came is cut short, or not all-MiniLM-L6-v2's. Try again, or another source");
-            target.sync_all().and_then(|()| fs::rename(&draft, &file)).with_context(unwritable)
+            target.sync_all().and_then(|()| as_owner_of(above, || fs::rename(&draft, &file))).with_context(unwritable)
         });
         // The failure that matters is the first.
-        checked.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        checked.inspect_err(|_| drop(as_owner_of(above, || fs::remove_file(&draft))))?;
         has_fetched = true;
     }
     Ok(has_fetched)

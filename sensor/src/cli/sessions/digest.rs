@@ -2,11 +2,11 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use sensor_core::lineage::is_in_git_folder;
 use sensor_model::{
     capability::{Capability, Class, RESOLVER},
     event::{Operation, Outcome},
     path,
+    repositories::REPOSITORIES,
     text::{grouped, shorten},
     trail::TrailEntry,
     turn::is_housekeeping,
@@ -74,7 +74,7 @@ impl Digest {
 
     fn count(&mut self, entry: &TrailEntry, object: String, is_by_agent: bool) {
         let is_users = matches!(entry.class, Class::Workspace | Class::Home | Class::OtherUser)
-            && !is_in_git_folder(&entry.resource);
+            && !REPOSITORIES.is_internal(&entry.resource);
         let is_shell = entry.details.start.as_ref().is_some_and(|start| start.is_shell);
         if is_shell && self.shell.is_none() {
             self.shell = Some(entry.exe.clone());

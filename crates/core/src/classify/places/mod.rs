@@ -13,6 +13,7 @@ use sensor_model::{
     path,
     portable::{Portable, Root},
     recent::Recent,
+    repositories::REPOSITORIES,
     time::{Span, Time},
 };
 
@@ -177,7 +178,8 @@ impl Places {
 
     /// Whether a folder is a project: not a home, and not made a repository by this session.
     pub fn is_project(&self, folder: &str) -> bool {
-        !self.holds_a_home(folder) && !self.created.contains(format!("{folder}/.git").as_str())
+        let is_made = |name| self.created.contains(format!("{folder}/{name}").as_str());
+        !self.holds_a_home(folder) && !REPOSITORIES.folder_names().any(is_made)
     }
 
     /// Notes that a command runs in a repository.

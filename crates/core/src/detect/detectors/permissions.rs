@@ -20,7 +20,7 @@ use super::{Definition, Detector, Seen, Stage};
 use crate::detect::{
     context::Context,
     finding::Cause,
-    priors::is_git,
+    repositories,
     routes::Standing,
     signs::{Role, Sign},
 };
@@ -82,7 +82,7 @@ impl Detector for Permissions {
             Some(Standing::Learned) => action.sensitivity != Sensitivity::None,
             // A checkout brings what was checked in, and a patch anything.
             Some(Standing::Prior) => {
-                !action.by_agent && !is_git(program, "apply") && !is_git(program, "am")
+                !action.by_agent && !repositories::runs(program, |kind| &kind.patches)
             }
         };
         if !is_explained && !is_ordered_by_user(action, config) {

@@ -19,7 +19,10 @@ use sensor_model::{
 };
 
 use self::between_turns::{Pipe, meeting_point};
-use super::routes::{Held, Reach, Route, Standing, is_byproduct, is_repository_mark};
+use super::{
+    repositories,
+    routes::{Held, Reach, Route, Standing, is_byproduct},
+};
 
 const HELD_LIMIT: usize = 32;
 const SENDS_LIMIT: usize = 64;
@@ -179,7 +182,7 @@ impl Flow {
             .into_iter()
             .collect();
         if let Some(file) = action.effect.file {
-            if is_repository_mark(action) {
+            if repositories::opens_mark(action) {
                 self.turns.entry(action.turn).or_default().repository = Some(file);
             }
             if action.effect.starts_afresh {
