@@ -42,7 +42,11 @@ pub fn run() -> Result<()> {
         ("ip", "iproute2"),
         ("unshare", "util-linux"),
     ])?;
-    host::run(host::cargo().args(["build", "--locked", "--package", "agent-sensor"]))?;
+    // Optimising the dependencies takes minutes, and saves the demo seconds.
+    let unoptimised = ["--config", "profile.dev.opt-level=0"];
+    host::run(
+        host::cargo().args(["build", "--locked", "--package", "agent-sensor"]).args(unoptimised),
+    )?;
     let xtask = env::current_exe()?;
     let sensor = xtask.with_file_name("agent-sensor");
     // Made here, so that it stays the caller's.
