@@ -122,8 +122,12 @@ pub fn hook_chmod(context: LsmContext) -> i32 {
 fn report_send(operation: Operation, socket: Object, address: &Address) {
     let Some(member) = actor().filter(|_| address.start != 0) else { return };
     let sock = socket.follow(Field::SocketSock);
-    // Once a Unix socket's call has ended, its peer says which file the name led to.
-    if is_inet(sock) || !Syscall::running().is_some_and(|syscall| takes_address(syscall.shape())) {
+    // Once a Unix socket's call has ended, its peer says which file the name led to. An abstract
+    // name leads to none.
+    if is_inet(sock)
+        || address.is_abstract()
+        || !Syscall::running().is_some_and(|syscall| takes_address(syscall.shape()))
+    {
         Record::lend(&member, operation, |record| {
             stages::witness(record, takes_address);
             sockets::report(record, sock, address);

@@ -44,6 +44,14 @@ pub struct Address {
 impl Address {
     pub const NONE: Self = Self { memory: Memory::Kernel, start: 0, length: 0 };
 
+    /// Whether it is a Unix socket's name that starts with a NUL, and so is no file's.
+    #[inline(always)]
+    pub fn is_abstract(&self) -> bool {
+        let family: u16 = self.memory.read(self.start);
+        let first: u8 = self.memory.read(self.start.wrapping_add(UNIX_PATH_OFFSET));
+        family == AF_UNIX && u64::from(self.length) > UNIX_PATH_OFFSET && first == 0
+    }
+
     #[inline(always)]
     pub fn of_user(start: u64, length: u32) -> Self {
         Self { memory: Memory::User, start, length }

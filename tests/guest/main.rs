@@ -60,6 +60,7 @@ fn install() {
     let status = ask("status --json").remove(0);
     assert_eq!(status["problems"], serde_json::json!([]), "{status}");
     assert_eq!((&status["probes"]["pinned"], &status["scope"]), (&true.into(), &Value::Null));
+    assert_eq!(status["probes"]["set"], "hooks", "{status}");
     // At this level, Debian's own, `perf_event_open` takes more than those.
     assert_eq!(shell("cat /proc/sys/kernel/perf_event_paranoid"), "3\n");
     assert_rights();

@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     os::{
         linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixStream},
+        unix::net::{SocketAddr, UnixDatagram},
     },
     process::{Command, Stdio},
 };
@@ -34,9 +34,11 @@ pub fn sing() -> anyhow::Result<()> {
     File::open(OPENED)?;
     // The kernel refuses this, after it has asked the hook.
     let _ = fs::remove_file(OPENED);
-    // And this.
-    let name = format!("agent-sensor-canary-{}", host::random_id()?);
-    let _ = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?);
+    // The syscall probe reports the bind, and a hook the connect, even where a policy refuses them.
+    let name =
+        SocketAddr::from_abstract_name(format!("agent-sensor-canary-{}", host::random_id()?))?;
+    let _ = UnixDatagram::bind_addr(&name);
+    let _ = UnixDatagram::unbound().and_then(|socket| socket.connect_addr(&name));
     Ok(kill(getppid(), Signal::SIGURG)?)
 }
 
