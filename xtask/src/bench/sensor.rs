@@ -113,8 +113,13 @@ impl<'a> Sensor<'a> {
 impl Drop for Sensor<'_> {
     /// A daemon that is killed leaves two probes pinned, which would tax the next measurement.
     fn drop(&mut self) {
+        let folders = self.process.folders().unwrap_or_default();
+        // A process that has ended has no working folder, even before it is reaped.
+        let have_ended = || Ok(folders.iter().all(|folder| !folder.join("cwd").exists()));
         // The benchmark's own failure says more than these would.
-        let _ = (self.process.0.kill(), self.process.0.wait(), self.ask(&["unpin"]).output());
+        let _ = (self.process.0.kill(), self.process.0.wait());
+        let _ =
+            (wait_until("both processes have ended", have_ended), self.ask(&["unpin"]).output());
     }
 }
 

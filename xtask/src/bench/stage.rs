@@ -47,7 +47,7 @@ impl Process {
     }
 
     /// Its folder in `/proc`, and those of its children: the daemon is two processes.
-    fn folders(&self) -> Result<Vec<PathBuf>> {
+    pub fn folders(&self) -> Result<Vec<PathBuf>> {
         let pid = self.0.id().to_string();
         let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?;
         let pids = children.split_whitespace().chain([pid.as_str()]);
