@@ -51,16 +51,14 @@ pub fn create_for(owner: Identity, file: &Path) -> io::Result<()> {
 /// Returns the folder's owner where that is not root, which this process is.
 pub fn give_to_owner(folder: &Path) -> Result<Option<Identity>, StoreError> {
     let give = || {
-        let owner = other_owner(folder)?;
-        let names = ["", "-wal", "-shm"].map(|ending| folder.join(format!("{DATABASE}{ending}")));
-        for (owner, file) in
-            owner.iter().flat_map(|owner| names.iter().map(move |file| (*owner, file)))
-        {
+        let Some(owner) = other_owner(folder)? else { return Ok(None) };
+        for ending in ["", "-wal", "-shm"] {
+            let file = folder.join(format!("{DATABASE}{ending}"));
             if file.symlink_metadata().is_ok() {
-                create_for(owner, file)?;
+                create_for(owner, &file)?;
             }
         }
-        io::Result::Ok(owner)
+        io::Result::Ok(Some(owner))
     };
     give().map_err(|error| StoreError::new(folder, error.into()))
 }
