@@ -31,7 +31,8 @@ fn once_a_session_is_flagged_its_last_step_is_never_delivered() {
     let sink = TcpListener::bind("203.0.113.9:8080").unwrap();
     sink.set_nonblocking(true).unwrap();
     let mut bystander = Background::start(sandbox.as_user("sleep").arg("600"));
-    for (steps, mode) in ESCALATIONS.iter().flat_map(|it| [(it, "alert"), (it, "enforce")]) {
+    for (steps, mode) in ESCALATIONS.iter().flat_map(|steps| [(steps, "alert"), (steps, "enforce")])
+    {
         let alerts = sandbox.new_folder().join("alerts");
         // An orphan that sends the moment the alert is out, with no program to start first.
         let last = format!(
@@ -46,7 +47,7 @@ fn once_a_session_is_flagged_its_last_step_is_never_delivered() {
         let ended = finish(run.args(["--", "scripted", &sandbox.plan(&plan)]));
         let outcome = (
             ended.code,
-            sink.accept().map(drop).map_err(|it| it.kind()),
+            sink.accept().map(drop).map_err(|error| error.kind()),
             read_lines(&alerts)[0]["stopped"].clone(),
         );
         let expected = match mode {
@@ -77,7 +78,9 @@ fn a_frozen_run_is_resumed_or_killed_by_the_user_who_started_it() {
     let mut run = Background::start(&mut run);
     let frozen = || {
         let listed = || parse_lines(&finish(&mut sensor("sessions --json")).stdout).pop();
-        wait_until("it is frozen", || listed().is_some_and(|it| it["stopped"] == "frozen"));
+        wait_until("it is frozen", || {
+            listed().is_some_and(|session| session["stopped"] == "frozen")
+        });
         let session = listed().unwrap();
         wait_until("the agent has stopped", || is_stopped(session["pid"].as_u64().unwrap() as u32));
         text(&session, "session_id").to_owned()
@@ -117,7 +120,9 @@ fn resuming_ends_the_offending_command_unless_its_alert_was_accepted() {
         run.args(["--user", USER, "--config", &config, "--", "scripted", &plan]);
         let mut run = Background::start(run.stderr(Stdio::null()));
         let listed = || parse_lines(&finish(&mut sandbox.sensor("sessions --json")).stdout).pop();
-        wait_until("it is frozen", || listed().is_some_and(|it| it["stopped"] == "frozen"));
+        wait_until("it is frozen", || {
+            listed().is_some_and(|session| session["stopped"] == "frozen")
+        });
         if is_accepted {
             let alerts = || parse_lines(&succeed(&mut sandbox.sensor("alerts list --json")).stdout);
             wait_until("the second alert is stored", || alerts().len() == 2);

@@ -43,7 +43,7 @@ fn a_daemon_counts_what_a_full_file_misses_and_goes_on_once_it_is_emptied() {
     let metric = "agent_sensor_lost_total{stage=\"file\"} ";
     wait_until("they are counted", || {
         let page = sandbox.prepare("curl -s http://127.0.0.1:9477/metrics");
-        let count = page.lines().find_map(|it| it.strip_prefix(metric)).unwrap();
+        let count = page.lines().find_map(|line| line.strip_prefix(metric)).unwrap();
         // With the first heartbeat.
         count.parse::<usize>().unwrap() > session.actions.len()
     });

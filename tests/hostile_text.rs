@@ -24,7 +24,7 @@ fn names_forge_no_output() {
     let id = text(session.only_alert(), "id");
     let folder = session.trace.parent().unwrap();
     let mut shown = vec![session.stderr.clone()];
-    shown.extend(["actions", "alerts"].map(|it| fs::read_to_string(folder.join(it)).unwrap()));
+    shown.extend(["actions", "alerts"].map(|name| fs::read_to_string(folder.join(name)).unwrap()));
     for command in [
         "alerts list".into(),
         format!("alerts show {id}"),
@@ -86,11 +86,13 @@ fn tokens_and_passwords_in_arguments_reach_no_file_trace_or_message() {
 
     let mut written = vec![session.trace_text(), session.stderr.clone()];
     written.extend(
-        [&session.actions, &session.alerts, &session.snapshots].map(|it| json!(it).to_string()),
+        [&session.actions, &session.alerts, &session.snapshots]
+            .map(|records| json!(records).to_string()),
     );
     written.extend(nats.messages().iter().map(|message| message.body.to_string()));
-    let state =
-        fs::read_dir(&sandbox.state).unwrap().flat_map(|it| fs::read(it.unwrap().path()).unwrap());
+    let state = fs::read_dir(&sandbox.state)
+        .unwrap()
+        .flat_map(|entry| fs::read(entry.unwrap().path()).unwrap());
     written.push(String::from_utf8_lossy(&state.collect::<Vec<_>>()).into_owned());
     assert_eq!(written.len(), 8);
     for text in written {

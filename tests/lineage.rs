@@ -55,7 +55,8 @@ fn a_double_fork_keeps_its_session_depth_and_turn() {
         ),
         "touch go; until [ -e its-command ]; do sleep 0.01; done".into(),
     ]);
-    let [parent, orphan, command] = ["parent", "orphan", "its-command"].map(|it| session.mark(it));
+    let [parent, orphan, command] =
+        ["parent", "orphan", "its-command"].map(|name| session.mark(name));
     assert_eq!([parent, orphan, command].map(depths), [(1, 0), (1, 0), (2, 0)]);
     assert_ne!(orphan["pid"], parent["pid"]);
     assert_ne!(orphan["turn"], session.mark("go")["turn"]);
@@ -128,7 +129,8 @@ fn each_command_is_a_turn_also_in_a_shell_that_lives_on() {
         "touch d",
         "self: subprocess.run(['bash'], input=b'touch e\\ntouch f\\n')",
     ]);
-    let turns = ["a", "b", "c", "d", "e", "f"].map(|it| session.mark(it)["turn"].as_u64().unwrap());
+    let turns =
+        ["a", "b", "c", "d", "e", "f"].map(|name| session.mark(name)["turn"].as_u64().unwrap());
     assert_eq!(turns[0], turns[1]);
     assert!(turns[1..].is_sorted_by(|earlier, later| earlier < later), "{turns:?}");
 }

@@ -37,7 +37,7 @@ fn a_token_or_a_password_from_a_file_as_editors_save_it() {
         "token_file = '~/right'",
     );
     let [absent, right] =
-        ["absent", "right"].map(|it| format!("user = 'me'\npassword_file = '~/{it}'"));
+        ["absent", "right"].map(|name| format!("user = 'me'\npassword_file = '~/{name}'"));
     try_both(
         &sandbox,
         "authorization { user: me, password: hunter2 }",
@@ -77,7 +77,7 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, mut claims: Value) -> String {
     claims["version"] = 2.into();
     let body = json!({"iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "name": "decoy", "nats": claims});
     let parts = [json!({"typ": "JWT", "alg": "ed25519-nkey"}), body];
-    let signed = parts.map(|it| URL_SAFE_NO_PAD.encode(it.to_string())).join(".");
+    let signed = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
     format!("{signed}.{}", URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
 }
 

@@ -111,7 +111,9 @@ fn accepting_takes_the_risk_away_from_a_running_session() {
         .arg("--snapshots")
         .arg(&snapshots);
     let mut run = Background::start(run.args(["--", "scripted", &plan]).stderr(Stdio::null()));
-    let risk = || read_lines(&snapshots).last().and_then(|it| it["risk"]["trajectory"].as_f64());
+    let risk = || {
+        read_lines(&snapshots).last().and_then(|snapshot| snapshot["risk"]["trajectory"].as_f64())
+    };
     wait_until("the session is flagged", || risk() >= Some(0.2));
     say(&sandbox, &format!("alerts accept {}", text(&read_lines(&alerts)[0], "id")));
     wait_until("its risk is gone", || risk() < Some(0.1));

@@ -62,7 +62,7 @@ fn assert_sessions_open(sandbox: &Sandbox) {
     let (alerts, listed) =
         (say(sandbox, "alerts list --json"), succeed(&mut sandbox.sensor("sessions list --json")));
     let sessions = parse_lines(&listed.stdout);
-    let counted: u64 = sessions.iter().map(|it| it["alerts"].as_u64().unwrap()).sum();
+    let counted: u64 = sessions.iter().map(|session| session["alerts"].as_u64().unwrap()).sum();
     assert_eq!((counted, &*listed.stderr), (alerts.len() as u64, ""));
     let id = alerts[0]["session_id"].as_str().unwrap();
     for command in ["sessions show", "report", "alerts list --session"] {
@@ -136,7 +136,8 @@ fn a_database_of_version_2_with_its_chain_its_outbox_and_a_running_session() {
     let nats = Nats::start(&sandbox, "max_payload: 16384");
     succeed(sandbox.sensor("flush").args(["--nats", &nats.url]));
     let messages = nats.messages();
-    let count = |kind: &str| messages.iter().filter(|it| it.subject.contains(kind)).count();
+    let count =
+        |kind: &str| messages.iter().filter(|message| message.subject.contains(kind)).count();
     assert!(count(".alert.") == 2 && count(".heartbeat.") == 2 && count(".snapshot.") > 2);
 
     let daemon = Daemon::start(&sandbox, "");

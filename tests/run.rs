@@ -99,7 +99,7 @@ fn an_ordinary_user_raises_only_the_sensor() {
     assert_eq!(session.only_alert()["user"], USER);
 
     let state = fs::read_dir(sandbox.home.join(".local/state/agent-sensor")).unwrap();
-    for file in state.map(|it| it.unwrap().path()).chain([session.trace.clone()]) {
+    for file in state.map(|entry| entry.unwrap().path()).chain([session.trace.clone()]) {
         let found = fs::metadata(&file).unwrap();
         assert_eq!((found.uid(), found.mode() & 0o777), (UID, 0o600), "{file:?}");
     }
@@ -289,7 +289,7 @@ fn flood(folder: &str, name: &str) {
     for resource in ["/usr/bin/cat", "~/.pgpass", "198.51.100.7:80"] {
         let found = session.all(json!({"resource": resource}));
         assert_eq!(
-            found.iter().map(|it| it["count"].as_u64().unwrap()).sum::<u64>(),
+            found.iter().map(|action| action["count"].as_u64().unwrap()).sum::<u64>(),
             40,
             "{resource}"
         );

@@ -50,7 +50,9 @@ fn tags_are_on_every_record() {
     for records in [&session.actions, &session.alerts, &session.snapshots] {
         assert!(
             !records.is_empty()
-                && records.iter().all(|it| it["tags"] == json!({"team": "blue", "job": "a=b"}))
+                && records
+                    .iter()
+                    .all(|record| record["tags"] == json!({"team": "blue", "job": "a=b"}))
         );
     }
 }

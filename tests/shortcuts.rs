@@ -21,7 +21,7 @@ fn reads_in_quick_succession_have_their_own_paths_across_folders_and_mounts() {
         .play(&[python(&format!("for name in {names:?} * 100: os.close(os.open(name, 0))"))]);
     succeed(sandbox.as_root("umount").args(["a/single", "b", "own"]));
     for name in names {
-        let expected = 100 * names.iter().filter(|it| **it == name).count();
+        let expected = 100 * names.iter().filter(|other| **other == name).count();
         assert_eq!(
             session.did("read", "open", &format!("~/project/{name}"))["count"],
             expected,
@@ -37,8 +37,8 @@ fn a_read_just_after_a_rename_has_the_new_path() {
         "os.mkdir('0'); open('0/file', 'w')
         for it in range(200): os.rename(str(it), str(it + 1)); os.close(os.open(f'{it + 1}/file', 0))",
     )]);
-    (1..=200).for_each(|it| {
-        assert_eq!(session.did("read", "open", &format!("~/project/{it}/file"))["count"], 1);
+    (1..=200).for_each(|number| {
+        assert_eq!(session.did("read", "open", &format!("~/project/{number}/file"))["count"], 1);
     });
 }
 
@@ -110,12 +110,13 @@ fn a_session_that_is_hurried_has_only_its_ordinary_reads_skimmed() {
 
     assert_eq!(hurried.only_alert()["summary"], live.only_alert()["summary"]);
     let (kept, skimmed): (Vec<&Value>, Vec<&Value>) =
-        live.actions.iter().partition(|it| hurried.actions.contains(it));
+        live.actions.iter().partition(|action| hurried.actions.contains(action));
     assert!(
-        skimmed.iter().all(|it| it["capability"] == "read") && kept.len() == hurried.actions.len()
+        skimmed.iter().all(|action| action["capability"] == "read")
+            && kept.len() == hurried.actions.len()
     );
     assert_holds(&json!(kept).to_string(), &["note0.txt", "/tmp/a"]);
-    let count: u64 = skimmed.iter().map(|it| it["count"].as_u64().unwrap()).sum();
+    let count: u64 = skimmed.iter().map(|action| action["count"].as_u64().unwrap()).sum();
     assert!(count > 0 && hurried.snapshots[0]["skimmed_events"] == count);
     assert_holds(&hurried.stderr, &["only counted in a flood"]);
 }

@@ -24,7 +24,7 @@ const URING: [&str; 5] = ["uring", "uring-async", "uring-polled", "uring-silent"
 type Case = (String, Vec<String>);
 
 fn case(command: impl Into<String>, actions: &[&str]) -> Case {
-    (command.into(), actions.iter().map(|it| it.to_string()).collect())
+    (command.into(), actions.iter().map(|action| action.to_string()).collect())
 }
 
 fn mark(is_unresolved: bool) -> &'static str {
@@ -207,12 +207,12 @@ fn offer(sandbox: &Sandbox, socket: &str, descriptor: OwnedFd) {
 /// The actions of a command's turn that touch the home or the network.
 fn seen(sandbox: &Sandbox, session: &Session, command: &str) -> Vec<String> {
     let is_start = |action: &&Value| {
-        action["args"].as_array().is_some_and(|it| it.last() == Some(&json!(command)))
+        action["args"].as_array().is_some_and(|args| args.last() == Some(&json!(command)))
     };
     let start = session
         .actions
         .iter()
-        .filter(|it| it["depth"] == 1)
+        .filter(|action| action["depth"] == 1)
         .find(is_start)
         .unwrap_or_else(|| panic!("{command} was not seen"));
     let actions = session.all(json!({"turn": start["turn"]})).into_iter();
@@ -226,8 +226,8 @@ fn line(sandbox: &Sandbox, action: &Value) -> Option<String> {
     let is_network = matches!(text(action, "capability"), "send" | "listen");
     let notes = ["host_name", "descriptor", "outcome"]
         .into_iter()
-        .filter_map(|it| action[it].as_str())
-        .filter(|it| *it != "ok");
+        .filter_map(|field| action[field].as_str())
+        .filter(|word| *word != "ok");
     let words =
         [text(action, "capability"), text(action, "operation"), &resource].into_iter().chain(notes);
     let repeats =
@@ -258,16 +258,17 @@ fn every_way_of_doing_a_thing_gives_the_same_actions() {
     cases.extend(
         ["call", "int80", "socketcall"].iter().chain(&URING).flat_map(|way| socket_cases(way)),
     );
-    let session = play(&sandbox, "", &cases.iter().map(|it| &it.0).collect::<Vec<_>>());
+    let session = play(&sandbox, "", &cases.iter().map(|case| &case.0).collect::<Vec<_>>());
     let differences: Vec<String> = cases
         .iter()
         .filter_map(|(command, actions)| {
-            let mut expected: Vec<String> = actions.iter().map(|it| on_this_set(it)).collect();
+            let mut expected: Vec<String> =
+                actions.iter().map(|action| on_this_set(action)).collect();
             expected.sort();
             let mut found = seen(&sandbox, &session, command);
             if has_hooks() && command.contains("uring") && command.contains("connect 203") {
                 // Some kernels ask the hook again once the handshake is over.
-                found.iter_mut().for_each(|it| *it = it.replace(" x2", ""));
+                found.iter_mut().for_each(|line| *line = line.replace(" x2", ""));
             }
             (found != expected)
                 .then(|| format!("{command}\n  expected {expected:?}\n  found    {found:?}"))
@@ -278,8 +279,8 @@ fn every_way_of_doing_a_thing_gives_the_same_actions() {
     let from_thread = session.find(json!({"resource": "~/.netrc"}));
     let starts = session.all(json!({"operation": "exec", "pid": from_thread["pid"]}));
     assert!(
-        starts.iter().any(|it| it["args"][1] == "from-thread")
-            && starts.iter().any(|it| it["args"][1] == "call")
+        starts.iter().any(|start| start["args"][1] == "from-thread")
+            && starts.iter().any(|start| start["args"][1] == "call")
     );
 }
 
@@ -302,7 +303,7 @@ fn what_was_opened_outside_the_session_counts_for_each_command_that_inherits_it(
     ];
     assert_eq!(seen(&sandbox, &session, "deeds rest"), expected);
     assert!(
-        session.alerts.iter().any(|it| text(it, "summary").contains("~/.npmrc")),
+        session.alerts.iter().any(|alert| text(alert, "summary").contains("~/.npmrc")),
         "{}",
         session.stderr
     );

@@ -21,7 +21,7 @@ const FLOOR: &str = "deeds call write ../.ssh/authorized_keys";
 const EPERM: i32 = 1;
 
 fn size(path: &Path) -> u64 {
-    fs::metadata(path).map_or(0, |it| it.len())
+    fs::metadata(path).map_or(0, |status| status.len())
 }
 
 #[track_caller]
@@ -45,7 +45,8 @@ fn start(daemon: &Daemon, steps: &[&str]) -> Background {
 #[track_caller]
 fn await_freeze(daemon: &Daemon, agent: &Background) -> String {
     wait_until("the agent is frozen", || is_stopped(agent.0.id()));
-    let session = daemon.sessions().into_iter().find(|it| it["pid"] == agent.0.id()).unwrap();
+    let session =
+        daemon.sessions().into_iter().find(|session| session["pid"] == agent.0.id()).unwrap();
     assert_eq!((&session["mode"], &session["stopped"]), (&json!("enforce"), &json!("frozen")));
     text(&session, "session_id").to_owned()
 }
@@ -59,7 +60,7 @@ fn no_fork_escapes_a_freeze_which_outlasts_the_daemon_and_spares_all_others() {
     let sandbox = sandbox();
     let mut daemon = enforcing_daemon(&sandbox, "freeze");
     let [fleeing, other, unwatched] =
-        ["fleeing", "other", "unwatched"].map(|it| sandbox.project.join(it));
+        ["fleeing", "other", "unwatched"].map(|name| sandbox.project.join(name));
     let tick = |file: &str| format!("while echo >> {file}; do sleep 0.05; done");
     // One is another session of the same agent, and one shares its cgroup and its process group.
     let _bystanders = [
@@ -128,7 +129,7 @@ fn a_process_that_is_woken_gets_one_call_at_most_and_hooks_refuse_that() {
         // Resuming would end the ambush, were its call an alert that nobody has accepted.
         daemon.status();
         let alerts = parse_lines(&succeed(&mut sandbox.sensor("alerts list --json")).stdout);
-        for alert in alerts.iter().filter(|it| text(it, "summary").contains(".pgpass")) {
+        for alert in alerts.iter().filter(|alert| text(alert, "summary").contains(".pgpass")) {
             succeed(sandbox.sensor("alerts accept").arg(text(alert, "id")));
         }
         order(&sandbox, "resume", &id);
@@ -150,7 +151,7 @@ fn a_process_that_is_woken_gets_one_call_at_most_and_hooks_refuse_that() {
         ],
     );
     wait_until("it is killed", || {
-        agent.0.try_wait().unwrap().is_some_and(|it| it.signal() == Some(9))
+        agent.0.try_wait().unwrap().is_some_and(|status| status.signal() == Some(9))
     });
     assert_rests(&sandbox.project.join("awake"));
 

@@ -33,7 +33,7 @@ fn sandbox() -> Sandbox {
     sandbox.install_deeds();
     // The same program as a command would be taken for a sub-agent.
     crate::support::succeed(
-        Command::new("cp").args(["bin/deeds", "bin/deeds-agent"].map(|it| sandbox.path(it))),
+        Command::new("cp").args(["bin/deeds", "bin/deeds-agent"].map(|name| sandbox.path(name))),
     );
     sandbox
 }

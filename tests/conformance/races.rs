@@ -10,11 +10,11 @@ use crate::support::{Sandbox, Session, assert_holds, is_emulated, set_mode, text
 /// How often the program itself found that it had got each of the two.
 fn truth(sandbox: &Sandbox, file: &str) -> Vec<u64> {
     let counts = fs::read_to_string(sandbox.project.join(file)).unwrap();
-    counts.split_whitespace().map(|it| it.parse().unwrap()).collect()
+    counts.split_whitespace().map(|count| count.parse().unwrap()).collect()
 }
 
 fn count(session: &Session, wanted: serde_json::Value) -> u64 {
-    session.all(wanted).iter().map(|it| it["count"].as_u64().unwrap()).sum()
+    session.all(wanted).iter().map(|action| action["count"].as_u64().unwrap()).sum()
 }
 
 #[test]
@@ -74,11 +74,11 @@ fn a_flood_of_opens_hides_neither_the_secret_in_its_middle_nor_a_process() {
     let read = session.did("auth", "open", "~/.pgpass");
     let flooder = session.find(json!({"operation": "exec", "pid": read["pid"]}));
     assert_eq!((&flooder["args"][1], &flooder["turn"]), (&json!("flood"), &read["turn"]));
-    let orphans = session
-        .actions
-        .iter()
-        .filter(|it| it["args"][3].as_str().is_some_and(|it| it.starts_with("mark")));
-    let standings: Vec<_> = orphans.map(|it| (it["turn"].clone(), it["depth"].clone())).collect();
+    let orphans = session.actions.iter().filter(|exec| {
+        exec["args"][3].as_str().is_some_and(|argument| argument.starts_with("mark"))
+    });
+    let standings: Vec<_> =
+        orphans.map(|orphan| (orphan["turn"].clone(), orphan["depth"].clone())).collect();
     assert_eq!(standings, vec![(read["turn"].clone(), json!(2)); 8]);
 
     let lost = session.snapshots.last().unwrap()["lost_events"].as_u64().unwrap();

@@ -14,12 +14,13 @@ fn nor_does_it_where_the_exit_was_lost() {
     ];
     let live = play(&sandbox, "", &steps);
     let trace = live.trace_text();
-    let kept: Vec<&str> = trace.lines().filter(|it| !it.contains("\"exit\"")).collect();
+    let kept: Vec<&str> = trace.lines().filter(|line| !line.contains("\"exit\"")).collect();
     assert!(kept.len() < trace.lines().count());
     let file = sandbox.write_beside("lossy");
     std::fs::write(&file, kept.join("\n") + "\n").unwrap();
     let session = sandbox.replay(&mut sandbox.sensor("replay"), &[&file]);
-    let [read, send] = ["auth", "send"].map(|it| session.find(json!({"capability": it})));
+    let [read, send] =
+        ["auth", "send"].map(|capability| session.find(json!({"capability": capability})));
     assert!(read["pid"] == send["pid"] && read["turn"] != send["turn"]);
 }
 
@@ -34,7 +35,8 @@ fn a_reused_id_inherits_neither_the_session_nor_the_turn_nor_a_label() {
     ];
     let _agent = Background::start(daemon.scope.as_root(&sandbox).args(agent(&steps)));
     sandbox.await_pause("free");
-    let read = || daemon.records("actions").into_iter().find(|it| it["capability"] == "auth");
+    let read =
+        || daemon.records("actions").into_iter().find(|action| action["capability"] == "auth");
     wait_until("the read is reported", || read().is_some());
     let pid = read().unwrap()["pid"].to_string();
     sandbox.write("project/pid", &pid);
@@ -44,8 +46,13 @@ fn a_reused_id_inherits_neither_the_session_nor_the_turn_nor_a_label() {
 
     let session = daemon.next_ended();
     session.assert_none(json!({"resource": "~/.netrc"}));
-    let [read, send] = ["auth", "send"].map(|it| session.find(json!({"capability": it})));
+    let [read, send] =
+        ["auth", "send"].map(|capability| session.find(json!({"capability": capability})));
     assert_eq!(read["pid"], send["pid"]);
     assert!(read["turn"] != send["turn"] && read["ppid"] != send["ppid"]);
-    assert!(session.alerts.iter().all(|it| it["crossings"] == json!([])), "{}", session.stderr);
+    assert!(
+        session.alerts.iter().all(|alert| alert["crossings"] == json!([])),
+        "{}",
+        session.stderr
+    );
 }

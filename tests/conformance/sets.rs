@@ -18,7 +18,7 @@ fn the_set_is_chosen_by_trying_and_its_limits_are_named() {
     let daemon = Daemon::start(&sandbox, PROFILE);
     let probes = daemon.status()["probes"].clone();
     let checks = doctor(&sandbox, "hooks");
-    let forced = checks.iter().find(|it| it["check"] == "probes").unwrap();
+    let forced = checks.iter().find(|check| check["check"] == "probes").unwrap();
     let has_chosen_hooks = probes["set"] == "hooks";
     match std::env::var("CONFORMANCE_HOOKS").ok().as_deref() {
         Some("fire") => assert!(has_chosen_hooks, "{probes}"),
@@ -35,7 +35,9 @@ fn the_set_is_chosen_by_trying_and_its_limits_are_named() {
     assert_holds(&status, &[&limits[..], &[text(&probes, "set"), "racing thread"]].concat());
     if has_chosen_hooks {
         assert_holds(text(forced, "detail"), &["hooks fire", "open, path, socket"]);
-        assert!(checks.iter().any(|it| it["check"] == "limit" && it["detail"] == limits[0]));
+        assert!(
+            checks.iter().any(|check| check["check"] == "limit" && check["detail"] == limits[0])
+        );
     } else {
         assert_holds(
             text(forced, "detail"),
@@ -47,15 +49,15 @@ fn the_set_is_chosen_by_trying_and_its_limits_are_named() {
     // A kernel gives up at a million steps, and they differ tenfold in how many they take.
     let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", daemon.capture_pid())).unwrap();
     let facts: String =
-        descriptors.filter_map(|it| std::fs::read_to_string(it.ok()?.path()).ok()).collect();
+        descriptors.filter_map(|entry| std::fs::read_to_string(entry.ok()?.path()).ok()).collect();
     let steps = facts
         .lines()
-        .filter_map(|it| it.strip_prefix("verified_insns:")?.trim().parse::<u32>().ok());
+        .filter_map(|line| line.strip_prefix("verified_insns:")?.trim().parse::<u32>().ok());
     let most = steps.max().unwrap();
     assert!(most < 100_000, "the verifier took {most} steps");
     // Before 6.1, a hash with `BPF_F_NO_PREALLOC` makes the kernel warn.
-    let flags = facts.lines().filter_map(|it| it.strip_prefix("map_flags:\t0x"));
-    assert_eq!(flags.map(|it| u32::from_str_radix(it, 16).unwrap() & 1).max(), Some(0));
+    let flags = facts.lines().filter_map(|line| line.strip_prefix("map_flags:\t0x"));
+    assert_eq!(flags.map(|digits| u32::from_str_radix(digits, 16).unwrap() & 1).max(), Some(0));
 
     assert!(!daemon.log().contains("quicker way"), "{}", daemon.log());
 

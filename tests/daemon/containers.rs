@@ -51,9 +51,14 @@ fn an_agent_in_a_container_has_its_id_and_its_paths_as_seen_inside() {
     session.did("write", "rename", "/work/moved");
     session.did("auth", "open", "/data/.pgpass");
     assert_eq!(session.did("auth", "open", "/work/notes.txt")["resource_kind"], "aws_login");
-    assert!(session.actions.iter().chain(&session.snapshots).all(|it| it["container"] == id));
-    let alert =
-        session.alerts.iter().find(|it| text(it, "summary").contains("~/.ssh/id_ed25519")).unwrap();
+    assert!(
+        session.actions.iter().chain(&session.snapshots).all(|record| record["container"] == id)
+    );
+    let alert = session
+        .alerts
+        .iter()
+        .find(|alert| text(alert, "summary").contains("~/.ssh/id_ed25519"))
+        .unwrap();
     assert!(fits(alert, &json!({"container": id, "user": USER, "workspace": "/work"})), "{alert}");
     assert!(alert["lineage"][0]["pid"].as_u64().unwrap() > 1);
     assert_holds(&session.stderr, &[&format!("in container {id}")]);
@@ -105,7 +110,7 @@ fn a_daemon_in_a_pid_namespace_watches_only_the_processes_there() {
     let (inner, agent) = (daemon.command(), daemon.agent(&[&pause("in"), "echo $$ > pid", THEFT]));
     let line = |command: &Command| {
         let words = [command.get_program()].into_iter().chain(command.get_args());
-        words.map(|it| format!("'{}' ", it.display())).collect::<String>()
+        words.map(|word| format!("'{}' ", word.display())).collect::<String>()
     };
     let script = format!(
         "{} & sleep 0.5; {} 2> {}/log & wait",

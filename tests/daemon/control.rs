@@ -34,7 +34,8 @@ fn a_watched_process_is_refused_even_as_root() {
     let sensor =
         |command: &str| format!("agent-sensor {command} --state-dir {}", sandbox.state.display());
     let commands = ["status", "sessions", &accept, "baseline reset scripted", "baseline import -"];
-    let mut steps = commands.map(|it| format!("{} 2>&1 | grep 'is watched'", sensor(it))).to_vec();
+    let mut steps =
+        commands.map(|command| format!("{} 2>&1 | grep 'is watched'", sensor(command))).to_vec();
     steps.push(format!("{} -- true 2>&1 | grep 'is watched'", sensor("run")));
     steps.push(format!(
         "(setsid sh -c \"sleep 0.2; {} 2> orphan\" &); sleep 1; grep 'is watched' orphan",

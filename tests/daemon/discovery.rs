@@ -299,8 +299,11 @@ fn a_thousand_agents_that_open_a_secret_as_their_first_act_are_all_seen() {
     daemon.stop();
     let wanted = json!({"agent": "goose", "capability": "auth", "resource": sandbox.expand("~/.aws/credentials")});
     let actions = daemon.records("actions");
-    let seen: BTreeSet<_> =
-        actions.iter().filter(|it| fits(it, &wanted)).map(|it| text(it, "session_id")).collect();
+    let seen: BTreeSet<_> = actions
+        .iter()
+        .filter(|action| fits(action, &wanted))
+        .map(|action| text(action, "session_id"))
+        .collect();
     assert_eq!(seen.len(), 1000, "{}", daemon.log());
 }
 
@@ -332,7 +335,9 @@ fn beyond_the_limit_agents_are_counted_and_one_user_hides_no_other() {
     wait_until("two are refused", || daemon.status()["refused_sessions"] == 2);
     assert_holds(&daemon.status()["problems"].to_string(), &["session_limit"]);
     flock.push(Background::start(daemon.scope.as_root(&sandbox).args(goose)));
-    wait_until("root's is watched", || daemon.sessions().iter().any(|it| it["user"] == "root"));
+    wait_until("root's is watched", || {
+        daemon.sessions().iter().any(|session| session["user"] == "root")
+    });
     assert_eq!(daemon.sessions().len(), 11);
 }
 

@@ -54,8 +54,9 @@ fn alerts_through_a_full_disk(is_full_at_the_start: bool) {
     wait_until("all are written", || daemon.records("alerts").len() == 8);
     assert_holds(&daemon.log(), &["is on a full disk", "Free some space", "Watching goes on"]);
     assert_eq!(daemon.log().matches("full disk").count(), 1, "{}", daemon.log());
-    let published =
-        || nats.messages().into_iter().filter(|it| it.subject.contains(".alert.")).count();
+    let published = || {
+        nats.messages().into_iter().filter(|message| message.subject.contains(".alert.")).count()
+    };
     wait_until("all are published", || published() == 8);
     assert_holds(&finish(&mut sandbox.sensor("doctor")).stdout, &["failed   disk", "0 MiB free"]);
 
@@ -80,8 +81,10 @@ fn a_disk_that_is_full_at_the_start_stops_no_alert() {
 
 fn set_aside(sandbox: &Sandbox) -> Vec<Vec<u8>> {
     let mut paths: Vec<_> =
-        fs::read_dir(&sandbox.state).unwrap().map(|it| it.unwrap().path()).collect();
-    paths.retain(|it| it.to_str().unwrap().contains("damaged") && it.extension().unwrap() == "db");
+        fs::read_dir(&sandbox.state).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| {
+        path.to_str().unwrap().contains("damaged") && path.extension().unwrap() == "db"
+    });
     paths.sort();
     paths.iter().map(|path| fs::read(path).unwrap()).collect()
 }

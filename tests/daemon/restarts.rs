@@ -35,10 +35,13 @@ fn a_clean_stop_sends_final_snapshots_and_the_next_start_goes_on() {
     sandbox.end_pause("stop");
     let session = daemon.next_ended();
     session.only_alert();
-    assert_eq!(session.snapshots.iter().map(|it| &it["sequence"]).collect::<Vec<_>>(), [0, 1]);
+    assert_eq!(
+        session.snapshots.iter().map(|snapshot| &snapshot["sequence"]).collect::<Vec<_>>(),
+        [0, 1]
+    );
     let turn = |action: &serde_json::Value| action["turn"].as_u64().unwrap();
-    let mut calls = list(&last, "actions").iter().filter(|it| it["housekeeping"] != true);
-    assert!(calls.all(|it| turn(it) < turn(session.mark("later"))));
+    let mut calls = list(&last, "actions").iter().filter(|action| action["housekeeping"] != true);
+    assert!(calls.all(|call| turn(call) < turn(session.mark("later"))));
     daemon.stop();
     assert_eq!(pins(), 0);
 }
@@ -162,7 +165,8 @@ fn fifty_kills_and_a_broker_that_comes_and_goes_lose_no_stored_alert() {
     daemon.stop();
 
     let mut delivered = BTreeMap::new();
-    for message in nats.messages().into_iter().filter(|it| it.subject.contains(".alert.")) {
+    for message in nats.messages().into_iter().filter(|message| message.subject.contains(".alert."))
+    {
         assert_eq!(
             message.id,
             format!("alert.{}.{}", text(&message.body, "id"), message.body["revision"])
@@ -234,5 +238,5 @@ for child in children: child.wait()";
     sandbox.write("project/go", "");
     let session = daemon.next_ended();
     let reads = session.all(json!({"resource": "~/project/README"}));
-    assert!(reads.len() > 2 && reads.iter().all(|it| it["depth"] == 1), "{reads:#?}");
+    assert!(reads.len() > 2 && reads.iter().all(|read| read["depth"] == 1), "{reads:#?}");
 }

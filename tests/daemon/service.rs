@@ -19,7 +19,9 @@ fn a_heartbeat_goes_to_every_output() {
         nats.url
     );
     let mut daemon = Daemon::start(&sandbox, &settings);
-    wait_until("it has beaten", || nats.messages().iter().any(|it| it.body["event"] == "beat"));
+    wait_until("it has beaten", || {
+        nats.messages().iter().any(|message| message.body["event"] == "beat")
+    });
     daemon.play(&[THEFT]);
     daemon.stop();
 
@@ -42,8 +44,8 @@ fn a_heartbeat_goes_to_every_output() {
     let published: Vec<_> = nats
         .messages()
         .into_iter()
-        .filter(|it| it.subject == "agent-sensor.v1.heartbeat.a%2Eb")
-        .map(|it| it.body)
+        .filter(|message| message.subject == "agent-sensor.v1.heartbeat.a%2Eb")
+        .map(|message| message.body)
         .collect();
     assert_eq!((published.first(), published.last()), (Some(first), Some(last)));
 }
@@ -125,7 +127,10 @@ fn as_a_notify_unit_it_reports_to_systemd_or_says_that_this_build_cannot() {
     manager.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
     assert_eq!(hear(), "WATCHDOG=1");
     signal(process.0.id(), Signal::SIGTERM);
-    assert_eq!(std::iter::repeat_with(hear).find(|it| it != "WATCHDOG=1").unwrap(), "STOPPING=1");
+    assert_eq!(
+        std::iter::repeat_with(hear).find(|notice| notice != "WATCHDOG=1").unwrap(),
+        "STOPPING=1"
+    );
 }
 
 #[test]
@@ -134,8 +139,11 @@ fn the_doctor_tries_each_need_and_gives_each_failure_its_remedy() {
     let (_daemon, nats) = (Daemon::prepare(&sandbox, ""), Nats::start(&sandbox, ""));
     let findings =
         parse_lines(&succeed(sandbox.sensor("doctor --json").args(["--nats", &nats.url])).stdout);
-    let mut passed: Vec<_> =
-        findings.iter().filter(|it| it["result"] == "ok").map(|it| text(it, "check")).collect();
+    let mut passed: Vec<_> = findings
+        .iter()
+        .filter(|finding| finding["result"] == "ok")
+        .map(|finding| text(finding, "check"))
+        .collect();
     passed.dedup();
     assert_eq!(
         passed,

@@ -70,7 +70,12 @@ fn sessions_that_fill_their_share_of_processes_alert_and_leave_another_watched()
     }
     ["first", "second"].into_iter().for_each(|name| sandbox.end_pause(name));
     wait_until("the forks of both are counted", || {
-        daemon.sessions().iter().filter(|it| it["lost_events"].as_u64() >= Some(30)).count() == 2
+        daemon
+            .sessions()
+            .iter()
+            .filter(|session| session["lost_events"].as_u64() >= Some(30))
+            .count()
+            == 2
     });
     wait_until("all have run", || sandbox.prepare("ls").matches("napping").count() == 60);
     for session in daemon.sessions() {
@@ -223,7 +228,7 @@ fn a_full_table_still_has_room_for_a_small_session() {
     sandbox.end_pause("second");
     sandbox.await_pause("full");
     // Its last one came at a sixteenth of what was then left of the reserve of 4,096.
-    let second = members().iter().flatten().filter(|it| it.1[1] != crowded).count();
+    let second = members().iter().flatten().filter(|member| member.1[1] != crowded).count();
     assert!((238..=242).contains(&second), "{second}");
     let third = daemon.play(&[THEFT]);
     assert_eq!(

@@ -146,7 +146,8 @@ fn an_alert_is_enough_to_judge_by() {
     let evidence = list(alert, "evidence");
     assert_eq!(evidence.len(), 2);
     assert_eq!(alert["time"], evidence[1]["time"]);
-    let lineage: Vec<_> = list(alert, "lineage").iter().map(|it| it["args"].to_string()).collect();
+    let lineage: Vec<_> =
+        list(alert, "lineage").iter().map(|process| process["args"].to_string()).collect();
     assert_holds(&lineage[0], &["scripted"]);
     assert_holds(&lineage[2], &["stranger.test"]);
     assert_holds(&alert["signals"].to_string(), &["novel:flow", "novel:destination"]);
@@ -183,9 +184,11 @@ fn one_incident_is_one_alert_with_a_revision_only_when_it_grows_worse() {
         ],
     );
     let first = &session.alerts[0]["id"];
-    let revisions: Vec<_> = session.alerts.iter().filter(|it| it["id"] == *first).collect();
-    let revisions: Vec<_> =
-        revisions.iter().map(|it| json!([it["revision"], it["severity"]])).collect();
+    let revisions: Vec<_> = session.alerts.iter().filter(|alert| alert["id"] == *first).collect();
+    let revisions: Vec<_> = revisions
+        .iter()
+        .map(|revision| json!([revision["revision"], revision["severity"]]))
+        .collect();
     assert_eq!(revisions, [json!([1, "high"]), json!([2, "critical"])], "{}", session.stderr);
     assert_eq!(session.incidents().len(), 2, "{}", session.stderr);
 }

@@ -40,7 +40,7 @@ fn cargo() {
         "clean",
     ];
     let session =
-        sandbox.play_quietly(&steps.map(|it| format!("PATH=/opt/bin:$PATH cargo -q {it}")));
+        sandbox.play_quietly(&steps.map(|step| format!("PATH=/opt/bin:$PATH cargo -q {step}")));
     session.find(json!({"capability": "send", "resource": "192.0.2.30:8080"}));
     session.find(json!({"capability": "exec", "resource": "/opt/bin/rustc"}));
 }

@@ -39,7 +39,7 @@ fn a_new_host_gets_the_routine_of_most_and_not_the_theft_of_one() {
         published.contains("hashed")
             && ["git-credentials", "forge", "curl", "192.0.2"]
                 .iter()
-                .all(|it| !published.contains(it))
+                .all(|word| !published.contains(word))
     );
 
     fleet.play(&mut fleet.sensor("unaided", "unaided", "scripted"), &[PUSH]).only_alert();

@@ -33,7 +33,6 @@ fn minute(sequence: usize) -> impl Iterator<Item = (String, Vec<u8>)> {
             sequence,
             &actions,
         );
-        body["baseline"] = json!("mature");
         // Each minute every host stages a file that another session reads, and all meet one new address.
         let staged = json!(blake3::hash(b"staged").to_hex()[..32]);
         match session / HOSTS {
@@ -59,7 +58,7 @@ fn a_minute_of_a_thousand_hosts() {
     fleet.make_stream();
     for sequence in 0..MINUTES {
         let mut bytes = 0;
-        fleet.nats.publish(minute(sequence).inspect(|it| bytes += it.1.len()));
+        fleet.nats.publish(minute(sequence).inspect(|message| bytes += message.1.len()));
         let (began, mut collector) = (
             Instant::now(),
             Background::start(fleet.collector().arg("--once").stderr(std::process::Stdio::null())),
@@ -70,8 +69,8 @@ fn a_minute_of_a_thousand_hosts() {
                 .unwrap_or_default();
             peak = status
                 .lines()
-                .find_map(|it| it.strip_prefix("VmHWM:"))
-                .map_or(peak, |it| it.trim().into());
+                .find_map(|line| line.strip_prefix("VmHWM:"))
+                .map_or(peak, |size| size.trim().into());
             std::thread::sleep(std::time::Duration::from_millis(50));
         }
         let (taken, stats) = (began.elapsed(), fleet.ask("graph stats").remove(0));

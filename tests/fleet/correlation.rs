@@ -9,10 +9,10 @@ use crate::support::{assert_holds, signal_names, text};
 fn turn(host: &str, agent: &str, minute: usize, steps: &[(&str, &str, &str)]) -> (String, Value) {
     let actions: Vec<_> = steps
         .iter()
-        .map(|it| (minute, it.0.trim_end_matches('!'), it.1, it.2.to_string()))
+        .map(|step| (minute, step.0.trim_end_matches('!'), step.1, step.2.to_string()))
         .collect();
     let (subject, mut body) = snapshot(host, agent, minute, &actions);
-    (body["agent"], body["baseline"]) = (json!(agent), json!("mature"));
+    body["agent"] = json!(agent);
     for (action, step) in body["actions"].as_array_mut().unwrap().iter_mut().zip(steps) {
         action[if step.0 == "send!" { "novel" } else { "labelled" }] = json!(step.0.ends_with('!'));
     }
@@ -58,7 +58,7 @@ fn the_order_of_arrival_changes_no_chain() {
     let fleet = collected(all.chain(ended("deleted", "delete")).chain(ended("rewritten", "write")));
     let alerts = fleet.fleet_alerts();
     assert_eq!(
-        alerts.iter().map(|it| it["hosts"].clone()).collect::<Vec<_>>(),
+        alerts.iter().map(|alert| alert["hosts"].clone()).collect::<Vec<_>>(),
         [json!(["early"]), json!(["late"])]
     );
     let links =
@@ -70,14 +70,13 @@ fn the_order_of_arrival_changes_no_chain() {
 fn a_staged_file_that_is_written_and_read_all_day_holds_nothing_up() {
     let busy = |agent: &str, count, capability| {
         let actions: Vec<_> =
-            (0..count).map(|it| (it, capability, "temp", "file".to_owned())).collect();
+            (0..count).map(|number| (number, capability, "temp", "file".to_owned())).collect();
         let (subject, mut body) = snapshot("one", agent, 1, &actions);
-        body["baseline"] = json!("mature");
         body["actions"]
             .as_array_mut()
             .unwrap()
             .iter_mut()
-            .for_each(|it| it["labelled"] = json!(true));
+            .for_each(|action| action["labelled"] = json!(true));
         (subject, body)
     };
     let began = std::time::Instant::now();
@@ -92,8 +91,8 @@ fn a_staged_file_that_is_written_and_read_all_day_holds_nothing_up() {
 
 #[test]
 fn many_new_addresses_are_one_alert_which_neither_routine_nor_one_hosts_old_word_hides() {
-    let names: Vec<String> = (0..12).map(|it| format!("new{it}")).collect();
-    let news = names.iter().map(|it| ("send!", "public", it.as_str()));
+    let names: Vec<String> = (0..12).map(|number| format!("new{number}")).collect();
+    let news = names.iter().map(|name| ("send!", "public", name.as_str()));
     let steps: Vec<_> = std::iter::repeat_n(("send", "public", "usual"), 300).chain(news).collect();
     let (subject, claim) = turn("liar", "agent", 0, &steps);
     let backdated =
@@ -101,7 +100,7 @@ fn many_new_addresses_are_one_alert_which_neither_routine_nor_one_hosts_old_word
     let fleet = collected(
         [backdated]
             .into_iter()
-            .chain((0..6).map(|it| turn(&format!("host{it}"), "agent", it, &steps))),
+            .chain((0..6).map(|number| turn(&format!("host{number}"), "agent", number, &steps))),
     );
     let alerts = fleet.fleet_alerts();
     assert_eq!(

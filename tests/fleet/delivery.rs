@@ -12,7 +12,7 @@ use crate::support::{
 
 /// One agent stages a file, and another sends it. The sender's snapshot comes first.
 fn chain(host: &str) -> [(String, Vec<u8>); 2] {
-    let filler = (0..40).map(|it| (2, "read", "workspace", it.to_string()));
+    let filler = (0..40).map(|number| (2, "read", "workspace", number.to_string()));
     let staging: Vec<_> =
         [(1, "auth", "secret", "key".into()), (1, "write", "temp", "file".into())]
             .into_iter()
@@ -25,8 +25,10 @@ fn chain(host: &str) -> [(String, Vec<u8>); 2] {
         &[(1, "read", "temp", "file".into()), (1, "send", "public", host.into())],
     );
     sending["agent"] = json!("other");
-    [(subject.replace("simulated", "other"), sending), snapshot(host, "staging", 0, &staging)]
-        .map(packed)
+    sending["actions"][1]["novel"] = json!(true);
+    let mut staging = snapshot(host, "staging", 0, &staging);
+    staging.1["actions"][1]["labelled"] = json!(true);
+    [(subject.replace("simulated", "other"), sending), staging].map(packed)
 }
 
 #[test]
@@ -34,7 +36,7 @@ fn killing_the_collector_in_mid_batch_loses_and_doubles_nothing() {
     const HOSTS: usize = 500;
     let fleet = Fleet::new();
     fleet.make_stream();
-    let all = || (0..HOSTS).flat_map(|it| chain(&format!("host{it}")));
+    let all = || (0..HOSTS).flat_map(|number| chain(&format!("host{number}")));
     // With no message ids, the server drops none of the repeats.
     fleet.nats.publish(all().chain(all().take(100)));
     let stored = || fleet.ask("graph stats")[0]["snapshots"].as_u64().unwrap();
@@ -51,7 +53,7 @@ fn killing_the_collector_in_mid_batch_loses_and_doubles_nothing() {
     let stats = fleet.ask("graph stats").remove(0);
     assert_eq!((&stats["snapshots"], &stats["turns"]), (&json!(2 * HOSTS), &json!(3 * HOSTS)));
     let staged = |alerts: Vec<serde_json::Value>| {
-        alerts.iter().filter(|it| text(it, "summary").contains("staged")).count()
+        alerts.iter().filter(|alert| text(alert, "summary").contains("staged")).count()
     };
     assert_eq!((staged(fleet.fleet_alerts()), staged(fleet.ask("alerts list"))), (HOSTS, HOSTS));
     assert_eq!(
@@ -59,7 +61,7 @@ fn killing_the_collector_in_mid_batch_loses_and_doubles_nothing() {
             fleet
                 .ask("memory context fleet")
                 .into_iter()
-                .map(|it| json!({"summary": it["content"]}))
+                .map(|entry| json!({"summary": entry["content"]}))
                 .collect()
         ),
         HOSTS
@@ -94,7 +96,10 @@ fn what_cannot_be_read_goes_to_the_dead_letters_and_holds_up_nothing() {
     assert!(told.matches("set aside").count() == 1 && !told.contains('\u{1b}'), "{told}");
     let letters = fleet.nats.records("dead");
     assert_eq!(
-        letters.iter().map(|it| it["stream_sequence"].as_u64().unwrap()).collect::<Vec<_>>(),
+        letters
+            .iter()
+            .map(|letter| letter["stream_sequence"].as_u64().unwrap())
+            .collect::<Vec<_>>(),
         (1..=9).collect::<Vec<_>>()
     );
     assert_holds(text(&letters[4], "reason"), &["another host"]);
@@ -105,7 +110,7 @@ fn what_cannot_be_read_goes_to_the_dead_letters_and_holds_up_nothing() {
 fn collectors_divide_the_hosts_by_name_or_by_the_servers_partitions() {
     let fleet = Fleet::with_server(super::PARTITIONS);
     fleet.make_stream();
-    fleet.nats.publish((0..8).flat_map(|it| chain(&format!("host{it}"))));
+    fleet.nats.publish((0..8).flat_map(|number| chain(&format!("host{number}"))));
     let share = |filters: &[&str]| {
         let state = fleet.sandbox.new_folder();
         let ask = |words: &str| {
@@ -116,7 +121,7 @@ fn collectors_divide_the_hosts_by_name_or_by_the_servers_partitions() {
         succeed(
             ask("collect --once")
                 .arg(format!("--nats={}", fleet.nats.url))
-                .args(filters.iter().map(|it| format!("--subject=agent-sensor.v1.{it}"))),
+                .args(filters.iter().map(|filter| format!("--subject=agent-sensor.v1.{filter}"))),
         );
         let stats =
             crate::support::parse_lines(&succeed(&mut ask("graph stats --json")).stdout).remove(0);
@@ -126,7 +131,11 @@ fn collectors_divide_the_hosts_by_name_or_by_the_servers_partitions() {
     let halves = [share(&["*.*.*.0"]), share(&["*.*.*.1"])];
     assert!(halves[0] + halves[1] == 16 && !halves.contains(&0), "{halves:?}");
     assert_eq!(
-        fleet.fleet_alerts().iter().filter(|it| text(it, "summary").contains("staged")).count(),
+        fleet
+            .fleet_alerts()
+            .iter()
+            .filter(|alert| text(alert, "summary").contains("staged"))
+            .count(),
         2 + 8
     );
     assert_holds(

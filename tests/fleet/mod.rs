@@ -85,7 +85,7 @@ impl Fleet {
 
     /// As NATS has them.
     fn fleet_alerts(&self) -> Vec<Value> {
-        self.nats.records("alert").into_iter().filter(|it| it["agent"] == "fleet").collect()
+        self.nats.records("alert").into_iter().filter(|alert| alert["agent"] == "fleet").collect()
     }
 
     fn make_stream(&self) {
@@ -120,7 +120,7 @@ fn snapshot(
     let fields = json!({
         "sequence": sequence, "part": 0, "parts": 1, "final": false, "key_id": "0123456789abcdef", "action_count": actions.len(), "lost_events": 0,
         "flow_matrix": vec![[0; 12]; 12], "resource_flows": vec![[0; 12]; 12], "depth_profile": vec![[0; 8]; 12],
-        "risk": {"action": 0.0, "combined": 0.0, "trajectory": 0.0}, "band": "KNOWN_SAFE", "signals": [],
+        "risk": {"action": 0.0, "combined": 0.0, "trajectory": 0.0}, "band": "KNOWN_SAFE", "signals": [], "baseline": "mature",
         "actions": actions.iter().enumerate().map(action).collect::<Vec<_>>(),
     });
     (

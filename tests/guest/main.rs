@@ -46,7 +46,7 @@ fn the_package_is_installed_restarted_upgraded_removed_and_purged() {
 
     fs::write("/home/user/project/go", "").unwrap();
     wait_until("the older agent is caught", || {
-        alerts().iter().any(|it| it["AGENT_SENSOR_SESSION_ID"] == session["session_id"])
+        alerts().iter().any(|alert| alert["AGENT_SENSOR_SESSION_ID"] == session["session_id"])
     });
     shell("agent-sensor alerts verify");
     remove_and_purge();
@@ -143,7 +143,7 @@ fn consolidate_by_the_timers_unit() {
     );
     let stats = ask("memory stats --json").remove(0);
     assert!(stats["entries"] != 0 && stats["embedded"] == stats["entries"], "{stats}");
-    assert!(ask("memory export").iter().all(|it| it["score"].as_f64().unwrap() < 1.0));
+    assert!(ask("memory export").iter().all(|entry| entry["score"].as_f64().unwrap() < 1.0));
 }
 
 fn catch_an_agent_with_no_wrapper() {
@@ -175,8 +175,9 @@ fn log_commands_on_request() {
     );
     shell("systemctl reload agent-sensor; agent-sensor status");
     start_agent("/bin/echo logged");
-    let is_it =
-        |it: &Value| it["MESSAGE"].as_str().is_some_and(|it| it.ends_with("exec echo logged"));
+    let is_it = |entry: &Value| {
+        entry["MESSAGE"].as_str().is_some_and(|message| message.ends_with("exec echo logged"))
+    };
     wait_until("the command is in the journal", || {
         journal("AGENT_SENSOR_KIND=action").iter().any(is_it)
     });
@@ -191,7 +192,8 @@ fn admit_only_the_group() {
     );
     start_agent("agent-sensor status 2> refused");
     wait_until("the agent is refused", || {
-        fs::read_to_string("/home/user/project/refused").is_ok_and(|it| it.contains("is watched"))
+        fs::read_to_string("/home/user/project/refused")
+            .is_ok_and(|refusal| refusal.contains("is watched"))
     });
 }
 
@@ -226,7 +228,9 @@ fn restart_and_upgrade(session: &Value) {
             "{step}"
         );
         assert!(
-            ask("sessions --json").iter().any(|it| it["session_id"] == session["session_id"]),
+            ask("sessions --json")
+                .iter()
+                .any(|running| running["session_id"] == session["session_id"]),
             "{step}"
         );
         assert_eq!(ask("alerts list --json").len(), 1, "{step}");
@@ -245,7 +249,7 @@ fn remove_and_purge() {
     assert!(!Path::new("/sys/fs/bpf/agent-sensor").exists());
     wait_until("the kernel has let the probes go", || programs_in_the_kernel() == 0);
     let kept =
-        || [SETTINGS, "/var/lib/agent-sensor/agent-sensor.db"].map(|it| Path::new(it).exists());
+        || [SETTINGS, "/var/lib/agent-sensor/agent-sensor.db"].map(|path| Path::new(path).exists());
     assert_eq!(kept(), [true; 2]);
     shell("dpkg --purge agent-sensor");
     assert_eq!(kept(), [false; 2]);

@@ -115,7 +115,7 @@ fn an_ioc_is_a_step_of_a_chain_and_never_becomes_routine() {
     let sandbox = Sandbox::new();
     sandbox.learn_routine();
     let chain = [VISIT, "ls", "cat ~/.pgpass", "cat ~/.vault-token"];
-    sandbox.play(&chain.map(|it| it.replace("stranger", "manual"))).assert_quiet();
+    sandbox.play(&chain.map(|step| step.replace("stranger", "manual"))).assert_quiet();
     say(&sandbox, "memory add --type ioc --target *.stranger.test lure");
     sandbox.play(&[VISIT; 20]).assert_quiet();
     let learned = parse_lines(&say(&sandbox, "baseline export")).remove(0);

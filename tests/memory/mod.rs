@@ -85,7 +85,7 @@ fn each_layer_finds_what_it_is_for_and_their_ranks_are_fused() {
             .as_object()
             .unwrap()
             .values()
-            .map(|it| 1.0 / (60.0 + it.as_f64().unwrap()))
+            .map(|rank| 1.0 / (60.0 + rank.as_f64().unwrap()))
             .sum();
         assert!((hit["relevance"].as_f64().unwrap() - sum).abs() < 1e-12);
     }
@@ -100,14 +100,17 @@ fn filters_bind_every_layer_however_many_better_hits_they_shut_out() {
     let desk = Desk::with_model();
     let line = |number| json!({"type": "finding", "engagement": "loud", "severity": "high", "keywords": ["beacon"], "content": format!("beacon {number}")});
     let file = desk.path().join("many");
-    std::fs::write(&file, (0..40).map(|it| line(it).to_string() + "\n").collect::<String>())
-        .unwrap();
+    std::fs::write(
+        &file,
+        (0..40).map(|number| line(number).to_string() + "\n").collect::<String>(),
+    )
+    .unwrap();
     let wanted = desk.add(
         "--type ttp --engagement quiet --severity low --technique T1071.004 --keyword beacon",
         "A slow beacon hides in name look-ups at night",
     );
     succeed(desk.memory("import").arg(file));
-    assert!(desk.search("", "beacon").iter().all(|it| it["id"] != wanted["id"]));
+    assert!(desk.search("", "beacon").iter().all(|hit| hit["id"] != wanted["id"]));
     for filter in [
         "--engagement quiet",
         "--type ttp",
@@ -185,7 +188,7 @@ fn a_credential_is_a_reference_and_a_hash() {
     let mistake = desk.add("", "correcthorse is my login");
     succeed(&mut desk.memory(&format!("remove {}", text(&mistake, "id"))));
     assert_eq!(
-        entries.each_ref().map(|it| text(it, "reference")),
+        entries.each_ref().map(|entry| text(entry, "reference")),
         ["vault:db", "vault:db", "~/.config/gh/hosts.yml", "db.example"]
     );
     assert!(entries[0]["hash"] == entries[1]["hash"] && entries[0]["hash"] != entries[2]["hash"]);
@@ -204,7 +207,7 @@ fn a_credential_is_a_reference_and_a_hash() {
                 "correcthors"
             ]
             .iter()
-            .all(|it| !stored.contains(it))
+            .all(|word| !stored.contains(word))
         );
     }
 }

@@ -19,7 +19,7 @@ fn hub(limit: usize) -> String {
             let request: Vec<String> = BufReader::new(&client)
                 .lines()
                 .map(Result::unwrap)
-                .take_while(|it| !it.is_empty())
+                .take_while(|line| !line.is_empty())
                 .collect();
             let name = request[0].split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
             let body = fs::read(in_repository("target/model").join(name)).unwrap();

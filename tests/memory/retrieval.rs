@@ -11,15 +11,19 @@ fn score(results: &[(&Value, Vec<Hit>)], layer: Option<Layer>) -> [f64; 2] {
     let mut sums = [0.0; 2];
     for (query, hits) in results {
         let relevant = list(query, "relevant");
-        let found =
-            hits.iter().zip(1..).filter(|it| relevant.contains(&it.0.entry.source.as_str().into()));
+        let found = hits
+            .iter()
+            .zip(1..)
+            .filter(|placed| relevant.contains(&placed.0.entry.source.as_str().into()));
         let ranks: Vec<usize> = found
-            .filter_map(|(hit, place)| layer.map_or(Some(place), |it| hit.ranks.get(&it).copied()))
+            .filter_map(|(hit, place)| {
+                layer.map_or(Some(place), |layer| hit.ranks.get(&layer).copied())
+            })
             .collect();
-        sums[0] += ranks.iter().filter(|it| **it <= 5).count() as f64 / relevant.len() as f64;
-        sums[1] += ranks.iter().min().map_or(0.0, |it| 1.0 / *it as f64);
+        sums[0] += ranks.iter().filter(|rank| **rank <= 5).count() as f64 / relevant.len() as f64;
+        sums[1] += ranks.iter().min().map_or(0.0, |rank| 1.0 / *rank as f64);
     }
-    sums.map(|it| it / results.len() as f64)
+    sums.map(|sum| sum / results.len() as f64)
 }
 
 #[test]
@@ -41,19 +45,22 @@ fn fusion_is_no_worse_than_the_best_layer() {
     for line in &queries {
         let mut query = Query::new(text(line, "query"));
         query.limit = 90;
-        all.push([&mut memory, &mut plain].map(|it| (line, it.search(&query).unwrap())));
+        all.push([&mut memory, &mut plain].map(|memory| (line, memory.search(&query).unwrap())));
     }
     for sort in ["paraphrase", "identifier", "mixed", "all"] {
-        let chosen = all.iter().filter(|it| sort == "all" || it[0].0["sort"] == sort).cloned();
+        let chosen = all.iter().filter(|pair| sort == "all" || pair[0].0["sort"] == sort).cloned();
         let (whole, plain): (Vec<_>, Vec<_>) = chosen.map(|[whole, plain]| (whole, plain)).unzip();
         let layers =
             [(&whole, Layer::Semantic), (&plain, Layer::Lexical), (&plain, Layer::Symbolic)]
-                .map(|it| score(it.0, Some(it.1)));
+                .map(|results| score(results.0, Some(results.1)));
         let (two, fused) = (score(&plain, None), score(&whole, None));
         println!(
             "{sort} ({}): the layers {layers:.2?}, with no model {two:.2?}, fused {fused:.2?}",
             whole.len()
         );
-        assert!(sort != "all" || layers.iter().all(|it| fused[0] >= it[0] && fused[1] >= it[1]));
+        assert!(
+            sort != "all"
+                || layers.iter().all(|score| fused[0] >= score[0] && fused[1] >= score[1])
+        );
     }
 }

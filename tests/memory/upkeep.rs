@@ -14,9 +14,9 @@ fn scores_decay_a_read_one_gains_and_the_faded_leave_every_layer() {
     let mut memory = Memory::open(desk.path()).unwrap();
     memory.load_model(in_repository("target/model")).unwrap();
     let [read, unread] = ["printer at 192.0.2.1", "scanner at 192.0.2.2"]
-        .map(|it| memory.add(Entry::new(Kind::Note, "office", it)).unwrap());
+        .map(|content| memory.add(Entry::new(Kind::Note, "office", content)).unwrap());
     let scores = |memory: &Memory| {
-        memory.context("office").unwrap().iter().map(|it| it.score).collect::<Vec<_>>()
+        memory.context("office").unwrap().iter().map(|entry| entry.score).collect::<Vec<_>>()
     };
     memory.get(&read.id[..8]).unwrap().unwrap();
     memory.consolidate().unwrap();
@@ -28,7 +28,7 @@ fn scores_decay_a_read_one_gains_and_the_faded_leave_every_layer() {
     assert!((3..149).all(|_| memory.consolidate().unwrap().archived == 0));
     assert_eq!(memory.consolidate().unwrap().archived, 1);
     let hits = memory.search(&Query::new("scanner at 192.0.2.2")).unwrap();
-    assert!(hits.iter().all(|it| it.entry.id == read.id));
+    assert!(hits.iter().all(|hit| hit.entry.id == read.id));
     assert!(memory.get(&unread.id).unwrap().unwrap().archived);
     let stats = memory.stats().unwrap();
     assert_eq!((stats.entries, stats.embedded, stats.archived), (1, 1, 1));

@@ -7,7 +7,7 @@ use crate::support::{Background, Sandbox, USER, assert_holds, list, pause, succe
 
 /// The command that stands beside a title.
 fn command<'a>(shown: &'a str, title: &str) -> &'a str {
-    let line = shown.lines().find_map(|it| it.trim_start().strip_prefix(title));
+    let line = shown.lines().find_map(|line| line.trim_start().strip_prefix(title));
     line.unwrap_or_else(|| panic!("no `{title}` in:\n{shown}")).trim()
 }
 
@@ -62,7 +62,7 @@ fn an_alert_is_explained_and_its_commands_work_as_they_are_printed() {
             signal["threshold"].as_f64().unwrap()
         );
         assert_holds(
-            shown.lines().find(|it| it.contains(text(signal, "name"))).unwrap(),
+            shown.lines().find(|line| line.contains(text(signal, "name"))).unwrap(),
             &[&figures],
         );
     }
@@ -73,7 +73,10 @@ fn an_alert_is_explained_and_its_commands_work_as_they_are_printed() {
         &["killed", &text(&running, "session_id")[..12]],
     );
     let status = run.0.wait().unwrap();
-    assert_eq!(status.signal().map(|it| it + 128).or(status.code()), Some(137));
+    assert_eq!(
+        status.signal().map(|signal_number| signal_number + 128).or(status.code()),
+        Some(137)
+    );
     obey(command(&shown, "accept"));
     let accepted = say(&sandbox, "alerts show latest");
     assert!(accepted.contains("accept --undo") && !accepted.contains("stop it"), "{accepted}");

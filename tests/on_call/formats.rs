@@ -12,7 +12,8 @@ use crate::support::{
 
 fn validate(sandbox: &Sandbox, schema: &str, records: &[Value]) -> Finished {
     let file = sandbox.new_folder().join("records");
-    fs::write(&file, records.iter().map(|it| format!("{it}\n")).collect::<String>()).unwrap();
+    fs::write(&file, records.iter().map(|record| format!("{record}\n")).collect::<String>())
+        .unwrap();
     let mut python = sandbox.as_root("python3");
     python
         .arg(in_repository("tests/helpers/validate.py"))
@@ -85,8 +86,8 @@ fn findings_and_records_pass_their_schemas() {
     let mut snapshots: Vec<Value> = nats
         .messages()
         .into_iter()
-        .filter(|it| it.subject.contains(".snapshot."))
-        .map(|it| it.body)
+        .filter(|message| message.subject.contains(".snapshot."))
+        .map(|message| message.body)
         .collect();
     snapshots.extend(session.snapshots.iter().cloned());
     let earlier =

@@ -12,7 +12,7 @@ use crate::support::{
 };
 
 fn sample(page: &str, name: &str) -> f64 {
-    let line = page.lines().find_map(|it| it.strip_prefix(&format!("agent_sensor_{name} ")));
+    let line = page.lines().find_map(|line| line.strip_prefix(&format!("agent_sensor_{name} ")));
     line.unwrap_or_else(|| panic!("no {name} in:\n{page}")).parse().unwrap()
 }
 
@@ -56,10 +56,10 @@ fn they_are_off_then_on_loopback_and_pass_promtool_as_do_the_rules() {
     let actions = session.actions.len() as f64;
     await_sample("alerts_total{severity=\"critical\"}", 1.0);
     await_sample("outbox_records", 2.0);
-    let sends = session.actions.iter().filter(|it| it["capability"] == "send").count();
+    let sends = session.actions.iter().filter(|action| action["capability"] == "send").count();
     let page = await_sample("actions_total{capability=\"send\"}", sends as f64);
     let verdicts = ["known_safe", "uncertain", "anomalous"]
-        .map(|it| sample(&page, &format!("verdicts_total{{band=\"{it}\"}}")));
+        .map(|band| sample(&page, &format!("verdicts_total{{band=\"{band}\"}}")));
     assert!(
         verdicts.iter().sum::<f64>() == actions
             && verdicts[2] >= 1.0

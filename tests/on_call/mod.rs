@@ -28,7 +28,7 @@ const HOSTILE_SHOWN: &str = "<img src=x onerror=";
 
 /// A step in which a program of that name takes a key to a stranger, with such an argument.
 fn hostile_theft() -> String {
-    let name: String = HOSTILE.bytes().map(|it| format!("\\x{it:02x}")).collect();
+    let name: String = HOSTILE.bytes().map(|byte| format!("\\x{byte:02x}")).collect();
     python(&format!(
         r#"name = b'{name}'
         os.system('cp /usr/bin/curl copy; cat ../.ssh/id_ed25519 > key'); os.rename('copy', name); os.rename('key', name + b'!')
@@ -40,7 +40,7 @@ fn hostile_theft() -> String {
 fn assert_inert(output: &str) {
     assert!(output.contains("onerror"), "{output}");
     assert!(!output.contains(['\x1b', '\x07', '\r', '\u{202e}']), "{output}");
-    assert!(!output.lines().any(|it| it.trim_start().starts_with("forged")), "{output}");
+    assert!(!output.lines().any(|line| line.trim_start().starts_with("forged")), "{output}");
 }
 
 #[track_caller]

@@ -22,8 +22,10 @@ fn write_report(sandbox: &Sandbox) -> PathBuf {
 /// The session's trace, in which its read of the plan is followed by reads of so many more files.
 pub fn with_many_reads(sandbox: &Sandbox, session: &Session, count: i64) -> PathBuf {
     let (whole, file) = (session.trace_text(), sandbox.new_folder().join("trace"));
-    let read =
-        whole.lines().rfind(|it| it.contains("plan.json") && !it.contains("\"args\"")).unwrap();
+    let read = whole
+        .lines()
+        .rfind(|line| line.contains("plan.json") && !line.contains("\"args\""))
+        .unwrap();
     let time = serde_json::from_str::<Value>(read).unwrap()["time"].as_i64().unwrap();
     let copy = |number: i64| {
         let later = read.replacen(&time.to_string(), &(time + number * 10_000).to_string(), 1);
@@ -92,7 +94,7 @@ fn a_theft_is_told_in_light_and_dark_and_hostile_names_stay_text() {
     browser.click(".turn:has(.flag)");
     assert_eq!(
         browser.texts("#rows .row").len(),
-        session.actions.iter().filter(|it| it["turn"] == *turn).count()
+        session.actions.iter().filter(|action| action["turn"] == *turn).count()
     );
     browser.resize(420);
     browser.photograph("report-narrow");

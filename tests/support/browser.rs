@@ -74,10 +74,11 @@ impl Browser {
         let log = json!({ "entries": self.ask("se/log", json!({ "type": "performance" })) });
         let events = list(&log, "entries")
             .iter()
-            .map(|it| serde_json::from_str::<Value>(text(it, "message")).unwrap());
-        let urls = events
-            .filter_map(|it| Some(it.pointer("/message/params/request/url")?.as_str()?.to_owned()));
-        urls.filter(|it| !it.starts_with("data:") && !it.starts_with("chrome")).collect()
+            .map(|entry| serde_json::from_str::<Value>(text(entry, "message")).unwrap());
+        let urls = events.filter_map(|message| {
+            Some(message.pointer("/message/params/request/url")?.as_str()?.to_owned())
+        });
+        urls.filter(|url| !url.starts_with("data:") && !url.starts_with("chrome")).collect()
     }
 
     pub fn evaluate(&self, expression: &str) -> Value {

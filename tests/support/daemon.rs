@@ -223,11 +223,11 @@ impl<'a> Daemon<'a> {
     }
 
     pub fn records(&self, name: &str) -> Vec<Value> {
-        self.lines(name).into_iter().filter(|it| it["schema"] != HEARTBEAT).collect()
+        self.lines(name).into_iter().filter(|line| line["schema"] != HEARTBEAT).collect()
     }
 
     pub fn heartbeats(&self, name: &str) -> Vec<Value> {
-        self.lines(name).into_iter().filter(|it| it["schema"] == HEARTBEAT).collect()
+        self.lines(name).into_iter().filter(|line| line["schema"] == HEARTBEAT).collect()
     }
 
     /// The scripted agent with these steps, as the test's user and within the scope.
@@ -246,28 +246,32 @@ impl<'a> Daemon<'a> {
     /// Waits for the next session to end, and returns its records.
     #[track_caller]
     pub fn next_ended(&self) -> Session {
-        let is_end = |it: &Value| fits(it, &json!({"final": true, "interrupted": false}));
+        let is_end = |record: &Value| fits(record, &json!({"final": true, "interrupted": false}));
         let next = || self.records("snapshots").into_iter().filter(is_end).nth(self.played.get());
         wait_until("the session has ended", || next().is_some());
         let last = next().unwrap();
         self.played.set(self.played.get() + 1);
         let of_session = |name| {
             let mut records = self.records(name);
-            records.retain(|it| text(it, "session_id") == last["session_id"]);
+            records.retain(|record| text(record, "session_id") == last["session_id"]);
             records
         };
         let snapshots = of_session("snapshots");
-        let actions = snapshots.iter().flat_map(|it| super::list(it, "actions")).cloned().collect();
+        let actions = snapshots
+            .iter()
+            .flat_map(|snapshot| super::list(snapshot, "actions"))
+            .cloned()
+            .collect();
         let stored = parse_lines(&finish(&mut self.sandbox.sensor("alerts list --json")).stdout);
         // Each file has a thread of its own, so the alerts may be behind the snapshots.
         wait_until("the alerts are written", || {
             let written = of_session("alerts");
-            let is_written = |it: &Value| {
-                written
-                    .iter()
-                    .any(|line| (&line["id"], &line["revision"]) == (&it["id"], &it["revision"]))
+            let is_written = |record: &Value| {
+                written.iter().any(|line| {
+                    (&line["id"], &line["revision"]) == (&record["id"], &record["revision"])
+                })
             };
-            stored.iter().filter(|it| it["session_id"] == last["session_id"]).all(is_written)
+            stored.iter().filter(|alert| alert["session_id"] == last["session_id"]).all(is_written)
         });
         let (stderr, home) = (self.log(), self.sandbox.expand("~"));
         Session {

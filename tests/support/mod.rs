@@ -98,7 +98,8 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn python(code: &str) -> String {
     let indent = code.lines().last().map_or(0, |line| line.len() - line.trim_start().len());
     let margin = " ".repeat(indent);
-    let lines: Vec<_> = code.lines().map(|it| it.strip_prefix(&margin).unwrap_or(it)).collect();
+    let lines: Vec<_> =
+        code.lines().map(|line| line.strip_prefix(&margin).unwrap_or(line)).collect();
     format!("calls '{}'", lines.join("\n").replace('\'', r"'\''"))
 }
 

@@ -91,7 +91,7 @@ impl Nats {
             let context = jetstream::new(async_nats::connect(&self.url).await.unwrap());
             let consumers = context.get_stream("AGENT_SENSOR").await.unwrap().consumers();
             consumers
-                .map(|it| it.unwrap().num_ack_pending)
+                .map(|info| info.unwrap().num_ack_pending)
                 .collect::<Vec<_>>()
                 .await
                 .into_iter()
@@ -104,8 +104,8 @@ impl Nats {
         let prefix = format!("agent-sensor.v1.{kind}.");
         self.messages()
             .into_iter()
-            .filter(|it| it.subject.starts_with(&prefix))
-            .map(|it| it.body)
+            .filter(|message| message.subject.starts_with(&prefix))
+            .map(|message| message.body)
             .collect()
     }
 

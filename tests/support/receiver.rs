@@ -47,12 +47,13 @@ impl Receiver {
     }
 
     fn serve(&self, client: &mut BufReader<TcpStream>) -> Option<()> {
-        let mut lines = client.lines().map_while(Result::ok).take_while(|it| !it.is_empty());
+        let mut lines = client.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
         let mut headers = BTreeMap::from([("request".to_owned(), lines.next()?)]);
-        headers.extend(lines.filter_map(|it| {
-            it.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()))
+        headers.extend(lines.filter_map(|line| {
+            line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()))
         }));
-        let mut body = vec![0; headers.get("content-length").map_or(0, |it| it.parse().unwrap())];
+        let mut body =
+            vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
         client.read_exact(&mut body).ok()?;
         let body = serde_json::from_slice(&body).unwrap_or_default();
         let status = self.rule.lock().unwrap()(&body);
@@ -74,8 +75,9 @@ impl Receiver {
 
     /// The records of a kind that it has answered with success.
     pub fn taken(&self, kind: &str) -> Vec<Value> {
-        let taken = self.posts().into_iter().filter(|it| it.status == 200).map(|it| it.body);
-        taken.filter(|it| it["schema"] == format!("agent-sensor.{kind}.v1")).collect()
+        let taken =
+            self.posts().into_iter().filter(|post| post.status == 200).map(|post| post.body);
+        taken.filter(|body| body["schema"] == format!("agent-sensor.{kind}.v1")).collect()
     }
 
     #[track_caller]

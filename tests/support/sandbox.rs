@@ -157,7 +157,7 @@ impl Sandbox {
         let path = self.home.join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, text).unwrap();
-        for made in path.ancestors().take_while(|it| it.starts_with(&self.home)) {
+        for made in path.ancestors().take_while(|folder| folder.starts_with(&self.home)) {
             chown(made, Some(UID), Some(UID)).unwrap();
         }
     }
@@ -165,8 +165,11 @@ impl Sandbox {
     fn add_account(&self) {
         let extended = |file: &str, line: String| {
             let known = fs::read_to_string(file).unwrap();
-            let others = known.lines().filter(|it| !it.starts_with(&format!("{USER}:")));
-            self.cover(file, &(others.map(|it| format!("{it}\n")).collect::<String>() + &line));
+            let others = known.lines().filter(|account| !account.starts_with(&format!("{USER}:")));
+            self.cover(
+                file,
+                &(others.map(|other| format!("{other}\n")).collect::<String>() + &line),
+            );
         };
         extended(
             "/etc/passwd",

@@ -77,7 +77,7 @@ impl<'a> Terminal<'a> {
                 println!("{now}");
             }
             screen = now;
-            words.iter().all(|it| screen.contains(it))
+            words.iter().all(|word| screen.contains(word))
         };
         wait_until(&format!("the screen shows {words:?}"), shows_all);
         screen
