@@ -2,6 +2,11 @@
 //!
 //! The interface is the `agent-sensor` command, and [`memory`]; `docs/architecture.md` maps the code.
 
+#![cfg_attr(
+    not(all(feature = "network", feature = "top")),
+    allow(unused, reason = "only the full build uses all of it")
+)]
+
 #[cfg(feature = "benchmarks")]
 mod benchmarks;
 mod cli;

@@ -75,7 +75,7 @@ impl CaptureProcess {
 
     /// For a `run`, which has no use for what that message says. It fails as the probes have.
     pub fn await_attached(&self) -> anyhow::Result<()> {
-        let mut batch = Batch::default();
+        let mut batch = MessageBatch::default();
         loop {
             self.receive(&mut batch)?;
             for message in &mut batch {
@@ -92,7 +92,7 @@ impl CaptureProcess {
     }
 
     /// Waits for the next batch, and replaces `batch` with it.
-    pub fn receive(&self, batch: &mut Batch) -> anyhow::Result<()> {
+    pub fn receive(&self, batch: &mut MessageBatch) -> anyhow::Result<()> {
         batch.read = 0;
         let received = self.messages.receive_bytes(&mut batch.bytes);
         received.map(drop).map_err(|_| {
@@ -122,12 +122,12 @@ impl Drop for CaptureProcess {
 
 /// Messages as they have arrived. Each is decoded only as it is handled.
 #[derive(Default)]
-pub struct Batch {
+pub struct MessageBatch {
     bytes: Vec<u8>,
     read: usize,
 }
 
-impl Iterator for Batch {
+impl Iterator for MessageBatch {
     type Item = io::Result<Message>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -2,9 +2,9 @@
 
 use std::{
     io, mem,
-    os::fd::AsFd,
+    os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc, Condvar, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
@@ -20,7 +20,7 @@ use crate::{
     pairing::Pairing,
     parts::Parts,
     probes::Rings,
-    queue::{Batch, Queue},
+    queue::{Queue, RecordBatch},
     record::Record,
 };
 
@@ -36,7 +36,16 @@ const GATHER: Duration = Duration::from_millis(1);
 
 struct Shared {
     queue: Mutex<Queue>,
-    changed: Condvar,
+    reader: Mutex<Reader>,
+    /// The rings, to wait on.
+    priority: OwnedFd,
+    bulk: OwnedFd,
+    /// Woken after each of the thread's rounds.
+    progress: Waker,
+    /// The last round has found no record.
+    is_resting: AtomicBool,
+    /// The taker of batches has gone round itself, and has had the records.
+    is_overtaken: AtomicBool,
     closed: AtomicBool,
     may_doze: AtomicBool,
     waker: Waker,
@@ -54,13 +63,18 @@ impl Drain {
     pub fn start(rings: Rings) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             queue: Mutex::default(),
-            changed: Condvar::new(),
+            priority: rings.priority.as_fd().try_clone_to_owned()?,
+            bulk: rings.bulk.as_fd().try_clone_to_owned()?,
+            reader: Reader { rings, held: Vec::new(), pairing: Pairing::default() }.into(),
+            progress: Waker::new()?,
+            is_resting: false.into(),
+            is_overtaken: false.into(),
             closed: false.into(),
             may_doze: false.into(),
             waker: Waker::new()?,
         });
         let theirs = Arc::clone(&shared);
-        thread::Builder::new().name("drain".into()).spawn(move || run(rings, &theirs))?;
+        thread::Builder::new().name("drain".into()).spawn(move || run(&theirs))?;
         Ok(Self(shared))
     }
 
@@ -78,13 +92,28 @@ impl Drain {
     }
 
     /// Waits for the drain's next round where it has had no record since `reached`.
-    pub fn next_batch(&self, reached: u64) -> Batch {
-        let mut queue = self.0.lock();
-        if queue.bytes() == 0 && queue.complete_until <= reached {
-            let waited = self.0.changed.wait_timeout(queue, Duration::from_secs(2));
-            queue = waited.unwrap_or_else(PoisonError::into_inner).0;
+    pub fn next_batch(&self, reached: u64) -> RecordBatch {
+        let shared = &self.0;
+        shared.progress.reset();
+        let is_drained =
+            |queue: MutexGuard<Queue>| queue.bytes() == 0 && queue.complete_until <= reached;
+        if is_drained(shared.lock()) {
+            let sources = [shared.progress.as_fd(), shared.priority.as_fd()];
+            let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
+            // After a lull this thread fetches the first record itself, which saves an alert one
+            // wake-up. Later records gather.
+            let count = 1 + usize::from(shared.is_resting.load(Relaxed));
+            // An interrupted wait only makes the batch empty.
+            let _ = poll(&mut sources[..count], 2 * DOZE_MILLISECONDS);
+            if sources[1].any() == Some(true) {
+                shared.is_resting.store(false, Relaxed);
+                shared.is_overtaken.store(true, Relaxed);
+                shared.go_round();
+                // The round may have held records back, which no ring shows any more.
+                shared.waker.wake();
+            }
         }
-        queue.take(ROUND_LIMIT)
+        shared.lock().take(ROUND_LIMIT)
     }
 }
 
@@ -95,38 +124,63 @@ impl Drop for Drain {
     }
 }
 
-fn run(mut rings: Rings, shared: &Shared) {
-    let (mut held, mut pairing) = (Vec::new(), Pairing::default());
-    let (mut quiet_rounds, mut is_dozing) = (0_u8, false);
-    while !shared.closed.load(Relaxed) {
-        let wants_to_doze = quiet_rounds >= QUIET_ROUNDS && shared.may_doze.load(Relaxed);
-        // The probes hear of it before the rings are read, so that no record lies there unannounced.
-        if wants_to_doze != is_dozing
-            && rings.switches.set(switch::DOZING, u32::from(wants_to_doze), 0).is_ok()
-        {
-            is_dozing = wants_to_doze;
-        }
+/// What a round needs. Whichever thread has it reads the rings.
+struct Reader {
+    rings: Rings,
+    /// Records that are newer than the last round's start.
+    held: Vec<Record>,
+    pairing: Pairing,
+}
+
+struct Round {
+    is_quiet: bool,
+    is_behind: bool,
+}
+
+impl Shared {
+    fn go_round(&self) -> Round {
+        let mut reader = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
+        let Reader { rings, held, pairing } = &mut *reader;
         // Whatever caused a record from before now was on a ring before now. So, once both rings
         // are read, those records can go on in order; later ones wait for the next round.
         let now = boot_time();
-        let priority_until = read(&mut rings.priority, &mut held);
-        let bulk_until = read(&mut rings.bulk, &mut held);
+        let priority_until = read(&mut rings.priority, held);
+        let bulk_until = read(&mut rings.bulk, held);
         let behind = priority_until.into_iter().chain(bulk_until).min();
         let (complete_until, is_quiet) = (behind.unwrap_or(now).min(now), held.is_empty());
         held.sort_by_key(|record| record.header.time);
         let ready = held.partition_point(|record| record.header.time <= complete_until);
-        {
-            let mut queue = shared.lock();
-            held.drain(..ready)
-                .for_each(|record| pairing.take(record, &mut |paired| queue.push(paired)));
-            pairing.expire(complete_until, &mut |record| queue.push(record));
-            queue.complete_until = complete_until;
-        }
-        shared.changed.notify_one();
+        let mut queue = self.lock();
+        held.drain(..ready)
+            .for_each(|record| pairing.take(record, &mut |paired| queue.push(paired)));
+        pairing.expire(complete_until, &mut |record| queue.push(record));
+        queue.complete_until = complete_until;
+        drop(queue);
         rings.log.flush();
+        Round { is_quiet, is_behind: behind.is_some() }
+    }
 
+    /// Returns whether the probes have heard of it.
+    fn set_dozing(&self, is_dozing: bool) -> bool {
+        let mut reader = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
+        reader.rings.switches.set(switch::DOZING, u32::from(is_dozing), 0).is_ok()
+    }
+}
+
+fn run(shared: &Shared) {
+    let (mut quiet_rounds, mut is_dozing) = (0_u8, false);
+    while !shared.closed.load(Relaxed) {
+        let wants_to_doze = quiet_rounds >= QUIET_ROUNDS && shared.may_doze.load(Relaxed);
+        // The probes hear of it before the rings are read, so that no record lies there unannounced.
+        if wants_to_doze != is_dozing && shared.set_dozing(wants_to_doze) {
+            is_dozing = wants_to_doze;
+        }
+        let Round { is_quiet, is_behind } = shared.go_round();
+        let is_quiet = !shared.is_overtaken.swap(false, Relaxed) && is_quiet;
+        shared.is_resting.store(is_quiet, Relaxed);
+        shared.progress.wake();
         if is_quiet {
-            let sources = [shared.waker.as_fd(), rings.priority.as_fd(), rings.bulk.as_fd()];
+            let sources = [shared.waker.as_fd(), shared.priority.as_fd(), shared.bulk.as_fd()];
             let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
             // An interrupted wait only makes the next round early.
             let woken =
@@ -139,7 +193,7 @@ fn run(mut rings: Rings, shared: &Shared) {
         } else {
             // Records that have lain through a wait have gathered already.
             let has_waited = mem::take(&mut quiet_rounds) > 0;
-            if !has_waited && behind.is_none() {
+            if !has_waited && !is_behind {
                 thread::sleep(GATHER);
             }
         }

@@ -36,7 +36,7 @@ pub struct Queue {
     dropped: HashMap<SessionNumber, u64>,
 }
 
-pub struct Batch {
+pub struct RecordBatch {
     /// In the order of their times.
     pub records: Vec<Record>,
     /// Where the queue is now empty: no record from before this boot time is still to come.
@@ -73,7 +73,7 @@ impl Queue {
         }
     }
 
-    pub fn take(&mut self, limit: usize) -> Batch {
+    pub fn take(&mut self, limit: usize) -> RecordBatch {
         let mut records: Vec<Record> =
             self.records.drain(..limit.min(self.records.len())).collect();
         for record in &mut records {
@@ -89,7 +89,7 @@ impl Queue {
         if is_empty {
             self.records.shrink_to(RESTING_ROOM);
         }
-        Batch {
+        RecordBatch {
             records,
             complete_until: is_empty.then_some(self.complete_until),
             dropped: mem::take(&mut self.dropped),
@@ -120,7 +120,7 @@ mod tests {
             let mut queue = Queue::default();
             (0..400).for_each(|round| push(&mut queue, 7 + round % 2, urgency, 1));
             push(&mut queue, 9, Urgency::Bulk, 1);
-            let Batch { dropped, .. } = queue.take(0);
+            let RecordBatch { dropped, .. } = queue.take(0);
             assert!(dropped[&7] > 100 && dropped[&8] > 100 && !dropped.contains_key(&9));
         }
     }
@@ -149,7 +149,7 @@ mod tests {
         push(&mut queue, 7, Urgency::Bulk, 82);
         push(&mut queue, 7, Urgency::Vital, 68);
         push(&mut queue, 8, Urgency::Vital, 20);
-        let Batch { records, dropped, .. } = queue.take(usize::MAX);
+        let RecordBatch { records, dropped, .. } = queue.take(usize::MAX);
         assert_eq!(dropped.into_iter().collect::<Vec<_>>(), [(7, 2 + 4)]);
         let hurried = records.iter().filter(|record| record.is_hurried).count();
         assert_eq!(

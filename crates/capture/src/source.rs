@@ -5,7 +5,7 @@ use std::{collections::HashMap, mem, sync::Arc};
 use sensor_common::SessionNumber;
 use sensor_host::{
     clock::{Clock, boot_time},
-    losses::Stage,
+    losses::LossSite,
     waker::Waker,
 };
 use sensor_model::{config::Config, time::Time};
@@ -82,7 +82,7 @@ impl Capture {
         self.reached = self.reached.max(last.max(batch.complete_until).unwrap_or_default());
         for (session, count) in batch.dropped {
             *self.losses.entry(session).or_default() += count;
-            Stage::Queue.lose(count);
+            LossSite::Queue.lose(count);
         }
         let mut records = mem::take(&mut self.held);
         records.extend(batch.records);
@@ -96,7 +96,7 @@ impl Capture {
     /// How many more records each session has lost.
     pub(crate) fn take_losses(&mut self) -> Vec<(SessionNumber, u64)> {
         let in_kernel = self.probes.membership.take_losses();
-        Stage::Ring.lose(in_kernel.iter().map(|loss| loss.1).sum());
+        LossSite::Ring.lose(in_kernel.iter().map(|loss| loss.1).sum());
         self.losses.drain().chain(in_kernel).collect()
     }
 

@@ -1,15 +1,24 @@
 //! Where records go: files, the terminal or the journal, NATS and a webhook.
 
+#![cfg_attr(not(feature = "network"), allow(unused, reason = "only the full build uses all of it"))]
+
+#[cfg(feature = "network")]
 pub mod http;
 mod journal;
 mod lines;
+#[cfg(feature = "network")]
 pub mod nats;
 pub mod ocsf;
+#[cfg(not(feature = "network"))]
+mod offline;
+#[cfg(feature = "network")]
 mod outbox_reader;
 mod overdue;
+#[cfg(feature = "network")]
 mod publisher;
 pub mod size_limit;
 pub mod story;
+#[cfg(feature = "network")]
 pub mod webhook;
 
 use sensor_host::{
@@ -24,10 +33,13 @@ use sensor_model::{
     text::Printable,
 };
 
+#[cfg(not(feature = "network"))]
+pub use self::offline::Publisher;
+#[cfg(feature = "network")]
+pub use self::publisher::Publisher;
 pub use self::{
     lines::{LineFile, Pace, report_write_failure},
     overdue::OverdueAlerts,
-    publisher::Publisher,
 };
 
 /// Who reads alerts as they are raised.

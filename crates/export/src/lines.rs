@@ -14,7 +14,7 @@ use std::{
 
 use sensor_host::{
     console::{self, OngoingFault},
-    losses::Stage,
+    losses::LossSite,
 };
 use sensor_model::{config::Mebibytes, json};
 
@@ -98,7 +98,7 @@ impl LineFile {
         if self.is_stalled {
             self.shared.waiting_bytes.fetch_sub(length, Relaxed);
             self.has_missed = true;
-            Stage::File.lose(lines);
+            LossSite::File.lose(lines);
             self.shared.fault.report(format!(
                 "{} is not being read, and misses records. Keep its reader running, or write to a file",
                 self.name
@@ -133,7 +133,7 @@ fn write_chunks(
     let mut is_whole = true;
     for chunk in chunks {
         let problem = if size_limit::is_reached(file, limit) {
-            Stage::File.lose(count_lines(&chunk));
+            LossSite::File.lose(count_lines(&chunk));
             Some(size_limit::message(name, limit, "misses records until it is rotated"))
         } else {
             append(file, &chunk)
@@ -164,7 +164,7 @@ fn append(mut file: &File, chunk: &[u8]) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) => error,
         };
-        Stage::File.lose(count_lines(&chunk[written..]));
+        LossSite::File.lose(count_lines(&chunk[written..]));
         let half = chunk[..written].iter().rev().take_while(|byte| **byte != b'\n').count() as u64;
         let end = file
             .stream_position()

@@ -21,9 +21,9 @@ const STORE_WAIT: Duration = Duration::from_millis(20);
 const WAITING_BYTES: usize = 16 << 20;
 const DELIVERED_LIMIT: usize = 16_384;
 
-pub struct OverdueAlerts([Lane; Route::ALL.len()]);
+pub struct OverdueAlerts([RouteQueue; Route::ALL.len()]);
 
-struct Lane {
+struct RouteQueue {
     state: Mutex<State>,
     added: Notify,
 }
@@ -41,7 +41,7 @@ impl Default for OverdueAlerts {
         Self(Route::ALL.map(|_| {
             let delivered = Recent::new(DELIVERED_LIMIT);
             let state = State { waiting: VecDeque::new(), bytes: 0, delivered };
-            Lane { state: state.into(), added: Notify::new() }
+            RouteQueue { state: state.into(), added: Notify::new() }
         }))
     }
 }

@@ -192,16 +192,13 @@ impl Collector {
             return Ok(());
         }
         let now = clock::now();
-        let mut heard: Vec<_> = batch
+        let heard: Vec<_> = batch
             .iter()
             .map(|message| messages::read(&message.subject, &message.payload, now))
             .collect();
-        for message in &mut heard {
+        for message in &heard {
             if let Ok(Heard::Snapshot(report)) = message {
                 self.check_key(&report.host, &report.key_id, rounds);
-                if report.baseline.is_none() {
-                    ingest::guess_marks(report);
-                }
             }
         }
         let (config, own) =

@@ -2,13 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sensor_model::{
-    capability::Capability,
-    config::Config,
-    graph::{Report, Step},
-    outbox::Routes,
-    records::AlertRecord,
-};
+use sensor_model::{config::Config, graph::Step, outbox::Routes, records::AlertRecord};
 use sensor_store::{Graph, Problem, Raised};
 
 use crate::{
@@ -60,18 +54,4 @@ pub fn take(
         Ok(is_new.then_some(alert.record))
     };
     findings.into_iter().map(raise).filter_map(Result::transpose).collect()
-}
-
-/// Guesses at the marks that an earlier sensor does not set. With no priors at hand, only what a
-/// command puts in temp after opening a secret counts as staged.
-pub fn guess_marks(report: &mut Report) {
-    let reads_secret =
-        |step: &&Step| step.capability == Capability::Auth && step.depth > 0 && step.has_worked();
-    let holding: BTreeSet<u32> =
-        report.actions.iter().filter(reads_secret).map(|step| step.turn).collect();
-    for step in &mut report.actions {
-        step.labelled =
-            step.writes() && step.resource_class == "temp" && holding.contains(&step.turn);
-        step.novel = step.is_shared() || spread::is_sensitive(step);
-    }
 }

@@ -17,7 +17,7 @@ use crate::findings::{Finding, Pattern};
 const SUBJECT_LIMIT: usize = 256;
 const STEPS_SHOWN: usize = 4;
 
-pub fn is_sensitive(step: &Step) -> bool {
+fn is_sensitive(step: &Step) -> bool {
     use Capability::{Auth, Control, Persist, Privilege, System};
     matches!(step.capability, Auth | Persist | Privilege | Control | System)
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Clone, Copy)]
-pub enum Stage {
+pub enum LossSite {
     /// Events, in the kernel.
     Ring,
     /// Events, between the rings and the engine.
@@ -16,9 +16,9 @@ pub enum Stage {
     Log,
 }
 
-static LOST: [AtomicU64; Stage::ALL.len()] = [const { AtomicU64::new(0) }; _];
+static LOST: [AtomicU64; LossSite::ALL.len()] = [const { AtomicU64::new(0) }; _];
 
-impl Stage {
+impl LossSite {
     pub const ALL: [(Self, &str); 5] = [
         (Self::Ring, "ring"),
         (Self::Queue, "queue"),

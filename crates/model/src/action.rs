@@ -84,7 +84,7 @@ pub struct Effect {
     pub starts_afresh: bool,
 }
 
-/// Checkpoints store its JSON form, and that of its parts: a new field needs a default.
+/// Saved sessions hold its JSON form, and that of its parts: a new field needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Action {
     pub time: Time,

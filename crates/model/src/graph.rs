@@ -198,7 +198,7 @@ pub struct Report {
     #[serde(default)]
     pub part: u32,
     pub key_id: String,
-    /// None from a sensor that marks no action as `labelled` or `novel`.
+    /// Snapshots that lay in the outbox of an early database have none.
     #[serde(default)]
     pub baseline: Option<Maturity>,
     pub actions: Vec<Step>,

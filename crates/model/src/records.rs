@@ -255,5 +255,8 @@ pub fn key_id(key: &[u8; 32]) -> String {
 }
 
 pub fn hex(hash: blake3::Hash, bytes: usize) -> String {
-    hash.to_hex()[..2 * bytes].to_owned()
+    // Each action has one, and the hash's own `to_hex` writes all of it, a character at a time.
+    let digits = hash.as_bytes()[..bytes].iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
+    let digits = digits.map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+    String::from_utf8(digits.collect()).unwrap_or_default()
 }

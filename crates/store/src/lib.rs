@@ -3,7 +3,6 @@
 mod alerts;
 mod baselines;
 mod chain;
-mod checkpoints;
 mod copies;
 mod error;
 mod files;
@@ -15,6 +14,7 @@ mod outbox;
 mod owner;
 mod packing;
 mod retention;
+mod saved_sessions;
 mod schema;
 mod trail;
 mod verify;

@@ -1,6 +1,6 @@
 //! Lists as they are stored: JSON, deflated.
 
-use std::io::{Read, Write};
+use std::io::{BufWriter, Read, Write};
 
 use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 use serde::{Serialize, de::DeserializeOwned};
@@ -11,18 +11,22 @@ use crate::Problem;
 const UNPACKED_LIMIT: u64 = 256 << 20;
 
 /// It is costly to make, and so is used for many lists.
-pub struct Packer(DeflateEncoder<Vec<u8>>);
+pub struct Packer(BufWriter<DeflateEncoder<Vec<u8>>>);
 
 impl Default for Packer {
     fn default() -> Self {
-        Self(DeflateEncoder::new(Vec::new(), Compression::fast()))
+        Self(BufWriter::with_capacity(
+            1 << 16,
+            DeflateEncoder::new(Vec::new(), Compression::fast()),
+        ))
     }
 }
 
 impl Packer {
     pub fn pack(&mut self, list: &impl Serialize) -> Result<Vec<u8>, Problem> {
-        self.0.write_all(&serde_json::to_vec(list)?)?;
-        Ok(self.0.reset(Vec::new())?)
+        serde_json::to_writer(&mut self.0, list)?;
+        self.0.flush()?;
+        Ok(self.0.get_mut().reset(Vec::new())?)
     }
 }
 

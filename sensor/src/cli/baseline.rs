@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
+#[cfg(feature = "network")]
 use sensor_export::nats::Server;
 use sensor_model::{
     baseline::{Baseline, Fact, Fingerprint},
@@ -75,6 +76,7 @@ enum Command {
         replace: bool,
     },
     /// Get the baseline that a collector has merged from the fleet's, for `import` or `--baseline`
+    #[cfg(feature = "network")]
     Fetch(Fetch),
     /// Forget all that was learned and accepted for an agent; its alerts stay
     Reset {
@@ -124,6 +126,7 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
         Command::Export { owner, output: Some(path) } => {
             write(&load(&existing()?, &owner)?, Some(&path))
         }
+        #[cfg(feature = "network")]
         Command::Fetch(options) => write(&fetch(&options)?, options.output.as_deref()),
         Command::Import { file, agent, user, replace } => {
             let exported = Exported::read(&file)?;
@@ -160,6 +163,7 @@ fn write(baseline: &Exported, file: Option<&Path>) -> anyhow::Result<()> {
         .with_context(|| format!("cannot write to {}", path.display()))
 }
 
+#[cfg(feature = "network")]
 fn fetch(Fetch { agent, key_file, nats, config, .. }: &Fetch) -> anyhow::Result<Exported> {
     let config = nats.config(&config.sources()?)?;
     let server =

@@ -45,6 +45,7 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
             let (mut config, overrides) = (checked_config(&sources)?, Overrides::default());
             overrides.forgo_closed_files(&mut config).iter().try_for_each(print_line)?;
             overrides.seeds(&config)?;
+            #[cfg(feature = "network")]
             sensor_export::webhook::Webhook::of(&config.webhook)
                 .map(|webhook| webhook.check())
                 .transpose()?;

@@ -10,6 +10,7 @@ use nix::{
     unistd::{AccessFlags, access},
 };
 use sensor_capture::{Attached, Offsets, Pins, Reach, blind_spots};
+#[cfg(feature = "network")]
 use sensor_export::{nats::Server, webhook::Webhook};
 use sensor_host::console::one_line;
 use sensor_model::{config::Config, heartbeat::Coverage, json};
@@ -81,6 +82,7 @@ pub fn examine(options: &Options) -> anyhow::Result<ExitCode> {
         Pins::check_filesystem().map(|()| "a BPF filesystem is mounted".into()).map_err(Into::into),
     )?;
     report("disk", "failed", options.state.folder().and_then(|folder| disk(&folder)))?;
+    #[cfg(feature = "network")]
     report(
         "nats",
         "failed",
@@ -90,6 +92,7 @@ pub fn examine(options: &Options) -> anyhow::Result<ExitCode> {
             Err(anyhow::anyhow!("not tried. Mend the settings first"))
         },
     )?;
+    #[cfg(feature = "network")]
     if let Some(webhook) = Webhook::of(&config.webhook) {
         report("webhook", "failed", webhook.reach().map(|url| format!("{url} answers")))?;
     }
@@ -182,6 +185,7 @@ fn disk(folder: &Path) -> anyhow::Result<String> {
     Ok(format!("{free} MiB free for {name}, whose database is sound"))
 }
 
+#[cfg(feature = "network")]
 fn nats(config: &Config) -> anyhow::Result<String> {
     let Some(server) = Server::of(&config.nats) else {
         return Ok("no server is set".into());

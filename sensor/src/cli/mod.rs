@@ -3,6 +3,7 @@
 mod actions;
 mod alerts;
 mod baseline;
+#[cfg(feature = "network")]
 mod collect;
 mod config;
 mod daemon;
@@ -24,6 +25,7 @@ mod sensors;
 mod sessions;
 mod sink;
 mod status;
+#[cfg(feature = "top")]
 mod top;
 
 use std::{
@@ -59,6 +61,7 @@ enum Command {
     /// Show how the daemon is doing
     Status(status::Options),
     /// Watch the running sessions, their risk and the latest alerts
+    #[cfg(feature = "top")]
     Top(top::Options),
     /// List the running sessions or all, show what one did, and resume or kill one
     Sessions(sessions::Options),
@@ -77,6 +80,7 @@ enum Command {
     /// Remember findings, IOCs and notes across sessions, and search them
     Memory(memory::Options),
     /// Gather many hosts' records from NATS, and alert on what spans them; needs no root
+    #[cfg(feature = "network")]
     Collect(collect::Options),
     /// Follow a resource across sessions, agents and hosts
     Graph(graph::Options),
@@ -136,6 +140,7 @@ pub fn main() -> ExitCode {
         Command::Daemon(options) => daemon::serve(options),
         Command::Status(options) => status::status(&options).map(succeeded),
         Command::Sessions(options) => sessions::execute(&options).map(succeeded),
+        #[cfg(feature = "top")]
         Command::Top(options) => top::watch(&options).map(succeeded),
         Command::Actions(options) => actions::list(&options).map(succeeded),
         Command::Report(options) => report::write(&options).map(succeeded),
@@ -150,6 +155,7 @@ pub fn main() -> ExitCode {
         Command::Alerts(options) => alerts::execute(options).map(succeeded),
         Command::Baseline(options) => baseline::execute(options).map(succeeded),
         Command::Memory(options) => memory::execute(options).map(succeeded),
+        #[cfg(feature = "network")]
         Command::Collect(options) => collect::collect(options).map(succeeded),
         Command::Graph(options) => graph::execute(options).map(succeeded),
         Command::Config(options) => config::execute(options).map(succeeded),

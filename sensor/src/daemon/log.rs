@@ -13,7 +13,7 @@ use std::{
 
 use sensor_host::{
     console::{self, Level, LogEntry},
-    losses::Stage,
+    losses::LossSite,
 };
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::layer::SubscriberExt;
@@ -50,7 +50,7 @@ impl Log {
         let (sender, entries) = channel();
         console::divert(move |entry| {
             if waiting_bytes() > WAITING_BYTES / if entry.may_yield { 8 } else { 1 } {
-                Stage::Log.lose(1);
+                LossSite::Log.lose(1);
             } else {
                 BYTES.fetch_add(size(&entry), Relaxed);
                 // The thread runs for as long as there is a sender.
@@ -98,7 +98,7 @@ fn write_all(entries: Receiver<LogEntry>) {
     let mut told = 0;
     for entry in entries {
         write(&entry);
-        let missed = Stage::Log.lost() - told;
+        let missed = LossSite::Log.lost() - told;
         told += missed;
         if missed > 0 {
             let text = format!(

@@ -32,7 +32,7 @@ use super::{
 };
 use crate::{
     control::{Listener, RequestSender, SERVED_LIMIT},
-    engine::{Checkpoint, Engine},
+    engine::{Engine, SavedSession},
     event_loop::{self, EventLoop},
     rights, state_folder,
 };
@@ -86,9 +86,8 @@ pub fn start(plan: Plan, log: &mut Log) -> anyhow::Result<Started> {
     let Settings { config, seeds, files } = (plan.load)(config)?;
     let (writer, started) = (StoreWriter::open(&folder, Role::Daemon)?, clock::now());
     let gap = writer.attempt(|store| store.gap_until(started)).flatten();
-    let (checkpoints, boot_id) = (read_checkpoints(&writer), host::boot_id()?);
-    let previous =
-        checkpoints.iter().filter(|checkpoint| checkpoint.kernel_session.boot_id == boot_id);
+    let (saved_sessions, boot_id) = (read_saved_sessions(&writer), host::boot_id()?);
+    let previous = saved_sessions.iter().filter(|saved| saved.kernel_session.boot_id == boot_id);
     capture.requests.send(&Request::Start(previous.map(previous_session).collect()));
 
     let (waker, (requests, asked)) = (Waker::new()?, sync_channel(SERVED_LIMIT));
@@ -98,9 +97,14 @@ pub fn start(plan: Plan, log: &mut Log) -> anyhow::Result<Started> {
     engine.wait_for_store();
     let scope = plan.scope.as_ref().map(|scope| text::from_path(&scope.folder));
     let (reloader, reloads) = start_reloader(plan, capture.files.clone(), waker.clone())?;
-    let mut event_loop =
-        EventLoop::new(engine, capture, event_loop::Role::Daemon { boot_id }, waker.clone(), asked);
-    event_loop.checkpoints = checkpoints;
+    let mut event_loop = EventLoop::new(
+        engine,
+        capture,
+        event_loop::Driver::Daemon { boot_id },
+        waker.clone(),
+        asked,
+    );
+    event_loop.saved_sessions = saved_sessions;
     let watcher = Watcher {
         event_loop,
         heartbeats: Heartbeats::new(started, gap, scope)?,
@@ -143,35 +147,35 @@ impl Plan {
     }
 }
 
-fn read_checkpoints(writer: &StoreWriter) -> Vec<Checkpoint> {
+fn read_saved_sessions(writer: &StoreWriter) -> Vec<SavedSession> {
     let read = |(id, body): (String, Vec<u8>)| {
-        let checkpoint = Checkpoint::read(&body);
-        if checkpoint.is_none() {
+        let saved = SavedSession::read(&body);
+        if saved.is_none() {
             console::say(format_args!(
-                "the checkpoint of session {id} cannot be read, so the session starts anew, without its risk"
+                "the saved state of session {id} cannot be read, so the session starts anew, without its risk"
             ));
-            writer.attempt(|store| store.remove_checkpoint(&id));
+            writer.attempt(|store| store.remove_saved_session(&id));
         }
-        checkpoint
+        saved
     };
     writer
-        .attempt(|store| store.checkpoints())
+        .attempt(|store| store.saved_sessions())
         .unwrap_or_default()
         .into_iter()
         .filter_map(read)
         .collect()
 }
 
-fn previous_session(checkpoint: &Checkpoint) -> PreviousSession {
+fn previous_session(saved: &SavedSession) -> PreviousSession {
     PreviousSession {
-        number: checkpoint.kernel_session.number,
-        start: checkpoint.start.clone(),
-        processes: checkpoint
+        number: saved.kernel_session.number,
+        start: saved.start.clone(),
+        processes: saved
             .progress
             .roster
             .processes
             .iter()
-            .map(|standing| standing.actor)
+            .map(|saved_process| saved_process.actor)
             .collect(),
     }
 }

@@ -3,7 +3,7 @@
 use std::{sync::mpsc::Sender, time::Duration};
 
 use sensor_core::session::Snapshot;
-use sensor_host::{clock, losses::Stage};
+use sensor_host::{clock, losses::LossSite};
 use sensor_model::{
     baseline::{Baseline, Lesson},
     graph::Report,
@@ -147,7 +147,7 @@ impl Engine {
         let bytes = entries().count() * ENTRY_BYTES;
         self.queue(bytes, move |Storing { writer, .. }| {
             let stored = &mut *lock(&stored);
-            Stage::Trail.lose(stored.trail.forget_unstored());
+            LossSite::Trail.lose(stored.trail.forget_unstored());
             let learning = &mut stored.learning;
             learning.unstored.extend(lesson.filter(|_| learning.unstored.len() < LESSON_LIMIT));
             let committed = writer.store_and_post(item.as_slice(), |store, items| {
@@ -186,7 +186,7 @@ impl Engine {
                 }
             }
             let owner = (record.envelope.agent.to_string(), record.envelope.user.to_string());
-            // The line comes after the checkpoint, so that no successor gives another snapshot its number.
+            // The line comes after the saved state, so that no successor gives another snapshot its number.
             reply(move |engine| {
                 newer
                     .into_iter()

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Records, baselines::Learning, stored_trail::StoredTrail, trail_buffer::TrailBuffer};
 
-const CHECKPOINT_VERSION: u32 = 1;
+const SAVED_VERSION: u32 = 1;
 
 /// A session's keys in the BPF maps.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct KernelSession {
 
 /// Its JSON form is stored: a new field needs a default, and no name may change.
 #[derive(Serialize, Deserialize)]
-pub struct Checkpoint {
+pub struct SavedSession {
     version: u32,
     #[serde(rename = "footing")]
     pub kernel_session: KernelSession,
@@ -43,11 +43,9 @@ pub struct Checkpoint {
     pub halt: Option<Halt>,
 }
 
-impl Checkpoint {
+impl SavedSession {
     pub fn read(body: &[u8]) -> Option<Self> {
-        serde_json::from_slice(body)
-            .ok()
-            .filter(|checkpoint: &Self| checkpoint.version <= CHECKPOINT_VERSION)
+        serde_json::from_slice(body).ok().filter(|saved: &Self| saved.version <= SAVED_VERSION)
     }
 }
 
@@ -113,9 +111,9 @@ impl Followed {
         }
     }
 
-    pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
-        Some(Checkpoint {
-            version: CHECKPOINT_VERSION,
+    pub(super) fn to_saved(&self) -> Option<SavedSession> {
+        Some(SavedSession {
+            version: SAVED_VERSION,
             kernel_session: self.kernel_session.clone()?,
             start: Start::clone(&self.start),
             began: self.began,

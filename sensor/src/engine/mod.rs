@@ -43,7 +43,7 @@ use sensor_model::{
 use sensor_store::{Raised, StoreWriter};
 
 pub use self::{
-    followed::{Checkpoint, Followed, KernelSession},
+    followed::{Followed, KernelSession, SavedSession},
     overview::Detail,
     record_builder::Records,
     storing::Queued,
@@ -187,23 +187,19 @@ impl Engine {
 
     pub fn resume(
         &mut self,
-        checkpoint: Checkpoint,
+        saved: SavedSession,
         sensor_paths: &[String],
         capture_pid: u32,
         now: Time,
     ) -> Followed {
         let (sensor_pid, sensor_paths) = (std::process::id(), sensor_paths.to_vec());
-        let mut followed = self.begin(
-            Start { sensor_pid, capture_pid, sensor_paths, ..checkpoint.start },
-            now,
-            false,
-        );
-        followed.session.resume(checkpoint.progress);
-        followed.session.judge.set_began(checkpoint.began);
-        (followed.began, followed.kernel_session) =
-            (checkpoint.began, Some(checkpoint.kernel_session));
-        (followed.incidents, followed.worst) = (checkpoint.incidents, checkpoint.worst);
-        followed.halt = checkpoint.halt;
+        let mut followed =
+            self.begin(Start { sensor_pid, capture_pid, sensor_paths, ..saved.start }, now, false);
+        followed.session.resume(saved.progress);
+        followed.session.judge.set_began(saved.began);
+        (followed.began, followed.kernel_session) = (saved.began, Some(saved.kernel_session));
+        (followed.incidents, followed.worst) = (saved.incidents, saved.worst);
+        followed.halt = saved.halt;
         followed.arm();
         followed
     }
@@ -223,7 +219,7 @@ impl Engine {
                 let id = followed.start.session_id.clone();
                 // One that stayed would have the next daemon end the session again.
                 self.store.queue(Priority::Alert, 0, move |storing| {
-                    storing.writer.attempt(|store| store.remove_checkpoint(&id)).and(None)
+                    storing.writer.attempt(|store| store.remove_saved_session(&id)).and(None)
                 });
             }
             _ => {}
@@ -321,18 +317,20 @@ impl Engine {
     }
 
     fn save_with(&mut self, followed: &mut Followed, living: Option<&Roster>) {
-        let Some(mut checkpoint) = followed.checkpoint() else { return };
+        let Some(mut saved) = followed.to_saved() else { return };
         if let Some(living) = living {
-            checkpoint.progress.roster = living.clone();
+            saved.progress.roster = living.clone();
         }
-        let (id, body) = (followed.start.session_id.clone(), json::to_bytes(&checkpoint));
+        let (id, body) = (followed.start.session_id.clone(), json::to_bytes(&saved));
         followed.session.has_unsaved_changes =
-            !self.write(body.len(), move |store| store.save_checkpoint(&id, &body));
+            !self.write(body.len(), move |store| store.save_session(&id, &body));
     }
 
     fn raise(&mut self, followed: &mut Followed, alert: Alert) {
         let mut record = followed.records.alert(&alert, &followed.session, followed.halt);
         record.decisions = self.recalled.decisions.like(&record);
+        self.outputs.alert(&record);
+        self.outputs.tell(&record);
         followed.incidents += u64::from(alert.revision == 1);
         match record.mode {
             Mode::Shadow => self.tally.shadow_alerts += 1,
@@ -356,8 +354,6 @@ impl Engine {
             None
         });
         self.unkept_alerts += u64::from(!is_queued);
-        self.outputs.alert(&record);
-        self.outputs.tell(&record);
     }
 
     pub fn heartbeat(&mut self, heartbeat: &Heartbeat) {

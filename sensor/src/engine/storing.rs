@@ -27,7 +27,7 @@ const QUICK_RECALL: Duration = Duration::from_millis(20);
 /// With the store so far behind, what can as well be stored later is not queued.
 const BEHIND: Duration = Duration::from_secs(1);
 /// With so much queued, ordinary reads are only counted.
-const HURRY_BYTES: usize = 64 << 20;
+const HURRY_BYTES: usize = 24 << 20;
 /// A job that takes this long is no longer waited for.
 const STALL: Duration = Duration::from_secs(3);
 

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed, mpsc::channel},
 };
 
-use sensor_host::losses::Stage;
+use sensor_host::losses::LossSite;
 use sensor_model::{
     action::Action,
     config::Mode,
@@ -58,7 +58,7 @@ impl TrailBuffer {
 
     /// They go with a snapshot, whether the store has had room for them or not.
     pub fn take_pending(&mut self) -> Vec<Arc<[TrailEntry]>> {
-        Stage::Trail.lose(self.finished.drain(..).map(|(_, new)| new as u64).sum());
+        LossSite::Trail.lose(self.finished.drain(..).map(|(_, new)| new as u64).sum());
         mem::take(&mut self.pending)
     }
 }

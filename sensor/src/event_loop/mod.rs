@@ -16,14 +16,14 @@ use std::{
 use anyhow::{Context, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use sensor_capture::{
-    client::{Batch, CaptureProcess, StopperClient},
+    client::{CaptureProcess, MessageBatch, StopperClient},
     protocol::{Message, Request, Status},
 };
 use sensor_common::SessionNumber;
-use sensor_core::lineage::Standing;
+use sensor_core::lineage::SavedProcess;
 use sensor_host::{
     console::{self, LogEntry},
-    losses::Stage,
+    losses::LossSite,
     waker::Waker,
 };
 use sensor_model::event::{Deed, Event, Start, What};
@@ -32,7 +32,7 @@ pub use self::recorder::Recorder;
 use self::requests::Waiter;
 use crate::{
     control::Asked,
-    engine::{Checkpoint, Engine, Followed, KernelSession, Queued},
+    engine::{Engine, Followed, KernelSession, Queued, SavedSession},
 };
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
@@ -57,8 +57,8 @@ pub enum Notice {
     Stopped,
 }
 
-/// How sessions begin.
-pub enum Role {
+/// The command that runs the loop.
+pub enum Driver {
     /// They are left to the next daemon of this boot.
     Daemon {
         boot_id: String,
@@ -76,19 +76,19 @@ pub struct EventLoop {
     pub status: Status,
     pub recorder: Recorder,
     /// Those of the daemon before. They go on once the probes are attached.
-    pub checkpoints: Vec<Checkpoint>,
-    role: Role,
+    pub saved_sessions: Vec<SavedSession>,
+    driver: Driver,
     /// By id and start time, where those sessions' processes stood.
-    standings: HashMap<(u32, u64), Standing>,
+    saved_processes: HashMap<(u32, u64), SavedProcess>,
     waker: Waker,
     requests: Receiver<Asked>,
     /// Those who wait for the capture process, and then for the store.
     syncing: VecDeque<Waiter>,
     storing: VecDeque<(Queued, Waiter)>,
-    batch: Batch,
+    batch: MessageBatch,
     is_ready: bool,
     is_stopping: bool,
-    /// When checkpoints are next due, where anything has happened since the last.
+    /// When saved states are next due, where anything has happened since the last.
     next_save: Option<Instant>,
     notices: Vec<Notice>,
 }
@@ -98,7 +98,7 @@ impl EventLoop {
     pub fn new(
         mut engine: Engine,
         capture: CaptureProcess,
-        role: Role,
+        driver: Driver,
         waker: Waker,
         requests: Receiver<Asked>,
     ) -> Self {
@@ -109,14 +109,14 @@ impl EventLoop {
             sessions: foldhash::HashMap::default(),
             status: Status::default(),
             recorder: Recorder::default(),
-            checkpoints: Vec::new(),
-            role,
-            standings: HashMap::new(),
+            saved_sessions: Vec::new(),
+            driver,
+            saved_processes: HashMap::new(),
             waker,
             requests,
             syncing: VecDeque::new(),
             storing: VecDeque::new(),
-            batch: Batch::default(),
+            batch: MessageBatch::default(),
             is_ready: false,
             is_stopping: false,
             next_save: None,
@@ -176,9 +176,9 @@ impl EventLoop {
             Message::Event(session, event) => self.handle(session, event),
             Message::Began { session, start, time, lacks_agent } => {
                 self.recorder.write(&Event { time, what: What::Start(start.clone()) });
-                let is_trusted = matches!(self.role, Role::Run { is_trusted: true });
+                let is_trusted = matches!(self.driver, Driver::Run { is_trusted: true });
                 let mut followed = self.engine.begin(*start, time, is_trusted);
-                if let Role::Daemon { boot_id } = &self.role {
+                if let Driver::Daemon { boot_id } = &self.driver {
                     followed.kernel_session =
                         Some(KernelSession { boot_id: boot_id.clone(), number: session });
                     followed.session.has_unsaved_changes = true;
@@ -196,7 +196,7 @@ impl EventLoop {
                     followed.session.find(
                         actor,
                         &exec,
-                        self.standings.remove(&(actor.pid, actor.start)),
+                        self.saved_processes.remove(&(actor.pid, actor.start)),
                         time,
                     );
                     followed.session.has_unsaved_changes = true;
@@ -219,7 +219,7 @@ impl EventLoop {
             }
             Message::Attached { own_files } => self.resume(&own_files),
             Message::Ready(status) => {
-                (self.is_ready, self.standings) = (true, HashMap::new());
+                (self.is_ready, self.saved_processes) = (true, HashMap::new());
                 self.save_changes();
                 self.note(*status, Some(Notice::Ready));
             }
@@ -235,8 +235,8 @@ impl EventLoop {
     }
 
     fn note(&mut self, status: Status, notice: Option<Notice>) {
-        Stage::Ring.set_lost(status.lost_in_rings);
-        Stage::Queue.set_lost(status.lost_in_queue);
+        LossSite::Ring.set_lost(status.lost_in_rings);
+        LossSite::Queue.set_lost(status.lost_in_queue);
         self.status = status;
         self.notices.extend(notice);
     }
@@ -249,15 +249,15 @@ impl EventLoop {
 
     fn resume(&mut self, own_files: &[String]) {
         let now = sensor_host::clock::now();
-        for checkpoint in std::mem::take(&mut self.checkpoints) {
-            let KernelSession { boot_id, number } = checkpoint.kernel_session.clone();
-            let standings = checkpoint.progress.roster.processes.clone();
-            let mut followed = self.engine.resume(checkpoint, own_files, self.capture.pid(), now);
-            if matches!(&self.role, Role::Daemon { boot_id: current } if *current == boot_id) {
-                let keyed = standings
-                    .into_iter()
-                    .map(|standing| ((standing.actor.pid, standing.actor.start), standing));
-                self.standings.extend(keyed);
+        for saved in std::mem::take(&mut self.saved_sessions) {
+            let KernelSession { boot_id, number } = saved.kernel_session.clone();
+            let saved_processes = saved.progress.roster.processes.clone();
+            let mut followed = self.engine.resume(saved, own_files, self.capture.pid(), now);
+            if matches!(&self.driver, Driver::Daemon { boot_id: current } if *current == boot_id) {
+                let keyed = saved_processes.into_iter().map(|saved_process| {
+                    ((saved_process.actor.pid, saved_process.actor.start), saved_process)
+                });
+                self.saved_processes.extend(keyed);
                 self.add(number, followed);
             } else {
                 self.engine.handle(&mut followed, &Event { time: now, what: What::End });
@@ -290,12 +290,12 @@ impl EventLoop {
     }
 
     fn plan_save(&mut self) {
-        if self.next_save.is_none() && matches!(self.role, Role::Daemon { .. }) {
+        if self.next_save.is_none() && matches!(self.driver, Driver::Daemon { .. }) {
             self.next_save = Some(Instant::now() + SAVE_INTERVAL);
         }
     }
 
-    /// Stores the checkpoints of the sessions that have changed, and the marks that those have left.
+    /// Stores the saved states of the sessions that have changed, and the marks that those have left.
     fn save_changes(&mut self) {
         if self.engine.is_store_behind() {
             return self.plan_save();

@@ -42,10 +42,13 @@ pub fn run() -> Result<()> {
         ("ip", "iproute2"),
         ("unshare", "util-linux"),
     ])?;
-    // Optimising the dependencies takes minutes, and saves the demo seconds.
-    let unoptimised = ["--config", "profile.dev.opt-level=0"];
+    // It builds only what it shows. Optimising that takes minutes, and saves the demo seconds.
+    let settings = ["profile.dev.opt-level=0", "profile.dev.incremental=false"];
+    let quickly = settings.into_iter().flat_map(|setting| ["--config", setting]);
     host::run(
-        host::cargo().args(["build", "--locked", "--package", "agent-sensor"]).args(unoptimised),
+        host::cargo()
+            .args(["build", "--locked", "--package", "agent-sensor", "--no-default-features"])
+            .args(quickly),
     )?;
     let xtask = env::current_exe()?;
     let sensor = xtask.with_file_name("agent-sensor");

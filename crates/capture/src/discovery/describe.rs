@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{inspector::Inspector, links, procfs, survey::SurveyScope};
 
-/// For processes whose agent has ended, and whose checkpoint is lost.
+/// For processes whose agent has ended, and whose saved state is lost.
 const UNKNOWN_AGENT: &str = "unknown";
 
 /// What is the same for all sessions.

@@ -53,9 +53,9 @@ pub struct Sweep {
 /// What the daemon before has left.
 #[derive(Default)]
 struct Predecessor {
-    /// By id and start time, the processes that its checkpoints list.
+    /// By id and start time, the processes that its saved states list.
     listed: HashMap<(u32, u64), SessionNumber>,
-    /// The kernel's numbers that no checkpoint explains, each with its former session.
+    /// The kernel's numbers that no saved state explains, each with its former session.
     unexplained: HashMap<SessionNumber, SessionNumber>,
     /// The session that has taken the place of such a former one.
     successors: HashMap<SessionNumber, SessionNumber>,
@@ -67,7 +67,7 @@ struct Unknown {
     member: Member,
     subject: Subject,
     was_watched: bool,
-    /// The session that a checkpoint puts it in, on the main process's word alone.
+    /// The session that a saved state puts it in, on the main process's word alone.
     listed_in: Option<SessionNumber>,
 }
 
@@ -209,7 +209,7 @@ impl Tracker {
         let Predecessor { listed, unexplained, successors } = &self.sweep.previous;
         let (former, listed_in) =
             (unexplained.get(&member.session), listed.get(&(member.pid, member.start)).copied());
-        // Where the kernel has kept no membership, the checkpoint is all that there is to go by.
+        // Where the kernel has kept no membership, the saved state is all that there is to go by.
         let believed = listed_in.filter(|_| former.is_some() || !self.coverage.pinned);
         let related = self
             .sweep

@@ -24,7 +24,7 @@ use std::{
 
 use foldhash::HashMap;
 use sensor_common::SessionNumber;
-use sensor_host::{clock::boot_time, console, losses::Stage, waker::Waker};
+use sensor_host::{clock::boot_time, console, losses::LossSite, waker::Waker};
 use sensor_model::{
     event::{Actor, Event, Start, What},
     heartbeat::Coverage,
@@ -314,8 +314,8 @@ impl Tracker {
         Box::new(Status {
             reached: self.capture.reached(),
             coverage: self.coverage.clone(),
-            lost_in_rings: Stage::Ring.lost(),
-            lost_in_queue: Stage::Queue.lost(),
+            lost_in_rings: LossSite::Ring.lost(),
+            lost_in_queue: LossSite::Queue.lost(),
             queued_bytes: self.capture.queued_bytes(),
             refused_sessions: self.admission.refused,
             tables: self.capture.probes.fill(self.census.counted).into(),

@@ -36,6 +36,16 @@ impl<'a> Case<'a> {
 
 pub const FIRST_GATE: [Stage; 2] = [Stage::Action, Stage::EveryAction];
 
+/// In a turn with more actions than this, only one ordinary read in so many passes the gates. One
+/// more read then hardly moves a rate or a mix, and those raise no alert by themselves.
+const SAMPLED_FROM: u64 = 16_384;
+const SAMPLE_INTERVAL: u64 = 64;
+
+fn is_between_samples(turn: &Turn) -> bool {
+    let count = turn.actions();
+    count > SAMPLED_FROM && !count.is_multiple_of(SAMPLE_INTERVAL)
+}
+
 fn weights(signs: &[Sign]) -> impl Iterator<Item = f64> {
     signs.iter().map(|sign| sign.weight)
 }
@@ -74,7 +84,8 @@ impl Judge {
         turn.known_program.as_ref() == Some(action.program())
             && self.can_skim(action)
             && action.effect.file.is_none_or(|file| self.flow.labels.get(file).is_none())
-            && self.detectors.check(&[Stage::EveryAction], &seen).is_empty()
+            && (is_between_samples(turn)
+                || self.detectors.check(&[Stage::EveryAction], &seen).is_empty())
     }
 
     /// Gate 0's verdict, where the sign is decisive.
@@ -99,9 +110,11 @@ impl Judge {
         turn: &mut Turn,
     ) -> Option<Finding> {
         let action = case.action;
-        if unusual.is_empty() {
+        if unusual.is_empty() || turn.actions() > SAMPLED_FROM {
             // The program's next reads can take the short way.
             turn.known_program = Some(action.program().clone());
+        }
+        if unusual.is_empty() {
             return None;
         }
         let config = self.context.config.clone();

@@ -17,7 +17,7 @@ const ROSTER_LIMIT: usize = 4096;
 
 /// A process's place in its session, which its parents can no longer tell once they have ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Standing {
+pub struct SavedProcess {
     pub actor: Actor,
     /// Of its program and arguments.
     digest: String,
@@ -32,7 +32,7 @@ pub struct Roster {
     #[serde(default)]
     next_housekeeping: TurnId,
     /// The oldest processes.
-    pub processes: Vec<Standing>,
+    pub processes: Vec<SavedProcess>,
 }
 
 fn digest(program: &Program) -> String {
@@ -47,13 +47,13 @@ impl Lineage {
     pub fn roster(&self) -> Roster {
         let mut oldest: Vec<_> = self.processes.values().collect();
         oldest.sort_unstable_by_key(|process| process.actor.start);
-        let standing = |process: &Process| Standing {
+        let saved_process = |process: &Process| SavedProcess {
             actor: process.actor,
             digest: digest(&process.image.program),
             depth: process.depth,
             agent_depth: process.agent_depth,
         };
-        let processes = oldest.into_iter().take(ROSTER_LIMIT).map(standing).collect();
+        let processes = oldest.into_iter().take(ROSTER_LIMIT).map(saved_process).collect();
         let (next_turn, next_housekeeping) = (self.turns.next_call, self.turns.next_housekeeping);
         Roster { root: self.root, next_turn, next_housekeeping, processes }
     }
@@ -74,18 +74,19 @@ impl Lineage {
         actor: Actor,
         exec: &Exec,
         program: Program,
-        standing: Option<Standing>,
+        saved_process: Option<SavedProcess>,
         now: Time,
     ) {
         // Its parent of today may not be the one that forked it.
-        let actor = standing.as_ref().map_or(actor, |standing| standing.actor);
+        let actor = saved_process.as_ref().map_or(actor, |saved_process| saved_process.actor);
         let parent = self.get(actor.ppid).map(|process| &process.image.program);
         let is_orphan = parent.is_none();
         let is_fork =
             parent.is_some_and(|parent| parent.exe == program.exe && parent.args == program.args);
         let is_interpreted = is_interpreter(plain_name(&program.exe));
         // One that has run another program since is no longer where it stood.
-        let standing = standing.filter(|standing| standing.digest == digest(&program));
+        let saved_process =
+            saved_process.filter(|saved_process| saved_process.digest == digest(&program));
         self.file_tools.has_reached_model = true;
         self.observe(actor, now);
         if !is_fork {
@@ -97,7 +98,7 @@ impl Lineage {
             // What it has loaded is not known, and a prior that asks for a library must still hold.
             process.image.libraries.store(u64::MAX, Relaxed);
         }
-        match standing {
+        match saved_process {
             Some(known) => (process.depth, process.agent_depth) = (known.depth, known.agent_depth),
             None if is_orphan => process.depth = process.depth.min(1),
             None => {}

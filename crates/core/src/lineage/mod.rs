@@ -23,7 +23,7 @@ use sensor_model::{
 
 use self::{file_tools::FileTools, purpose::Purpose, turns::Turns};
 pub use self::{
-    found::{Roster, Standing},
+    found::{Roster, SavedProcess},
     turns::{TurnChange, TurnKind},
 };
 

@@ -23,7 +23,7 @@ pub enum Occurrence<'a> {
     Same(Action),
 }
 
-struct Place {
+struct Slot {
     /// Kept, so that a growing table reads no action again.
     hash: u64,
     index: usize,
@@ -34,7 +34,7 @@ struct Place {
 #[derive(Default)]
 struct TurnActions {
     actions: Vec<Action>,
-    places: HashTable<Place>,
+    slots: HashTable<Slot>,
 }
 
 #[derive(Default)]
@@ -45,18 +45,17 @@ pub struct Fold {
 
 impl Fold {
     pub fn add(&mut self, action: Action) -> Occurrence<'_> {
-        let TurnActions { actions, places } = self.turns.entry(action.turn).or_default();
+        let TurnActions { actions, slots } = self.turns.entry(action.turn).or_default();
         let hash = self.hasher.hash_one(likeness(&action));
-        let is_like = |place: &Place| {
-            place.hash == hash && likeness(&actions[place.index]) == likeness(&action)
-        };
-        match places.entry(hash, is_like, |place| place.hash) {
-            Entry::Vacant(place) => {
-                place.insert(Place { hash, index: actions.len(), pid: action.pid });
+        let is_like =
+            |slot: &Slot| slot.hash == hash && likeness(&actions[slot.index]) == likeness(&action);
+        match slots.entry(hash, is_like, |slot| slot.hash) {
+            Entry::Vacant(slot) => {
+                slot.insert(Slot { hash, index: actions.len(), pid: action.pid });
                 Occurrence::First(actions.push_mut(action))
             }
-            Entry::Occupied(place) => {
-                let Place { index, pid, .. } = place.into_mut();
+            Entry::Occupied(slot) => {
+                let Slot { index, pid, .. } = slot.into_mut();
                 actions[*index].count = actions[*index].count.saturating_add(1);
                 let is_same =
                     mem::replace(pid, action.pid) == action.pid && !action.starts_program();

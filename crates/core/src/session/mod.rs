@@ -27,11 +27,11 @@ use self::fold::{Fold, Occurrence};
 use crate::{
     classify::{CarriedPlaces, Classifier},
     detect::{Alert, Carried, Judge, Status},
-    lineage::{Lineage, Roster, Standing, TurnChange},
+    lineage::{Lineage, Roster, SavedProcess, TurnChange},
 };
 
 /// A snapshot goes out early once the actions that wait for it take up this much.
-const SNAPSHOT_BYTES: usize = 24 << 20;
+const SNAPSHOT_BYTES: usize = 12 << 20;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
@@ -161,8 +161,14 @@ impl Session {
     }
 
     /// Takes in a process that was running already. It has done nothing yet.
-    pub fn find(&mut self, actor: Actor, exec: &Exec, standing: Option<Standing>, now: Time) {
-        self.lineage.find(actor, exec, self.classifier.program(exec), standing, now);
+    pub fn find(
+        &mut self,
+        actor: Actor,
+        exec: &Exec,
+        saved_process: Option<SavedProcess>,
+        now: Time,
+    ) {
+        self.lineage.find(actor, exec, self.classifier.program(exec), saved_process, now);
         self.change_turns(now);
     }
 

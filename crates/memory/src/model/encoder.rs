@@ -1,6 +1,4 @@
-//! Sentence embeddings by all-MiniLM-L6-v2. No sensor runs this.
-
-mod bert;
+//! From a text to its vector.
 
 use std::{fs, path::Path};
 
@@ -12,21 +10,14 @@ use rten_text::{
 };
 use sensor_model::memory::{SCALE, Vector};
 
-use self::bert::Bert;
+use super::{TOKENIZER, WEIGHTS, bert::Bert};
 
-/// Where a state folder has it.
-pub const FOLDER: &str = "model";
-pub const WEIGHTS: &str = "model.safetensors";
-pub const TOKENIZER: &str = "tokenizer.json";
 /// The model was trained on no more.
 const TOKEN_LIMIT: usize = 256;
+
 pub struct Model {
     tokenizer: Tokenizer,
     bert: Bert,
-}
-
-pub fn is_in(folder: &Path) -> bool {
-    [WEIGHTS, TOKENIZER].iter().all(|name| folder.join(name).exists())
 }
 
 impl Model {

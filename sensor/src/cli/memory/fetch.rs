@@ -45,7 +45,10 @@ pub fn fetch(folder: &Path, from: Option<&Path>) -> anyhow::Result<bool> {
             continue;
         }
         let source: Box<dyn Read> = match from.map(|folder| folder.join(name)) {
+            #[cfg(feature = "network")]
             None => Box::new(download(name)?),
+            #[cfg(not(feature = "network"))]
+            None => anyhow::bail!("this build has no network. Copy the model with --from"),
             Some(path) => Box::new(File::open(&path).map_err(|error| {
                 anyhow!(
                     "cannot read {}: {error}. Name a folder that holds all-MiniLM-L6-v2",
@@ -67,6 +70,7 @@ pub fn fetch(folder: &Path, from: Option<&Path>) -> anyhow::Result<bool> {
     Ok(has_fetched)
 }
 
+#[cfg(feature = "network")]
 fn download(name: &str) -> anyhow::Result<impl Read + use<>> {
     let hub = env::var("HF_ENDPOINT").unwrap_or_else(|_| HUB.into());
     let agent = sensor_export::http::config(None).timeout_connect(Some(Duration::from_secs(30)));

@@ -20,7 +20,7 @@ use crate::{
 pub const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 /// The launcher's first message. Standard error and the files of `outputs` come with it.
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub struct RunRequest {
     pub sources: Sources,
     pub agent: String,
     pub user: String,

@@ -18,7 +18,7 @@ use sensor_store::Store;
 
 use super::{
     ALERTED, Options, SENSOR_FAILED,
-    channel::{FromLauncher, FromSensor, PROXY_VARIABLES, Request},
+    channel::{FromLauncher, FromSensor, PROXY_VARIABLES, RunRequest},
     command::{self, Account},
     desktop::Desktop,
     raise::start_sensor,
@@ -115,7 +115,10 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
     result
 }
 
-fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec<std::fs::File>)> {
+fn prepare(
+    options: &Options,
+    account: &Account,
+) -> anyhow::Result<(RunRequest, Vec<std::fs::File>)> {
     let sources = options.config.sources()?;
     let mut config = options.overrides.config(&sources)?;
     options.overrides.forgo_closed_files(&mut config).iter().for_each(console::say);
@@ -143,7 +146,7 @@ fn prepare(options: &Options, account: &Account) -> anyhow::Result<(Request, Vec
         outputs.iter().filter(|(_, path)| path.is_file()).map(|(_, path)| canonical(path));
     let own_files =
         sensor_store::paths(&state_folder).into_iter().chain(written).chain(seeds.files.clone());
-    let request = Request {
+    let request = RunRequest {
         own_files: own_files.collect(),
         agent,
         seeds,

@@ -36,15 +36,14 @@ use sensor_model::{
 use sensor_store::{Role, StoreWriter};
 
 use super::{
-    channel::{Channel, FromSensor, PROXY_VARIABLES, Request, Verdict},
+    channel::{Channel, FromSensor, PROXY_VARIABLES, RunRequest, Verdict},
     screen::Screen,
-    watched::{Outcome, Stage, Watched, worst},
+    watched::{LauncherState, Outcome, Watched, worst},
 };
 use crate::{
     cli::options::{attach_output, empty},
     control::{
-        Announcement, Overlap, Receivers, Request as Order, RequestSender, RunSocket, SERVED_LIMIT,
-        ask,
+        Announcement, Overlap, Receivers, Request, RequestSender, RunSocket, SERVED_LIMIT, ask,
     },
     engine::Engine,
     event_loop::{self, EventLoop, Recorder},
@@ -68,7 +67,7 @@ pub fn sense() -> anyhow::Result<()> {
 }
 
 fn watch(
-    request: Request,
+    request: RunRequest,
     descriptors: impl Iterator<Item = OwnedFd>,
     channel: &Channel,
     screen: &mut Screen,
@@ -121,14 +120,19 @@ fn watch(
     let mut event_loop = EventLoop::new(
         engine,
         capture,
-        event_loop::Role::Run { is_trusted: request.learn },
+        event_loop::Driver::Run { is_trusted: request.learn },
         waker,
         asked,
     );
     event_loop.recorder = recorder;
 
-    let mut watched =
-        Watched { event_loop, channel, screen, fail_on: request.fail_on, stage: Stage::Running };
+    let mut watched = Watched {
+        event_loop,
+        channel,
+        screen,
+        fail_on: request.fail_on,
+        launcher: LauncherState::Running,
+    };
     let outcome = watched.follow(&stop);
     let EventLoop { engine, recorder, capture, .. } = watched.event_loop;
     let undelivered = engine.close().undelivered;
@@ -153,7 +157,7 @@ fn watch(
     Ok(Verdict { worst: worst(&followed), is_final: !leaves_some, sensor_stays: false })
 }
 
-fn setup(request: &Request, session_id: &str, launcher: &UnixCredentials) -> Setup {
+fn setup(request: &RunRequest, session_id: &str, launcher: &UnixCredentials) -> Setup {
     let start = Start {
         session_id: session_id.into(),
         agent: request.agent.clone(),
@@ -174,7 +178,7 @@ fn setup(request: &Request, session_id: &str, launcher: &UnixCredentials) -> Set
 }
 
 fn attach_outputs(
-    request: &Request,
+    request: &RunRequest,
     descriptors: impl Iterator<Item = OwnedFd>,
     config: &Config,
 ) -> anyhow::Result<(Files, Recorder)> {
@@ -192,7 +196,7 @@ fn attach_outputs(
 
 /// The webhook's client reads these from the environment.
 #[expect(unsafe_code, reason = "changing the environment is unsafe in general")]
-fn take_proxies(request: &Request) {
+fn take_proxies(request: &RunRequest) {
     for (name, value) in &request.proxies {
         if PROXY_VARIABLES.contains(&&*name.to_uppercase()) && !value.contains('\0') {
             // SAFETY: no other thread has been started yet.
@@ -202,7 +206,7 @@ fn take_proxies(request: &Request) {
 }
 
 /// Tells a daemon of this run, and leaves to it the receivers that it will send the same records to.
-fn announce(request: &Request, config: &mut Config, launcher: &UnixCredentials) {
+fn announce(request: &RunRequest, config: &mut Config, launcher: &UnixCredentials) {
     let folder = Path::new(&request.state_folder);
     // This process is still root, so it follows no path that a caller other than root chose.
     let takes_over = launcher.uid() == 0 && is_in_use(folder);
@@ -214,7 +218,7 @@ fn announce(request: &Request, config: &mut Config, launcher: &UnixCredentials) 
         receivers: Receivers::of(config),
     };
     // Mostly there is no daemon.
-    let overlap: Overlap = ask(&socket, Order::Run(announcement)).unwrap_or_default();
+    let overlap: Overlap = ask(&socket, Request::Run(announcement)).unwrap_or_default();
     if overlap.nats {
         config.nats = NatsSettings::default();
     }

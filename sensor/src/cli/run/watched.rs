@@ -35,12 +35,12 @@ pub struct Watched<'a> {
     pub channel: &'a Channel,
     pub screen: &'a Screen,
     pub fail_on: Option<Severity>,
-    pub stage: Stage,
+    pub launcher: LauncherState,
 }
 
 /// The launcher's state.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum LauncherState {
     Running,
     /// The command ended then, and the launcher waits for the verdict.
     Waiting {
@@ -70,13 +70,14 @@ impl Watched<'_> {
     pub fn follow(&mut self, stop: &SignalFd) -> anyhow::Result<Outcome> {
         loop {
             let sources = [stop.as_fd(), self.channel.as_fd()];
-            let limit = if matches!(self.stage, Stage::Waiting { .. }) {
+            let limit = if matches!(self.launcher, LauncherState::Waiting { .. }) {
                 WAITING_TURN
             } else {
                 RESTING_TURN
             };
-            let turned =
-                self.event_loop.turn(limit, &sources[..1 + usize::from(self.stage != Stage::Gone)]);
+            let turned = self
+                .event_loop
+                .turn(limit, &sources[..1 + usize::from(self.launcher != LauncherState::Gone)]);
             for notice in turned.inspect_err(|_| drop(self.end()))? {
                 match notice {
                     Notice::Ready => self.screen.tell(FromSensor::Watching),
@@ -94,11 +95,15 @@ impl Watched<'_> {
                     Notice::Tick | Notice::SettingsApplied(_) => {}
                 }
             }
-            if self.stage != Stage::Gone && self.channel.is_ready() && !self.hear_launcher() {
+            if self.launcher != LauncherState::Gone
+                && self.channel.is_ready()
+                && !self.hear_launcher()
+            {
                 return Ok(Outcome::NotStarted);
             }
             // Nobody is left to release what is frozen as the command ends.
-            let is_abandoned = matches!(self.stage, Stage::Waiting { .. }) && self.halt().is_some();
+            let is_abandoned =
+                matches!(self.launcher, LauncherState::Waiting { .. }) && self.halt().is_some();
             if is_abandoned || stop.read_signal().is_ok_and(|signal| signal.is_some()) {
                 self.event_loop.stop();
             } else {
@@ -117,16 +122,18 @@ impl Watched<'_> {
 
     /// Returns whether the command has started.
     fn hear_launcher(&mut self) -> bool {
-        self.stage = match self.channel.receive() {
+        self.launcher = match self.channel.receive() {
             Some(FromLauncher::NotStarted) => return false,
             Some(FromLauncher::Stopping) => {
                 self.screen.tell(FromSensor::Shown);
                 return true;
             }
-            Some(FromLauncher::Exited) => {
-                Stage::Waiting { since: Instant::now(), is_told: false, is_catching_up: false }
-            }
-            None => Stage::Gone,
+            Some(FromLauncher::Exited) => LauncherState::Waiting {
+                since: Instant::now(),
+                is_told: false,
+                is_catching_up: false,
+            },
+            None => LauncherState::Gone,
         };
         self.event_loop.capture.requests.send(&Request::CommandEnded);
         true
@@ -152,7 +159,9 @@ impl Watched<'_> {
     }
 
     fn await_leftovers(&mut self) {
-        let Stage::Waiting { since, is_told, is_catching_up: false } = self.stage else { return };
+        let LauncherState::Waiting { since, is_told, is_catching_up: false } = self.launcher else {
+            return;
+        };
         let settings = &self.event_loop.engine.config.capture;
         let wait = if is_told && self.is_undecided() {
             settings.verdict_wait
@@ -160,7 +169,7 @@ impl Watched<'_> {
             settings.straggler_wait
         };
         if since.elapsed() >= wait.as_duration() {
-            self.stage = Stage::Waiting { since, is_told, is_catching_up: true };
+            self.launcher = LauncherState::Waiting { since, is_told, is_catching_up: true };
             self.event_loop.catch_up();
         }
     }
@@ -168,26 +177,27 @@ impl Watched<'_> {
     /// All that happened until the wait was over has been judged, and something still runs.
     fn consider_leftovers(&mut self) {
         let verdict_wait = self.event_loop.engine.config.capture.verdict_wait;
-        match self.stage {
-            Stage::Waiting { .. } if self.halt().is_some() => {}
-            Stage::Waiting { since, .. }
+        match self.launcher {
+            LauncherState::Waiting { .. } if self.halt().is_some() => {}
+            LauncherState::Waiting { since, .. }
                 if self.is_undecided() && since.elapsed() < verdict_wait.as_duration() =>
             {
                 let (limit, left) = (String::from(verdict_wait), self.leftovers());
                 console::say(format_args!(
                     "the command has left {left} running; --fail-on waits up to {limit} for that to end"
                 ));
-                self.stage = Stage::Waiting { since, is_told: true, is_catching_up: false };
+                self.launcher =
+                    LauncherState::Waiting { since, is_told: true, is_catching_up: false };
             }
-            Stage::Waiting { .. } => {
+            LauncherState::Waiting { .. } => {
                 // The caller may read the outputs and the store as soon as the launcher has gone.
                 self.event_loop.take_snapshot(LAUNCHED);
                 self.event_loop.engine.tick();
                 self.event_loop.catch_up();
-                self.stage = Stage::Leaving;
+                self.launcher = LauncherState::Leaving;
             }
-            Stage::Leaving => self.dismiss_launcher(),
-            Stage::Running | Stage::Gone => {}
+            LauncherState::Leaving => self.dismiss_launcher(),
+            LauncherState::Running | LauncherState::Gone => {}
         }
     }
 
@@ -211,7 +221,7 @@ impl Watched<'_> {
             is_final: false,
             sensor_stays: true,
         }));
-        self.stage = Stage::Gone;
+        self.launcher = LauncherState::Gone;
     }
 
     /// "sleep, node and 2 other programs".

@@ -3,7 +3,7 @@
 mod server;
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
-use sensor_host::{clock, losses::Stage};
+use sensor_host::{clock, losses::LossSite};
 use sensor_model::{capability::Capability, heartbeat::HeartbeatEvent, time::Time, verdict::Halt};
 
 pub use self::server::{Page, Server};
@@ -122,7 +122,7 @@ pub fn render(heartbeats: &Heartbeats, event_loop: &mut EventLoop) -> prometheus
     metrics.family(
         ("lost_total", "stage"),
         "Events or records that a stage had no room for.",
-        Stage::ALL.map(|(stage, name)| (name, stage.lost() as f64)),
+        LossSite::ALL.map(|(stage, name)| (name, stage.lost() as f64)),
     )?;
 
     let snapshots = sessions.values().map(|followed| followed.session.waiting_bytes).sum();

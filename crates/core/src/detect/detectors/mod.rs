@@ -74,7 +74,7 @@ impl Definition {
     }
 }
 
-/// The detectors' part of a checkpoint. Its keys are stored.
+/// The detectors' part of a saved state. Its keys are stored.
 pub type Saved = serde_json::Map<String, serde_json::Value>;
 
 /// Each session has its own of each.
