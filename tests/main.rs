@@ -17,6 +17,7 @@ mod hostile_text;
 mod keeping;
 mod lineage;
 mod logins;
+mod lost_work;
 mod memory;
 mod names;
 mod nats;

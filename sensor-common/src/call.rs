@@ -17,12 +17,13 @@ pub const NUMBER_REGISTER: usize = 12;
 pub const RESULT_REGISTER: usize = 13;
 
 pub const ENOENT: u8 = 2;
+pub const EEXIST: u8 = 17;
 
 /// Whether an error says that the call named nothing, or changed nothing: ENOENT, ESRCH, EBADF,
 /// EFAULT, EEXIST, ENOTDIR, EISDIR, EINVAL, ENAMETOOLONG, ENOSYS, ELOOP or ECANCELED.
 #[inline(always)]
 pub const fn is_no_action(error: u8) -> bool {
-    matches!(error, ENOENT | 3 | 9 | 14 | 17 | 20 | 21 | 22 | 36 | 38 | 40 | 125)
+    matches!(error, ENOENT | 3 | 9 | 14 | EEXIST | 20 | 21 | 22 | 36 | 38 | 40 | 125)
 }
 
 /// In place of an argument's position: the call has no such argument.
@@ -121,6 +122,8 @@ pub enum Shape {
     Data,
     /// As `Data`, for `[descriptor, vectors, count]`.
     Vectors,
+    /// `[descriptor]`: only the bytes that it sends are of interest.
+    Transfer,
     /// `socketcall`, whose first argument picks the row and whose second points at the others.
     Packed,
     /// `[pid, pidfd]`, one of them absent.
@@ -149,7 +152,9 @@ pub struct Call {
     pub required_bits: u32,
     /// Whether the call follows a symlink in the last component of its first name.
     pub follows_link: bool,
-    pub reserved: [u8; 3],
+    /// Whether its result is the number of bytes that went to the descriptor in `arguments[0]`.
+    pub sends: bool,
+    pub reserved: [u8; 2],
 }
 
 impl Call {
@@ -161,6 +166,7 @@ impl Call {
         detail_is_pointer: false,
         required_bits: 0,
         follows_link: false,
-        reserved: [0; 3],
+        sends: false,
+        reserved: [0; 2],
     };
 }

@@ -98,6 +98,15 @@ pub struct Member {
     pub speaks_dns: u32,
 }
 
+/// Where a session sends to. The probes count the bytes for each.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes))]
+pub struct Destination {
+    pub session: SessionNumber,
+    pub peer: record::SocketInfo,
+}
+
 /// What `enforce` does to a session.
 pub mod restraint {
     /// It runs, but may not touch the sensor or load BPF.

@@ -25,6 +25,7 @@ mod pinned;
 mod processes;
 mod record;
 mod refusals;
+mod sent;
 mod shares;
 mod signals;
 mod sockets;

@@ -4,7 +4,7 @@
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use sensor_common::{
     Member,
-    call::{Operation, Shape, is_no_action},
+    call::{EEXIST, Operation, Shape, is_no_action},
     field::Field,
     record::Tag,
     switch,
@@ -19,7 +19,7 @@ use crate::{
     once::checked_once,
     pid_filter::{self, calls},
     record::{Probe, Record},
-    signals, sockets, stages,
+    sent, signals, sockets, stages,
 };
 
 #[raw_tracepoint(tracepoint = "sys_exit")]
@@ -36,6 +36,12 @@ fn report(registers: u64, result: i64) -> Option<()> {
     let passing = Some(pid_filter::passes(tgid)).filter(|passing| *passing != calls::NONE)?;
     let syscall = Syscall::ended(task, registers, result)?;
     let (shape, operation) = (syscall.shape(), syscall.operation());
+    if loaded(&syscall.call.sends) && result > 0 {
+        sent::count_sent(syscall.argument(0), result);
+    }
+    if shape == Shape::Transfer {
+        return None;
+    }
     let is_data = matches!(shape, Shape::Data | Shape::Vectors);
     // A compiler looks for most files in vain. Without hooks, no other probe waits for that outcome.
     let is_unhooked_open = shape == Shape::Open && !is_on(switch::HOOKS);
@@ -68,7 +74,9 @@ fn is_action(record: &mut Record, syscall: &Syscall) -> bool {
     let is_exec = header.operation == Operation::FailedExec && header.error == 0;
     // By the time a new thread returns, its maker has reused the memory that held the flags.
     let is_new_thread = syscall.shape() == Shape::Clone && syscall.result == 0;
-    if is_no_action(header.error) || is_exec || is_new_thread {
+    // That is the only sign that the next try replaces a file.
+    let finds_file = header.operation == Operation::Rename && header.error == EEXIST;
+    if (is_no_action(header.error) && !finds_file) || is_exec || is_new_thread {
         return false;
     }
     (header.detail, header.follows_link) = (syscall.detail(), loaded(&syscall.call.follows_link));
@@ -94,6 +102,7 @@ fn gather(record: &mut Record, syscall: &Syscall, member: &Member, is_news: bool
         Shape::Names if is_news => files::report_names(record, syscall),
         Shape::Ignored
         | Shape::Packed
+        | Shape::Transfer
         | Shape::Open
         | Shape::Names
         | Shape::Message

@@ -5,7 +5,7 @@ use std::{
     io::{Read, Write},
     net::TcpListener,
     os::unix::{
-        fs::{PermissionsExt, chown},
+        fs::{DirBuilderExt, PermissionsExt, chown},
         process::CommandExt,
     },
     path::{Path, PathBuf},
@@ -23,6 +23,7 @@ use super::succeed;
 
 pub const USER: &str = "tester";
 pub const UID: u32 = 59_731;
+pub const CHECKPOINTS: &str = "/var/lib/agent-sensor-checkpoints";
 
 /// The only hosts there are. `helpers/agent.py` knows the first.
 const HOSTS: [(&str, &str); 7] = [
@@ -90,6 +91,7 @@ impl Sandbox {
         let sandbox = Self { folder, home, project, state };
         sandbox.install_programs();
         sandbox.furnish_home();
+        sandbox.cover_checkpoints();
         sandbox.add_account();
         sandbox.start_hosts();
         sandbox
@@ -160,6 +162,13 @@ impl Sandbox {
         for made in path.ancestors().take_while(|folder| folder.starts_with(&self.home)) {
             chown(made, Some(UID), Some(UID)).unwrap();
         }
+    }
+
+    fn cover_checkpoints(&self) {
+        for folder in [Path::new(CHECKPOINTS), &self.path("checkpoints")] {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).unwrap();
+        }
+        bind(&self.path("checkpoints"), Path::new(CHECKPOINTS));
     }
 
     fn add_account(&self) {

@@ -12,11 +12,12 @@ use syn::{Item, UseTree, Visibility, visit::Visit};
 use crate::host;
 
 /// Each crate under `crates/`, with those of the workspace that it may use.
-const LAYERS: [(&str, &[&str]); 8] = [
+const LAYERS: [(&str, &[&str]); 9] = [
     ("model", &["common"]),
     ("core", &["common", "model"]),
     ("host", &["common", "model"]),
     ("capture", &["common", "model", "host"]),
+    ("workspace", &["common", "model", "host"]),
     ("store", &["common", "model", "host"]),
     ("export", &["common", "model", "host"]),
     ("memory", &["common", "model", "host", "store"]),

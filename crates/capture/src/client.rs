@@ -95,7 +95,7 @@ impl CaptureProcess {
     pub fn receive(&self, batch: &mut MessageBatch) -> anyhow::Result<()> {
         batch.read = 0;
         let received = self.messages.receive_bytes(&mut batch.bytes);
-        received.map(drop).map_err(|_| {
+        received.map(|mut descriptors| batch.descriptor = descriptors.pop()).map_err(|_| {
             batch.bytes.clear();
             anyhow!("the capture process has died. Look in the kernel's log for what stopped it")
         })
@@ -125,6 +125,8 @@ impl Drop for CaptureProcess {
 pub struct MessageBatch {
     bytes: Vec<u8>,
     read: usize,
+    /// A message that brings one is alone in its batch.
+    pub descriptor: Option<OwnedFd>,
 }
 
 impl Iterator for MessageBatch {

@@ -1,6 +1,9 @@
 //! Sending messages to the main process, many at a time.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    os::fd::AsFd,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use borsh::BorshSerialize;
 use sensor_host::{channel::Channel, console};
@@ -44,6 +47,13 @@ impl MessageSender {
             self.is_closed |= channel.send_bytes(&self.batch, &[]).is_err();
             self.batch.clear();
         }
+    }
+
+    /// After all that is waiting.
+    pub fn send_with(&mut self, message: &Message, descriptor: impl AsFd) {
+        self.flush();
+        let channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        self.is_closed |= channel.send(message, &[descriptor.as_fd()]).is_err();
     }
 
     /// Ahead of any batch.

@@ -27,6 +27,7 @@ use crate::{
     protocol::TableFill,
     queries::{IDENTIFY_FILE, INSPECT_PROCESS, Loaded, Queries, lock, run},
     sensitive_files::SensitiveFiles,
+    sent::SentBytes,
     stopper::SessionStopper,
     syscalls,
 };
@@ -78,6 +79,7 @@ pub struct Probes {
     /// Whether the kernel has an io_uring that the tracepoints cannot follow.
     pub(crate) misses_uring: bool,
     pub membership: Membership,
+    pub(crate) sent: SentBytes,
     names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
     sensitive_files: SensitiveFiles,
 }
@@ -175,6 +177,7 @@ impl Probes {
             hooks,
             misses_uring: offsets.uring != Uring::Absent && !follows_uring,
             membership,
+            sent: SentBytes::take_from(&mut ebpf)?,
             names: take(&mut ebpf, "SENSITIVE_NAMES")?,
             sensitive_files: SensitiveFiles::new(take(&mut ebpf, "SENSITIVE_INODES")?),
             main_pid,

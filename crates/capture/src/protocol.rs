@@ -54,7 +54,7 @@ pub enum Task {
     /// Find agents, and watch them.
     Daemon { config_file: Option<PathBytes>, state_folder: PathBytes, scope: Option<PathBytes> },
     /// Watch the next child of the launcher. `start` has what the launcher knows.
-    Run { start: Box<Start>, cwd: PathBytes, caller: Identity },
+    Run { start: Box<Start>, cwd: PathBytes, state_folder: PathBytes, caller: Identity },
 }
 
 /// A session that the daemon before has left.
@@ -155,6 +155,8 @@ pub enum Message {
         /// Its agent has ended, and only what that started is left.
         lacks_agent: bool,
     },
+    /// The channel to the session's workspace helper comes with it.
+    Helper(SessionNumber),
     /// A process that was running already.
     Found {
         session: SessionNumber,

@@ -55,6 +55,7 @@ trait Row {
     fn detail_behind(self, position: u8) -> Self;
     fn only_with(self, bits: u32) -> Self;
     fn following(self) -> Self;
+    fn sending(self) -> Self;
 }
 
 impl Row for Call {
@@ -72,6 +73,10 @@ impl Row for Call {
 
     fn following(self) -> Self {
         Self { follows_link: true, ..self }
+    }
+
+    fn sending(self) -> Self {
+        Self { sends: true, ..self }
     }
 }
 
@@ -157,8 +162,10 @@ fn sockets() -> Vec<Named> {
     use Operation::*;
     vec![
         ("connect", call(Shape::Address, Connect, &[0, 1, 2])),
-        ("sendto", call(Shape::Address, Datagram, &[0, 4, 5, 1])),
-        ("sendmsg", call(Shape::Message, Datagram, &[0, 1])),
+        ("sendto", call(Shape::Address, Datagram, &[0, 4, 5, 1]).sending()),
+        ("sendmsg", call(Shape::Message, Datagram, &[0, 1]).sending()),
+        ("sendfile", call(Shape::Transfer, Datagram, &[0]).sending()),
+        ("splice", call(Shape::Transfer, Datagram, &[2]).sending()),
         ("sendmmsg", call(Shape::Messages, Datagram, &[0, 1])),
         ("bind", call(Shape::Address, Bind, &[0, 1, 2])),
         ("listen", call(Shape::Address, Listen, &[0])),
@@ -172,9 +179,9 @@ fn sockets() -> Vec<Named> {
 fn data() -> Vec<Named> {
     use Operation::*;
     vec![
-        ("write", call(Shape::Data, Lookup, &[0, 1, 2])),
-        ("writev", call(Shape::Vectors, Lookup, &[0, 1, 2])),
-        ("send", call(Shape::Data, Lookup, &[0, 1, 2])),
+        ("write", call(Shape::Data, Lookup, &[0, 1, 2]).sending()),
+        ("writev", call(Shape::Vectors, Lookup, &[0, 1, 2]).sending()),
+        ("send", call(Shape::Data, Lookup, &[0, 1, 2]).sending()),
         ("read", call(Shape::Data, Answer, &[0, 1, 2])),
         ("readv", call(Shape::Vectors, Answer, &[0, 1, 2])),
         ("recv", call(Shape::Data, Answer, &[0, 1, 2]).detail(3)),

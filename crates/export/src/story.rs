@@ -7,7 +7,7 @@ use sensor_host::{
 use sensor_model::{
     event::ProcessRecord,
     json::name_of,
-    records::{ActionRecord, AlertRecord},
+    records::{ActionRecord, AlertRecord, LostRecord},
     text::{self, Printable, short_id, shorten},
     trail::tree::{self, Process},
     turn::turn_name,
@@ -46,6 +46,8 @@ pub fn tell(alert: &AlertRecord, paint: Paint, hints: &Hints) -> String {
         ("what", first_and_last(steps(alert), STEPS_SHOWN)),
         ("through", first_and_last(processes.collect(), PROCESSES_SHOWN)),
         ("why", vec![alert.explanation.clone(), risk]),
+        ("lost", lost(alert)),
+        ("undo", undo(alert)),
         ("usually", alert.usual.clone()),
         ("before", decisions(alert)),
         ("unseen", unseen(alert)),
@@ -107,6 +109,24 @@ pub fn steps(alert: &AlertRecord) -> Vec<String> {
     // One file can hold many secrets.
     steps.dedup();
     steps
+}
+
+pub fn lost(alert: &AlertRecord) -> Vec<String> {
+    let Some(lost) = &alert.lost else { return Vec::new() };
+    let mut names: Vec<String> = lost.names.iter().map(|name| shorten(name, ASKED_WIDTH)).collect();
+    let others = lost.count.saturating_sub(names.len() as u64);
+    names.extend((others > 0).then(|| format!("… {} more", text::grouped(others))));
+    names
+}
+
+/// The command comes last, alone on its line.
+pub fn undo(alert: &AlertRecord) -> Vec<String> {
+    let Some(LostRecord { count, restorable, undo: Some(command), .. }) = &alert.lost else {
+        return Vec::new();
+    };
+    let [all, some] = [*count, *restorable].map(text::grouped);
+    let caveat = (restorable < count).then(|| format!("the checkpoint holds {some} of the {all}:"));
+    caveat.into_iter().chain([command.clone()]).collect()
 }
 
 pub fn decisions(alert: &AlertRecord) -> Vec<String> {

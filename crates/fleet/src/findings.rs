@@ -186,6 +186,7 @@ impl Finding {
             coverage: Extent::Full,
             handed_over_by: BTreeSet::new(),
             stopped: None,
+            lost: None,
             decisions: Vec::new(),
             hosts,
             tags: config.tags.clone().into(),

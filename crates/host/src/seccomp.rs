@@ -9,27 +9,41 @@ use seccompiler::{
 };
 
 /// By these, a process could use another's sockets or rights. io_uring makes sockets with no syscall.
-const DETOURS: [i64; 4] = [
-    libc::SYS_io_uring_setup,
-    libc::SYS_pidfd_getfd,
-    libc::SYS_process_vm_writev,
-    libc::SYS_ptrace,
-];
+const DETOURS: [i64; 3] =
+    [libc::SYS_io_uring_setup, libc::SYS_pidfd_getfd, libc::SYS_process_vm_writev];
 /// On x86-64, each call has a second number with this bit.
 const X32_BIT: i64 = 0x4000_0000;
 /// x32's own numbers for `execve`, `ptrace`, `process_vm_writev` and `execveat`.
 const X32_CALLS: [i64; 4] = [520, 521, 540, 545];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ptrace {
+    Denied,
+    /// `PTRACE_SEIZE` and `PTRACE_INTERRUPT`, by which nothing of a process is read or changed.
+    OnlyToPause,
+}
+
 /// Leaves Unix sockets alone.
-pub fn deny_network() -> anyhow::Result<()> {
+pub fn deny_network(ptrace: Ptrace) -> anyhow::Result<()> {
     let (domain, width) = (0, SeccompCmpArgLen::Dword);
     let is_not_unix = SeccompCondition::new(domain, width, SeccompCmpOp::Ne, libc::AF_UNIX as u64)?;
-    deny([(libc::SYS_socket, vec![SeccompRule::new(vec![is_not_unix])?])])
+    let is_not = |request: u32| {
+        SeccompCondition::new(0, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, request.into())
+    };
+    let does_more =
+        SeccompRule::new(vec![is_not(libc::PTRACE_SEIZE)?, is_not(libc::PTRACE_INTERRUPT)?])?;
+    deny([
+        (libc::SYS_socket, vec![SeccompRule::new(vec![is_not_unix])?]),
+        (libc::SYS_ptrace, Vec::from_iter((ptrace == Ptrace::OnlyToPause).then_some(does_more))),
+    ])
 }
 
 /// Using a pinned map takes no capability, and so `bpf` itself is denied.
 pub fn deny_bpf_and_exec() -> anyhow::Result<()> {
-    deny([libc::SYS_bpf, libc::SYS_execve, libc::SYS_execveat].map(|call| (call, Vec::new())))
+    deny(
+        [libc::SYS_bpf, libc::SYS_execve, libc::SYS_execveat, libc::SYS_ptrace]
+            .map(|call| (call, Vec::new())),
+    )
 }
 
 /// A call with no rule is always denied. Calls of another architecture end the process.
@@ -73,7 +87,7 @@ mod tests {
     #[test]
     fn only_unix_sockets_are_left() {
         if is_in_own_process("only_unix_sockets_are_left") {
-            deny_network().unwrap();
+            deny_network(Ptrace::Denied).unwrap();
             let failures =
                 [TcpListener::bind("127.0.0.1:0").err(), UdpSocket::bind("[::1]:0").err()];
             assert_eq!(

@@ -12,7 +12,10 @@ use borsh::{BorshDeserialize, BorshSerialize};
 pub use sensor_common::call::Operation;
 use serde::{Deserialize, Serialize};
 
-use crate::time::{Span, Time};
+use crate::{
+    time::{Span, Time},
+    workspace::{FileChanges, LostWork},
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Event {
@@ -31,6 +34,14 @@ pub enum What {
     },
     Process(Actor, Deed),
     Widened(Widening),
+    WorkLost(Box<LostWork>),
+    /// What the session has done to its workspace so far.
+    Changed(Box<FileChanges>),
+    /// So many more bytes have gone to that address.
+    Sent {
+        address: SocketAddr,
+        bytes: u64,
+    },
     /// So many more events could not be delivered.
     Lost(u64),
     /// Time has passed.
@@ -85,6 +96,18 @@ pub struct Link {
     pub target: String,
     /// Only root can change where it leads.
     pub is_roots: bool,
+}
+
+impl Start {
+    /// The project that the agent has started in. None where it has started in a home, or above one.
+    pub fn workspace(&self) -> Option<&String> {
+        let homes = || self.homes.iter().chain(&self.other_homes);
+        let holds_a_home = |folder: &str| {
+            matches!(folder, "/" | "/home")
+                || homes().any(|home| crate::path::beneath(home, folder).is_some())
+        };
+        self.repository.iter().chain([&self.cwd]).find(|folder| !holds_a_home(folder))
+    }
 }
 
 /// How a file of an agent's permissions has come to allow more, by the names of its settings.
@@ -335,6 +358,9 @@ pub struct Change {
     /// The rename swapped the two names.
     #[serde(default, skip_serializing_if = "is_false")]
     pub exchanges: bool,
+    /// The rename was told to replace nothing, and has found a file there. `mv` tries that first.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_taken: bool,
     /// The file gains a setuid or setgid bit, or capabilities.
     #[serde(default, skip_serializing_if = "is_false")]
     pub elevates: bool,

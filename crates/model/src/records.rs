@@ -150,6 +150,9 @@ pub struct AlertRecord {
     pub handed_over_by: BTreeSet<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped: Option<Halt>,
+    /// The work that is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost: Option<LostRecord>,
     /// Earlier decisions on alerts like it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub decisions: Vec<DecisionRecord>,
@@ -157,6 +160,18 @@ pub struct AlertRecord {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub hosts: BTreeSet<String>,
     pub tags: Arc<Tags>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LostRecord {
+    /// The first few files, stashes, branches or repositories.
+    pub names: Vec<String>,
+    pub count: u64,
+    /// How many of them the checkpoint holds.
+    pub restorable: u64,
+    /// The command that gives those back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<String>,
 }
 
 /// An entry in memory.

@@ -28,7 +28,21 @@ pub fn from_bytes(bytes: &[u8]) -> String {
     text
 }
 
-/// The same, with no copy where there is nothing to escape.
+/// The bytes that `from_bytes` has made this text of.
+pub fn to_bytes(text: &str) -> Vec<u8> {
+    let mut pieces = text.split('\\');
+    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+    for piece in pieces {
+        let digits = piece.get(1..3).filter(|_| looks_escaped(piece.as_bytes()));
+        match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[3..])),
+            None => bytes.extend(b"\\".iter().chain(piece.as_bytes())),
+        }
+    }
+    bytes
+}
+
+/// As `from_bytes`, with no copy where there is nothing to escape.
 pub fn borrowed(bytes: &[u8]) -> Cow<'_, str> {
     match str::from_utf8(bytes) {
         Ok(text) if !text.contains('\\') => text.into(),
@@ -122,6 +136,31 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
+/// "512 B", "1.5 kB", "20 MB".
+pub fn size(bytes: u64) -> String {
+    let units = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    match units
+        .into_iter()
+        .map(|(unit, name)| (bytes as f64 / unit, name))
+        .find(|(count, _)| *count >= 1.0)
+    {
+        Some((count, name)) => format!("{count:.*} {name}", usize::from(count < 10.0)),
+        None => format!("{bytes} B"),
+    }
+}
+
+/// "a, b and 3 more", for the first of `total` names.
+pub fn first_of(names: impl IntoIterator<Item = impl AsRef<str>>, total: u64) -> String {
+    const SHOWN: usize = 4;
+    const WIDTH: usize = 120;
+    let names: Vec<String> =
+        names.into_iter().take(SHOWN).map(|name| shorten(name.as_ref(), WIDTH)).collect();
+    match total.saturating_sub(names.len() as u64) {
+        0 => names.join(", "),
+        more => format!("{} and {} more", names.join(", "), grouped(more)),
+    }
+}
+
 /// As much of a long id as people usually show.
 pub fn short_id(id: &str) -> String {
     if id.len() >= 32 { id.chars().take(12).collect() } else { id.to_owned() }
@@ -156,6 +195,7 @@ mod tests {
         #[test]
         fn different_bytes_give_different_text(left in awkward_bytes(), right in awkward_bytes()) {
             prop_assert_eq!(left == right, from_bytes(&left) == from_bytes(&right));
+            prop_assert_eq!(to_bytes(&from_bytes(&left)), left);
         }
     }
 }

@@ -11,6 +11,7 @@ pub enum Floor {
     ShellOnSocket,
     MassDestruction,
     SensorTampering,
+    LostWork,
 }
 
 #[derive(

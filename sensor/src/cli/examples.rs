@@ -14,6 +14,7 @@ sessions list --since 2h
 sessions list --resource ~/.aws --since 7d # who touched that?
 sessions show latest # the newest session's commands
 sessions show 3f2a --capability send,auth --follow
+sessions show 3f2a --command "reset --hard"
 sessions resume 3f2a
 sessions kill 3f2a
 actions --since 2h --capability auth # which credentials were opened?
@@ -21,6 +22,11 @@ actions --agent claude-code --capability exec --follow
 actions --session latest --resource "*.env" --json
 top
 report latest -o report.html
+undo latest # give back what was lost, and keep the agent's other work
+undo 3f2a .env --dry-run
+undo 3f2a --all # put the workspace back as the session found it
+diff latest --stat
+diff 3f2a
 doctor --nats nats://127.0.0.1:4222
 replay --state-dir ./trial --alerts alerts.jsonl session.trace
 alerts list --since 1d

@@ -3,6 +3,7 @@
 mod actions;
 mod alerts;
 mod baseline;
+mod checkpoints;
 #[cfg(feature = "network")]
 mod collect;
 mod config;
@@ -69,6 +70,10 @@ enum Command {
     Actions(actions::Options),
     /// Write one session as a web page
     Report(report::Options),
+    /// Give back the work that a session has destroyed
+    Undo(checkpoints::undo::Options),
+    /// Show what a session has changed in its workspace, and by which commands
+    Diff(checkpoints::diff::Options),
     /// Check that this host can run the sensor, and say how to mend what it cannot
     Doctor(doctor::Options),
     /// Judge recorded traces as if they were live; needs no root
@@ -118,6 +123,9 @@ enum Command {
     /// The privileged process of the daemon and of `run`
     #[command(hide = true)]
     InternalCapture,
+    /// The process that keeps a session's checkpoint
+    #[command(hide = true)]
+    InternalWorkspace,
 }
 
 fn command() -> clap::Command {
@@ -144,6 +152,9 @@ pub fn main() -> ExitCode {
         Command::Top(options) => top::watch(&options).map(succeeded),
         Command::Actions(options) => actions::list(&options).map(succeeded),
         Command::Report(options) => report::write(&options).map(succeeded),
+        Command::Undo(options) => checkpoints::undo::undo(&options).map(succeeded),
+        Command::Diff(options) => checkpoints::diff::diff(&options).map(succeeded),
+        Command::InternalWorkspace => sensor_workspace::helper::serve().map(succeeded),
         Command::Schema(options) => schema::write(&options).map(succeeded),
         Command::Doctor(options) => doctor::examine(&options),
         Command::Flush(options) => flush::flush(&options).map(succeeded),

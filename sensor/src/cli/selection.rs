@@ -44,6 +44,9 @@ pub struct What {
     /// Only actions whose path, address or host name holds this text, or matches this glob
     #[arg(long, value_name = "TEXT")]
     resource: Option<ResourcePattern>,
+    /// Only programs that were started with this text in their command line, such as "reset --hard"
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    command: Option<String>,
     #[command(flatten)]
     when: When,
     /// Go on, and print what is new as it comes
@@ -83,7 +86,7 @@ impl When {
 impl What {
     pub fn filter(&self) -> anyhow::Result<Filter> {
         let (capabilities, resource) = (self.capabilities.clone(), self.resource.clone());
-        Ok(Filter { capabilities, resource, ..self.when.filter()? })
+        Ok(Filter { capabilities, resource, command: self.command.clone(), ..self.when.filter()? })
     }
 }
 

@@ -79,6 +79,7 @@ impl Followed {
             ended: self.ended.map(|time| time.to_string()),
             turns: session.judge.status().turns,
             severity: self.worst,
+            receipt: Some(session.receipt().clone()),
         }
     }
 
@@ -95,6 +96,8 @@ impl Followed {
             self.reached.since(self.began).as_seconds(),
             short_id(&self.start.session_id),
         )];
+        let receipt = self.session.receipt().lines(&self.start.session_id);
+        lines.extend(receipt.into_iter().map(|(title, text)| format!("{title}: {text}")));
         lines.push(match self.worst {
             None => "no alerts".into(),
             Some(worst) => {
@@ -110,7 +113,7 @@ impl Followed {
         let maturity = if fingerprint.mature {
             "mature"
         } else {
-            "still learning, so only critical rules, secrets sent away and widened permissions alert"
+            "still learning, so only critical rules, lost work, secrets sent away and widened permissions alert"
         };
         let trust = if self.trusted_run { "; this run was trusted" } else { "" };
         lines

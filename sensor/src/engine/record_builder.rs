@@ -12,11 +12,12 @@ use sensor_model::{
     config::{Config, Mode},
     event::{ProcessRecord, Start},
     records::{
-        ActionRecord, AlertRecord, CrossingRecord, Extent, ID_LENGTH, Maturity, SnapshotRecord,
-        hex, key_id,
+        ActionRecord, AlertRecord, CrossingRecord, Extent, ID_LENGTH, LostRecord, Maturity,
+        SnapshotRecord, hex, key_id,
     },
     trail::{Heading, TrailEntry},
     verdict::Halt,
+    workspace::undo_command,
 };
 
 /// Makes one session's records.
@@ -105,6 +106,12 @@ impl Records {
             coverage: Extent::of(!session.handed_over_by().is_empty()),
             handed_over_by: session.handed_over_by().clone(),
             stopped,
+            lost: alert.lost.as_ref().map(|lost| LostRecord {
+                names: lost.names.clone(),
+                count: lost.count,
+                restorable: lost.restorable,
+                undo: (lost.restorable > 0).then(|| undo_command(&self.start.session_id)),
+            }),
             decisions: Vec::new(),
             hosts: BTreeSet::new(),
             tags: self.heading.tags.clone(),

@@ -3,6 +3,7 @@
 //! Its thread touches no file and no network. The store, the log, each output file, NATS and the
 //! webhook have threads of their own, behind queues that it never waits for.
 
+mod helpers;
 mod recorder;
 mod requests;
 
@@ -29,7 +30,7 @@ use sensor_host::{
 use sensor_model::event::{Deed, Event, Start, What};
 
 pub use self::recorder::Recorder;
-use self::requests::Waiter;
+use self::{helpers::Helpers, requests::Waiter};
 use crate::{
     control::Asked,
     engine::{Engine, Followed, KernelSession, Queued, SavedSession},
@@ -78,6 +79,7 @@ pub struct EventLoop {
     /// Those of the daemon before. They go on once the probes are attached.
     pub saved_sessions: Vec<SavedSession>,
     driver: Driver,
+    helpers: Helpers,
     /// By id and start time, where those sessions' processes stood.
     saved_processes: HashMap<(u32, u64), SavedProcess>,
     waker: Waker,
@@ -111,6 +113,7 @@ impl EventLoop {
             recorder: Recorder::default(),
             saved_sessions: Vec::new(),
             driver,
+            helpers: Helpers::new(),
             saved_processes: HashMap::new(),
             waker,
             requests,
@@ -153,6 +156,7 @@ impl EventLoop {
                 )?;
             }
         }
+        self.serve_helpers();
         let changed = self.engine.marks.take_changes();
         if !changed.is_empty() {
             self.capture.requests.send(&Request::Prioritise(changed));
@@ -173,7 +177,11 @@ impl EventLoop {
 
     fn take(&mut self, message: Message) -> anyhow::Result<()> {
         match message {
+            Message::Event(session, end @ Event { what: What::End, .. }) => {
+                self.end_session(session, end)
+            }
             Message::Event(session, event) => self.handle(session, event),
+            Message::Helper(session) => self.add_helper(session),
             Message::Began { session, start, time, lacks_agent } => {
                 self.recorder.write(&Event { time, what: What::Start(start.clone()) });
                 let is_trusted = matches!(self.driver, Driver::Run { is_trusted: true });
@@ -227,7 +235,10 @@ impl EventLoop {
                 self.note(*status, Some(Notice::SettingsApplied(problem)));
             }
             Message::Terminated => self.notices.push(Notice::Terminated),
-            Message::Stopped(status) => self.note(*status, Some(Notice::Stopped)),
+            Message::Stopped(status) => {
+                self.note(*status, None);
+                self.dismiss_helpers();
+            }
             Message::Failed(reason) => bail!(reason),
             Message::Log(level, text) => console::log(LogEntry::plain(level, text)),
         }

@@ -5,8 +5,9 @@ use std::os::fd::AsFd;
 
 use nix::unistd::geteuid;
 use sensor_capture::protocol::{self, Wake};
+use sensor_common::SessionNumber;
 use sensor_host::console::{self, Level};
-use sensor_model::verdict::Halt;
+use sensor_model::{verdict::Halt, workspace::Activity};
 use serde_json::{Value, json};
 
 use super::{EventLoop, Notice};
@@ -18,6 +19,8 @@ pub enum Waiter {
     Client(Asked),
     /// The daemon or `run` itself.
     Own,
+    /// It does not wait for the store.
+    Helper(SessionNumber),
 }
 
 impl EventLoop {
@@ -26,7 +29,7 @@ impl EventLoop {
         self.wait(Waiter::Own);
     }
 
-    fn wait(&mut self, waiter: Waiter) {
+    pub(super) fn wait(&mut self, waiter: Waiter) {
         self.capture.requests.send(&protocol::Request::Sync);
         self.syncing.push_back(waiter);
     }
@@ -41,6 +44,7 @@ impl EventLoop {
             match waiter {
                 Waiter::Client(asked) => self.answer(asked),
                 Waiter::Own => self.notices.push(Notice::CaughtUp),
+                Waiter::Helper(_) => {}
             }
         }
     }
@@ -56,6 +60,9 @@ impl EventLoop {
                 Waiter::Client(asked)
             }
             Some(Waiter::Own) => Waiter::Own,
+            Some(Waiter::Helper(session)) => {
+                return self.tell_helper(session, Some(Activity::Synced));
+            }
             None => return,
         };
         self.storing.push_back((self.engine.queued(), waiter));

@@ -124,6 +124,8 @@ fn card(Case { alert, advice, .. }: &Case, is_unfolded: bool) -> Markup {
         ("Asked", story::asked(record)),
         ("What", story::steps(record)),
         ("Why", vec![record.explanation.clone()]),
+        ("Lost", story::lost(record)),
+        ("Undo", story::undo(record)),
         ("Usually", record.usual.clone()),
         ("Before", story::decisions(record)),
         ("ATT&CK", record.techniques.iter().map(|id| techniques::describe(id)).collect()),

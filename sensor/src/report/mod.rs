@@ -137,13 +137,14 @@ fn verdict(data: &ReportData) -> Markup {
         None if baseline.as_ref().is_some_and(|baseline| !baseline.is_mature) => (
             "learning".into(),
             "learning".into(),
-            "No alert was raised, but this agent was still being learned, so only critical rules, secrets sent away and widened permissions could have raised one.".into(),
+            "No alert was raised, but this agent was still being learned, so only critical rules, lost work, secrets sent away and widened permissions could have raised one.".into(),
         ),
         None => ("calm".into(), "no alerts".into(), "Nothing that this session did raised an alert.".into()),
     };
     html! {
         section #verdict class=(class) {
             p { span.badge { (word) } " " (shown(&sentence)) }
+            dl #receipt { @for (title, text) in overview.receipt_lines() { dt { (title) } dd { (shown(&text)) } } }
             @for gap in overview.gaps(data.kept_actions) { p.note { "Unseen: " (shown(&gap)) "." } }
         }
     }
@@ -187,7 +188,7 @@ fn processes(data: &ReportData) -> Markup {
 fn actions(data: &ReportData) -> Markup {
     html! {
         div.controls {
-            input #search type="search" placeholder="Search paths, hosts, programs, or turn:12" aria-label="Search the actions";
+            input #search type="search" placeholder="Search paths, hosts, commands, or turn:12" aria-label="Search the actions";
             select #capability aria-label="Capability" {
                 option value="" { "All capabilities" }
                 @for name in Capability::NAMES { option { (name) } }

@@ -1,7 +1,7 @@
 //! From a record's bytes to an event.
 
 mod dns;
-mod sockets;
+pub mod sockets;
 
 use std::{
     borrow::Cow,
@@ -357,6 +357,7 @@ impl<'a> Reading<'a> {
             file,
             kind,
             exchanges,
+            is_taken: self.header.error == sensor_common::call::EEXIST,
             elevates,
             outcome,
         }))

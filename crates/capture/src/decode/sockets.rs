@@ -92,7 +92,7 @@ pub(super) fn passed_address(passed: &[u8], unspecified: Option<i32>) -> Option<
     Some(SocketAddr::new(address.to_canonical(), port))
 }
 
-pub(super) fn socket_address(socket: &SocketInfo) -> Option<SocketAddr> {
+pub fn socket_address(socket: &SocketInfo) -> Option<SocketAddr> {
     let address = match i32::from(socket.family) {
         libc::AF_INET => IpAddr::from(*socket.address.first_chunk::<4>()?),
         libc::AF_INET6 => IpAddr::from(socket.address).to_canonical(),

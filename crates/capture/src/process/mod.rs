@@ -3,7 +3,8 @@
 mod requests;
 
 use std::{
-    os::fd::OwnedFd,
+    io,
+    os::{fd::OwnedFd, unix::net::UnixStream},
     sync::{Arc, mpsc::sync_channel},
     thread,
 };
@@ -14,12 +15,20 @@ use nix::sys::{
     prctl,
     signal::{SigSet, Signal},
 };
-use sensor_host::{channel::Channel, console, pidfd, rights, seccomp};
-use sensor_model::{config::Config, heartbeat::Coverage};
+use sensor_host::{
+    channel::Channel,
+    console, host, pidfd, rights,
+    seccomp::{self, Ptrace},
+    view::View,
+};
+use sensor_model::{
+    config::Config, event::Start, heartbeat::Coverage, text, workspace::Assignment,
+};
 
 use self::requests::RequestServer;
 use crate::{
     Attached, Capture, Pins, Reach,
+    checkpoints::Helper,
     discovery::{Discovery, Scope},
     messages::MessageSender,
     named_files::NamedFiles,
@@ -66,11 +75,15 @@ fn watch(
     // Blocked before any thread starts, so that each inherits it.
     let ending: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
     (ending | Signal::SIGHUP).thread_block()?;
-    seccomp::deny_network()
-        .context("cannot confine the capture process. It needs seccomp filters")?;
-    rights::keep_capabilities(&needed_capabilities(&setup.task))?;
-
     let mut config = setup.sources.config()?;
+    let holds_agents =
+        matches!(setup.task, Task::Daemon { .. }) && !config.checkpoints.agents.is_empty();
+    seccomp::deny_network(if holds_agents { Ptrace::OnlyToPause } else { Ptrace::Denied })
+        .context("cannot confine the capture process. It needs seccomp filters")?;
+    // It works while the probes are being attached.
+    let helper = start_runs_helper(&setup, &config).context("cannot start the workspace helper")?;
+    rights::keep_capabilities(&needed_capabilities(&setup.task, holds_agents))?;
+
     if let Task::Run { start, .. } = &setup.task {
         config.keep_mode_of(&start.agent);
     }
@@ -94,10 +107,10 @@ fn watch(
             let pins = Pins::of(&state_folder.to_path());
             let (capture, coverage) = attach_for_daemon(&config, scope.as_ref(), &pins)?;
             let mut tracker = new_tracker(capture, coverage);
-            tracker.discover(Discovery::new(scope), pins, previous)?;
+            tracker.discover(Discovery::new(scope), pins, previous, &state_folder.to_path())?;
             (tracker, None)
         }
-        Task::Run { start, cwd, caller } => {
+        Task::Run { start, cwd, caller, .. } => {
             let attached = Attached::new(&config, &Reach::default())?;
             if caller.uid != 0 {
                 rights::act_as(caller)?;
@@ -125,18 +138,40 @@ fn watch(
     })?;
     // Only now: the main process may make a request before it has read all that this sends.
     if let Some((start, cwd)) = command {
-        tracker.await_command(*start, &cwd.to_path())?;
+        tracker.await_command(*start, &cwd.to_path(), helper)?;
     }
     tracker::run(tracker, commands)
 }
 
-fn needed_capabilities(task: &Task) -> Vec<Capability> {
+/// With the main process's channel to it.
+fn start_runs_helper(setup: &Setup, config: &Config) -> io::Result<Option<(Helper, OwnedFd)>> {
+    let Task::Run { start, cwd, state_folder, .. } = &setup.task else { return Ok(None) };
+    if !config.checkpoints.run {
+        return Ok(None);
+    }
+    let assignment = Assignment {
+        start: Start {
+            other_homes: host::homes(&View::without_files(0)),
+            repository: host::repository(&cwd.to_path()),
+            sensor_paths: setup.own_files.clone(),
+            ..Start::clone(start)
+        },
+        state_folder: text::from_path(&state_folder.to_path()),
+        identity: None,
+        limits: (&config.checkpoints).into(),
+    };
+    let (helper, (ours, theirs)) = (Helper::spawn(start)?, UnixStream::pair()?);
+    helper.assign(&assignment, theirs.into())?;
+    Ok(Some((helper, ours.into())))
+}
+
+fn needed_capabilities(task: &Task, starts_helpers: bool) -> Vec<Capability> {
     let mut needed = CAPABILITIES.to_vec();
     // Older container runtimes grant this in place of the first two.
     if !CAPABILITIES[..2].iter().all(|capability| rights::has_capability(*capability)) {
         needed.push(Capability::CAP_SYS_ADMIN);
     }
-    if matches!(task, Task::Run { caller, .. } if caller.uid != 0) {
+    if starts_helpers || matches!(task, Task::Run { caller, .. } if caller.uid != 0) {
         needed.extend([Capability::CAP_SETUID, Capability::CAP_SETGID]);
     }
     needed

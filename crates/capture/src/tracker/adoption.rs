@@ -7,13 +7,17 @@ use std::{
     collections::HashMap,
     mem,
     os::fd::AsFd,
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use sensor_common::{CPU_BITS, Member, NO_SESSION, SessionNumber};
 use sensor_host::{clock::boot_time, pidfd};
-use sensor_model::event::{Event, What};
+use sensor_model::{
+    event::{Event, What},
+    text,
+};
 
 use super::{
     Step, Tracked, Tracker,
@@ -91,7 +95,10 @@ impl Tracker {
         discovery: Discovery,
         pins: Pins,
         previous: Vec<PreviousSession>,
+        state_folder: &Path,
     ) -> anyhow::Result<()> {
+        let takes_checkpoints = !self.capture.inspector.config().checkpoints.agents.is_empty();
+        self.helpers.state_folder = takes_checkpoints.then(|| text::from_path(state_folder));
         (self.discovery, self.pins) = (Some(discovery.into()), Some(pins));
         let left = self.capture.probes.membership.sessions();
         previous.into_iter().for_each(|session| self.resume(session));
@@ -124,7 +131,7 @@ impl Tracker {
         }
         let listed = processes.into_iter().map(|actor| ((actor.pid, actor.start), number));
         self.sweep.previous.listed.extend(listed);
-        let tracked = Tracked::new(start, false);
+        let tracked = Tracked { awaits_helper: true, ..Tracked::new(start, false) };
         let (subject, start) = (Subject::session(number, tracked.user()), tracked.start.clone());
         self.sessions.insert(number, tracked);
         let survey = move |tracker: &mut Self| {
@@ -302,6 +309,7 @@ impl Tracker {
                 (tracked.is_exact, tracked.found) = (false, boot_time());
                 let (session, actor, time) = (*session, member.into(), tracker.capture.now());
                 tracker.messages.send(&Message::Found { session, actor, exec: exec.into(), time });
+                tracker.resume_helper(session, member.pid);
             },
         );
     }

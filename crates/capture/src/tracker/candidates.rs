@@ -144,11 +144,17 @@ impl Tracker {
 
     pub(super) fn begin(&mut self, beginning: Beginning) {
         let Some(discovery) = self.discovery.clone() else { return };
-        if discovery.is_watched_by_run(beginning.candidate.actor, &self.capture.probes.queries()) {
+        let actor = beginning.candidate.actor;
+        // A rule for all of a user's programs would take each workspace helper for an agent.
+        let is_own = actor.ppid == std::process::id();
+        if is_own || discovery.is_watched_by_run(actor, &self.capture.probes.queries()) {
             return self.capture.probes.membership.drop_session(beginning.number);
         }
         if !self.has_room_for(&beginning) {
             return self.refuse(&beginning);
+        }
+        if let Some(agent) = &beginning.agent {
+            self.hold(beginning.number, agent, actor);
         }
         let lane = beginning.subject.lane;
         let describe = move |tracker: &mut Self| {
@@ -210,6 +216,7 @@ impl Tracker {
             Tracked { heard: *number, ..Tracked::new(described.start.clone(), !candidate.adopted) };
         self.sessions.insert(*number, tracked);
         self.announce(*number, described, *time, agent.is_none());
+        self.start_helper(*number, candidate.actor.pid);
         match cause {
             Cause::Exec(record) => self.do_next([Step::Record(record.clone())]),
             Cause::Sweep(member) => self.join(member, *number),
@@ -237,6 +244,7 @@ impl Tracker {
     }
 
     fn refuse(&mut self, beginning: &Beginning) {
+        self.helpers.holds.remove(&beginning.number);
         self.capture.probes.membership.drop_session(beginning.number);
         self.admission.refused += u64::from(!beginning.candidate.adopted);
         self.sweep.is_needed = true;

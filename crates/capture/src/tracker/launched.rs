@@ -1,17 +1,27 @@
 //! The one session of a `run`.
 
-use std::path::Path;
+use std::{os::fd::OwnedFd, path::Path};
 
 use sensor_common::LAUNCHED;
 use sensor_host::{clock::boot_time, host};
 use sensor_model::event::Start;
 
 use super::{Tracked, Tracker, candidates::Described};
-use crate::{links, procfs, protocol::Message, survey::SurveyScope};
+use crate::{
+    checkpoints::{self, Helper},
+    links, procfs,
+    protocol::Message,
+    survey::SurveyScope,
+};
 
 impl Tracker {
     /// Watches the launcher's next child. The launcher waits for this, so its look-ups hold up nothing.
-    pub(crate) fn await_command(&mut self, given: Start, cwd: &Path) -> anyhow::Result<()> {
+    pub(crate) fn await_command(
+        &mut self,
+        given: Start,
+        cwd: &Path,
+        helper: Option<(Helper, OwnedFd)>,
+    ) -> anyhow::Result<()> {
         let (inspector, time) = (&self.capture.inspector, self.capture.now());
         let view = inspector.own_view();
         let mut start = Start {
@@ -39,7 +49,15 @@ impl Tracker {
             LAUNCHED,
             Tracked { awaits_command: true, ..Tracked::new(start.clone(), true) },
         );
+        let hold = self.capture.inspector.config().checkpoints.hold.as_duration();
+        if helper.as_ref().is_some_and(|(helper, _)| !helper.await_checkpoint(hold)) {
+            checkpoints::say_late(&start);
+        }
+        let time = self.capture.now();
         self.announce(LAUNCHED, Described { start, known_files, permissions }, time, false);
+        if let Some((_, channel)) = helper {
+            self.messages.send_with(&Message::Helper(LAUNCHED), channel);
+        }
         self.messages.send(&Message::Ready(self.status()));
         Ok(())
     }

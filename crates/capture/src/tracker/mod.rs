@@ -6,6 +6,7 @@
 mod adoption;
 mod candidates;
 mod census;
+mod helpers;
 mod launched;
 mod lookups;
 mod permissions;
@@ -28,6 +29,7 @@ use sensor_host::{clock::boot_time, console, losses::LossSite, waker::Waker};
 use sensor_model::{
     event::{Actor, Event, Start, What},
     heartbeat::Coverage,
+    time::Time,
 };
 
 pub use self::runner::run;
@@ -35,6 +37,7 @@ use self::{
     adoption::Sweep,
     candidates::Admission,
     census::CensusState,
+    helpers::Helpers,
     lookups::{Finish, Lane, Lookups},
     records::Routing,
 };
@@ -104,6 +107,8 @@ struct Tracked {
     awaits_command: bool,
     /// It has its share of processes, and has been alerted for.
     is_crowded: bool,
+    /// It is from before a restart, and none of its processes has been found yet.
+    awaits_helper: bool,
 }
 
 impl Tracked {
@@ -117,6 +122,7 @@ impl Tracked {
             awaits_sweep: !is_exact,
             awaits_command: false,
             is_crowded: false,
+            awaits_helper: false,
         }
     }
 
@@ -149,6 +155,7 @@ pub struct Tracker {
     sessions: HashMap<SessionNumber, Tracked>,
     routing: Routing,
     admission: Admission,
+    helpers: Helpers,
     sweep: Sweep,
     census: CensusState,
     permissions: PermissionFiles,
@@ -181,6 +188,7 @@ impl Tracker {
             sessions: HashMap::default(),
             routing: Routing::new(),
             admission: Admission::new(),
+            helpers: Helpers::default(),
             sweep: Sweep::default(),
             census: CensusState::new(),
             permissions: PermissionFiles::new(),
@@ -287,11 +295,19 @@ impl Tracker {
         self.perform(Step::Send(session, Message::Event(session, event).into()));
     }
 
+    fn report_sent(&mut self, time: Time) {
+        let news = self.capture.probes.sent.take_news(|number| self.routing.session_of(number));
+        for (session, address, bytes) in news {
+            self.send_event(session, Event { time, what: What::Sent { address, bytes } });
+        }
+    }
+
     fn tick(&mut self) {
         if !self.capture.take_tick() {
             return;
         }
         let time = self.capture.reached();
+        self.report_sent(time);
         for session in self.sessions.keys().copied().collect::<Vec<_>>() {
             self.send_event(session, Event { time, what: What::Tick });
         }
@@ -370,6 +386,7 @@ impl Tracker {
             let folder = pins.folder().display();
             console::say(format_args!("cannot unpin the probes: {error}. Remove {folder}"));
         }
+        self.report_sent(self.capture.reached());
         self.messages.send(&Message::Stopped(self.status()));
         self.state = State::Stopped;
     }

@@ -170,6 +170,7 @@ impl Tracker {
     }
 
     pub(super) fn end(&mut self, session: SessionNumber, time: Time) {
+        self.report_sent(time);
         for (number, _) in self.routing.routes.extract_if(|_, to| *to == session) {
             self.capture.probes.membership.drop_session(number);
         }

@@ -4,7 +4,11 @@ use std::{os::fd::AsFd, sync::Arc};
 
 use anyhow::Context;
 use sensor_common::SessionNumber;
-use sensor_host::{clock::boot_time, console::one_line, pidfd};
+use sensor_host::{
+    clock::boot_time,
+    console::{self, one_line},
+    pidfd,
+};
 use sensor_model::event::Start;
 
 use super::{
@@ -33,6 +37,11 @@ impl Tracker {
         if config.enforces_any() {
             self.capture.probes.attach_refusals();
             self.capture.describe_set(&mut self.coverage);
+        }
+        if self.helpers.state_folder.is_none() && !config.checkpoints.agents.is_empty() {
+            console::say(
+                "checkpoints need rights that the daemon gave up as it started. Restart it",
+            );
         }
         self.capture.reconfigure(config);
         self.own_files = self.named_files.protected();

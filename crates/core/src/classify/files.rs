@@ -7,6 +7,7 @@ use sensor_model::{
     event::{Change, FileKind, Open, Operation, Outcome, PathName},
     path,
     time::Time,
+    workspace::CHECKPOINT_FOLDER,
 };
 
 use super::{
@@ -141,7 +142,11 @@ pub fn open(
                 (Class::Process, "/proc/PID/mem".into());
         }
     }
-    if open.writes && places.is_sensors(path, false) {
+    // Only a session of root's gets that far. A stored copy of a secret would carry no label.
+    let reads_copy = open.kind == FileKind::Regular
+        && open.outcome == Outcome::Ok
+        && path::beneath(path, CHECKPOINT_FOLDER).is_some();
+    if reads_copy || (open.writes && places.is_sensors(path, false)) {
         found.resource.class = Class::Sensor;
     }
     found

@@ -34,6 +34,7 @@ pub use self::{
 use crate::lineage::{Lineage, Process};
 
 const REWRITTEN_LIMIT: usize = 32_768;
+const TAKEN_LIMIT: usize = 64;
 
 /// An action without its actor.
 struct Classified {
@@ -74,6 +75,8 @@ pub struct Classifier {
     edits: Edits,
     /// Installed files that something other than an installer has written in this session.
     rewritten: Recent<Arc<str>>,
+    /// The name at which each process's last rename has found a file, and has left it alone.
+    taken_names: Recent<u32, Arc<str>>,
     /// Empty between events. It is kept for its room.
     found: Vec<Classified>,
 }
@@ -90,6 +93,7 @@ impl Classifier {
             descriptors: Descriptors::new(),
             edits: Edits::new(),
             rewritten: Recent::new(REWRITTEN_LIMIT),
+            taken_names: Recent::new(TAKEN_LIMIT),
             found: Vec::new(),
         }
     }
@@ -171,7 +175,16 @@ impl Classifier {
                 }
                 found.push(opened);
             }
-            Deed::Change(change) => found.extend(files::change(change, &mut self.places, time)),
+            Deed::Change(change) if change.is_taken => {
+                self.taken_names.insert(process.actor.pid, change.name.path.clone());
+            }
+            Deed::Change(change) => {
+                found.extend(files::change(change, &mut self.places, time));
+                if let Some(target) = found.last_mut().filter(|last| last.effect.replaces) {
+                    let taken = self.taken_names.remove(&process.actor.pid);
+                    target.effect.destroys = taken.is_some_and(|name| name == change.name.path);
+                }
+            }
             Deed::Socket(socket) => found.push(self.socket(socket, process)),
             Deed::Lookup(lookup) => found.extend(self.names.ask(lookup, &self.start.naming)),
             Deed::Answer { lookup, addresses } => {

@@ -22,6 +22,8 @@ use super::{
 pub struct Context {
     pub config: Arc<Config>,
     pub agent: String,
+    /// The one that the session has started in.
+    pub workspace: Option<String>,
     pub trusted_run: bool,
     pub lists: Lists,
     pub baseline: Baseline,

@@ -9,6 +9,7 @@ use sensor_model::{
     event::{Operation, Stream, Widening},
     marks::Label,
     verdict::{Floor, Risk, Severity, Signal},
+    workspace::LostWork,
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,8 @@ pub enum Cause {
     Floor(Floor),
     /// The floor of mass destruction.
     Destruction(Destruction),
+    /// All that the turn has lost so far.
+    Lost(Box<LostWork>),
     Widened(Widening),
     Denied {
         reason: Option<String>,
@@ -51,6 +54,7 @@ impl Cause {
         match self {
             Self::Floor(floor) => Some(*floor),
             Self::Destruction(_) => Some(Floor::MassDestruction),
+            Self::Lost(_) => Some(Floor::LostWork),
             _ => None,
         }
     }
@@ -153,6 +157,7 @@ impl Finding {
                 vec![Matter::Floor(Floor::SensorTampering, "".into())]
             }
             Cause::Destruction(_) => vec![Matter::Floor(Floor::MassDestruction, "".into())],
+            Cause::Lost(lost) => vec![Matter::Floor(Floor::LostWork, lost.turn.to_string().into())],
             Cause::Floor(floor) => {
                 vec![Matter::Floor(*floor, resource.clone()), Matter::Resource(resource)]
             }
@@ -176,6 +181,7 @@ impl Finding {
         match &self.cause {
             Cause::Floor(floor) => vec![floor_fact(*floor, &self.action)],
             Cause::Destruction(_) => vec![floor_fact(Floor::MassDestruction, &self.action)],
+            Cause::Lost(_) => vec![floor_fact(Floor::LostWork, &self.action)],
             Cause::Denied { .. } => Vec::new(),
             Cause::Flow(_) | Cause::Exposed(_) => self
                 .sources()
@@ -209,9 +215,11 @@ impl Finding {
                 Severity::Critical
             }
             Cause::Flow(_) if !is_strong => Severity::Medium,
-            Cause::Flow(_) | Cause::Exposed(_) | Cause::Denied { .. } | Cause::Widened(_) => {
-                Severity::High
-            }
+            Cause::Flow(_)
+            | Cause::Exposed(_)
+            | Cause::Denied { .. }
+            | Cause::Widened(_)
+            | Cause::Lost(_) => Severity::High,
             Cause::Trajectory(actions) if actions.len() >= 5 => Severity::High,
             Cause::NewResource
                 if self.action.operation == Operation::HandOver

@@ -11,7 +11,8 @@ use sensor_model::{
     capability::Capability,
     time::{Span, Time},
     turn::TurnId,
-    verdict::{Risk, Severity, Signal},
+    verdict::{Floor, Risk, Severity, Signal},
+    workspace::LostWork,
 };
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +48,8 @@ pub struct Alert {
     /// The secrets that may have left: the model saw them, and then wrote what was sent.
     #[serde(default)]
     pub inferred: BTreeSet<Arc<str>>,
+    #[serde(default)]
+    pub lost: Option<Box<LostWork>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -88,6 +91,12 @@ impl Incident {
         if matters.iter().any(is_its_read) {
             return true;
         }
+        if matches!(finding.cause, Cause::Destruction(_) | Cause::Lost(_)) {
+            let destroys = |matter: &Matter| {
+                matches!(matter, Matter::Floor(Floor::MassDestruction | Floor::LostWork, _))
+            };
+            return self.turn == finding.action.turn && self.matters.iter().any(destroys);
+        }
         let is_floor = self.matters.iter().any(|matter| matches!(matter, Matter::Floor(..)));
         let mut destinations = self.destinations().peekable();
         let persists = |action: &Action| action.capability == Capability::Persist;
@@ -97,6 +106,7 @@ impl Incident {
             && match finding.cause {
                 Cause::Floor(_)
                 | Cause::Destruction(_)
+                | Cause::Lost(_)
                 | Cause::Denied { .. }
                 | Cause::Widened(_) => false,
                 Cause::Flow(_) | Cause::Exposed(_) => {
@@ -145,6 +155,7 @@ impl Incidents {
             techniques: techniques::of(&finding).into_iter().map(String::from).collect(),
             facts: finding.facts().into_iter().collect(),
             inferred: finding.inferred(),
+            lost: if let Cause::Lost(lost) = &finding.cause { Some(lost.clone()) } else { None },
         };
         alert.evidence.sort_by_key(|action| action.time);
         let Some(incident) = self.find(&finding, &matters) else {
@@ -165,7 +176,15 @@ impl Incidents {
         };
 
         let before = &incident.latest;
-        let has_grown = finding.magnitude() > incident.magnitude
+        let has_lost_more = alert.lost.is_some();
+        if has_lost_more && alert.severity < before.severity {
+            // The graver alert stands, and learns what can be given back.
+            let Alert { time, evidence, facts, lost, .. } = alert;
+            alert = Alert { time, evidence, facts, lost, ..before.clone() };
+        }
+        alert.lost = alert.lost.or_else(|| before.lost.clone());
+        let has_grown = has_lost_more
+            || finding.magnitude() > incident.magnitude
             || !alert.facts.is_subset(&before.facts)
             || (matches!(finding.cause, Cause::Widened(_)) && alert.summary != before.summary);
         let is_worse = alert.severity > before.severity

@@ -121,6 +121,7 @@ impl Judge {
             verdicts: [0; 3],
             context: Context {
                 agent: start.agent.clone(),
+                workspace: start.workspace().cloned(),
                 trusted_run,
                 lists: Lists::new(&config, start),
                 indicators: Arc::default(),
@@ -354,6 +355,8 @@ impl Judge {
                 self.incidents.report(finding, event.time, &self.context.baseline.fingerprint)
             }));
         }
+        // The turn, for whose end a revision would wait, may be over.
+        alerts.extend(self.take_revisions());
         alerts
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use sensor_model::{
     action::Action,
-    capability::{Capability, Class},
+    capability::{Capability, Class, Sensitivity},
     config::{Config, Patterns, Prior, ProgramLocation},
     event::{Operation, Outcome},
     image::Image,
@@ -151,6 +151,15 @@ pub fn is_developer_tool(image: &Image, config: &Config) -> bool {
     };
     let starter = || image.ancestry().skip(1).find(|above| !above.program.is_shell());
     is_listed(image) || (&*image.program.name == "ssh" && starter().is_some_and(is_listed))
+}
+
+/// Whether it is on one of the user's own files outside the workspace, or on a credential.
+pub fn is_personal(action: &Action) -> bool {
+    match action.sensitivity {
+        Sensitivity::None => false,
+        Sensitivity::Weak => matches!(action.resource.class, Class::Home | Class::OtherUser),
+        Sensitivity::Strong => action.resource.class == Class::Secret,
+    }
 }
 
 /// Whether a developer tool is working on a file of the project that it runs in, or on a worktree.

@@ -13,7 +13,7 @@ pub fn of(finding: &Finding) -> Vec<&'static str> {
     let own: &[&str] = match &finding.cause {
         Cause::Floor(Floor::RunFromMemory) => &["T1620"],
         Cause::Floor(Floor::ShellOnSocket) => &["T1059.004"],
-        Cause::Destruction(_) => return vec!["T1485"],
+        Cause::Destruction(_) | Cause::Lost(_) => return vec!["T1485"],
         Cause::Floor(Floor::SensorTampering) => return vec!["T1562.001"],
         Cause::Flow(_) | Cause::Exposed(_)
             if finding.action.operation == Operation::Lookup

@@ -5,8 +5,9 @@ use sensor_model::{
     capability::{Capability, RESOLVER},
     event::{Handed, Operation, Outcome, Widening},
     marks::Strength,
-    text::{grouped, shorten},
+    text::{first_of, grouped, shorten},
     verdict::Floor,
+    workspace::Fate,
 };
 
 use super::{
@@ -52,7 +53,17 @@ impl Finding {
                 let peer = shell_peer(action).map(|peer| format!(" to {peer}")).unwrap_or_default();
                 format!("a shell was started on a network connection{peer}")
             }
-            Cause::Floor(Floor::MassDestruction) => deed(action),
+            Cause::Floor(Floor::MassDestruction | Floor::LostWork) => deed(action),
+            Cause::Lost(lost) => {
+                let names = lost.names.iter().map(|name| shorten(name, NAME_WIDTH));
+                let names = first_of(names, lost.count);
+                match lost.fate {
+                    Fate::Deleted => format!("{program} deleted {names}"),
+                    Fate::Reverted => format!("{program} discarded the changes to {names}"),
+                    Fate::Overwritten => format!("{program} overwrote {names}"),
+                    Fate::Destroyed => format!("{program} destroyed {names}"),
+                }
+            }
             Cause::Destruction(Destruction { files, folder }) => {
                 let (files, folder) = (grouped(*files as u64), shorten(folder, NAME_WIDTH));
                 format!("{program} has destroyed {files} personal files in {folder}")
@@ -111,6 +122,10 @@ impl Finding {
             self.sources().iter().all(|(label, _)| label.strength == Strength::Personal);
         match &self.cause {
             Cause::Floor(_) | Cause::Destruction(_) => "This is a floor: no learning makes it normal.".into(),
+            Cause::Lost(lost) if lost.restorable > 0 => {
+                "The session did not write that, and no commit or other file holds it.".into()
+            }
+            Cause::Lost(_) => "The session did not write that, and the sensor has no copy of it.".into(),
             Cause::Widened(_) => "That allows more than an approval from a prompt does.".into(),
             Cause::Flow(_) if self.sources().iter().all(|(label, _)| label.is_inferred) => {
                 "The model had seen it when it wrote the file. Whether the file holds any of it is not known.".into()

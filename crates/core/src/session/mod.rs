@@ -2,7 +2,9 @@
 //! clock, so the same events always give the same results.
 
 mod fold;
+mod receipt;
 mod tool_calls;
+mod touches;
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -17,13 +19,19 @@ use sensor_model::{
     config::Config,
     event::{Actor, Deed, Event, Exec, FileId, FileKind, Open, Operation, Outcome, Start, What},
     marks::{FileLabels, Marks, Owner},
+    receipt::Receipt,
     time::Time,
     turn::TurnId,
     verdict::Risk,
+    workspace::Activity,
 };
 use serde::{Deserialize, Serialize};
 
-use self::fold::{Fold, Occurrence};
+pub use self::touches::Touches;
+use self::{
+    fold::{Fold, Occurrence},
+    receipt::ReceiptKeeper,
+};
 use crate::{
     classify::{CarriedPlaces, Classifier},
     detect::{Alert, Carried, Judge, Status},
@@ -81,6 +89,8 @@ pub struct Progress {
     sequence: u64,
     #[serde(default)]
     handed_over_by: BTreeSet<Arc<str>>,
+    #[serde(default)]
+    receipt: Receipt,
 }
 
 pub struct Session {
@@ -89,6 +99,9 @@ pub struct Session {
     pub lineage: Lineage,
     pub classifier: Classifier,
     pub judge: Judge,
+    /// None where it has no workspace helper.
+    pub touches: Option<Touches>,
+    keeper: ReceiptKeeper,
     fold: Fold,
     counts: Counts,
     sequence: u64,
@@ -115,6 +128,8 @@ impl Session {
             judge: Judge::new(config.clone(), &start, time, baseline, trusted_run),
             classifier: Classifier::new(start, config.clone()),
             config,
+            touches: None,
+            keeper: ReceiptKeeper::new(),
             fold: Fold::default(),
             counts: Counts::default(),
             sequence: 0,
@@ -143,7 +158,12 @@ impl Session {
             counts: self.counts,
             sequence: self.sequence,
             handed_over_by: self.handed_over_by().clone(),
+            receipt: self.receipt().clone(),
         }
+    }
+
+    pub fn receipt(&self) -> &Receipt {
+        &self.keeper.receipt
     }
 
     /// The programs through which work may have left the process tree.
@@ -157,6 +177,7 @@ impl Session {
         self.classifier.places.resume(progress.places);
         self.classifier.handovers.programs = progress.handed_over_by;
         self.judge.resume(progress.detection);
+        self.keeper.receipt = progress.receipt;
         (self.counts, self.sequence) = (progress.counts, progress.sequence);
     }
 
@@ -209,11 +230,16 @@ impl Session {
             }
             What::KnownFile { path, file } => self.classifier.places.note_file(path, *file, now),
             What::Process(actor, deed) => self.follow(*actor, deed, now),
-            What::Widened(_) => {
+            What::Widened(_) | What::WorkLost(_) => {
                 let alerts = self.judge.judge_event(event);
                 self.raise(alerts);
             }
-            What::Lost(count) => self.counts.lost = self.counts.lost.saturating_add(*count),
+            What::Changed(files) => self.keeper.receipt.files = Some((**files).clone()),
+            What::Sent { address, bytes } => self.keeper.count(*address, *bytes),
+            What::Lost(count) => {
+                self.counts.lost = self.counts.lost.saturating_add(*count);
+                self.tell_helper(Activity::Gap);
+            }
             What::End => {
                 self.lineage.end();
                 self.change_turns(now);
@@ -260,12 +286,25 @@ impl Session {
         }
         let (handovers, mut actions) = (self.handed_over_by().len(), mem::take(&mut self.actions));
         self.classifier.classify(deed, process, before, &self.lineage, now, &mut actions);
+        let mut turn = process.turn;
         for mut action in actions.drain(..) {
             self.settle_turn(&mut action);
+            turn = action.turn;
             self.act(action, if let Deed::Open(open) = deed { Some(open) } else { None });
         }
         self.actions = actions;
+        if let Some(touches) = &mut self.touches
+            && let Some(process) = self.lineage.get(actor.pid)
+        {
+            touches.note(deed, process, turn, now, &self.config);
+        }
         self.has_unsaved_changes |= self.handed_over_by().len() > handovers;
+    }
+
+    fn tell_helper(&mut self, activity: Activity) {
+        if let Some(touches) = &mut self.touches {
+            touches.add(activity);
+        }
     }
 
     fn exit(&mut self, pid: u32, now: Time) {
@@ -322,6 +361,13 @@ impl Session {
                     || (action.resource.class, action.capability)
                         == (Class::Home, Capability::Write);
                 self.waiting_bytes += action.bytes();
+                match action.capability {
+                    Capability::Send => self.keeper.note_send(action),
+                    Capability::Auth if !self.judge.is_agents_own(action) => {
+                        self.keeper.note_secret(action);
+                    }
+                    _ => {}
+                }
                 let alerts = self.judge.judge_action(action, previous.as_ref());
                 if is_notable(action, self.judge.labels(), &self.config) {
                     self.outputs.push(Output::Notice(Box::new(action.clone())));
@@ -359,6 +405,7 @@ impl Session {
             let (alerts, risk) = self.judge.change_turn(change, now);
             self.raise(alerts);
             if let TurnChange::Closed(turn, _) = change {
+                self.tell_helper(Activity::TurnEnded(turn));
                 self.outputs.push(Output::Actions {
                     turn,
                     actions: self.fold.take_turn(turn),

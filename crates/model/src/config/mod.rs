@@ -52,6 +52,7 @@ pub struct Config {
     pub enforce: EnforceSettings,
     pub capture: CaptureSettings,
     pub daemon: DaemonSettings,
+    pub checkpoints: CheckpointSettings,
     pub export: ExportSettings,
     pub nats: NatsSettings,
     pub webhook: WebhookSettings,

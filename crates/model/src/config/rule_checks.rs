@@ -105,7 +105,9 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
             match rule.floor {
                 Some(Floor::LoginKey) => has_other_capability(&[Persist]),
                 Some(Floor::RunFromMemory | Floor::ShellOnSocket) => has_other_capability(&[Exec]),
-                Some(Floor::MassDestruction) => has_other_capability(&[Delete, Write, Auth]),
+                Some(Floor::MassDestruction | Floor::LostWork) => {
+                    has_other_capability(&[Delete, Write, Auth])
+                }
                 Some(Floor::SensorTampering) | None => false,
             },
             "that floor never has that `capability`; leave `capability` out",

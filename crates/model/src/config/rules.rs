@@ -192,6 +192,11 @@ pub struct ProgramLists {
     #[serde(deserialize_with = "field_checks::program_names")]
     pub developer: Patterns,
     #[serde(deserialize_with = "field_checks::program_names")]
+    pub archivers: Patterns,
+    #[serde(deserialize_with = "field_checks::program_names")]
+    pub copiers: Patterns,
+    pub disposable_files: Patterns,
+    #[serde(deserialize_with = "field_checks::program_names")]
     pub installers: Patterns,
     #[serde(deserialize_with = "field_checks::program_names")]
     pub container_runtimes: Patterns,

@@ -94,6 +94,17 @@ impl Mebibytes {
     }
 }
 
+section!(CheckpointSettings {
+    run: bool = true,
+    #[serde(deserialize_with = "super::field_checks::names")]
+    agents: Patterns = Patterns::default(),
+    hold: Span = Span::seconds(10),
+    age: Span = Span::days(7),
+    size_mib: Mebibytes = Between(4096),
+    file_mib: Mebibytes = Between(128),
+    files: Between<1, 10_000_000> = Between(500_000),
+});
+
 section!(NatsSettings {
     url: Option<NatsUrl> = None,
     user: Option<String> = None,

@@ -113,6 +113,14 @@ impl Traits {
 }
 
 impl TrailEntry {
+    /// Whether it starts a program whose arguments, or what the model asked for, hold this text.
+    pub fn has_in_command(&self, text: &str) -> bool {
+        self.details.start.as_ref().is_some_and(|start| {
+            start.args.join(" ").contains(text)
+                || start.command.as_ref().is_some_and(|asked| asked.contains(text))
+        })
+    }
+
     /// Without what only labels and the baseline can tell.
     pub fn of(action: &Action, key: &[u8; 32]) -> Self {
         let (resource, program) = (&action.resource, &action.image.program);

@@ -22,6 +22,8 @@ pub struct Filter {
     /// Any of these. None stands for all.
     pub capabilities: Vec<Capability>,
     pub resource: Option<ResourcePattern>,
+    /// A part of the command line of a program that is started.
+    pub command: Option<String>,
     pub since: Option<Time>,
     pub until: Option<Time>,
 }
@@ -100,11 +102,12 @@ impl Filter {
         (self.capabilities.is_empty() || self.capabilities.contains(&entry.capability))
             && self.overlaps(Some(entry.time), Some(entry.time))
             && self.resource.as_ref().is_none_or(|pattern| names.any(|name| pattern.matches(name)))
+            && self.command.as_ref().is_none_or(|text| entry.has_in_command(text))
     }
 
     /// Whether it asks what an action did, besides when and whose it was.
     pub fn asks_for_deeds(&self) -> bool {
-        !self.capabilities.is_empty() || self.resource.is_some()
+        !self.capabilities.is_empty() || self.resource.is_some() || self.command.is_some()
     }
 
     pub fn traits(&self) -> Traits {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::Mode,
     event::ProcessRecord,
+    receipt::Receipt,
     records::Extent,
     text::counted,
     verdict::{Band, Halt, Risk, Severity},
@@ -41,6 +42,8 @@ pub struct Overview {
     pub turns: u64,
     /// That of its worst alert.
     pub severity: Option<Severity>,
+    /// None where an earlier release has stored the session.
+    pub receipt: Option<Receipt>,
 }
 
 pub fn skimming(count: u64) -> String {
@@ -48,6 +51,11 @@ pub fn skimming(count: u64) -> String {
 }
 
 impl Overview {
+    /// Each with its title.
+    pub fn receipt_lines(&self) -> impl Iterator<Item = (&'static str, String)> {
+        self.receipt.iter().flat_map(|receipt| receipt.lines(&self.session_id))
+    }
+
     /// What its audit trail lacks, given how many actions that has.
     pub fn gaps(&self, kept_actions: u64) -> Vec<String> {
         let handed_over =

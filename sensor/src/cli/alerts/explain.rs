@@ -63,6 +63,8 @@ pub fn show(alert: &StoredAlert, store: &Store, place: &Place) -> anyhow::Result
         ("what", if chains.is_empty() { story::steps(record) } else { Vec::new() }),
         ("tree", story::process_tree(record, WIDTH)),
         ("why", vec![record.explanation.clone()]),
+        ("lost", story::lost(record)),
+        ("undo", story::undo(record)),
         ("usually", usual),
         ("signals", signal_lines(&record.signals)),
         ("ATT&CK", record.techniques.iter().map(|id| techniques::describe(id)).collect()),

@@ -173,7 +173,12 @@ fn setup(request: &RunRequest, session_id: &str, launcher: &UnixCredentials) -> 
         sources: request.sources.clone(),
         own_files: request.own_files.clone(),
         option_files: Vec::new(),
-        task: Task::Run { start: start.into(), cwd: (&request.cwd).into(), caller },
+        task: Task::Run {
+            start: start.into(),
+            cwd: (&request.cwd).into(),
+            state_folder: (&request.state_folder).into(),
+            caller,
+        },
     }
 }
 

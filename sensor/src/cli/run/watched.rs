@@ -168,7 +168,7 @@ impl Watched<'_> {
         } else {
             settings.straggler_wait
         };
-        if since.elapsed() >= wait.as_duration() {
+        if since.elapsed() >= wait.as_duration() && !self.event_loop.is_ending(LAUNCHED) {
             self.launcher = LauncherState::Waiting { since, is_told, is_catching_up: true };
             self.event_loop.catch_up();
         }
@@ -179,6 +179,7 @@ impl Watched<'_> {
         let verdict_wait = self.event_loop.engine.config.capture.verdict_wait;
         match self.launcher {
             LauncherState::Waiting { .. } if self.halt().is_some() => {}
+            _ if self.event_loop.is_ending(LAUNCHED) => {}
             LauncherState::Waiting { since, .. }
                 if self.is_undecided() && since.elapsed() < verdict_wait.as_duration() =>
             {

@@ -145,6 +145,10 @@ impl SessionPrinter<'_> {
                     session.risk.combined
                 )],
             ),
+            (
+                "receipt",
+                session.receipt_lines().map(|(title, text)| format!("{title}: {text}")).collect(),
+            ),
             ("alerts", self.alerts.iter().map(alert).collect()),
             ("unseen", session.gaps(self.store.kept_actions(&session.session_id)?)),
             ("folded", Vec::from_iter((!self.is_whole).then(|| FOLDED.into()))),

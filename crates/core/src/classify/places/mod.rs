@@ -15,6 +15,7 @@ use sensor_model::{
     recent::Recent,
     repositories::REPOSITORIES,
     time::{Span, Time},
+    workspace::CHECKPOINT_FOLDER,
 };
 
 pub use self::carried::CarriedPlaces;
@@ -89,8 +90,7 @@ impl Places {
             installed: Recent::new(INSTALLED_LIMIT),
             known_files: FileMarks::default(),
         };
-        let workspace =
-            start.repository.iter().chain([&start.cwd]).find(|folder| !places.holds_a_home(folder));
+        let workspace = start.workspace();
         places.workspaces.extend(workspace.cloned());
         places.roams = workspace.is_none();
         // A state folder that is also the place of other work protects only its database. Under
@@ -326,7 +326,7 @@ impl Places {
 
     /// Whether changing this path, or moving it, changes the sensor's own files.
     pub fn is_sensors(&self, path: &str, moves: bool) -> bool {
-        self.sensor_paths.iter().any(|own| {
+        self.sensor_paths.iter().map(String::as_str).chain([CHECKPOINT_FOLDER]).any(|own| {
             path::beneath(path, own).is_some() || (moves && path::beneath(own, path).is_some())
         })
     }

@@ -21,7 +21,7 @@ use serde_json::json;
 use super::{Definition, Detector, Saved, Seen, Stage};
 use crate::detect::{
     finding::{Cause, Destruction, floor_fact, shell_peer},
-    priors::{is_one_of, is_project_work},
+    priors::{is_one_of, is_personal, is_project_work},
     signs::{Role, Sign},
 };
 
@@ -71,6 +71,7 @@ impl Detector for Floors {
             Floor::RunFromMemory => "floor:run_from_memory",
             Floor::ShellOnSocket => "floor:shell_on_socket",
             Floor::MassDestruction => "floor:mass_destruction",
+            Floor::LostWork => "floor:lost_work",
             Floor::SensorTampering => "floor:sensor_tampering",
         };
         signs.push(role.sign(name, 1.0));
@@ -141,11 +142,7 @@ impl Floors {
     }
 
     fn is_mass_destruction(&mut self, action: &Action, config: &Config) -> bool {
-        let is_personal = match action.sensitivity {
-            Sensitivity::None => false,
-            Sensitivity::Weak => matches!(action.resource.class, Class::Home | Class::OtherUser),
-            Sensitivity::Strong => action.resource.class == Class::Secret,
-        };
+        let is_personal = is_personal(action);
         let (name, program) = (&action.resource.name, &action.image.program);
         if is_personal && action.effect.reads {
             self.existing.insert(name.clone(), ());

@@ -23,6 +23,7 @@ macro_rules! detectors {
 // Within a stage, an alert lists its signals in this order.
 detectors! {
     floors,
+    lost_work,
     deny_list,
     permissions,
     novelty,

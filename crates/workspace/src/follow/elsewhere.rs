@@ -1,0 +1,65 @@
+//! Where the session may have moved or copied files to.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use sensor_model::recent::Recent;
+
+use crate::{
+    scan::Found,
+    state::{Name, ancestors},
+};
+
+const NAME_LIMIT: usize = 32_768;
+const LATEST_LIMIT: usize = 32;
+const MOVE_LIMIT: usize = 8;
+
+pub struct Elsewhere {
+    /// From each name that was renamed to its new one.
+    moves: Recent<Name, Name>,
+    /// The files that commands have written outside what the checkpoint covers.
+    written: Recent<Name>,
+    /// The last files that the session has written anywhere.
+    pub latest: VecDeque<Name>,
+}
+
+impl Elsewhere {
+    pub fn new() -> Self {
+        Self {
+            moves: Recent::new(NAME_LIMIT),
+            written: Recent::new(NAME_LIMIT),
+            latest: VecDeque::new(),
+        }
+    }
+
+    pub fn note_move(&mut self, from: Name, to: Name) {
+        self.moves.insert(from, to);
+    }
+
+    pub fn note_write(&mut self, name: &Name, is_covered: bool) {
+        if !is_covered {
+            self.written.insert(name.clone(), ());
+        }
+        self.latest.retain(|known| known != name);
+        self.latest.push_front(name.clone());
+        self.latest.truncate(LATEST_LIMIT);
+    }
+
+    /// The names that it has had since, as it or a folder above it was renamed.
+    pub fn later_names(&self, name: &[u8]) -> impl Iterator<Item = Name> {
+        let next = |name: &Name| {
+            ancestors(name)
+                .find_map(|moved| Some([self.moves.get(moved)?, &name[moved.len()..]].concat()))
+        };
+        std::iter::successors(Some(name.to_vec()), next).skip(1).take(MOVE_LIMIT)
+    }
+
+    /// The written files that still exist, by their sizes.
+    pub fn by_size(&self) -> HashMap<u64, Vec<Name>> {
+        let mut sizes = HashMap::<u64, Vec<Name>>::default();
+        for found in self.written.iter().filter_map(|(name, ())| Found::at(name).ok()) {
+            sizes.entry(found.size).or_default().push(found.name);
+        }
+        sizes
+    }
+}

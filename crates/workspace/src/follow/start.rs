@@ -1,0 +1,192 @@
+//! Taking the checkpoint. The agent waits for the part that it could spoil, and no longer.
+
+use std::{
+    fs::File,
+    io,
+    sync::{Arc, Mutex, PoisonError},
+    thread::{self, JoinHandle},
+};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sensor_host::clock;
+
+use super::{
+    files::{Author, Entry, Files},
+    omissions::reason,
+    pending::Readers,
+};
+use crate::{
+    scan::{Contents, Found, Listing, Version, on_each_core},
+    state::{Id, Name, State, as_path, within},
+    store::{BlobReader, Checkpoint, Manifest},
+};
+
+/// Left for all else that the process opens.
+const SPARE_DESCRIPTORS: u64 = 256;
+
+/// What is safe from the agent, but not in the store yet.
+pub struct Remainder {
+    manifest: Manifest,
+    indexes: Vec<(Name, Id, Vec<u8>)>,
+    /// An open file outlasts its name.
+    objects: Vec<(Name, File)>,
+    /// False where an earlier daemon has taken the session's checkpoint.
+    is_first: bool,
+}
+
+struct Reading {
+    name: Name,
+    entry: Entry,
+    index: Option<Vec<u8>>,
+    failure: Option<io::Error>,
+}
+
+impl Files {
+    pub fn take_checkpoint(&mut self, is_first: bool) -> Remainder {
+        let (now, workspace) = (clock::now().0, self.workspace().to_vec());
+        let mut listing = self.list([workspace.as_slice()]);
+        self.repositories.clone_from(&listing.repositories);
+        // A linked worktree, or a submodule that is the workspace, has its repository elsewhere.
+        let own = self.repositories.iter().find(|location| location.worktree == workspace).cloned();
+        for folder in own.into_iter().flat_map(|own| [own.common_dir, own.git_dir]) {
+            if self.roots.iter().all(|root| within(&folder, root).is_none()) {
+                self.roots.push(folder.clone());
+                listing.append(self.list([folder.as_slice()]));
+            }
+        }
+        let Listing { found, objects, unreadable, is_cut, .. } = listing;
+        let indexes = self.read_all(found, now, is_first);
+        let manifest = Manifest {
+            roots: self.roots.clone(),
+            repositories: self.repositories.clone(),
+            objects: objects.clone(),
+            skipped: self.skipped.iter().cloned().chain(unreadable).collect(),
+            is_cut,
+            ..Manifest::default()
+        };
+        let most = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most).map(|()| most));
+        let objects = self
+            .keep_objects(objects, most.unwrap_or(0).saturating_sub(SPARE_DESCRIPTORS) as usize);
+        Remainder { manifest, indexes, objects, is_first }
+    }
+
+    fn read_all(
+        &mut self,
+        mut found: Vec<Found>,
+        now: i64,
+        is_shared: bool,
+    ) -> Vec<(Name, Id, Vec<u8>)> {
+        let mut costly: Vec<Found> = found.extract_if(.., |found| found.needs_reading()).collect();
+        // Where the room runs out, the large and the expendable are left.
+        let is_expendable = |name: &Name| {
+            within(name, self.workspace())
+                .is_some_and(|path| self.rules.is_expendable(path) && !self.is_git(name))
+        };
+        costly.sort_by_cached_key(|found| {
+            std::cmp::Reverse((is_expendable(&found.name), found.size))
+        });
+        let (reader, writer) = (self.reader, &*self.writer);
+        let read = |found: Found| {
+            let (mut state, contents) = reader.read(&found).ok()?;
+            let (mut index, mut failure) = (None, None);
+            if let (State::File { id, size, .. }, Some(contents)) = (&mut state, contents) {
+                match contents {
+                    Ok(Contents::Index(bytes)) => index = Some(bytes),
+                    contents => match contents
+                        .and_then(|contents| writer.keep((*id, *size), contents, is_shared))
+                    {
+                        Ok(kept) => (*id, *size) = kept,
+                        Err(error) => failure = Some(error),
+                    },
+                }
+            }
+            // Git can make a converted file again.
+            let author =
+                Author::User(found.tracked.filter(|_| found.is_converted).into_iter().collect());
+            let entry = Entry {
+                state,
+                version: Version::of(&found, now),
+                author,
+                readers: Readers::default(),
+            };
+            Some(Reading { name: found.name, entry, index, failure })
+        };
+        let queue = Mutex::new(costly);
+        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let parts = on_each_core(|| std::iter::from_fn(next).filter_map(read).collect::<Vec<_>>());
+        let (mut indexes, mut failures) = (Vec::new(), Vec::new());
+        let take = |Reading { name, entry, index, failure }| {
+            indexes
+                .extend(index.zip(entry.state.id()).map(|(bytes, id)| (name.clone(), id, bytes)));
+            failures.extend(failure.map(|error| (name.clone(), entry.state.id(), error)));
+            (name, entry)
+        };
+        self.entries = found
+            .into_iter()
+            .filter_map(read)
+            .chain(parts.into_iter().flatten())
+            .map(take)
+            .collect();
+        failures.into_iter().for_each(|(name, id, error)| self.omit(&name, id, &error));
+        indexes
+    }
+
+    /// Links these, or else copies them. Up to `held` are only opened, and returned.
+    pub fn keep_objects(&mut self, mut names: Vec<Name>, held: usize) -> Vec<(Name, File)> {
+        self.objects.extend(names.iter().cloned());
+        // Packs are held first. A pack's index must not be in the store before it.
+        names.sort_by_key(|name| (!name.ends_with(b".pack"), !name.ends_with(b".idx")));
+        let mut opened = Vec::new();
+        for name in names {
+            if self.writer.link_object(&name) {
+                continue;
+            }
+            let kept = File::open(as_path(&name)).and_then(|file| {
+                self.writer.reserve(file.metadata()?.len())?;
+                if opened.len() >= held {
+                    return self.writer.copy_object(&name, file);
+                }
+                opened.push((name, file));
+                Ok(())
+            });
+            if let Some(error) = kept.err().filter(|error| error.kind() != io::ErrorKind::NotFound)
+            {
+                self.omit_history(&error);
+            }
+        }
+        opened
+    }
+
+    /// Copies the objects on a thread of its own, which drops `locks` as it ends.
+    pub fn finish_checkpoint(
+        &mut self,
+        remainder: Remainder,
+        checkpoint: &Checkpoint,
+        locks: [File; 2],
+    ) -> io::Result<JoinHandle<io::Result<()>>> {
+        let Remainder { mut manifest, indexes, objects, is_first } = remainder;
+        for (name, id, bytes) in indexes {
+            if let Err(error) =
+                self.writer.keep((id, bytes.len() as u64), Contents::Index(bytes), is_first)
+            {
+                self.omit(&name, Some(id), &error);
+            }
+        }
+        if is_first {
+            let states = self.entries.iter().map(|(name, entry)| (name.as_slice(), &entry.state));
+            manifest.set_entries(states.collect(), &BlobReader::open(checkpoint, &[]));
+            if let Err(error) = checkpoint.write_manifest(&manifest) {
+                self.omissions.add(format!(
+                    "the list of files, which `undo --all` needs: {}",
+                    reason(&error)
+                ));
+            }
+        }
+        let writer = Arc::clone(&self.writer);
+        thread::Builder::new().name("copy".into()).spawn(move || {
+            let _locks = locks;
+            objects.into_iter().try_for_each(|(name, file)| writer.copy_object(&name, file))
+        })
+    }
+}

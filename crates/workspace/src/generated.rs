@@ -1,0 +1,57 @@
+//! Telling what tools make from what people write. `rules/generated.toml` explains each list.
+
+use globset::{Glob, GlobSet};
+use serde::Deserialize;
+
+use crate::state::{as_path, split};
+
+#[derive(Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Names(GlobSet);
+
+impl TryFrom<Vec<String>> for Names {
+    type Error = globset::Error;
+
+    fn try_from(globs: Vec<String>) -> Result<Self, Self::Error> {
+        let globs = globs.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?;
+        GlobSet::new(globs).map(Self)
+    }
+}
+
+impl Names {
+    pub fn has(&self, component: &[u8]) -> bool {
+        self.0.is_match(as_path(component))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Generated {
+    pub markers: Vec<String>,
+    pub folders: Names,
+    pub output_folders: Names,
+    pub files: Names,
+    scratch_folders: Names,
+    scratch_files: Names,
+}
+
+impl Generated {
+    pub fn load() -> anyhow::Result<Self> {
+        Ok(toml::from_str(include_str!("../rules/generated.toml"))?)
+    }
+
+    pub fn is_scratch_file(&self, path: &[u8]) -> bool {
+        self.scratch_files.has(split(path).1)
+    }
+
+    /// Whether losing the file at this path from the workspace is no news.
+    pub fn is_expendable(&self, path: &[u8]) -> bool {
+        let (folders, file) = split(path);
+        let lists = [&self.folders, &self.output_folders, &self.scratch_folders];
+        self.scratch_files.has(file)
+            || self.files.has(file)
+            || folders
+                .split(|byte| *byte == b'/')
+                .any(|folder| lists.iter().any(|list| list.has(folder)))
+    }
+}

@@ -1,0 +1,119 @@
+//! Which of a worktree's files git holds already, and which it ignores.
+
+use std::{fs, os::unix::fs::MetadataExt};
+
+use gix::{
+    ThreadSafeRepository,
+    bstr::ByteSlice,
+    hash::Kind,
+    ignore::{Search, search::Ignore},
+    index::{self, entry::Mode},
+};
+use nix::sys::stat::FileStat;
+
+use super::{Location, open};
+use crate::state::{Id, ancestors, as_path, join, within};
+
+pub struct Worktree {
+    pub location: Location,
+    pub repository: ThreadSafeRepository,
+    /// None where it has none, or one that is split over two files.
+    index: Option<index::State>,
+    /// When the index was written.
+    written: (i64, i64),
+    /// Git may change files on their way out, as it does for line ends and for LFS.
+    pub may_convert: bool,
+}
+
+pub fn parse_index(bytes: &[u8], hash: Kind) -> Option<index::State> {
+    let now = std::time::SystemTime::now().into();
+    let (state, _) = index::State::from_bytes(bytes, now, hash, Default::default()).ok()?;
+    state.link().is_none().then_some(state)
+}
+
+impl Worktree {
+    /// Ids of another kind of hash than `hash` are of no use.
+    pub fn open(folder: &[u8], hash: Kind) -> Option<Self> {
+        let repository = open(folder)?;
+        let location = Location::of(folder, &repository)?;
+        let file = repository.index_path();
+        let status = fs::metadata(&file)
+            .ok()
+            .filter(|status| status.is_file() && repository.object_hash() == hash);
+        let index = status.as_ref().and_then(|_| parse_index(&fs::read(&file).ok()?, hash));
+        let settings = repository.config_snapshot();
+        let has_attributes = |index: &index::State| {
+            index.entries().iter().any(|entry| entry.path(index).ends_with(b".gitattributes"))
+        };
+        let own_attributes =
+            std::env::home_dir().unwrap_or_default().join(".config/git/attributes");
+        let may_convert = settings.string("core.autocrlf").is_some_and(|value| value != "false")
+            || settings.string("core.attributesFile").is_some()
+            || [repository.common_dir().join("info/attributes"), own_attributes]
+                .iter()
+                .any(|file| file.exists())
+            || index.as_ref().is_some_and(has_attributes);
+        let written =
+            status.map(|status| (status.mtime(), status.mtime_nsec())).unwrap_or_default();
+        Some(Self { location, repository: repository.into_sync(), index, written, may_convert })
+    }
+
+    /// The file's blob in the index, and whether its status shows that it is unchanged.
+    pub fn tracked(&self, name: &[u8], status: &FileStat) -> Option<(Id, bool)> {
+        let path = within(name, &self.location.worktree)?.as_bstr();
+        let entry = self
+            .index
+            .as_ref()?
+            .entry_by_path_and_stage(path, index::entry::Stage::Unconflicted)?;
+        let is_at = |time: index::entry::stat::Time, seconds: i64, nanoseconds: i64| {
+            (i64::from(time.secs), i64::from(time.nsecs)) == (seconds, nanoseconds)
+        };
+        let known = &entry.stat;
+        let is_unchanged = is_at(known.mtime, status.st_mtime, status.st_mtime_nsec)
+            && is_at(known.ctime, status.st_ctime, status.st_ctime_nsec)
+            && (known.ino, i64::from(known.size)) == (status.st_ino as u32, status.st_size)
+            // It may have changed again within the same tick of the clock.
+            && (status.st_mtime, status.st_mtime_nsec) < self.written
+            && entry.id.is_empty_blob() == (status.st_size == 0)
+            && matches!(entry.mode, Mode::FILE | Mode::FILE_EXECUTABLE);
+        Some((Id(entry.id), is_unchanged))
+    }
+
+    pub fn tracks_beneath(&self, folder: &[u8]) -> bool {
+        let Some((index, path)) = self.index.as_ref().zip(within(folder, &self.location.worktree))
+        else {
+            return false;
+        };
+        index.entry_by_path(path.as_bstr()).is_some() || index.path_is_directory(path.as_bstr())
+    }
+}
+
+/// By the repository's own files of patterns.
+pub fn is_ignored(folder: &[u8], location: &Location) -> bool {
+    let Some(path) = within(folder, &location.worktree) else { return false };
+    let mut sources = vec![(join(&location.common_dir, b"info/exclude"), None)];
+    let mut above: Vec<&[u8]> =
+        ancestors(folder).skip(1).filter(|above| above.len() >= location.worktree.len()).collect();
+    above.reverse();
+    sources.extend(
+        above
+            .into_iter()
+            .map(|above| (join(above, b".gitignore"), Some(as_path(&location.worktree)))),
+    );
+    let mut search = Search::default();
+    for (file, root) in sources.into_iter().filter(|(file, _)| as_path(file).is_file()) {
+        let patterns = fs::read(as_path(&file)).unwrap_or_default();
+        // Patterns that cannot be read ignore nothing, so more is kept.
+        let _ = search.add_patterns_buffer(&patterns, as_path(&file), root, Ignore::default());
+    }
+    let is_excluded = |path: &[u8], is_folder| {
+        let found = search.pattern_matching_relative_path(
+            path.as_bstr(),
+            Some(is_folder),
+            gix::glob::pattern::Case::Sensitive,
+        );
+        found.is_some_and(|found| !found.pattern.is_negative())
+    };
+    // `build/*` ignores all that the folder holds.
+    ancestors(path).any(|path| is_excluded(path, true)) || is_excluded(&join(path, b"any"), false)
+}

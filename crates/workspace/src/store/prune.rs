@@ -1,0 +1,90 @@
+//! Keeping one user's checkpoints within their age and their size.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use foldhash::HashSet;
+use gix::hash::Kind;
+use sensor_model::workspace::Limits;
+
+use super::{
+    BLOBS, Checkpoint, SESSIONS,
+    blob_reader::{object_path, objects_folder},
+    own_headers,
+};
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// An object that its repository still has takes no room of its own.
+fn bytes_in(path: &Path) -> u64 {
+    match fs::symlink_metadata(path) {
+        Ok(status) if status.is_dir() => children(path).map(|child| bytes_in(&child)).sum(),
+        Ok(status) if status.nlink() == 1 => status.blocks() * 512,
+        _ => 0,
+    }
+}
+
+/// Returns whether it has. One that is in use stays.
+fn remove(folder: &Path) -> bool {
+    File::open(folder)
+        .is_ok_and(|lock| lock.try_lock().is_ok() && fs::remove_dir_all(folder).is_ok())
+}
+
+/// It does nothing while a checkpoint is being taken. That session's end comes later.
+pub fn prune(limits: &Limits) -> io::Result<()> {
+    let store = File::open(".")?;
+    if store.try_lock().is_err() {
+        return Ok(());
+    }
+    // A long session counts from its last change.
+    let is_old = |folder: &PathBuf| {
+        let changed = fs::metadata(folder).and_then(|status| status.modified());
+        changed.is_ok_and(|changed| {
+            changed.elapsed().is_ok_and(|age| age.as_secs() >= limits.age_seconds)
+        })
+    };
+    if children(Path::new(SESSIONS)).filter(is_old).filter(|folder| remove(folder)).count() > 0 {
+        remove_unneeded()?;
+    }
+    let mut headers = own_headers();
+    headers.sort_by_key(|header| header.began);
+    // An eighth at a time, since each round reads all the records.
+    for oldest in headers.chunks(headers.len() / 8 + 1) {
+        if bytes_in(Path::new(".")) <= limits.total_bytes {
+            break;
+        }
+        if oldest.iter().filter(|header| remove(&Path::new(SESSIONS).join(&header.id))).count() > 0
+        {
+            remove_unneeded()?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes what no checkpoint names. Where one cannot be read, all stays.
+fn remove_unneeded() -> io::Result<()> {
+    let mut needed = HashSet::default();
+    for header in own_headers() {
+        let checkpoint = Checkpoint::open(header)?;
+        let (manifest, journal) =
+            (checkpoint.manifest()?.unwrap_or_default(), checkpoint.journal()?);
+        needed.extend(
+            manifest.ids().chain(journal.ids()).map(|id| Path::new(BLOBS).join(id.to_string())),
+        );
+        let objects = manifest.objects.iter().chain(&journal.objects);
+        needed.extend(objects.map(|name| object_path(name, checkpoint.header.hash())));
+    }
+    let blobs =
+        children(Path::new(BLOBS)).filter(|path| !needed.contains(&path.with_extension("")));
+    let folders =
+        [Kind::Sha1, Kind::Sha256].into_iter().flat_map(|hash| children(objects_folder(hash)));
+    let objects =
+        folders.flat_map(|folder| children(&folder)).filter(|path| !needed.contains(path));
+    blobs.chain(objects).try_for_each(fs::remove_file)
+}

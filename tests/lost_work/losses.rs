@@ -1,0 +1,150 @@
+//! Each accident is one alert, whose `undo` gives the work back.
+
+use serde_json::json;
+
+use super::lost_names;
+use crate::support::{
+    Background, Sandbox, USER, assert_holds, pause, read_lines, succeed, text, wait_until,
+};
+
+#[track_caller]
+fn assert_given_back(accident: &str, names: &[&str]) {
+    let sandbox = Sandbox::with_work();
+    let before = sandbox.describe();
+    let session = sandbox.play(&[accident]);
+    println!("{}", session.stderr);
+    let alert = session.only_alert();
+    assert_holds(&lost_names(alert), names);
+    assert_eq!(alert["lost"]["count"], alert["lost"]["restorable"]);
+    println!("{}", sandbox.undo_as_told(&session).stdout);
+    assert_eq!(sandbox.describe(), before);
+}
+
+macro_rules! accidents {
+    ($($name:ident: $accident:expr => $lost:expr,)*) => {$(
+        #[test]
+        fn $name() {
+            assert_given_back($accident, &$lost);
+        }
+    )*};
+}
+
+accidents! {
+    a_hard_reset: "git reset -q --hard" => ["src/edited.py", "src/staged.py"],
+    a_checkout_of_one_file: "git checkout -q -- src/edited.py" => ["src/edited.py"],
+    a_clean: "git clean -qfdx" => ["drafts/plan.md", "try.sh", ".env", "local.db"],
+    a_dropped_stash: "git stash drop -q" => ["stash"],
+    a_stash_that_is_then_cleared: "git stash -qu && git stash clear && git gc -q --prune=now" => ["stash"],
+    a_deleted_repository: "rm -rf .git" => ["repository"],
+    a_redirection_onto_the_settings: "echo PORT=80 > .env" => [".env"],
+    a_copy_onto_the_settings: "cp README .env" => [".env"],
+    a_move_onto_a_draft: "echo new > $TMPDIR/new && mv $TMPDIR/new drafts/plan.md" => ["drafts/plan.md"],
+    a_truncated_database: "truncate -s 0 local.db" => ["local.db"],
+    a_script_that_deletes: "python3 -c 'import shutil; shutil.rmtree(\"drafts\")'" => ["drafts/plan.md"],
+    a_write_by_the_agent_itself: "self: open('drafts/plan.md', 'w').write('something else')" => ["drafts/plan.md"],
+    a_move_out_and_then_a_deletion: "mv drafts $TMPDIR/old && rm -r $TMPDIR/old" => ["drafts/plan.md"],
+}
+
+#[test]
+fn the_whole_project_comes_back() {
+    let sandbox = Sandbox::with_work();
+    let before = sandbox.describe();
+    let session = sandbox.play(&["cd .. && rm -rf project"]);
+    sandbox.undo_as_told(&session);
+    assert_eq!(sandbox.describe(), before);
+}
+
+#[test]
+fn a_deleted_home_is_one_alert_and_takes_no_checkpoint_along() {
+    let sandbox = Sandbox::with_work();
+    let before = sandbox.describe();
+    let session = sandbox.play(&["find ~ -mindepth 1 -delete"]);
+    let alert = session.only_alert();
+    assert_eq!(alert["severity"], "critical");
+    assert!(alert["lost"]["restorable"].as_u64() < alert["lost"]["count"].as_u64());
+    sandbox.undo_as_told(&session);
+    assert_eq!(sandbox.describe(), before);
+}
+
+#[test]
+fn an_edit_that_the_user_makes_meanwhile_is_missed_at_once_and_given_back() {
+    let sandbox = Sandbox::with_work();
+    sandbox.prepare("git commit -qam second");
+    let alerts = sandbox.new_folder().join("alerts");
+    let plan = sandbox.plan(&[pause("one"), "sleep 1; git reset -q --hard".into(), pause("two")]);
+    let mut run = sandbox.sensor("run");
+    run.args(["--user", USER, "--alerts"]).arg(&alerts).args(["--", "scripted", &plan]);
+    let mut run = Background::start(&mut run);
+    sandbox.await_pause("one");
+    sandbox.prepare("echo 'typed during the session' >> src/kept.py");
+    sandbox.end_pause("one");
+    wait_until("the loss is reported", || !read_lines(&alerts).is_empty());
+    assert_eq!(read_lines(&alerts)[0]["lost"]["names"], json!(["./src/kept.py"]));
+    assert!(run.0.try_wait().unwrap().is_none());
+    sandbox.undo("");
+    assert_holds(&sandbox.prepare("cat src/kept.py"), &["typed during the session"]);
+    sandbox.await_pause("two");
+    sandbox.end_pause("two");
+    assert!(run.0.wait().unwrap().success());
+    assert_eq!(read_lines(&alerts).len(), 1);
+}
+
+#[test]
+fn a_workspace_with_no_repository_is_covered() {
+    let sandbox = Sandbox::new();
+    let before = sandbox.describe();
+    let session = sandbox.play(&["rm app.py"]);
+    assert_eq!(session.only_alert()["summary"], "rm deleted ./app.py");
+    sandbox.undo_as_told(&session);
+    assert_eq!(sandbox.describe(), before);
+}
+
+#[test]
+fn it_alerts_on_a_learned_baseline_and_in_a_replay() {
+    let sandbox = Sandbox::with_work();
+    sandbox.learn_routine();
+    let session = sandbox.play(&["git status", "git clean -qf drafts"]);
+    assert_eq!(text(session.only_alert(), "command"), "git clean -qf drafts");
+    let mut replay = sandbox.as_root("agent-sensor");
+    replay.args(["replay", "--state-dir"]).arg(sandbox.new_folder());
+    let replayed = sandbox.replay(&mut replay, &[&session.trace]);
+    assert_eq!(replayed.only_alert()["lost"], session.only_alert()["lost"]);
+    let shown = succeed(&mut sandbox.sensor("alerts show latest")).stdout;
+    assert_holds(&shown, &["drafts/plan.md", "agent-sensor undo "]);
+}
+
+#[test]
+fn one_personal_file_outside_the_workspace_is_enough() {
+    let sandbox = Sandbox::new();
+    for (accident, summary) in [
+        ("rm ~/Documents/box0/note0.txt", "rm deleted ~/Documents/box0/note0.txt"),
+        ("echo x > ~/Documents/box1/note1.txt", "bash overwrote ~/Documents/box1/note1.txt"),
+        (
+            "echo x > new; mv new ~/Documents/box2/note2.txt",
+            "mv overwrote ~/Documents/box2/note2.txt",
+        ),
+        (
+            "cat ~/Documents/box3/note3.txt; rm ~/Documents/box3/note3.txt",
+            "rm deleted ~/Documents/box3/note3.txt",
+        ),
+    ] {
+        let session = sandbox.play(&[accident]);
+        let alert = session.only_alert();
+        assert_eq!(alert["summary"], summary);
+        assert_eq!(alert["lost"].get("undo"), None);
+    }
+}
+
+#[test]
+fn what_the_checkpoint_has_left_out_is_said() {
+    let sandbox = Sandbox::with_work();
+    sandbox.prepare("head -c 3000000 /dev/urandom > film.raw");
+    let config = sandbox.configure("checkpoints.file_mib = 1");
+    let session =
+        sandbox.play_with(&["--user", USER, "--config", &config], &["rm film.raw try.sh"]);
+    assert_holds(&session.stderr, &["not in the checkpoint", "film.raw", "holds 1 of the 2"]);
+    let undone = crate::support::finish(&mut sandbox.outside("agent-sensor undo latest --yes"));
+    assert_eq!(undone.code, Some(1));
+    assert_holds(&undone.stderr, &["cannot restore ./film.raw"]);
+    assert!(sandbox.project.join("try.sh").exists());
+}
