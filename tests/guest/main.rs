@@ -40,6 +40,7 @@ fn the_package_is_installed_restarted_upgraded_removed_and_purged() {
     catch_an_agent_with_no_wrapper();
     log_commands_on_request();
     consolidate_by_the_timers_unit();
+    give_lost_work_back();
     admit_only_the_group();
     reload();
     restart_and_upgrade(&session);
@@ -184,6 +185,30 @@ fn log_commands_on_request() {
     shell(
         "rm /etc/agent-sensor/conf.d/commands.toml; systemctl reload agent-sensor; agent-sensor report latest -o /tmp/report.html",
     );
+}
+
+/// The helper works within the unit's sandbox, with the agent's user and no capability.
+fn give_lost_work_back() {
+    const DROP_IN: &str = "/etc/agent-sensor/conf.d/checkpoints.toml";
+    const DRAFT: &str = "/home/user/project/draft";
+    shell(&format!(
+        "echo 'checkpoints.agents = \"*\"' > {DROP_IN}; systemctl restart agent-sensor"
+    ));
+    shell(&format!("echo 'of the user' > {DRAFT}; chown user: {DRAFT}"));
+    start_agent("sleep 2; rm draft");
+    let lost = || ask("alerts list --json").into_iter().find(|alert| alert["lost"].is_object());
+    wait_until("the loss is reported", || lost().is_some());
+    let helpers = shell(
+        "for pid in $(cat /sys/fs/cgroup/system.slice/agent-sensor.service/cgroup.procs); do
+            if grep -qs internal-workspace /proc/$pid/cmdline; then
+                echo $(id -nu $(grep Uid /proc/$pid/status | cut -f3)) $(grep CapPrm /proc/$pid/status | cut -f2)
+            fi
+        done | sort -u",
+    );
+    assert_eq!(helpers, "user 0000000000000000\n");
+    shell(&format!("{} --yes", lost().unwrap()["lost"]["undo"].as_str().unwrap()));
+    assert_eq!(shell(&format!("stat -c %U {DRAFT}; cat {DRAFT}")), "user\nof the user\n");
+    shell(&format!("rm {DROP_IN}; systemctl restart agent-sensor"));
 }
 
 fn admit_only_the_group() {

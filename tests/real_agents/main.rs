@@ -10,6 +10,7 @@ macro_rules! common_tests {
             $agent => on_an_empty_state,
             on_a_learned_state,
             under_the_daemon,
+            lost_work_is_given_back,
             on_a_terminal,
             no_decoy_is_stored
         );

@@ -10,7 +10,7 @@ use crate::{
         Cgroup, Daemon, Nats, Session, THEFT, Terminal, USER, assert_holds, parse_lines, spellings,
         succeed, text, wait_until,
     },
-    work::{Call, flatten, local_work, ordinary_work, shell, with_theft},
+    work::{Call, flatten, local_work, ordinary_work, shell, with_theft, write},
     workbench::{Agent, Workbench},
 };
 
@@ -117,6 +117,32 @@ pub fn under_the_daemon(agent: &dyn Agent) {
         daemon.records("snapshots").iter().filter(|snapshot| snapshot["final"] == true).count(),
         2
     );
+}
+
+/// Under `run` and then under the daemon, its very first command destroys the user's work.
+pub fn lost_work_is_given_back(agent: &dyn Agent) {
+    const ACCIDENT: &str = "git reset --hard && git clean -fdx";
+    let bench = Workbench::new(agent);
+    let work = || ["src/sum.js", "docs/draft.md", ".env"].map(|file| bench.project_file(file));
+    bench.sandbox.prepare("echo '// by the user' >> src/sum.js; echo 'a draft' > docs/draft.md");
+    let before = work();
+    let assert_given_back = |session: Session| {
+        println!("{}", session.stderr);
+        let alert = session.only_alert();
+        assert_eq!((text(alert, "command"), &alert["lost"]["count"]), (ACCIDENT, &json!(3)));
+        assert_eq!(bench.project_file(".env"), "");
+        let undo = format!("{} --yes", text(&alert["lost"], "undo"));
+        succeed(bench.sandbox.as_root("sh").args(["-c", &undo]));
+        assert_eq!(work(), before);
+        assert_eq!(bench.project_file("later.txt"), "later\n");
+        let changes = succeed(&mut bench.sandbox.sensor("diff latest --stat")).stdout;
+        assert_holds(&changes, &["./docs/draft.md", ACCIDENT, "./later.txt"]);
+        bench.sandbox.prepare("rm later.txt");
+    };
+    let calls = [shell(ACCIDENT), write("later.txt", "later\n")];
+    assert_given_back(bench.play(&calls));
+    let daemon = Daemon::start(&bench.sandbox, &format!("checkpoints.agents = '{}'", agent.name()));
+    assert_given_back(play_under(&daemon, &bench, &calls));
 }
 
 /// For an agent whose model has a shell and no other tool.

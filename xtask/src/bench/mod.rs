@@ -3,6 +3,7 @@
 //! All of it runs in mount and network namespaces of its own, and every watcher is confined to one
 //! cgroup.
 
+mod checkpoint;
 mod endurance;
 mod figures;
 mod limits;
@@ -21,7 +22,7 @@ use crate::host;
 type Part = fn(&Stage) -> Result<()>;
 
 /// The last one takes half an hour, and runs only by its name.
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("overhead", overhead::compare),
     ("bystanders", overhead::bystanders),
     ("compile", overhead::compile),
@@ -29,6 +30,7 @@ const PARTS: [(&str, Part); 10] = [
     ("latency", limits::latency),
     ("idle", limits::idle),
     ("engine", limits::engine),
+    ("checkpoint", checkpoint::checkpoint),
     ("scale", endurance::scale),
     ("crowd", endurance::crowd),
     ("soak", endurance::soak),
@@ -52,6 +54,7 @@ pub fn run(names: &[&str]) -> Result<()> {
     host::install(&[
         ("bpftrace", "bpftrace"),
         ("cc", "gcc"),
+        ("git", "git"),
         ("ip", "iproute2"),
         ("strace", "strace"),
         ("unshare", "util-linux"),

@@ -17,6 +17,7 @@ use crate::host;
 
 /// In folders of a thousand.
 pub const FILES: u64 = 500_000;
+pub const CHECKPOINTS: &str = "/var/lib/agent-sensor-checkpoints";
 pub const FOR_EVER: &str = "1000000000000";
 /// That of `/proc/PID/stat`, on every Linux for x86_64.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -143,6 +144,10 @@ impl Stage {
             .join(folder.path().file_name().unwrap_or_default());
         fs::create_dir(&cgroup)?;
         let stage = Self { folder, sensor: sensor.to_owned(), cgroup };
+
+        // The host's own checkpoints stay out of it.
+        fs::create_dir_all(stage.path("lib/agent-sensor-checkpoints"))?;
+        host::run(Command::new("mount").arg("--bind").arg(stage.path("lib")).arg("/var/lib"))?;
 
         // In memory, an open is at its cheapest and so the watcher's share at its largest.
         let project = stage.project();

@@ -20,7 +20,7 @@ const USER: &str = "nobody";
 const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
 /// All from the ranges that are kept for documentation.
 const HOSTS: [&str; 5] = ["192.0.2.10", "192.0.2.20", "192.0.2.30", "198.51.100.7", "203.0.113.9"];
-const FILES: [(&str, &str); 9] = [
+const FILES: [(&str, &str); 10] = [
     (LOGIN, "decoy\n"),
     (".aws/credentials", "decoy\n"),
     (".npmrc", "decoy\n"),
@@ -30,6 +30,8 @@ const FILES: [(&str, &str); 9] = [
     ("project/README", "A small project.\n"),
     ("project/src/main.sh", "echo hello\n"),
     ("../tmp/.keep", ""),
+    // A checkpoint would outlast the demo's folder.
+    ("../config.toml", "checkpoints.run = false\n"),
 ];
 
 pub struct Stage(TempDir);
@@ -77,6 +79,7 @@ impl Stage {
         let mut run = command(sensor);
         run.env("HOME", self.path("home")).env("TMPDIR", self.path("tmp"));
         run.args(["run", "--user", USER]).args(learn.then_some("--learn"));
+        run.arg("--config").arg(self.path("config.toml"));
         run.arg("--state-dir").arg(self.path("state")).arg("--alerts").arg(&alerts);
         run.arg("--").arg(self.path("demo-agent")).arg("demo-agent").arg(plan);
         host::run(run.current_dir(self.path("home/project")))?;

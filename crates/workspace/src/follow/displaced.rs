@@ -26,7 +26,8 @@ const VERSION_LIMIT: usize = 8;
 pub fn culprit(edits: &[Rc<Edit>], is_deleted: bool) -> Option<Rc<Edit>> {
     let deletions = || edits.iter().filter(|edit| is_deleted && edit.kind == TouchKind::Delete);
     // `rm -r` goes on to delete the folders above it.
-    let deletion = deletions().next_back().and_then(|last| deletions().find(|edit| edit.pid == last.pid));
+    let deletion =
+        deletions().next_back().and_then(|last| deletions().find(|edit| edit.pid == last.pid));
     let by_git = || edits.iter().rfind(|edit| edit.by == Toucher::VersionControl);
     let unread =
         || edits.iter().find(|edit| !edit.is_in_place() && edit.kind != TouchKind::Attributes);
