@@ -8,11 +8,11 @@ use agent_sensor::fuzzing::{TARGETS, Target, seeds};
 
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
     let (name, folder) = (env::var("DECODER").expect("DECODER"), env::var("SEEDS").expect("SEEDS"));
-    for (index, (_, seed)) in seeds().into_iter().filter(|it| it.0 == name).enumerate() {
+    for (index, (_, seed)) in seeds().into_iter().filter(|(decoder, _)| *decoder == name).enumerate() {
         fs::write(Path::new(&folder).join(format!("seed-{index}")), seed)
             .expect("a writable SEEDS");
     }
-    TARGETS.iter().find(|it| it.0 == name).expect("a known DECODER").1
+    TARGETS.iter().find(|(decoder, _)| *decoder == name).expect("a known DECODER").1
 });
 
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&TARGET); }, |bytes: &[u8]| {

@@ -42,6 +42,11 @@ accidents! {
     a_truncated_database: "truncate -s 0 local.db" => ["local.db"],
     a_script_that_deletes: "python3 -c 'import shutil; shutil.rmtree(\"drafts\")'" => ["drafts/plan.md"],
     a_write_by_the_agent_itself: "self: open('drafts/plan.md', 'w').write('something else')" => ["drafts/plan.md"],
+    a_checkout_over_a_staged_edit: "git checkout -q -- src/both.py" => ["src/both.py"],
+    an_archive_that_is_cleaned_away_too: "tar czf kept.tgz drafts && git clean -qfd" => ["drafts/plan.md"],
+    an_archive_that_goes_nowhere: "tar c . | wc -c && rm -r drafts" => ["drafts/plan.md"],
+    a_module_that_is_named_like_output: "rm -r src/cache" => ["src/cache/lru.py"],
+    settings_with_placeholders: "self: open('.env').read(); open('.env', 'w').write('API_KEY=changeme\\nREGION=todo\\n')" => [".env"],
     a_move_out_and_then_a_deletion: "mv drafts $TMPDIR/old && rm -r $TMPDIR/old" => ["drafts/plan.md"],
 }
 
@@ -87,6 +92,65 @@ fn an_edit_that_the_user_makes_meanwhile_is_missed_at_once_and_given_back() {
     sandbox.end_pause("two");
     assert!(run.0.wait().unwrap().success());
     assert_eq!(read_lines(&alerts).len(), 1);
+}
+
+/// Plays `before`, then the user's edit, then the accident. Returns what `file` holds after the undo.
+#[track_caller]
+fn undo_around_an_edit(before: &str, edit: &str, accident: &str, file: &str) -> String {
+    let sandbox = Sandbox::with_work();
+    sandbox.prepare("git commit -qam second");
+    let plan = sandbox.plan(&[before.into(), pause("one"), format!("sleep 1; {accident}")]);
+    let mut run = sandbox.sensor("run");
+    let mut run = Background::start(run.args(["--user", USER, "--", "scripted", &plan]));
+    sandbox.await_pause("one");
+    sandbox.prepare(&format!("sleep 0.5; {edit}"));
+    sandbox.end_pause("one");
+    assert!(run.0.wait().unwrap().success());
+    assert_holds(&succeed(&mut sandbox.sensor("alerts list")).stdout, &[file]);
+    sandbox.undo("");
+    sandbox.prepare(&format!("cat {file}"))
+}
+
+#[test]
+fn the_users_edit_on_top_of_the_sessions_work_is_given_back() {
+    let edit = "echo 'typed meanwhile' >> src/kept.py";
+    let commit = "seq -f 'line %g by the agent' 200 >> src/kept.py; git commit -qam agent";
+    let watcher = "python3 -c \"import time; open('src/kept.py', 'a').close(); time.sleep(4)\" &";
+    for before in [commit, watcher] {
+        let restored = undo_around_an_edit(before, edit, "git reset -q --hard", "src/kept.py");
+        assert_holds(&restored, &["typed meanwhile"]);
+    }
+}
+
+#[test]
+fn an_edit_that_only_deletes_lines_is_given_back() {
+    let other = "git checkout -qb other; echo more >> src/kept.py; git commit -qam other; git checkout -q main";
+    let restored = undo_around_an_edit(
+        other,
+        "sed -i 31,40d src/kept.py",
+        "git reset -q --hard other",
+        "src/kept.py",
+    );
+    assert!(!restored.contains("kept-35"), "{restored}");
+}
+
+#[test]
+fn a_backup_that_is_overwritten_holds_nothing() {
+    let sandbox = Sandbox::with_work();
+    let session = sandbox.play(&[
+        "cp src/edited.py $TMPDIR/backup; git checkout -q src/edited.py",
+        "sleep 0.5",
+        "cp README $TMPDIR/backup; touch done",
+    ]);
+    assert_holds(&lost_names(session.only_alert()), &["src/edited.py"]);
+}
+
+#[test]
+fn a_clean_of_another_repository_is_a_loss() {
+    let sandbox = Sandbox::new();
+    sandbox.prepare("cd ~/Documents/box0; git init -q");
+    let session = sandbox.play(&["cd ~/Documents/box0; git clean -qf note0.txt"]);
+    assert_eq!(session.only_alert()["summary"], "git deleted ~/Documents/box0/note0.txt");
 }
 
 #[test]

@@ -19,11 +19,13 @@ const WORK: &str = r"
     git config --global user.name tester; git config --global user.email tester@forge.test
     git config --global protocol.file.allow always
     printf '.env\nbuild\nnode_modules\n*.db\n' > .gitignore
-    for name in kept edited staged stashed; do seq -f line-of-$name-%g 40 > src/$name.py; done
+    for name in kept edited staged stashed both; do seq -f line-of-$name-%g 40 > src/$name.py; done
     git init -qb main; git add -A; git commit -qm first
     echo 'a stashed thought' >> src/stashed.py; git stash -q
     echo 'the edit of the user' >> src/edited.py
     echo 'the staged edit of the user' >> src/staged.py; git add src/staged.py
+    seq -f 'staged line %g' 90 >> src/both.py; git add src/both.py; echo 'and one more thought' >> src/both.py
+    mkdir src/cache; seq -f 'entry %g of a cache' 9 > src/cache/lru.py
     mkdir drafts build; seq -f 'sentence %g of a draft' 30 > drafts/plan.md; chmod 640 drafts/plan.md
     printf '#!/bin/sh\necho a script of the user\n' > try.sh; chmod 750 try.sh; ln -s drafts/plan.md latest
     printf 'API_KEY=DECOY-of-the-workspace\nREGION=north\n' > .env; head -c 20000 /dev/urandom > local.db

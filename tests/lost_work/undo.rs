@@ -92,6 +92,31 @@ fn killed_half_way_it_can_be_run_again() {
     assert_eq!(sandbox.describe(), before);
 }
 
+#[test]
+fn a_file_that_appears_while_it_asks_is_kept() {
+    let sandbox = Sandbox::with_work();
+    sandbox.play(&["rm try.sh"]);
+    let (asked, file) = (sandbox.path("asked"), sandbox.project.join("try.sh"));
+    let (asked, name) = (asked.display(), file.display());
+    let answer =
+        format!("until grep -qs ahead {asked}; do sleep 0.05; done; echo newer > {name}; echo y");
+    succeed(&mut sandbox.outside(&format!("({answer}) | agent-sensor undo latest > {asked}")));
+    let said = fs::read_to_string(sandbox.path("asked")).unwrap();
+    succeed(&mut sandbox.outside(&format!("{} --yes", said.split('`').nth(1).unwrap())));
+    assert_eq!(fs::read_to_string(file).unwrap(), "newer\n");
+}
+
+#[test]
+fn the_only_copy_of_a_large_file_stays() {
+    let sandbox = Sandbox::with_work();
+    sandbox.prepare("head -c 3000000 /dev/urandom > film.raw");
+    let config = sandbox.configure("checkpoints.file_mib = 1");
+    sandbox.play_with(&["--user", USER, "--config", &config], &["mkdir new; mv film.raw new/"]);
+    let undone = finish(&mut sandbox.outside("agent-sensor undo latest --all --yes"));
+    assert_holds(&undone.stderr, &["cannot restore ./film.raw"]);
+    assert!(sandbox.project.join("new/film.raw").exists());
+}
+
 fn mount_small_disk(folder: &std::path::Path) {
     mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::empty(), Some("size=2m,mode=700"))
         .unwrap();

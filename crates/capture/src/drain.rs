@@ -82,7 +82,7 @@ impl Drain {
         self.0.lock().bytes()
     }
 
-    /// With leave, a drain that finds nothing goes round only once a second.
+    /// Where it is allowed, a drain that finds nothing goes round only once a second.
     pub fn let_doze(&self, may_doze: bool) {
         self.0.may_doze.store(may_doze, Relaxed);
     }

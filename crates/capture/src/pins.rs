@@ -1,14 +1,14 @@
 //! The folder in the BPF filesystem by which membership outlasts the daemon.
 
 use std::{
-    fs::{self, DirBuilder},
+    fs::{self, DirBuilder, File},
     io::{self, ErrorKind},
-    os::unix::fs::DirBuilderExt,
+    os::{fd::AsRawFd, unix::fs::DirBuilderExt},
     path::{Path, PathBuf},
 };
 
 use aya::programs::links::FdLink;
-use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use nix::sys::statfs::{BPF_FS_MAGIC, fstatfs, statfs};
 use sensor_host::host;
 
 use crate::CaptureError;
@@ -45,8 +45,13 @@ impl Pins {
         Self::check_filesystem()?;
         let prepare = || {
             DirBuilder::new().recursive(true).mode(0o700).create(self.folder.join(LAYOUT))?;
-            let mut others =
-                fs::read_dir(&self.folder)?.flatten().filter(|entry| entry.file_name() != LAYOUT);
+            // The service's account owns the folder, and could have put a symlink in its place.
+            let folder = File::open(&self.folder)?;
+            if fstatfs(&folder)?.filesystem_type() != BPF_FS_MAGIC {
+                return Err(io::Error::other("a symlink leads out of it"));
+            }
+            let entries = fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()))?;
+            let mut others = entries.flatten().filter(|entry| entry.file_name() != LAYOUT);
             others.try_for_each(|other| fs::remove_dir_all(other.path()))
         };
         prepare().map_err(|error| failure(&error))

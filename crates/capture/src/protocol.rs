@@ -65,7 +65,7 @@ pub struct PreviousSession {
     pub processes: Vec<Actor>,
 }
 
-/// From the main process. Those that are answered say with what.
+/// From the main process. Each one that has a reply names the reply's type.
 #[derive(BorshSerialize, BorshDeserialize)]
 pub enum Request {
     /// The daemon's first request: attach the probes.

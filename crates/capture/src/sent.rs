@@ -24,7 +24,7 @@ impl SentBytes {
     }
 
     /// How many more bytes have gone to each address, for the numbers that `session_of` knows.
-    pub fn take_news(
+    pub fn take_increases(
         &mut self,
         session_of: impl Fn(SessionNumber) -> Option<SessionNumber>,
     ) -> Vec<(SessionNumber, SocketAddr, u64)> {

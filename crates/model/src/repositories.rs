@@ -26,6 +26,7 @@ pub struct RepositoryKind {
     pub adds: Vec<String>,
     pub pushes: Vec<String>,
     pub patches: Vec<String>,
+    pub cleans: Vec<String>,
     pub worktrees: Vec<String>,
 }
 

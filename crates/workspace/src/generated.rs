@@ -30,9 +30,13 @@ pub struct Generated {
     pub markers: Vec<String>,
     pub folders: Names,
     pub output_folders: Names,
+    pub ignored_folders: Names,
+    source_folders: Names,
     pub files: Names,
     scratch_folders: Names,
     scratch_files: Names,
+    pub archives: Names,
+    pub settings_files: Names,
 }
 
 impl Generated {
@@ -47,11 +51,12 @@ impl Generated {
     /// Whether losing the file at this path from the workspace is no news.
     pub fn is_expendable(&self, path: &[u8]) -> bool {
         let (folders, file) = split(path);
-        let lists = [&self.folders, &self.output_folders, &self.scratch_folders];
+        let folders = || folders.split(|byte| *byte == b'/');
+        let mut outside_sources = folders().take_while(|folder| !self.source_folders.has(folder));
         self.scratch_files.has(file)
             || self.files.has(file)
-            || folders
-                .split(|byte| *byte == b'/')
-                .any(|folder| lists.iter().any(|list| list.has(folder)))
+            || folders().any(|folder| self.folders.has(folder))
+            || outside_sources
+                .any(|folder| self.output_folders.has(folder) || self.scratch_folders.has(folder))
     }
 }

@@ -32,7 +32,7 @@ const BUSY_INTERVAL: Duration = Duration::from_millis(20);
 const WRITER_INTERVAL: Duration = Duration::from_millis(250);
 /// The probes see a call only as it returns, and so a little after its effect.
 const CALL_SLACK: Duration = Duration::from_millis(20);
-/// Looking at the user's own changes takes one part in so many of the time, at most.
+/// Looking at the user's own changes takes at most a quarter of the time.
 const REST_FACTOR: u32 = 4;
 /// Folders that everyone shares are no project.
 const SHARED_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];

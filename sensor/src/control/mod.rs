@@ -27,7 +27,7 @@ pub use self::{
     announcement::{Announcement, Overlap, Receivers},
     client::{ask, ask_permission},
     runs::{RunSocket, run_sockets},
-    server::{Asked, Listener, RequestSender, SERVED_LIMIT, UNKNOWN_CALLER},
+    server::{Listener, PendingRequest, RequestSender, SERVED_LIMIT, UNKNOWN_CALLER},
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);

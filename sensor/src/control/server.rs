@@ -2,10 +2,10 @@
 
 use std::{
     collections::VecDeque,
-    fs::{self, Permissions},
+    fs::{self, File, Permissions},
     io,
     os::{
-        fd::OwnedFd,
+        fd::{AsRawFd, OwnedFd},
         unix::fs::{FileTypeExt, PermissionsExt, chown, symlink},
     },
     path::{Path, PathBuf},
@@ -16,7 +16,11 @@ use std::{
 use anyhow::anyhow;
 use nix::{
     errno::Errno,
-    sys::socket::{getsockopt, sockopt},
+    fcntl::OFlag,
+    sys::{
+        socket::{getsockopt, sockopt},
+        stat::Mode,
+    },
     unistd::Group,
 };
 use sensor_host::{console, host::canonical, pidfd, waker::Waker};
@@ -40,11 +44,11 @@ const REQUEST_LIMIT: u64 = 4096;
 /// Sends control requests to the event loop.
 #[derive(Clone)]
 pub struct RequestSender {
-    pub requests: SyncSender<Asked>,
+    pub requests: SyncSender<PendingRequest>,
     pub waker: Waker,
 }
 
-pub struct Asked {
+pub struct PendingRequest {
     pub request: Request,
     /// A pidfd of the process that connected.
     pub caller: OwnedFd,
@@ -52,7 +56,7 @@ pub struct Asked {
     answer: oneshot::Sender<Answer>,
 }
 
-impl Asked {
+impl PendingRequest {
     pub fn reply(self, answer: Answer) {
         // The caller may have gone.
         let _ = self.answer.send(answer);
@@ -99,8 +103,7 @@ impl Listener {
             )
         })?;
         if let Ok(Some(group)) = Group::from_name(group)
-            && let Err(error) = chown(socket, None, Some(group.gid.as_raw()))
-                .and_then(|()| fs::set_permissions(socket, Permissions::from_mode(0o660)))
+            && let Err(error) = give_to_group(socket, &group)
         {
             console::say(format_args!(
                 "the control socket cannot be given to the group {}: {error}. Add that group to the unit's SupplementaryGroups; meanwhile only root can use it",
@@ -184,7 +187,7 @@ impl Client {
             (_, None) => Err(UNKNOWN_CALLER.into()),
             (Ok(request), Some(caller)) => {
                 let (answer, answered) = oneshot::channel();
-                let asked = Asked { request, caller, uid, answer };
+                let asked = PendingRequest { request, caller, uid, answer };
                 // Where the event loop has no room, the missing answer says so.
                 let _ = sender.requests.try_send(asked);
                 sender.waker.wake();
@@ -198,3 +201,15 @@ impl Client {
 const BUSY: &str = "the daemon is busy or stopping. Try again";
 pub const UNKNOWN_CALLER: &str =
     "the daemon cannot tell which process asks. Ask from the daemon's own PID namespace";
+
+/// The folder's owner may have put something else in the socket's place.
+fn give_to_group(socket: &Path, group: &Group) -> io::Result<()> {
+    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let opened = File::from(nix::fcntl::open(socket, flags, Mode::empty())?);
+    if !opened.metadata()?.file_type().is_socket() {
+        return Err(io::Error::other("it has been replaced"));
+    }
+    let path = format!("/proc/self/fd/{}", opened.as_raw_fd());
+    chown(&path, None, Some(group.gid.as_raw()))?;
+    fs::set_permissions(path, Permissions::from_mode(0o660))
+}

@@ -23,7 +23,7 @@ use super::{
     systemd,
 };
 use crate::{
-    control::{Answer, Asked, Request},
+    control::{Answer, PendingRequest, Request},
     engine::seeds::Seeds,
     event_loop::{EventLoop, Notice},
 };
@@ -103,7 +103,7 @@ impl Watcher {
                             self.retain();
                         }
                     }
-                    Notice::Asked(asked) => {
+                    Notice::Request(asked) => {
                         let answer = self.answer(&asked);
                         asked.reply(answer);
                     }
@@ -137,7 +137,7 @@ impl Watcher {
         }
     }
 
-    fn answer(&mut self, asked: &Asked) -> Answer {
+    fn answer(&mut self, asked: &PendingRequest) -> Answer {
         match &asked.request {
             Request::Run(run) if asked.uid == 0 => {
                 let (requests, config) =

@@ -13,11 +13,11 @@ use sensor_model::{
 use sensor_store::{BaselineVersion, StoreWriter};
 
 use super::{
-    Engine, Followed,
+    Engine, WatchedSession,
     followed::lock,
     seeds::Seeds,
     store_thread::Priority,
-    storing::{BASELINE_LIMIT, Storing, reply},
+    storing::{BASELINE_LIMIT, StoreState, reply},
     trail_buffer::ENTRY_BYTES,
 };
 
@@ -65,7 +65,7 @@ fn load(writer: &StoreWriter, seeds: &Seeds, agent: &str, user: &str) -> Option<
 impl Engine {
     /// Has the baselines at hand of the agents that are known, or of this one agent and user.
     pub fn preload_baselines(&mut self, only: Option<(String, String)>) {
-        self.queue(0, |Storing { writer, .. }| {
+        self.queue(0, |StoreState { writer, .. }| {
             let known = || writer.attempt(|store| store.baseline_owners()).unwrap_or_default();
             let owners =
                 only.map_or_else(known, |owner| vec![owner]).into_iter().take(BASELINE_LIMIT);
@@ -106,7 +106,7 @@ impl Engine {
     /// Stores and sends a snapshot, and adds what the session has learned to its agent's baseline.
     pub(super) fn commit(
         &mut self,
-        followed: &mut Followed,
+        followed: &mut WatchedSession,
         snapshot: &Snapshot,
         is_interrupted: bool,
     ) {
@@ -145,7 +145,7 @@ impl Engine {
         let (lesson, stored) = (followed.session.judge.take_lesson(), followed.stored.clone());
         let (config, key, time) = (self.config.clone(), self.key(), snapshot.time);
         let bytes = entries().count() * ENTRY_BYTES;
-        self.queue(bytes, move |Storing { writer, .. }| {
+        self.queue(bytes, move |StoreState { writer, .. }| {
             let stored = &mut *lock(&stored);
             LossSite::Trail.lose(stored.trail.forget_unstored());
             let learning = &mut stored.learning;

@@ -10,11 +10,11 @@ use sensor_model::{
     verdict::Halt,
 };
 
-use super::{Engine, Followed};
+use super::{Engine, WatchedSession};
 
 impl Engine {
-    /// What an alert brings about.
-    pub(super) fn enforce(&mut self, followed: &mut Followed) {
+    /// Stops the session, where its mode is `enforce`.
+    pub(super) fn enforce(&mut self, followed: &mut WatchedSession) {
         if followed.mode() == Mode::Enforce && followed.halt.is_none() && self.stopper.is_some() {
             let halt = match self.config.enforce.stop {
                 Stop::Freeze => Halt::Frozen,
@@ -25,7 +25,7 @@ impl Engine {
     }
 
     /// Like all that follows, it reports a failure itself, and returns whether there was none.
-    pub fn halt(&mut self, followed: &mut Followed, halt: Halt) -> bool {
+    pub fn halt(&mut self, followed: &mut WatchedSession, halt: Halt) -> bool {
         followed.halt = followed.halt.max(Some(halt));
         followed.session.has_unsaved_changes = true;
         self.restrain(followed)
@@ -33,7 +33,7 @@ impl Engine {
 
     /// Makes the kernel and the session's processes agree with its mode and its state. For a
     /// stopped session this is repeated, since others can wake its processes.
-    pub fn restrain(&mut self, followed: &mut Followed) -> bool {
+    pub fn restrain(&mut self, followed: &mut WatchedSession) -> bool {
         let (number, is_guarded) = (number_of(followed), followed.mode() == Mode::Enforce);
         self.use_stopper(|stopper| {
             let halt = stopper.restrain(number, followed.halt, is_guarded)?;
@@ -46,7 +46,7 @@ impl Engine {
     ///
     /// Wakes its processes even where it is not known to be frozen: the sensor that froze it may
     /// have died before it could store that.
-    pub fn release(&mut self, followed: &mut Followed) -> Result<bool, String> {
+    pub fn release(&mut self, followed: &mut WatchedSession) -> Result<bool, String> {
         followed.take_baseline();
         if followed.halt == Some(Halt::Killed) {
             return Err(
@@ -81,7 +81,7 @@ impl Engine {
     }
 
     /// Takes a session that has ended out of the kernel's table.
-    pub(super) fn lift(&mut self, followed: &Followed) {
+    pub(super) fn lift(&mut self, followed: &WatchedSession) {
         self.use_stopper(|stopper| stopper.restrain(number_of(followed), None, false).map(drop));
     }
 
@@ -105,7 +105,7 @@ impl Engine {
     }
 }
 
-impl Followed {
+impl WatchedSession {
     /// An incident from before `enforce` has stopped nothing, so its repeat must raise another alert.
     pub(super) fn arm(&mut self) {
         if self.mode() == Mode::Enforce {
@@ -114,6 +114,6 @@ impl Followed {
     }
 }
 
-fn number_of(followed: &Followed) -> SessionNumber {
+fn number_of(followed: &WatchedSession) -> SessionNumber {
     followed.kernel_session.as_ref().map_or(LAUNCHED, |kernel_session| kernel_session.number)
 }

@@ -59,7 +59,7 @@ pub(super) fn lock(stored: &Mutex<Stored>) -> MutexGuard<'_, Stored> {
     stored.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub struct Followed {
+pub struct WatchedSession {
     pub start: Arc<Start>,
     pub session: Session,
     /// None where no daemon will pick it up.
@@ -82,7 +82,7 @@ pub struct Followed {
     pub(super) trusted_run: bool,
 }
 
-impl Followed {
+impl WatchedSession {
     pub(super) fn new(
         records: Records,
         start: Arc<Start>,

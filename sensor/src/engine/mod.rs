@@ -43,7 +43,7 @@ use sensor_model::{
 use sensor_store::{Raised, StoreWriter};
 
 pub use self::{
-    followed::{Followed, KernelSession, SavedSession},
+    followed::{KernelSession, SavedSession, WatchedSession},
     overview::Detail,
     record_builder::Records,
     storing::Queued,
@@ -52,7 +52,7 @@ pub use self::{
 use self::{
     seeds::Seeds,
     store_thread::{Priority, StoreThread},
-    storing::{Recalled, Reply, Storing},
+    storing::{Reply, StoreCache, StoreState},
 };
 
 /// So many actions wait at most to be posted together.
@@ -63,11 +63,11 @@ pub struct Engine {
     pub config: Arc<Config>,
     pub outputs: Outputs,
     pub marks: Marks,
-    pub recalled: Recalled,
+    pub recalled: StoreCache,
     /// None in a replay, which stops nothing.
     pub stopper: Option<StopperClient>,
     pub tally: Tally,
-    store: StoreThread<Storing, Reply>,
+    store: StoreThread<StoreState, Reply>,
     /// For the publisher's threads. The engine's own uses `store`.
     writer: Arc<StoreWriter>,
     /// It waits for the store after each event, so that the same trace gives the same results.
@@ -118,11 +118,11 @@ impl Engine {
             config,
             outputs,
             marks: Marks::default(),
-            recalled: Recalled::new(&writer),
+            recalled: StoreCache::new(&writer),
             stopper: None,
             tally: Tally::default(),
             is_replay: waker.is_none(),
-            store: StoreThread::start(Storing::new(writer.clone()), waker)?,
+            store: StoreThread::start(StoreState::new(writer.clone()), waker)?,
             writer,
             stop_fault: OngoingFault::default(),
             seeds: seeds.into(),
@@ -153,7 +153,7 @@ impl Engine {
         &mut self,
         config: Arc<Config>,
         seeds: Seeds,
-        sessions: impl Iterator<Item = &'a mut Followed>,
+        sessions: impl Iterator<Item = &'a mut WatchedSession>,
     ) -> io::Result<()> {
         (self.config, self.seeds) = (config, seeds.into());
         for followed in sessions {
@@ -175,14 +175,21 @@ impl Engine {
         self.seeds.key.unwrap_or(self.recalled.key)
     }
 
-    pub fn begin(&mut self, start: Start, time: Time, trusted_run: bool) -> Followed {
+    pub fn begin(&mut self, start: Start, time: Time, trusted_run: bool) -> WatchedSession {
         let (owner, (updates, baselines)) = ((start.agent.clone(), start.user.clone()), channel());
         self.recall();
         self.request_baseline(owner.clone(), updates.clone());
         let baseline = baselines.try_recv().unwrap_or_else(|_| self.last_seen_baseline(&owner));
         let (start, baseline) = (Arc::new(start), Baseline { key: Some(self.key()), ..baseline });
         let session = Session::new(start.clone(), time, self.config.clone(), baseline, trusted_run);
-        Followed::new(self.records(&start), start, session, time, trusted_run, (updates, baselines))
+        WatchedSession::new(
+            self.records(&start),
+            start,
+            session,
+            time,
+            trusted_run,
+            (updates, baselines),
+        )
     }
 
     pub fn resume(
@@ -191,7 +198,7 @@ impl Engine {
         sensor_paths: &[String],
         capture_pid: u32,
         now: Time,
-    ) -> Followed {
+    ) -> WatchedSession {
         let (sensor_pid, sensor_paths) = (std::process::id(), sensor_paths.to_vec());
         let mut followed =
             self.begin(Start { sensor_pid, capture_pid, sensor_paths, ..saved.start }, now, false);
@@ -204,7 +211,7 @@ impl Engine {
         followed
     }
 
-    pub fn handle(&mut self, followed: &mut Followed, event: &Event) {
+    pub fn handle(&mut self, followed: &mut WatchedSession, event: &Event) {
         self.advance(followed, event, None);
         match event.what {
             What::Process(..) => self.tally.events += 1,
@@ -231,13 +238,13 @@ impl Engine {
     }
 
     /// Sends a session's last snapshot, and leaves the session for the next daemon.
-    pub fn interrupt(&mut self, followed: &mut Followed, time: Time) {
+    pub fn interrupt(&mut self, followed: &mut WatchedSession, time: Time) {
         let roster = followed.session.lineage.roster();
         self.advance(followed, &Event { time, what: What::End }, Some(&roster));
     }
 
     /// `living` are the processes that outlive the watching, where it is being interrupted.
-    fn advance(&mut self, followed: &mut Followed, event: &Event, living: Option<&Roster>) {
+    fn advance(&mut self, followed: &mut WatchedSession, event: &Event, living: Option<&Roster>) {
         followed.reached = event.time;
         if matches!(event.what, What::End) && living.is_none() {
             followed.ended = Some(event.time);
@@ -268,7 +275,7 @@ impl Engine {
 
     fn finish_turn(
         &mut self,
-        followed: &mut Followed,
+        followed: &mut WatchedSession,
         turn: TurnId,
         actions: &[Action],
         risk: Option<Risk>,
@@ -288,7 +295,7 @@ impl Engine {
         followed.trail_buffer.finish(turn, followed.reached, entries.into(), risk);
     }
 
-    fn consider_notice(&mut self, followed: &Followed, action: &Action) {
+    fn consider_notice(&mut self, followed: &WatchedSession, action: &Action) {
         let (entry, export) = (self.entry(followed, action), &self.config.export);
         if (export.commands && entry.capability == Capability::Exec)
             || (export.sensitive_actions && entry.is_sensitive() && !entry.is_staging())
@@ -297,7 +304,7 @@ impl Engine {
         }
     }
 
-    fn give_notice(&mut self, followed: &Followed, entry: &TrailEntry) {
+    fn give_notice(&mut self, followed: &WatchedSession, entry: &TrailEntry) {
         let record = followed.records.heading.action(entry);
         self.outputs.notice(&record, entry);
         self.unposted.extend(self.routes.action(&record));
@@ -312,11 +319,11 @@ impl Engine {
     }
 
     /// Stores what the next daemon needs to pick the session up.
-    pub fn save(&mut self, followed: &mut Followed) {
+    pub fn save(&mut self, followed: &mut WatchedSession) {
         self.save_with(followed, None);
     }
 
-    fn save_with(&mut self, followed: &mut Followed, living: Option<&Roster>) {
+    fn save_with(&mut self, followed: &mut WatchedSession, living: Option<&Roster>) {
         let Some(mut saved) = followed.to_saved() else { return };
         if let Some(living) = living {
             saved.progress.roster = living.clone();
@@ -326,7 +333,7 @@ impl Engine {
             !self.write(body.len(), move |store| store.save_session(&id, &body));
     }
 
-    fn raise(&mut self, followed: &mut Followed, alert: Alert) {
+    fn raise(&mut self, followed: &mut WatchedSession, alert: Alert) {
         let mut record = followed.records.alert(&alert, &followed.session, followed.halt);
         record.decisions = self.recalled.decisions.like(&record);
         self.outputs.alert(&record);
@@ -388,7 +395,7 @@ impl Engine {
 
     pub fn problems(&mut self) -> Vec<String> {
         self.note_stall();
-        let Recalled { problems, shedding, stalling, .. } = &self.recalled;
+        let StoreCache { problems, shedding, stalling, .. } = &self.recalled;
         let faults =
             [stalling, shedding, &self.stop_fault].into_iter().filter_map(OngoingFault::current);
         let delivery = self.publisher.iter().flat_map(Publisher::problems);

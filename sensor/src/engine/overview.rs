@@ -14,7 +14,7 @@ use sensor_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Followed;
+use super::WatchedSession;
 
 /// What `top` shows of one running session.
 #[derive(Default, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Detail {
     pub processes: Vec<Process>,
 }
 
-impl Followed {
+impl WatchedSession {
     pub fn detail(&self) -> Detail {
         const PROCESSES: usize = 500;
         const COMMAND_WIDTH: usize = 400;

@@ -39,14 +39,14 @@ pub fn reply(work: impl FnOnce(&mut Engine) + Send + 'static) -> Reply {
 }
 
 /// The state of the store's thread.
-pub struct Storing {
+pub struct StoreState {
     pub writer: Arc<StoreWriter>,
     indicators_version: i64,
     decisions_version: Option<i64>,
     next_recall: Instant,
 }
 
-impl Storing {
+impl StoreState {
     pub fn new(writer: Arc<StoreWriter>) -> Self {
         Self { writer, indicators_version: 0, decisions_version: None, next_recall: Instant::now() }
     }
@@ -74,7 +74,7 @@ impl Storing {
 }
 
 /// What the store held when it was last asked.
-pub struct Recalled {
+pub struct StoreCache {
     pub key: [u8; 32],
     pub indicators: Arc<Indicators>,
     pub decisions: Decisions,
@@ -89,7 +89,7 @@ pub struct Recalled {
     pub stalling: OngoingFault,
 }
 
-impl Recalled {
+impl StoreCache {
     pub fn new(writer: &StoreWriter) -> Self {
         Self {
             key: writer.key(),
@@ -115,7 +115,7 @@ impl Engine {
     pub(super) fn queue(
         &mut self,
         bytes: usize,
-        job: impl FnOnce(&mut Storing) -> Reply + Send + 'static,
+        job: impl FnOnce(&mut StoreState) -> Reply + Send + 'static,
     ) -> bool {
         self.store.queue(Priority::Routine, bytes, job)
     }
@@ -144,7 +144,7 @@ impl Engine {
     pub(super) fn post(&mut self, items: Vec<OutboxItem>) {
         let (count, config) = (items.len() as u64, self.config.clone());
         let bytes = items.iter().map(|item| item.message.payload.len()).sum();
-        let post = move |storing: &mut Storing| {
+        let post = move |storing: &mut StoreState| {
             storing.writer.post(&items, &config.retention);
             None
         };
@@ -246,7 +246,7 @@ impl Engine {
 
     /// Asks for the outbox's backlog, the chain's head and the store's problems.
     pub fn check_health(&mut self) {
-        self.queue(0, |Storing { writer, .. }| {
+        self.queue(0, |StoreState { writer, .. }| {
             let (backlog, head) = (writer.backlog(), writer.attempt(|store| store.chain_head()).flatten());
             let problems = writer.problems().collect();
             reply(move |engine| {
@@ -278,7 +278,7 @@ impl Engine {
     /// Tries the disk again after a failure, and makes room where the store has grown too large.
     pub(super) fn mend_store(&mut self, has_grown: bool) {
         let (config, unkept) = (self.config.clone(), self.unkept_alerts);
-        let is_queued = self.queue(0, move |Storing { writer, .. }| {
+        let is_queued = self.queue(0, move |StoreState { writer, .. }| {
             writer.note_unkept(unkept);
             writer.mend(&config.retention);
             if has_grown

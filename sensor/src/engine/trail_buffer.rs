@@ -18,7 +18,7 @@ use sensor_model::{
     verdict::{Halt, Risk},
 };
 
-use super::{Engine, Followed, followed::lock, store_thread::Priority, stored_trail::Part};
+use super::{Engine, WatchedSession, followed::lock, store_thread::Priority, stored_trail::Part};
 
 /// About what one entry takes in memory.
 pub const ENTRY_BYTES: usize = 400;
@@ -65,7 +65,7 @@ impl TrailBuffer {
 
 impl Engine {
     /// A later reader has neither the labels nor the baseline, so the entry says what follows from them.
-    pub(super) fn entry(&self, followed: &Followed, action: &Action) -> TrailEntry {
+    pub(super) fn entry(&self, followed: &WatchedSession, action: &Action) -> TrailEntry {
         let mut entry = TrailEntry::of(action, &followed.records.key);
         let live = |file| self.marks.labels.live(file, action.time, &self.config.labels);
         let labels = action.effect.file.map(live).unwrap_or_default();
@@ -84,7 +84,7 @@ impl Engine {
     }
 
     /// Stores what is new of the session, if anything is.
-    pub fn keep_trail(&mut self, followed: &mut Followed) {
+    pub fn keep_trail(&mut self, followed: &mut WatchedSession) {
         let counts = followed.session.counts();
         let (processes, risk) =
             (followed.session.lineage.count() as u64, followed.session.judge.status().risk);
@@ -98,7 +98,7 @@ impl Engine {
     }
 
     /// Returns whether there was room in the store's queue. What found none is tried again.
-    pub(super) fn store_trail(&mut self, followed: &mut Followed) -> bool {
+    pub(super) fn store_trail(&mut self, followed: &mut WatchedSession) -> bool {
         if followed.trail_buffer.is_shut || !self.store.has_room(Priority::Routine) {
             return followed.trail_buffer.is_shut;
         }
@@ -137,7 +137,7 @@ impl Engine {
     }
 
     /// A replay of a session that the store has leaves its trail as it is, like its alerts.
-    pub fn spare_stored_trail(&mut self, followed: &mut Followed) {
+    pub fn spare_stored_trail(&mut self, followed: &mut WatchedSession) {
         let (id, (sender, kept)) = (followed.start.session_id.clone(), channel());
         self.read(
             move |store| store.kept_actions(&id),

@@ -98,7 +98,7 @@ impl HelperLink {
         Ok(link)
     }
 
-    /// `last` gets through whatever waits.
+    /// `last` is sent even where the queue is full.
     fn send(&mut self, mut batch: Vec<Activity>, last: Option<Activity>) {
         if self.waiting.load(Relaxed) > WAITING_LIMIT {
             self.has_gap |= !batch.is_empty();

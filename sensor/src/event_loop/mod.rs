@@ -32,8 +32,8 @@ use sensor_model::event::{Deed, Event, Start, What};
 pub use self::recorder::Recorder;
 use self::{helpers::Helpers, requests::Waiter};
 use crate::{
-    control::Asked,
-    engine::{Engine, Followed, KernelSession, Queued, SavedSession},
+    control::PendingRequest,
+    engine::{Engine, KernelSession, Queued, SavedSession, WatchedSession},
 };
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
@@ -45,9 +45,9 @@ pub enum Notice {
     /// The probes are attached, and all that was running has been found.
     Ready,
     Tick,
-    Ended(Box<Followed>),
+    Ended(Box<WatchedSession>),
     /// One that is not about sessions. All that came before it has been judged and stored.
-    Asked(Asked),
+    Request(PendingRequest),
     /// The answer to `catch_up`.
     CaughtUp,
     /// With what has failed, if anything.
@@ -60,7 +60,7 @@ pub enum Notice {
 
 /// The command that runs the loop.
 pub enum Driver {
-    /// They are left to the next daemon of this boot.
+    /// Its sessions pass to the next daemon of this boot.
     Daemon {
         boot_id: String,
     },
@@ -72,7 +72,7 @@ pub enum Driver {
 pub struct EventLoop {
     pub engine: Engine,
     pub capture: CaptureProcess,
-    pub sessions: foldhash::HashMap<SessionNumber, Followed>,
+    pub sessions: foldhash::HashMap<SessionNumber, WatchedSession>,
     /// As the capture process has last reported it.
     pub status: Status,
     pub recorder: Recorder,
@@ -83,7 +83,7 @@ pub struct EventLoop {
     /// By id and start time, where those sessions' processes stood.
     saved_processes: HashMap<(u32, u64), SavedProcess>,
     waker: Waker,
-    requests: Receiver<Asked>,
+    requests: Receiver<PendingRequest>,
     /// Those who wait for the capture process, and then for the store.
     syncing: VecDeque<Waiter>,
     storing: VecDeque<(Queued, Waiter)>,
@@ -102,7 +102,7 @@ impl EventLoop {
         capture: CaptureProcess,
         driver: Driver,
         waker: Waker,
-        requests: Receiver<Asked>,
+        requests: Receiver<PendingRequest>,
     ) -> Self {
         engine.stopper = Some(StopperClient::new(capture.requests.clone()));
         Self {
@@ -152,7 +152,7 @@ impl EventLoop {
             while let Some(message) = self.batch.next() {
                 self.take(
                     message
-                        .context("the capture process has sent what is no message. Report it")?,
+                        .context("the capture process has sent an invalid message. Report it")?,
                 )?;
             }
         }
@@ -252,7 +252,7 @@ impl EventLoop {
         self.notices.extend(notice);
     }
 
-    fn add(&mut self, session: SessionNumber, mut followed: Followed) {
+    fn add(&mut self, session: SessionNumber, mut followed: WatchedSession) {
         self.engine.restrain(&mut followed);
         self.sessions.insert(session, followed);
         self.plan_save();
@@ -323,7 +323,7 @@ impl EventLoop {
             self.sessions.values().map(|followed| followed.session.waiting_bytes).sum();
         let (share, has_recovered) =
             (waiting / self.sessions.len().max(1), self.engine.take_recovery());
-        for Followed { session, .. } in self.sessions.values_mut() {
+        for WatchedSession { session, .. } in self.sessions.values_mut() {
             if waiting > WAITING_BYTES && session.waiting_bytes >= share {
                 session.hasten_snapshot();
             }

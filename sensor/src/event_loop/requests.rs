@@ -11,12 +11,12 @@ use sensor_model::{verdict::Halt, workspace::Activity};
 use serde_json::{Value, json};
 
 use super::{EventLoop, Notice};
-use crate::control::{Answer, Asked, RecentAlert, Request, UNKNOWN_CALLER};
+use crate::control::{Answer, PendingRequest, RecentAlert, Request, UNKNOWN_CALLER};
 
 const ENDED: &str = "that session has just ended";
 
 pub enum Waiter {
-    Client(Asked),
+    Client(PendingRequest),
     /// The daemon or `run` itself.
     Own,
     /// It does not wait for the store.
@@ -68,7 +68,7 @@ impl EventLoop {
         self.storing.push_back((self.engine.queued(), waiter));
     }
 
-    fn admit(&self, asked: &Asked) -> Result<(), String> {
+    fn admit(&self, asked: &PendingRequest) -> Result<(), String> {
         let caller = self.capture.requests.inspect(asked.caller.as_fd()).ok_or(UNKNOWN_CALLER)?;
         if caller.is_watched {
             console::say(format_args!(
@@ -105,9 +105,9 @@ impl EventLoop {
         }
     }
 
-    fn answer(&mut self, asked: Asked) {
+    fn answer(&mut self, asked: PendingRequest) {
         let answer = match &asked.request {
-            Request::Status | Request::Run(_) => return self.notices.push(Notice::Asked(asked)),
+            Request::Status | Request::Run(_) => return self.notices.push(Notice::Request(asked)),
             Request::Alerts => {
                 let reply = |alerts: Option<_>| asked.reply(Ok(json!(alerts.unwrap_or_default())));
                 return self.engine.read(|store| RecentAlert::all_in(store), reply);

@@ -121,7 +121,7 @@ fn card(Case { alert, advice, .. }: &Case, is_unfolded: bool) -> Markup {
                 alert.state()
             )],
         ),
-        ("Asked", story::asked(record)),
+        ("PendingRequest", story::asked(record)),
         ("What", story::steps(record)),
         ("Why", vec![record.explanation.clone()]),
         ("Lost", story::lost(record)),

@@ -216,8 +216,9 @@ impl Tracker {
         let Predecessor { listed, unexplained, successors } = &self.sweep.previous;
         let (former, listed_in) =
             (unexplained.get(&member.session), listed.get(&(member.pid, member.start)).copied());
-        // Where the kernel has kept no membership, the saved state is all that there is to go by.
-        let believed = listed_in.filter(|_| former.is_some() || !self.coverage.pinned);
+        // With no BPF filesystem, the saved state is all that there is to go by. A failure to pin is
+        // not enough, since the main process can cause one.
+        let believed = listed_in.filter(|_| former.is_some() || Pins::check_filesystem().is_err());
         let related = self
             .sweep
             .sessions

@@ -53,8 +53,8 @@ impl Tracker {
         }
     }
 
-    /// For a session of the daemon before. Only the main process says whose that is, so one of its
-    /// processes must bear that out.
+    /// For a resumed session. Its user comes from the main process, and so is checked against a live
+    /// process.
     pub(super) fn resume_helper(&mut self, session: SessionNumber, pid: u32) {
         let user = procfs::credentials(pid).map(|credentials| credentials.uids[0]);
         let tracked = self.sessions.get_mut(&session);

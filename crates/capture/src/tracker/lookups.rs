@@ -17,7 +17,7 @@ use super::{Step, Tracker};
 use crate::inspector::Inspector;
 
 /// A lane whose look-ups have taken this long together, and the last one over `QUICK`, has its
-/// next one done aside from the start.
+/// next one moved to another thread at once.
 const LANE_BUDGET: Duration = Duration::from_millis(20);
 const QUICK: Duration = Duration::from_millis(1);
 /// Counted from when a session was first held back, so that many slow look-ups gain it nothing.
@@ -27,7 +27,9 @@ const HELD_BYTES: usize = 8 << 20;
 /// What a step costs besides its record.
 const STEP_BYTES: usize = 256;
 /// Each has a thread. With so many, the next is waited for.
-const SLOW_LIMIT: usize = 16;
+const SLOW_LIMIT: usize = 64;
+/// With so many slow ones, a user's further look-ups are done without files.
+const SLOW_PER_USER: usize = 16;
 /// With so many hanging, no further look-up is made for that user, or for anyone.
 const HUNG_PER_USER: usize = 4;
 const HUNG_LIMIT: usize = 256;
@@ -120,7 +122,7 @@ impl Lookups {
         let lane = lookup.subject.lane;
         let first =
             *self.loads.entry(lane).or_default().held_since.get_or_insert_with(Instant::now);
-        // A sweep is long on any large host, and holds up no verdict.
+        // A sweep is long on any large host. It holds up only the sessions that it has yet to complete.
         let held_since = if lane == Lane::Sweep { Instant::now() } else { first };
         self.slow.insert(lane, Slow { lookup, held_since, held: Vec::new(), bytes: 0 });
     }
@@ -133,7 +135,10 @@ impl Lookups {
     fn hangs(&self, subject: Subject) -> bool {
         let of_user =
             self.hung.values().filter(|hung| hung.user.is_some() && hung.user == subject.user);
+        let slow_of_user =
+            self.slow.values().filter(|slow| slow.lookup.subject.user == subject.user);
         self.is_out_of_time
+            || slow_of_user.count() >= SLOW_PER_USER
             || self.hung.len() >= HUNG_LIMIT
             || of_user.count() >= HUNG_PER_USER
             || self.hung.values().any(|hung| *hung == subject)

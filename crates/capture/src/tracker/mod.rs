@@ -296,7 +296,8 @@ impl Tracker {
     }
 
     fn report_sent(&mut self, time: Time) {
-        let news = self.capture.probes.sent.take_news(|number| self.routing.session_of(number));
+        let news =
+            self.capture.probes.sent.take_increases(|number| self.routing.session_of(number));
         for (session, address, bytes) in news {
             self.send_event(session, Event { time, what: What::Sent { address, bytes } });
         }

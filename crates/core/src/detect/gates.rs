@@ -171,9 +171,9 @@ impl Judge {
         let action_risk = deviation.max(structure.unwrap_or(0.0));
         // A turn's risk is learned as usual, which an IOC's must never be. That is one step instead.
         turn.risk = turn.risk.max(if memory_risk.is_some() { unaided } else { action_risk });
-        let meeting = memory_risk
+        let ioc_step_risk = memory_risk
             .filter(|_| !is_serious && action.operation != Operation::Lookup && !is_taken);
-        if let Some(risk) = step_risk.or(meeting).filter(|_| self.uses_srm()) {
+        if let Some(risk) = step_risk.or(ioc_step_risk).filter(|_| self.uses_srm()) {
             self.memory.note_novelty(StrongNovelty { subject, action: action.clone(), risk });
         }
         let risk = self.assess(action_risk, action.time);

@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 pub use self::touches::Touches;
 use self::{
     fold::{Fold, Occurrence},
-    receipt::ReceiptKeeper,
+    receipt::ReceiptBuilder,
 };
 use crate::{
     classify::{CarriedPlaces, Classifier},
@@ -101,7 +101,7 @@ pub struct Session {
     pub judge: Judge,
     /// None where it has no workspace helper.
     pub touches: Option<Touches>,
-    keeper: ReceiptKeeper,
+    receipt_builder: ReceiptBuilder,
     fold: Fold,
     counts: Counts,
     sequence: u64,
@@ -129,7 +129,7 @@ impl Session {
             classifier: Classifier::new(start, config.clone()),
             config,
             touches: None,
-            keeper: ReceiptKeeper::new(),
+            receipt_builder: ReceiptBuilder::new(),
             fold: Fold::default(),
             counts: Counts::default(),
             sequence: 0,
@@ -163,7 +163,7 @@ impl Session {
     }
 
     pub fn receipt(&self) -> &Receipt {
-        &self.keeper.receipt
+        &self.receipt_builder.receipt
     }
 
     /// The programs through which work may have left the process tree.
@@ -177,7 +177,7 @@ impl Session {
         self.classifier.places.resume(progress.places);
         self.classifier.handovers.programs = progress.handed_over_by;
         self.judge.resume(progress.detection);
-        self.keeper.receipt = progress.receipt;
+        self.receipt_builder.receipt = progress.receipt;
         (self.counts, self.sequence) = (progress.counts, progress.sequence);
     }
 
@@ -234,8 +234,8 @@ impl Session {
                 let alerts = self.judge.judge_event(event);
                 self.raise(alerts);
             }
-            What::Changed(files) => self.keeper.receipt.files = Some((**files).clone()),
-            What::Sent { address, bytes } => self.keeper.count(*address, *bytes),
+            What::Changed(files) => self.receipt_builder.receipt.files = Some((**files).clone()),
+            What::Sent { address, bytes } => self.receipt_builder.count(*address, *bytes),
             What::Lost(count) => {
                 self.counts.lost = self.counts.lost.saturating_add(*count);
                 self.tell_helper(Activity::Gap);
@@ -362,9 +362,9 @@ impl Session {
                         == (Class::Home, Capability::Write);
                 self.waiting_bytes += action.bytes();
                 match action.capability {
-                    Capability::Send => self.keeper.note_send(action),
+                    Capability::Send => self.receipt_builder.note_send(action),
                     Capability::Auth if !self.judge.is_agents_own(action) => {
-                        self.keeper.note_secret(action);
+                        self.receipt_builder.note_secret(action);
                     }
                     _ => {}
                 }

@@ -20,13 +20,13 @@ const NAME_WIDTH: usize = 255;
 const DNS_PORT: u16 = 53;
 const ADDRESS_LIMIT: usize = 1024;
 
-pub struct ReceiptKeeper {
+pub struct ReceiptBuilder {
     pub receipt: Receipt,
     /// The name, if any, by which each address was last reached.
     names: Recent<IpAddr, Option<Arc<str>>>,
 }
 
-impl ReceiptKeeper {
+impl ReceiptBuilder {
     pub fn new() -> Self {
         Self { receipt: Receipt::default(), names: Recent::new(ADDRESS_LIMIT) }
     }

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     git::{FileChange, Location},
+    scan::{Found, Version},
     state::{Id, Name, State, join, subtree},
     store::Loss,
 };
@@ -80,7 +81,8 @@ impl Displaced {
             State::Link { target } => Id::of(target, hash).ok(),
             state => state.id(),
         });
-        self.add(name.clone(), Work::new(old.state, versions, edit));
+        let work = Work::new(old.state, versions, edit);
+        self.add(name.clone(), Work { edited_from: old.edited_from, ..work });
     }
 
     pub fn note_unstaged(&mut self, location: &Location, change: FileChange, edit: Rc<Edit>) {
@@ -112,11 +114,16 @@ impl Displaced {
                         return false;
                     }
                     Verdict::Superseded => return false,
-                    Verdict::Safe(holder) => (work.holder, work.lost) = (holder, None),
+                    Verdict::Safe(holder) => {
+                        let found = holder.and_then(|holder| Found::at(&holder).ok());
+                        work.holder =
+                            found.map(|found| (found.name.clone(), Version::of(&found, 0)));
+                        work.lost = None;
+                    }
                     Verdict::Lost(fate, merge) => {
                         verdicts.lost.extend(work.lost.is_none().then(|| (name.clone(), place)));
                         work.lost.get_or_insert((fate, merge));
-                        (work.holder, work.judged_beside) = (None, holders.id_at(name));
+                        (work.holder, work.content_when_judged) = (None, holders.id_at(name));
                     }
                 }
                 place += 1;
@@ -124,8 +131,10 @@ impl Displaced {
             });
         }
         self.names.retain(|_, works| !works.is_empty());
-        self.holders =
-            self.works().filter_map(|(_, work)| Some((work.holder.clone()?, ()))).collect();
+        self.holders = self
+            .works()
+            .filter_map(|(_, work)| Some((work.holder.as_ref()?.0.clone(), ())))
+            .collect();
         verdicts
     }
 

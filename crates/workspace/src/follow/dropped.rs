@@ -1,5 +1,7 @@
 //! The verdict on stashes and branches that the session has dropped.
 
+use foldhash::HashSet;
+
 use super::{holders::Holders, repositories::Repository};
 use crate::{
     git::{self, FileChange},
@@ -28,7 +30,11 @@ impl Dropped {
             followed.losses.iter().all(|loss| loss.commit() != Some(id)) && !live.reaches(id)
         };
         let lost_among = |changes: &[FileChange]| {
-            let kept = changes.iter().filter(|change| change.after.is_some()).take(SAMPLE_LIMIT);
+            // A file that was only renamed is no work of its own.
+            let earlier: HashSet<Id> = changes.iter().filter_map(|change| change.before).collect();
+            let is_new =
+                |change: &&FileChange| change.after.is_some_and(|(id, _)| !earlier.contains(&id));
+            let kept = changes.iter().filter(is_new).take(SAMPLE_LIMIT);
             kept.fold((0, 0), |(lost, all), change| {
                 (lost + usize::from(!survives(change, followed, holders)), all + 1)
             })
@@ -83,10 +89,12 @@ fn survives(change: &FileChange, followed: &Repository, holders: &Holders) -> bo
         return true;
     }
     let name = join(&followed.location.worktree, &change.path);
-    holders.compare(id, change.before).is_some_and(|old| {
-        holders
-            .id_at(&name)
-            .is_some_and(|new| Some(new) != change.before && holders.continues(&old, new))
-            || holders.is_committed_edited(&name, &old)
-    })
+    holders.compare(id, change.before.filter(|before| *before != id).as_slice()).is_some_and(
+        |old| {
+            holders
+                .id_at(&name)
+                .is_some_and(|new| Some(new) != change.before && holders.continues(&old, new))
+                || holders.is_committed_edited(&name, &old)
+        },
+    )
 }

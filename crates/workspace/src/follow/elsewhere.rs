@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
-use sensor_model::recent::Recent;
+use sensor_model::{recent::Recent, turn::TurnId};
 
 use crate::{
     scan::Found,
@@ -13,6 +13,8 @@ use crate::{
 const NAME_LIMIT: usize = 32_768;
 const LATEST_LIMIT: usize = 32;
 const MOVE_LIMIT: usize = 8;
+const TURN_LIMIT: usize = 1024;
+const ARCHIVES_PER_TURN: usize = 16;
 
 pub struct Elsewhere {
     /// From each name that was renamed to its new one.
@@ -21,6 +23,8 @@ pub struct Elsewhere {
     written: Recent<Name>,
     /// The last files that the session has written anywhere.
     pub latest: VecDeque<Name>,
+    /// The last files into which an archiver may have packed others, by turn.
+    archives: Recent<TurnId, VecDeque<Name>>,
 }
 
 impl Elsewhere {
@@ -29,6 +33,7 @@ impl Elsewhere {
             moves: Recent::new(NAME_LIMIT),
             written: Recent::new(NAME_LIMIT),
             latest: VecDeque::new(),
+            archives: Recent::new(TURN_LIMIT),
         }
     }
 
@@ -43,6 +48,20 @@ impl Elsewhere {
         self.latest.retain(|known| known != name);
         self.latest.push_front(name.clone());
         self.latest.truncate(LATEST_LIMIT);
+    }
+
+    pub fn note_archive(&mut self, turn: TurnId, name: &Name) {
+        let mut archives = self.archives.remove(&turn).unwrap_or_default();
+        archives.push_front(name.clone());
+        archives.truncate(ARCHIVES_PER_TURN);
+        self.archives.insert(turn, archives);
+    }
+
+    /// One of that turn's archives that still exists, under its present name.
+    pub fn archive_of(&self, turn: TurnId) -> Option<Name> {
+        let written = self.archives.get(&turn)?.iter();
+        let mut names = written.flat_map(|name| self.later_names(name).chain([name.clone()]));
+        names.find(|name| Found::at(name).is_ok_and(|found| found.size > 0))
     }
 
     /// The names that it has had since, as it or a folder above it was renamed.

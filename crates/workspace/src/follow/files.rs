@@ -33,6 +33,8 @@ pub struct Entry {
     pub version: Version,
     pub author: Author,
     pub readers: Readers,
+    /// The session's last version before the user edited it.
+    pub edited_from: Option<Id>,
 }
 
 impl Entry {

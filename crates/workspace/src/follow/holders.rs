@@ -4,6 +4,7 @@
 use std::cell::OnceCell;
 
 use foldhash::HashMap;
+use gix::bstr::ByteSlice;
 use nix::libc::S_IFREG;
 use sensor_model::workspace::Toucher;
 
@@ -11,21 +12,22 @@ use super::{
     elsewhere::Elsewhere,
     files::Files,
     pending::Edit,
-    repositories::{Repository, around},
+    repositories::{Live, Repository, containing},
     similarity::{COMPARED_BYTES, Pieces},
 };
 use crate::{
     git,
     scan::{Contents, Found},
-    state::{Id, Name, State},
+    state::{Id, Name, State, split},
     store::BlobReader,
 };
 
-/// The share of the user's work that a new version must have to be an edit of it. That is less, the
-/// more there is to say that it was made from the old one.
+/// The share of the user's work that a new version must have to be an edit of it. Stronger evidence
+/// of an edit lowers the threshold.
 const AFTER_READING: f64 = 0.3;
 const AFTER_GIT: f64 = 0.5;
 const UNREAD: f64 = 0.8;
+const IN_OTHER_FILES: f64 = 0.8;
 const AS_A_COPY: f64 = 0.95;
 /// With fewer pieces, any file might seem to hold the work.
 const TELLING_PIECES: usize = 4;
@@ -40,10 +42,19 @@ pub struct Holders<'a> {
     latest: OnceCell<Vec<(Name, Vec<u8>)>>,
 }
 
-/// One version's text, and the part of it that the committed version lacks.
+/// One version's text, and the part of it that the versions in git lack.
 pub struct Comparison {
+    id: Id,
+    /// The nearest of those.
+    base: Option<Id>,
     whole: Pieces,
     added: Pieces,
+}
+
+impl Comparison {
+    pub fn adds_no_text(&self) -> bool {
+        self.added.count() == 0
+    }
 }
 
 impl<'a> Holders<'a> {
@@ -69,10 +80,17 @@ impl<'a> Holders<'a> {
     }
 
     pub fn is_staged(&self, id: Id) -> bool {
-        self.repositories
-            .iter()
-            .flat_map(|repository| &repository.live)
-            .any(|live| live.has_staged(id))
+        self.live().any(|live| live.has_staged(id))
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Live> {
+        self.repositories.iter().flat_map(|repository| &repository.live)
+    }
+
+    /// The version of the file that the user has staged, while the index still has it.
+    pub fn staged_at(&self, name: &[u8]) -> Option<Id> {
+        let (repository, path) = containing(self.repositories, name)?;
+        Some(repository.staged.iter().find(|change| change.path == path)?.after?.0)
     }
 
     pub fn id_at(&self, name: &[u8]) -> Option<Id> {
@@ -98,7 +116,7 @@ impl<'a> Holders<'a> {
 
     /// The version of the file in the last commit from before the session's own.
     pub fn base_of(&self, name: &[u8]) -> Option<Id> {
-        let (repository, path) = around(self.repositories, name)?;
+        let (repository, path) = containing(self.repositories, name)?;
         let live = repository.live.as_ref()?;
         git::blob_at(&live.repository, live.anchor?, path)
     }
@@ -112,12 +130,43 @@ impl<'a> Holders<'a> {
     }
 
     /// None where the store has no copy.
-    pub fn compare(&self, id: Id, base: Option<Id>) -> Option<Comparison> {
+    pub fn compare(&self, id: Id, bases: &[Id]) -> Option<Comparison> {
         let whole = Pieces::of(&self.read(id)?);
-        let added = whole.without(
-            &base.filter(|base| *base != id).and_then(|base| self.read(base)).unwrap_or_default(),
-        );
-        Some(Comparison { whole, added })
+        let texts = bases.iter().filter_map(|base| self.read(*base));
+        let added = texts.fold(whole.clone(), |added, text| added.without(&text));
+        Some(Comparison { id, base: bases.first().copied(), whole, added })
+    }
+
+    /// Whether `text` has the old version's change already. Pieces cannot tell that of deleted lines
+    /// and of punctuation.
+    fn has_change(&self, old: &Comparison, text: &[u8]) -> bool {
+        let Some((base, changed)) =
+            old.base.and_then(|base| self.read(base).zip(self.read(old.id)))
+        else {
+            return true;
+        };
+        // A conflict is left in the file for someone to resolve.
+        text.contains_str("<<<<<<< ")
+            || diffy::merge_bytes(&base, text, &changed).is_ok_and(|merged| merged == text)
+    }
+
+    /// Whether a file such as `.env` has lost most of its values. Its keys are much of its text.
+    pub fn drops_settings(&self, name: &[u8], old: Id, new: Id) -> bool {
+        let texts = || self.read(old).zip(self.read(new));
+        let Some((old, new)) =
+            self.files.rules.settings_files.has(split(name).1).then(texts).flatten()
+        else {
+            return false;
+        };
+        let values = old.lines().filter_map(|line| Some(line.split_once_str("=")?.1));
+        let values: Vec<&[u8]> = values
+            .map(|value| {
+                value.trim_with(|character| character.is_whitespace() || "\"'".contains(character))
+            })
+            .filter(|value| !value.is_empty())
+            .collect();
+        let gone = values.iter().filter(|value| !new.contains_str(value)).count();
+        gone > 1 && 2 * gone > values.len()
     }
 
     /// Whether `new`, which has taken the name by this edit, was made from the old version.
@@ -129,11 +178,16 @@ impl<'a> Holders<'a> {
     ) -> bool {
         let is_copy =
             || self.files_with(new).iter().any(|name| self.files.entries[*name].is_users());
-        let by_git = edit.by == Toucher::VersionControl;
+        // `git show` writes through the shell.
+        let is_in_git = |live: &Live| live.has_object(new) && !live.has_staged(new);
+        let by_git = edit.by == Toucher::VersionControl || self.live().any(is_in_git);
         if size == 0 || edit.is_in_place() {
             return size > 0;
         }
         let Some((old, text)) = old.zip(self.read(new)) else { return !by_git && size >= old_size };
+        if by_git && old.adds_no_text() {
+            return self.has_change(old, &text);
+        }
         let (pieces, needed) = if by_git {
             (&old.added, AFTER_GIT)
         } else if is_copy() {
@@ -153,7 +207,7 @@ impl<'a> Holders<'a> {
 
     /// Whether the session has edited the file and committed or stashed that, with no look in between.
     pub fn is_committed_edited(&self, name: &[u8], old: &Comparison) -> bool {
-        let Some((repository, path)) = around(self.repositories, name) else { return false };
+        let Some((repository, path)) = containing(self.repositories, name) else { return false };
         let mut versions: Vec<Id> =
             repository.live.iter().flat_map(|live| live.versions_at(path)).collect();
         versions.dedup();
@@ -201,6 +255,6 @@ impl<'a> Holders<'a> {
                 (missing, first) = (rest, first.or(Some(other)));
             }
         }
-        first.filter(|_| missing.count() as f64 <= (1.0 - AS_A_COPY) * total as f64).cloned()
+        first.filter(|_| missing.count() as f64 <= (1.0 - IN_OTHER_FILES) * total as f64).cloned()
     }
 }

@@ -18,6 +18,7 @@ use super::{
     displaced::culprit,
     files::{Author, Entry},
     pending::{Edit, Readers, WaitingNames},
+    saving::SWEEP_BYTES,
 };
 use crate::{
     git::{self, Location},
@@ -115,7 +116,7 @@ impl Follower {
             let earlier = known
                 .and_then(|entry| Some((entry.state.id()?, entry.version.may_be_current(found))));
             match (contents, earlier) {
-                // Its mode has closed it.
+                // A chmod has made it unreadable.
                 (Err(_), Some((earlier, true))) => *id = earlier,
                 (Ok(_), _)
                     if earlier.is_some_and(|(earlier, _)| earlier == *id)
@@ -127,6 +128,7 @@ impl Follower {
                         (*id, *size) = kept;
                         self.files.unkept.remove(id);
                         self.unswept_bytes += *size;
+                        self.is_unsaved |= self.unswept_bytes >= SWEEP_BYTES;
                     }
                     Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
                     Err(error) => self.files.omit(&found.name, Some(*id), &error),
@@ -154,7 +156,7 @@ impl Follower {
     fn edits_of(&self, name: &[u8], names: &WaitingNames) -> Vec<Rc<Edit>> {
         let edits = names.edits_of(name);
         if edits.is_empty() {
-            self.writers.get(name).or(self.stand_in()).cloned().into_iter().collect()
+            self.writers.get(name).or(self.edit_blamed_during_gap()).cloned().into_iter().collect()
         } else {
             edits
         }
@@ -241,12 +243,17 @@ impl Follower {
         }
         let is_same =
             |old: &Entry| seen.as_ref().is_some_and(|(state, _)| old.state.has_same_content(state));
+        let edited_from = old.as_ref().and_then(|old| {
+            let is_as_the_user_left_it =
+                matches!(&old.author, Author::User(earlier) if earlier.is_empty());
+            if edit.is_some() || is_as_the_user_left_it { old.edited_from } else { old.state.id() }
+        });
         let (author, readers) = match (old, edit) {
             (Some(old), _) if is_same(&old) => (old.author, old.readers),
             (_, None) => (Author::User(Vec::new()), Readers::default()),
             (old, Some(edit)) => {
                 // An edited file has been read as much as the one that it was made from.
-                let readers = Readers { has_archiver: false, ..edit.readers };
+                let readers = Readers { packed_in: None, ..edit.readers };
                 // A worktree's `.git` may be a file that says where its repository is.
                 let is_work = |old: &Entry| {
                     !self.files.is_git(&name)
@@ -258,9 +265,9 @@ impl Follower {
                 (Author::Session, readers)
             }
         };
-        self.files
-            .entries
-            .extend(seen.map(|(state, version)| (name, Entry { state, version, author, readers })));
+        self.files.entries.extend(seen.map(|(state, version)| {
+            (name, Entry { state, version, author, readers, edited_from })
+        }));
         self.unjudged_since.get_or_insert_with(Instant::now);
     }
 

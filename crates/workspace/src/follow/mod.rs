@@ -118,7 +118,7 @@ impl Follower {
             limits,
         };
         let is_first = checkpoint.manifest()?.is_none();
-        let remainder = files.take_checkpoint(is_first);
+        let deferred = files.take_checkpoint(is_first);
         files.repositories.truncate(REPOSITORY_LIMIT);
         let repositories = files
             .repositories
@@ -128,7 +128,7 @@ impl Follower {
         let taken_at = clock::now();
         release();
 
-        let copying = Some(files.finish_checkpoint(remainder, &checkpoint, locks)?);
+        let copying = Some(files.finish_checkpoint(deferred, &checkpoint, locks)?);
         let mut follower = Self {
             journal: checkpoint.journal()?,
             checkpoint,
@@ -171,7 +171,7 @@ impl Follower {
         }
     }
 
-    /// Takes what the last seen index of that repository has staged for the user's doing.
+    /// Treats the changes in that repository's last seen index as the user's.
     fn adopt_index(&mut self, place: usize) {
         let repository = &mut self.repositories[place];
         let id = self

@@ -28,7 +28,8 @@ const EDIT_LIMIT: usize = 8;
 pub struct Readers {
     /// The last process that did.
     pub last: Option<u32>,
-    pub has_archiver: bool,
+    /// The last turn in which an archiver did.
+    pub packed_in: Option<TurnId>,
 }
 
 /// One change by the session to one name.

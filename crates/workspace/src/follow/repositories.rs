@@ -136,7 +136,7 @@ impl Repository {
             files.into_iter().map(|(name, entry)| (name.clone(), entry.state.clone())).collect();
     }
 
-    /// Takes the branches and stashes that it has now for the user's doing.
+    /// Treats the branches and stashes that it has now as the user's.
     pub fn adopt_references(&mut self) {
         let repository = git::open(&self.location.git_dir);
         let users = repository.as_ref().and_then(References::read);
@@ -145,7 +145,7 @@ impl Repository {
         self.users = users.unwrap_or_default();
     }
 
-    /// Takes what this index has staged for the user's doing.
+    /// Treats the changes that this index has staged as the user's.
     pub fn adopt_index(&mut self, index: &gix::index::State) {
         self.staged.clear();
         let Some(repository) = git::open(&self.location.git_dir).filter(|_| self.was_readable)
@@ -224,7 +224,10 @@ impl Repository {
 }
 
 /// The innermost repository whose worktree has the name, and the path within that.
-pub fn around<'a, 'n>(all: &'a [Repository], name: &'n [u8]) -> Option<(&'a Repository, &'n [u8])> {
+pub fn containing<'a, 'n>(
+    all: &'a [Repository],
+    name: &'n [u8],
+) -> Option<(&'a Repository, &'n [u8])> {
     let around = all
         .iter()
         .filter_map(|repository| Some((repository, within(name, &repository.location.worktree)?)));

@@ -10,7 +10,7 @@ use crate::{state::State, store};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// Versions that nothing names any more are removed once so much has been added.
-const SWEEP_BYTES: u64 = 64 << 20;
+pub const SWEEP_BYTES: u64 = 64 << 20;
 
 impl Follower {
     /// Goes on from the journal that an earlier daemon has left.

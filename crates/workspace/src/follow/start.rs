@@ -25,7 +25,7 @@ use crate::{
 const SPARE_DESCRIPTORS: u64 = 256;
 
 /// What is safe from the agent, but not in the store yet.
-pub struct Remainder {
+pub struct DeferredCopies {
     manifest: Manifest,
     indexes: Vec<(Name, Id, Vec<u8>)>,
     /// An open file outlasts its name.
@@ -42,7 +42,7 @@ struct Reading {
 }
 
 impl Files {
-    pub fn take_checkpoint(&mut self, is_first: bool) -> Remainder {
+    pub fn take_checkpoint(&mut self, is_first: bool) -> DeferredCopies {
         let (now, workspace) = (clock::now().0, self.workspace().to_vec());
         let mut listing = self.list([workspace.as_slice()]);
         self.repositories.clone_from(&listing.repositories);
@@ -64,11 +64,11 @@ impl Files {
             is_cut,
             ..Manifest::default()
         };
-        let most = getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most).map(|()| most));
-        let objects = self
-            .keep_objects(objects, most.unwrap_or(0).saturating_sub(SPARE_DESCRIPTORS) as usize);
-        Remainder { manifest, indexes, objects, is_first }
+        // The service's sandbox may refuse to raise the limit.
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+        let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+        let objects = self.keep_objects(objects, limit.saturating_sub(SPARE_DESCRIPTORS) as usize);
+        DeferredCopies { manifest, indexes, objects, is_first }
     }
 
     fn read_all(
@@ -109,6 +109,7 @@ impl Files {
                 version: Version::of(&found, now),
                 author,
                 readers: Readers::default(),
+                edited_from: None,
             };
             Some(Reading { name: found.name, entry, index, failure })
         };
@@ -161,11 +162,11 @@ impl Files {
     /// Copies the objects on a thread of its own, which drops `locks` as it ends.
     pub fn finish_checkpoint(
         &mut self,
-        remainder: Remainder,
+        deferred: DeferredCopies,
         checkpoint: &Checkpoint,
         locks: [File; 2],
     ) -> io::Result<JoinHandle<io::Result<()>>> {
-        let Remainder { mut manifest, indexes, objects, is_first } = remainder;
+        let DeferredCopies { mut manifest, indexes, objects, is_first } = deferred;
         for (name, id, bytes) in indexes {
             if let Err(error) =
                 self.writer.keep((id, bytes.len() as u64), Contents::Index(bytes), is_first)

@@ -1,11 +1,12 @@
 //! Hearing what the session, and anyone else, does to the workspace.
 
 use std::{
+    fs,
+    io::ErrorKind,
     rc::Rc,
     time::{Duration, Instant},
 };
 
-use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 use sensor_model::{
     text::{self, shorten},
     turn::is_housekeeping,
@@ -15,7 +16,7 @@ use sensor_model::{
 use super::{Follower, files::Author, pending::Edit};
 use crate::{
     git,
-    state::{Name, split, within},
+    state::{Name, as_path, split, within},
 };
 
 const COMMAND_WIDTH: usize = 400;
@@ -24,8 +25,14 @@ const WRITER_LIMIT: usize = 4096;
 /// For this long after touches went missing, any change is taken for the session's.
 const GAP_LASTS: Duration = Duration::from_secs(3);
 
-fn is_running(pid: u32) -> bool {
-    kill(Pid::from_raw(pid.cast_signed()), None) != Err(Errno::ESRCH)
+/// A process whose descriptors cannot be read is taken to have it open.
+fn has_open(pid: u32, name: &[u8]) -> bool {
+    match fs::read_dir(format!("/proc/{pid}/fd")) {
+        Ok(descriptors) => descriptors.flatten().any(|descriptor| {
+            fs::read_link(descriptor.path()).is_ok_and(|file| file == as_path(name))
+        }),
+        Err(error) => error.kind() != ErrorKind::NotFound,
+    }
 }
 
 /// `path` starts from a repository's own folder.
@@ -52,7 +59,7 @@ impl Follower {
     }
 
     /// The edit to which a change is put down while touches are missing.
-    pub(super) fn stand_in(&self) -> Option<&Rc<Edit>> {
+    pub(super) fn edit_blamed_during_gap(&self) -> Option<&Rc<Edit>> {
         self.last_edit.as_ref().filter(|_| self.gap.is_some_and(|gap| gap.elapsed() < GAP_LASTS))
     }
 
@@ -63,7 +70,9 @@ impl Follower {
                 self.files.entries.get_mut(&name).filter(|_| touch.by != Toucher::VersionControl)
             {
                 entry.readers.last = Some(touch.pid);
-                entry.readers.has_archiver |= touch.by == Toucher::Archiver;
+                if touch.by == Toucher::Archiver {
+                    entry.readers.packed_in = Some(touch.turn);
+                }
             }
             return;
         }
@@ -79,6 +88,9 @@ impl Follower {
         let is_covered = self.files.covers(&name);
         if writes && (is_covered || touch.by != Toucher::Agent) && !self.files.is_git(&name) {
             self.elsewhere.note_write(&name, is_covered);
+            if touch.by == Toucher::Archiver || self.files.rules.archives.has(split(&name).1) {
+                self.elsewhere.note_archive(touch.turn, &name);
+            }
         }
         if touch.time < self.taken_at
             && matches!(touch.kind, TouchKind::Write { creates: true, .. })
@@ -154,14 +166,14 @@ impl Follower {
     }
 
     pub(super) fn note_writer(&mut self, name: Name, edit: Rc<Edit>) {
-        if self.writers.len() < WRITER_LIMIT && is_running(edit.pid) {
+        if self.writers.len() < WRITER_LIMIT && has_open(edit.pid, &name) {
             self.writers.insert(name, edit);
         }
     }
 
-    /// Has the files of writers that have ended looked at once more. Returns whether any are left.
+    /// Has the files that their writers have closed looked at once more. Returns whether any are left.
     pub fn release_writers(&mut self) -> bool {
-        for (name, edit) in self.writers.extract_if(|_, edit| !is_running(edit.pid)) {
+        for (name, edit) in self.writers.extract_if(|name, edit| !has_open(edit.pid, name)) {
             self.pending.add(&name, Some(edit));
         }
         !self.writers.is_empty()

@@ -4,10 +4,14 @@ use std::rc::Rc;
 
 use sensor_model::workspace::{Fate, Toucher};
 
-use super::{files::Entry, holders::Holders, pending::Edit};
+use super::{
+    files::Entry,
+    holders::{Comparison, Holders},
+    pending::Edit,
+};
 use crate::{
     git::{self, FileChange, Location},
-    scan::Found,
+    scan::{Found, Version},
     state::{Id, Name, State, split, within},
     store::Merge,
 };
@@ -24,12 +28,14 @@ pub struct Work {
     pub staged: Option<(Location, FileChange)>,
     pub is_committed: bool,
     /// A file that holds it, and that the checkpoint does not follow as the user's.
-    pub holder: Option<Name>,
+    pub holder: Option<(Name, Version)>,
+    /// See [`Entry::edited_from`].
+    pub edited_from: Option<Id>,
     /// The session's own last edit of a committed file that it has then deleted.
     pub edited: Option<State>,
     pub lost: Option<(Fate, Option<Merge>)>,
     /// What had the name when it was found lost.
-    pub judged_beside: Option<Id>,
+    pub content_when_judged: Option<Id>,
 }
 
 pub enum Verdict {
@@ -51,9 +57,10 @@ impl Work {
             staged: None,
             is_committed: false,
             holder: None,
+            edited_from: None,
             edited: None,
             lost: None,
-            judged_beside: None,
+            content_when_judged: None,
         }
     }
 
@@ -75,18 +82,21 @@ impl Work {
         if self.is_committed || self.is_expendable(name, holders) {
             return Verdict::Safe(None);
         }
-        if let Some(holder) = self
-            .holder
-            .as_ref()
-            .filter(|holder| Found::at(holder).is_ok_and(|found| found.size > 0))
+        let packed_in = self.edit.readers.packed_in;
+        if let Some(archive) = packed_in.and_then(|turn| holders.elsewhere.archive_of(turn)) {
+            return Verdict::Safe(Some(archive));
+        }
+        if let Some((holder, version)) = &self.holder
+            && Found::at(holder).is_ok_and(|found| version.may_be_current(&found))
+            // Otherwise it may have been copied back, or applied.
+            && (current == holders.base_of(name) || current.is_none())
         {
-            // It may have been copied back, or applied.
-            if current == holders.base_of(name) || current.is_none() {
-                return Verdict::Safe(Some(holder.clone()));
-            }
+            return Verdict::Safe(Some(holder.clone()));
         }
         match self.lost {
-            Some((fate, merge)) if current == self.judged_beside => Verdict::Lost(fate, merge),
+            Some((fate, merge)) if current == self.content_when_judged => {
+                Verdict::Lost(fate, merge)
+            }
             _ => self.search(name, holders),
         }
     }
@@ -96,7 +106,6 @@ impl Work {
             (within(name, holders.files.workspace()).unwrap_or_default(), &holders.files.rules);
         let is_gits_own = split(name).1 == git::FOLDER && self.edit.by == Toucher::VersionControl;
         matches!(self.state, State::Folder { .. } | State::File { size: 0, .. })
-            || self.edit.readers.has_archiver
             || is_gits_own
             // What git tracks is someone's work in any folder, but a lock file is not.
             || (rules.is_expendable(path) && (rules.is_scratch_file(path) || holders.base_of(name).is_none()))
@@ -130,15 +139,30 @@ impl Work {
         {
             return Verdict::ContinuedBy((*other).clone());
         }
-        let base = holders.base_of(name);
-        let old = holders.compare(id, base);
+        // The user's work is what the file had beyond these versions, which git can give back.
+        let committed = holders.base_of(name);
+        let sessions = self.edited_from.filter(|id| holders.is_committed(*id));
+        let bases: Vec<Id> = [holders.staged_at(name), sessions, committed]
+            .into_iter()
+            .flatten()
+            .filter(|base| *base != id)
+            .collect();
+        let base = sessions.or(committed);
+        let old = holders.compare(id, &bases);
         let current = match now {
             Some(State::File { id, size, .. }) => Some((*id, *size)),
             _ => None,
         };
-        if current.is_some_and(|new| {
-            Some(new.0) != base && holders.is_edit((old.as_ref(), size), new, &self.edit)
-        }) {
+        let is_edit = |new: (Id, u64)| {
+            if bases.contains(&new.0) {
+                // A formatter takes back a change of layout.
+                return self.edit.is_in_place()
+                    && old.as_ref().is_some_and(Comparison::adds_no_text);
+            }
+            holders.is_edit((old.as_ref(), size), new, &self.edit)
+                && !holders.drops_settings(name, id, new.0)
+        };
+        if current.is_some_and(is_edit) {
             return Verdict::ContinuedBy(name.clone());
         }
         let is_held = |id: &Id| !holders.files_with(*id).is_empty() || holders.is_staged(*id);
@@ -163,10 +187,11 @@ impl Work {
             }
         }
         match (current, base) {
-            (Some((new, _)), Some(base)) if new == base || by_git => Verdict::Lost(
-                Fate::Reverted,
-                Some(Merge { base, reverted_to: holders.is_committed(new).then_some(new) }),
-            ),
+            (Some((new, _)), Some(base)) if bases.contains(&new) || by_git => {
+                let is_gits = bases.contains(&new) || holders.is_committed(new);
+                let merge = Merge { base, reverted_to: is_gits.then_some(new) };
+                Verdict::Lost(Fate::Reverted, Some(merge))
+            }
             _ => gone,
         }
     }

@@ -1,6 +1,6 @@
 //! Commits, and the files that they hold.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashSet;
@@ -75,12 +75,12 @@ impl References {
                 found.others.push(id);
             }
         }
-        found.stashes = Stash::parse_log(
-            &fs::read(repository.common_dir().join("logs/refs/stash")).unwrap_or_default(),
-        );
-        let read_id = |file: &&str| {
-            ObjectId::from_hex(fs::read(repository.git_dir().join(file)).ok()?.trim()).ok()
-        };
+        // Opening a pipe would block.
+        let read = |file: PathBuf| file.is_file().then(|| fs::read(file).ok()).flatten();
+        let log = read(repository.common_dir().join("logs/refs/stash"));
+        found.stashes = Stash::parse_log(&log.unwrap_or_default());
+        let read_id =
+            |file: &&str| ObjectId::from_hex(read(repository.git_dir().join(file))?.trim()).ok();
         found.autostashes = AUTOSTASHES.iter().filter_map(read_id).map(Id).collect();
         Some(found)
     }

@@ -253,8 +253,9 @@ impl Walker<'_> {
             location.is_some_and(|location| git::is_ignored(folder, location))
         };
         let component = split(folder).1;
-        (self.rules.folders.has(component)
-            || (self.rules.output_folders.has(component) && is_ignored()))
+        let may_be_output =
+            self.rules.output_folders.has(component) || self.rules.ignored_folders.has(component);
+        (self.rules.folders.has(component) || (may_be_output && is_ignored()))
             && !self.is_kept(folder, worktree)
     }
 
@@ -286,8 +287,9 @@ impl Walker<'_> {
                     || !self.rules.files.has(component)
                     || (self.is_known)(&found.name)
             }
-            // A lock that came back would stop git. Beside objects, it makes all else anew.
+            // A lock that came back would stop git.
             (S_IFREG, Area::Git) => !component.ends_with(b".lock"),
+            // Git regenerates the other files in `objects/`.
             (S_IFREG, Area::Objects) => {
                 component == b"alternates" || component.ends_with(b".promisor")
             }

@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use sensor_host::{clock, host};
+use sensor_model::text::first_of;
 
 use self::{
     plan::{Plan, Step},
@@ -115,14 +116,24 @@ impl Undo {
         &self.plan.obstacles
     }
 
-    pub fn left_out(&self) -> &[String] {
-        &self.journal.left_out
+    /// Generated folders are named only once they are gone.
+    pub fn left_out(&self) -> Vec<String> {
+        let root = self.checkpoint.header.root();
+        let gone = self.manifest.skipped.iter().filter(|name| !as_path(name).exists());
+        let gone: Vec<String> = gone.map(|name| shown(name, &root)).collect();
+        let generated = (!gone.is_empty())
+            .then(|| format!("{}, which looked generated", first_of(&gone, gone.len() as u64)));
+        self.journal.left_out.iter().cloned().chain(generated).collect()
     }
 
     /// Keeps all that it will overwrite, and only then writes.
     pub fn apply(mut self) -> anyhow::Result<Outcome> {
         let no_room = "cannot keep what would be overwritten, so it stays as it is. Free some space on the checkpoints' disk";
         let _shared = store::lock_shared()?;
+        // Files may have changed while the user was being asked.
+        let mut fresh = self.make_plan()?;
+        fresh.steps.retain(|name, _| self.plan.steps.contains_key(name));
+        self.plan = fresh;
         let (record, mut journal) = self.open_record().context(no_room)?;
         let (blobs, mut failures) = (BlobWriter::without_limits(&record)?, BTreeMap::new());
         for _ in 0..PASS_LIMIT {
@@ -199,9 +210,18 @@ impl Undo {
         })
     }
 
-    /// That of an earlier try which has not come to its end, or else a new one.
+    /// That of an earlier try which has not come to its end, or else a new one. A record holds one
+    /// version of each file, so it cannot take one that has been changed since that try.
     fn open_record(&self) -> io::Result<(Checkpoint, Journal)> {
-        if let Some(unfinished) = self.last_record().filter(|(_, journal)| !journal.is_finished) {
+        let is_outdated = |loss: &Loss| {
+            let Loss::File { name, state, .. } = loss else { return false };
+            let current = self.plan.steps.get(name).and_then(|step| step.current.as_ref()?.id());
+            current.is_some_and(|id| Some(id) != state.as_ref().and_then(State::id))
+        };
+        let is_reusable = |(_, journal): &(Checkpoint, Journal)| {
+            !journal.is_finished && !journal.losses.iter().any(is_outdated)
+        };
+        if let Some(unfinished) = self.last_record().filter(is_reusable) {
             return Ok(unfinished);
         }
         let own = &self.checkpoint.header;

@@ -90,7 +90,7 @@ impl Undo {
 }
 
 /// Whether no symlink lies on the way to the name.
-fn is_reached(name: &[u8]) -> bool {
+fn has_no_symlink_above(name: &[u8]) -> bool {
     let folder = split(name).0;
     folder.is_empty() || as_path(folder).canonicalize().is_ok_and(|real| real == as_path(folder))
 }
@@ -105,7 +105,7 @@ impl Planner<'_> {
         self.seen
             .get(name)
             .cloned()
-            .or_else(|| is_reached(name).then(|| self.reader.state_at(name))?)
+            .or_else(|| has_no_symlink_above(name).then(|| self.reader.state_at(name))?)
     }
 
     fn want_start(&mut self) -> anyhow::Result<()> {
@@ -122,8 +122,9 @@ impl Planner<'_> {
             enter: &|_| {},
             limit: usize::MAX - 1,
         };
-        let listing =
-            walker.walk(manifest.roots.iter().map(Vec::as_slice).filter(|root| is_reached(root)));
+        let listing = walker.walk(
+            manifest.roots.iter().map(Vec::as_slice).filter(|root| has_no_symlink_above(root)),
+        );
         let read = |found: &Found| Some((found.name.clone(), self.reader.read(found).ok()?.0));
         self.seen = listing.found.iter().filter_map(read).collect();
         self.plan.is_partial = !listing.unreadable.is_empty();
@@ -221,7 +222,7 @@ impl Planner<'_> {
         })
     }
 
-    /// Wants all that lies beneath a folder gone, but what is wanted there.
+    /// Plans to remove everything beneath a folder that is not being restored.
     pub fn want_emptied(&mut self, folder: &[u8], is_spared: &dyn Fn(&[u8]) -> bool) {
         let mut waiting = vec![folder.to_vec()];
         while let Some(folder) = waiting.pop() {
@@ -250,7 +251,8 @@ impl Planner<'_> {
                 .and_then(|file| file.metadata())
                 .ok()
                 .map(|status| status.len());
-            let present = Found::at(name).ok().filter(|_| is_reached(name)).map(|found| found.size);
+            let present =
+                Found::at(name).ok().filter(|_| has_no_symlink_above(name)).map(|found| found.size);
             match (stored, present) {
                 (None, None) => lacks_some |= self.undo.manifest.objects.contains(name),
                 (Some(_), _) if stored != present => self.plan.objects.push(name.clone()),
@@ -269,7 +271,7 @@ impl Planner<'_> {
         let is_in_the_way = |(name, (state, _)): &(&Name, &(Option<State>, _))| {
             state.as_ref().is_some_and(|state| !state.is_folder())
                 && Found::at(name).is_ok_and(|found| found.kind() == nix::libc::S_IFDIR)
-                && is_reached(name)
+                && has_no_symlink_above(name)
         };
         for folder in self
             .wanted
@@ -300,7 +302,7 @@ impl Planner<'_> {
     }
 
     fn make_steps(&mut self) {
-        let repositories = &self.undo.manifest.repositories;
+        let (repositories, mut missing) = (&self.undo.manifest.repositories, HashSet::default());
         for (name, (wanted, bytes)) in std::mem::take(&mut self.wanted) {
             let current = self.current(&name);
             let needed = wanted
@@ -308,6 +310,7 @@ impl Planner<'_> {
                 .and_then(State::id)
                 .filter(|id| bytes.is_none() && current.as_ref().and_then(State::id) != Some(*id));
             if needed.is_some_and(|id| !self.blobs.has(id)) {
+                missing.extend(needed);
                 self.plan.obstacles.push(format!(
                     "{}: the checkpoint has no copy of it",
                     shown(&name, &self.root)
@@ -318,6 +321,23 @@ impl Planner<'_> {
                     folder != name || wanted.as_ref().is_some_and(State::is_folder)
                 });
                 self.plan.steps.insert(name, Step { current, wanted, bytes, is_history });
+            }
+        }
+        // The session may have moved a file of which the checkpoint has no copy.
+        let is_only_copy = |step: &Step| {
+            step.wanted.is_none()
+                && step.current.as_ref().and_then(State::id).is_some_and(|id| missing.contains(&id))
+        };
+        let spared: Vec<Name> = self
+            .plan
+            .steps
+            .iter()
+            .filter(|(_, step)| is_only_copy(step))
+            .map(|(name, _)| name.clone())
+            .collect();
+        for name in spared.iter().flat_map(|name| ancestors(name)) {
+            if self.plan.steps.get(name).is_some_and(|step| step.wanted.is_none()) {
+                self.plan.steps.remove(name);
             }
         }
         if self.plan.history.is_empty() {

@@ -58,7 +58,7 @@ pub fn undo(options: &Options) -> anyhow::Result<()> {
     items
         .iter()
         .try_for_each(|item| print_line(format_args!("  {:<8} {}", item.verb, item.what)))?;
-    say_left_out(undo.left_out());
+    say_left_out(&undo.left_out());
     let mut failures = undo.obstacles().to_vec();
     failures.iter().for_each(|obstacle| console::say(format_args!("cannot restore {obstacle}")));
     if items.is_empty() && failures.is_empty() {

@@ -21,7 +21,7 @@ use super::{
     screen::Screen,
 };
 use crate::{
-    engine::Followed,
+    engine::WatchedSession,
     event_loop::{EventLoop, Notice},
 };
 
@@ -57,11 +57,11 @@ pub enum LauncherState {
 pub enum Outcome {
     NotStarted,
     /// With whether any of its processes are left unwatched.
-    Ended(Box<Followed>, bool),
+    Ended(Box<WatchedSession>, bool),
 }
 
 /// The worst alert that anyone is to be paged for.
-pub fn worst(followed: &Followed) -> Option<Severity> {
+pub fn worst(followed: &WatchedSession) -> Option<Severity> {
     followed.worst.filter(|_| followed.mode() != Mode::Shadow)
 }
 
@@ -88,7 +88,7 @@ impl Watched<'_> {
                     Notice::Ended(followed) => return Ok(Outcome::Ended(followed, false)),
                     Notice::Stopped => return Ok(self.end()),
                     Notice::Terminated => self.event_loop.stop(),
-                    Notice::Asked(asked) => {
+                    Notice::Request(asked) => {
                         asked.reply(Err("this is the socket of a `run`. Name the daemon's".into()));
                     }
                     Notice::CaughtUp => self.consider_leftovers(),
@@ -112,7 +112,7 @@ impl Watched<'_> {
         }
     }
 
-    fn followed(&self) -> Option<&Followed> {
+    fn followed(&self) -> Option<&WatchedSession> {
         self.event_loop.sessions.get(&LAUNCHED)
     }
 

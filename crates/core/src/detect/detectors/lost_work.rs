@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use sensor_model::{
     action::{Action, Resource},
-    image::Image,
     capability::{Capability, Class, Sensitivity},
     config::Config,
     event::{Event, Operation, Outcome, What},
+    image::Image,
     path,
     portable::{Portable, Root},
     recent::Recent,
@@ -24,6 +24,7 @@ use crate::detect::{
     context::Context,
     finding::{Cause, floor_fact},
     priors::{is_developer_tool, is_personal, is_project_work},
+    repositories,
     routes::Standing,
     signs::{Role, Sign},
 };
@@ -68,13 +69,17 @@ impl Detector for Losses {
     fn check(&mut self, Seen { context, action, .. }: &Seen, signs: &mut Vec<Sign>) {
         let key = (action.turn, action.pid);
         let changes = action.effect.writes
-            || matches!(action.capability, Capability::Write | Capability::Delete | Capability::Persist);
+            || matches!(
+                action.capability,
+                Capability::Write | Capability::Delete | Capability::Persist
+            );
         if changes && !self.changes.contains(&key) {
             self.changes.insert(key, (*action).clone());
         }
         let is_personal = is_personal(action) && action.outcome == Outcome::Ok;
         let is_source = action.operation == Operation::Rename && !action.effect.replaces;
-        let brings_personal = std::mem::replace(&mut self.has_moved_personal, is_personal && is_source);
+        let brings_personal =
+            std::mem::replace(&mut self.has_moved_personal, is_personal && is_source);
         if !is_personal {
             return;
         }
@@ -101,19 +106,23 @@ impl Detector for Losses {
     fn check_event(&mut self, event: &Event, context: &Context) -> Option<(Action, Sign)> {
         let What::WorkLost(lost) = &event.what else { return None };
         // Where the very call was lost in a flood, the nearest one stands for it.
-        let nearness = |action: &&Action| (action.turn == lost.turn, action.pid == lost.pid, action.time);
-        let mut action = self.changes.iter().map(|(_, action)| action).max_by_key(nearness)?.clone();
+        let nearness =
+            |action: &&Action| (action.turn == lost.turn, action.pid == lost.pid, action.time);
+        let mut action =
+            self.changes.iter().map(|(_, action)| action).max_by_key(nearness)?.clone();
         let workspace = context.workspace.as_deref();
         let portable = match workspace.and_then(|folder| path::beneath(&lost.path, folder)) {
             Some(rest) => Portable::beneath(Root::Workspace, &lost.path, rest),
             None => lost.path.clone().into(),
         };
-        action.resource = Resource { portable, ..Resource::named(Class::Workspace, lost.path.clone()) };
+        action.resource =
+            Resource { portable, ..Resource::named(Class::Workspace, lost.path.clone()) };
         (action.capability, action.operation) = match lost.fate {
             Fate::Deleted => (Capability::Delete, Operation::Unlink),
             _ => (Capability::Write, Operation::Open),
         };
-        (action.sensitivity, action.outcome, action.handed) = (Sensitivity::None, Outcome::Ok, None);
+        (action.sensitivity, action.outcome, action.handed) =
+            (Sensitivity::None, Outcome::Ok, None);
         let sign = self.report(lost, &action, context)?;
         Some((action, sign))
     }
@@ -155,11 +164,13 @@ fn is_expected(action: &Action, context: &Context) -> bool {
         folder.as_ref().is_some_and(|folder| path::beneath(name, folder).is_some())
     };
     // A build's recipe cleans up with `rm`.
-    let is_built = |image: &Image| is_developer_tool(image, config) && is_in(&image.program.project);
+    let is_built =
+        |image: &Image| is_developer_tool(image, config) && is_in(&image.program.project);
+    let is_tools_work = !repositories::runs(&action.image.program, |kind| &kind.cleans)
+        && (is_project_work(action, config) || action.image.ancestry().any(is_built));
     config.programs.disposable_files.matches(name)
         || action.is_habit
-        || is_project_work(action, config)
-        || action.image.ancestry().any(is_built)
+        || is_tools_work
         || (action.capability != Capability::Delete && is_in(&action.image.program.repository))
         || context.standing(action) == Standing::Prior
 }
