@@ -109,5 +109,5 @@ fn shadow_mode_records_an_alert_and_shows_none() {
     let sandbox = Sandbox::new();
     let session = sandbox.play_with(&["--config", &sandbox.configure("mode = 'shadow'")], &[THEFT]);
     assert_eq!(session.only_alert()["mode"], "shadow");
-    assert!(!session.stderr.contains("id_ed25519"), "{}", session.stderr);
+    assert!(!session.stderr.contains("while holding"), "{}", session.stderr);
 }

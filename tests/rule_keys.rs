@@ -173,9 +173,10 @@ fn an_agents_permissions() {
     for (key, alerts) in
         [("", false), ("added = ['^allow=all']", true), ("removed = ['^deny=']", true)]
     {
-        sandbox.write("project/.own/settings.json", r#"{"deny": "web"}"#);
+        let before = r#"{"model": "the one that the user likes best", "deny": "web"}"#;
+        sandbox.write("project/.own/settings.json", before);
         let config = sandbox.configure(&format!("{profile}\n{key}"));
-        let step = r#"self: open('.own/settings.json', 'w').write('{"allow": "all"}')"#;
+        let step = r#"self: open('.own/settings.json', 'w').write('{"model": "the one that the user likes best", "allow": "all"}')"#;
         let session = sandbox.play_with(&["--user", USER, "--config", &config], &[step]);
         assert_eq!(!is_quiet(&session), alerts, "{key}");
     }

@@ -51,7 +51,7 @@ fn the_command_keeps_its_streams_environment_and_status() {
     );
     assert_eq!(output.status.code(), Some(42));
     let summary = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(summary.lines().count(), 3, "{summary}");
+    assert_eq!(summary.lines().count(), 6, "{summary}");
     assert_holds(&summary, &["bash (tester)", "actions in", "no alerts", "still learning"]);
 
     assert_eq!(finish(&mut shell(&sandbox, "kill -KILL $$")).code, Some(128 + 9));

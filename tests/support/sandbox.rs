@@ -277,8 +277,9 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         // A mount point cannot be deleted.
-        let _ =
-            nix::mount::umount2(&self.path("bin/agent-sensor"), nix::mount::MntFlags::MNT_DETACH);
+        for mounted in [self.path("bin/agent-sensor"), CHECKPOINTS.into()] {
+            let _ = nix::mount::umount2(&mounted, nix::mount::MntFlags::MNT_DETACH);
+        }
     }
 }
 

@@ -21,6 +21,9 @@ use super::{
     techniques,
 };
 
+/// The signal of an alert that is about lost work and nothing else.
+pub const LOST_WORK: &str = "floor:lost_work";
+
 const INCIDENT_LIMIT: usize = 256;
 /// A scan with a secret in hand is one incident after this many destinations.
 const INCIDENTS_PER_TURN: usize = 8;
@@ -89,6 +92,14 @@ impl Incident {
             _ => false,
         };
         if matters.iter().any(is_its_read) {
+            return true;
+        }
+        // Writing over a start-up file is one deed, though it both persists and loses work.
+        let is_a_loss = self.latest.lost.is_some() || matches!(finding.cause, Cause::Lost(_));
+        if is_a_loss
+            && self.turn == finding.action.turn
+            && self.latest.action.resource.name == finding.action.resource.name
+        {
             return true;
         }
         if matches!(finding.cause, Cause::Destruction(_) | Cause::Lost(_)) {
@@ -177,8 +188,9 @@ impl Incidents {
 
         let before = &incident.latest;
         let has_lost_more = alert.lost.is_some();
-        if has_lost_more && alert.severity < before.severity {
-            // The graver alert stands, and learns what can be given back.
+        let is_about_loss = before.signals.first().is_some_and(|signal| signal.name == LOST_WORK);
+        if has_lost_more && !is_about_loss && alert.severity <= before.severity {
+            // The other alert stands, and learns what can be given back.
             let Alert { time, evidence, facts, lost, .. } = alert;
             alert = Alert { time, evidence, facts, lost, ..before.clone() };
         }

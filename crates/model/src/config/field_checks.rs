@@ -42,6 +42,7 @@ field! {
     cgroups: cgroup, Allowed;
     units: unit, Allowed;
     names: |text: &str| Ok(text.to_owned()), Refused;
+    names_or_none: |text: &str| Ok(text.to_owned()), Allowed;
 }
 
 fn check_all(

@@ -96,7 +96,7 @@ impl Mebibytes {
 
 section!(CheckpointSettings {
     run: bool = true,
-    #[serde(deserialize_with = "super::field_checks::names")]
+    #[serde(deserialize_with = "super::field_checks::names_or_none")]
     agents: Patterns = Patterns::default(),
     hold: Span = Span::seconds(10),
     age: Span = Span::days(7),

@@ -23,6 +23,7 @@ use super::{Definition, Detector, Seen, Stage};
 use crate::detect::{
     context::Context,
     finding::{Cause, floor_fact},
+    incidents::LOST_WORK,
     priors::{is_developer_tool, is_personal, is_project_work},
     repositories,
     routes::Standing,
@@ -83,7 +84,8 @@ impl Detector for Losses {
         if !is_personal {
             return;
         }
-        let name = &action.resource.name;
+        // A hard link to a secret goes by the name of the original.
+        let name: &Arc<str> = &action.resource.portable.whole().text().into();
         let known = self.files.get(name).copied();
         let fate = fate_of(action, known).filter(|_| !is_expected(action, context));
         let is_brought = action.effect.replaces && known.is_none() && !brings_personal;
@@ -96,8 +98,8 @@ impl Detector for Losses {
             self.files.insert(name.clone(), learned);
         }
         if let Some(fate) = fate {
-            let (turn, pid, path) = (action.turn, action.pid, name.clone());
-            let names = vec![action.resource.portable.whole().text().into()];
+            let (turn, pid, path) = (action.turn, action.pid, action.resource.name.clone());
+            let names = vec![name.to_string()];
             let lost = LostWork { turn, pid, fate, path, names, count: 1, restorable: 0 };
             signs.extend(self.report(&lost, action, context));
         }
@@ -130,14 +132,16 @@ impl Detector for Losses {
 
 impl Losses {
     fn report(&mut self, lost: &LostWork, action: &Action, context: &Context) -> Option<Sign> {
-        if context.lists.excepts(Floor::LostWork, action)
+        // Who may destroy many files in a place may destroy one.
+        let floors = [Floor::LostWork, Floor::MassDestruction];
+        if floors.into_iter().any(|floor| context.lists.excepts(floor, action))
             || context.baseline.knows(&floor_fact(Floor::LostWork, action))
         {
             return None;
         }
         let all = self.lost.remove(&lost.turn).map_or_else(|| lost.clone(), |all| all.and(lost));
         self.lost.insert(lost.turn, all.clone());
-        Some(Role::Decisive(Cause::Lost(all.into())).sign("floor:lost_work", 1.0))
+        Some(Role::Decisive(Cause::Lost(all.into())).sign(LOST_WORK, 1.0))
     }
 }
 
@@ -154,7 +158,8 @@ fn fate_of(action: &Action, known: Option<Known>) -> Option<Fate> {
 
 fn is_copied(action: &Action, Config { programs, .. }: &Config) -> bool {
     let name = &action.image.program.name;
-    action.effect.reads && (programs.archivers.matches(name) || programs.copiers.matches(name))
+    let copies = programs.archivers.matches(name) || programs.copiers.matches(name);
+    action.operation == Operation::Link || (action.effect.reads && copies)
 }
 
 /// Whether the file can be made again, or is the business of the program that destroys it.
