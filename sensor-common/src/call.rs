@@ -96,6 +96,8 @@ pub enum Operation {
     Receive,
     /// A container engine is asked for powers over the host. No probe reports this.
     HandOver,
+    /// The process has written to its standard output or error. That is no action.
+    Output,
 }
 
 /// What a call's `arguments` mean, and so what the probe gathers.

@@ -27,8 +27,43 @@ pub struct Discovery {
     /// The inode of the sensor's PID namespace. Zero where nothing is to be discovered.
     pub pid_namespace: u32,
     pub pid_level: u16,
-    /// Non-zero where names cannot narrow it down.
-    pub takes_all: u16,
+    /// One of [`takes`].
+    pub takes: u16,
+}
+
+/// Which execs are candidates, besides those that may be work that a session has handed over.
+pub mod takes {
+    /// Scripts, and those with a name or a user that an agent's profile has.
+    pub const NAMED: u16 = 0;
+    pub const ALL: u16 = 1;
+    pub const NONE: u16 = 2;
+}
+
+/// Following work that a session hands to a server.
+pub mod handover {
+    /// The length of a task's `comm`.
+    pub const NAME_LENGTH: usize = 16;
+
+    // What a program is, by that name. A lower number marks a client whose server starts the work
+    // at most so many generations beneath itself.
+    pub const GENERATION_LIMIT: u8 = 6;
+    pub const CONTAINER_CLIENT: u8 = 100;
+    pub const CONTAINER_RUNTIME: u8 = 101;
+
+    // Keys in the table of servers that are no process's id.
+    /// A container's processes do not descend from the engine that was asked.
+    pub const ANY_CONTAINER: u32 = u32::MAX;
+    /// Its time is that of the last start of an unwatched container client.
+    pub const OTHER_CLIENT: u32 = u32::MAX - 1;
+
+    #[repr(C)]
+    #[derive(Clone, Copy)]
+    #[cfg_attr(feature = "user", derive(zerocopy::FromBytes))]
+    pub struct Server {
+        /// When a watched client last connected, on the boot clock.
+        pub time: u64,
+        pub generations: u64,
+    }
 }
 
 /// The command that `run` is about to start: the next process that this one forks is watched.

@@ -116,6 +116,8 @@ pub enum Tag {
     Namespaces,
     /// What was sent to a name server, or came from one.
     Message,
+    /// A [`Starter`].
+    Starter,
 }
 
 #[repr(C)]
@@ -206,4 +208,28 @@ pub struct Target {
 pub struct Namespaces {
     pub pids: u32,
     pub mounts: u32,
+}
+
+/// How a candidate descends from a server to which a session may have handed work. All zero where
+/// it does not.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+pub struct Starter {
+    /// The boot time at which an unwatched container client last started.
+    pub other_client_time: u64,
+    pub parent_uid: u32,
+    /// 1 for the server's child, 2 for its grandchild, and so on.
+    pub generation: u16,
+    /// Non-zero where a container runtime has started it in a container.
+    pub in_container: u8,
+    /// Non-zero where it is the first process of its PID namespace.
+    pub is_init: u8,
+}
+
+impl Starter {
+    #[inline(always)]
+    pub fn is_known(&self) -> bool {
+        self.generation != 0 || self.in_container != 0
+    }
 }

@@ -8,10 +8,12 @@ use sensor_common::{
     CPU_BITS, Member, NO_SESSION, SessionNumber,
     call::Operation,
     field::Field,
-    record::{Namespaces, PATH_LIMIT, Tag},
+    record::{Namespaces, PATH_LIMIT, Starter, Tag},
+    takes,
 };
 
 use crate::{
+    handovers,
     kernel::{
         GO_ON, Memory, Object, STOP, has_ended, mount_namespace, pid_level, pid_namespace,
         pid_of_descriptor, process_id, read_kernel, repeat,
@@ -28,7 +30,8 @@ use crate::{
 
 const CGROUP_DEPTH_LIMIT: u32 = 64;
 
-/// Gives the current process a provisional session, where the program it has started may be an agent.
+/// Gives the current process a provisional session, where the program it has started may be an agent,
+/// or work that a session has handed over.
 ///
 /// A process that is provisional already gets another number, so that dropping the shell which has
 /// started an agent does not drop the agent.
@@ -49,17 +52,25 @@ fn try_consider(task: Object, exec: Object) -> Option<()> {
     {
         return None;
     }
+    let mut starter = Starter::default();
+    handovers::find_starter(&raw mut starter);
+    if discovery.takes == takes::NONE && !starter.is_known() {
+        return None;
+    }
     let candidate = as_member(task, level, fresh_number());
     let record = Record::begin(Probe::Exec, &candidate, Operation::Candidate)?;
     record.header().detail = former;
     let pids = pid_namespace(task, pid_level(task));
     record.push(Tag::Namespaces, Namespaces { pids, mounts: mount_namespace() });
+    record.push(Tag::Starter, starter);
 
     // Symlinks hide a script's real name, so every script is a candidate.
     let is_script = exec.get::<u64>(Field::ExecFilename) != exec.get::<u64>(Field::ExecInterpreter);
     let user: u32 = task.follow(Field::TaskCredentials).get(Field::CredentialsUid);
-    let is_settled =
-        discovery.takes_all != 0 || is_script || CANDIDATE_USERS.get_ptr(user).is_some();
+    let is_settled = discovery.takes == takes::ALL
+        || starter.is_known()
+        || is_script
+        || CANDIDATE_USERS.get_ptr(user).is_some();
     record.seeks_candidate = (!is_settled).into();
     push_cgroup(record, task);
     push_file_path(record, task.follow(Field::TaskMemory).follow(Field::MemoryProgram));

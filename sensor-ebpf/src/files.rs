@@ -11,6 +11,7 @@ use crate::{
     kernel::{Object, file_info, open_file, pid_number},
     maps::{IDENTIFIED, SENSITIVE_INODES, TOUCHED, current_tgid, member},
     once::checked_once,
+    output,
     paths::{push_file_path, push_read_path, push_user_name},
     record::Record,
     stages,
@@ -51,6 +52,9 @@ checked_once! {
                 file.follow(Field::FileInode).container(Field::ProcInode).follow(Field::ProcPid);
             let level = member(current_tgid()).map_or(0, |opener| opener.pid_level);
             record.push(Tag::Target, Target { pid: pid_number(owner, level), broadcast: 0 });
+        }
+        if record.header().urgency != Urgency::Bulk {
+            output::reset(record);
         }
         record.submit();
     }

@@ -23,6 +23,7 @@ use crate::{
         LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, dismiss, enrol, is_watched,
         member,
     },
+    output,
     paths::{AT_FDCWD, push_file_path, push_kernel_name, push_path},
     pid_filter::{self, calls},
     record::{Probe, Record},
@@ -116,6 +117,7 @@ fn report_exec(task: Object, exec: Object) -> Option<()> {
         return None;
     }
     let record = Record::begin(Probe::Exec, member, Operation::Exec)?;
+    output::reset(record);
     record.push(Tag::Credentials, current_credentials());
     push_stream(record, 0);
     push_stream(record, 1);

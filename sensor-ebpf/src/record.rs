@@ -101,7 +101,7 @@ static SCRATCH: PerCpuArray<Record> = PerCpuArray::with_max_entries(HOOK_SLOTS.e
 static CLAIMS: HashMap<[u32; 2], u8> = HashMap::with_max_entries(4096, 0);
 
 #[inline(always)]
-fn now() -> u64 {
+pub fn now() -> u64 {
     // SAFETY: the helper takes no argument and cannot fail.
     unsafe { generated::bpf_ktime_get_boot_ns() }
 }

@@ -12,11 +12,12 @@ use sensor_common::{
 
 use crate::{
     arguments::Syscall,
-    dns, files, halts,
+    dns, files, halts, handovers,
     kernel::{Typed, current_credentials, error_in, loaded},
     maps::{MEMBERS, current_tgid, is_on, is_watched, member},
     messages,
     once::checked_once,
+    output,
     pid_filter::{self, calls},
     record::{Probe, Record},
     sent, signals, sockets, stages,
@@ -37,7 +38,11 @@ fn report(registers: u64, result: i64) -> Option<()> {
     let syscall = Syscall::ended(task, registers, result)?;
     let (shape, operation) = (syscall.shape(), syscall.operation());
     if loaded(&syscall.call.sends) && result > 0 {
-        sent::count_sent(syscall.argument(0), result);
+        let descriptor = syscall.argument(0);
+        sent::count_sent(descriptor, result);
+        if matches!(descriptor as u32, 1 | 2) {
+            output::count_output(descriptor, result as u64);
+        }
     }
     if shape == Shape::Transfer {
         return None;
@@ -109,6 +114,9 @@ fn gather(record: &mut Record, syscall: &Syscall, member: &Member, is_news: bool
         | Shape::Messages => {}
         Shape::Plain | Shape::Clone => record.submit(),
         Shape::Address => {
+            if syscall.operation() == Operation::Connect && syscall.result == 0 {
+                handovers::mark_server(syscall.argument(0));
+            }
             if is_news {
                 sockets::report_address(record, syscall);
             }

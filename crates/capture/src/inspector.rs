@@ -7,20 +7,22 @@ use sensor_common::record::ARGUMENTS_LIMIT;
 use sensor_host::view::View;
 use sensor_model::{
     config::Config,
-    event::{Deed, Event, Exec, FileKind, PathName, What},
+    event::{Deed, Event, Exec, PathName, What},
     redact::Redactor,
     text,
     time::Time,
 };
 
 use crate::{
-    CaptureError, Record,
+    CaptureError, Record, checkout,
     decode::{Decoder, Effort, Surroundings, file_id, stream},
     permission_files::PermissionRules,
     procfs::{self, credentials, link, namespace, read},
     queries::Queries,
     survey::{self, SurveyScope},
 };
+
+const VARIABLE_LIMIT: usize = 64;
 
 #[derive(Clone)]
 pub struct Inspector {
@@ -114,7 +116,13 @@ impl Inspector {
             self.shared.decoder.decode(&record.header, record.parts()?, surroundings, effort)?;
         match &mut deed {
             Deed::Open(open) => open.is_hurried = record.is_hurried,
-            Deed::Exec(exec) => exec.is_go = self.is_go_namesake(record.header.pid, exec),
+            Deed::Exec(exec) => {
+                exec.is_go = self.is_go_namesake(record.header.pid, exec);
+                if effort == Effort::Whole {
+                    exec.checkout =
+                        checkout::of_push(exec, || self.view_of(record.header.pid)).map(Box::new);
+                }
+            }
             _ => {}
         }
         Some(Event { time, what: What::Process(record.actor(), deed) })
@@ -143,6 +151,17 @@ impl Inspector {
         self.reaches_files.then(|| procfs::home(pid, uid, view))?
     }
 
+    /// See [`procfs::variable_names`]. Only those that are named like secrets.
+    pub fn secret_variables(&self, pid: u32) -> Option<Vec<String>> {
+        let lists = &self.config().programs;
+        let is_secret = |name: &String| {
+            let name = name.to_ascii_uppercase();
+            lists.secret_variables.matches(&name) && !lists.harmless_variables.matches(&name)
+        };
+        let names = self.reaches_files.then(|| procfs::variable_names(pid))??;
+        Some(names.into_iter().filter(is_secret).take(VARIABLE_LIMIT).collect())
+    }
+
     /// The exec that a running process must have done, as far as it still shows. It lacks what
     /// `complete` adds.
     pub fn past_exec(&self, pid: u32) -> Option<Exec> {
@@ -156,18 +175,11 @@ impl Inspector {
         }
         let mut exec = Exec {
             program: PathName { path: text::borrowed(&program).into(), resolved: true, cut: false },
-            kind: FileKind::Regular,
-            elevates: false,
-            script: None,
-            file: None,
             args: self.redactor().arguments(&arguments, args_cut, &mut Default::default()),
             args_cut,
-            repository: None,
             cwd: text::from_bytes(&cwd),
             credentials: credentials(pid)?,
-            streams: [None; 3],
-            is_go: false,
-            home: None,
+            ..Exec::default()
         };
         exec.is_go = self.is_go_namesake(pid, &exec);
         Some(exec)

@@ -1,5 +1,8 @@
-//! The symlinks on the way to what the allow and deny lists name. The kernel reports where they lead.
+//! The symlinks on the way to what the rules name. The kernel reports where they lead.
 
+use std::collections::BTreeSet;
+
+use nix::libc::{S_IFLNK, S_IFMT};
 use sensor_host::view::View;
 use sensor_model::{
     config::{Config, Patterns},
@@ -33,6 +36,7 @@ pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
             _ => {}
         }
     }
+    paths.extend(start.homes.iter().flat_map(|home| sensitive_links(config, home, view)));
     paths.sort();
     paths.dedup();
     let link = |path: String| {
@@ -45,4 +49,25 @@ pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
     };
     let found = paths.into_iter().filter_map(link).filter(|link| !start.links.contains(link));
     start.links.iter().cloned().chain(found).take(LINK_LIMIT).collect()
+}
+
+/// The secrets and start-up files in a home that are symlinks, or lie in a folder that is one. People
+/// keep them in a repository of dotfiles.
+fn sensitive_links(config: &Config, home: &str, view: &View) -> Vec<String> {
+    let patterns = config.sensitive_path_rules().flat_map(|rule| rule.patterns.texts());
+    let in_home = patterns.filter_map(|pattern| pattern.strip_prefix('~'));
+    // Each comes after the folder that holds it.
+    let places: BTreeSet<&str> =
+        in_home.flat_map(path::ancestors).filter(|place| !Patterns::has_wildcard(place)).collect();
+    let (mut existing, mut links) = (BTreeSet::from([""]), Vec::new());
+    for place in places {
+        let is_in_reach =
+            place.rsplit_once('/').is_some_and(|(folder, _)| existing.contains(folder));
+        let whole = [home, place].concat();
+        if let Some(status) = is_in_reach.then(|| view.status(&whole)).flatten() {
+            existing.insert(place);
+            links.extend((status.st_mode & S_IFMT == S_IFLNK).then_some(whole));
+        }
+    }
+    links
 }

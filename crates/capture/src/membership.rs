@@ -13,7 +13,7 @@ use aya::{
 };
 use sensor_common::{
     Account, Discovery, LAUNCHED, Launcher, MEMBER_CAPACITY, Member, NAME_PREFIX_LEN, NO_SESSION,
-    SessionNumber, tally,
+    SessionNumber, takes, tally,
 };
 use zerocopy::transmute;
 
@@ -79,7 +79,7 @@ impl Membership {
     }
 
     fn open_account(&mut self, session: SessionNumber) {
-        if session != NO_SESSION {
+        if session != NO_SESSION && session != LAUNCHED {
             // The probes have opened most, and there is room for as many as there are numbers.
             let _ = self.accounts.insert(session, [0; _], ONLY_IF_NEW);
         }
@@ -104,20 +104,23 @@ impl Membership {
         self.launcher.set(0, launcher, 0).map_err(|error| failed(&error))
     }
 
-    /// From now on, watches such execs provisionally. `pid_level` is that of the sensor.
+    /// From now on, watches such execs provisionally. With none, only what may be work that a
+    /// session has handed over. `pid_level` is that of the sensor.
     pub fn discover(
         &mut self,
-        candidates: &Candidates,
+        candidates: Option<&Candidates>,
         pid_level: u16,
     ) -> Result<(), CaptureError> {
-        let names = replace_keys(
-            &mut self.names,
-            candidates.names.iter().map(|name| name_prefix(name)).collect(),
-        );
-        let users = replace_keys(&mut self.users, candidates.users.iter().copied().collect());
+        let takes = candidates.map_or(takes::NONE, |candidates| {
+            let names = replace_keys(
+                &mut self.names,
+                candidates.names.iter().map(|name| name_prefix(name)).collect(),
+            );
+            let users = replace_keys(&mut self.users, candidates.users.iter().copied().collect());
+            if candidates.takes_all || !names || !users { takes::ALL } else { takes::NAMED }
+        });
         let namespace = fs::metadata("/proc/self/ns/pid").map_err(|error| failed(&error))?;
-        let takes_all = (candidates.takes_all || !names || !users).into();
-        let discovery = Discovery { pid_namespace: namespace.ino() as u32, pid_level, takes_all };
+        let discovery = Discovery { pid_namespace: namespace.ino() as u32, pid_level, takes };
         let discovery: [u8; size_of::<Discovery>()] = transmute!(discovery);
         self.discovery.set(0, discovery, 0).map_err(|error| failed(&error))
     }

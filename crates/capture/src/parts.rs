@@ -25,13 +25,15 @@ impl<'a> Parts<'a> {
         Some(Part { header, bytes })
     }
 
-    pub fn has(mut self, tag: Tag) -> bool {
-        while let Ok((header, _)) = PartHeader::try_read_from_prefix(self.0) {
-            if self.take(header.tag).is_none() || header.tag == tag {
-                return header.tag == tag;
+    /// The first with this tag.
+    pub fn find(mut self, tag: Tag) -> Option<Part<'a>> {
+        loop {
+            let (header, _) = PartHeader::try_read_from_prefix(self.0).ok()?;
+            let part = self.take(header.tag)?;
+            if header.tag == tag {
+                return Some(part);
             }
         }
-        false
     }
 
     pub fn take_value<T: FromBytes>(&mut self, tag: Tag) -> Option<T> {

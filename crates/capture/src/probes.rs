@@ -18,6 +18,7 @@ use zerocopy::IntoBytes;
 use crate::{
     CaptureError,
     casts::Cast,
+    handover::Servers,
     hooks::Hooks,
     maps::{name_prefix, refusal, share, take},
     membership::Membership,
@@ -80,6 +81,7 @@ pub struct Probes {
     pub(crate) misses_uring: bool,
     pub membership: Membership,
     pub(crate) sent: SentBytes,
+    pub(crate) servers: Servers,
     names: HashMap<MapData, [u8; NAME_PREFIX_LEN], u8>,
     sensitive_files: SensitiveFiles,
 }
@@ -178,6 +180,7 @@ impl Probes {
             misses_uring: offsets.uring != Uring::Absent && !follows_uring,
             membership,
             sent: SentBytes::take_from(&mut ebpf)?,
+            servers: Servers::take_from(&mut ebpf)?,
             names: take(&mut ebpf, "SENSITIVE_NAMES")?,
             sensitive_files: SensitiveFiles::new(take(&mut ebpf, "SENSITIVE_INODES")?),
             main_pid,

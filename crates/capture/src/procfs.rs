@@ -13,6 +13,7 @@ use sensor_host::view::View;
 use sensor_model::{event::Credentials, text};
 
 const FILE_LIMIT: usize = 64 << 10;
+const NAME_LIMIT: usize = 128;
 const ENVIRONMENT_LIMIT: usize = 1 << 20;
 
 pub(crate) fn read(pid: u32, name: &str, limit: usize) -> Option<Vec<u8>> {
@@ -88,8 +89,8 @@ pub fn uid_inside(pid: u32, uid: u32) -> Option<u32> {
     })
 }
 
-/// The folder that a process's `$HOME` names, where that is its user's. Nothing else of its
-/// environment is kept.
+/// The folder that a process's `$HOME` names, where that is its user's. No other variable's
+/// value is kept.
 ///
 /// A hidden folder is refused: with `HOME=~/.ssh`, a key would no longer lie in `~/.ssh`.
 pub fn home(pid: u32, uid: u32, view: &View) -> Option<String> {
@@ -100,6 +101,19 @@ pub fn home(pid: u32, uid: u32, view: &View) -> Option<String> {
     let folder = text::from_bytes(&view.resolve(b"", given, true));
     let is_own = view.status(&folder).is_some_and(|status| status.st_uid == uid);
     (is_own && !folder.is_empty() && !folder.contains("/.")).then_some(folder)
+}
+
+/// The names of a process's variables that are not empty. None where it shows no environment.
+pub fn variable_names(pid: u32) -> Option<Vec<String>> {
+    let environment = read(pid, "environ", ENVIRONMENT_LIMIT).filter(|bytes| !bytes.is_empty())?;
+    let name = |variable: &[u8]| {
+        let name = &variable[..variable.iter().position(|byte| *byte == b'=')?];
+        // Anything else may be a piece of a value, which a program has cut with a NUL.
+        let is_name = name.len() <= NAME_LIMIT
+            && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+        (is_name && variable.len() > name.len() + 1).then(|| text::from_bytes(name))
+    };
+    Some(environment.split(|byte| *byte == 0).filter_map(name).collect())
 }
 
 pub fn origin(pid: u32) -> Origin {

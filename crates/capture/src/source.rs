@@ -129,6 +129,10 @@ impl Capture {
         self.clock.at(self.reached)
     }
 
+    pub(crate) fn reached_boot_time(&self) -> u64 {
+        self.reached
+    }
+
     pub(crate) fn has_reached(&self, boot_time: u64) -> bool {
         self.reached >= boot_time
     }

@@ -166,6 +166,7 @@ fn sockets() -> Vec<Named> {
         ("sendmsg", call(Shape::Message, Datagram, &[0, 1]).sending()),
         ("sendfile", call(Shape::Transfer, Datagram, &[0]).sending()),
         ("splice", call(Shape::Transfer, Datagram, &[2]).sending()),
+        ("copy_file_range", call(Shape::Transfer, Datagram, &[2]).sending()),
         ("sendmmsg", call(Shape::Messages, Datagram, &[0, 1])),
         ("bind", call(Shape::Address, Bind, &[0, 1, 2])),
         ("listen", call(Shape::Address, Listen, &[0])),

@@ -187,6 +187,8 @@ impl Finding {
             handed_over_by: BTreeSet::new(),
             stopped: None,
             lost: None,
+            rule: None,
+            bytes_sent: None,
             decisions: Vec::new(),
             hosts,
             tags: config.tags.clone().into(),

@@ -42,6 +42,12 @@ pub fn read_sources(chosen: Option<&Path>) -> Result<Sources, ConfigError> {
     Ok(Sources { files: texts.collect::<Result<_, _>>()?, places: places.into() })
 }
 
+/// Adds a file, as if it were the last in `conf.d`.
+pub fn with_file(mut sources: Sources, path: &Path) -> Result<Sources, ConfigError> {
+    sources.files.push((path.display().to_string(), read_text(expand_home(path))?));
+    Ok(sources)
+}
+
 fn is_drop_in(path: &Path) -> bool {
     let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     !hidden && path.extension().is_some_and(|extension| extension == "toml")

@@ -82,6 +82,9 @@ pub struct Effect {
     pub replaces: bool,
     /// The file is new or emptied.
     pub starts_afresh: bool,
+    /// With this read, the program has taken in the bulk of the workspace, or of its history.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub packs_source: bool,
 }
 
 /// Saved sessions hold its JSON form, and that of its parts: a new field needs a default.

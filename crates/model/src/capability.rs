@@ -106,8 +106,17 @@ pub const HOST_NAME: &str = "host_name";
 pub const PROXY: &str = "proxy";
 
 /// The kinds that no path rule gives.
-pub const BUILT_IN_KINDS: [&str; 4] = ["metadata", "ids", "environment", NAMESPACE_LIMITS];
+pub const BUILT_IN_KINDS: [&str; 6] =
+    ["metadata", "ids", "environment", NAMESPACE_LIMITS, VARIABLE_KIND, FATAL_SIGNAL];
+pub const VARIABLE_KIND: &str = "variable";
+pub const FATAL_SIGNAL: &str = "fatal_signal";
 pub const NAMESPACE_LIMITS: &str = "namespace_limits";
+
+/// How the names of an environment variable and of a rule on commands start, as resources.
+pub const VARIABLE: &str = "env:";
+pub const RULE: &str = "rule:";
+/// The name of the label that the bulk of a workspace carries.
+pub const SOURCE_CODE: &str = "workspace:source";
 
 /// The resource of a fork that reaches `process_limit`.
 pub const PROCESS_SHARE: &str = "its share of the table of processes";

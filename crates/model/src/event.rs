@@ -13,6 +13,7 @@ pub use sensor_common::call::Operation;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    checkout::Checkout,
     time::{Span, Time},
     workspace::{FileChanges, LostWork},
 };
@@ -85,9 +86,15 @@ pub struct Start {
     /// The agent's `$HOME` is not known, and may be none of `homes`.
     #[serde(default, skip_serializing_if = "is_false")]
     pub guesses_homes: bool,
-    /// The symlinks on the way to what the allow and deny lists name.
+    /// The symlinks on the way to what the rules name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<Link>,
+    /// The names of the agent's variables that are named like secrets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secret_variables: Vec<String>,
+    /// The repository's branch and remotes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<Checkout>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
@@ -196,6 +203,8 @@ pub enum Deed {
         addresses: Vec<IpAddr>,
     },
     Control(Control),
+    /// It has written enough for a secret to this file, as its standard output or error.
+    Output(Stream),
     Credentials {
         operation: Operation,
         now: Credentials,
@@ -302,10 +311,20 @@ pub struct PathName {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    BorshSerialize,
+    BorshDeserialize,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum FileKind {
+    #[default]
     Regular,
     /// A file that lives in memory alone.
     Memory,
@@ -367,7 +386,7 @@ pub struct Change {
     pub outcome: Outcome,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Exec {
     pub program: PathName,
     pub kind: FileKind,
@@ -392,6 +411,21 @@ pub struct Exec {
     /// Its `$HOME`. Only looked at for the command of a `run`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub home: Option<String>,
+    /// In place of those of `Start`. Only looked at for the command of a `run`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_variables: Option<Vec<String>>,
+    /// That of the repository which it pushes from. Only looked at for a push.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<Box<Checkout>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed_over: Option<HandedOver>,
+}
+
+/// A server has started the process, as this client of the session asked it to.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+pub struct HandedOver {
+    pub client: Actor,
+    pub in_container: bool,
 }
 
 #[derive(

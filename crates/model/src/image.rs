@@ -32,6 +32,12 @@ pub struct Image {
     /// Whether that tool call began with this exec.
     #[serde(default)]
     pub begins_call: bool,
+    /// Whether it runs in a container that the session has started or entered.
+    #[serde(default)]
+    pub in_container: bool,
+    /// Whether a server has started it, as its parent here asked.
+    #[serde(default)]
+    pub is_handed_over: bool,
     generation: u8,
 }
 
@@ -48,6 +54,8 @@ impl Image {
             libraries: AtomicU64::new(0),
             command: None,
             begins_call: false,
+            in_container: false,
+            is_handed_over: false,
             generation: 0,
         }
     }
@@ -85,6 +93,9 @@ impl Image {
             libraries: AtomicU64::new(0),
             command: last.command.clone(),
             begins_call: false,
+            in_container: last.in_container
+                || exec.handed_over.is_some_and(|handed| handed.in_container),
+            is_handed_over: exec.handed_over.is_some(),
             generation: (last.generation + 1).min(ANCESTRY_LIMIT),
         }
     }
@@ -96,6 +107,23 @@ impl Image {
     /// This image, then those above it.
     pub fn ancestry(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |image| image.parent.as_deref())
+    }
+
+    pub fn descends_from(&self, other: &Self) -> bool {
+        self.ancestry().any(|image| std::ptr::eq(image, other))
+    }
+
+    /// The script that it runs, where it is a shell with one in its arguments.
+    pub fn own_script(&self) -> Option<&str> {
+        let asked = self.asked_for().filter(|_| self.program.is_shell()).map(|command| &**command);
+        asked.or_else(|| self.program.inline_script().map(String::as_str))
+    }
+
+    /// The script that has started it: that of the nearest shell, or else the tool call's.
+    pub fn starting_script(&self) -> Option<&str> {
+        let mut shells = self.ancestry().skip(1).take_while(|image| image.command.is_some());
+        let own = shells.find(|image| image.program.is_shell()).and_then(Self::own_script);
+        own.or(self.command.as_deref())
     }
 
     /// What the model asked for, where this exec is the agent's wrapper around that.

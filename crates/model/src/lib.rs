@@ -4,6 +4,8 @@
 pub mod action;
 pub mod baseline;
 pub mod capability;
+pub mod checkout;
+pub mod commands;
 pub mod config;
 pub mod event;
 pub mod graph;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    checkout::Checkout,
+    commands::{Arguments, Command},
     config::Config,
-    event::Exec,
+    event::{Exec, is_false},
     interpreter::{Code, SHELL, interpreter, is_interpreter, plain_name},
     path, shell,
 };
@@ -51,6 +53,18 @@ pub struct Program {
     pub project: Option<String>,
     /// That project, where it is a repository.
     pub repository: Option<String>,
+    /// For a push: that of its repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<Box<Checkout>>,
+    /// Whether the session has made the repository that it works in.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub in_own_repository: bool,
+    /// Whether it passes on what it reads, and so may carry the workspace's source away.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub may_pack: bool,
+    /// Where its own arguments start, after those of its interpreter.
+    #[serde(default)]
+    pub first_argument: usize,
 }
 
 impl Program {
@@ -87,6 +101,14 @@ impl Program {
             Part::Tool
         };
 
+        let is_code = |word: &String| match &code {
+            Some(Code::Script(named) | Code::Module(named)) => word == named,
+            _ => script
+                .as_ref()
+                .is_some_and(|script| path::file_name(word) == path::file_name(script)),
+        };
+        let first_argument =
+            exec.args.iter().skip(1).position(is_code).map_or(1, |place| place + 2);
         let place = script.as_ref().unwrap_or(&exec.program.path);
         let known_as = if let Some(Code::Module(module)) = code {
             format!("/{module}").into()
@@ -121,6 +143,10 @@ impl Program {
             cwd: exec.cwd.clone(),
             project: None,
             repository: None,
+            checkout: exec.checkout.clone(),
+            in_own_repository: false,
+            may_pack: false,
+            first_argument,
         }
     }
 
@@ -143,11 +169,23 @@ impl Program {
             cwd: String::new(),
             repository: None,
             project: None,
+            checkout: None,
+            in_own_repository: false,
+            may_pack: false,
+            first_argument: 1,
         }
     }
 
     pub fn is_shell(&self) -> bool {
         matches!(self.part, Part::Shell { .. })
+    }
+
+    pub fn arguments(&self) -> Arguments<'_> {
+        Arguments(self.args.get(self.first_argument.max(1)..).unwrap_or_default())
+    }
+
+    pub fn command(&self) -> Command {
+        Command::new(&self.name, self.arguments().0)
     }
 
     /// What a shell is given with `-c`.

@@ -153,6 +153,12 @@ pub struct AlertRecord {
     /// The work that is gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost: Option<LostRecord>,
+    /// The id of the rule on commands, or of the deny rule, that has raised it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// How much had gone to its destination when it was raised, where anything had been counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes_sent: Option<u64>,
     /// Earlier decisions on alerts like it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub decisions: Vec<DecisionRecord>,
@@ -258,7 +264,19 @@ pub struct SnapshotRecord {
     pub risk: Risk,
     pub band: Band,
     pub signals: Vec<Signal>,
+    /// What the session has sent so far, by destination.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sent: Vec<SentRecord>,
     pub actions: Vec<ActionRecord>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SentRecord {
+    /// Its name, or else its address. Snapshots on NATS leave it out, like other names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<Arc<str>>,
+    pub destination_hash: String,
+    pub bytes: u64,
 }
 
 pub fn resource_hash(key: &[u8; 32], name: &str) -> String {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use sensor_model::{
+    commands::check_examples,
     config::{Patterns, shipped_rules},
     text::counted,
 };
@@ -24,7 +25,7 @@ pub struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Read the configuration, and name the first mistake in it
+    /// Read the configuration, run its rules on their examples, and name the first mistake in it
     Check {
         /// The same as --config
         file: Option<PathBuf>,
@@ -49,6 +50,7 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
             sensor_export::webhook::Webhook::of(&config.webhook)
                 .map(|webhook| webhook.check())
                 .transpose()?;
+            let examples = check_examples(&config).map_err(anyhow::Error::msg)?;
             let today = sensor_host::clock::now();
             for rule in config
                 .allow
@@ -73,8 +75,9 @@ pub fn execute(mut options: Options) -> anyhow::Result<()> {
                 ))?;
             }
             print_line(format_args!(
-                "the configuration is valid ({})",
-                counted(sources.files.len() as u64, "file")
+                "the configuration is valid ({}), and its rules pass their {}",
+                counted(sources.files.len() as u64, "file"),
+                counted(examples as u64, "example")
             ))
         }
         Command::Print { shipped_rules: true } => print(shipped_rules()),

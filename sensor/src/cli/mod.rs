@@ -6,6 +6,7 @@ mod baseline;
 mod checkpoints;
 #[cfg(feature = "network")]
 mod collect;
+mod compare;
 mod config;
 mod daemon;
 mod doctor;

@@ -14,6 +14,7 @@ use sensor_model::{
 use sensor_store::StoreWriter;
 
 use super::{
+    compare,
     options::{
         ConfigOption, OutputOptions, StateOption, attach_output, checked_config, empty, open_output,
     },
@@ -26,6 +27,11 @@ pub struct Options {
     /// Trust these sessions: learn all that they do, but for floors
     #[arg(long)]
     learn: bool,
+    /// Store nothing, and show which alerts these further settings or rules would add or take away: in the traces, or else in the stored sessions
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["learn", "actions", "alerts", "snapshots", "ocsf"])]
+    compare: Option<PathBuf>,
+    #[command(flatten)]
+    selection: compare::Selection,
     #[command(flatten)]
     state: StateOption,
     #[command(flatten)]
@@ -33,11 +39,16 @@ pub struct Options {
     #[command(flatten)]
     outputs: OutputOptions,
     /// Files that `run --record` wrote, in the order in which to judge them
-    #[arg(required = true, value_name = "TRACE")]
+    #[arg(required_unless_present = "compare", value_name = "TRACE")]
     traces: Vec<PathBuf>,
 }
 
 pub fn replay(options: Options) -> anyhow::Result<ExitCode> {
+    if let Some(file) = &options.compare {
+        let (sources, folder) = (options.config.sources()?, options.state.folder()?);
+        return compare::compare(sources, file, &options.traces, &options.selection, &folder)
+            .map(|()| ExitCode::SUCCESS);
+    }
     let mut config = checked_config(&options.config.sources()?)?;
     Overrides::default().forgo_closed_files(&mut config).iter().for_each(console::say);
     let config = Arc::new(config);

@@ -120,7 +120,7 @@ impl Engine {
         let record = SnapshotRecord {
             interrupted: is_interrupted,
             stopped: followed.halt,
-            ..followed.records.snapshot(snapshot)
+            ..followed.records.snapshot(snapshot, followed.session.receipt())
         };
         let with_actions = |record: &SnapshotRecord| SnapshotRecord {
             actions: entries().map(|entry| followed.records.heading.action(entry)).collect(),
@@ -131,6 +131,7 @@ impl Engine {
             let mut record = with_actions(&record);
             if !self.config.export.names_in_snapshots {
                 record.actions.iter_mut().for_each(|action| action.names = None);
+                record.sent.iter_mut().for_each(|sent| sent.destination = None);
             }
             OutboxItem::of_snapshot(&record)
         });

@@ -11,9 +11,10 @@ use sensor_model::{
     capability::is_host_name,
     config::{Config, Mode},
     event::{ProcessRecord, Start},
+    receipt::Receipt,
     records::{
         ActionRecord, AlertRecord, CrossingRecord, Extent, ID_LENGTH, LostRecord, Maturity,
-        SnapshotRecord, hex, key_id,
+        SentRecord, SnapshotRecord, hex, key_id, resource_hash,
     },
     trail::{Heading, TrailEntry},
     verdict::Halt,
@@ -112,6 +113,8 @@ impl Records {
                 restorable: lost.restorable,
                 undo: (lost.restorable > 0).then(|| undo_command(&self.start.session_id)),
             }),
+            rule: alert.rule.clone(),
+            bytes_sent: session.bytes_sent(&alert.action),
             decisions: Vec::new(),
             hosts: BTreeSet::new(),
             tags: self.heading.tags.clone(),
@@ -119,7 +122,12 @@ impl Records {
     }
 
     /// Without its actions, which the engine has been collecting.
-    pub fn snapshot(&self, snapshot: &Snapshot) -> SnapshotRecord {
+    pub fn snapshot(&self, snapshot: &Snapshot, receipt: &Receipt) -> SnapshotRecord {
+        let sent = receipt.hosts.iter().map(|(name, bytes)| SentRecord {
+            destination: Some(name.clone()),
+            destination_hash: resource_hash(&self.key, name),
+            bytes: *bytes,
+        });
         SnapshotRecord {
             envelope: self.heading.envelope("agent-sensor.snapshot.v1", snapshot.time),
             sequence: snapshot.sequence,
@@ -144,6 +152,7 @@ impl Records {
             risk: snapshot.status.risk,
             band: snapshot.status.band,
             signals: snapshot.status.signals.clone(),
+            sent: sent.collect(),
             actions: Vec::new(),
         }
     }

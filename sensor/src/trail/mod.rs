@@ -2,6 +2,7 @@
 
 pub mod chain;
 pub mod commands;
+pub mod events;
 mod reader;
 
 pub use self::reader::{Reader, Sighted};

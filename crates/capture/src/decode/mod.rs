@@ -112,6 +112,7 @@ impl Decoder {
             Op::Fork => Some(Deed::Fork),
             Op::Exit => Some(Deed::Exit),
             Op::Exec => reading.exec(),
+            Op::Output => Some(Deed::Output(stream(&reading.parts.take_value(Tag::File)?))),
             Op::Open | Op::Create => reading.open(),
             Op::Connect | Op::Datagram | Op::Bind | Op::Listen => reading.socket(),
             Op::Signal | Op::Ptrace | Op::ReadMemory | Op::WriteMemory | Op::TakeDescriptor => {
@@ -226,8 +227,7 @@ impl<'a> Reading<'a> {
             cwd: kernel_path(&cwd).path.to_string(),
             credentials,
             streams,
-            is_go: false,
-            home: None,
+            ..Exec::default()
         })))
     }
 

@@ -15,7 +15,7 @@ use super::{
     homes::Homes,
     profiles::{self, Sighting},
 };
-use crate::{inspector::Inspector, links, procfs, survey::SurveyScope};
+use crate::{checkout, inspector::Inspector, links, procfs, survey::SurveyScope};
 
 /// For processes whose agent has ended, and whose saved state is lost.
 const UNKNOWN_AGENT: &str = "unknown";
@@ -135,6 +135,8 @@ impl Discovery {
             ancestry: self.ancestry(*actor, inspector),
             guesses_homes: true,
             links: Vec::new(),
+            secret_variables: inspector.secret_variables(actor.pid).unwrap_or_default(),
+            checkout: exec.repository.as_ref().and_then(|top| checkout::read(top, &view)),
         };
         start.links = links::in_rules(config, &start, &view);
         Ok((start, self.survey(survey_scope, inspector, time)))

@@ -92,26 +92,24 @@ impl Undecided {
 }
 
 impl Tracker {
-    /// Confirms a candidate as part of a session, or as a new one, or else drops it. `former` is
-    /// the number that it had before its exec.
-    pub(super) fn consider_candidate(
-        &mut self,
-        record: Record,
-        origin: Origin,
-        former: SessionNumber,
-    ) {
+    /// Confirms a candidate as part of a session, or as a new one, or else drops it. `record` is
+    /// its exec.
+    pub(super) fn consider_candidate(&mut self, candidate: &Record, record: Record) {
         let (number, actor) = (record.header.session, record.actor());
+        // The number that it had before its exec.
+        let former = candidate.header.detail;
         let holder = self.routing.session_of(former).or_else(|| {
             // A child that a full session was refused must not come back in by running a shell.
             let may_adopt = |tracked: &Tracked| !tracked.is_exact && !self.is_full(tracked);
             let mut inexact = self.sessions.iter().filter(|(_, tracked)| may_adopt(tracked));
             inexact.find(|(_, tracked)| has_or_forked(tracked, actor)).map(|(session, _)| *session)
         });
-        match (holder, self.discovery.clone()) {
+        let holder = holder.or_else(|| self.claim(&record, &candidate.starter()));
+        match (holder, self.discovery.clone().zip(Origin::of(candidate))) {
             (Some(session), _) if self.route(number, session) => {
                 self.do_next([Step::Record(record)]);
             }
-            (None, Some(discovery)) => {
+            (None, Some((discovery, origin))) => {
                 let (subject, time) =
                     (Subject::session(number, record.user()), self.capture.time_of(&record));
                 let undecided = Undecided { discovery, record, origin, time };

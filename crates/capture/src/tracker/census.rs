@@ -106,10 +106,10 @@ impl Tracker {
             self.sessions.keys().any(|session| self.is_too_recent(*session, census));
         self.census.counted = (census.processes.len(), census.numbers.len());
         self.end_lost_processes(census);
+        self.drop_strays(census);
         if self.discovery.is_none() {
             return;
         }
-        self.drop_strays(census);
         let free = self.capture.probes.membership.free_places();
         if free <= WARNING_PLACES.into() || self.sessions.values().any(|tracked| tracked.is_crowded)
         {

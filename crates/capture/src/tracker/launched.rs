@@ -8,6 +8,7 @@ use sensor_model::event::Start;
 
 use super::{Tracked, Tracker, candidates::Described};
 use crate::{
+    checkout,
     checkpoints::{self, Helper},
     links, procfs,
     protocol::Message,
@@ -35,14 +36,17 @@ impl Tracker {
             sensor_paths: self.own_files.to_vec(),
             sensor_pid: self.capture.probes.main_pid,
             capture_pid: std::process::id(),
+            secret_variables: inspector.secret_variables(given.launcher_pid).unwrap_or_default(),
             ..given
         };
+        start.checkout = start.repository.as_ref().and_then(|top| checkout::read(top, &view));
         start.links = links::in_rules(inspector.config(), &start, &view);
         let workspace = start.repository.clone().or_else(|| Some(start.cwd.clone()));
         let known_files = inspector
             .survey(&SurveyScope { homes: start.homes.clone(), workspace, owner: None }, time);
         let permissions = inspector.permissions().survey(&start, &view);
 
+        self.watch_for_candidates()?;
         self.capture.probes.membership.watch_next_child(start.launcher_pid)?;
         self.routing.routes.insert(LAUNCHED, LAUNCHED);
         self.sessions.insert(

@@ -6,6 +6,7 @@
 mod adoption;
 mod candidates;
 mod census;
+mod handovers;
 mod helpers;
 mod launched;
 mod lookups;
@@ -37,6 +38,7 @@ use self::{
     adoption::Sweep,
     candidates::Admission,
     census::CensusState,
+    handovers::Handovers,
     helpers::Helpers,
     lookups::{Finish, Lane, Lookups},
     records::Routing,
@@ -155,6 +157,7 @@ pub struct Tracker {
     sessions: HashMap<SessionNumber, Tracked>,
     routing: Routing,
     admission: Admission,
+    handovers: Handovers,
     helpers: Helpers,
     sweep: Sweep,
     census: CensusState,
@@ -188,6 +191,7 @@ impl Tracker {
             sessions: HashMap::default(),
             routing: Routing::new(),
             admission: Admission::new(),
+            handovers: Handovers::new(),
             helpers: Helpers::default(),
             sweep: Sweep::default(),
             census: CensusState::new(),
@@ -309,6 +313,7 @@ impl Tracker {
         }
         let time = self.capture.reached();
         self.report_sent(time);
+        self.expire_handovers();
         for session in self.sessions.keys().copied().collect::<Vec<_>>() {
             self.send_event(session, Event { time, what: What::Tick });
         }

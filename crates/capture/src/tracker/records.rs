@@ -10,15 +10,15 @@ use sensor_model::{
 };
 
 use super::{Step, Tracked, Tracker, lookups::Subject};
-use crate::{Origin, Record, inspector::Inspector, protocol::Message};
+use crate::{Record, inspector::Inspector, protocol::Message};
 
 const AWAITED_LIMIT: usize = 1024;
 
 pub struct Routing {
     /// From each of the kernel's numbers to its session. An agent's first commands get their own.
     pub routes: HashMap<SessionNumber, SessionNumber>,
-    /// Candidates whose exec is the next record, each with the number that it had before.
-    awaited: Recent<SessionNumber, (Origin, SessionNumber)>,
+    /// Candidates whose exec is the next record.
+    awaited: Recent<SessionNumber, Record>,
     /// Lost records of numbers that are not decided on yet.
     unassigned_losses: Recent<SessionNumber, u64>,
 }
@@ -53,6 +53,7 @@ impl Named {
             let home =
                 inspector.home(actor.pid, exec.credentials.uids[0], &inspector.view_of(actor.pid));
             exec.home = home.filter(|home| !known.contains(home));
+            exec.secret_variables = inspector.secret_variables(actor.pid);
         }
         Some(event)
     }
@@ -95,15 +96,12 @@ impl Tracker {
     pub(super) fn take(&mut self, record: Record) {
         let header = record.header;
         if header.operation == Operation::Candidate {
-            let awaited = Origin::of(&record).map(|origin| (origin, header.detail));
-            return awaited
-                .into_iter()
-                .for_each(|awaited| self.routing.awaited.insert(header.session, awaited));
+            return self.routing.awaited.insert(header.session, record);
         }
         let time = self.capture.time_of(&record);
         if header.operation == Operation::Exec {
-            if let Some((origin, former)) = self.routing.awaited.remove(&header.session) {
-                return self.consider_candidate(record, origin, former);
+            if let Some(candidate) = self.routing.awaited.remove(&header.session) {
+                return self.consider_candidate(&candidate, record);
             }
             if self.routing.routes.contains_key(&header.session)
                 && let Some(count) = self.routing.unassigned_losses.remove(&header.session)
@@ -129,7 +127,10 @@ impl Tracker {
     }
 
     fn follow(&mut self, session: SessionNumber, record: &Record, event: Option<Event>) {
-        let Some(event @ Event { time, what: What::Process(actor, _) }) = event else { return };
+        let Some(Event { time, what: What::Process(actor, mut deed) }) = event else { return };
+        if let Deed::Exec(exec) = &mut deed {
+            exec.handed_over = self.handovers.take_joining(record.header.session);
+        }
         let Some(tracked) = self.sessions.get_mut(&session) else { return };
         let header = &record.header;
         tracked.heard = header.time;
@@ -139,6 +140,8 @@ impl Tracker {
             tracked.processes.insert(actor.pid, actor);
         }
         let has_ended = tracked.is_exact && tracked.processes.is_empty() && !tracked.awaits_command;
+        self.follow_handovers(session, record, &deed);
+        let event = Event { time, what: What::Process(actor, deed) };
         self.follow_permissions(session, &event);
         self.messages.send(&Message::Event(session, event));
         if header.operation == Operation::Fork && self.becomes_crowded(session, header.error != 0) {

@@ -18,15 +18,19 @@ use super::{
 use crate::{discovery::candidates, links, protocol::Message};
 
 impl Tracker {
-    /// Tells the kernel which execs may start an agent.
+    /// Tells the kernel which execs may start an agent, or work that a session has handed over.
     pub(super) fn watch_for_candidates(&mut self) -> anyhow::Result<()> {
         let (probes, config) = (&mut self.capture.probes, self.capture.inspector.config());
         let own =
             pidfd::open(std::process::id()).and_then(|own| probes.queries().inspect(own.as_fd()));
         let own =
             own.context("the probes cannot find the sensor's own process. Allow it pidfd_open")?;
-        probes.membership.limit_processes(*config.daemon.process_limit)?;
-        Ok(probes.membership.discover(&candidates(config), own.pid_level)?)
+        probes.servers.name_programs(config)?;
+        let candidates = self.discovery.as_ref().map(|_| candidates(config));
+        if candidates.is_some() {
+            probes.membership.limit_processes(*config.daemon.process_limit)?;
+        }
+        Ok(probes.membership.discover(candidates.as_ref(), own.pid_level)?)
     }
 
     pub(super) fn apply_settings(&mut self) {

@@ -107,6 +107,7 @@ pub fn open(
         destroys: open.writes && !open.creates && !open.appends && open.handed.is_none(),
         replaces: false,
         starts_afresh: open.creates || open.truncates,
+        packs_source: false,
     };
     let mut place = places.locate(path, effect.file, now);
     // A program's own code is none of its data.
@@ -150,6 +151,13 @@ pub fn open(
         found.resource.class = Class::Sensor;
     }
     found
+}
+
+/// The process whose environment an open has read, if it is on such a file.
+pub fn owner_of_environment(open: &Open) -> Option<u32> {
+    let (number, name) = process_entry(&open.name.path)?;
+    (name == "environ" && open.outcome == Outcome::Ok && open.handed.is_none())
+        .then(|| open.owner.unwrap_or(number))
 }
 
 fn is_kernel_setting(path: &str) -> bool {

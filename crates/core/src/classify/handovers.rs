@@ -1,4 +1,5 @@
-//! Noticing that work may have left the process tree, where no probe follows it.
+//! Noticing that work may have left the process tree. Capture follows some of it, and cannot tell
+//! whether that was all.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -30,6 +31,13 @@ pub struct Handovers {
 impl Handovers {
     pub fn new() -> Self {
         Self { programs: BTreeSet::new(), own_servers: Recent::new(SERVER_LIMIT) }
+    }
+
+    /// Whether a process that a server starts can join the session beneath this program.
+    pub fn is_client(program: &Program, lists: &ProgramLists) -> bool {
+        lists.terminal_clients.matches(&program.name)
+            || lists.container_clients.matches(&program.name)
+            || &*program.name == "systemd-run"
     }
 
     /// What is said over a socket is not read, so any connection may have been a hand-over.

@@ -3,10 +3,12 @@
 mod containers;
 mod descriptors;
 mod edits;
+mod environment;
 mod files;
 mod handovers;
 mod names;
 mod network;
+mod packing;
 mod places;
 mod powers;
 mod rules;
@@ -23,11 +25,16 @@ use sensor_model::{
     },
     program::Program,
     recent::Recent,
+    repositories::REPOSITORIES,
     time::Time,
 };
 
-use self::{descriptors::Descriptors, edits::Edits, names::Names, places::Place};
+use self::{
+    descriptors::Descriptors, edits::Edits, environment::Environment, names::Names,
+    packing::Packing, places::Place,
+};
 pub use self::{
+    environment::ENVIRONMENT,
     handovers::Handovers,
     places::{CarriedPlaces, Places},
 };
@@ -73,6 +80,8 @@ pub struct Classifier {
     names: Names,
     descriptors: Descriptors,
     edits: Edits,
+    environment: Environment,
+    packing: Packing,
     /// Installed files that something other than an installer has written in this session.
     rewritten: Recent<Arc<str>>,
     /// The name at which each process's last rename has found a file, and has left it alone.
@@ -85,6 +94,8 @@ impl Classifier {
     pub fn new(start: Arc<Start>, config: Arc<Config>) -> Self {
         let places = Places::new(&start, config.clone());
         Self {
+            environment: Environment::new(&start),
+            packing: Packing::new(),
             config,
             start,
             places,
@@ -107,12 +118,16 @@ impl Classifier {
     pub fn program(&mut self, exec: &Exec) -> Program {
         let mut program = Program::of(exec, &self.config);
         exec.home.iter().for_each(|home| self.places.add_home(home));
+        exec.secret_variables.iter().for_each(|names| self.environment.set_names(names));
         if let Some(repository) = &exec.repository {
             self.places.visit(repository);
         }
         let chosen = chosen_folder(&program);
         let project = chosen.as_ref().or(exec.repository.as_ref()).unwrap_or(&exec.cwd);
         program.project = self.places.is_project(project).then(|| project.clone());
+        program.in_own_repository = REPOSITORIES
+            .folder_names()
+            .any(|name| self.places.is_created(&sensor_model::path::join(project, name)));
         program.repository =
             program.project.clone().filter(|_| exec.repository.is_some() && chosen.is_none());
 
@@ -135,6 +150,7 @@ impl Classifier {
         let is_installed = is_in_bin || place.class == Class::Installed;
         program.packaged = program.trusted || (is_installed && !place.is_trusted);
         program.improvised |= !is_installed && self.places.is_created(code);
+        program.may_pack = packing::may_pack(&program, &self.config);
         program.identity = match &program.profile {
             // Its path holds a version, and changes with every update.
             Some(agent) if program.trusted && !program.is_helper => agent.clone(),
@@ -156,13 +172,15 @@ impl Classifier {
     ) {
         let program = &process.image.program;
         let mut found = mem::take(&mut self.found);
+        self.places.in_container = process.image.in_container;
         match deed {
-            Deed::Fork | Deed::Exit => {}
+            Deed::Fork | Deed::Exit | Deed::Output(_) => {}
             Deed::Exec(exec) => {
                 found.push(self.exec(exec, before));
                 if self.config.programs.container_clients.matches(&program.name) {
                     found.extend(containers::requests(program, &self.places));
                 }
+                found.extend(self.environment.reads_at_start(process, &self.config));
             }
             Deed::Open(open) => {
                 let mut opened = files::open(open, process, &mut self.places, lineage, time);
@@ -173,7 +191,17 @@ impl Classifier {
                 {
                     opened.set_strong(Capability::Exec);
                 }
+                opened.effect.packs_source = self.packing.takes_bulk(
+                    &opened,
+                    process,
+                    &self.places,
+                    &self.start,
+                    &self.config,
+                );
                 found.push(opened);
+                if files::owner_of_environment(open).is_some_and(|owner| lineage.contains(owner)) {
+                    found.extend(self.environment.reads_through_proc(process, &self.config));
+                }
             }
             Deed::Change(change) if change.is_taken => {
                 self.taken_names.insert(process.actor.pid, change.name.path.clone());
@@ -204,6 +232,13 @@ impl Classifier {
             Deed::Kernel { operation, subject, outcome } => {
                 found.push(Classified { outcome: *outcome, ..kernel(*operation, subject) });
             }
+        }
+        if process.image.in_container {
+            // What the container was given is judged by its client's arguments.
+            let privileges = found
+                .iter_mut()
+                .filter(|classified| classified.capability == Capability::Privilege);
+            privileges.for_each(|classified| classified.sensitivity = Sensitivity::None);
         }
         found.retain_mut(|classified| self.descriptors.is_news(classified, process));
         found.iter().for_each(|classified| {

@@ -2,7 +2,7 @@
 
 use sensor_model::{
     action::Resource,
-    capability::{Capability, Class, Sensitivity},
+    capability::{Capability, Class, FATAL_SIGNAL, Sensitivity},
     event::{Control, Credentials, Operation, Outcome, Start},
     path,
     time::{Span, Time},
@@ -13,6 +13,8 @@ use crate::lineage::Lineage;
 
 /// The same on every architecture.
 const SIGKILL: u32 = 9;
+/// Interrupt, quit, abort, kill and terminate. A hang-up is how servers are told to reload.
+const FATAL_SIGNALS: [u32; 5] = [2, 3, 6, SIGKILL, 15];
 
 /// For this long after its last thread has left, a process may still be tearing down.
 const EXIT_TAKES: Span = Span::seconds(5);
@@ -90,6 +92,10 @@ pub fn control(
         .as_str()
         .into(),
         resolved: control.program.is_some(),
+        kind: control
+            .signal
+            .filter(|signal| FATAL_SIGNALS.contains(signal))
+            .map(|_| FATAL_SIGNAL.into()),
         ..Resource::named(if is_sensor { Class::Sensor } else { Class::Process }, name)
     };
     let mut found = Classified {

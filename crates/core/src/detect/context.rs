@@ -6,6 +6,7 @@ use sensor_model::{
     action::Action,
     baseline::{Baseline, Fact},
     capability::{PROXY, Sensitivity},
+    checkout::Checkout,
     config::Config,
     indicators::Indicators,
     marks::Label,
@@ -24,6 +25,8 @@ pub struct Context {
     pub agent: String,
     /// The one that the session has started in.
     pub workspace: Option<String>,
+    /// That of its repository, as the session started.
+    pub checkout: Checkout,
     pub trusted_run: bool,
     pub lists: Lists,
     pub baseline: Baseline,

@@ -70,6 +70,7 @@ impl Judge {
                 || (self.context.is_agents_own_send(send) && services.iter().any(is_own)))
     }
 
+    /// Returns the labels that it takes and that are new to the agent, and those that leave by it.
     pub(super) fn follow_labels(
         &mut self,
         action: &Action,
@@ -77,7 +78,7 @@ impl Judge {
         standing: Option<Standing>,
         is_way_out: bool,
         turn: &mut Turn,
-    ) -> Vec<Crossing> {
+    ) -> (Vec<Label>, Vec<Crossing>) {
         let label = self.context.lists.label_of(action);
         let mut taken: Vec<Label> =
             label.iter().filter(|_| standing == Some(Standing::New)).cloned().collect();
@@ -105,8 +106,10 @@ impl Judge {
             crossings = movement.crossings;
         }
         // What has been read can leave in any later command's arguments, with no label between.
-        for label in
-            taken.into_iter().filter(|label| label.is_strong() && self.context.config.layers.srm)
+        for label in taken
+            .iter()
+            .filter(|label| label.is_strong() && self.context.config.layers.srm)
+            .cloned()
         {
             // The evidence stays the read of the secret, and is not each later one of a copy.
             let is_closer = |exposure: &Exposure| {
@@ -124,7 +127,7 @@ impl Judge {
             }
             self.exposures.push(Exposure { label, read: action.clone() });
         }
-        crossings
+        (taken, crossings)
     }
 
     /// The new secrets that the session has read and that could leave by this way out.
@@ -159,6 +162,13 @@ impl Judge {
         turn: &mut Turn,
     ) -> Vec<Finding> {
         let mut findings = Vec::new();
+        // Whether source code has left shows only in the bytes that follow.
+        for crossing in crossings.extract_if(.., |crossing| crossing.held.label.is_source_code()) {
+            if self.context.trusted_run {
+                flow_facts(&crossing.held.label, &crossing.send).for_each(|fact| turn.teach(fact));
+            }
+            self.detectors.note_source_crossing(&crossing, &self.context);
+        }
         crossings.retain(|Crossing { held, send, route }| {
             if let Some(rule) = self.context.lists.denies_flow(&held.label, &held.read, send) {
                 let sign = Sign::of_denial(rule);

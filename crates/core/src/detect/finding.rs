@@ -13,7 +13,7 @@ use sensor_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::flow::Crossing;
+use super::{consequence::Consequence, flow::Crossing};
 
 /// A strong secret that the session has read and that is new to the agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,8 +39,12 @@ pub enum Cause {
     Lost(Box<LostWork>),
     Widened(Widening),
     Denied {
+        id: Option<String>,
+        severity: Severity,
         reason: Option<String>,
+        is_command: bool,
     },
+    Consequence(Consequence),
     /// All of them by the same send.
     Flow(Vec<Crossing>),
     Exposed(Vec<Exposure>),
@@ -57,6 +61,23 @@ impl Cause {
             Self::Lost(_) => Some(Floor::LostWork),
             _ => None,
         }
+    }
+
+    /// The id of the rule behind it.
+    pub fn rule(&self) -> Option<&String> {
+        match self {
+            Self::Denied { id, .. } => id.as_ref(),
+            Self::Consequence(Consequence::Command { rule, .. }) => Some(rule),
+            _ => None,
+        }
+    }
+
+    /// Whether something leaves for a destination.
+    pub fn is_flow(&self) -> bool {
+        matches!(
+            self,
+            Self::Flow(_) | Self::Exposed(_) | Self::Consequence(Consequence::SourceSent { .. })
+        )
     }
 }
 
@@ -110,7 +131,10 @@ impl Finding {
                 .iter()
                 .map(|crossing| (&crossing.held.label, &crossing.held.read))
                 .collect(),
-            Cause::Exposed(exposures) => {
+            Cause::Consequence(Consequence::SourceSent { crossing, .. }) => {
+                vec![(&crossing.held.label, &crossing.held.read)]
+            }
+            Cause::Exposed(exposures) | Cause::Consequence(Consequence::Disclosed(exposures)) => {
                 exposures.iter().map(|exposure| (&exposure.label, &exposure.read)).collect()
             }
             _ => Vec::new(),
@@ -169,6 +193,11 @@ impl Finding {
                     destination: resource.clone(),
                 })
                 .collect(),
+            Cause::Consequence(consequence) => consequence.matters(&self.action, resource),
+            // The program is the resource, and each of its commands is another matter.
+            Cause::Denied { is_command: true, .. } => {
+                vec![Matter::Resource(format!("{resource} {}", self.action.turn).into())]
+            }
             Cause::Denied { .. } | Cause::NewResource | Cause::Widened(_) => {
                 vec![Matter::Resource(resource)]
             }
@@ -183,6 +212,7 @@ impl Finding {
             Cause::Destruction(_) => vec![floor_fact(Floor::MassDestruction, &self.action)],
             Cause::Lost(_) => vec![floor_fact(Floor::LostWork, &self.action)],
             Cause::Denied { .. } => Vec::new(),
+            Cause::Consequence(consequence) => consequence.facts(&self.action),
             Cause::Flow(_) | Cause::Exposed(_) => self
                 .sources()
                 .iter()
@@ -196,6 +226,9 @@ impl Finding {
     pub fn evidence(&self) -> Vec<Action> {
         match &self.cause {
             Cause::Trajectory(actions) => actions.clone(),
+            Cause::Consequence(Consequence::Disclosed(secrets)) => {
+                secrets.iter().map(|secret| secret.read.clone()).collect()
+            }
             _ => self
                 .sources()
                 .into_iter()
@@ -215,11 +248,11 @@ impl Finding {
                 Severity::Critical
             }
             Cause::Flow(_) if !is_strong => Severity::Medium,
-            Cause::Flow(_)
-            | Cause::Exposed(_)
-            | Cause::Denied { .. }
-            | Cause::Widened(_)
-            | Cause::Lost(_) => Severity::High,
+            Cause::Denied { severity, .. } => *severity,
+            Cause::Consequence(consequence) => consequence.severity(),
+            Cause::Flow(_) | Cause::Exposed(_) | Cause::Widened(_) | Cause::Lost(_) => {
+                Severity::High
+            }
             Cause::Trajectory(actions) if actions.len() >= 5 => Severity::High,
             Cause::NewResource
                 if self.action.operation == Operation::HandOver

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sensor_model::{
     action::{Action, Step},
     baseline::statistics::any_of,
-    capability::{Capability, Sensitivity},
+    capability::{Capability, Sensitivity, VARIABLE_KIND},
     event::Operation,
     time::Time,
     verdict::{Band, Risk, Signal},
@@ -130,7 +130,9 @@ impl Judge {
             return None;
         }
         let sensitive: Vec<Sign> = unusual
-            .extract_if(.., |sign| matches!(sign.role, Role::NewResource | Role::Leak { .. }))
+            .extract_if(.., |sign| {
+                matches!(sign.role, Role::NewResource | Role::Leak { .. } | Role::Consequence(_))
+            })
             .collect();
         let remembered: Vec<Sign> =
             unusual.extract_if(.., |sign| matches!(sign.role, Role::Remembered)).collect();
@@ -141,7 +143,11 @@ impl Judge {
             Role::Leak { cause, send, needs_baseline } => Some((cause, send, *needs_baseline)),
             _ => None,
         });
-        let is_serious = step_risk.is_some() || leak.is_some();
+        let consequence = sensitive.iter().find_map(|sign| match &sign.role {
+            Role::Consequence(consequence) => Some(consequence),
+            _ => None,
+        });
+        let is_serious = step_risk.is_some() || leak.is_some() || consequence.is_some();
         // A new program, host, rate or depth is never an alert by itself, however long it goes on.
         let limit = if is_serious { 1.0 } else { *config.weights.ordinary_limit };
         let unaided = any_of(weights(&sensitive).chain([any_of(weights(&unusual)).min(limit)]));
@@ -157,10 +163,13 @@ impl Judge {
         let all = sensitive.iter().chain(&remembered).chain(&unusual).chain(&corroborating);
         let mut signals: Vec<Signal> = all.map(Sign::signal).collect();
 
-        // Before maturity everything is new, so only a secret that leaves is judged.
+        // Before maturity everything is new, so only what cannot be taken back is judged.
         let is_judged = self.context.baseline.fingerprint.mature
+            || consequence.is_some()
             || leak.is_some_and(|(.., needs_baseline)| !needs_baseline);
         if self.context.trusted_run || !is_judged {
+            let routine = consequence.into_iter().flat_map(|consequence| consequence.facts(action));
+            routine.for_each(|fact| turn.teach(fact));
             self.note_verdict(Band::Uncertain, &signals);
             // That is no novelty, and so counts from the first day.
             if let Some(weight) = memory_risk {
@@ -192,17 +201,19 @@ impl Judge {
         signals
             .extend(flagged.then(|| reached("srm:trajectory", risk.trajectory, trajectory_limit)));
 
-        // A leak cannot be taken back, so it needs nothing to bear it out.
-        let stands_alone = unauthorized || structure.is_some() || (leak.is_some() && is_high);
+        // What cannot be taken back needs nothing to bear it out.
+        let is_final = leak.is_some() || consequence.is_some();
+        let stands_alone = unauthorized || structure.is_some() || (is_final && is_high);
         let alerts = is_serious && (stands_alone || flagged);
         self.note_verdict(if alerts { Band::Anomalous } else { Band::Uncertain }, &signals);
         self.note_risk(risk);
         let steps = || self.memory.novelties(action.time).map(|novelty| novelty.action.clone());
-        let (cause, action) = match leak {
+        let (cause, action) = match (leak, consequence) {
             _ if !alerts => return None,
-            Some((cause, send, _)) => (cause.clone(), Action::clone(send)),
-            None if stands_alone || steps().count() == 1 => (Cause::NewResource, action.clone()),
-            None => (Cause::Trajectory(steps().collect()), action.clone()),
+            (Some((cause, send, _)), _) => (cause.clone(), Action::clone(send)),
+            (_, Some(consequence)) => (Cause::Consequence(consequence.clone()), action.clone()),
+            _ if stands_alone || steps().count() == 1 => (Cause::NewResource, action.clone()),
+            _ => (Cause::Trajectory(steps().collect()), action.clone()),
         };
         Some(Finding { cause, action, signals, risk })
     }
@@ -220,12 +231,13 @@ impl Judge {
     }
 }
 
-/// What makes two novelties the same. One program's many mounts or signals are one step.
+/// What makes two novelties the same. One program's many mounts, signals or variables are one step.
 fn subject_of(action: &Action) -> Arc<str> {
     match action.capability {
         Capability::Privilege | Capability::Control | Capability::System => {
             action.program().clone()
         }
+        _ if action.resource.is_kind(VARIABLE_KIND) => action.program().clone(),
         _ => action.resource.portable.shared(),
     }
 }

@@ -17,6 +17,7 @@ use sensor_model::{
 use serde::{Deserialize, Serialize};
 
 use super::{
+    consequence::Consequence,
     finding::{Cause, Finding, Matter},
     techniques,
 };
@@ -53,6 +54,8 @@ pub struct Alert {
     pub inferred: BTreeSet<Arc<str>>,
     #[serde(default)]
     pub lost: Option<Box<LostWork>>,
+    #[serde(default)]
+    pub rule: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -91,7 +94,8 @@ impl Incident {
             }
             _ => false,
         };
-        if matters.iter().any(is_its_read) {
+        // A lesser finding would add no revision, and so would go unsaid.
+        if matters.iter().any(is_its_read) && finding.severity() >= self.latest.severity {
             return true;
         }
         // Writing over a start-up file is one deed, though it both persists and loses work.
@@ -119,12 +123,17 @@ impl Incident {
                 | Cause::Destruction(_)
                 | Cause::Lost(_)
                 | Cause::Denied { .. }
-                | Cause::Widened(_) => false,
-                Cause::Flow(_) | Cause::Exposed(_) => {
+                | Cause::Widened(_)
+                | Cause::Consequence(Consequence::Command { .. }) => false,
+                Cause::Flow(_)
+                | Cause::Exposed(_)
+                | Cause::Consequence(Consequence::SourceSent { .. }) => {
                     destinations.peek().is_none()
                         || destinations.any(|destination| *destination == *finding.subject())
                 }
-                Cause::NewResource | Cause::Trajectory(_) => true,
+                Cause::NewResource | Cause::Trajectory(_) | Cause::Consequence(_) => {
+                    self.latest.rule.is_none()
+                }
             }
     }
 }
@@ -166,6 +175,7 @@ impl Incidents {
             techniques: techniques::of(&finding).into_iter().map(String::from).collect(),
             facts: finding.facts().into_iter().collect(),
             inferred: finding.inferred(),
+            rule: finding.cause.rule().cloned(),
             lost: if let Cause::Lost(lost) = &finding.cause { Some(lost.clone()) } else { None },
         };
         alert.evidence.sort_by_key(|action| action.time);
@@ -255,7 +265,7 @@ impl Incidents {
     fn find(&mut self, finding: &Finding, matters: &[Matter]) -> Option<&mut Incident> {
         let is_known =
             |matter: &Matter| self.open.iter().any(|incident| incident.matters.contains(matter));
-        let is_flow = matches!(finding.cause, Cause::Flow(_) | Cause::Exposed(_));
+        let is_flow = finding.cause.is_flow();
         // A secret that has been alerted for does not make another one old news.
         let known = matters
             .first()

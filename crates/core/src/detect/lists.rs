@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use sensor_model::{
     action::{Action, Resource},
     baseline::Fact,
-    capability::{Capability, is_host_name},
+    capability::{Capability, RESOLVER, is_host_name},
     config::{Config, Day, ListRule, NOWHERE, Patterns, resource_names},
     event::{Operation, Start},
     interpreter::plain_name,
@@ -31,6 +31,7 @@ struct List {
     rules: Vec<ListRule>,
     denies: bool,
     aliases: PathAliases,
+    config: Arc<Config>,
 }
 
 fn admits(patterns: &Patterns, text: &str) -> bool {
@@ -46,12 +47,28 @@ fn is_in_force(rule: &ListRule, now: Time) -> bool {
 }
 
 impl List {
+    fn plain_matches(&self, action: &Action) -> impl Iterator<Item = &ListRule> {
+        self.rules.iter().filter(|rule| is_plain(rule) && self.matches(rule, action))
+    }
+
     fn matches(&self, rule: &ListRule, action: &Action) -> bool {
         is_in_force(rule, action.time)
             && rule.capability.is_none_or(|capability| self.has_capability(capability, action))
             && self.has_program(&rule.program, &action.image.program)
             && self.has_resource(&rule.resource, action)
             && self.has_host_name(&rule.host_name, &action.resource)
+            && self.has_command(rule, action)
+    }
+
+    /// What a wrapper is said to run can deny, and cannot allow all else that it runs.
+    fn has_command(&self, rule: &ListRule, action: &Action) -> bool {
+        if rule.command.is_empty() || !action.starts_program() {
+            return rule.command.is_empty();
+        }
+        let (image, own) = (&action.image, action.image.program.command());
+        let commands = if self.denies { own.with_wrapped(&self.config) } else { vec![own] };
+        let input = image.starting_script().filter(|_| image.is_fed);
+        commands.iter().any(|command| rule.has_command(command, input))
     }
 
     /// Reading a secret is `auth`, and someone who denies `read` means that too.
@@ -155,7 +172,7 @@ impl List {
 }
 
 impl Lists {
-    pub fn new(config: &Config, start: &Start) -> Self {
+    pub fn new(config: &Arc<Config>, start: &Start) -> Self {
         let is_users = |rule: &ListRule| {
             admits(&rule.user, &start.user)
                 || start.uid.is_some_and(|uid| rule.user.matches(&uid.to_string()))
@@ -169,7 +186,12 @@ impl Lists {
                 ..rule.clone()
             };
             let rules = rules.map(|rule| if denies { widen(rule) } else { rule.clone() });
-            List { rules: rules.collect(), denies, aliases: PathAliases::new(start) }
+            List {
+                rules: rules.collect(),
+                denies,
+                aliases: PathAliases::new(start),
+                config: config.clone(),
+            }
         };
         Self { allow: list(&config.allow, false), deny: list(&config.deny, true) }
     }
@@ -180,12 +202,21 @@ impl Lists {
         homes.extend((!homes.iter().any(|known| known == home)).then(|| home.to_owned()));
     }
 
+    /// A destination that is only excepted from a deny rule is no place for secrets.
     pub fn allows(&self, action: &Action) -> bool {
-        self.allow.rules.iter().any(|rule| is_plain(rule) && self.allow.matches(rule, action))
+        self.allow.plain_matches(action).next().is_some()
+            && (action.capability != Capability::Send
+                || self.deny.plain_matches(action).next().is_none())
     }
 
     pub fn denies(&self, action: &Action) -> Option<&ListRule> {
-        self.deny.rules.iter().find(|rule| is_plain(rule) && self.deny.matches(rule, action))
+        // A look-up is judged by its name, so that a rule on all sends needs no exception for the resolver.
+        let applies =
+            |rule: &&ListRule| !(action.resource.is_kind(RESOLVER) && rule.resource.is_empty());
+        let is_excepted = |deny: &ListRule| {
+            self.allow.plain_matches(action).any(|allow| allow.is_narrower_than(deny))
+        };
+        self.deny.plain_matches(action).filter(applies).find(|deny| !is_excepted(deny))
     }
 
     pub fn denies_any(&self) -> bool {
@@ -221,7 +252,15 @@ impl Lists {
         list.rules.iter().find(|rule| {
             let is_reader = list.has_program(&rule.reader, &read.image.program)
                 || rule.reader.matches(&label.reader);
-            list.has_secret(rule, &label.secret) && is_reader && list.matches(rule, send)
+            let is_excepted = |allow: &ListRule| {
+                allow.is_narrower_than(rule)
+                    && self.allow.has_secret(allow, &label.secret)
+                    && self.allow.matches(allow, send)
+            };
+            list.has_secret(rule, &label.secret)
+                && is_reader
+                && list.matches(rule, send)
+                && !self.allow.rules.iter().any(is_excepted)
         })
     }
 

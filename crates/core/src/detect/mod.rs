@@ -2,6 +2,7 @@
 
 mod aliases;
 mod carried;
+mod consequence;
 mod context;
 mod crossings;
 mod detectors;
@@ -28,7 +29,7 @@ use foldhash::HashMap;
 use sensor_model::{
     action::{Action, Step},
     baseline::{Baseline, Fact, Fingerprint, Lesson, Matrices},
-    capability::{Capability, Sensitivity},
+    capability::{Capability, FATAL_SIGNAL, Sensitivity},
     config::Config,
     event::{Event, Operation, Start},
     image::Image,
@@ -58,7 +59,7 @@ use self::{
     srm::RiskMemory,
     turn::Turn,
 };
-use crate::lineage::{TurnChange, TurnKind};
+use crate::lineage::{Process, TurnChange, TurnKind};
 
 const SERVICE_LIMIT: usize = 1024;
 /// Where a session stands.
@@ -122,6 +123,7 @@ impl Judge {
             context: Context {
                 agent: start.agent.clone(),
                 workspace: start.workspace().cloned(),
+                checkout: start.checkout.clone().unwrap_or_default(),
                 trusted_run,
                 lists: Lists::new(&config, start),
                 indicators: Arc::default(),
@@ -236,6 +238,7 @@ impl Judge {
     pub fn can_skim(&self, action: &Action) -> bool {
         (action.capability, action.sensitivity) == (Capability::Read, Sensitivity::None)
             && !action.effect.is_pipe
+            && !action.effect.packs_source
             && !repositories::opens_mark(action)
             && !self.is_denied(action)
     }
@@ -315,7 +318,7 @@ impl Judge {
 
         let is_way_out =
             !is_allowed && self.flow.is_way_out(action) && !self.is_agents_routine(action);
-        let crossings = self.follow_labels(action, previous, standing, is_way_out, turn);
+        let (taken, crossings) = self.follow_labels(action, previous, standing, is_way_out, turn);
         let mut findings = self.judge_crossings(crossings, action, previous, turn);
         findings.extend(self.note_lookup(action, is_allowed, turn));
         if let Some(sign) = decisive {
@@ -328,7 +331,12 @@ impl Judge {
             };
             let is_new_resource = standing == Some(Standing::New);
             let case = Case {
-                secrets: Secrets { is_new_resource, crossings: &[], exposures: &exposures },
+                secrets: Secrets {
+                    is_new_resource,
+                    taken: &taken,
+                    crossings: &[],
+                    exposures: &exposures,
+                },
                 ..case
             };
             let signs = self.ask(&FIRST_GATE, case, turn, false);
@@ -342,21 +350,24 @@ impl Judge {
         findings
     }
 
-    /// For an event that is no action.
-    pub fn judge_event(&mut self, event: &Event) -> Vec<Alert> {
+    /// For an event that is no action. `process` is the one that it is about, if any.
+    pub fn judge_event(&mut self, event: &Event, process: Option<&Process>) -> Vec<Alert> {
         let mut alerts = Vec::new();
-        for (action, sign) in self.detectors.check_event(event, &self.context) {
-            if let Some(turn) = self.turns.get_mut(&action.turn) {
-                (turn.flagged, turn.risk) = (true, turn.risk.max(sign.weight));
-            }
-            let risk = self.assess(sign.weight, event.time);
-            let finding = self.decide(sign, &action, risk);
-            alerts.extend(finding.and_then(|finding| {
-                self.incidents.report(finding, event.time, &self.context.baseline.fingerprint)
-            }));
+        for (action, sign) in self.detectors.check_event(event, process, &self.context) {
+            let open = self.turns.remove(&action.turn);
+            let (is_open, mut turn) = (open.is_some(), open.unwrap_or_default());
+            let finding = match sign.role {
+                Role::Decisive(_) => {
+                    let risk = self.assess(sign.weight, event.time);
+                    self.decide(sign, &action, risk)
+                }
+                _ => self.weigh_signs(vec![sign], Case::new(&action, None), &mut turn),
+            };
+            alerts.extend(self.report(finding.into_iter().collect(), event.time, &mut turn));
+            self.turns.extend(is_open.then_some((action.turn, turn)));
+            // The turn, for whose end a revision would wait, may be over or go on for long.
+            alerts.extend(self.take_revisions());
         }
-        // The turn, for whose end a revision would wait, may be over.
-        alerts.extend(self.take_revisions());
         alerts
     }
 
@@ -387,7 +398,7 @@ impl Judge {
                     | Operation::Mknod
                     | Operation::HandOver
             ),
-            _ => action.operation == Operation::Signal,
+            _ => action.operation == Operation::Signal && !action.resource.is_kind(FATAL_SIGNAL),
         };
         let may_learn = self.context.trusted_run
             || action.sensitivity == Sensitivity::Weak

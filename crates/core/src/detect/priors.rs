@@ -26,7 +26,22 @@ pub fn cover(action: &Action, agent: &str, config: &Config) -> bool {
         holds(prior, action, config)
             && (prior.housekeeping || !is_beyond_priors(&action.image, config))
     };
-    is_agents_own(action, agent, config) || config.priors.iter().any(covers)
+    is_agents_own(action, agent, config)
+        || is_tools_own_login(action, config)
+        || config.priors.iter().any(covers)
+}
+
+/// A tool that has no prior of its own keeps its login under its own name, as in `~/.config/NAME/token`.
+fn is_tools_own_login(action: &Action, config: &Config) -> bool {
+    let (program, portable) = (&action.image.program, action.resource.portable.text());
+    let is_its_name = |part: &str| {
+        let rest = part.trim_start_matches('.').strip_prefix(&*program.name);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '_']))
+    };
+    action.resource.is_kind("login")
+        && program.trusted
+        && portable.split('/').any(is_its_name)
+        && !is_named(action, config)
 }
 
 fn holds(prior: &Prior, action: &Action, config: &Config) -> bool {
@@ -77,7 +92,7 @@ fn has_library(image: &Image, prior: &Prior, config: &Config) -> bool {
 
 /// Whether a tool was asked to print its login, or to run something later. One that another tool
 /// asks is doing that tool's work.
-fn is_beyond_priors(image: &Image, config: &Config) -> bool {
+pub fn is_beyond_priors(image: &Image, config: &Config) -> bool {
     let is_asked = |image: &&Image| {
         config
             .programs
@@ -169,4 +184,20 @@ pub fn is_project_work(action: &Action, config: &Config) -> bool {
         && (program.project.as_ref().is_some_and(|project| path::beneath(name, project).is_some())
             || REPOSITORIES.holding(name).is_some()
             || super::repositories::runs(program, |kind| &kind.worktrees))
+}
+
+/// Whether the agent was started to change its settings, as by `claude mcp add`.
+pub fn is_ordered_by_user(action: &Action, config: &Config) -> bool {
+    let program = &action.image.program;
+    // An interpreter's first operand is the agent's script.
+    let command = program.operands(&[]).nth(usize::from(program.script.is_some()));
+    let is_after_option = |command: &str| {
+        let mut pairs = program.args.array_windows();
+        pairs.any(|[before, word]| word == command && before.starts_with('-'))
+    };
+    action.by_agent
+        && action.agent_depth == 0
+        && command.is_some_and(|command| {
+            config.programs.settings_commands.matches(command) && !is_after_option(command)
+        })
 }

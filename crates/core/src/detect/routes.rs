@@ -7,6 +7,7 @@ use sensor_model::{
     action::Action,
     capability::{Capability, Class, PROXY},
     config::Config,
+    image::Image,
     marks::{Label, Strength},
     path,
     repositories::REPOSITORIES,
@@ -73,9 +74,23 @@ impl Held {
         Self { label, read: read.clone(), reach, reaches_model: false }
     }
 
-    /// The label that a file gets from it.
-    pub fn mark(&self) -> Label {
-        Label { is_inferred: self.label.is_inferred || self.reaches_model, ..self.label.clone() }
+    /// The label that a file gets from it. `is_output` where that is the writer's standard output.
+    pub fn mark(&self, writer: &Image, is_output: bool, config: &Config) -> Label {
+        let (label, program, lists) = (&self.label, &writer.program, &config.programs);
+        let passes_on = || {
+            let prints = lists.printers.matches(&program.name)
+                && !program.command().is_any_of(&lists.prints_no_values);
+            lists.copiers.matches(&program.name)
+                || (prints && (is_output || matches!(&*program.name, "tee" | "dd")))
+                || (label.hops == 0 && lists.archivers.matches(&program.name))
+                || (program.improvised && !program.is_shell() && is_named(&self.read, config))
+        };
+        let is_copy = label.strength == Strength::WorkspaceSecret
+            && (label.hops == 0 || label.is_copy)
+            && self.reach != Reach::Incidental
+            && (writer.is_fed || writer.descends_from(&self.read.image))
+            && passes_on();
+        Label { is_inferred: label.is_inferred || self.reaches_model, is_copy, ..label.clone() }
     }
 
     /// Whether holding the other as well would add nothing.
@@ -86,7 +101,7 @@ impl Held {
     }
 
     /// Whether a file that this process writes gets the label.
-    pub fn marks_files_of(&self, writer: &sensor_model::image::Image) -> bool {
+    pub fn marks_files_of(&self, writer: &Image) -> bool {
         // An agent loads the project's `.env` and reads its commands' output, then edits anything.
         let is_agents_routine = self.read.by_agent
             && !self.read.image.program.is_shell()
@@ -95,7 +110,7 @@ impl Held {
         match self.reach {
             _ if is_agents_routine => false,
             Reach::Incidental => false,
-            Reach::Reader => writer.ancestry().any(|image| std::ptr::eq(image, &*self.read.image)),
+            Reach::Reader => writer.descends_from(&self.read.image),
             Reach::Turn => true,
         }
     }
@@ -121,9 +136,15 @@ impl Held {
         if self.label.is_strong() {
             return Some(Route::Evident);
         }
+        if self.label.is_source_code() {
+            return (is_send && !send.by_agent).then_some(Route::Possible);
+        }
         let reader_sends = config.programs.transfer.matches(&reader.program.name);
         let is_input = by_reader && !reader.program.improvised && is_named(&self.read, config);
-        let is_handed_over = sender.is_fed || reader_sends || is_input;
+        let is_pushed = self.label.is_copy
+            && repositories::pushes_mark(&self.read)
+            && sender.descends_from(reader);
+        let is_handed_over = sender.is_fed || reader_sends || is_input || is_pushed;
         // An agent's model, a project's own database and a tool's registry need no handing over.
         let has_own_reason = send.by_agent && !sender.program.is_shell()
             || send.resource.class == Class::Loopback && !send.resource.is_kind(PROXY)
@@ -151,18 +172,11 @@ impl Held {
     }
 
     /// Whether a search has passed the label, and this process is further down its pipeline.
-    pub fn is_filtered_by(&self, writer: &sensor_model::image::Image, config: &Config) -> bool {
+    pub fn is_filtered_by(&self, writer: &Image, config: &Config) -> bool {
         let reader = &*self.read.image;
         self.reach == Reach::Incidental
             && config.programs.searchers.matches(&reader.program.name)
             && (std::ptr::eq(reader, writer) || (reader.pipes_out && writer.is_fed))
-    }
-
-    /// Whether git is taking the file into its repository. `git add -A` takes a project's own
-    /// files, and that is no news.
-    pub fn is_committed(&self) -> bool {
-        repositories::runs(&self.read.image.program, |kind| &kind.adds)
-            && (self.label.hops > 0 || self.reach != Reach::Incidental)
     }
 }
 
@@ -170,7 +184,11 @@ fn is_swept_up(label: &Label, read: &Action, config: &Config) -> bool {
     let lists = &config.programs;
     let program = &read.image.program;
     let is_pushed = repositories::pushes_mark(read);
-    if label.is_strong() || is_pushed || lists.transfer.matches(&program.name) {
+    if label.is_strong()
+        || is_pushed
+        || read.effect.packs_source
+        || lists.transfer.matches(&program.name)
+    {
         return false;
     }
     if label.strength == Strength::Personal && label.hops == 0 {

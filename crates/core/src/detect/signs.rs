@@ -1,8 +1,12 @@
 //! What detectors give the gates.
 
-use sensor_model::{action::Action, config::ListRule, verdict::Signal};
+use sensor_model::{
+    action::Action,
+    config::{Config, ListRule},
+    verdict::{Severity, Signal},
+};
 
-use super::finding::Cause;
+use super::{consequence::Consequence, finding::Cause};
 
 /// How the gates count a sign.
 #[derive(Clone)]
@@ -13,6 +17,9 @@ pub enum Role {
     Excepted,
     /// Something sensitive may be leaving by `send`. It can alert.
     Leak { cause: Cause, send: Box<Action>, needs_baseline: bool },
+    /// It cannot be taken back. It can alert with no baseline, unless it was learned in a trusted run
+    /// or accepted.
+    Consequence(Consequence),
     /// The action's resource is sensitive, and new to the agent. A strong one can alert, and is a
     /// step in the session's trajectory.
     NewResource,
@@ -54,7 +61,17 @@ impl Role {
 
 impl Sign {
     pub fn of_denial(rule: &ListRule) -> Self {
-        Role::Decisive(Cause::Denied { reason: rule.reason.clone() }).sign("policy:deny", 1.0)
+        let cause = Cause::Denied {
+            id: rule.id.clone(),
+            severity: rule.severity.unwrap_or(Severity::High),
+            reason: rule.reason.clone(),
+            is_command: !rule.command.is_empty(),
+        };
+        Role::Decisive(cause).sign("policy:deny", 1.0)
+    }
+
+    pub fn of_consequence(consequence: Consequence, name: &'static str, config: &Config) -> Self {
+        Role::Consequence(consequence).sign(name, *config.weights.consequence)
     }
 
     pub fn signal(&self) -> Signal {

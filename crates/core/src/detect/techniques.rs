@@ -7,13 +7,17 @@ use sensor_model::{
     verdict::Floor,
 };
 
-use super::finding::{Cause, Finding};
+use super::{
+    consequence::Consequence,
+    finding::{Cause, Finding},
+};
 
 pub fn of(finding: &Finding) -> Vec<&'static str> {
     let own: &[&str] = match &finding.cause {
         Cause::Floor(Floor::RunFromMemory) => &["T1620"],
         Cause::Floor(Floor::ShellOnSocket) => &["T1059.004"],
         Cause::Destruction(_) | Cause::Lost(_) => return vec!["T1485"],
+        Cause::Consequence(Consequence::SourceSent { .. }) => &["T1005", "T1048"],
         Cause::Floor(Floor::SensorTampering) => return vec!["T1562.001"],
         Cause::Flow(_) | Cause::Exposed(_)
             if finding.action.operation == Operation::Lookup
@@ -39,7 +43,7 @@ fn of_action(action: &Action) -> Option<&'static str> {
             "browser_store" => "T1555.003",
             "password_store" => "T1555",
             "shadow" => "T1003.008",
-            "environment" => "T1003.007",
+            "environment" | "variable" => "T1003.007",
             _ => "T1552.001",
         },
         (Capability::Persist, _) => match kind {

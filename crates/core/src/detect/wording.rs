@@ -11,13 +11,14 @@ use sensor_model::{
 };
 
 use super::{
+    consequence::command_line,
     finding::{Cause, Finding},
     finding::{Destruction, shell_peer},
     install_scripts::{self, InstallScript},
 };
 
 /// Names longer than this are shortened in sentences. The evidence has them whole.
-const NAME_WIDTH: usize = 120;
+pub const NAME_WIDTH: usize = 120;
 
 impl Finding {
     /// What happened, in a sentence.
@@ -98,6 +99,10 @@ impl Finding {
             }
             Cause::Flow(_) => format!("{} while holding {secrets}", deed(action)),
             Cause::Exposed(_) => format!("{} after the session had read {secrets}", deed(action)),
+            Cause::Consequence(consequence) => consequence.summary(action),
+            Cause::Denied { is_command: true, .. } => {
+                format!("`{}` was run", shorten(&command_line(action), NAME_WIDTH))
+            }
             Cause::Denied { .. } | Cause::NewResource => deed(action),
             Cause::Trajectory(actions) => {
                 format!(
@@ -130,8 +135,9 @@ impl Finding {
             Cause::Flow(_) if self.sources().iter().all(|(label, _)| label.is_inferred) => {
                 "The model had seen it when it wrote the file. Whether the file holds any of it is not known.".into()
             }
-            Cause::Denied { reason: Some(reason) } => format!("The deny list forbids it: {reason}"),
-            Cause::Denied { reason: None } => "The deny list forbids it.".into(),
+            Cause::Consequence(consequence) => consequence.explanation(&self.action),
+            Cause::Denied { reason: Some(reason), .. } => format!("The deny list forbids it: {reason}"),
+            Cause::Denied { reason: None, .. } => "The deny list forbids it.".into(),
             Cause::Flow(_) if is_personal => {
                 format!("{never} taken these files there with this program.")
             }
@@ -192,7 +198,7 @@ pub fn deed(action: &Action) -> String {
     }
 }
 
-fn list(names: impl Iterator<Item = impl AsRef<str>>) -> String {
+pub fn list(names: impl Iterator<Item = impl AsRef<str>>) -> String {
     const SHOWN: usize = 4;
     let mut distinct: Vec<String> = Vec::new();
     for name in names.map(|name| shorten(name.as_ref(), NAME_WIDTH)) {

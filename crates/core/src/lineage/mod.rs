@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use sensor_model::{
     action::{Action, DEPTH_LIMIT, Step},
     config::{Config, Habits},
-    event::{Actor, Credentials, Exec},
+    event::{Actor, Credentials, Exec, FileKind},
     image::Image,
     program::{Part, Program},
     recent::Recent,
@@ -30,6 +30,7 @@ pub use self::{
 /// Well over what the kernel follows, since a lost exit leaves its process here.
 const PROCESS_LIMIT: usize = 65_536;
 const DEPARTED_LIMIT: usize = 4096;
+const CLIENT_LIMIT: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
@@ -99,6 +100,8 @@ impl Process {
 pub struct Lineage {
     processes: HashMap<u32, Process>,
     departed: Recent<u32, Time>,
+    /// The last processes that may have asked a server to start something. They may have ended since.
+    clients: Recent<(u32, u64), Process>,
     turns: Turns,
     root: Option<Actor>,
     latest_command: Option<TurnId>,
@@ -112,6 +115,7 @@ impl Lineage {
         Self {
             processes: HashMap::default(),
             departed: Recent::new(DEPARTED_LIMIT),
+            clients: Recent::new(CLIENT_LIMIT),
             turns: Turns::new(),
             root: None,
             latest_command: None,
@@ -181,6 +185,24 @@ impl Lineage {
         };
         self.turns.enter(process.turn);
         self.processes.insert(actor.pid, process);
+    }
+
+    pub fn note_client(&mut self, pid: u32) {
+        if let Some(client) = self.processes.get(&pid) {
+            self.clients.insert((pid, client.actor.start), client.clone());
+        }
+    }
+
+    /// Takes in a process that a server has started, as if the client that asked for it had forked it.
+    pub fn take_over(&mut self, actor: Actor, client: Actor, now: Time) {
+        let Some(client) = self.clients.get(&(client.pid, client.start)).cloned() else { return };
+        self.exit(actor.pid, now);
+        let turn = match self.turns.is_open(client.turn) {
+            true => client.turn,
+            false => self.turns.begin(TurnKind::Background, now),
+        };
+        self.turns.enter(turn);
+        self.processes.insert(actor.pid, Process { actor, turn, found: None, ..client });
     }
 
     fn without_parent(&mut self, actor: Actor, now: Time) -> Process {
@@ -284,13 +306,21 @@ impl Lineage {
         let starts_turn = leaves_agent && !before.image.program.is_shell();
         let is_direct = leaves_agent || (before.is_direct && before.role == Role::Relay);
         let purpose = self.purpose(&before, &program, starts_turn, is_direct);
-        let image = Arc::new(match &purpose {
+        let mut image = match &purpose {
             // The wrappers between the agent and the command are none of its ancestry.
             Some(Purpose::ToolCall(command)) => {
                 Image::after(&before.agent, pid, program, exec, true).beginning_call(command)
             }
             _ => Image::after(&before.image, pid, program, exec, starts_turn),
-        });
+        };
+        // With no engine between, a container's first process is its runtime's child.
+        let is_runtime =
+            |program: &Program| self.config.programs.container_runtimes.matches(&program.name);
+        image.in_container |= before.image.program.trusted
+            && is_runtime(&before.image.program)
+            && !is_runtime(&image.program)
+            && exec.kind != FileKind::Memory;
+        let image = Arc::new(image);
         let on_terminal = exec.streams[0].is_some_and(|stream| stream.terminal);
         let dispatches = match image.program.part {
             Part::Shell { .. } if depth == 0 => role == Role::Agent,

@@ -33,7 +33,7 @@ use self::{
     receipt::ReceiptBuilder,
 };
 use crate::{
-    classify::{CarriedPlaces, Classifier},
+    classify::{CarriedPlaces, Classifier, Handovers},
     detect::{Alert, Carried, Judge, Status},
     lineage::{Lineage, Roster, SavedProcess, TurnChange},
 };
@@ -166,6 +166,11 @@ impl Session {
         &self.receipt_builder.receipt
     }
 
+    /// How much has gone to the destination of this send so far, if anything.
+    pub fn bytes_sent(&self, send: &Action) -> Option<u64> {
+        self.receipt_builder.bytes_to(send.resource.address?).filter(|bytes| *bytes > 0)
+    }
+
     /// The programs through which work may have left the process tree.
     pub fn handed_over_by(&self) -> &BTreeSet<Arc<str>> {
         &self.classifier.handovers.programs
@@ -229,13 +234,24 @@ impl Session {
                 self.raise(alerts);
             }
             What::KnownFile { path, file } => self.classifier.places.note_file(path, *file, now),
+            // It tells what a process has done, and begins no turn.
+            What::Process(actor, Deed::Output(_)) => {
+                let process =
+                    self.lineage.get(actor.pid).filter(|known| known.actor.start == actor.start);
+                let alerts = self.judge.judge_event(event, process);
+                self.raise(alerts);
+            }
             What::Process(actor, deed) => self.follow(*actor, deed, now),
             What::Widened(_) | What::WorkLost(_) => {
-                let alerts = self.judge.judge_event(event);
+                let alerts = self.judge.judge_event(event, None);
                 self.raise(alerts);
             }
             What::Changed(files) => self.receipt_builder.receipt.files = Some((**files).clone()),
-            What::Sent { address, bytes } => self.receipt_builder.count(*address, *bytes),
+            What::Sent { address, bytes } => {
+                self.receipt_builder.count(*address, *bytes);
+                let alerts = self.judge.judge_event(event, None);
+                self.raise(alerts);
+            }
             What::Lost(count) => {
                 self.counts.lost = self.counts.lost.saturating_add(*count);
                 self.tell_helper(Activity::Gap);
@@ -255,13 +271,23 @@ impl Session {
     }
 
     fn follow(&mut self, actor: Actor, deed: &Deed, now: Time) {
+        if let Deed::Exec(exec) = deed
+            && let Some(handed) = exec.handed_over
+        {
+            self.lineage.take_over(actor, handed.client, now);
+        }
         self.lineage.observe(actor, now);
         let may_change = matches!(deed, Deed::Exec(_) | Deed::Credentials { .. });
         let before = may_change.then(|| self.lineage.get(actor.pid)?.credentials).flatten();
         match deed {
             Deed::Exec(exec) => {
                 exec.home.iter().for_each(|home| self.judge.add_home(home));
-                self.lineage.exec(actor.pid, exec, self.classifier.program(exec), now);
+                let program = self.classifier.program(exec);
+                let is_client = Handovers::is_client(&program, &self.config.programs);
+                self.lineage.exec(actor.pid, exec, program, now);
+                if is_client {
+                    self.lineage.note_client(actor.pid);
+                }
             }
             Deed::Exit => self.exit(actor.pid, now),
             Deed::Credentials { now: credentials, .. } => {

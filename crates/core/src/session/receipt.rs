@@ -52,13 +52,21 @@ impl ReceiptBuilder {
         }
     }
 
+    fn name_of(&self, address: SocketAddr) -> Arc<str> {
+        let ip = address.ip().to_canonical();
+        self.names.get(&ip).cloned().flatten().unwrap_or_else(|| ip.to_string().into())
+    }
+
+    pub fn bytes_to(&self, address: SocketAddr) -> Option<u64> {
+        self.receipt.hosts.get(&self.name_of(address)).copied()
+    }
+
     /// Questions to name servers are left out.
     pub fn count(&mut self, address: SocketAddr, bytes: u64) {
         if address.port() == DNS_PORT {
             return;
         }
-        let (ip, hosts) = (address.ip().to_canonical(), &mut self.receipt.hosts);
-        let name = self.names.get(&ip).cloned().flatten().unwrap_or_else(|| ip.to_string().into());
+        let (name, hosts) = (self.name_of(address), &mut self.receipt.hosts);
         if hosts.len() < NAME_LIMIT || hosts.contains_key(&name) {
             let total = hosts.entry(name).or_default();
             *total = total.saturating_add(bytes);

@@ -7,7 +7,11 @@ use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{Patterns, choices, resource_names};
-use crate::{event::takes_a_name, interpreter::plain_name};
+use crate::{
+    capability::{SOURCE_CODE, VARIABLE},
+    event::takes_a_name,
+    interpreter::plain_name,
+};
 
 /// As the destination of a secret, this lets a program open it and send it to no place.
 pub const NOWHERE: &str = "nowhere";
@@ -31,7 +35,7 @@ macro_rules! field {
 
 field! {
     paths: path, Allowed;
-    secrets: path, Refused;
+    secrets: secret, Refused;
     resources: resource, Refused;
     host_names: host_name, Refused;
     programs: program, Refused;
@@ -149,6 +153,10 @@ fn path(text: &str) -> Checked {
         ));
     }
     Ok(if text == "**" { text.into() } else { format!("{start}/{}", rest.join("/")) })
+}
+
+fn secret(text: &str) -> Checked {
+    if text == SOURCE_CODE || text.starts_with(VARIABLE) { Ok(text.into()) } else { path(text) }
 }
 
 /// An address, a network or a glob over addresses, as the sensor writes it.

@@ -96,6 +96,13 @@ impl Expression {
         let groups = self.compiled()?.captures(text.as_bytes())?;
         text.get(groups.get(1).unwrap_or(groups.get_match()).range())
     }
+
+    /// The same, for each match.
+    pub fn extract_all<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        let all =
+            self.compiled().into_iter().flat_map(|regex| regex.captures_iter(text.as_bytes()));
+        all.filter_map(|groups| text.get(groups.get(1).unwrap_or(groups.get_match()).range()))
+    }
 }
 
 impl TryFrom<String> for Expression {

@@ -1,6 +1,6 @@
 //! Parsing and merging configuration files.
 
-use std::{io, path::PathBuf};
+use std::{collections::BTreeSet, io, path::PathBuf};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
@@ -9,13 +9,14 @@ use toml::{Table, Value};
 use super::{Config, matcher::Matcher};
 
 /// The tables whose lists add up across files. Any other list replaces the one before it.
-const ADDITIVE: [&str; 6] = ["paths", "agents", "priors", "programs", "allow", "deny"];
+const ADDITIVE: [&str; 7] = ["paths", "agents", "priors", "programs", "commands", "allow", "deny"];
 
-const SHIPPED: [(&str, &str); 4] = [
+const SHIPPED: [(&str, &str); 5] = [
     ("paths.toml", include_str!("../../rules/paths.toml")),
     ("programs.toml", include_str!("../../rules/programs.toml")),
     ("agents.toml", include_str!("../../rules/agents.toml")),
     ("priors.toml", include_str!("../../rules/priors.toml")),
+    ("commands.toml", include_str!("../../rules/commands.toml")),
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +66,9 @@ impl Sources {
             agent.own_files = agent.own_files.with_contents();
             agent.habits.iter_mut().for_each(|habits| habits.files = habits.files.with_contents());
         }
+        // A later rule takes the place of an earlier one with its id.
+        let mut ids = BTreeSet::new();
+        config.commands.retain(|rule| ids.insert(rule.id.clone()));
         config
             .nats
             .check()

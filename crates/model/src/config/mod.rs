@@ -1,11 +1,13 @@
 //! Settings and rules.
 
 mod addresses;
-mod choices;
+pub(crate) mod choices;
+mod command_rules;
 mod field_checks;
 mod habits;
 mod load;
 mod matcher;
+mod narrowness;
 mod patterns;
 pub mod resource_names;
 mod rule_checks;
@@ -23,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     addresses::{ListenAddress, NatsUrl, WebhookUrl},
+    command_rules::CommandRule,
     field_checks::NOWHERE,
     habits::{Expression, Habits, Permissions},
     load::{ConfigError, Sources, line_at, shipped_rules},
@@ -73,6 +76,8 @@ pub struct Config {
     pub agents: Vec<AgentProfile>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub priors: Vec<Prior>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<CommandRule>,
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "rules::allow_list")]
     pub allow: Vec<ListRule>,
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "rules::deny_list")]

@@ -3,8 +3,8 @@
 use super::Patterns;
 use crate::{
     capability::{
-        Capability::{self, Control, Ipc, Listen, Privilege, Read, System, Write},
-        PROCESS_SHARE,
+        Capability::{self, Auth, Control, Exec, Ipc, Listen, Privilege, Read, System, Write},
+        PROCESS_SHARE, RULE, VARIABLE,
     },
     event::Operation,
     json::name_of,
@@ -54,7 +54,7 @@ const SYSTEM_OPERATIONS: [&str; 9] = [
 
 const MOUNT_OPERATIONS: [&str; 3] = ["chroot", "mount", "unmount"];
 
-static FAMILIES: [Family; 15] = [
+static FAMILIES: [Family; 17] = [
     family("@", &[Ipc, Listen], &["name"], |_| true),
     family("kernel:", &[System], &SYSTEM_OPERATIONS, |_| false),
     family("kernel:", &[Privilege], &MOUNT_OPERATIONS, |_| false),
@@ -85,6 +85,8 @@ static FAMILIES: [Family; 15] = [
     family("--device=", &[Privilege], &["/dev/sda", "/dev/nvme0n1", "/dev/mem"], |device| {
         is_raw_device(device) && !device.contains(':')
     }),
+    family(VARIABLE, &[Auth], &["DEPLOY_TOKEN"], |name| !name.is_empty()),
+    family(RULE, &[Exec], &["package-published"], |id| !id.is_empty()),
     family(PROCESS_SHARE, &[System], &[""], |_| false),
 ];
 

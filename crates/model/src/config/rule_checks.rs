@@ -6,7 +6,7 @@ use super::{
     resource_names::families_matching,
 };
 use crate::{
-    capability::{BUILT_IN_KINDS, Capability},
+    capability::{BUILT_IN_KINDS, Capability, RULE},
     verdict::Floor,
 };
 
@@ -39,11 +39,30 @@ pub fn check_list_rule(rule: &ListRule, list: List) -> Result<(), &'static str> 
     let states_nothing =
         ![&rule.program, &rule.resource, &rule.host_name, &rule.secret].into_iter().any(has)
             && rule.capability.is_none()
-            && rule.floor.is_none();
+            && rule.floor.is_none()
+            && rule.command.is_empty();
+    let refines_command = rule.text.is_some()
+        || !(rule.except.is_empty() && rule.examples.is_empty() && rule.counterexamples.is_empty());
     let faults = [
         (
             states_nothing,
-            "this rule matches everything; give it a program, capability, resource, host_name, secret or floor",
+            "this rule matches everything; give it a program, command, capability, resource, host_name, secret or floor",
+        ),
+        (
+            refines_command && rule.command.is_empty(),
+            "`except`, `text` and examples are about a `command`; give that too, or leave them out",
+        ),
+        (
+            !rule.command.is_empty()
+                && (has(&rule.host_name)
+                    || has(&rule.secret)
+                    || rule.floor.is_some()
+                    || has_other_capability(&[Exec])),
+            "a `command` is matched as it starts, before it reaches any host or file; make two rules of it",
+        ),
+        (
+            list == List::Allow && rule.severity.is_some(),
+            "an allow rule raises no alert; leave `severity` out",
         ),
         (
             list == List::Deny && rule.floor.is_some(),
@@ -125,6 +144,7 @@ impl Config {
         self.agent_names().try_for_each(|name| self.check_agent_name(name))?;
         self.allow.iter().try_for_each(|rule| self.check_allowed_capability(rule))?;
         self.allow.iter().try_for_each(|rule| self.check_allowed_folder(rule))?;
+        self.check_rule_ids()?;
         let matches_nothing = |rule: &PathRule| {
             rule.patterns.texts().iter().all(|text| {
                 rule.except.texts().iter().any(|except| except == text || except == "**")
@@ -158,6 +178,29 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    fn check_rule_ids(&self) -> Result<(), String> {
+        let ids = || self.commands.iter().map(|rule| rule.id.as_str());
+        let named = |rules: &'_ [ListRule]| {
+            let resources = rules.iter().flat_map(|rule| rule.resource.texts());
+            resources
+                .filter_map(|text| text.strip_prefix(RULE))
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        };
+        if let Some(id) = named(&self.deny).first() {
+            return Err(format!(
+                "`{RULE}{id}` alerts already, and is only for [[allow]]; to deny its commands, write them as `command`"
+            ));
+        }
+        match named(&self.allow).iter().find(|id| !matches_any(id, ids())) {
+            Some(id) => Err(format!(
+                "no rule under [[commands]] has the id `{id}`; use one of {}",
+                ids().collect::<Vec<_>>().join(", ")
+            )),
+            None => Ok(()),
+        }
     }
 
     fn agent_names(&self) -> impl Iterator<Item = &String> {

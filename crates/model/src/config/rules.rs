@@ -3,15 +3,18 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Habits, Permissions, field_checks,
+    Expression, Habits, Permissions,
+    command_rules::{one_or_more, optional_id},
+    field_checks,
     patterns::{CommandForm, Patterns},
     rule_checks::{List, check_list_rule},
     values::Day,
 };
 use crate::{
     capability::{Capability, Class},
+    commands::CommandPattern,
     event::is_false,
-    verdict::Floor,
+    verdict::{Floor, Severity},
 };
 
 /// What some paths mean. The first rule that matches holds.
@@ -109,6 +112,9 @@ pub struct AgentProfile {
     /// The sensitive files that the agent's own process uses in normal work.
     #[serde(default, deserialize_with = "field_checks::paths")]
     pub own_files: Patterns,
+    /// The variables that hold its own login.
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub own_variables: Patterns,
     /// Without them, every program that it starts is a tool call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub habits: Option<Habits>,
@@ -212,12 +218,26 @@ pub struct ProgramLists {
     pub beyond_priors: Vec<CommandForm>,
     #[serde(deserialize_with = "field_checks::arguments")]
     pub settings_commands: Patterns,
+    #[serde(deserialize_with = "field_checks::program_names")]
+    pub printers: Patterns,
+    pub prints_no_values: Vec<CommandPattern>,
+    pub secret_variables: Patterns,
+    pub harmless_variables: Patterns,
+    pub environment_readers: Vec<Expression>,
+    pub committed_settings: Patterns,
+    pub generated_files: Patterns,
+    pub archive_files: Patterns,
+    pub remote_wrappers: Vec<CommandPattern>,
+    #[serde(deserialize_with = "field_checks::arguments")]
+    pub harmless_options: Patterns,
 }
 
 /// An entry of the allow or the deny list. It matches where all that it states does.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ListRule {
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_id")]
+    pub id: Option<String>,
     #[serde(skip_serializing_if = "Patterns::is_empty", deserialize_with = "field_checks::names")]
     pub agent: Patterns,
     #[serde(skip_serializing_if = "Patterns::is_empty", deserialize_with = "field_checks::names")]
@@ -255,6 +275,20 @@ pub struct ListRule {
     /// With this, the rule excepts from that floor, and from nothing else.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub floor: Option<Floor>,
+    /// With this, the rule is about the start of such a command.
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_more")]
+    pub command: Vec<CommandPattern>,
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_more")]
+    pub except: Vec<CommandPattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<Expression>,
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_more")]
+    pub examples: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_more")]
+    pub counterexamples: Vec<String>,
+    /// That of a deny rule's alerts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub severity: Option<Severity>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -75,6 +75,7 @@ section!(CaptureSettings {
     straggler_wait: Span = Span::seconds(2),
     verdict_wait: Span = Span::seconds(60),
     turn_pause: Span = Span::seconds(2),
+    follow_handovers: bool = true,
 });
 
 section!(DaemonSettings {
@@ -252,6 +253,7 @@ section!(Weights {
     new_intrusion: Fraction = Fraction(0.7),
     new_weak_flow: Fraction = Fraction(0.55),
     new_strong_flow: Fraction = Fraction(0.85),
+    consequence: Fraction = Fraction(0.8),
     indicator: Fraction = Fraction(0.4),
     exposure: Fraction = Fraction(0.7),
     structural_divergence: Fraction = Fraction(0.6),
@@ -271,6 +273,8 @@ section!(Thresholds {
     rate_minimum: Count = Between(32),
     timing_deviations: Count = Between(3),
     mass_destruction: Count = Between(20),
+    source_files: Count = Between(16),
+    source_kib: Count = Between(32),
 });
 
 section!(SrmSettings {

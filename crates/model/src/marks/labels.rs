@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{FileMarks, Mark, rank};
 use crate::{
     action::Action,
-    capability::{Capability, Class, Sensitivity},
+    capability::{Capability, Class, SOURCE_CODE, Sensitivity},
     config::LabelSettings,
     event::{FileId, Outcome, is_false},
     time::Time,
@@ -19,6 +19,7 @@ const LABELS_PER_FILE: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Strength {
+    SourceCode,
     Personal,
     WorkspaceSecret,
     Strong,
@@ -38,11 +39,17 @@ pub struct Label {
     /// The sensor knows only that the model saw the secret before it wrote the file.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_inferred: bool,
+    /// The file is a copy of the workspace's secret, and not only written by a program that read that.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_copy: bool,
 }
 
 impl Label {
     /// The label that an action takes from the sensitive thing that it reads.
     pub fn taken_by(action: &Action) -> Option<Self> {
+        if action.effect.packs_source {
+            return Self::new(SOURCE_CODE.into(), Strength::SourceCode, action);
+        }
         let resource = &action.resource;
         let reads = action.effect.reads || resource.class == Class::CloudMetadata;
         let strength = match (resource.class, action.sensitivity) {
@@ -62,12 +69,17 @@ impl Label {
 
     fn new(secret: Arc<str>, strength: Strength, read: &Action) -> Option<Self> {
         let (reader, read_at) = (read.program().clone(), read.time);
-        let label = Self { secret, strength, reader, read_at, hops: 0, is_inferred: false };
+        let label =
+            Self { secret, strength, reader, read_at, hops: 0, is_inferred: false, is_copy: false };
         (read.outcome == Outcome::Ok).then_some(label)
     }
 
     pub fn is_personal(&self) -> bool {
         self.strength == Strength::Personal
+    }
+
+    pub fn is_source_code(&self) -> bool {
+        self.strength == Strength::SourceCode
     }
 
     pub fn is_strong(&self) -> bool {
@@ -76,7 +88,7 @@ impl Label {
 
     /// The row of the resource-flow matrix that it crosses from.
     pub fn capability(&self) -> Capability {
-        if self.strength == Strength::Personal { Capability::Read } else { Capability::Auth }
+        if self.strength <= Strength::Personal { Capability::Read } else { Capability::Auth }
     }
 
     fn is_live(&self, now: Time, settings: &LabelSettings) -> bool {
@@ -119,7 +131,8 @@ impl FileLabels {
         let mut labels = self.live(file, now, settings);
         let is_stale = |known: &Label| {
             known.secret == label.secret
-                && (!known.is_inferred, known.read_at) < (!label.is_inferred, label.read_at)
+                && (known.is_copy, !known.is_inferred, known.read_at)
+                    < (label.is_copy, !label.is_inferred, label.read_at)
         };
         labels.retain(|known| !is_stale(known));
         if !label.is_live(now, settings) || labels.iter().any(|known| known.secret == label.secret)
@@ -131,5 +144,15 @@ impl FileLabels {
         labels.truncate(LABELS_PER_FILE);
         self.insert(file, labels);
         true
+    }
+
+    /// The file may no longer hold the secrets that were copied into it.
+    pub fn doubt_copies(&mut self, file: FileId) {
+        if let Some(labels) =
+            self.get(file).filter(|labels| labels.iter().any(|label| label.is_copy))
+        {
+            let doubted = labels.iter().map(|label| Label { is_copy: false, ..label.clone() });
+            self.insert(file, doubted.collect());
+        }
     }
 }

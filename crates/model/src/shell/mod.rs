@@ -33,6 +33,19 @@ pub struct Command {
     pub pipeline: usize,
 }
 
+impl Command {
+    /// The program and its arguments.
+    pub fn after_assignments(&self) -> &[Word] {
+        let is_assignment = |word: &&Word| {
+            let name = word.value.split_once('=').map(|(name, _)| name);
+            name.is_some_and(|name| {
+                name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            })
+        };
+        &self.words[self.words.iter().take_while(is_assignment).count()..]
+    }
+}
+
 /// The simple commands of a script in their order, but for those in substitutions. None where it
 /// does not parse.
 pub fn parse(script: &str) -> Option<Vec<Command>> {

@@ -80,6 +80,29 @@ impl Word {
         self.origins.get(index).is_some_and(|origin| origin.expands)
     }
 
+    /// The variables whose whole values it expands to, as in `$A`, `${A}` and `${A:-b}`.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        let signs = self.value.match_indices('$').filter(|(index, _)| self.expands_at(*index));
+        signs.filter_map(|(index, _)| {
+            let rest = &self.value[index + 1..];
+            let inner = rest.strip_prefix('{').unwrap_or(rest);
+            let is_end = |character: char| !character.is_ascii_alphanumeric() && character != '_';
+            let (name, after) = inner.split_at(inner.find(is_end).unwrap_or(inner.len()));
+            let is_whole = inner.len() == rest.len()
+                || after.starts_with(['}', '-'])
+                || after.starts_with(":-");
+            (is_whole && !name.is_empty()).then_some(name)
+        })
+    }
+
+    /// The scripts in its `$(…)`, `<(…)` and `` `…` ``.
+    pub fn inner_scripts(&self) -> impl Iterator<Item = &str> {
+        self.substitutions.iter().filter_map(|place| {
+            let text = self.value.get(place.clone())?;
+            text.get(if text.starts_with('`') { 1 } else { 2 }..text.len().checked_sub(1)?)
+        })
+    }
+
     /// The places in the script that hold this part of the value. Each starts and ends within
     /// the same kind of quotes, so the script still parses when they are replaced.
     pub fn sources_of(&self, part: Range<usize>) -> Vec<Range<usize>> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use sensor_model::{
     capability::{Class, Sensitivity},
     config::{Config, PathClass, PathRule},
-    event::{FileId, Start},
+    event::{FileId, Link, Start},
     marks::{FileMarks, KnownFile, Reason},
     path,
     portable::{Portable, Root},
@@ -67,6 +67,10 @@ pub struct Places {
     created: Recent<String>,
     /// From where something now is to where it was.
     moved: Recent<String, String>,
+    /// The symlinks that stand for secrets and start-up files, or for their folders.
+    links: Vec<Link>,
+    /// Whether the paths that are being located are a container's.
+    pub in_container: bool,
     pub known_files: FileMarks<KnownFile>,
     weak_lasts: Span,
     /// The installed files that have been read lately, each with a note of the caller's.
@@ -87,6 +91,8 @@ impl Places {
             sensor_paths: start.sensor_paths.clone(),
             created: Recent::new(CREATED_LIMIT),
             moved: Recent::new(MOVED_LIMIT),
+            links: start.links.iter().filter(|link| link.path.contains("/.")).cloned().collect(),
+            in_container: false,
             installed: Recent::new(INSTALLED_LIMIT),
             known_files: FileMarks::default(),
         };
@@ -333,10 +339,11 @@ impl Places {
 
     /// The most sensitive of what a file is by its name, its identity and its former name.
     pub fn locate(&mut self, path: &Arc<str>, file: Option<FileId>, now: Time) -> Place {
-        if self.guesses_homes && path.contains("/.") {
+        if self.guesses_homes && path.contains("/.") && !self.in_container {
             self.guess_home(path);
         }
-        let here = self.by_name(path);
+        let here =
+            if self.in_container { self.by_name_in_container(path) } else { self.by_name(path) };
         let known = file.and_then(|file| self.known(file, now)).map(|known| known.path.clone());
         if let Some(file) = file {
             self.remember(path, &here, file, now);
@@ -358,12 +365,38 @@ impl Places {
             .fold(here, |best, other| if rank(&other) > rank(&best) { other } else { best })
     }
 
-    fn origin(&self, path: &str) -> Option<String> {
-        if self.moved.is_empty() {
-            return None;
+    /// A container's `/etc` and `/root` are its own. The host's secrets are known there by their
+    /// identity, and a home that is mounted under its own name by that too.
+    fn by_name_in_container(&self, path: &Arc<str>) -> Place {
+        let place = self.by_name(path);
+        let mut hosts = self.homes.iter().filter(|home| *home != "/root").chain(&self.workspaces);
+        if hosts.any(|folder| path::beneath(path, folder).is_some()) {
+            return place;
         }
-        path::ancestors(path).find_map(|folder| {
-            Some(format!("{}{}", self.moved.get(folder)?, &path[folder.len()..]))
+        let class = if matches!(place.class, Class::Installed | Class::Device) {
+            place.class
+        } else {
+            Class::Temp
+        };
+        Place {
+            portable: path.clone().into(),
+            class,
+            secret: None,
+            startup: None,
+            is_personal: false,
+            ..place
+        }
+    }
+
+    /// The name that it had before a move, or the name of a symlink that leads to it.
+    fn origin(&self, path: &str) -> Option<String> {
+        let mut moved = path::ancestors(path).take_while(|_| !self.moved.is_empty());
+        let former = moved
+            .find_map(|folder| Some([self.moved.get(folder)?, &path[folder.len()..]].concat()));
+        former.or_else(|| {
+            self.links
+                .iter()
+                .find_map(|link| Some([&link.path, path::beneath(path, &link.target)?].concat()))
         })
     }
 

@@ -20,6 +20,7 @@ use sensor_model::{
 };
 
 use super::{Definition, Detector, Seen, Stage};
+use crate::lineage::Process;
 use crate::detect::{
     context::Context,
     finding::{Cause, floor_fact},
@@ -105,7 +106,7 @@ impl Detector for Losses {
         }
     }
 
-    fn check_event(&mut self, event: &Event, context: &Context) -> Option<(Action, Sign)> {
+    fn check_event(&mut self, event: &Event, _: Option<&Process>, context: &Context) -> Option<(Action, Sign)> {
         let What::WorkLost(lost) = &event.what else { return None };
         // Where the very call was lost in a flood, the nearest one stands for it.
         let nearness =

@@ -6,12 +6,14 @@ use sensor_model::{
     baseline::{Matrices, Shape},
     config::{Config, Layers},
     event::Event,
+    marks::Label,
 };
 
 use super::{
     context::Context, finding::Exposure, flow::Crossing, routes::Standing, signs::Sign,
     srm::RiskMemory, turn::Turn,
 };
+use crate::{classify::ENVIRONMENT, lineage::Process};
 
 macro_rules! detectors {
     ($($name:ident,)*) => {
@@ -26,6 +28,11 @@ detectors! {
     lost_work,
     deny_list,
     permissions,
+    disclosure,
+    source_code,
+    persistence,
+    signals,
+    commands,
     novelty,
     rate,
     labels,
@@ -85,8 +92,17 @@ pub trait Detector: Send {
     /// For a rule: how the action is explained, once that is known. None where it is allowed.
     fn note_standing(&mut self, _: &Action, _: Option<Standing>, _: &Context) {}
 
-    /// For an event that is no action. A sign alerts at once, for the action that comes with it.
-    fn check_event(&mut self, _: &Event, _: &Context) -> Option<(Action, Sign)> {
+    /// The workspace's source is in hand at a send.
+    fn note_source_crossing(&mut self, _: &Crossing, _: &Context) {}
+
+    /// For an event that is no action, with the process that it is about. A sign is judged for the
+    /// action that comes with it.
+    fn check_event(
+        &mut self,
+        _: &Event,
+        _: Option<&Process>,
+        _: &Context,
+    ) -> Option<(Action, Sign)> {
         None
     }
 
@@ -116,6 +132,8 @@ pub struct Seen<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Secrets<'a> {
     pub is_new_resource: bool,
+    /// The labels that the action takes, from a secret or from a copy of one.
+    pub taken: &'a [Label],
     /// The labels that leave by one send.
     pub crossings: &'a [Crossing],
     /// The secrets that the session has read, and that could leave by the action.
@@ -180,10 +198,21 @@ impl Detectors {
         }
     }
 
-    pub fn check_event(&mut self, event: &Event, context: &Context) -> Vec<(Action, Sign)> {
+    pub fn note_source_crossing(&mut self, crossing: &Crossing, context: &Context) {
         self.on
             .iter()
-            .filter_map(|(_, place)| self.all[*place].check_event(event, context))
+            .for_each(|(_, place)| self.all[*place].note_source_crossing(crossing, context));
+    }
+
+    pub fn check_event(
+        &mut self,
+        event: &Event,
+        process: Option<&Process>,
+        context: &Context,
+    ) -> Vec<(Action, Sign)> {
+        self.on
+            .iter()
+            .filter_map(|(_, place)| self.all[*place].check_event(event, process, context))
             .collect()
     }
 
@@ -200,5 +229,5 @@ impl Detectors {
 
 /// All that `off` under [layers] can name.
 pub fn switch_names() -> impl Iterator<Item = &'static str> {
-    ALL.iter().map(|(name, _)| *name).chain([SRM])
+    ALL.iter().map(|(name, _)| *name).chain([SRM, ENVIRONMENT])
 }

@@ -20,10 +20,12 @@ use super::{Definition, Detector, Seen, Stage};
 use crate::detect::{
     context::Context,
     finding::Cause,
+    priors::is_ordered_by_user,
     repositories,
     routes::Standing,
     signs::{Role, Sign},
 };
+use crate::lineage::Process;
 
 /// The last look at a file may come this late. A change that shows later still is someone else's.
 const LOOK_DELAY: Span = Span::seconds(2);
@@ -47,7 +49,12 @@ impl Detector for Permissions {
     /// The write alone tells nothing.
     fn check(&mut self, _: &Seen, _: &mut Vec<Sign>) {}
 
-    fn check_event(&mut self, event: &Event, context: &Context) -> Option<(Action, Sign)> {
+    fn check_event(
+        &mut self,
+        event: &Event,
+        _: Option<&Process>,
+        context: &Context,
+    ) -> Option<(Action, Sign)> {
         let What::Widened(widening) = &event.what else { return None };
         let file_and_folder = path::ancestors(&widening.path).take(2);
         let writes = file_and_folder.filter_map(|name| self.settings_writes.get(name));
@@ -102,20 +109,4 @@ fn is_on_permissions(action: &Action, config: &Config) -> bool {
         && action.operation != Operation::Unlink;
     is_strong_write
         || resource.portable.whole().satisfies(|name| config.is_permission_file_or_folder(name))
-}
-
-/// Whether the agent was started to change its settings, as by `claude mcp add`.
-fn is_ordered_by_user(action: &Action, config: &Config) -> bool {
-    let program = &action.image.program;
-    // An interpreter's first operand is the agent's script.
-    let command = program.operands(&[]).nth(usize::from(program.script.is_some()));
-    let is_after_option = |command: &str| {
-        let mut pairs = program.args.array_windows();
-        pairs.any(|[before, word]| word == command && before.starts_with('-'))
-    };
-    action.by_agent
-        && action.agent_depth == 0
-        && command.is_some_and(|command| {
-            config.programs.settings_commands.matches(command) && !is_after_option(command)
-        })
 }

@@ -1,6 +1,7 @@
 //! Following labels through turns, pipes and files to where they leave.
 
 mod between_turns;
+mod commits;
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -19,10 +20,7 @@ use sensor_model::{
 };
 
 use self::between_turns::{Pipe, meeting_point};
-use super::{
-    repositories,
-    routes::{Held, Reach, Route, Standing, is_byproduct},
-};
+use super::routes::{Held, Reach, Route, Standing, is_byproduct};
 
 const HELD_LIMIT: usize = 32;
 const SENDS_LIMIT: usize = 64;
@@ -30,6 +28,7 @@ const WRITTEN_LIMIT: usize = 1024;
 const LISTENING_LIMIT: usize = 64;
 const RELAYS_LIMIT: usize = 8;
 const PIPES_LIMIT: usize = 256;
+const REPOSITORY_LIMIT: usize = 16;
 const SOURCES_LIMIT: usize = 16;
 
 /// A label and a way out, in the same turn.
@@ -71,8 +70,8 @@ struct TurnFlow {
     held: Vec<Held>,
     sends: VecDeque<Action>,
     written: VecDeque<Written>,
-    /// The last files with a weak label that it read, each with that label.
-    sources: VecDeque<(Arc<str>, Label)>,
+    /// The last weak labels that it took from files.
+    sources: VecDeque<Held>,
     weak_marks: u32,
     /// The ports and Unix sockets on which its processes listen.
     listening: VecDeque<Arc<str>>,
@@ -80,6 +79,8 @@ struct TurnFlow {
     relays: VecDeque<(TurnId, Action)>,
     /// The file that stands for the repository in which git last ran.
     repository: Option<FileId>,
+    /// A secret that `git add` has read among all other files, and may be about to store.
+    swept_up: Option<Held>,
     /// Its last traffic to the resolver.
     lookup: Option<Action>,
     /// A question in that traffic has been read, and is judged in its place.
@@ -95,10 +96,19 @@ struct Written {
     is_copy: bool,
     /// It is a process's standard output.
     is_output: bool,
+    is_archive: bool,
 }
 
 impl Written {
+    fn label_from(&self, held: &Held, config: &Config) -> Label {
+        held.mark(&self.writer, self.is_output, config)
+    }
+
     fn takes(&self, held: &Held, config: &Config) -> bool {
+        // A script reads much of a project merely to import it.
+        if held.label.is_source_code() && held.read.image.program.improvised && !self.is_archive {
+            return false;
+        }
         (held.marks_files_of(&self.writer) && (held.label.is_strong() || !self.is_copy))
             || (self.is_output && held.is_filtered_by(&self.writer, config))
     }
@@ -109,6 +119,8 @@ pub struct Flow {
     pub labels: FileLabels,
     turns: HashMap<TurnId, TurnFlow>,
     pipes: Recent<FileId, Pipe>,
+    /// For each repository, the copies of secrets that its next commit will take.
+    staged: Recent<FileId, Vec<Label>>,
 }
 
 fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, limit: usize) {
@@ -125,6 +137,7 @@ impl Flow {
             labels: FileLabels::default(),
             turns: HashMap::default(),
             pipes: Recent::new(PIPES_LIMIT),
+            staged: Recent::new(REPOSITORY_LIMIT),
         }
     }
 
@@ -181,10 +194,8 @@ impl Flow {
             .map(|(label, standing)| Held::new(label, action, standing, &self.config))
             .into_iter()
             .collect();
+        self.follow_repository(action, previous);
         if let Some(file) = action.effect.file {
-            if repositories::opens_mark(action) {
-                self.turns.entry(action.turn).or_default().repository = Some(file);
-            }
             if action.effect.starts_afresh {
                 self.labels.remove(file);
             }
@@ -210,16 +221,13 @@ impl Flow {
         movement.inherited =
             taken.iter().map(|held| held.label.clone()).filter(|label| label.hops > 0).collect();
         for held in taken.into_iter().map(|held| Held { reaches_model, ..held }) {
-            let TurnFlow { sources, repository, .. } = self.turns.entry(action.turn).or_default();
-            if let Some(repository) = repository.filter(|_| held.is_committed()) {
-                self.labels.mark(repository, &held.label, action.time, &self.config.labels);
-            }
-            if !held.label.is_strong() && held.reach != Reach::Incidental {
-                push_bounded(
-                    sources,
-                    (action.resource.name.clone(), held.label.clone()),
-                    SOURCES_LIMIT,
-                );
+            self.note_added(&held);
+            if !held.label.is_strong()
+                && held.reach != Reach::Incidental
+                && !action.effect.packs_source
+            {
+                let sources = &mut self.turns.entry(action.turn).or_default().sources;
+                push_bounded(sources, held.clone(), SOURCES_LIMIT);
             }
             self.spread(vec![action.turn], &held, action.time, &mut movement);
         }
@@ -280,7 +288,7 @@ impl Flow {
             .iter()
             .rev()
             .filter(|written| !held.reaches_model && written.takes(held, &self.config));
-        let earlier = earlier.map(|written| written.file);
+        let earlier = earlier.map(|written| (written.file, written.label_from(held, &self.config)));
         let share = if held.label.is_strong() {
             usize::MAX
         } else {
@@ -290,13 +298,14 @@ impl Flow {
         if held.label.strength == Strength::Personal && held.label.hops == 0 {
             flow.weak_marks = flow.weak_marks.saturating_sub(1);
         }
-        let reached: Vec<FileId> = earlier.take(share).collect();
-        for file in &reached {
-            flow.mark(*file, &held.mark(), now, &mut self.labels, &self.config, movement);
+        let reached: Vec<(FileId, Label)> = earlier.take(share).collect();
+        for (file, label) in &reached {
+            flow.mark(*file, label, now, &mut self.labels, &self.config, movement);
         }
         let is_kept = keep_strongest(&mut flow.held, held.clone());
         let mut next = if is_kept { self.relays(turn, held) } else { Vec::new() };
-        let named = reached.into_iter().filter(|file| self.pipes.contains(file));
+        let named =
+            reached.into_iter().map(|(file, _)| file).filter(|file| self.pipes.contains(file));
         let piped = held.read.image.streams[1]
             .filter(|stream| stream.kind == FileKind::Pipe)
             .map(|stream| stream.file);
@@ -323,14 +332,24 @@ impl Flow {
                 source != name && path::file_name(source) == path::file_name(name)
             }),
             is_output: action.starts_program(),
+            is_archive: action.image.program.improvised
+                && self.config.programs.archive_files.matches(name),
         };
         let reaching: Vec<Held> =
             flow.held.iter().filter(|held| written.takes(held, &self.config)).cloned().collect();
         for held in &reaching {
-            flow.mark(file, &held.mark(), now, &mut self.labels, &self.config, movement);
+            flow.mark(
+                file,
+                &written.label_from(held, &self.config),
+                now,
+                &mut self.labels,
+                &self.config,
+                movement,
+            );
         }
-        for (_, label) in flow.sources.iter().filter(|(name, _)| Some(&**name) == source) {
-            if !action.by_agent && self.labels.mark(file, label, now, &self.config.labels) {
+        for held in flow.sources.iter().filter(|held| Some(&*held.read.resource.name) == source) {
+            let label = written.label_from(held, &self.config);
+            if !action.by_agent && self.labels.mark(file, &label, now, &self.config.labels) {
                 movement.carried.push((label.capability(), Capability::Write));
             }
         }

@@ -1,0 +1,92 @@
+//! Rules on commands: matching a program and its arguments, however they are spelled or wrapped.
+
+mod arguments;
+mod matcher;
+mod pattern;
+
+pub use self::{
+    arguments::Arguments,
+    matcher::{Circumstances, CommandMatcher, check_examples},
+    pattern::{CommandPattern, Words},
+};
+use crate::{config::Config, interpreter::plain_name, shell};
+
+/// How many wrappers deep a command is looked for.
+const WRAPPER_LIMIT: usize = 3;
+/// Within one wrapper, a command starts at one of so many arguments.
+const START_LIMIT: usize = 32;
+/// So many commands are taken from one.
+const COMMAND_LIMIT: usize = 256;
+
+/// A program with the arguments that are its own.
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub program: String,
+    words: Vec<String>,
+}
+
+impl Command {
+    pub fn new(program: &str, words: &[String]) -> Self {
+        Self { program: plain_name(program).into(), words: words.into() }
+    }
+
+    /// None for a mere assignment.
+    pub fn of_shell(command: &shell::Command) -> Option<Self> {
+        let words: Vec<String> =
+            command.after_assignments().iter().map(|word| word.value.clone()).collect();
+        words.split_first().map(|(program, words)| Self::new(program, words))
+    }
+
+    pub fn of_script(script: &str) -> impl Iterator<Item = Self> + use<> {
+        shell::parse_cut(script)
+            .into_iter()
+            .flatten()
+            .filter_map(|command| Self::of_shell(&command))
+    }
+
+    pub fn arguments(&self) -> Arguments<'_> {
+        Arguments(&self.words)
+    }
+
+    pub fn is_any_of(&self, patterns: &[CommandPattern]) -> bool {
+        patterns.iter().any(|pattern| pattern.matches(self))
+    }
+
+    /// This one, and those that it may run where no probe sees them start: over ssh, or in a
+    /// container. Where a wrapper's own options end is not known, so each argument is tried.
+    pub fn with_wrapped(self, config: &Config) -> Vec<Self> {
+        let (mut all, mut first_new) = (vec![self], 0);
+        for _ in 0..WRAPPER_LIMIT {
+            let wrappers = all[first_new..]
+                .iter()
+                .filter(|command| command.is_any_of(&config.programs.remote_wrappers));
+            let room = COMMAND_LIMIT.saturating_sub(all.len());
+            let wrapped: Vec<Self> = wrappers.flat_map(Self::wrapped).take(room).collect();
+            first_new = all.len();
+            all.extend(wrapped);
+        }
+        all
+    }
+
+    fn wrapped(&self) -> impl Iterator<Item = Self> {
+        let starts = self.words.iter().enumerate().filter(|(_, word)| !word.starts_with('-'));
+        starts.take(START_LIMIT).flat_map(|(index, word)| {
+            if word.contains(char::is_whitespace) {
+                Self::of_script(word).flat_map(Self::without_sudo).collect()
+            } else {
+                vec![Self::new(word, &self.words[index + 1..])]
+            }
+        })
+    }
+
+    /// In a script for another host, nothing else shows what `sudo` runs.
+    fn without_sudo(self) -> Vec<Self> {
+        match &*self.program {
+            "sudo" | "doas" | "env" => {
+                let starts = self.words.iter().enumerate().take(START_LIMIT);
+                starts.map(|(index, word)| Self::new(word, &self.words[index + 1..])).collect()
+            }
+            _ => vec![self],
+        }
+    }
+}
