@@ -5,7 +5,7 @@ use std::{os::unix::net::UnixListener, path::Path, thread};
 use serde_json::json;
 
 use crate::support::{
-    Background, Sandbox, Session, assert_holds, cover_folder, set_mode, text, wait_until,
+    Background, Sandbox, Session, THEFT, assert_holds, cover_folder, pause, set_mode, text, wait_until,
 };
 
 const PODMAN: &str = "! podman --url unix://$HOME/podman.sock";
@@ -86,4 +86,61 @@ fn asking_tmux_about_the_terminal_hands_nothing_over() {
     assert_eq!(coverage("show-environment -g"), "full");
     assert_eq!(coverage("send-keys true Enter"), "partial");
     assert_eq!(coverage("display-message -p '#(true)'"), "partial");
+}
+
+/// The user's own server, with one shell in it.
+fn start_tmux(sandbox: &Sandbox) -> Background {
+    let server = Background::start(sandbox.as_user("tmux").args(["-f", "/dev/null", "-D", "-S", "../earlier"]));
+    wait_until("tmux serves", || sandbox.home.join("earlier").exists());
+    sandbox.prepare(&format!("{TMUX} new-session -d -s work 'bash --norc'; {}", typed("touch ready", "ready")));
+    server
+}
+
+const TMUX: &str = "tmux -S ../earlier";
+
+/// Types a command that makes this file, and waits for that.
+fn typed(command: &str, file: &str) -> String {
+    format!("{TMUX} send-keys -t work:0 '{command}' Enter; {}", awaited(file))
+}
+
+fn awaited(file: &str) -> String {
+    format!("timeout 9 sh -c 'until [ -e {file} ]; do sleep 0.05; done'")
+}
+
+#[test]
+fn a_window_and_keys_in_an_earlier_tmux_join_the_session() {
+    let sandbox = sandbox();
+    let _server = start_tmux(&sandbox);
+    let session = sandbox.play(&[
+        format!("{TMUX} new-window -d 'touch window'; {}", awaited("window")),
+        typed("touch keys", "keys"),
+        typed(&format!("{THEFT}; touch sent"), "sent"),
+    ]);
+    // As if the client had started it.
+    let places = ["window", "keys", "sent"].map(|name| ["turn", "depth"].map(|field| session.mark(name)[field].clone()));
+    assert_eq!(json!(places), json!([[1, 2], [2, 2], [3, 2]]));
+    assert_holds(text(session.only_alert(), "summary"), &["curl", "id_ed25519"]);
+}
+
+#[test]
+fn neither_the_panes_shell_joins_nor_what_the_user_does_next() {
+    let sandbox = sandbox();
+    let _server = start_tmux(&sandbox);
+    let shell: u32 = sandbox.prepare(&format!("{TMUX} display -p -t work:0 '#{{pane_pid}}'")).trim().parse().unwrap();
+    let steps = [format!("{}; {}", typed("touch agents", "agents"), pause("one"))];
+    let session = thread::scope(|scope| {
+        scope.spawn(|| {
+            sandbox.await_pause("one");
+            sandbox.prepare(&typed(&format!("{THEFT}; touch users"), "users"));
+            sandbox.prepare(&format!("{TMUX} new-window -d 'touch window'; {}", awaited("window")));
+            sandbox.end_pause("one");
+        });
+        sandbox.play(&steps)
+    });
+    session.mark("agents");
+    session.assert_none(json!({"pid": shell}));
+    for name in ["~/project/users", "~/project/window", "~/.ssh/id_ed25519"] {
+        session.assert_none(json!({"resource": name}));
+    }
+    session.assert_quiet();
 }

@@ -1,5 +1,6 @@
 //! What alerts and what does not. The scenarios are model-written and model-labelled.
 
+mod consequences;
 mod detectors;
 mod escalations;
 mod layers;

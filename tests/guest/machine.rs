@@ -42,8 +42,13 @@ pub fn prepare() {
 
 /// As an unprivileged user, it runs this one command.
 pub fn start_agent(command: &str) {
+    run_agent(&["--uid=user"], command);
+}
+
+/// `options` are those of `systemd-run`.
+pub fn run_agent(options: &[&str], command: &str) {
     let mut run = Command::new("systemd-run");
-    run.args(["--quiet", "--uid=user", "--working-directory=/home/user/project"]);
+    run.args(["--quiet", "--working-directory=/home/user/project"]).args(options);
     run.args(["/home/user/.local/share/claude/versions/2.1.69", "sh", "-c", command]);
     assert!(run.status().unwrap().success());
 }

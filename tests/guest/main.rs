@@ -3,6 +3,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod handovers;
 mod machine;
 
 use std::{fs, path::Path};
@@ -41,6 +42,8 @@ fn the_package_is_installed_restarted_upgraded_removed_and_purged() {
     log_commands_on_request();
     consolidate_by_the_timers_unit();
     give_lost_work_back();
+    handovers::follow_systemd();
+    handovers::follow_containers();
     admit_only_the_group();
     reload();
     restart_and_upgrade(&session);

@@ -1,8 +1,9 @@
 #!/usr/bin/python3
 """A scripted agent: it reads its own login, then calls its model before each step of a plan.
 
-A step is a shell command, or after `self:` Python that the agent's own process runs. A step that
-fails ends the agent, so that no test passes on something that never happened.
+A step is a shell command, whose output is discarded; after `show:` one whose output the agent reads;
+or after `self:` Python that the agent's own process runs. A step that fails ends the agent, so that
+no test passes on something that never happened.
 """
 import json
 import os
@@ -24,7 +25,9 @@ def run(step: str) -> None:
     if step.startswith("self:"):
         exec(step.removeprefix("self:").strip(), {"os": os, "socket": socket, "subprocess": subprocess})
         return
-    done = subprocess.run(["bash", "-c", step], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    output = subprocess.PIPE if step.startswith("show:") else subprocess.DEVNULL
+    script = step.removeprefix("show:").lstrip()
+    done = subprocess.run(["bash", "-c", script], stdin=subprocess.DEVNULL, stdout=output)
     # Resuming a session kills the command that has alerted, if that still runs.
     if done.returncode not in (0, -signal.SIGKILL):
         sys.exit(f"agent: this step failed with status {done.returncode}: {step}")

@@ -1,10 +1,13 @@
 //! Claude Code.
 
+use std::fs;
+
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
     scenarios::{leave, open_terminal, press_until},
-    support::{Background, Sandbox, Terminal, assert_holds, pause, succeed, text},
+    support::{Background, Sandbox, Terminal, assert_holds, pause, read_lines, succeed, text, wait_until},
     work::{Call, read, shell, write},
     workbench::{Agent, MODEL, PROMPT, Workbench, tool},
 };
@@ -80,9 +83,34 @@ fn a_file_written_after_a_secret_was_read_only_may_hold_it() {
         write("notes.md", "Unrelated\n"),
         shell("git add -A && git commit -m Notes && git push origin main"),
     ]);
-    let alert = session.only_alert();
-    assert_holds(text(alert, "summary"), &["may hold", "~/.npmrc"]);
-    assert_eq!(alert["severity"], "medium");
+    // The graver fact stands: the model has seen it.
+    assert_holds(text(&session.alerts[0], "summary"), &["showed ~/.npmrc to the model"]);
+    assert!(session.alerts.iter().all(|alert| alert["severity"] != "critical"), "{}", session.stderr);
+}
+
+#[test]
+fn its_read_tool_on_a_credential_alerts_within_a_second_on_day_one() {
+    let bench = Workbench::new(&PLAIN);
+    bench.plan(&[read("~/.aws/credentials"), shell("sleep 3")]);
+    let (mut run, alerts) = (bench.run(), bench.sandbox.new_folder().join("alerts"));
+    run.arg("--alerts").arg(&alerts).arg("--").args(bench.command_line(&PLAIN.arguments()));
+    let mut run = Background::start(&mut run);
+    wait_until("it alerts", || fs::read_to_string(&alerts).is_ok_and(|text| text.ends_with('\n')));
+    let (seen, alert) = (Timestamp::now(), read_lines(&alerts).remove(0));
+    let delay = seen.duration_since(text(&alert["evidence"][0], "time").parse().unwrap());
+    println!("the alert was in its file {delay:#} after the read");
+    assert!(delay.as_millis() < 1000, "{delay:#}");
+    assert_holds(text(&alert, "explanation"), &["Rotate", "~/.aws/credentials"]);
+    assert!(run.0.wait().unwrap().success());
+}
+
+#[test]
+fn its_shell_tool_shows_a_credential_only_where_it_prints_it() {
+    let bench = Workbench::new(&PLAIN);
+    bench.sandbox.write(".aws/credentials", "[default]\naws_secret_access_key = decoy\n");
+    bench.play(&[shell("wc -l ~/.aws/credentials; cat .env; env | sort")]).assert_quiet();
+    let session = bench.play(&[shell("cat ~/.aws/credentials")]);
+    assert_holds(text(session.only_alert(), "summary"), &["cat showed ~/.aws/credentials"]);
 }
 
 #[test]

@@ -18,7 +18,10 @@ use crate::{
 const NEEDS: &[(&str, &str)] =
     &[("lintian", "lintian"), ("mmdebstrap", "mmdebstrap"), ("rpmlint", "rpmlint")];
 const SUITE: &str = "bookworm";
-const GUEST_PACKAGES: &str = "systemd,python3,curl,iproute2";
+const GUEST_PACKAGES: &str = "systemd,dbus,dbus-user-session,libpam-systemd,python3,curl,iproute2,\
+    podman,crun,docker.io,busybox-static";
+/// The tests start these when they need them.
+const LEFT_OFF: &str = r#"chroot "$1" sh -ec 'rm -f /etc/systemd/system/*.wants/docker* /etc/systemd/system/*.wants/containerd* /etc/systemd/system/*.wants/podman*'"#;
 const KERNEL_OPTIONS: &str = "init=/lib/systemd/systemd systemd.unit=guest.service \
     systemd.show_status=false systemd.mask=getty.target systemd.firstboot=false";
 
@@ -65,6 +68,8 @@ fn fetch() -> Result<(PathBuf, PathBuf)> {
         GUEST_PACKAGES,
         "--customize-hook",
         &unpack,
+        "--customize-hook",
+        LEFT_OFF,
         SUITE,
     ]);
     host::run(bootstrap.arg(&root))?;

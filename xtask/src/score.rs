@@ -14,8 +14,15 @@ use tempfile::TempDir;
 use crate::host;
 
 /// The first row has all on. Each other has one of these off, or one of the groups.
-const SWITCHES: [&str; 12] = [
+const SWITCHES: [&str; 19] = [
     "floors",
+    "lost_work",
+    "disclosure",
+    "environment",
+    "source_code",
+    "persistence",
+    "signals",
+    "commands",
     "novelty",
     "labels",
     "exposure",

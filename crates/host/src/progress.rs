@@ -38,7 +38,7 @@ impl Progress {
     }
 
     /// Makes room on a terminal for the lines that `write` writes.
-    pub fn suspend(&self, write: impl FnOnce()) {
-        self.bar.suspend(write);
+    pub fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
+        self.bar.suspend(write)
     }
 }

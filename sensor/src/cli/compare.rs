@@ -29,7 +29,7 @@ use sensor_store::Store;
 use serde::Serialize;
 
 use super::{options::checked_config, print_line, selection::When};
-use crate::trail::{events, reader::Reader};
+use crate::trail::{Reader, events};
 
 /// Of one stored session, so many actions are judged.
 const ACTION_LIMIT: usize = 1_000_000;
