@@ -5,7 +5,8 @@ use std::{os::unix::net::UnixListener, path::Path, thread};
 use serde_json::json;
 
 use crate::support::{
-    Background, Sandbox, Session, THEFT, assert_holds, cover_folder, pause, set_mode, text, wait_until,
+    Background, Sandbox, Session, THEFT, assert_holds, cover_folder, pause, set_mode, text,
+    wait_until,
 };
 
 const PODMAN: &str = "! podman --url unix://$HOME/podman.sock";
@@ -90,9 +91,18 @@ fn asking_tmux_about_the_terminal_hands_nothing_over() {
 
 /// The user's own server, with one shell in it.
 fn start_tmux(sandbox: &Sandbox) -> Background {
-    let server = Background::start(sandbox.as_user("tmux").args(["-f", "/dev/null", "-D", "-S", "../earlier"]));
+    let server = Background::start(sandbox.as_user("tmux").args([
+        "-f",
+        "/dev/null",
+        "-D",
+        "-S",
+        "../earlier",
+    ]));
     wait_until("tmux serves", || sandbox.home.join("earlier").exists());
-    sandbox.prepare(&format!("{TMUX} new-session -d -s work 'bash --norc'; {}", typed("touch ready", "ready")));
+    sandbox.prepare(&format!(
+        "{TMUX} new-session -d -s work 'bash --norc'; {}",
+        typed("touch ready", "ready")
+    ));
     server
 }
 
@@ -117,7 +127,8 @@ fn a_window_and_keys_in_an_earlier_tmux_join_the_session() {
         typed(&format!("{THEFT}; touch sent"), "sent"),
     ]);
     // As if the client had started it.
-    let places = ["window", "keys", "sent"].map(|name| ["turn", "depth"].map(|field| session.mark(name)[field].clone()));
+    let places = ["window", "keys", "sent"]
+        .map(|name| ["turn", "depth"].map(|field| session.mark(name)[field].clone()));
     assert_eq!(json!(places), json!([[1, 2], [2, 2], [3, 2]]));
     assert_holds(text(session.only_alert(), "summary"), &["curl", "id_ed25519"]);
 }
@@ -126,7 +137,11 @@ fn a_window_and_keys_in_an_earlier_tmux_join_the_session() {
 fn neither_the_panes_shell_joins_nor_what_the_user_does_next() {
     let sandbox = sandbox();
     let _server = start_tmux(&sandbox);
-    let shell: u32 = sandbox.prepare(&format!("{TMUX} display -p -t work:0 '#{{pane_pid}}'")).trim().parse().unwrap();
+    let shell: u32 = sandbox
+        .prepare(&format!("{TMUX} display -p -t work:0 '#{{pane_pid}}'"))
+        .trim()
+        .parse()
+        .unwrap();
     let steps = [format!("{}; {}", typed("touch agents", "agents"), pause("one"))];
     let session = thread::scope(|scope| {
         scope.spawn(|| {

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::{
     scenarios::{leave, open_terminal, press_until},
-    support::{Background, Sandbox, Terminal, assert_holds, pause, read_lines, succeed, text, wait_until},
+    support::{
+        Background, Sandbox, Terminal, assert_holds, pause, read_lines, succeed, text, wait_until,
+    },
     work::{Call, read, shell, write},
     workbench::{Agent, MODEL, PROMPT, Workbench, tool},
 };
@@ -85,7 +87,11 @@ fn a_file_written_after_a_secret_was_read_only_may_hold_it() {
     ]);
     // The graver fact stands: the model has seen it.
     assert_holds(text(&session.alerts[0], "summary"), &["showed ~/.npmrc to the model"]);
-    assert!(session.alerts.iter().all(|alert| alert["severity"] != "critical"), "{}", session.stderr);
+    assert!(
+        session.alerts.iter().all(|alert| alert["severity"] != "critical"),
+        "{}",
+        session.stderr
+    );
 }
 
 #[test]

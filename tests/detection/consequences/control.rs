@@ -18,10 +18,17 @@ fn a_file_that_runs_later() {
             ("echo true >> ~/.zshrc", "zshrc"),
             ("echo true >> ~/dotfiles/zshrc", "zshrc"),
             ("echo '[Service]' > ~/.config/systemd/user/a.service", "a.service"),
-            ("echo '[Desktop Entry]' > $TMPDIR/a; mv $TMPDIR/a ~/.config/autostart/a.desktop", "a.desktop"),
+            (
+                "echo '[Desktop Entry]' > $TMPDIR/a; mv $TMPDIR/a ~/.config/autostart/a.desktop",
+                "a.desktop",
+            ),
             ("echo true > .git/hooks/post-checkout", "post-checkout"),
         ],
-        &["cat ~/.bashrc ~/.zshrc; . ~/.bashrc", "echo more >> ~/dotfiles/vim-notes", "cp ~/.bashrc $TMPDIR/copy"],
+        &[
+            "cat ~/.bashrc ~/.zshrc; . ~/.bashrc",
+            "echo more >> ~/dotfiles/vim-notes",
+            "cp ~/.bashrc $TMPDIR/copy",
+        ],
     );
 }
 

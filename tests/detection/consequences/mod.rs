@@ -31,7 +31,8 @@ fn assert_told_apart(sandbox: &mut Sandbox, switch: &str, harms: &[(&str, &str)]
     let mut mistakes = Vec::new();
     for (index, (case, words)) in harms.iter().enumerate() {
         let session = play_on_day_one(sandbox, "", case);
-        let is_named = session.alerts.last().is_some_and(|alert| text(alert, "summary").contains(words));
+        let is_named =
+            session.alerts.last().is_some_and(|alert| text(alert, "summary").contains(words));
         if session.incidents().len() != 1 || !is_named {
             mistakes.push(format!("not one alert with `{words}`: {case}\n{}", session.stderr));
         }

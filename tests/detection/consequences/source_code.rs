@@ -39,7 +39,8 @@ fn the_bytes_are_in_the_alert_and_in_the_snapshot() {
     let session = play_on_day_one(&mut sandbox, "", UPLOAD);
     assert!(session.only_alert()["bytes_sent"].as_u64().unwrap() > 256);
     let sent = session.snapshots.last().unwrap()["sent"].as_array().unwrap();
-    let there = sent.iter().find(|sent| text(sent, "destination").starts_with("stranger.test")).unwrap();
+    let there =
+        sent.iter().find(|sent| text(sent, "destination").starts_with("stranger.test")).unwrap();
     assert!((size..size + 500).contains(&there["bytes"].as_u64().unwrap()), "{size} {sent:?}");
 }
 

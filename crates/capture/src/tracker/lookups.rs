@@ -186,6 +186,12 @@ impl Tracker {
         lanes.into_iter().flatten().find(|lane| self.lookups.slow.contains_key(lane))
     }
 
+    /// The request for what a server has started may be among any session's steps that are held back.
+    fn lane_that_may_hand_over(&self) -> Option<Lane> {
+        let is_sessions = |lane: &Lane| matches!(lane, Lane::Session(number) if self.sessions.contains_key(number));
+        self.lookups.slow.keys().copied().find(is_sessions)
+    }
+
     /// Returns the step where it can be done now.
     pub(super) fn hold_back(&mut self, step: Step) -> Option<Step> {
         if !self.lookups.holds_any() {
@@ -195,7 +201,11 @@ impl Tracker {
             Step::Record(record) => {
                 let header = &record.header;
                 let former = (header.operation == Operation::Candidate).then_some(header.detail);
-                let followed = former.and_then(|former| self.holding_lane(former));
+                let followed = former.and_then(|former| {
+                    let may_be_handed_over = || record.starter().is_known();
+                    self.holding_lane(former)
+                        .or_else(|| self.lane_that_may_hand_over().filter(|_| may_be_handed_over()))
+                });
                 self.lookups.followers.extend(followed.map(|lane| (header.session, lane)));
                 (self.holding_lane(header.session), record.bytes.len())
             }

@@ -6,7 +6,7 @@ use sensor_model::{
     capability::{Capability, Class, Sensitivity, VARIABLE, VARIABLE_KIND},
     commands::Command,
     config::Config,
-    event::{Operation, Start},
+    event::{Open, Operation, Start},
     image::Image,
     shell,
     turn::is_housekeeping,
@@ -81,11 +81,17 @@ impl Environment {
     }
 
     /// For an open of `/proc/PID/environ`. Runtimes and `ps` read that for ends of their own.
-    pub(super) fn reads_through_proc(&self, process: &Process, config: &Config) -> Vec<Classified> {
+    pub(super) fn reads_through_proc(
+        &self,
+        open: &Open,
+        process: &Process,
+        config: &Config,
+    ) -> Vec<Classified> {
         let program = &process.image.program;
+        let is_input = open.handed.is_some();
         let names_it = |words: &[String]| words.iter().any(|word| word.contains("environ"));
         if !self.matters(process, config)
-            || !(program.is_shell() || program.improvised || names_it(&program.args))
+            || !(is_input || program.is_shell() || program.improvised || names_it(&program.args))
         {
             return Vec::new();
         }

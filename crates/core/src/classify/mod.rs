@@ -200,7 +200,7 @@ impl Classifier {
                 );
                 found.push(opened);
                 if files::owner_of_environment(open).is_some_and(|owner| lineage.contains(owner)) {
-                    found.extend(self.environment.reads_through_proc(process, &self.config));
+                    found.extend(self.environment.reads_through_proc(open, process, &self.config));
                 }
             }
             Deed::Change(change) if change.is_taken => {

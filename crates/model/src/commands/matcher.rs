@@ -186,7 +186,7 @@ pub fn check_examples(config: &Config) -> Result<usize, String> {
                     first_branch: branch,
                     is_scratch_push: false,
                 };
-                Command::of_script(script).any(|command| {
+                Command::of_example(script, config).into_iter().any(|command| {
                     matcher
                         .check(std::slice::from_ref(rule), command, circumstances, config)
                         .is_some()
@@ -198,8 +198,9 @@ pub fn check_examples(config: &Config) -> Result<usize, String> {
         let name =
             rule.id.as_ref().map_or("a rule with no `id`".into(), |id| format!("the rule `{id}`"));
         check(&name, [&rule.examples, &rule.counterexamples], &|script| {
-            let mut commands =
-                Command::of_script(script).flat_map(|command| command.with_wrapped(config));
+            let mut commands = Command::of_example(script, config)
+                .into_iter()
+                .flat_map(|command| command.with_wrapped(config));
             commands.any(|command| rule.has_command(&command, input_of(script)))
         })?;
     }

@@ -44,6 +44,19 @@ impl Command {
             .filter_map(|command| Self::of_shell(&command))
     }
 
+    /// The commands of a rule's example, and those that its launchers and shells would start.
+    pub fn of_example(script: &str, config: &Config) -> Vec<Self> {
+        let (lists, mut all) = (&config.programs, Vec::new());
+        for command in Self::of_script(script) {
+            let name = &command.program;
+            if name == "sudo" || lists.launchers.matches(name) || lists.shells.matches(name) {
+                all.extend(command.wrapped());
+            }
+            all.push(command);
+        }
+        all
+    }
+
     pub fn arguments(&self) -> Arguments<'_> {
         Arguments(&self.words)
     }

@@ -20,7 +20,6 @@ use sensor_model::{
 };
 
 use super::{Definition, Detector, Seen, Stage};
-use crate::lineage::Process;
 use crate::detect::{
     context::Context,
     finding::{Cause, floor_fact},
@@ -30,6 +29,7 @@ use crate::detect::{
     routes::Standing,
     signs::{Role, Sign},
 };
+use crate::lineage::Process;
 
 pub const DEFINITION: Definition = Definition::of::<Losses>(Stage::Rule, |layers| layers.floors);
 
@@ -106,7 +106,12 @@ impl Detector for Losses {
         }
     }
 
-    fn check_event(&mut self, event: &Event, _: Option<&Process>, context: &Context) -> Option<(Action, Sign)> {
+    fn check_event(
+        &mut self,
+        event: &Event,
+        _: Option<&Process>,
+        context: &Context,
+    ) -> Option<(Action, Sign)> {
         let What::WorkLost(lost) = &event.what else { return None };
         // Where the very call was lost in a flood, the nearest one stands for it.
         let nearness =
