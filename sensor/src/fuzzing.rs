@@ -16,6 +16,7 @@ use sensor_fleet::{findings::Identity, ingest, messages};
 use sensor_host::paint::Paint;
 use sensor_model::{
     baseline::Baseline,
+    commands::{Circumstances, Command, CommandMatcher},
     config::{Config, Sources},
     event::{Event, Start, What},
     json,
@@ -137,6 +138,21 @@ pub fn redaction(bytes: &[u8]) -> bool {
     arguments.iter().rev().skip(1).any(|argument| argument.contains(sensor_model::text::REDACTED))
 }
 
+/// Each line is a tool call, for the rules on commands and for what a server is asked to start.
+pub fn commands(bytes: &[u8]) -> bool {
+    let mut matcher = CommandMatcher::new();
+    let mut breaks_rule = |script: &str| {
+        let circumstances = Circumstances { input: Some(script), ..Circumstances::default() };
+        let commands = Command::of_example(script, &CONFIG).into_iter();
+        let check = |command: &Command| {
+            sensor_capture::fuzzing::hand_over(command, &CONFIG);
+            matcher.check(&CONFIG.commands, command.clone(), circumstances, &CONFIG).is_some()
+        };
+        commands.filter(check).count() > 0
+    };
+    String::from_utf8_lossy(bytes).lines().filter(|line| breaks_rule(line)).count() > 0
+}
+
 /// Valid input for each of those, from which changes start.
 pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
     let stored = |name: &str| {
@@ -170,18 +186,20 @@ pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
         ("messages", message("snapshot", snapshot)),
         ("imports", stored("v1/baseline.json")),
         ("imports", stored("v3/memory.jsonl")),
+        ("commands", b"git -C a push -uf git@a:b.git +x:main\nssh a 'sudo docker volume rm b'\ntmux -S a send-keys -t 0 'ls $(id)' Enter; psql -c 'drop table a'".to_vec()),
         ("redaction", b"curl\0-H\0Authorization: Bearer abc\0https://u:p@host/?token=x\0sh\0-c\0API_KEY='a b' run \\\n --secret y".to_vec()),
     ]
 }
 
 pub type Target = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Target); 5] = [
+pub const TARGETS: [(&str, Target); 6] = [
     ("records", records),
     ("trace", trace),
     ("messages", messages),
     ("imports", imports),
     ("redaction", redaction),
+    ("commands", commands),
 ];
 
 #[cfg(test)]

@@ -113,7 +113,7 @@ impl WatchedSession {
         let maturity = if fingerprint.mature {
             "mature"
         } else {
-            "still learning, so only critical rules, lost work, secrets sent away and widened permissions alert"
+            "still learning, so only what cannot be taken back alerts"
         };
         let trust = if self.trusted_run { "; this run was trusted" } else { "" };
         lines
