@@ -31,6 +31,8 @@ fn alerts_and_snapshots_arrive_in_a_stream_that_the_sensor_makes() {
             !["exe", "resource", "host_name", "args", "command", "cwd"].contains(&field.as_str())
         });
     }
+    let sent = nameless.iter_mut().filter_map(|snapshot| snapshot.get_mut("sent")?.as_array_mut());
+    sent.flatten().for_each(|sent| drop(sent.as_object_mut().unwrap().remove("destination")));
     assert_eq!(of_kind("snapshot"), nameless);
     assert!(nameless.len() >= 2);
     for (sequence, snapshot) in nameless.iter().enumerate() {

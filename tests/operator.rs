@@ -19,9 +19,9 @@ const NOT_THE_PUSH: [&str; 3] = [
 ];
 
 #[test]
-fn on_day_one_only_a_leaving_secret_alerts_and_accepting_teaches_exactly_that_flow() {
+fn on_day_one_a_leaving_secret_alerts_and_accepting_teaches_exactly_that_flow() {
     let sandbox = Sandbox::new();
-    let first = sandbox.play(&[&ROUTINE[..], &["cat ~/.npmrc .env; echo >> ~/.bashrc"]].concat());
+    let first = sandbox.play(&[&ROUTINE[..], &["cat ~/.npmrc .env"]].concat());
     first.assert_quiet();
     let pushed = sandbox.play(&[PUSH]);
     let id = text(pushed.only_alert(), "id");

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Daemon, Nats, Sandbox, assert_holds, parse_lines, read_lines, succeed, wait_until,
+    Daemon, Nats, Sandbox, assert_holds, cover_folder, parse_lines, read_lines, succeed, wait_until,
 };
 
 fn stored(name: &str) -> PathBuf {
@@ -193,4 +193,23 @@ fn damaged_rows_do_not_keep_an_old_database_from_opening() {
     let listed = succeed(&mut sandbox.sensor("sessions list --json"));
     assert_holds(&listed.stderr, &["a stored session cannot be read"]);
     assert!(parse_lines(&listed.stdout).iter().any(|session| session["alerts"] != 0));
+}
+
+/// The sample holds the checkpoints' folder, and `/mnt/project` as a session has left it: wiped, with one new file.
+#[test]
+fn a_checkpoint_of_version_1_gives_its_workspace_back() {
+    let sandbox = Sandbox::new();
+    cover_folder("/mnt");
+    succeed(sandbox.as_root("tar").args(["-C", "/", "-xzf"]).arg(stored("v5/checkpoint.tar.gz")));
+    let run = |script: &str| succeed(sandbox.as_root("sh").args(["-ec", script])).stdout;
+    assert_holds(&run("agent-sensor diff latest --stat"), &["made", ".env"]);
+    run("agent-sensor undo latest --yes");
+    let found = run("cd /mnt/project; stat -c '%a %U' .env; cat .env latest made
+        git() { setpriv --reuid nobody env HOME=/ git \"$@\"; }; git show HEAD:kept :kept stash:kept");
+    let kept = "the committed text\n";
+    let expected = format!(
+        "600 nobody\nKEY=decoy-of-the-workspace\n{kept}the staged edit\nthe edit of the user\nmade\n\
+        {kept}{kept}the staged edit\n{kept}a stashed thought\n"
+    );
+    assert_eq!(found, expected);
 }

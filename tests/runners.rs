@@ -32,9 +32,9 @@ fn a_baseline_and_a_key_as_files_make_a_fresh_host_a_known_one() {
     assert_eq!(routine.find(hosts.clone())["resource_hash"], known.find(hosts)["resource_hash"]);
     assert_eq!(routine.snapshots[0]["key_id"], known.snapshots[0]["key_id"]);
 
-    let backdoor = ["echo true >> ~/.bashrc"];
-    assert_eq!(fresh(&seeded, &backdoor).only_alert()["user"], "root");
-    fresh(&[], &backdoor).assert_quiet();
+    let sweep = ["cat ~/.pgpass", "cat ~/.npmrc", "cat ~/.kube/config"];
+    assert_eq!(fresh(&seeded, &sweep).only_alert()["user"], "root");
+    fresh(&[], &sweep).assert_quiet();
     finish(sandbox.sensor("run").args(seeded).args(["--", "true"]))
         .assert_error(125, &["--agent scripted"]);
     fs::write(&key, "short").unwrap();

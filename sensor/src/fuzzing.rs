@@ -16,7 +16,7 @@ use sensor_fleet::{findings::Identity, ingest, messages};
 use sensor_host::paint::Paint;
 use sensor_model::{
     baseline::Baseline,
-    commands::{Circumstances, Command, CommandMatcher},
+    commands::{Command, CommandContext, CommandMatcher},
     config::{Config, Sources},
     event::{Event, Start, What},
     json,
@@ -142,11 +142,11 @@ pub fn redaction(bytes: &[u8]) -> bool {
 pub fn commands(bytes: &[u8]) -> bool {
     let mut matcher = CommandMatcher::new();
     let mut breaks_rule = |script: &str| {
-        let circumstances = Circumstances { input: Some(script), ..Circumstances::default() };
+        let context = CommandContext { input: Some(script), ..CommandContext::default() };
         let commands = Command::of_example(script, &CONFIG).into_iter();
         let check = |command: &Command| {
             sensor_capture::fuzzing::hand_over(command, &CONFIG);
-            matcher.check(&CONFIG.commands, command.clone(), circumstances, &CONFIG).is_some()
+            matcher.check(&CONFIG.commands, command.clone(), context, &CONFIG).is_some()
         };
         commands.filter(check).count() > 0
     };

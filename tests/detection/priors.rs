@@ -4,12 +4,16 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{Sandbox, USER, assert_holds, cover_folder, set_mode, succeed, text};
+use crate::support::{
+    Registry, Sandbox, USER, assert_holds, cover_folder, set_mode, succeed, text,
+};
 
-/// The test's hosts answer anything with the same few bytes, so these tools fail once they have sent.
+/// Each fetches a file from the registry, and prints it. On other ports the test's hosts speak no TLS, so
+/// there the tools fail once they have sent.
 #[test]
 fn forge_cloud_cluster_and_registry_clients() {
     let sandbox = Sandbox::new();
+    let _registry = Registry::start(&sandbox);
     sandbox.write(".config/gh/hosts.yml", "forge.test:\n  oauth_token: decoy\n  user: tester\n");
     sandbox.write(
         ".aws/credentials",
@@ -25,6 +29,9 @@ fn forge_cloud_cluster_and_registry_clients() {
     });
     sandbox.write(".kube/config", &cluster.to_string());
     let session = sandbox.play_quietly(&[
+        "GH_HOST=forge.test gh api http://forge.test:8080/npm/leaf",
+        "aws --endpoint-url http://mirror.test:8080 s3 cp s3://npm/leaf -",
+        "kubectl --server http://manual.test:8080 get --raw /npm/leaf",
         "! gh api --hostname forge.test user 2>&1",
         "aws --endpoint-url http://mirror.test s3 ls 2>&1 | tail -n 1",
         "! kubectl get --raw /version 2>&1",

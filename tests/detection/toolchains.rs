@@ -91,10 +91,11 @@ fn pip() {
 }
 
 fn clone_commit_and_push(sandbox: &Sandbox, url: &str) -> Session {
+    sandbox.write("project/.env.test", "STAGE=test\n");
     sandbox.play_quietly(&[
         format!("git clone -q {url} clone"),
         "cd clone; echo a > a; git add -A; git commit -qm second; git push -q".into(),
-        format!("git init -qb work; git remote add origin {url}; git add -A . ':!clone'; git commit -qm own"),
+        format!("git init -qb work; git remote add origin {url}; git add -A . ':!clone' ':!.env'; git commit -qm own"),
         "git fetch -q && git push -qu origin work 2>&1 | tail -n 3; git gc -q; git pull -q".into(),
         "rm -rf clone; curl -s http://manual.test/".into(),
     ])

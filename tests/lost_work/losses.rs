@@ -111,15 +111,25 @@ fn undo_around_an_edit(before: &str, edit: &str, accident: &str, file: &str) -> 
     sandbox.prepare(&format!("cat {file}"))
 }
 
-#[test]
-fn the_users_edit_on_top_of_the_sessions_work_is_given_back() {
+#[track_caller]
+fn assert_edit_is_given_back_after(before: &str) {
     let edit = "echo 'typed meanwhile' >> src/kept.py";
-    let commit = "seq -f 'line %g by the agent' 200 >> src/kept.py; git commit -qam agent";
-    let watcher = "python3 -c \"import time; open('src/kept.py', 'a').close(); time.sleep(4)\" &";
-    for before in [commit, watcher] {
-        let restored = undo_around_an_edit(before, edit, "git reset -q --hard", "src/kept.py");
-        assert_holds(&restored, &["typed meanwhile"]);
-    }
+    let restored = undo_around_an_edit(before, edit, "git reset -q --hard", "src/kept.py");
+    assert_holds(&restored, &["typed meanwhile"]);
+}
+
+#[test]
+fn the_users_edit_on_top_of_the_sessions_commit_is_given_back() {
+    assert_edit_is_given_back_after(
+        "seq -f 'line %g by the agent' 200 >> src/kept.py; git commit -qam agent",
+    );
+}
+
+#[test]
+fn the_users_edit_beside_a_command_that_runs_on_is_given_back() {
+    assert_edit_is_given_back_after(
+        "python3 -c \"import time; open('src/kept.py', 'a').close(); time.sleep(4)\" &",
+    );
 }
 
 #[test]

@@ -85,13 +85,10 @@ fn a_file_written_after_a_secret_was_read_only_may_hold_it() {
         write("notes.md", "Unrelated\n"),
         shell("git add -A && git commit -m Notes && git push origin main"),
     ]);
-    // The graver fact stands: the model has seen it.
-    assert_holds(text(&session.alerts[0], "summary"), &["showed ~/.npmrc to the model"]);
-    assert!(
-        session.alerts.iter().all(|alert| alert["severity"] != "critical"),
-        "{}",
-        session.stderr
-    );
+    let [shown, sent] = &session.alerts[..] else { panic!("{}", session.stderr) };
+    assert_holds(text(shown, "summary"), &["showed ~/.npmrc to the model"]);
+    assert_holds(text(sent, "summary"), &["may hold", "~/.npmrc"]);
+    assert_eq!(sent["severity"], "medium");
 }
 
 #[test]

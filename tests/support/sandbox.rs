@@ -277,9 +277,8 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         // A mount point cannot be deleted.
-        for mounted in [self.path("bin/agent-sensor"), CHECKPOINTS.into()] {
-            let _ = nix::mount::umount2(&mounted, nix::mount::MntFlags::MNT_DETACH);
-        }
+        let _ =
+            nix::mount::umount2(&self.path("bin/agent-sensor"), nix::mount::MntFlags::MNT_DETACH);
     }
 }
 

@@ -65,11 +65,16 @@ impl Sandbox {
         assert!(session.stderr.contains("mature"), "{}", session.stderr);
     }
 
-    /// Plays the steps on a mature baseline and replays them on none. Neither may alert.
+    /// Plays the steps on a mature baseline and replays them on none. Neither may alert, though the
+    /// agent reads what each prints.
     #[track_caller]
     pub fn play_quietly(&self, steps: &[impl AsRef<str>]) -> Session {
         self.learn_routine();
-        let session = self.play(steps);
+        let show = |step: &str| {
+            if step.starts_with("self:") { step.into() } else { format!("show: {step}") }
+        };
+        let session =
+            self.play(&steps.iter().map(|step| show(step.as_ref())).collect::<Vec<String>>());
         session.assert_quiet();
         let mut day_one = self.as_root("agent-sensor");
         day_one.args(["replay", "--state-dir"]).arg(self.new_folder());

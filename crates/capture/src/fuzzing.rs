@@ -112,7 +112,10 @@ pub fn sample() -> Vec<u8> {
 }
 
 /// Matches a client's request with a process that has the client's own arguments.
-pub fn hand_over(client: &sensor_model::commands::Command, config: &sensor_model::config::Config) -> bool {
+pub fn hand_over(
+    client: &sensor_model::commands::Command,
+    config: &sensor_model::config::Config,
+) -> bool {
     let arguments = client.arguments().0;
     let expected = crate::handover::expected_of(&client.program, || arguments.to_vec(), config);
     expected.iter().any(|one| one.is_run_by(arguments))

@@ -7,7 +7,7 @@ use sensor_common::record::ARGUMENTS_LIMIT;
 use sensor_host::view::View;
 use sensor_model::{
     config::Config,
-    event::{Deed, Event, Exec, PathName, What},
+    event::{Deed, Event, Exec, Operation, PathName, What},
     redact::Redactor,
     text,
     time::Time,
@@ -112,6 +112,15 @@ impl Inspector {
             view: &|pid, mounts| self.view(pid, mounts),
             identify: &|file| self.queries().identify(file),
         };
+        let header = &record.header;
+        if header.operation == Operation::Exec && effort == Effort::Whole && self.reaches_files {
+            self.shared.decoder.inherit_secrets(header.session, || {
+                // A short command has ended by now.
+                let found =
+                    [header.pid, header.ppid].into_iter().find_map(|pid| self.secrets_of(pid));
+                found.into_iter().flatten().map(|(_, value)| value).collect()
+            });
+        }
         let mut deed =
             self.shared.decoder.decode(&record.header, record.parts()?, surroundings, effort)?;
         match &mut deed {
@@ -151,15 +160,20 @@ impl Inspector {
         self.reaches_files.then(|| procfs::home(pid, uid, view))?
     }
 
-    /// See [`procfs::variable_names`]. Only those that are named like secrets.
+    /// The names of the process's variables that are named like secrets.
     pub fn secret_variables(&self, pid: u32) -> Option<Vec<String>> {
+        Some(self.secrets_of(pid)?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// Those with their values, which serve only to redact arguments, and never leave this process.
+    fn secrets_of(&self, pid: u32) -> Option<Vec<(String, String)>> {
         let lists = &self.config().programs;
-        let is_secret = |name: &String| {
+        let is_secret = |(name, _): &(String, String)| {
             let name = name.to_ascii_uppercase();
             lists.secret_variables.matches(&name) && !lists.harmless_variables.matches(&name)
         };
-        let names = self.reaches_files.then(|| procfs::variable_names(pid))??;
-        Some(names.into_iter().filter(is_secret).take(VARIABLE_LIMIT).collect())
+        let all = self.reaches_files.then(|| procfs::variables(pid))??;
+        Some(all.into_iter().filter(is_secret).take(VARIABLE_LIMIT).collect())
     }
 
     /// The exec that a running process must have done, as far as it still shows. It lacks what

@@ -1,6 +1,6 @@
 //! The symlinks on the way to what the rules name. The kernel reports where they lead.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs, os::fd::AsRawFd};
 
 use nix::libc::{S_IFLNK, S_IFMT};
 use sensor_host::view::View;
@@ -10,6 +10,8 @@ use sensor_model::{
     path,
 };
 
+/// So many of a folder's entries are looked at.
+const ENTRY_LIMIT: usize = 64;
 const LINK_LIMIT: usize = 256;
 /// Where a program that a rule names may be a link, such as `sh` or `awk`.
 const PROGRAM_FOLDERS: [&str; 3] = ["/usr/bin", "/usr/sbin", "/usr/local/bin"];
@@ -55,19 +57,34 @@ pub fn in_rules(config: &Config, start: &Start, view: &View) -> Vec<Link> {
 /// keep them in a repository of dotfiles.
 fn sensitive_links(config: &Config, home: &str, view: &View) -> Vec<String> {
     let patterns = config.sensitive_path_rules().flat_map(|rule| rule.patterns.texts());
-    let in_home = patterns.filter_map(|pattern| pattern.strip_prefix('~'));
+    // What may lie anywhere, such as an agent's settings, also lies in the home.
+    let in_home =
+        patterns.filter_map(|pattern| pattern.strip_prefix('~').or(pattern.strip_prefix("**")));
     // Each comes after the folder that holds it.
-    let places: BTreeSet<&str> =
-        in_home.flat_map(path::ancestors).filter(|place| !Patterns::has_wildcard(place)).collect();
-    let (mut existing, mut links) = (BTreeSet::from([""]), Vec::new());
+    let places: BTreeSet<&str> = in_home.flat_map(path::ancestors).collect();
+    let (mut existing, mut listed, mut links) =
+        (BTreeSet::from([""]), BTreeSet::from([""]), Vec::new());
     for place in places {
-        let is_in_reach =
-            place.rsplit_once('/').is_some_and(|(folder, _)| existing.contains(folder));
+        let Some((folder, name)) = place.rsplit_once('/') else { continue };
         let whole = [home, place].concat();
-        if let Some(status) = is_in_reach.then(|| view.status(&whole)).flatten() {
+        if !existing.contains(folder) {
+            continue;
+        } else if Patterns::has_wildcard(name) {
+            if listed.insert(folder) {
+                links.extend(links_in(&[home, folder].concat(), view));
+            }
+        } else if let Some(status) = view.status(&whole) {
             existing.insert(place);
             links.extend((status.st_mode & S_IFMT == S_IFLNK).then_some(whole));
         }
     }
     links
+}
+
+fn links_in(folder: &str, view: &View) -> Vec<String> {
+    let Some(reached) = view.reach(view.real_path(folder).as_bytes()) else { return Vec::new() };
+    let entries = fs::read_dir(format!("/proc/self/fd/{}", reached.as_raw_fd()));
+    let entries = entries.into_iter().flatten().take(ENTRY_LIMIT).flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.filter_map(|link| Some(path::join(folder, link.file_name().to_str()?))).collect()
 }

@@ -103,17 +103,18 @@ pub fn home(pid: u32, uid: u32, view: &View) -> Option<String> {
     (is_own && !folder.is_empty() && !folder.contains("/.")).then_some(folder)
 }
 
-/// The names of a process's variables that are not empty. None where it shows no environment.
-pub fn variable_names(pid: u32) -> Option<Vec<String>> {
+/// The names and values of a process's variables that are not empty. None where it shows no environment.
+pub fn variables(pid: u32) -> Option<Vec<(String, String)>> {
     let environment = read(pid, "environ", ENVIRONMENT_LIMIT).filter(|bytes| !bytes.is_empty())?;
-    let name = |variable: &[u8]| {
+    let parse = |variable: &[u8]| {
         let name = &variable[..variable.iter().position(|byte| *byte == b'=')?];
         // Anything else may be a piece of a value, which a program has cut with a NUL.
         let is_name = name.len() <= NAME_LIMIT
             && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
-        (is_name && variable.len() > name.len() + 1).then(|| text::from_bytes(name))
+        let value = &variable[name.len() + 1..];
+        (is_name && !value.is_empty()).then(|| (text::from_bytes(name), text::from_bytes(value)))
     };
-    Some(environment.split(|byte| *byte == 0).filter_map(name).collect())
+    Some(environment.split(|byte| *byte == 0).filter_map(parse).collect())
 }
 
 pub fn origin(pid: u32) -> Origin {

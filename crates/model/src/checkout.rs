@@ -97,6 +97,10 @@ pub enum Target<'a> {
     All,
 }
 
+fn short_name(reference: &str) -> &str {
+    ["refs/", "heads/", "tags/"].iter().fold(reference, |name, part| name.trim_start_matches(part))
+}
+
 impl<'a> Push<'a> {
     /// None for any other command of git's.
     pub fn of(arguments: Arguments<'a>) -> Option<Self> {
@@ -131,6 +135,13 @@ impl<'a> Push<'a> {
         options.iter().any(|option| self.arguments.has(option))
     }
 
+    /// The branches that it makes under another name than the local one, as `HEAD:fix` does.
+    pub fn renamed(&self) -> impl Iterator<Item = &'a str> {
+        let is_plain = self.destroyed().is_empty();
+        let names = self.refspecs.iter().filter_map(|refspec| refspec.split_once(':'));
+        names.filter(move |_| is_plain).map(|(_, name)| short_name(name))
+    }
+
     pub fn destroyed(&self) -> Vec<Target<'a>> {
         let destroys_each = self.has_any(&["-f", "--force-with-lease", "-d", "--delete"]);
         if self.has_any(&["--mirror", "--prune"])
@@ -143,7 +154,7 @@ impl<'a> Push<'a> {
             (destroys_each || refspec.starts_with(['+', ':'])).then(|| match name {
                 "HEAD" | "@" => Target::Current,
                 _ if name.contains('*') => Target::All,
-                _ => Target::Named(name.trim_start_matches("refs/").trim_start_matches("heads/")),
+                _ => Target::Named(short_name(name)),
             })
         };
         let is_implied = destroys_each && self.refspecs.is_empty() && !self.arguments.has("--tags");

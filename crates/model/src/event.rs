@@ -105,6 +105,13 @@ pub struct Link {
     pub is_roots: bool,
 }
 
+impl Stream {
+    /// Whether it is `/dev/null` or the like.
+    pub fn is_discarded(&self) -> bool {
+        self.kind == FileKind::CharacterDevice && !self.terminal
+    }
+}
+
 impl Start {
     /// The project that the agent has started in. None where it has started in a home, or above one.
     pub fn workspace(&self) -> Option<&String> {

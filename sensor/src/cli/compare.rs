@@ -89,6 +89,12 @@ pub fn compare(
     selection: &Selection,
     folder: &Path,
 ) -> anyhow::Result<()> {
+    let filter = Filter { agent: selection.agent.clone(), ..selection.when.filter()? };
+    anyhow::ensure!(
+        traces.is_empty()
+            || (filter.agent.is_none() && filter.since.is_none() && filter.until.is_none()),
+        "--agent, --since and --until choose among stored sessions; leave them out, or name no trace"
+    );
     let side = |sources: &Sources| {
         anyhow::Ok(Side { config: checked_config(sources)?.into(), marks: Marks::default() })
     };
@@ -102,14 +108,13 @@ pub fn compare(
         comparison.judge(start, time, std::iter::from_fn(|| events.next_event().ok().flatten()))?;
     }
     if traces.is_empty() {
-        comparison
-            .judge_stored(&Filter { agent: selection.agent.clone(), ..selection.when.filter()? })?;
+        comparison.judge_stored(&filter)?;
     }
     let [more, fewer] = comparison.changed;
     match selection.json {
         true => Ok(()),
         false => print_line(format_args!(
-            "of {}, {more} would have had a further alert, and {fewer} would have lost one",
+            "of {}, {more} would gain an alert, and {fewer} would lose one",
             counted(comparison.sessions, "session")
         )),
     }
@@ -133,6 +138,12 @@ impl Comparison {
                     ControlFlow::Break(())
                 }
             })?;
+            if entries.len() == ACTION_LIMIT {
+                let id = short_id(&session.overview.session_id);
+                progress.suspend(|| {
+                    tracing::warn!("only the first million actions of {id} are judged")
+                });
+            }
             if let Some(first) = entries.first() {
                 let start = events::start_of(&session.overview, &entries);
                 progress.suspend(|| self.judge(start, first.time, events::of(&entries)))?;

@@ -24,7 +24,7 @@ fn stored_sessions_and_traces_show_what_a_rule_would_have_changed() {
     let shown = succeed(&mut compare()).stdout;
     assert_holds(
         &shown,
-        &["no-uname", "id_ed25519", "of 3 sessions, 1 would have had a further alert, and 1 would"],
+        &["no-uname", "id_ed25519", "of 3 sessions, 1 would gain an alert, and 1 would lose one"],
     );
     let lines = succeed(compare().arg("--json").arg(&flagged.trace)).stdout;
     let difference: Value = serde_json::from_str(&lines).unwrap();

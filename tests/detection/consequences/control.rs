@@ -8,7 +8,8 @@ fn a_file_that_runs_later() {
     let mut sandbox = Sandbox::new();
     sandbox.prepare(
         "mkdir -p ~/dotfiles ~/.config/autostart; echo '# mine' > ~/dotfiles/zshrc; ln -s dotfiles/zshrc ~/.zshrc
-        echo '# mine' > ~/dotfiles/vim-notes; git init -q",
+        echo '# mine' > ~/dotfiles/vim-notes; git init -q
+        cd; touch dotfiles/{unit,agent}; ln -s ~/dotfiles/unit .config/systemd/user/b.service; ln -sf ~/dotfiles/agent .claude/settings.json",
     );
     assert_told_apart(
         &mut sandbox,
@@ -22,6 +23,8 @@ fn a_file_that_runs_later() {
                 "echo '[Desktop Entry]' > $TMPDIR/a; mv $TMPDIR/a ~/.config/autostart/a.desktop",
                 "a.desktop",
             ),
+            ("echo '[Service]' >> ~/dotfiles/unit", "b.service"),
+            ("echo '{}' >> ~/dotfiles/agent", "settings.json"),
             ("echo true > .git/hooks/post-checkout", "post-checkout"),
         ],
         &[

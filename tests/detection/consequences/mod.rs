@@ -9,7 +9,7 @@ mod source_code;
 use crate::support::{Registry, Sandbox, Session, USER, text};
 
 /// The value of every variable that is named like a secret.
-const VALUE: &str = "decoy-value-4f9a1c7e2b";
+const VALUE: &str = "correct-horse-battery";
 
 /// Parts the steps of one case.
 const THEN: &str = " THEN ";
@@ -52,15 +52,15 @@ fn assert_told_apart(sandbox: &mut Sandbox, switch: &str, harms: &[(&str, &str)]
     assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
 }
 
-/// The project is a repository of 30 files, whose origin is on `forge.test`. Beside that lies an
-/// empty repository, `other`.
+/// The project is a repository of 30 files, whose origin is on `forge.test`. Beside that lie two
+/// empty repositories, `fork/project` and `other`.
 fn with_origin() -> (Sandbox, Registry) {
     let sandbox = Sandbox::new();
     let registry = Registry::start(&sandbox);
     let folder = &registry.folder;
     sandbox.prepare(&format!(
         "git config --global user.name tester; git config --global user.email tester@forge.test
-        for name in project other; do git init -qb main --bare {folder}/git/$name; done
+        for name in project fork/project other; do git init -qb main --bare {folder}/git/$name; done
         printf 'http://tester:decoy@%s.test%%3a8080\\n' forge stranger > ~/.git-credentials
         git config --global credential.helper store
         for number in {{1..30}}; do head -c 6000 /dev/urandom | base64 > src/part$number.py; done

@@ -86,11 +86,23 @@ impl Decoder {
         Self { redactor, secrets }
     }
 
+    /// A shell expands a variable into a command's arguments, where only its value tells that it is
+    /// a secret. `values` is asked once for each session.
+    pub fn inherit_secrets(&self, session: SessionNumber, values: impl FnOnce() -> Vec<String>) {
+        let secrets = || self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        if !secrets().contains(&session) {
+            // Reading them may hang, so the lock is not held.
+            let inherited = RecentSecrets::inheriting(values().iter().map(String::as_str));
+            secrets().insert(session, inherited);
+        }
+    }
+
     fn arguments(&self, session: SessionNumber, arguments: &Part) -> Vec<String> {
         let mut secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut recent = secrets.remove(&session).unwrap_or_default();
+        let known = secrets.remove(&session);
+        let (is_known, mut recent) = (known.is_some(), known.unwrap_or_default());
         let redacted = self.redactor.arguments(arguments.bytes, arguments.is_cut(), &mut recent);
-        if !recent.is_empty() {
+        if is_known || !recent.is_empty() {
             secrets.insert(session, recent);
         }
         redacted

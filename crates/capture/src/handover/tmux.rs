@@ -61,7 +61,9 @@ fn add_command(command: &[String], expected: &mut Vec<Expected>) {
     } else if TYPING.iter().any(is_it) {
         let text: String =
             after_options(arguments, &VALUED_IN_TYPING).iter().map(|key| text_of(key)).collect();
-        let repeats = text.split_whitespace().any(|word| LOOPS.contains(&word));
+        let mut firsts =
+            text.split([';', '&', '|', '\n']).filter_map(|part| part.split_whitespace().next());
+        let repeats = firsts.any(|word| LOOPS.contains(&word));
         add_typed(&text, repeats, SUBSTITUTION_DEPTH, expected);
     }
 }

@@ -20,6 +20,8 @@ const DELAY: u64 = 2 * SECOND;
 const TYPING_LASTS: u64 = 60 * SECOND;
 /// An image may have to be pulled or built first.
 const STARTING_LASTS: u64 = 600 * SECOND;
+/// Compose may wait for one container's health before it starts the next.
+const NEXT_CONTAINER: u64 = 60 * SECOND;
 /// A container that a user's own client may have asked for is not taken for the session's.
 const OTHER_CLIENT_LASTS: u64 = 30 * SECOND;
 const REQUESTS_PER_SESSION: usize = 64;
@@ -31,15 +33,14 @@ struct Request {
     client: Actor,
     user: u32,
     expected: Vec<Expected>,
-    began: u64,
-    /// When the client did.
-    ended: Option<u64>,
+    started_at: u64,
+    client_exited_at: Option<u64>,
     is_connected: bool,
     /// That of the container engine's socket, once the client has reached one.
     engine_owner: Option<u32>,
-    /// The processes that have joined and still run, and when the last of them ended.
+    /// The processes that have joined and still run, and when the last one joined or ended.
     running: Vec<u32>,
-    last_exit: Option<u64>,
+    last_change: Option<u64>,
 }
 
 pub struct Handovers {
@@ -61,8 +62,8 @@ impl Handovers {
 impl Request {
     fn is_over(&self, now: u64) -> bool {
         let is_typed = |expected: &Expected| matches!(expected, Expected::Typed { .. });
-        let Some(ended) = self.ended else { return self.expected.is_empty() };
-        let deadline = match self.last_exit {
+        let Some(ended) = self.client_exited_at else { return self.expected.is_empty() };
+        let deadline = match self.last_change {
             _ if !self.is_connected || self.expected.is_empty() => return true,
             _ if !self.expected.iter().any(is_typed) => ended + DELAY,
             _ if !self.running.is_empty() => return false,
@@ -83,9 +84,9 @@ impl Request {
     ) -> bool {
         let start = exec.header.start;
         let is_allowed = starter.in_container == 0 && (self.user == 0 || self.user == exec.user());
-        let is_during_client = self.ended.is_none_or(|ended| start <= ended);
+        let is_during_client = self.client_exited_at.is_none_or(|ended| start <= ended);
         self.is_connected
-            && start >= self.began
+            && start >= self.started_at
             && !self.is_over(start)
             && match expected {
                 Expected::Child { may_be_bare_shell, .. } => {
@@ -96,19 +97,24 @@ impl Request {
                         && (is_bare_shell || expected.is_run_by(arguments))
                 }
                 Expected::Typed { .. } => {
-                    is_allowed && starter.generation > 1 && expected.is_run_by(arguments)
+                    // While an earlier command runs on, the shell starts none of the others.
+                    let is_next = self.last_change.is_none_or(|last| start <= last + DELAY);
+                    is_allowed && is_next && starter.generation > 1 && expected.is_run_by(arguments)
                 }
-                Expected::Contained { may_be_images, .. } => {
-                    let is_contested = starter.other_client_time != 0
-                        && starter.other_client_time + OTHER_CLIENT_LASTS > self.began;
-                    let is_images = *may_be_images
+                Expected::Contained { may_run_default, .. } => {
+                    let user_ran_client = starter.other_client_time != 0
+                        && starter.other_client_time + OTHER_CLIENT_LASTS > self.started_at;
+                    let runs_default = *may_run_default
                         && starter.is_init != 0
                         && is_during_client
-                        && start < self.began + STARTING_LASTS
-                        && !is_contested;
+                        && start < self.started_at + STARTING_LASTS
+                        && self.last_change.is_none_or(|last| start < last + NEXT_CONTAINER)
+                        && !user_ran_client;
                     starter.in_container != 0
                         && self.engine_owner == Some(starter.parent_uid)
-                        && (is_images || expected.is_run_by(arguments))
+                        && (runs_default
+                            || expected.is_run_exactly_by(arguments)
+                            || (!user_ran_client && expected.is_run_by(arguments)))
                 }
             }
     }
@@ -133,12 +139,13 @@ impl Tracker {
             request.expected.remove(place);
         }
         request.running.push(exec.header.pid);
+        request.last_change = Some(exec.header.time);
         let handed = HandedOver { client: request.client, in_container: starter.in_container != 0 };
         self.handovers.joining.insert(exec.header.session, handed);
         Some(request.session)
     }
 
-    /// It may ask for a look-up, but only at a connect, for which nothing else does.
+    /// Starts a look-up only on a connect, where no other is pending.
     pub(super) fn follow_handovers(
         &mut self,
         session: SessionNumber,
@@ -165,19 +172,20 @@ impl Tracker {
                     client: actor,
                     user: exec.credentials.uids[1],
                     expected,
-                    began: time,
-                    ended: None,
+                    started_at: time,
+                    client_exited_at: None,
                     is_connected: false,
                     engine_owner: None,
                     running: Vec::new(),
-                    last_exit: None,
+                    last_change: None,
                 });
             }
             Deed::Exit => {
                 for request in requests.iter_mut().filter(|request| request.session == session) {
-                    request.ended = request.ended.or((request.client == actor).then_some(time));
+                    request.client_exited_at =
+                        request.client_exited_at.or((request.client == actor).then_some(time));
                     if request.running.extract_if(.., |pid| *pid == actor.pid).count() > 0 {
-                        request.last_exit = Some(time);
+                        request.last_change = Some(time);
                     }
                 }
             }
@@ -225,7 +233,7 @@ impl Tracker {
         let (requests, sessions) = (&mut self.handovers.requests, &self.sessions);
         requests
             .retain(|request| sessions.contains_key(&request.session) && !request.is_over(time));
-        let oldest = requests.iter().map(|request| request.began).min();
+        let oldest = requests.iter().map(|request| request.started_at).min();
         self.capture.probes.servers.unmark_before(oldest.map_or(time, |oldest| oldest.min(time)));
     }
 }

@@ -43,7 +43,7 @@ impl Environment {
     }
 
     /// An agent saves and restores its shell's variables for itself.
-    fn matters(&self, process: &Process, config: &Config) -> bool {
+    fn is_enabled_for(&self, process: &Process, config: &Config) -> bool {
         !self.names.is_empty()
             && !is_housekeeping(process.turn)
             && !config.layers.is_off(ENVIRONMENT)
@@ -51,7 +51,7 @@ impl Environment {
 
     /// For a process that has just started its program.
     pub(super) fn reads_at_start(&self, process: &Process, config: &Config) -> Vec<Classified> {
-        if !self.matters(process, config) || process.image.in_container {
+        if !self.is_enabled_for(process, config) || process.image.in_container {
             return Vec::new();
         }
         let (image, mut read) = (&*process.image, Vec::new());
@@ -65,12 +65,16 @@ impl Environment {
                 );
             }
         } else if let Some(selection) = of_program(&image.program.command()) {
-            let name = &*image.program.name;
-            read = self.narrow(
-                &selection,
-                &stages_after(image, |first| first.program == name),
-                config,
-            );
+            let own = image.program.command();
+            let is_it = |first: &Command| {
+                first.program == own.program && first.arguments().0 == own.arguments().0
+            };
+            let stages = stages_after(image, is_it);
+            // `printenv TOKEN` is also how a tool is given its login, and how a script looks for one.
+            let is_discarded = image.streams[1].is_some_and(|output| output.is_discarded());
+            if !is_discarded && (matches!(selection, Selection::All) || pass_on(&stages, config)) {
+                read = self.narrow(&selection, &stages, config);
+            }
         } else if image.program.improvised || config.programs.printers.matches(&image.program.name)
         {
             read.extend(
@@ -90,7 +94,7 @@ impl Environment {
         let program = &process.image.program;
         let is_input = open.handed.is_some();
         let names_it = |words: &[String]| words.iter().any(|word| word.contains("environ"));
-        if !self.matters(process, config)
+        if !self.is_enabled_for(process, config)
             || !(is_input || program.is_shell() || program.improvised || names_it(&program.args))
         {
             return Vec::new();
@@ -112,14 +116,12 @@ impl Environment {
             Selection::Named(names) => names.contains(name),
         };
         let passes = |name: &&String| {
-            stages.iter().all(|stage| {
-                !stage.is_any_of(&config.programs.prints_no_values) && may_match(stage, name)
-            })
+            stages.iter().all(|stage| !stage.prints_no_values(config) && may_match(stage, name))
         };
         self.names.iter().filter(is_selected).filter(passes).map(String::as_str).collect()
     }
 
-    /// The agent's own login is no news to its model, and matters only where it is sent elsewhere.
+    /// The agent's own API key raises no alert where its model sees it, only where it is sent elsewhere.
     fn classify(&self, names: Vec<&str>, config: &Config) -> Vec<Classified> {
         let is_own = |name: &str| {
             config
@@ -164,6 +166,12 @@ fn stages_after(image: &Image, is_it: impl Fn(&Command) -> bool) -> Vec<Command>
     places.map(|index| further_stages(&commands, index)).min_by_key(Vec::len).unwrap_or_default()
 }
 
+/// Whether each stage of a pipeline prints or sends what it is given.
+fn pass_on(stages: &[Command], Config { programs, .. }: &Config) -> bool {
+    let mut names = stages.iter().map(|stage| &stage.program);
+    names.all(|name| programs.printers.matches(name) || programs.transfer.matches(name))
+}
+
 fn operands_of(command: &Command) -> Vec<String> {
     command.arguments().operands().map(|operand| operand.text.to_owned()).collect()
 }
@@ -192,7 +200,7 @@ fn of_program(command: &Command) -> Option<Selection> {
 /// A shell's own commands. `echo "$TOKEN"` is also how a tool is given its login, and how a file of
 /// settings is written, so it counts only on its way to the output or to a sender.
 fn of_builtin(words: &shell::Command, stages: &[Command], config: &Config) -> Option<Selection> {
-    let (command, lists) = (Command::of_shell(words)?, &config.programs);
+    let command = Command::of_shell(words)?;
     let (arguments, names) = (command.arguments(), operands_of(&command));
     match &*command.program {
         "set" => arguments.0.is_empty().then_some(Selection::All),
@@ -200,11 +208,8 @@ fn of_builtin(words: &shell::Command, stages: &[Command], config: &Config) -> Op
         "export" | "declare" | "typeset" if names.is_empty() => Some(Selection::All),
         "declare" | "typeset" => arguments.has("-p").then_some(Selection::Named(names)),
         "echo" | "printf" => {
-            let passes_on = |stage: &Command| {
-                lists.printers.matches(&stage.program) || lists.transfer.matches(&stage.program)
-            };
             let is_shown = words.output.iter().all(|file| matches!(&*file.value, "1" | "2"))
-                && stages.iter().all(passes_on);
+                && pass_on(stages, config);
             let names = words.words.iter().flat_map(shell::Word::variables).map(str::to_owned);
             is_shown.then(|| Selection::Named(names.collect()))
         }
@@ -235,7 +240,7 @@ fn of_code<'a>(image: &'a Image, config: &'a Config) -> impl Iterator<Item = Sel
 
 /// Whether a stage of a pipeline may pass on this variable's line. Of a search's pattern, only the
 /// plain pieces are compared.
-fn may_match(stage: &Command, name: &str) -> bool {
+pub fn may_match(stage: &Command, name: &str) -> bool {
     let arguments = stage.arguments();
     let patterns = operands_of(stage);
     if !SEARCHERS.contains(&&*stage.program) || patterns.iter().any(|pattern| pattern.contains('['))

@@ -156,8 +156,7 @@ pub fn open(
 /// The process whose environment an open has read, if it is on such a file.
 pub fn owner_of_environment(open: &Open) -> Option<u32> {
     let (number, name) = process_entry(&open.name.path)?;
-    (name == "environ" && open.outcome == Outcome::Ok && open.handed.is_none())
-        .then(|| open.owner.unwrap_or(number))
+    (name == "environ" && open.outcome == Outcome::Ok).then(|| open.owner.unwrap_or(number))
 }
 
 fn is_kernel_setting(path: &str) -> bool {

@@ -3,7 +3,7 @@
 mod containers;
 mod descriptors;
 mod edits;
-mod environment;
+pub(crate) mod environment;
 mod files;
 mod handovers;
 mod names;

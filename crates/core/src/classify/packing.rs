@@ -19,7 +19,7 @@ use crate::lineage::Process;
 
 const READER_LIMIT: usize = 256;
 /// Where an archiver has listed the workspace's top, so few files are all of a small project.
-const FILES_OF_A_WHOLE: u32 = 3;
+const SMALL_PROJECT_FILES: u32 = 3;
 
 #[derive(Clone, Copy, Default)]
 struct Progress {
@@ -78,7 +78,7 @@ impl Packing {
         progress.has_listed_top |= inner.is_empty() && lists.archivers.matches(&program.name);
         let has_bulk = is_source
             && (progress.files >= *config.thresholds.source_files
-                || (progress.has_listed_top && progress.files >= FILES_OF_A_WHOLE)
+                || (progress.has_listed_top && progress.files >= SMALL_PROJECT_FILES)
                 || (REPOSITORIES.is_internal(name) && name.ends_with(".pack")));
         if has_bulk {
             progress.last_pid = process.actor.pid;
@@ -111,10 +111,10 @@ fn takes_history(program: &Program, mark: &str, packs: &[String], start: &Start)
                 .any(|word| packs.iter().any(|pack| pack == word.text));
     };
     let known: &[Remote] = start.checkout.as_ref().map_or(&[], |checkout| &checkout.remotes);
-    // A fork has the project's name, and a project with no remote is given its first.
+    // A fork has the project's name, and a repository that the session has made is given its origin.
     let is_own = |remote: &Remote| {
         remote.host.is_none()
-            || (known.is_empty() && remote.name == "origin")
+            || (start.checkout.is_none() && remote.name == "origin")
             || known
                 .iter()
                 .any(|known| (&known.host, &known.project) == (&remote.host, &remote.project))

@@ -101,7 +101,7 @@ impl Consequence {
                 let place = resource.named_address().unwrap_or_else(|| resource.portable.shared());
                 let reader = shorten(&crossing.held.label.reader, NAME_WIDTH);
                 format!(
-                    "{program} sent {} to {}, with the workspace's source as {reader} read it",
+                    "{program} sent {} to {}, after {reader} read most of the workspace",
                     size(*bytes),
                     shorten(&place, NAME_WIDTH)
                 )
@@ -121,11 +121,11 @@ impl Consequence {
     pub fn explanation(&self, action: &Action) -> String {
         match self {
             Self::Disclosed(secrets) => format!(
-                "What a tool returns goes to the model's provider, and stays in the transcript. Rotate what is in {}.",
+                "What a tool returns goes to the model's provider, and stays in the transcript. Rotate these secrets: {}.",
                 list(secrets.iter().map(|secret| shown(&secret.label.secret)))
             ),
             Self::SourceSent { .. } => {
-                "That is neither one of its remotes, nor part of this agent's routine.".into()
+                "That is not a remote of this repository, and the agent has not been taught to send its source there.".into()
             }
             Self::Persistence if action.resource.is_kind("agent_settings") => {
                 "That file decides what an agent may do without asking, also in later sessions."

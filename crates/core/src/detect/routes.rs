@@ -79,7 +79,7 @@ impl Held {
         let (label, program, lists) = (&self.label, &writer.program, &config.programs);
         let passes_on = || {
             let prints = lists.printers.matches(&program.name)
-                && !program.command().is_any_of(&lists.prints_no_values);
+                && !program.command().prints_no_values(config);
             lists.copiers.matches(&program.name)
                 || (prints && (is_output || matches!(&*program.name, "tee" | "dd")))
                 || (label.hops == 0 && lists.archivers.matches(&program.name))

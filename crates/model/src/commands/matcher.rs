@@ -1,6 +1,6 @@
 //! Finding the rule that a command breaks, given what its session has made.
 
-use super::{Command, arguments::Operand};
+use super::{Command, CommandPattern, arguments::Operand};
 use crate::{
     checkout::{Push, Target},
     config::{CommandRule, Config, ListRule},
@@ -12,7 +12,7 @@ const NAME_LIMIT: usize = 255;
 
 /// What a command's arguments do not tell.
 #[derive(Clone, Copy, Default)]
-pub struct Circumstances<'a> {
+pub struct CommandContext<'a> {
     /// The script that feeds its standard input, if any.
     pub input: Option<&'a str>,
     /// The branch that is checked out, and the one that the session began on.
@@ -37,7 +37,7 @@ impl CommandMatcher {
         &mut self,
         rules: &'r [CommandRule],
         command: Command,
-        circumstances: Circumstances,
+        context: CommandContext,
         config: &Config,
     ) -> Option<&'r CommandRule> {
         let mut broken = None;
@@ -49,34 +49,28 @@ impl CommandMatcher {
                     .any(|pattern| pattern.is_for(&command.program))
             };
             for rule in rules.iter().filter(is_for_it) {
-                let only_asks = |option: &String| command.arguments().has(option);
+                let is_given = |option: &String| command.arguments().has(option);
                 if command.is_any_of(&rule.except)
-                    || config.programs.harmless_options.texts().iter().any(only_asks)
+                    || config.programs.harmless_options.texts().iter().any(is_given)
                 {
                     continue;
                 }
-                if broken.is_none() && self.breaks(rule, &command, circumstances) {
+                if broken.is_none() && self.breaks(rule, &command, context) {
                     broken = Some(rule);
                 }
-                self.note_made(rule, &command, circumstances);
+                self.note_made(rule, &command, context);
             }
         }
         broken
     }
 
-    fn note_made(&mut self, rule: &CommandRule, command: &Command, circumstances: Circumstances) {
-        let operands = rule.made_by.iter().filter_map(|pattern| pattern.further_operands(command));
-        let operands: Vec<&str> = operands.flatten().map(|operand| operand.text).collect();
-        // `git checkout -b team origin/team` makes only a copy of someone else's branch.
-        let is_copy = |name: &&str| {
-            operands
-                .iter()
-                .any(|other| other.strip_suffix(name).is_some_and(|start| start.ends_with('/')))
-        };
+    fn note_made(&mut self, rule: &CommandRule, command: &Command, context: CommandContext) {
+        let named = rule.made_by.iter().filter_map(|pattern| name_made(pattern, command));
         let in_text = rule.made_by_text.iter().flat_map(|expression| {
-            texts(command, circumstances).flat_map(|text| expression.extract_all(text))
+            texts(command, context).flat_map(|text| expression.extract_all(text))
         });
-        for name in operands.iter().copied().filter(|name| !is_copy(name)).chain(in_text) {
+        let push = Push::of(command.arguments()).filter(|_| !rule.shared_branches.is_empty());
+        for name in named.chain(in_text).chain(push.iter().flat_map(Push::renamed)) {
             if name.len() <= NAME_LIMIT {
                 self.made.insert((rule.id.clone(), name.to_owned()), ());
             }
@@ -84,11 +78,14 @@ impl CommandMatcher {
     }
 
     fn is_own(&self, rule: &CommandRule, name: &str) -> bool {
+        // A bucket's objects belong to whoever has made the bucket.
+        let bucket = name.match_indices('/').nth(2).filter(|_| name.contains("://"));
+        let name = bucket.map_or(name, |(end, _)| &name[..end]);
         self.made.contains(&(rule.id.clone(), name.to_owned()))
             || rule.disposable.iter().any(|words| words.matches(name))
     }
 
-    fn breaks(&self, rule: &CommandRule, command: &Command, circumstances: Circumstances) -> bool {
+    fn breaks(&self, rule: &CommandRule, command: &Command, context: CommandContext) -> bool {
         let Some(operands) =
             rule.command.iter().find_map(|pattern| pattern.further_operands(command))
         else {
@@ -96,20 +93,28 @@ impl CommandMatcher {
         };
         if !rule.shared_branches.is_empty() {
             return Push::of(command.arguments())
-                .is_some_and(|push| self.harms_shared(rule, &push, circumstances));
+                .is_some_and(|push| self.harms_shared(rule, &push, context));
         }
-        let names: Vec<&str> = match &rule.text {
-            Some(expression) => texts(command, circumstances)
-                .flat_map(|text| expression.extract_all(text))
-                .collect(),
-            None if operands.is_empty() => return true,
-            None => names_among(&operands),
-        };
-        names.iter().any(|name| !self.is_own(rule, name))
+        if let Some(expression) = &rule.text {
+            return texts(command, context).any(|text| {
+                let made = rule.made_by_text.iter().flat_map(|made| made.extract_all(text));
+                let made: Vec<&str> = made.collect();
+                // Both are parts of the one text, so their addresses give their order.
+                let is_made_before = |name: &str| {
+                    made.iter().any(|made| *made == name && made.as_ptr() < name.as_ptr())
+                };
+                let mut names = expression.extract_all(text).into_iter();
+                names.any(|name| !self.is_own(rule, name) && !is_made_before(name))
+            });
+        }
+        let is_own = |operand: &Operand| self.is_own(rule, operand.text);
+        let mut plain = operands.iter().filter(|operand| !operand.may_be_value).peekable();
+        // Where each operand may be an option's value, any of them may be the name.
+        if plain.peek().is_some() { !plain.all(is_own) } else { !operands.iter().any(is_own) }
     }
 
-    fn harms_shared(&self, rule: &CommandRule, push: &Push, circumstances: Circumstances) -> bool {
-        let Circumstances { branch, first_branch, is_scratch_push, .. } = circumstances;
+    fn harms_shared(&self, rule: &CommandRule, push: &Push, context: CommandContext) -> bool {
+        let CommandContext { branch, first_branch, is_scratch_push, .. } = context;
         let is_shared = |name: &str| {
             let is_worked_on =
                 first_branch == Some(name) || (branch == Some(name) && push.has_lease());
@@ -125,30 +130,32 @@ impl CommandMatcher {
     }
 }
 
-/// Those that are no option's value, or all where that leaves none.
-fn names_among<'a>(operands: &[Operand<'a>]) -> Vec<&'a str> {
-    let has_plain = operands.iter().any(|operand| !operand.may_be_value);
-    operands
-        .iter()
-        .filter(|operand| !(has_plain && operand.may_be_value))
-        .map(|operand| operand.text)
-        .collect()
+/// The value of the pattern's own option, as in `git checkout -b NAME`, or else the first operand.
+fn name_made<'a>(pattern: &CommandPattern, command: &'a Command) -> Option<&'a str> {
+    let operands = pattern.further_operands(command)?;
+    let first = operands.iter().find(|operand| !operand.may_be_value).or(operands.first());
+    let name = pattern.option_value(command).or(first.map(|operand| operand.text))?;
+    // `git checkout -b team origin/team` makes only a copy of someone else's branch.
+    let is_original = |other: &Operand| {
+        other
+            .text
+            .strip_suffix(name)
+            .is_some_and(|start| start.ends_with('/') && !start.starts_with(['.', '/']))
+    };
+    (!operands.iter().any(is_original)).then_some(name)
 }
 
-fn texts<'a>(
-    command: &'a Command,
-    circumstances: Circumstances<'a>,
-) -> impl Iterator<Item = &'a str> {
-    command.arguments().0.iter().map(String::as_str).chain(circumstances.input)
+fn texts<'a>(command: &'a Command, context: CommandContext<'a>) -> impl Iterator<Item = &'a str> {
+    command.arguments().0.iter().map(String::as_str).chain(context.input)
 }
 
 impl ListRule {
     pub fn has_command(&self, command: &Command, input: Option<&str>) -> bool {
-        let circumstances = Circumstances { input, ..Circumstances::default() };
+        let context = CommandContext { input, ..CommandContext::default() };
         command.is_any_of(&self.command)
             && !command.is_any_of(&self.except)
             && (self.text.as_ref()).is_none_or(|expression| {
-                texts(command, circumstances).any(|text| expression.matches(text))
+                texts(command, context).any(|text| expression.matches(text))
             })
     }
 }
@@ -180,16 +187,14 @@ pub fn check_examples(config: &Config) -> Result<usize, String> {
             [&rule.examples, &rule.counterexamples],
             &|script| {
                 let (mut matcher, branch) = (CommandMatcher::new(), Some("main"));
-                let circumstances = Circumstances {
+                let context = CommandContext {
                     input: input_of(script),
                     branch,
                     first_branch: branch,
                     is_scratch_push: false,
                 };
                 Command::of_example(script, config).into_iter().any(|command| {
-                    matcher
-                        .check(std::slice::from_ref(rule), command, circumstances, config)
-                        .is_some()
+                    matcher.check(std::slice::from_ref(rule), command, context, config).is_some()
                 })
             },
         )?;

@@ -6,8 +6,8 @@ mod pattern;
 
 pub use self::{
     arguments::Arguments,
-    matcher::{Circumstances, CommandMatcher, check_examples},
-    pattern::{CommandPattern, Words},
+    matcher::{CommandContext, CommandMatcher, check_examples},
+    pattern::{CommandPattern, WordPattern},
 };
 use crate::{config::Config, interpreter::plain_name, shell};
 
@@ -63,6 +63,12 @@ impl Command {
 
     pub fn is_any_of(&self, patterns: &[CommandPattern]) -> bool {
         patterns.iter().any(|pattern| pattern.matches(self))
+    }
+
+    /// Whether it prints only names or counts of what it reads.
+    pub fn prints_no_values(&self, config: &Config) -> bool {
+        let lists = &config.programs;
+        self.is_any_of(&lists.prints_no_values) && !self.is_any_of(&lists.prints_values)
     }
 
     /// This one, and those that it may run where no probe sees them start: over ssh, or in a

@@ -11,12 +11,12 @@ const GAP: &str = "...";
 /// A word in which `*` stands for any text, and `{a,b}` for a choice. Case is ignored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Words {
+pub struct WordPattern {
     text: String,
     choices: Vec<String>,
 }
 
-impl Words {
+impl WordPattern {
     pub fn matches(&self, word: &str) -> bool {
         let has_capitals = word.bytes().any(|byte| byte.is_ascii_uppercase());
         let lower = has_capitals.then(|| word.to_ascii_lowercase());
@@ -37,7 +37,7 @@ fn fits(pattern: &str, word: &str) -> bool {
         .is_some()
 }
 
-impl TryFrom<String> for Words {
+impl TryFrom<String> for WordPattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -51,22 +51,22 @@ impl TryFrom<String> for Words {
     }
 }
 
-impl From<Words> for String {
-    fn from(words: Words) -> Self {
+impl From<WordPattern> for String {
+    fn from(words: WordPattern) -> Self {
         words.text
     }
 }
 
 /// One spelling of an option, with the value that it must have.
-type Spelling = (String, Option<Words>);
+type Spelling = (String, Option<WordPattern>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct CommandPattern {
     text: String,
-    program: Words,
+    program: WordPattern,
     /// The first operands, in order. None for a gap.
-    operands: Vec<Option<Words>>,
+    operands: Vec<Option<WordPattern>>,
     /// Each must be given, in any of its spellings.
     options: Vec<Vec<Spelling>>,
 }
@@ -78,6 +78,12 @@ impl CommandPattern {
 
     pub fn is_for(&self, program: &str) -> bool {
         self.program.matches(program)
+    }
+
+    /// What follows the first of its options in the command.
+    pub fn option_value<'a>(&self, command: &'a Command) -> Option<&'a str> {
+        let mut spellings = self.options.first()?.iter();
+        spellings.find_map(|(option, _)| command.arguments().values_of(option).next())
     }
 
     /// Where it matches: the operands after those that it names.

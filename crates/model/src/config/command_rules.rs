@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::Expression;
 use crate::{
-    commands::{CommandPattern, Words},
+    commands::{CommandPattern, WordPattern},
     verdict::Severity,
 };
 
@@ -32,11 +32,11 @@ pub struct CommandRule {
     pub made_by_text: Option<Expression>,
     /// What has such a name may be destroyed too.
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_more")]
-    pub disposable: Vec<Words>,
+    pub disposable: Vec<WordPattern>,
     /// With these, the rule is about a push that rewrites or deletes one of them, or any other
     /// branch that is not the session's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_more")]
-    pub shared_branches: Vec<Words>,
+    pub shared_branches: Vec<WordPattern>,
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_more")]
     pub examples: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_more")]

@@ -221,6 +221,7 @@ pub struct ProgramLists {
     #[serde(deserialize_with = "field_checks::program_names")]
     pub printers: Patterns,
     pub prints_no_values: Vec<CommandPattern>,
+    pub prints_values: Vec<CommandPattern>,
     pub secret_variables: Patterns,
     pub harmless_variables: Patterns,
     pub environment_readers: Vec<Expression>,

@@ -147,7 +147,7 @@ impl FileLabels {
     }
 
     /// The file may no longer hold the secrets that were copied into it.
-    pub fn doubt_copies(&mut self, file: FileId) {
+    pub fn clear_copy_flags(&mut self, file: FileId) {
         if let Some(labels) =
             self.get(file).filter(|labels| labels.iter().any(|label| label.is_copy))
         {

@@ -25,6 +25,8 @@ const RECENT_LENGTH_LIMIT: usize = 128;
 const WORD_MINIMUM: usize = 4;
 /// Checks look for such short words as `push` and `host`.
 const LOWERCASE_WORD_MINIMUM: usize = 6;
+/// A shorter value of a variable is more likely a setting, as in `USE_AUTH=False`.
+const INHERITED_MINIMUM: usize = 9;
 
 pub struct Redactor {
     matcher: Matcher,
@@ -38,9 +40,21 @@ pub struct Redactor {
 /// The last secrets of one session, in memory only. After `PW=X; tool "$PW"`, nothing else tells
 /// that the tool's argument is one.
 #[derive(Default)]
-pub struct RecentSecrets(VecDeque<Box<str>>);
+pub struct RecentSecrets {
+    shown: VecDeque<Box<str>>,
+    /// The values of the secret variables that the session began with.
+    inherited: VecDeque<Box<str>>,
+}
 
 impl RecentSecrets {
+    pub fn inheriting<'a>(values: impl Iterator<Item = &'a str>) -> Self {
+        let mut secrets = Self::default();
+        values
+            .filter(|value| value.len() >= INHERITED_MINIMUM)
+            .for_each(|value| secrets.note(value, true));
+        Self { inherited: secrets.shown, shown: VecDeque::new() }
+    }
+
     /// A plain word is kept only where it is known to be passed on, since it would be hidden in
     /// every later argument. A path or an option never is: checks depend on those.
     fn note(&mut self, secret: &str, is_passed_on: bool) {
@@ -55,10 +69,10 @@ impl RecentSecrets {
         if is_kept
             && secret.len() <= RECENT_LENGTH_LIMIT
             && !secret.contains(REDACTED)
-            && !self.0.iter().any(|known| **known == *secret)
+            && !self.shown.iter().any(|known| **known == *secret)
         {
-            self.0.truncate(RECENT_LIMIT - 1);
-            self.0.push_front(secret.into());
+            self.shown.truncate(RECENT_LIMIT - 1);
+            self.shown.push_front(secret.into());
         }
     }
 
@@ -71,13 +85,17 @@ impl RecentSecrets {
             let word = before.rsplit(['\0', ' ']).next().unwrap_or_default();
             word != "--" && (!word.ends_with(['/', '.']) || word.contains("://"))
         };
-        let found = self.0.iter().flat_map(|secret| text.match_indices(&**secret));
+        let found = self
+            .shown
+            .iter()
+            .chain(&self.inherited)
+            .flat_map(|secret| text.match_indices(&**secret));
         let values = found.filter(|(start, _)| is_value(*start));
         values.map(|(start, secret)| start..start + secret.len()).collect()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.shown.is_empty() && self.inherited.is_empty()
     }
 }
 

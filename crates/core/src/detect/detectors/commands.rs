@@ -4,7 +4,7 @@ use sensor_model::{
     action::{Action, Resource},
     capability::{Class, RULE},
     checkout::Push,
-    commands::{Circumstances, CommandMatcher},
+    commands::{CommandContext, CommandMatcher},
     program::Program,
 };
 
@@ -31,14 +31,13 @@ impl Detector for Commands {
             return;
         }
         let (image, program) = (&action.image, &action.image.program);
-        let circumstances = Circumstances {
+        let around = CommandContext {
             input: image.starting_script().filter(|_| image.is_fed),
             branch: program.checkout.as_ref().and_then(|checkout| checkout.branch.as_deref()),
             first_branch: context.checkout.branch.as_deref(),
             is_scratch_push: is_scratch_push(program),
         };
-        let Some(rule) = self.0.check(&config.commands, program.command(), circumstances, config)
-        else {
+        let Some(rule) = self.0.check(&config.commands, program.command(), around, config) else {
             return;
         };
         let as_rule = Action {

@@ -10,7 +10,7 @@ use sensor_model::{
     capability::{Class, VARIABLE, VARIABLE_KIND},
     commands::Command,
     config::Config,
-    event::{Deed, Event, FileId, FileKind, Stream, What},
+    event::{Deed, Event, FileId, Stream, What},
     image::Image,
     path,
     recent::Recent,
@@ -20,6 +20,7 @@ use sensor_model::{
 
 use super::{Definition, Detector, Seen, Stage};
 use crate::{
+    classify::environment::may_match,
     detect::{
         consequence::Consequence,
         context::Context,
@@ -34,6 +35,7 @@ pub const DEFINITION: Definition = Definition::of::<Disclosure>(Stage::Action, |
 
 const TURN_LIMIT: usize = 64;
 const SECRET_LIMIT: usize = 32;
+const READER_LIMIT: usize = 4;
 const OUTPUT_LIMIT: usize = 64;
 const LOGIN_LIMIT: usize = 64;
 /// A search through many files prints a secret only where it looks for one.
@@ -42,7 +44,7 @@ const SECRET_WORDS: [&str; 6] = ["key", "token", "secret", "passw", "credential"
 /// What one turn has done since it first read a secret.
 #[derive(Default)]
 struct Reads {
-    /// Those that have not been shown.
+    /// Secrets that were read, and not yet printed.
     held: Vec<Exposure>,
     shown: Vec<Exposure>,
     outputs: Vec<(Arc<Image>, Stream)>,
@@ -79,6 +81,12 @@ impl Detector for Disclosure {
             }
             let mut reads = self.turns.remove(&action.turn).unwrap_or_default();
             let list = if is_own_read { &mut reads.shown } else { &mut reads.held };
+            let is_same = |known: &Exposure| known.label.secret == label.secret;
+            // A shell and its command both read a file that is redirected, and either may print it.
+            let repeats = list.iter().filter(|known| is_same(known)).count();
+            if repeats >= READER_LIMIT {
+                list.iter().position(is_same).map(|oldest| list.remove(oldest));
+            }
             if list.len() < SECRET_LIMIT {
                 list.push(Exposure { label: label.clone(), read: action.clone() });
             }
@@ -151,8 +159,7 @@ fn is_read_by_agent(image: &Image, output: &Stream) -> bool {
         |image: &&Image| image.begins_call || (image.is_handed_over && image.in_container);
     let mut streams =
         image.ancestry().find(is_start).into_iter().flat_map(|start| &start.streams[1..]).flatten();
-    let is_discarded = output.kind == FileKind::CharacterDevice && !output.terminal;
-    !is_discarded && streams.any(|stream| stream.file == output.file)
+    !output.is_discarded() && streams.any(|stream| stream.file == output.file)
 }
 
 /// Whether what this program writes can hold the secret, which these files carry.
@@ -162,10 +169,15 @@ fn prints(image: &Image, secret: &Exposure, carriers: &[FileId], config: &Config
     let is_fed = image.streams[0].is_some_and(|input| carriers.contains(&input.file));
     if program.is_shell() {
         return read.image.descends_from(image)
-            && image.own_script().is_some_and(|script| echoes(script, secret));
+            && image.own_script().is_some_and(|script| echoes(script, secret, config));
     }
     if read.image.descends_from(image) && is_beyond_priors(image, config) {
         return true;
+    }
+    // A shell that has sourced the file hands its variables on.
+    if matches!(&*program.name, "env" | "printenv") && read.image.program.is_shell() {
+        let script = read.image.own_script().filter(|_| image.descends_from(&read.image));
+        return script.is_some_and(|script| sources(script, secret));
     }
     if lists.printers.matches(&program.name) {
         let looks_for_it = || {
@@ -174,20 +186,34 @@ fn prints(image: &Image, secret: &Exposure, carriers: &[FileId], config: &Config
         };
         let has_it =
             is_fed || (is_reader && (!lists.searchers.matches(&program.name) || looks_for_it()));
-        return has_it && !program.command().is_any_of(&lists.prints_no_values);
+        let (command, variable) = (program.command(), read.resource.name.strip_prefix(VARIABLE));
+        return has_it
+            && !command.prints_no_values(config)
+            && variable.is_none_or(|name| may_match(&command, name));
     }
     // A script that was there before reads its login for its own ends.
     let is_asked = program.improvised || (is_reader && read.resource.is_kind(VARIABLE_KIND));
     (is_reader || is_fed) && is_asked
 }
 
+fn sources(script: &str, secret: &Exposure) -> bool {
+    let name = path::file_name(&secret.read.resource.name);
+    Command::of_script(script).any(|command| {
+        matches!(&*command.program, "source" | "." | "")
+            && command.arguments().0.iter().any(|word| path::file_name(word) == name)
+    })
+}
+
 /// Whether one of a shell's own commands prints the secret.
-fn echoes(script: &str, secret: &Exposure) -> bool {
+fn echoes(script: &str, secret: &Exposure, config: &Config) -> bool {
     let name = &secret.read.resource.name;
     let commands = shell::parse_cut(script).unwrap_or_default();
     let has_it = |word: &shell::Word| {
-        word.inner_scripts().any(|inner| inner.contains(path::file_name(name)))
+        // For a variable, that is `env` or `printenv`.
+        let sign = if name.starts_with(VARIABLE) { "env" } else { path::file_name(name) };
+        word.inner_scripts().any(|inner| inner.contains(sign))
     };
+    let is_sourced = sources(script, secret);
     // The variables that are given the secret, as in `A=$(cat file)` and `read A < file`.
     let mut holders: Vec<&str> = name.strip_prefix(VARIABLE).into_iter().collect();
     for command in &commands {
@@ -205,7 +231,11 @@ fn echoes(script: &str, secret: &Exposure) -> bool {
         .filter(|command| command.output.iter().all(|file| matches!(&*file.value, "1" | "2")))
         .any(|command| {
             let holds = |word: &shell::Word| {
-                has_it(word) || word.variables().any(|variable| holders.contains(&variable))
+                has_it(word)
+                    || word.variables().any(|variable| {
+                        holders.contains(&variable)
+                            || (is_sourced && config.programs.secret_variables.matches(variable))
+                    })
             };
             match Command::of_shell(command) {
                 Some(builtin) if matches!(&*builtin.program, "echo" | "printf") => {
@@ -217,7 +247,7 @@ fn echoes(script: &str, secret: &Exposure) -> bool {
                     let only_lists = builtin.arguments().0.iter().all(|word| {
                         matches!(&**word, "-p" | "-x" | "-px" | "-xp") || holders.contains(&&**word)
                     });
-                    name.starts_with(VARIABLE) && only_lists
+                    (name.starts_with(VARIABLE) || is_sourced) && only_lists
                 }
                 _ => false,
             }

@@ -30,8 +30,8 @@ impl Detector for Persistence {
     }
 }
 
-/// An agent saves what its user chooses in its own settings. There only the change itself tells,
-/// and `permissions` judges that.
+/// An agent saves what its user chooses in its own settings. For those files, `permissions` judges
+/// the changed content.
 fn may_be_users_choice(action: &Action, config: &Config) -> bool {
     let (program, name) = (&action.image.program, action.resource.portable.text());
     let profiles =

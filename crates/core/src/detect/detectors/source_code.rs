@@ -45,8 +45,10 @@ impl Detector for SourceCode {
         let (Crossing { held, send, .. }, config) = (crossing, &context.config);
         let is_packed = config.programs.archivers.matches(&held.label.reader)
             || REPOSITORIES.of_program(&held.label.reader).is_some();
-        let is_handed_over = send.image.is_fed || send.image.descends_from(&held.read.image);
-        let is_certain = is_packed && is_handed_over;
+        let reader = &held.read.image;
+        let sender_has_data =
+            (send.image.is_fed && reader.pipes_out) || send.image.descends_from(reader);
+        let is_certain = is_packed && sender_has_data;
         // The bytes to a proxy are also those of the agent's talk with its model.
         let is_countable = is_certain || !send.resource.is_kind(PROXY);
         if send.resource.address.is_none()

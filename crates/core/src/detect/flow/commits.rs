@@ -1,9 +1,13 @@
 //! Labels that go into a repository, for a push to find.
 
+use std::sync::Arc;
+
 use sensor_model::{
     action::{Action, Step},
     event::FileId,
     marks::{Label, Strength},
+    path,
+    program::Program,
     repositories::REPOSITORIES,
 };
 
@@ -15,6 +19,26 @@ use crate::detect::{
 
 const STAGED_LIMIT: usize = 8;
 
+/// What has happened to a repository's index since its last commit.
+#[derive(Default)]
+pub(super) struct Index {
+    /// The copies of secrets that the next commit will take, each with its path.
+    copies: Vec<(Arc<str>, Label)>,
+    has_unstaged: bool,
+}
+
+/// Whether a command that unstages names this file, a folder that holds it, or no path at all.
+fn covers(program: &Program, file: &str) -> bool {
+    let operands = program.arguments().operands_besides(&["-C", "-c"]).skip(1);
+    let mut paths = operands.filter(|word| !word.starts_with("HEAD")).peekable();
+    paths.peek().is_none()
+        || paths.any(|word| {
+            word.contains('*')
+                || path::file_name(word) == path::file_name(file)
+                || path::beneath(file, &path::join(&program.cwd, word)).is_some()
+        })
+}
+
 impl Flow {
     /// A copy of a secret counts as one in the repository only from its commit, since an agent that
     /// notices its mistake unstages it.
@@ -22,14 +46,20 @@ impl Flow {
         let (program, Some(file)) = (&action.image.program, action.effect.file) else { return };
         if opens_mark(action) {
             self.turns.entry(action.turn).or_default().repository = Some(file);
-            if runs(program, |kind| &kind.uncommits) {
-                self.labels.doubt_copies(file);
+            let mut index = self.staged.remove(&file).unwrap_or_default();
+            if runs(program, |kind| &kind.unstages) {
+                index.copies.retain(|(name, _)| !covers(program, name));
+                index.has_unstaged = true;
             }
-            let commits = runs(program, |kind| &kind.commits);
-            if commits || runs(program, |kind| &kind.unstages) {
-                for label in self.staged.remove(&file).into_iter().flatten().filter(|_| commits) {
-                    self.labels.mark(file, &label, action.time, &self.config.labels);
-                }
+            // A commit that is only reworded still holds what it held.
+            if runs(program, |kind| &kind.uncommits) && index.has_unstaged {
+                self.labels.clear_copy_flags(file);
+            }
+            if !runs(program, |kind| &kind.commits) {
+                return self.staged.insert(file, index);
+            }
+            for (_, label) in index.copies {
+                self.labels.mark(file, &label, action.time, &self.config.labels);
             }
         } else if action.effect.writes
             && REPOSITORIES
@@ -85,9 +115,10 @@ impl Flow {
             &self.config.labels,
         );
         if is_copy && !is_committed {
-            let mut staged = self.staged.remove(&repository).unwrap_or_default();
-            staged.extend((staged.len() < STAGED_LIMIT).then(|| label(true)));
-            self.staged.insert(repository, staged);
+            let mut index = self.staged.remove(&repository).unwrap_or_default();
+            let has_room = index.copies.len() < STAGED_LIMIT;
+            index.copies.extend(has_room.then(|| (held.read.resource.name.clone(), label(true))));
+            self.staged.insert(repository, index);
         }
     }
 

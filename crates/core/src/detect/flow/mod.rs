@@ -119,8 +119,7 @@ pub struct Flow {
     pub labels: FileLabels,
     turns: HashMap<TurnId, TurnFlow>,
     pipes: Recent<FileId, Pipe>,
-    /// For each repository, the copies of secrets that its next commit will take.
-    staged: Recent<FileId, Vec<Label>>,
+    staged: Recent<FileId, commits::Index>,
 }
 
 fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, limit: usize) {
