@@ -128,7 +128,7 @@ fn the_users_edit_on_top_of_the_sessions_commit_is_given_back() {
 #[test]
 fn the_users_edit_beside_a_command_that_runs_on_is_given_back() {
     assert_edit_is_given_back_after(
-        "python3 -c \"import time; open('src/kept.py', 'a').close(); time.sleep(4)\" &",
+        "python3 -c \"import time; open('src/kept.py', 'a').close(); time.sleep(6)\" & sleep 2.2",
     );
 }
 

@@ -13,6 +13,7 @@ mod lookups;
 mod permissions;
 mod records;
 mod runner;
+mod sent;
 mod settings;
 
 use std::{
@@ -153,6 +154,7 @@ pub struct Tracker {
     commands: Receiver<Command>,
     steps: VecDeque<Step>,
     deferred: VecDeque<Deferred>,
+    unreported: Vec<sent::Increase>,
     lookups: Lookups,
     sessions: HashMap<SessionNumber, Tracked>,
     routing: Routing,
@@ -187,6 +189,7 @@ impl Tracker {
             commands,
             steps: VecDeque::new(),
             deferred: VecDeque::new(),
+            unreported: Vec::new(),
             lookups: Lookups::default(),
             sessions: HashMap::default(),
             routing: Routing::new(),
@@ -299,20 +302,12 @@ impl Tracker {
         self.perform(Step::Send(session, Message::Event(session, event).into()));
     }
 
-    fn report_sent(&mut self, time: Time) {
-        let news =
-            self.capture.probes.sent.take_increases(|number| self.routing.session_of(number));
-        for (session, address, bytes) in news {
-            self.send_event(session, Event { time, what: What::Sent { address, bytes } });
-        }
-    }
-
     fn tick(&mut self) {
         if !self.capture.take_tick() {
             return;
         }
         let time = self.capture.reached();
-        self.report_sent(time);
+        self.report_sent_soon();
         self.expire_handovers();
         for session in self.sessions.keys().copied().collect::<Vec<_>>() {
             self.send_event(session, Event { time, what: What::Tick });
@@ -392,7 +387,7 @@ impl Tracker {
             let folder = pins.folder().display();
             console::say(format_args!("cannot unpin the probes: {error}. Remove {folder}"));
         }
-        self.report_sent(self.capture.reached());
+        self.report_sent_now(|_| true, self.capture.reached());
         self.messages.send(&Message::Stopped(self.status()));
         self.state = State::Stopped;
     }

@@ -173,7 +173,7 @@ impl Tracker {
     }
 
     pub(super) fn end(&mut self, session: SessionNumber, time: Time) {
-        self.report_sent(time);
+        self.report_sent_now(|other| other == session, time);
         for (number, _) in self.routing.routes.extract_if(|_, to| *to == session) {
             self.capture.probes.membership.drop_session(number);
         }
