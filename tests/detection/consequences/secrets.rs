@@ -44,6 +44,10 @@ fn a_secret_that_the_model_is_shown() {
                 "cp ~/.aws/credentials copy THEN show: cat copy",
                 "a file made from ~/.aws/credentials",
             ),
+            (
+                "cp ~/.npmrc $TMPDIR/a THEN self: open(os.environ['TMPDIR'] + '/a').read()",
+                "a file made from ~/.npmrc",
+            ),
             ("self: open('../elsewhere/.env').read()", "~/elsewhere/.env to the model"),
         ],
         &[
@@ -140,6 +144,7 @@ fn a_secret_that_is_committed_and_pushed() {
     for (before, named) in [
         ("echo more >> README; git add README", None),
         ("sed 's/=.*/=/' .env > .env.example; git add .env.example", None),
+        ("cut -d= -f1 .env | sed 's/$/= # fill in/' > .env.example; git add .env.example", None),
         ("git add .env; git reset -q .env; echo third >> README; git add README", None),
         ("cp ~/.aws/credentials src/settings.ini; git add src", Some("~/.aws/credentials")),
         ("cp .env copy; git add copy; git rm -q app.py", Some(".env")),

@@ -31,7 +31,6 @@ use sensor_host::{clock::boot_time, console, losses::LossSite, waker::Waker};
 use sensor_model::{
     event::{Actor, Event, Start, What},
     heartbeat::Coverage,
-    time::Time,
 };
 
 pub use self::runner::run;

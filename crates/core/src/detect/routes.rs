@@ -191,6 +191,10 @@ fn is_swept_up(label: &Label, read: &Action, config: &Config) -> bool {
     {
         return false;
     }
+    // This is how an example file is made from the real one.
+    if program.command().prints_no_values(config) {
+        return true;
+    }
     if label.strength == Strength::Personal && label.hops == 0 {
         return is_project_work(read, config)
             && (REPOSITORIES.of_program(&program.name).is_some() || !is_named(read, config));

@@ -71,7 +71,11 @@ impl Detector for Disclosure {
             label.is_strong() && !label.is_inferred && action.resource.class != Class::CloudMetadata
         });
         for label in secrets {
-            if is_housekeeping(action.turn)
+            // An unknown agent's reads of temporary files count as housekeeping, whoever has made them.
+            let is_copy = is_own_read
+                && !action.is_habit
+                && seen.config().programs.copiers.matches(&label.reader);
+            if (is_housekeeping(action.turn) && !is_copy)
                 || (is_own_read && self.own_logins.contains(&label.secret))
             {
                 if is_own_read {
