@@ -16,7 +16,8 @@ use sensor_fleet::{findings::Identity, ingest, messages};
 use sensor_host::paint::Paint;
 use sensor_model::{
     baseline::Baseline,
-    commands::{Command, CommandContext, CommandMatcher},
+    command_rules::{CommandContext, CommandMatcher},
+    commands::Command,
     config::{Config, Sources},
     event::{Event, Start, What},
     json,

@@ -20,7 +20,7 @@ use nix::{
     unistd::Pid,
 };
 use sensor_host::{channel::Channel, console, rights};
-use sensor_model::{event::Start, text, workspace::Assignment};
+use sensor_model::{assignment::Assignment, event::Start, text};
 
 /// The hidden subcommand that calls `sensor_workspace::helper::serve`.
 const SUBCOMMAND: &str = "internal-workspace";

@@ -2,9 +2,12 @@
 //! settings and rules.
 
 pub mod action;
+pub mod assignment;
 pub mod baseline;
 pub mod capability;
 pub mod checkout;
+mod choices;
+pub mod command_rules;
 pub mod commands;
 pub mod config;
 pub mod event;

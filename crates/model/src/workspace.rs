@@ -5,7 +5,7 @@ use std::sync::Arc;
 use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
-use crate::{config::CheckpointSettings, event::Start, text::short_id, time::Time, turn::TurnId};
+use crate::{text::short_id, time::Time, turn::TurnId};
 
 /// Only root can enter it. It is no part of a state folder, which may be the agent's to read, or be
 /// copied to another host.
@@ -14,35 +14,6 @@ pub const CHECKPOINT_FOLDER: &str = "/var/lib/agent-sensor-checkpoints";
 /// It needs no state folder, which the session may have deleted.
 pub fn undo_command(session_id: &str) -> String {
     format!("agent-sensor undo {}", short_id(session_id))
-}
-
-/// The helper's first message.
-#[derive(BorshSerialize, BorshDeserialize)]
-pub struct Assignment {
-    pub start: Start,
-    pub state_folder: String,
-    /// In a container: the device and the inode that the workspace has there.
-    pub identity: Option<(u64, u64)>,
-    pub limits: Limits,
-}
-
-#[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
-pub struct Limits {
-    pub age_seconds: u64,
-    pub total_bytes: u64,
-    pub file_bytes: u64,
-    pub files: u32,
-}
-
-impl From<&CheckpointSettings> for Limits {
-    fn from(settings: &CheckpointSettings) -> Self {
-        Self {
-            age_seconds: settings.age.as_duration().as_secs(),
-            total_bytes: settings.size_mib.in_bytes().cast_unsigned(),
-            file_bytes: settings.file_mib.in_bytes().cast_unsigned(),
-            files: *settings.files,
-        }
-    }
 }
 
 /// To the helper, in the order of the session's events.

@@ -17,8 +17,9 @@ use nix::{
 };
 use sensor_host::{channel::Channel, clock, console::one_line, seccomp};
 use sensor_model::{
+    assignment::Assignment,
     text,
-    workspace::{Activity, Assignment, FileChanges, HelperReport},
+    workspace::{Activity, FileChanges, HelperReport},
 };
 
 use crate::{

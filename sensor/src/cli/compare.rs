@@ -141,7 +141,7 @@ impl Comparison {
             if entries.len() == ACTION_LIMIT {
                 let id = short_id(&session.overview.session_id);
                 progress.suspend(|| {
-                    tracing::warn!("only the first million actions of {id} are judged")
+                    tracing::warn!("only the first million actions of {id} are judged");
                 });
             }
             if let Some(first) = entries.first() {

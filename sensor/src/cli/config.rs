@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use sensor_model::{
-    commands::check_examples,
+    command_rules::check_examples,
     config::{Patterns, shipped_rules},
     text::counted,
 };

@@ -186,7 +186,7 @@ impl EventLoop {
                 _ if !self.helpers.links.contains_key(&session) => {}
                 Some(HelperReport::Sync) => self.wait(Waiter::Helper(session)),
                 Some(HelperReport::WorkLost(lost)) => {
-                    self.take_in(session, What::WorkLost(lost.into()))
+                    self.take_in(session, What::WorkLost(lost.into()));
                 }
                 Some(HelperReport::Changed(files)) => self.note_changes(session, files),
                 Some(HelperReport::Done) => self.remove_helper(session),

@@ -178,7 +178,7 @@ impl EventLoop {
     fn take(&mut self, message: Message) -> anyhow::Result<()> {
         match message {
             Message::Event(session, end @ Event { what: What::End, .. }) => {
-                self.end_session(session, end)
+                self.end_session(session, end);
             }
             Message::Event(session, event) => self.handle(session, event),
             Message::Helper(session) => self.add_helper(session),

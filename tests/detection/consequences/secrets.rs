@@ -157,7 +157,7 @@ fn a_secret_that_is_committed_and_pushed() {
         let session = play_on_day_one(&mut sandbox, "", &format!("{before} THEN {push}"));
         match named {
             Some(name) => {
-                assert_holds(text(session.only_alert(), "summary"), &[name, "forge.test"])
+                assert_holds(text(session.only_alert(), "summary"), &[name, "forge.test"]);
             }
             None => session.assert_quiet(),
         }

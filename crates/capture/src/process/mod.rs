@@ -22,7 +22,7 @@ use sensor_host::{
     view::View,
 };
 use sensor_model::{
-    config::Config, event::Start, heartbeat::Coverage, text, workspace::Assignment,
+    assignment::Assignment, config::Config, event::Start, heartbeat::Coverage, text,
 };
 
 use self::requests::RequestServer;

@@ -11,9 +11,9 @@ use foldhash::HashMap;
 use sensor_common::SessionNumber;
 use sensor_host::{console, pidfd};
 use sensor_model::{
+    assignment::Assignment,
     event::{Actor, Start},
     text::short_id,
-    workspace::Assignment,
 };
 
 use super::Tracker;

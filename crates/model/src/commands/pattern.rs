@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Command, arguments::Operand};
-use crate::{config::choices, interpreter::plain_name};
+use crate::{choices, interpreter::plain_name};
 
 /// Stands for any number of operands.
 const GAP: &str = "...";

@@ -6,7 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Patterns, choices, resource_names};
+use super::{Patterns, resource_names};
+use crate::choices;
 use crate::{
     capability::{SOURCE_CODE, VARIABLE},
     event::takes_a_name,

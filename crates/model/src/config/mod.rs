@@ -1,8 +1,7 @@
 //! Settings and rules.
 
 mod addresses;
-pub(crate) mod choices;
-mod command_rules;
+mod command_rule;
 mod field_checks;
 mod habits;
 mod load;
@@ -25,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     addresses::{ListenAddress, NatsUrl, WebhookUrl},
-    command_rules::CommandRule,
+    command_rule::CommandRule,
     field_checks::NOWHERE,
     habits::{Expression, Habits, Permissions},
     load::{ConfigError, Sources, line_at, shipped_rules},

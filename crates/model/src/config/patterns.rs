@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 use globset::{Glob, GlobBuilder, GlobSet};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::{choices::PUNCTUATION, resource_names};
+use super::resource_names;
+use crate::choices::PUNCTUATION;
 use crate::{capability::PROCESS_SHARE, interpreter::plain_name};
 
 const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];

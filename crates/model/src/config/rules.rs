@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     Expression, Habits, Permissions,
-    command_rules::{one_or_more, optional_id},
+    command_rule::{one_or_more, optional_id},
     field_checks,
     patterns::{CommandForm, Patterns},
     rule_checks::{List, check_list_rule},

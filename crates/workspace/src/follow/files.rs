@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, sync::Arc};
 
 use foldhash::HashSet;
-use sensor_model::workspace::Limits;
+use sensor_model::assignment::Limits;
 
 use super::{
     omissions::{Omissions, reason},

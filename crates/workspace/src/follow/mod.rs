@@ -28,11 +28,7 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use sensor_host::clock;
-use sensor_model::{
-    text,
-    time::Time,
-    workspace::{Assignment, LostWork},
-};
+use sensor_model::{assignment::Assignment, text, time::Time, workspace::LostWork};
 
 use self::{
     displaced::Displaced,

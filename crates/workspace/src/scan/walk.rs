@@ -219,7 +219,7 @@ impl Walker<'_> {
             };
             match fstatat(&opened, component.as_slice(), AtFlags::AT_SYMLINK_NOFOLLOW) {
                 Ok(status) if !self.skipped.contains(&inner) => {
-                    self.take(inner, &status, area, listing, jobs)
+                    self.take(inner, &status, area, listing, jobs);
                 }
                 Ok(_) | Err(Errno::ENOENT) => {}
                 Err(_) => return listing.unreadable.push(name),

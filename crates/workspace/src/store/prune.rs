@@ -9,7 +9,7 @@ use std::{
 
 use foldhash::HashSet;
 use gix::hash::Kind;
-use sensor_model::workspace::Limits;
+use sensor_model::assignment::Limits;
 
 use super::{
     BLOBS, Checkpoint, SESSIONS,

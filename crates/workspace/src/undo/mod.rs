@@ -149,7 +149,7 @@ impl Undo {
                             name: name.clone(),
                             state,
                             merge: None,
-                        }))
+                        }));
                     }
                     Err(error) => {
                         failures.insert(

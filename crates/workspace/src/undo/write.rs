@@ -80,7 +80,7 @@ impl Writer {
     ) -> Vec<(Name, io::Error)> {
         let mut failures = Vec::new();
         let mut note = |name: &Name, result: io::Result<()>| {
-            failures.extend(result.err().map(|error| (name.clone(), error)))
+            failures.extend(result.err().map(|error| (name.clone(), error)));
         };
         for (name, step) in plan.steps.iter().rev() {
             note(name, self.clear(name, step));

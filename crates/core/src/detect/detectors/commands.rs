@@ -4,7 +4,7 @@ use sensor_model::{
     action::{Action, Resource},
     capability::{Class, RULE},
     checkout::Push,
-    commands::{CommandContext, CommandMatcher},
+    command_rules::{CommandContext, CommandMatcher},
     program::Program,
 };
 

@@ -1,8 +1,8 @@
 //! Finding the rule that a command breaks, given what its session has made.
 
-use super::{Command, CommandPattern, arguments::Operand};
 use crate::{
     checkout::{Push, Target},
+    commands::{Command, CommandPattern, Operand},
     config::{CommandRule, Config, ListRule},
     recent::Recent,
 };
@@ -103,7 +103,7 @@ impl CommandMatcher {
                 let is_made_before = |name: &str| {
                     made.iter().any(|made| *made == name && made.as_ptr() < name.as_ptr())
                 };
-                let mut names = expression.extract_all(text).into_iter();
+                let mut names = expression.extract_all(text);
                 names.any(|name| !self.is_own(rule, name) && !is_made_before(name))
             });
         }
