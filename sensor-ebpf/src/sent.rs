@@ -33,10 +33,10 @@ fn count(descriptor: u32, bytes: i64) -> Option<()> {
         peer.address[..4].copy_from_slice(&sock.get::<u32>(Field::SockPeer4).to_ne_bytes());
     }
     let destination = Destination { session: actor()?.session, peer };
-    if SENT.get_ptr_mut(&destination).is_none() {
+    if SENT.get_ptr_mut(destination).is_none() {
         // Another CPU may have been first.
-        let _ = SENT.insert(&destination, 0, BPF_NOEXIST.into());
+        let _ = SENT.insert(destination, 0, BPF_NOEXIST.into());
     }
     // SAFETY: the place is the map's value, which is aligned.
-    SENT.get_ptr_mut(&destination).map(|total| unsafe { add_atomically(total, bytes) })
+    SENT.get_ptr_mut(destination).map(|total| unsafe { add_atomically(total, bytes) })
 }
