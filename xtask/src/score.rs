@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
@@ -107,7 +108,10 @@ impl Trial {
     }
 
     fn score(&self, cases: &Manifest) -> Result<String> {
-        self.replay("state", &["--learn"], &cases.learn)?;
+        fs::DirBuilder::new().mode(0o700).create(self.path("state"))?;
+        if !cases.learn.is_empty() {
+            self.replay("state", &["--learn"], &cases.learn)?;
+        }
         let mut false_alarms = 0;
         for trace in &cases.ordinary {
             false_alarms +=
