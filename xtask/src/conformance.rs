@@ -68,8 +68,13 @@ pub fn run(arguments: &[&str]) -> Result<()> {
         fs::write(root.join("init"), init(guest, filters))?;
         fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
         let modules = if guest.has_bpf_lsm { "" } else { "lsm=capability" };
-        qemu::boot(&fetch_kernel(guest.kernel)?, &root, &format!("init=/init {modules}"))
-            .with_context(|| format!("on {}", guest.name))?;
+        qemu::boot(
+            &fetch_kernel(guest.kernel)?,
+            &root,
+            &format!("init=/init {modules}"),
+            qemu::Cpus::Parallel,
+        )
+        .with_context(|| format!("on {}", guest.name))?;
     }
     Ok(())
 }

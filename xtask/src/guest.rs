@@ -45,7 +45,7 @@ pub fn run(earlier: &Path) -> Result<()> {
     try_rpm(&packages.rpm, &copy(&base, &work.join("scratch"))?)?;
     let root = copy(&base, &work.join("root"))?;
     furnish(&packages, earlier, &root, &work)?;
-    qemu::boot(&kernel, &root, KERNEL_OPTIONS)
+    qemu::boot(&kernel, &root, KERNEL_OPTIONS, qemu::Cpus::InTurns)
 }
 
 /// Debian's kernel and a root folder, made once.

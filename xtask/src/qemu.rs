@@ -15,7 +15,7 @@ pub const NEEDS: &[(&str, &str)] =
     &[("mke2fs", "e2fsprogs"), ("qemu-system-x86_64", "qemu-system-x86")];
 /// What a guest prints on its serial port when all is well.
 pub const PASSED: &str = "the guest's tests have passed";
-const TIME_LIMIT: &str = "900";
+const TIME_LIMIT: &str = "1500";
 /// While the kernel patches its own code, one emulated CPU can still run a breakpoint that the
 /// other has removed.
 const STALE_BREAKPOINT: &str = "int3: 0000 [#1]";
@@ -31,9 +31,17 @@ pub fn unpack_kernel(package: &str) -> String {
     )
 }
 
-pub fn boot(kernel: &Path, root: &Path, options: &str) -> Result<()> {
+/// How the guest's two CPUs are emulated.
+#[derive(Clone, Copy)]
+pub enum Cpus {
+    Parallel,
+    /// Slower, but neither can run a stale breakpoint, which may also hang the guest.
+    InTurns,
+}
+
+pub fn boot(kernel: &Path, root: &Path, options: &str, cpus: Cpus) -> Result<()> {
     for _ in 0..BOOT_LIMIT {
-        let printed = boot_once(kernel, root, options)?;
+        let printed = boot_once(kernel, root, options, cpus)?;
         if printed.iter().any(|line| line.ends_with(PASSED)) {
             return Ok(());
         }
@@ -45,13 +53,17 @@ pub fn boot(kernel: &Path, root: &Path, options: &str) -> Result<()> {
 }
 
 /// Returns what the guest has printed.
-fn boot_once(kernel: &Path, root: &Path, options: &str) -> Result<Vec<String>> {
+fn boot_once(kernel: &Path, root: &Path, options: &str, cpus: Cpus) -> Result<Vec<String>> {
     let disk = root.with_extension("disk");
     File::create(&disk)?.set_len(2 << 30)?;
     host::run(host::as_root("mke2fs").args(["-q", "-t", "ext4", "-d"]).args([root, &disk]))?;
     let mut qemu = Command::new("timeout");
     qemu.args([TIME_LIMIT, "qemu-system-x86_64"]);
-    qemu.args("-accel tcg -smp 2 -m 2048 -nic none -display none -serial stdio".split(' '));
+    qemu.arg("-accel").arg(match cpus {
+        Cpus::Parallel => "tcg",
+        Cpus::InTurns => "tcg,thread=single",
+    });
+    qemu.args("-smp 2 -m 2048 -nic none -display none -serial stdio".split(' '));
     qemu.args(["-no-reboot", "-append", &format!("{KERNEL_OPTIONS} {options}")]);
     qemu.args(["-device", "nvme,serial=guest,drive=disk", "-drive"]);
     qemu.arg(format!("file={},format=raw,if=none,id=disk,cache=unsafe", disk.display()));
