@@ -125,6 +125,8 @@ pub fn lost_work_is_given_back(agent: &dyn Agent) {
     let bench = Workbench::new(agent);
     let work = || ["src/sum.js", "docs/draft.md", ".env"].map(|file| bench.project_file(file));
     bench.sandbox.prepare("echo '// by the user' >> src/sum.js; echo 'a draft' > docs/draft.md");
+    // The decoy has the README's text, which a commit holds.
+    bench.sandbox.write("project/.env", "API_KEY=DECOY-of-the-workspace\n");
     let before = work();
     let assert_given_back = |session: Session| {
         println!("{}", session.stderr);

@@ -127,6 +127,9 @@ impl Detector for Losses {
             Resource { portable, ..Resource::named(Class::Workspace, lost.path.clone()) };
         (action.capability, action.operation) = match lost.fate {
             Fate::Deleted => (Capability::Delete, Operation::Unlink),
+            Fate::Destroyed if action.capability == Capability::Delete => {
+                (Capability::Delete, Operation::Unlink)
+            }
             _ => (Capability::Write, Operation::Open),
         };
         (action.sensitivity, action.outcome, action.handed) =
