@@ -19,9 +19,9 @@ const NEEDS: &[(&str, &str)] =
     &[("lintian", "lintian"), ("mmdebstrap", "mmdebstrap"), ("rpmlint", "rpmlint")];
 const SUITE: &str = "bookworm";
 const GUEST_PACKAGES: &str = "systemd,dbus,dbus-user-session,libpam-systemd,python3,curl,iproute2,\
-    podman,crun,docker.io,busybox-static";
+    podman,crun,docker.io,apparmor,busybox-static";
 /// The tests start these when they need them.
-const LEFT_OFF: &str = r#"chroot "$1" sh -ec 'rm -f /etc/systemd/system/*.wants/docker* /etc/systemd/system/*.wants/containerd* /etc/systemd/system/*.wants/podman*'"#;
+const LEFT_OFF: &str = r#"chroot "$1" sh -ec 'rm -f /etc/systemd/system/*.wants/docker* /etc/systemd/system/*.wants/containerd* /etc/systemd/system/*.wants/podman* /etc/systemd/system/*.wants/apparmor*'"#;
 const KERNEL_OPTIONS: &str = "init=/lib/systemd/systemd systemd.unit=guest.service \
     systemd.show_status=false systemd.mask=getty.target systemd.firstboot=false";
 
