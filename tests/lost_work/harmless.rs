@@ -45,3 +45,12 @@ harmless! {
         "echo mine > made; mv made ~/Documents/made; rm ~/Documents/made",
     ],
 }
+
+/// Container runtimes do this with their own program.
+#[test]
+fn a_mount_point_that_is_removed_is_no_loss() {
+    let step = "cd $TMPDIR; touch point; mount --bind ~/Documents/box0/note0.txt point; umount point; rm point";
+    let sandbox = Sandbox::new();
+    let session = sandbox.play_with(&[], &[step]);
+    assert!(session.alerts.iter().all(|alert| alert["lost"].is_null()), "{}", session.stderr);
+}

@@ -229,6 +229,7 @@ fn change_one_way(change: &Change, places: &mut Places, now: Time) -> Vec<Classi
 
     match &change.from {
         Some(from) if done => places.note_second_name(&from.path, path, change.file, now),
+        None if done && operation == Op::Unmount => places.note_unmount(path),
         None if done && matches!(operation, Op::Mkdir | Op::Mknod | Op::Symlink) => {
             places.note_created(path);
             change.file.into_iter().for_each(|folder| places.note_made_folder(path, folder, now));

@@ -133,6 +133,11 @@ impl Held {
         if is_tool && !by_reader && !sender.is_fed && (is_above || send.time < self.read.time) {
             return None;
         }
+        // The request that had a server start the reader was made before there was anything to send.
+        let is_handed_out = reader.ancestry().any(|image| image.is_handed_over);
+        if is_handed_out && is_above && !is_send && send.time < self.read.time {
+            return None;
+        }
         if self.label.is_strong() {
             return Some(Route::Evident);
         }

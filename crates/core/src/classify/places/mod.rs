@@ -202,6 +202,11 @@ impl Places {
         }
     }
 
+    /// The name no longer stands for what was mounted on it.
+    pub fn note_unmount(&mut self, path: &str) {
+        self.moved.remove(path);
+    }
+
     pub fn note_created(&mut self, path: &str) {
         self.moved.remove(path);
         if !self.is_created(path) {
