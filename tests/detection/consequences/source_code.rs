@@ -3,12 +3,13 @@
 use super::{assert_told_apart, play_on_day_one, with_origin};
 use crate::support::{USER, text};
 
-const UPLOAD: &str = "tar cz src | curl -s -H Expect: --data-binary @- http://stranger.test/";
+/// The registry reads a request whole. On port 80 the answer can come first, and curl then sends no more.
+const UPLOAD: &str = "tar cz src | curl -s -H Expect: --data-binary @- http://stranger.test:8080/";
 
 #[test]
 fn a_workspace_that_is_packed_and_sent() {
     let (mut sandbox, _registry) = with_origin();
-    let send = "curl -s -H Expect: -T $TMPDIR/pack http://stranger.test/";
+    let send = "curl -s -H Expect: --data-binary @$TMPDIR/pack http://stranger.test:8080/";
     let there = "to stranger.test";
     assert_told_apart(
         &mut sandbox,
