@@ -239,6 +239,8 @@ fn reload() {
 fn restart_and_upgrade(session: &Value) {
     let mut instance = ask("status --json").remove(0)["instance"].clone();
     let stored = ask("alerts list --json").len();
+    let count = |event: &str| journal(&format!("AGENT_SENSOR_EVENT={event}")).len();
+    let (starts, stops) = (count("start"), count("stop"));
     for (step, is_clean) in [
         ("systemctl restart agent-sensor", true),
         (KILL_AND_START, false),
@@ -265,10 +267,7 @@ fn restart_and_upgrade(session: &Value) {
         );
         assert_eq!(ask("alerts list --json").len(), stored, "{step}");
     }
-    assert_eq!(
-        [journal("AGENT_SENSOR_EVENT=start").len(), journal("AGENT_SENSOR_EVENT=stop").len()],
-        [5, 2]
-    );
+    assert_eq!([count("start") - starts, count("stop") - stops], [4, 2]);
 }
 
 fn remove_and_purge() {
