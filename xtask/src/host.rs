@@ -30,6 +30,13 @@ pub fn cargo() -> Command {
     command
 }
 
+/// Builds and runs one of the programs beneath `xtask/`.
+pub fn task(name: &str) -> Command {
+    let mut run = cargo();
+    run.args(["run", "--quiet", "--locked", "--profile", "quick", "--package", name, "--"]);
+    run
+}
+
 /// Runs a cargo command that builds, and returns the program of the target with this name.
 pub fn built(cargo: &mut Command, name: &str) -> Result<PathBuf> {
     let messages = output(cargo.arg("--message-format=json-render-diagnostics"))?;

@@ -1,7 +1,6 @@
 //! Development tasks. Each installs what it lacks, through sudo where that is needed.
 
 mod agents;
-mod architecture;
 mod bench;
 mod conformance;
 mod demo;
@@ -9,17 +8,16 @@ mod demo;
 mod digest;
 mod fuzz;
 mod guest;
-mod host;
 mod package;
 mod probes;
 mod qemu;
-mod score;
 mod test;
 mod tools;
 
 use std::{env, process::ExitCode};
 
 use anyhow::{Result, bail};
+use xtask::host;
 
 const USAGE: &str = "\
 usage: cargo xtask TASK
@@ -70,9 +68,10 @@ fn run() -> Result<()> {
         ["package"] => package::build().map(drop),
         ["guest", released_deb] => guest::run(released_deb.as_ref()),
         ["agents", names @ ..] => agents::run(names),
-        ["lint"] => architecture::check().and_then(|()| test::lint()),
-        ["score", manifest] => score::run(manifest.as_ref(), None),
-        ["score", manifest, sensor] => score::run(manifest.as_ref(), Some(sensor.as_ref())),
+        ["lint"] => host::run(&mut host::task("check-architecture")).and_then(|()| test::lint()),
+        ["score", paths @ ..] if matches!(paths.len(), 1 | 2) => {
+            host::run(host::task("score").args(paths).current_dir(env::current_dir()?))
+        }
         ["build-probes"] => probes::build(),
         [] | ["help" | "-h" | "--help"] => {
             println!("{USAGE}");

@@ -116,11 +116,9 @@ pub fn deb(revision: u32, folder: &Path) -> Result<PathBuf> {
     Ok(file)
 }
 
-/// A program of its own writes it, so that the other tasks need not build the `rpm` crate.
 fn rpm(staging: &Path, folder: &Path) -> Result<PathBuf> {
     let file = folder.join(format!("agent-sensor-{}-1.x86_64.rpm", env!("CARGO_PKG_VERSION")));
-    let mut write = host::cargo();
-    write.args(["run", "--quiet", "--locked", "--package", "write-rpm", "--"]);
+    let mut write = host::task("write-rpm");
     write.arg(host::root().join("packaging")).args([staging, &file]).arg(maintainer()?);
     host::run(&mut write)?;
     host::run(Command::new("rpm").args(["--checksig", "--quiet"]).arg(&file)).map(|()| file)

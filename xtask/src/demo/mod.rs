@@ -42,14 +42,9 @@ pub fn run() -> Result<()> {
         ("ip", "iproute2"),
         ("unshare", "util-linux"),
     ])?;
-    // It builds only what it shows. Optimising that takes minutes, and saves the demo seconds.
-    let settings = ["profile.dev.opt-level=0", "profile.dev.incremental=false"];
-    let quickly = settings.into_iter().flat_map(|setting| ["--config", setting]);
-    host::run(
-        host::cargo()
-            .args(["build", "--locked", "--package", "agent-sensor", "--no-default-features"])
-            .args(quickly),
-    )?;
+    // It builds only what it shows.
+    let choice = ["--package", "agent-sensor", "--no-default-features", "--profile", "quick"];
+    host::run(host::cargo().args(["build", "--locked"]).args(choice))?;
     let xtask = env::current_exe()?;
     let sensor = xtask.with_file_name("agent-sensor");
     // Made here, so that it stays the caller's.

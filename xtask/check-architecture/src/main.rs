@@ -8,8 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use syn::{Item, UseTree, Visibility, visit::Visit};
-
-use crate::host;
+use xtask::host;
 
 /// Each crate under `crates/`, with those of the workspace that it may use.
 const LAYERS: [(&str, &[&str]); 9] = [
@@ -48,7 +47,7 @@ const ROOT: &str = "lib.rs";
 
 type Graph = BTreeMap<String, BTreeSet<String>>;
 
-pub fn check() -> Result<()> {
+fn main() -> Result<()> {
     check_modules(&host::root().join("sensor/src"))?;
     for folder in fs::read_dir(host::root().join("crates"))? {
         let folder = folder?;

@@ -1,7 +1,7 @@
 //! Scoring each detector on labelled traces. `docs/detection.md` describes the manifest.
 
 use std::{
-    fs,
+    env, fs,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -11,8 +11,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 use tempfile::TempDir;
-
-use crate::host;
+use xtask::host;
 
 /// The first row has all on. Each other has one of these off, or one of the groups.
 const SWITCHES: [&str; 19] = [
@@ -66,8 +65,13 @@ struct Trial {
     scratch: TempDir,
 }
 
+fn main() -> Result<()> {
+    let mut paths = env::args_os().skip(1).map(PathBuf::from);
+    run(&paths.next().context("name a manifest")?, paths.next().as_deref())
+}
+
 /// Scores `sensor`, or else a release build.
-pub fn run(manifest: &Path, sensor: Option<&Path>) -> Result<()> {
+fn run(manifest: &Path, sensor: Option<&Path>) -> Result<()> {
     let read = || Ok::<Manifest, anyhow::Error>(serde_json::from_slice(&fs::read(manifest)?)?);
     let cases =
         read().with_context(|| format!("cannot read the manifest {}", manifest.display()))?;

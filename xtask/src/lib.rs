@@ -1,0 +1,3 @@
+//! What the tasks have in common with those that are programs of their own.
+
+pub mod host;
