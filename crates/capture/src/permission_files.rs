@@ -78,12 +78,15 @@ pub struct Look {
 pub struct PermissionRules {
     /// Each file's end, such as `/.claude/settings.json`, with its rules.
     rules: Vec<(String, Permissions)>,
+    /// Those ends that have a folder, as the folder and the file's name.
+    folders: Vec<(String, String)>,
     hasher: RandomState,
 }
 
 impl PermissionRules {
     pub fn new(config: &Config) -> Self {
-        Self { rules: Vec::new(), hasher: RandomState::default() }.reconfigured(config)
+        Self { rules: Vec::new(), folders: Vec::new(), hasher: RandomState::default() }
+            .reconfigured(config)
     }
 
     /// It keeps the hashes, so that what was read before can still be compared.
@@ -92,7 +95,12 @@ impl PermissionRules {
         let each = |rules: &Permissions| {
             rules.endings().map(|end| (end.to_owned(), rules.clone())).collect::<Vec<_>>()
         };
-        Self { rules: all.flat_map(each).collect(), hasher: self.hasher.clone() }
+        let rules: Vec<_> = all.flat_map(each).collect();
+        let folders = rules.iter().filter_map(|(end, _)| {
+            let (folder, file) = end.rsplit_once('/').filter(|(folder, _)| !folder.is_empty())?;
+            Some((folder.to_owned(), file.to_owned()))
+        });
+        Self { folders: folders.collect(), rules, hasher: self.hasher.clone() }
     }
 
     /// The permission files that a session starts with.
@@ -121,12 +129,10 @@ impl PermissionRules {
 
     /// The permission files that a change to this name can have changed: itself, or those in it.
     pub fn affected_by(&self, name: &str) -> Vec<Arc<str>> {
-        let file = |(end, _): &(String, Permissions)| match end.rsplit_once('/')? {
-            _ if name.ends_with(end) => Some(name.into()),
-            ("", _) => None,
-            (folder, file) => name.ends_with(folder).then(|| format!("{name}/{file}").into()),
-        };
-        let mut files: Vec<Arc<str>> = self.rules.iter().filter_map(file).collect();
+        let folders = self.folders.iter().filter(|(folder, _)| name.ends_with(folder));
+        let mut files: Vec<Arc<str>> =
+            folders.map(|(_, file)| format!("{name}/{file}").into()).collect();
+        files.extend(self.rules_for(name).map(|_| name.into()));
         files.dedup();
         files
     }

@@ -124,7 +124,7 @@ impl Follower {
         let taken_at = clock::now();
         release();
 
-        let copying = Some(files.finish_checkpoint(deferred, &checkpoint, locks)?);
+        let (copying, indexes) = files.finish_checkpoint(deferred, &checkpoint, locks)?;
         let mut follower = Self {
             journal: checkpoint.journal()?,
             checkpoint,
@@ -141,16 +141,17 @@ impl Follower {
             gap: None,
             last_changes: HashMap::default(),
             earlier_losses: Vec::new(),
-            copying,
+            copying: Some(copying),
             taken_at,
             unjudged_since: None,
             is_unsaved: true,
             saved: Instant::now(),
             unswept_bytes: 0,
         };
-        for place in 0..follower.repositories.len() {
-            follower.adopt_index(place);
-            let repository = &mut follower.repositories[place];
+        for repository in &mut follower.repositories {
+            if let Some((_, index)) = indexes.of(&repository.location) {
+                repository.adopt_index(index);
+            }
             repository.note_files(&follower.files.entries);
             repository.read(&repository.location.git_dir.clone());
         }

@@ -7,6 +7,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+use foldhash::HashMap;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sensor_host::clock;
 
@@ -16,9 +17,10 @@ use super::{
     pending::Readers,
 };
 use crate::{
+    git::{self, Location},
     scan::{Contents, Found, Listing, Version, on_each_core},
-    state::{Id, Name, State, as_path, within},
-    store::{BlobReader, Checkpoint, Manifest},
+    state::{Id, Name, State, as_path, join, within},
+    store::{Checkpoint, Manifest},
 };
 
 /// Left for all else that the process opens.
@@ -32,6 +34,15 @@ pub struct DeferredCopies {
     objects: Vec<(Name, File)>,
     /// False where an earlier daemon has taken the session's checkpoint.
     is_first: bool,
+}
+
+/// The repositories' indexes, by the names of their files.
+pub struct Indexes(HashMap<Name, (Id, gix::index::State)>);
+
+impl Indexes {
+    pub fn of(&self, location: &Location) -> Option<(Id, &gix::index::State)> {
+        self.0.get(&join(&location.git_dir, b"index")).map(|(id, index)| (*id, index))
+    }
 }
 
 struct Reading {
@@ -165,18 +176,15 @@ impl Files {
         deferred: DeferredCopies,
         checkpoint: &Checkpoint,
         locks: [File; 2],
-    ) -> io::Result<JoinHandle<io::Result<()>>> {
+    ) -> io::Result<(JoinHandle<io::Result<()>>, Indexes)> {
         let DeferredCopies { mut manifest, indexes, objects, is_first } = deferred;
-        for (name, id, bytes) in indexes {
-            if let Err(error) =
-                self.writer.keep((id, bytes.len() as u64), Contents::Index(bytes), is_first)
-            {
-                self.omit(&name, Some(id), &error);
-            }
-        }
+        let indexes = self.keep_indexes(indexes, is_first);
         if is_first {
             let states = self.entries.iter().map(|(name, entry)| (name.as_slice(), &entry.state));
-            manifest.set_entries(states.collect(), &BlobReader::open(checkpoint, &[]));
+            let stored = |location: &Location| {
+                indexes.of(location).filter(|(id, _)| !self.unkept.contains(id))
+            };
+            manifest.set_entries(states.collect(), stored);
             if let Err(error) = checkpoint.write_manifest(&manifest) {
                 self.omissions.add(format!(
                     "the list of files, which `undo --all` needs: {}",
@@ -185,9 +193,23 @@ impl Files {
             }
         }
         let writer = Arc::clone(&self.writer);
-        thread::Builder::new().name("copy".into()).spawn(move || {
+        let copying = thread::Builder::new().name("copy".into()).spawn(move || {
             let _locks = locks;
             objects.into_iter().try_for_each(|(name, file)| writer.copy_object(&name, file))
-        })
+        });
+        Ok((copying?, indexes))
+    }
+
+    fn keep_indexes(&mut self, indexes: Vec<(Name, Id, Vec<u8>)>, is_shared: bool) -> Indexes {
+        let mut parsed = HashMap::default();
+        for (name, id, bytes) in indexes {
+            let index = git::parse_index(&bytes, self.reader.hash);
+            let version = (id, bytes.len() as u64);
+            if let Err(error) = self.writer.keep(version, Contents::Index(bytes), is_shared) {
+                self.omit(&name, Some(id), &error);
+            }
+            parsed.extend(index.map(|index| (name, (id, index))));
+        }
+        Indexes(parsed)
     }
 }

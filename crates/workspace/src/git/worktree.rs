@@ -58,13 +58,37 @@ impl Worktree {
         Some(Self { location, repository: repository.into_sync(), index, written, may_convert })
     }
 
+    /// Searching the whole index for each file would take longer than asking for its status.
+    pub fn tracked_in(&self, folder: &[u8]) -> Option<TrackedFiles<'_>> {
+        let (index, path) = self.index.as_ref().zip(within(folder, &self.location.worktree))?;
+        let prefix = if path.is_empty() { Vec::new() } else { join(path, b"") };
+        let entries = index.prefixed_entries(prefix.as_bstr())?;
+        Some(TrackedFiles { index, entries, prefix_length: prefix.len(), written: self.written })
+    }
+
+    pub fn tracks_beneath(&self, folder: &[u8]) -> bool {
+        let Some((index, path)) = self.index.as_ref().zip(within(folder, &self.location.worktree))
+        else {
+            return false;
+        };
+        index.entry_by_path(path.as_bstr()).is_some() || index.path_is_directory(path.as_bstr())
+    }
+}
+
+/// The index's entries beneath one folder.
+pub struct TrackedFiles<'a> {
+    index: &'a index::State,
+    entries: &'a [index::Entry],
+    prefix_length: usize,
+    written: (i64, i64),
+}
+
+impl TrackedFiles<'_> {
     /// The file's blob in the index, and whether its status shows that it is unchanged.
-    pub fn tracked(&self, name: &[u8], status: &FileStat) -> Option<(Id, bool)> {
-        let path = within(name, &self.location.worktree)?.as_bstr();
-        let entry = self
-            .index
-            .as_ref()?
-            .entry_by_path_and_stage(path, index::entry::Stage::Unconflicted)?;
+    pub fn find(&self, component: &[u8], status: &FileStat) -> Option<(Id, bool)> {
+        let name_of = |entry: &index::Entry| entry.path(self.index).get(self.prefix_length..);
+        let place = self.entries.binary_search_by_key(&Some(component), name_of).ok()?;
+        let entry = &self.entries[place];
         let is_at = |time: index::entry::stat::Time, seconds: i64, nanoseconds: i64| {
             (i64::from(time.secs), i64::from(time.nsecs)) == (seconds, nanoseconds)
         };
@@ -76,15 +100,7 @@ impl Worktree {
             && (status.st_mtime, status.st_mtime_nsec) < self.written
             && entry.id.is_empty_blob() == (status.st_size == 0)
             && matches!(entry.mode, Mode::FILE | Mode::FILE_EXECUTABLE);
-        Some((Id(entry.id), is_unchanged))
-    }
-
-    pub fn tracks_beneath(&self, folder: &[u8]) -> bool {
-        let Some((index, path)) = self.index.as_ref().zip(within(folder, &self.location.worktree))
-        else {
-            return false;
-        };
-        index.entry_by_path(path.as_bstr()).is_some() || index.path_is_directory(path.as_bstr())
+        (entry.stage() == index::entry::Stage::Unconflicted).then_some((Id(entry.id), is_unchanged))
     }
 }
 

@@ -1,8 +1,11 @@
 //! Listing the names that a checkpoint covers.
 
-use std::sync::{
-    Arc, Condvar, Mutex, PoisonError,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    mem,
+    sync::{
+        Arc, Condvar, Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use foldhash::HashSet;
@@ -18,7 +21,7 @@ use nix::{
 use super::{DRAFT, on_each_core};
 use crate::{
     generated::Generated,
-    git::{self, Location, Worktree},
+    git::{self, Location, TrackedFiles, Worktree},
     state::{Id, Name, join, split, within},
 };
 
@@ -84,6 +87,10 @@ pub struct Listing {
 
 impl Listing {
     pub fn append(&mut self, mut other: Self) {
+        if self.found.len() < other.found.len() {
+            // Moving the longer list would take new memory for both.
+            mem::swap(&mut self.found, &mut other.found);
+        }
         self.found.append(&mut other.found);
         self.objects.append(&mut other.objects);
         self.repositories.append(&mut other.repositories);
@@ -132,7 +139,9 @@ impl Walker<'_> {
             let area =
                 if self.repositories.iter().any(is_git) { Area::Git } else { Area::Files(None) };
             match lstat(name) {
-                Ok(status) => self.take(name.to_vec(), &status, &area, &mut listing, &mut jobs),
+                Ok(status) => {
+                    self.take(name.to_vec(), &status, (&area, None), &mut listing, &mut jobs)
+                }
                 Err(Errno::ENOENT | Errno::ENOTDIR) => {}
                 Err(_) => listing.unreadable.push(name.to_vec()),
             }
@@ -163,7 +172,7 @@ impl Walker<'_> {
                 }
                 count.fetch_add(part.found.len() - before, Relaxed);
                 guard = queue.lock().unwrap_or_else(PoisonError::into_inner);
-                guard.0.append(&mut jobs);
+                guard.0.extend(jobs.into_iter().rev());
                 guard.1 -= 1;
                 changed.notify_all();
             }
@@ -189,9 +198,11 @@ impl Walker<'_> {
         }
         let names =
             opened.iter().map_while(Result::ok).map(|entry| entry.file_name().to_bytes().to_vec());
-        let names: Vec<Vec<u8>> =
+        let mut names: Vec<Vec<u8>> =
             names.filter(|name| !matches!(&**name, b"." | b"..")).take(self.limit + 1).collect();
         listing.is_cut |= names.len() > self.limit;
+        // So that the whole listing is made of long sorted runs, which are quick to merge.
+        names.sort_unstable();
         let has = |wanted: &[u8]| names.iter().any(|name| name == wanted);
         if let Area::Files(worktree) = &mut area {
             if has(git::FOLDER)
@@ -207,6 +218,10 @@ impl Walker<'_> {
         }
         listing.found.extend((!is_loose).then_some(folder));
         let (is_git_dir, first) = (has(b"HEAD"), listing.found.len());
+        let tracked = match &area {
+            Area::Files(Some(worktree)) => worktree.tracked_in(&name),
+            _ => None,
+        };
         for component in &names {
             let inner = join(&name, component);
             let area = match &area {
@@ -219,7 +234,7 @@ impl Walker<'_> {
             };
             match fstatat(&opened, component.as_slice(), AtFlags::AT_SYMLINK_NOFOLLOW) {
                 Ok(status) if !self.skipped.contains(&inner) => {
-                    self.take(inner, &status, area, listing, jobs);
+                    self.take(inner, &status, (area, tracked.as_ref()), listing, jobs);
                 }
                 Ok(_) | Err(Errno::ENOENT) => {}
                 Err(_) => return listing.unreadable.push(name),
@@ -263,7 +278,7 @@ impl Walker<'_> {
         &self,
         name: Name,
         status: &FileStat,
-        area: &Area,
+        (area, tracked): (&Area, Option<&TrackedFiles>),
         listing: &mut Listing,
         jobs: &mut Vec<Job>,
     ) {
@@ -278,9 +293,8 @@ impl Walker<'_> {
                 return listing.generated.push(found.name);
             }
             (S_IFDIR, _) => return jobs.push((found, area.clone())),
-            (S_IFREG, Area::Files(worktree)) => {
-                let tracked =
-                    worktree.as_ref().and_then(|worktree| worktree.tracked(&found.name, status));
+            (S_IFREG, Area::Files(_)) => {
+                let tracked = tracked.and_then(|tracked| tracked.find(component, status));
                 (found.tracked, found.is_clean) =
                     (tracked.map(|(id, _)| id), tracked.is_some_and(|(_, is_clean)| is_clean));
                 tracked.is_some()

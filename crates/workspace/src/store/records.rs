@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::{BlobReader, Checkpoint};
 use crate::{
     git::{self, FileChange, Location, Stash},
-    state::{Id, Name, State, join},
+    state::{Id, Name, State, join, within},
 };
 
 const MANIFEST: &str = "start";
@@ -83,68 +83,80 @@ pub struct IndexedFiles {
     exceptions: BTreeSet<u32>,
 }
 
-struct IndexedFile {
+struct IndexedFile<'a> {
     place: u32,
-    name: Name,
+    /// Within the worktree.
+    path: &'a [u8],
     id: Id,
     size: u64,
     is_program: bool,
 }
 
-impl IndexedFiles {
-    fn list(&self, blobs: &BlobReader) -> io::Result<Vec<IndexedFile>> {
-        let index = git::parse_index(&blobs.read(self.index)?, self.index.0.kind())
-            .ok_or(ErrorKind::InvalidData)?;
-        let files = (0..).zip(index.entries()).filter(|(_, entry)| {
-            entry.stage() == Stage::Unconflicted
-                && matches!(entry.mode, Mode::FILE | Mode::FILE_EXECUTABLE)
-        });
-        let describe = |(place, entry): (u32, &gix::index::Entry)| IndexedFile {
-            place,
-            name: join(&self.worktree, entry.path(&index)),
-            id: Id(entry.id),
-            size: entry.stat.size.into(),
-            is_program: entry.mode == Mode::FILE_EXECUTABLE,
-        };
-        Ok(files.map(describe).collect())
-    }
+/// In the order of their paths.
+fn files_of(index: &gix::index::State) -> impl Iterator<Item = IndexedFile<'_>> {
+    let files = (0..).zip(index.entries()).filter(|(_, entry)| {
+        entry.stage() == Stage::Unconflicted
+            && matches!(entry.mode, Mode::FILE | Mode::FILE_EXECUTABLE)
+    });
+    files.map(|(place, entry)| IndexedFile {
+        place,
+        path: entry.path(index),
+        id: Id(entry.id),
+        size: entry.stat.size.into(),
+        is_program: entry.mode == Mode::FILE_EXECUTABLE,
+    })
+}
 
+impl IndexedFiles {
     fn state_of(&self, file: &IndexedFile) -> State {
         State::File { mode: self.modes[usize::from(file.is_program)], id: file.id, size: file.size }
+    }
+
+    /// Removes from `entries`, which are sorted by name, those that the index stands for.
+    fn take_from(
+        entries: &mut Vec<(&[u8], &State)>,
+        worktree: &[u8],
+        (id, index): (Id, &gix::index::State),
+    ) -> Self {
+        let mut counts = [BTreeMap::<u32, usize>::new(), BTreeMap::new()];
+        for file in files_of(index).step_by(index.entries().len() / MODE_SAMPLE + 1) {
+            let name = join(worktree, file.path);
+            let place = entries.binary_search_by_key(&name.as_slice(), |(name, _)| name);
+            if let Ok(State::File { mode, .. }) = place.map(|place| entries[place].1) {
+                *counts[usize::from(file.is_program)].entry(*mode).or_default() += 1;
+            }
+        }
+        let modes = counts.map(|counts| {
+            counts.into_iter().max_by_key(|(_, count)| *count).map_or(0, |(mode, _)| mode)
+        });
+        let mut indexed =
+            Self { worktree: worktree.to_vec(), index: id, modes, exceptions: BTreeSet::new() };
+        let mut files = files_of(index).peekable();
+        entries.retain(|(name, state)| {
+            let Some(path) = within(name, worktree) else { return true };
+            while let Some(file) = files.next_if(|file| file.path <= path) {
+                if file.path == path && indexed.state_of(&file) == **state {
+                    return false;
+                }
+                indexed.exceptions.insert(file.place);
+            }
+            true
+        });
+        indexed.exceptions.extend(files.map(|file| file.place));
+        indexed
     }
 }
 
 impl Manifest {
-    pub fn set_entries(&mut self, mut entries: BTreeMap<&[u8], &State>, blobs: &BlobReader) {
-        for Location { worktree, git_dir, .. } in &self.repositories {
-            let Some(index) = entries.get(&*join(git_dir, b"index")).and_then(|state| state.id())
-            else {
-                continue;
-            };
-            let mut indexed = IndexedFiles {
-                worktree: worktree.clone(),
-                index,
-                modes: [0; 2],
-                exceptions: BTreeSet::new(),
-            };
-            let Ok(files) = indexed.list(blobs) else { continue };
-            let mut counts = [BTreeMap::<u32, usize>::new(), BTreeMap::new()];
-            for file in files.iter().step_by(files.len() / MODE_SAMPLE + 1) {
-                if let Some(State::File { mode, .. }) = entries.get(&*file.name) {
-                    *counts[usize::from(file.is_program)].entry(*mode).or_default() += 1;
-                }
-            }
-            indexed.modes = counts.map(|counts| {
-                counts.into_iter().max_by_key(|(_, count)| *count).map_or(0, |(mode, _)| mode)
-            });
-            for file in files {
-                if entries.get(&*file.name) == Some(&&indexed.state_of(&file)) {
-                    entries.remove(&*file.name);
-                } else {
-                    indexed.exceptions.insert(file.place);
-                }
-            }
-            self.indexed.push(indexed);
+    /// `entries` are sorted by name. `index_at` gives an index that the store has, with its id.
+    pub fn set_entries<'a>(
+        &mut self,
+        mut entries: Vec<(&[u8], &State)>,
+        index_at: impl Fn(&Location) -> Option<(Id, &'a gix::index::State)>,
+    ) {
+        for location in &self.repositories {
+            let take = |index| IndexedFiles::take_from(&mut entries, &location.worktree, index);
+            self.indexed.extend(index_at(location).map(take));
         }
         self.entries =
             entries.into_iter().map(|(name, state)| (name.to_vec(), state.clone())).collect();
@@ -153,14 +165,12 @@ impl Manifest {
     pub fn all_entries(&self, blobs: &BlobReader) -> io::Result<BTreeMap<Name, State>> {
         let mut entries: BTreeMap<Name, State> = self.entries.iter().cloned().collect();
         for indexed in &self.indexed {
-            for file in indexed
-                .list(blobs)?
-                .into_iter()
-                .filter(|file| !indexed.exceptions.contains(&file.place))
-            {
-                let state = indexed.state_of(&file);
-                entries.insert(file.name, state);
-            }
+            let index = git::parse_index(&blobs.read(indexed.index)?, indexed.index.0.kind())
+                .ok_or(ErrorKind::InvalidData)?;
+            let files = files_of(&index).filter(|file| !indexed.exceptions.contains(&file.place));
+            entries.extend(
+                files.map(|file| (join(&indexed.worktree, file.path), indexed.state_of(&file))),
+            );
         }
         Ok(entries)
     }
