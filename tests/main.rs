@@ -12,6 +12,7 @@ mod errors;
 mod file_limits;
 mod fleet;
 mod full_screen;
+mod guard;
 mod handovers;
 mod hostile_text;
 mod keeping;

@@ -65,8 +65,12 @@ fn it_shows_sessions_as_they_go_and_leaves_the_terminal_as_it_was() {
     terminal.await_screen(&[HOSTILE_SHOWN]);
     terminal.press("Tab");
     terminal.press("Enter");
-    let screen =
-        terminal.await_screen(&["any key goes back", HOSTILE_SHOWN, r"\n\rforged", "through"]);
+    let screen = terminal.await_screen(&[
+        "any other key goes back",
+        HOSTILE_SHOWN,
+        r"\n\rforged",
+        "through",
+    ]);
     assert!(screen.lines().all(|line| line.starts_with(['╭', '│', '╰'])), "{screen}");
     assert_ne!(terminal.property("#{pane_title}"), "forged");
     terminal.press("Space");

@@ -9,6 +9,7 @@ mod records;
 mod registry;
 mod sandbox;
 mod session;
+mod sink;
 mod spellings;
 mod terminal;
 
@@ -20,7 +21,7 @@ use std::{
 
 pub use self::{
     browser::*, daemon::*, dns::*, nats::*, receiver::*, records::*, registry::*, sandbox::*,
-    session::*, spellings::*, terminal::*,
+    session::*, sink::Sink, spellings::*, terminal::*,
 };
 
 /// A process that ends with the test.

@@ -48,11 +48,12 @@ pub fn run(earlier: &Path) -> Result<()> {
     qemu::boot(&kernel, &root, KERNEL_OPTIONS, qemu::Cpus::InTurns)
 }
 
-/// Debian's kernel and a root folder, made once.
+/// Debian's kernel and a root folder, made once for each list of packages.
 fn fetch() -> Result<(PathBuf, PathBuf)> {
     let folder = host::root().join("target/guest/base");
     let (kernel, root) = (folder.join("kernel"), folder.join("root"));
-    if kernel.exists() {
+    let list = folder.join("packages");
+    if fs::read_to_string(&list).is_ok_and(|installed| installed == GUEST_PACKAGES) {
         return Ok((kernel, root));
     }
     host::fresh_folder("guest/base")?;
@@ -74,6 +75,7 @@ fn fetch() -> Result<(PathBuf, PathBuf)> {
     ]);
     host::run(bootstrap.arg(&root))?;
     fs::copy(root.join("kernel"), &kernel)?;
+    fs::write(list, GUEST_PACKAGES)?;
     Ok((kernel, root))
 }
 

@@ -23,7 +23,7 @@ use sensor_host::{
 };
 use sensor_model::{config::Sources, verdict::Halt};
 
-use crate::protocol::{Caller, Failure, FileRequest, Message, Request, Setup};
+use crate::protocol::{Caller, Failure, FileRequest, HeldId, Message, Request, Setup};
 
 /// The hidden subcommand that calls `process::serve`.
 const SUBCOMMAND: &str = "internal-capture";
@@ -162,6 +162,16 @@ impl Requests {
     /// None where that process has ended, or cannot be seen.
     pub fn inspect(&self, pidfd: BorrowedFd) -> Option<Caller> {
         self.ask(&Request::Inspect, &[pidfd]).ok()?
+    }
+
+    /// Has the calls of this seccomp listener served.
+    pub fn guard(&self, listener: BorrowedFd) -> Result<(), String> {
+        self.ask(&Request::Guard, &[listener]).map_err(|_| "the capture process has gone")?
+    }
+
+    /// Returns whether the call still waited, and so is refused.
+    pub fn refuse(&self, id: HeldId, ends_process: bool) -> bool {
+        self.ask(&Request::Refuse { id, ends_process }, &[]).unwrap_or(false)
     }
 
     /// Returns whether the daemon watches that run's agent too.

@@ -91,6 +91,17 @@ impl Drain {
         self.0.waker.clone()
     }
 
+    /// Wakes the taker of batches.
+    pub fn taker(&self) -> Waker {
+        self.0.progress.clone()
+    }
+
+    /// Has the calling thread go round, so that it need not wait for records to gather.
+    pub fn catch_up(&self) {
+        self.0.is_overtaken.store(true, Relaxed);
+        self.0.go_round();
+    }
+
     /// Waits for the drain's next round where it has had no record since `reached`.
     pub fn next_batch(&self, reached: u64) -> RecordBatch {
         let shared = &self.0;
@@ -107,8 +118,7 @@ impl Drain {
             let _ = poll(&mut sources[..count], 2 * DOZE_MILLISECONDS);
             if sources[1].any() == Some(true) {
                 shared.is_resting.store(false, Relaxed);
-                shared.is_overtaken.store(true, Relaxed);
-                shared.go_round();
+                self.catch_up();
                 // The round may have held records back, which no ring shows any more.
                 shared.waker.wake();
             }

@@ -3,7 +3,7 @@
 use std::{os::fd::AsFd, sync::Arc};
 
 use nix::{fcntl::OFlag, sys::stat::Mode};
-use sensor_common::record::ARGUMENTS_LIMIT;
+use sensor_common::{SessionNumber, record::ARGUMENTS_LIMIT};
 use sensor_host::view::View;
 use sensor_model::{
     config::Config,
@@ -137,15 +137,23 @@ impl Inspector {
         Some(Event { time, what: What::Process(record.actor(), deed) })
     }
 
-    /// Go's linker puts a note of its own at the start of each program.
     fn is_go_namesake(&self, pid: u32, exec: &Exec) -> bool {
+        let (path, mut agents) = (&exec.program.path, self.config().agents.iter());
+        agents.any(|agent| agent.has_go_namesake && agent.programs.matches(path))
+            && self.is_go(pid, path)
+    }
+
+    /// Go's linker puts a note of its own at the start of each program.
+    pub fn is_go(&self, pid: u32, program: &str) -> bool {
         const GO_NOTE: &[u8] = b"\x04\0\0\0Go\0\0";
         const HEADERS_LENGTH: u64 = 8192;
-        let (path, mut agents) = (&exec.program.path, self.config().agents.iter());
-        let start = || self.view_of(pid).read_start(path, HEADERS_LENGTH);
-        agents.any(|agent| agent.has_go_namesake && agent.programs.matches(path))
-            && start()
-                .is_some_and(|bytes| bytes.windows(GO_NOTE.len()).any(|window| window == GO_NOTE))
+        let start = self.view_of(pid).read_start(program, HEADERS_LENGTH);
+        start.is_some_and(|bytes| bytes.windows(GO_NOTE.len()).any(|window| window == GO_NOTE))
+    }
+
+    /// Redacted as the session's own would be.
+    pub fn arguments(&self, session: SessionNumber, raw: &[u8], is_cut: bool) -> Vec<String> {
+        self.shared.decoder.arguments(session, raw, is_cut)
     }
 
     /// An event for each sensitive file that exists there.

@@ -15,6 +15,7 @@ mod discovery;
 mod drain;
 mod error;
 pub mod fuzzing;
+pub mod guard;
 mod handover;
 mod hooks;
 mod inspector;

@@ -61,6 +61,29 @@ pub fn process_of_thread(thread: u32) -> Option<u32> {
     field(&read_text(thread, "status")?, "Tgid")?.parse().ok()
 }
 
+/// The process that one of a thread's descriptors stands for: a pidfd, or its folder in `/proc`.
+pub(crate) fn process_behind(thread: u32, descriptor: i32) -> Option<u32> {
+    let details = read_text(thread, &format!("fdinfo/{descriptor}"))?;
+    let folder = text::from_bytes(&link(thread, &format!("fd/{descriptor}"))?);
+    process_of_thread(field(&details, "Pid").or(folder.strip_prefix("/proc/"))?.parse().ok()?)
+}
+
+/// The flags of the `open` or `openat` in which a thread waits.
+pub(crate) fn open_flags(thread: u32) -> Option<i32> {
+    const TRIES: usize = 100;
+    // It may have yet to go to sleep.
+    let mut states = std::iter::repeat_with(|| read_text(thread, "syscall")).take(TRIES);
+    let state =
+        states.find(|state| state.as_ref().is_none_or(|state| !state.starts_with("running")))??;
+    let mut words = state.split(' ');
+    let flags = match words.next()?.parse().ok()? {
+        nix::libc::SYS_open => words.nth(1),
+        nix::libc::SYS_openat => words.nth(2),
+        _ => None,
+    };
+    Some(u64::from_str_radix(flags?.strip_prefix("0x")?, 16).ok()? as i32)
+}
+
 /// The processes in a cgroup and beneath it, or else all.
 pub fn processes(scope: Option<&Path>) -> Vec<u32> {
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();

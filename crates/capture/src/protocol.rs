@@ -23,6 +23,9 @@ use sensor_model::{
     verdict::Halt,
 };
 
+/// Names a held call.
+pub type HeldId = u64;
+
 /// A path, which need not be UTF-8.
 #[derive(Clone, BorshSerialize, BorshDeserialize)]
 pub struct PathBytes(Vec<u8>);
@@ -80,6 +83,21 @@ pub enum Request {
     CommandEnded,
     WakeLauncher(Wake),
     Stop,
+    /// `Result<(), String>`. The listener of the command's seccomp filter comes with it.
+    Guard,
+    /// The judge is at work, though it may be behind.
+    Alive,
+    /// A held call may go on.
+    Allow {
+        id: HeldId,
+        has_secrets_in_hand: bool,
+    },
+    /// `bool`: whether that call still waited. It fails at its `Release`, or soon after without one.
+    Refuse {
+        id: HeldId,
+        ends_process: bool,
+    },
+    Release(HeldId),
     /// `Result<Option<Halt>, Failure>`: how the session is stopped now.
     Restrain {
         session: SessionNumber,
@@ -148,6 +166,12 @@ impl From<Failure> for io::Error {
 #[derive(BorshSerialize, BorshDeserialize)]
 pub enum Message {
     Event(SessionNumber, Event),
+    /// The event is a `What::Held`, which waits for `Allow` or `Refuse`.
+    Held {
+        session: SessionNumber,
+        id: HeldId,
+        event: Event,
+    },
     Began {
         session: SessionNumber,
         start: Box<Start>,

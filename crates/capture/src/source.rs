@@ -61,7 +61,7 @@ pub struct Capture {
     pub(crate) inspector: Inspector,
     /// The same, where no filesystem may be waited for.
     pub(crate) without_files: Inspector,
-    drain: Drain,
+    pub(crate) drain: Drain,
     clock: Clock,
     /// Records that came while the canary was awaited.
     pub(crate) held: Vec<Record>,

@@ -108,7 +108,7 @@ fn rows() -> Vec<Named> {
 }
 
 /// Where a call stands in the table. Its arguments have the same order in each numbering.
-fn places(name: &str) -> impl Iterator<Item = usize> {
+pub fn places(name: &str) -> impl Iterator<Item = usize> {
     let native = name.parse::<x86_64::Sysno>().map(|number| number.id() as usize);
     let narrow = WIDER.iter().filter_map(move |ending| format!("{name}{ending}").parse().ok());
     let narrow = narrow.map(|number: x86::Sysno| FIRST_32_BIT_CALL + number.id() as usize);

@@ -35,9 +35,9 @@ pub fn finding(alert: &AlertRecord, status: Status) -> Value {
         Severity::High => (4, "High"),
         Severity::Critical => (5, "Critical"),
     };
-    // The action that raises an alert has happened, also where its session is then stopped.
+    // An action that was not refused has happened, also where its session is then stopped.
     let (disposition, disposition_name) = match alert.mode {
-        _ if alert.stopped.is_some() => (2, "Blocked"),
+        _ if alert.refused => (2, "Blocked"),
         Mode::Shadow => (17, "Logged"),
         _ => (15, "Detected"),
     };
@@ -97,7 +97,7 @@ pub fn finding(alert: &AlertRecord, status: Status) -> Value {
         "unmapped": {
             "mode": alert.mode, "signals": alert.signals, "risk": alert.risk, "crossings": alert.crossings,
             "usual": alert.usual, "workspace": alert.workspace, "container": alert.container,
-            "coverage": alert.coverage, "stopped": alert.stopped, "hosts": alert.hosts,
+            "coverage": alert.coverage, "refused": alert.refused, "stopped": alert.stopped, "hosts": alert.hosts,
         },
     });
     prune(&mut finding);

@@ -46,6 +46,7 @@ pub fn tell(alert: &AlertRecord, paint: Paint, hints: &Hints) -> String {
         ("what", first_and_last(steps(alert), STEPS_SHOWN)),
         ("through", first_and_last(processes.collect(), PROCESSES_SHOWN)),
         ("why", vec![alert.explanation.clone(), risk]),
+        ("allow", allow(alert, hints)),
         ("lost", lost(alert)),
         ("undo", undo(alert)),
         ("usually", alert.usual.clone()),
@@ -109,6 +110,17 @@ pub fn steps(alert: &AlertRecord) -> Vec<String> {
     // One file can hold many secrets.
     steps.dedup();
     steps
+}
+
+/// How the user lets the agent do what was refused. Nothing lifts the deny list.
+fn allow(alert: &AlertRecord, hints: &Hints) -> Vec<String> {
+    if !alert.refused || alert.signals.iter().any(|signal| signal.name == "policy:deny") {
+        return Vec::new();
+    }
+    vec![
+        "for one more try; --session for all of this session, and neither for good:".into(),
+        hints.command(&format!("alerts accept {} --once", alert.id)),
+    ]
 }
 
 pub fn lost(alert: &AlertRecord) -> Vec<String> {

@@ -185,6 +185,7 @@ impl Finding {
             ancestry: Vec::new(),
             coverage: Extent::Full,
             handed_over_by: BTreeSet::new(),
+            refused: false,
             stopped: None,
             lost: None,
             rule: None,

@@ -112,6 +112,9 @@ pub struct Action {
     /// The agent, or its housekeeping, uses one of the files that it keeps or reads for itself.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_habit: bool,
+    /// It has not happened yet. It is judged as if it had worked, and must leave no trace.
+    #[serde(skip)]
+    pub is_held: bool,
 }
 
 impl Action {
@@ -125,7 +128,7 @@ impl Action {
         const RECORD: usize = 360;
         const STRING: usize = 48;
         let program = &self.image.program;
-        let command = program.args.iter().chain([&program.cwd]).filter(|_| self.starts_program());
+        let command = program.args.iter().chain([&program.cwd]).filter(|_| self.is_about_command());
         let texts = command.map(String::as_str).chain([&*program.exe, &self.resource.name]);
         RECORD + texts.map(|text| STRING + text.len()).sum::<usize>()
     }
@@ -133,6 +136,11 @@ impl Action {
     /// Whether this action started the program in `image`.
     pub fn starts_program(&self) -> bool {
         self.operation == Operation::Exec && self.outcome == Outcome::Ok
+    }
+
+    /// Whether it did, or would have if it had not been refused.
+    pub fn is_about_command(&self) -> bool {
+        self.operation == Operation::Exec && matches!(self.outcome, Outcome::Ok | Outcome::Refused)
     }
 }
 

@@ -34,6 +34,15 @@ pub enum What {
         file: FileId,
     },
     Process(Actor, Deed),
+    /// A call waits for a verdict. If it is let through, it is reported again as it happens.
+    Held(Box<HeldCall>),
+    /// The last held call has been refused.
+    Refused,
+    /// The user permits what the incident with this name was about.
+    Permitted {
+        incident: String,
+        term: Term,
+    },
     Widened(Widening),
     WorkLost(Box<LostWork>),
     /// What the session has done to its workspace so far.
@@ -48,6 +57,27 @@ pub enum What {
     /// Time has passed.
     Tick,
     End,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+pub struct HeldCall {
+    pub actor: Actor,
+    /// What it would do. A signal can have several receivers.
+    pub deeds: Vec<Deed>,
+    /// Whether the program is written in Go. Only looked at for a connect to a name server.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_go: bool,
+}
+
+/// For how long a permission holds.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Term {
+    /// For the next tool call that needs it.
+    Once,
+    Session,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
@@ -225,6 +255,19 @@ pub enum Deed {
     },
 }
 
+impl Deed {
+    /// Whether the call has failed for lack of a right.
+    pub fn is_denied(&self) -> bool {
+        match self {
+            Self::Open(Open { outcome, .. })
+            | Self::Change(Change { outcome, .. })
+            | Self::Socket(Socket { outcome, .. })
+            | Self::Control(Control { outcome, .. }) => *outcome == Outcome::Denied,
+            _ => false,
+        }
+    }
+}
+
 #[derive(
     Clone,
     Copy,
@@ -243,6 +286,8 @@ pub enum Outcome {
     Ok,
     Denied,
     Failed,
+    /// By the sensor, before it had any effect.
+    Refused,
 }
 
 /// How a process has come by a descriptor that it did not open.
@@ -484,6 +529,9 @@ pub struct Control {
     pub signal: Option<u32>,
     /// The call named a process group or every process, not this target.
     pub broadcast: bool,
+    /// The target runs the sensor's own program. Only looked at for a held call.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_sensor: bool,
     pub outcome: Outcome,
 }
 

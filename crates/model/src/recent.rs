@@ -8,7 +8,7 @@ use foldhash::HashMap;
 ///
 /// It forgets a whole generation at once, so what it holds does not depend on hash order and a
 /// replay forgets the same entries.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Recent<K, V = ()> {
     young: HashMap<K, V>,
     old: HashMap<K, V>,

@@ -148,6 +148,9 @@ pub struct AlertRecord {
     pub coverage: Extent,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub handed_over_by: BTreeSet<Arc<str>>,
+    /// The action was refused before it had any effect.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub refused: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped: Option<Halt>,
     /// The work that is gone.

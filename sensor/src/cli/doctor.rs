@@ -74,6 +74,9 @@ pub fn examine(options: &Options) -> anyhow::Result<ExitCode> {
     let limits: Vec<String> = limits.cloned().collect();
     report("probes", "failed", coverage.map(|coverage| describe(&coverage)))?;
     limits.into_iter().try_for_each(|limit| report("limit", "warning", Ok(limit)))?;
+    if let Some(limit) = config.beyond_the_daemon() {
+        report("guard", "warning", Err(anyhow::Error::msg(limit)))?;
+    }
     let seen = Ok("look-ups send DNS packets, which the probes read".into());
     report("names", "warning", names.map_or(seen, |unseen| Err(anyhow::Error::msg(unseen))))?;
     report(

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod acceptance;
 mod actions;
 mod alerts;
 mod baseline;
@@ -127,6 +128,9 @@ enum Command {
     /// The process that keeps a session's checkpoint
     #[command(hide = true)]
     InternalWorkspace,
+    /// The process that answers a guarded session's calls where the sensor cannot
+    #[command(hide = true)]
+    InternalStandby,
 }
 
 fn command() -> clap::Command {
@@ -175,6 +179,7 @@ pub fn main() -> ExitCode {
         #[cfg(feature = "benchmarks")]
         Command::InternalBench { traces } => crate::benchmarks::run(&traces).map(succeeded),
         Command::InternalCapture => sensor_capture::process::serve().map(succeeded),
+        Command::InternalStandby => sensor_capture::guard::standby::serve().map(succeeded),
         Command::InternalSense => run::sense().map(succeeded),
     };
     result.unwrap_or_else(|error| {

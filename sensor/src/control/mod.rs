@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use sensor_model::records::AlertRecord;
+use sensor_model::{event::Term, records::AlertRecord};
 use sensor_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -45,6 +45,12 @@ pub enum Request {
     Detail(String),
     Resume(String),
     Kill(String),
+    /// With whole ids. The session also takes in what has been accepted for good.
+    Accept {
+        session: String,
+        alert: String,
+        term: Term,
+    },
     /// From the sensor of a `run`, while it is root.
     Run(Announcement),
 }

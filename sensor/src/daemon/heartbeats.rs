@@ -91,7 +91,8 @@ impl Heartbeats {
             .map(|probe| format!("the {probe} probe does not fire. Run `agent-sensor doctor`"));
         let problems =
             silent.chain(self.refused_reload.clone()).chain(status.problems.iter().cloned());
-        let problems = problems.chain(engine.problems()).collect();
+        let unguarded = engine.config.beyond_the_daemon().map(String::from);
+        let problems = problems.chain(unguarded).chain(engine.problems()).collect();
         let config = &engine.config;
         Heartbeat {
             schema: SCHEMA.into(),

@@ -110,7 +110,7 @@ impl Watcher {
                     Notice::SettingsApplied(problem) => self.finish_reload(problem),
                     Notice::Terminated => flags.stop.store(true, Relaxed),
                     Notice::Stopped => return Ok(()),
-                    Notice::Ended(_) | Notice::CaughtUp => {}
+                    Notice::Ended(_) | Notice::CaughtUp | Notice::Refused(_) => {}
                 }
             }
             if let Ok(reload) = self.reloads.try_recv() {

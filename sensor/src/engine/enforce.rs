@@ -4,6 +4,7 @@ use std::{collections::HashSet, io, mem};
 
 use sensor_capture::client::StopperClient;
 use sensor_common::{LAUNCHED, SessionNumber};
+use sensor_host::console::{self, Level};
 use sensor_model::{
     config::{Mode, Stop},
     text::short_id,
@@ -60,7 +61,7 @@ impl Engine {
                 let hints = &self.outputs.hints;
                 return Err(format!(
                     "the agent's own process was sending, and would finish that. If it may, run `{}` first; or else `{}`",
-                    hints.command(&format!("alerts accept {}", followed.records.alert_id(alert))),
+                    hints.command(&format!("alerts accept {}", followed.alert_id(&alert.incident))),
                     hints.command(&format!(
                         "sessions kill {}",
                         short_id(&followed.start.session_id)
@@ -78,6 +79,18 @@ impl Engine {
         followed.session.judge.note_release();
         self.save(followed);
         Ok(self.restrain(followed) & self.use_stopper(|stopper| stopper.wake(number_of(followed))))
+    }
+
+    pub fn say_frozen(&self, followed: &WatchedSession) {
+        let id = short_id(&followed.start.session_id);
+        let [resume, kill] = ["resume", "kill"]
+            .map(|verb| self.outputs.hints.command(&format!("sessions {verb} {id}")));
+        console::say_at(
+            Level::Warning,
+            format_args!(
+                "the agent keeps trying other ways to what was refused, so its session is frozen until `{resume}` or `{kill}`"
+            ),
+        );
     }
 
     /// Takes a session that has ended out of the kernel's table.

@@ -131,6 +131,10 @@ impl WatchedSession {
         }
     }
 
+    pub fn alert_id(&self, incident: &str) -> String {
+        self.records.alert_id(incident)
+    }
+
     pub fn mode(&self) -> Mode {
         self.records.mode
     }

@@ -341,7 +341,9 @@ impl Engine {
         followed.incidents += u64::from(alert.revision == 1);
         match record.mode {
             Mode::Shadow => self.tally.shadow_alerts += 1,
-            Mode::Alert | Mode::Enforce => self.tally.alerts[alert.severity as usize] += 1,
+            Mode::Alert | Mode::Guard | Mode::Enforce => {
+                self.tally.alerts[alert.severity as usize] += 1
+            }
         }
         followed.worst = followed.worst.max(Some(alert.severity));
         followed.session.has_unsaved_changes = true;

@@ -44,11 +44,8 @@ impl Records {
     }
 
     /// Not random, so that a replay gives the same alert the same id.
-    pub fn alert_id(&self, alert: &Alert) -> String {
-        hex(
-            blake3::hash(format!("{} {}", self.heading.session_id, alert.incident).as_bytes()),
-            ID_LENGTH,
-        )
+    pub fn alert_id(&self, incident: &str) -> String {
+        hex(blake3::hash(format!("{} {incident}", self.heading.session_id).as_bytes()), ID_LENGTH)
     }
 
     pub fn alert(&self, alert: &Alert, session: &Session, stopped: Option<Halt>) -> AlertRecord {
@@ -78,7 +75,7 @@ impl Records {
         });
         AlertRecord {
             envelope: self.heading.envelope("agent-sensor.alert.v1", alert.time),
-            id: self.alert_id(alert),
+            id: self.alert_id(&alert.incident),
             revision: alert.revision,
             mode: self.mode,
             severity: alert.severity,
@@ -106,6 +103,7 @@ impl Records {
             ancestry: self.start.ancestry.clone(),
             coverage: Extent::of(!session.handed_over_by().is_empty()),
             handed_over_by: session.handed_over_by().clone(),
+            refused: alert.is_refused,
             stopped,
             lost: alert.lost.as_ref().map(|lost| LostRecord {
                 names: lost.names.clone(),
@@ -114,7 +112,7 @@ impl Records {
                 undo: (lost.restorable > 0).then(|| undo_command(&self.start.session_id)),
             }),
             rule: alert.rule.clone(),
-            bytes_sent: session.bytes_sent(&alert.action),
+            bytes_sent: session.bytes_sent(&alert.action).filter(|_| !alert.is_refused),
             decisions: Vec::new(),
             hosts: BTreeSet::new(),
             tags: self.heading.tags.clone(),

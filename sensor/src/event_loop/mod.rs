@@ -3,6 +3,7 @@
 //! Its thread touches no file and no network. The store, the log, each output file, NATS and the
 //! webhook have threads of their own, behind queues that it never waits for.
 
+mod held;
 mod helpers;
 mod recorder;
 mod requests;
@@ -29,7 +30,7 @@ use sensor_host::{
 };
 use sensor_model::event::{Deed, Event, Start, What};
 
-pub use self::recorder::Recorder;
+pub use self::{held::Reason, recorder::Recorder};
 use self::{helpers::Helpers, requests::Waiter};
 use crate::{
     control::PendingRequest,
@@ -48,6 +49,8 @@ pub enum Notice {
     Ended(Box<WatchedSession>),
     /// One that is not about sessions. All that came before it has been judged and stored.
     Request(PendingRequest),
+    /// The call fails once the capture process is sent its `Release`.
+    Refused(Reason),
     /// The answer to `catch_up`.
     CaughtUp,
     /// With what has failed, if anything.
@@ -92,6 +95,8 @@ pub struct EventLoop {
     is_stopping: bool,
     /// When saved states are next due, where anything has happened since the last.
     next_save: Option<Instant>,
+    /// When the capture process was last sent `Alive`. None where it holds no calls.
+    shown_life: Option<Instant>,
     notices: Vec<Notice>,
 }
 
@@ -105,7 +110,9 @@ impl EventLoop {
         requests: Receiver<PendingRequest>,
     ) -> Self {
         engine.stopper = Some(StopperClient::new(capture.requests.clone()));
+        let holds_calls = matches!(driver, Driver::Run { .. }) && engine.config.mode.refuses();
         Self {
+            shown_life: holds_calls.then(Instant::now),
             engine,
             capture,
             sessions: foldhash::HashMap::default(),
@@ -148,6 +155,7 @@ impl EventLoop {
         }
         self.engine.take_replies();
         if has_messages {
+            self.show_life();
             self.capture.receive(&mut self.batch)?;
             while let Some(message) = self.batch.next() {
                 self.take(
@@ -157,15 +165,19 @@ impl EventLoop {
             }
         }
         self.serve_helpers();
-        let changed = self.engine.marks.take_changes();
-        if !changed.is_empty() {
-            self.capture.requests.send(&Request::Prioritise(changed));
-        }
+        self.announce_sensitive_files();
         if self.next_save.take_if(|due| *due <= Instant::now()).is_some() {
             self.save_changes();
         }
         self.serve_requests();
         Ok(std::mem::take(&mut self.notices))
+    }
+
+    fn announce_sensitive_files(&mut self) {
+        let changed = self.engine.marks.take_changes();
+        if !changed.is_empty() {
+            self.capture.requests.send(&Request::Prioritise(changed));
+        }
     }
 
     /// `Notice::Stopped` follows.
@@ -181,6 +193,7 @@ impl EventLoop {
                 self.end_session(session, end);
             }
             Message::Event(session, event) => self.handle(session, event),
+            Message::Held { session, id, event } => self.judge_held(session, id, event),
             Message::Helper(session) => self.add_helper(session),
             Message::Began { session, start, time, lacks_agent } => {
                 self.recorder.write(&Event { time, what: What::Start(start.clone()) });

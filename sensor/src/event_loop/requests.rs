@@ -78,9 +78,10 @@ impl EventLoop {
             return Err("this process is watched as part of an agent's session, and so is refused. Ask from a shell of your own".into());
         }
         // The control group may look, and no more.
-        let changes = matches!(asked.request, Request::Resume(_) | Request::Kill(_));
+        let changes =
+            matches!(asked.request, Request::Resume(_) | Request::Kill(_) | Request::Accept { .. });
         if changes && asked.uid != 0 && asked.uid != geteuid().as_raw() {
-            return Err("only root may resume or kill a session of this sensor. Use sudo".into());
+            return Err("only root may resume or kill a session of this sensor, or permit it anything. Use sudo".into());
         }
         Ok(())
     }
@@ -92,7 +93,7 @@ impl EventLoop {
             Request::Sessions => {
                 self.sessions.values_mut().for_each(|followed| self.engine.keep_trail(followed));
             }
-            Request::Resume(id) => {
+            Request::Resume(id) | Request::Accept { session: id, .. } => {
                 // A snapshot sends the revisions that are waiting, and takes in what has been accepted.
                 let found =
                     self.sessions.iter().find(|(_, followed)| followed.start.session_id == *id);
@@ -121,6 +122,7 @@ impl EventLoop {
                     self.sessions.values().find(|followed| followed.start.session_id == *id);
                 found.map(|followed| json!(followed.detail())).ok_or(ENDED.into())
             }
+            Request::Accept { session, alert, term } => self.permit(session, alert, *term),
             Request::Resume(id) => self.resume_or_kill(id, None, asked.uid),
             Request::Kill(id) => self.resume_or_kill(id, Some(Halt::Killed), asked.uid),
         };

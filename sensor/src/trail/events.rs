@@ -128,6 +128,7 @@ fn deed_of(entry: &TrailEntry) -> Option<Deed> {
                 program: program.strip_suffix(')').map(str::to_owned),
                 signal: (details.kind.as_deref() == Some(FATAL_SIGNAL)).then_some(SIGTERM),
                 broadcast: false,
+                is_sensor: false,
                 outcome,
             })
         }

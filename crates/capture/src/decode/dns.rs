@@ -46,6 +46,11 @@ impl Reading<'_> {
     }
 }
 
+/// The name that a message asks for, over UDP or TCP.
+pub fn question_in(message: &[u8], redactor: &Redactor) -> Option<String> {
+    read(message, true, true, redactor).map(|(name, _)| name)
+}
+
 /// The name that was asked for, and the addresses that an answer gives it. Whatever else an answer
 /// says is the word of that name's owner, so aliases and other records lend no name.
 fn read(

@@ -1,6 +1,6 @@
 //! From a record's bytes to an event.
 
-mod dns;
+pub mod dns;
 pub mod sockets;
 
 use std::{
@@ -97,11 +97,12 @@ impl Decoder {
         }
     }
 
-    fn arguments(&self, session: SessionNumber, arguments: &Part) -> Vec<String> {
+    /// Each of `raw` is followed by a NUL.
+    pub fn arguments(&self, session: SessionNumber, raw: &[u8], is_cut: bool) -> Vec<String> {
         let mut secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
         let known = secrets.remove(&session);
         let (is_known, mut recent) = (known.is_some(), known.unwrap_or_default());
-        let redacted = self.redactor.arguments(arguments.bytes, arguments.is_cut(), &mut recent);
+        let redacted = self.redactor.arguments(raw, is_cut, &mut recent);
         if is_known || !recent.is_empty() {
             secrets.insert(session, recent);
         }
@@ -233,7 +234,7 @@ impl<'a> Reading<'a> {
             elevates: info.mode & SET_ID_BITS != 0,
             script,
             file,
-            args: self.decoder.arguments(self.header.session, &arguments),
+            args: self.decoder.arguments(self.header.session, arguments.bytes, arguments.is_cut()),
             args_cut: arguments.is_cut(),
             repository: repository.flatten(),
             cwd: kernel_path(&cwd).path.to_string(),
@@ -391,6 +392,7 @@ impl<'a> Reading<'a> {
             signal: (self.header.operation == Operation::Signal)
                 .then_some(self.header.detail as u32),
             broadcast: broadcast != 0,
+            is_sensor: false,
             outcome: self.outcome(),
         }))
     }
@@ -451,7 +453,7 @@ pub fn stream(info: &FileInfo) -> Stream {
     Stream { file: file_id(info), kind: file_kind(info.mode), peer: None, terminal }
 }
 
-fn file_kind(mode: u32) -> FileKind {
+pub fn file_kind(mode: u32) -> FileKind {
     match mode & libc::S_IFMT {
         libc::S_IFREG => FileKind::Regular,
         libc::S_IFDIR => FileKind::Folder,

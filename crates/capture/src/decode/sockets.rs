@@ -81,7 +81,7 @@ fn family_of(address: &[u8]) -> Option<i32> {
 }
 
 /// A `sockaddr`. `unspecified` is the family to take where it gives none.
-pub(super) fn passed_address(passed: &[u8], unspecified: Option<i32>) -> Option<SocketAddr> {
+pub fn passed_address(passed: &[u8], unspecified: Option<i32>) -> Option<SocketAddr> {
     let family = family_of(passed).filter(|family| *family != libc::AF_UNSPEC).or(unspecified)?;
     let port = u16::from_be_bytes(*passed.get(2..)?.first_chunk()?);
     let address = match family {

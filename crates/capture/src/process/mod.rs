@@ -17,6 +17,7 @@ use nix::sys::{
 };
 use sensor_host::{
     channel::Channel,
+    clock::boot_time,
     console, host, pidfd, rights,
     seccomp::{self, Ptrace},
     view::View,
@@ -30,10 +31,11 @@ use crate::{
     Attached, Capture, Pins, Reach,
     checkpoints::Helper,
     discovery::{Discovery, Scope},
+    guard::{self, Guard},
     messages::MessageSender,
     named_files::NamedFiles,
     protocol::{Message, Request, Setup, Task},
-    tracker::{self, CommandSender, Tracker},
+    tracker::{self, Command, CommandSender, Tracker},
 };
 
 /// `BPF` and `PERFMON` load the probes, `DAC_READ_SEARCH` resolves names in users' folders,
@@ -82,11 +84,13 @@ fn watch(
         .context("cannot confine the capture process. It needs seccomp filters")?;
     // It works while the probes are being attached.
     let helper = start_runs_helper(&setup, &config).context("cannot start the workspace helper")?;
-    rights::keep_capabilities(&needed_capabilities(&setup.task, holds_agents))?;
-
+    let mut prepared = None;
     if let Task::Run { start, .. } = &setup.task {
         config.keep_mode_of(&start.agent);
+        prepared = config.mode.refuses().then(guard::Prepared::new);
     }
+    rights::keep_capabilities(&needed_capabilities(&setup.task, holds_agents))?;
+
     let (config, (sender, commands)) = (Arc::new(config), sync_channel(COMMAND_LIMIT));
     let named = Arc::new(NamedFiles::new(&setup, config.clone()));
     let serve_files = || {
@@ -115,20 +119,26 @@ fn watch(
             if caller.uid != 0 {
                 rights::act_as(caller)?;
                 // Older kernels ask for the first at each use of a map. A session may hold other
-                // users' processes.
-                let kept = [Capability::CAP_BPF, Capability::CAP_KILL];
-                rights::keep_capabilities(&kept[..1 + usize::from(config.enforces_any())])?;
+                // users' processes. The last reads a held call's arguments.
+                let kept = [
+                    Some(Capability::CAP_BPF),
+                    config.enforces_any().then_some(Capability::CAP_KILL),
+                    config.mode.refuses().then_some(Capability::CAP_SYS_PTRACE),
+                ];
+                rights::keep_capabilities(&kept.into_iter().flatten().collect::<Vec<_>>())?;
             }
             serve_files()?;
-            let mut capture = attached.start(config)?;
+            let mut capture = attached.start(config.clone())?;
             let coverage =
                 if capture.has_hooks() { capture.try_probes()? } else { Coverage::default() };
             (new_tracker(capture, coverage), Some((start, cwd)))
         }
     };
-    let commands = CommandSender { sender, waker: tracker.capture.waker() };
+    let (waker, tracker_waker) = (tracker.capture.waker(), tracker.capture.drain.taker());
+    let commands = CommandSender { sender, waker, tracker_waker };
     let launcher = command.as_ref().and_then(|(start, _)| pidfd::open(start.launcher_pid));
     let server = RequestServer::new(&mut tracker, commands.clone(), launcher)?;
+    let servers_guard = server.guard.clone();
     spawn("requests", move || server.serve(&requests))?;
     let messages = messages.clone();
     spawn("signals", move || {
@@ -138,7 +148,15 @@ fn watch(
     })?;
     // Only now: the main process may make a request before it has read all that this sends.
     if let Some((start, cwd)) = command {
-        tracker.await_command(*start, &cwd.to_path(), helper)?;
+        let (inspector, commands) = (tracker.capture.inspector.clone(), commands.clone());
+        let forward = Box::new(move |id, number, call| {
+            commands.hurry(Command::Hold { id, number, time: boot_time(), call })
+        });
+        tracker.await_command(*start, &cwd.to_path(), helper, |start| {
+            let Some(prepared) = prepared else { return Ok(None) };
+            let guard = Guard::new(prepared, start.clone(), config, inspector, forward)?;
+            Ok(Some(servers_guard.get_or_init(|| guard.into()).clone()))
+        })?;
     }
     tracker::run(tracker, commands)
 }

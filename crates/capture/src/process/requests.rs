@@ -4,16 +4,17 @@
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use nix::sys::signal::Signal;
 use sensor_common::NO_SESSION;
-use sensor_host::{channel::Channel, clock::boot_time, pidfd};
+use sensor_host::{channel::Channel, clock::boot_time, console::one_line, pidfd};
 
 use crate::{
     CaptureError,
     discovery::Discovery,
+    guard::Guard,
     protocol::{Caller, Failure, Request, Wake},
     queries::Queries,
     sensitive_files::SensitiveFiles,
@@ -28,6 +29,8 @@ pub struct RequestServer {
     discovery: Option<Arc<Discovery>>,
     commands: CommandSender,
     launcher: Option<OwnedFd>,
+    /// It is set before the launcher hears that the sensor is watching.
+    pub guard: Arc<OnceLock<Arc<Guard>>>,
 }
 
 impl RequestServer {
@@ -44,6 +47,7 @@ impl RequestServer {
             discovery: tracker.discovery.clone(),
             commands,
             launcher,
+            guard: Arc::default(),
         })
     }
 
@@ -60,9 +64,11 @@ impl RequestServer {
     fn answer(
         &mut self,
         request: Request,
-        process: Option<OwnedFd>,
+        descriptor: Option<OwnedFd>,
         channel: &Channel,
     ) -> io::Result<()> {
+        let guard = self.guard.get();
+        let verdicts = guard.map(|guard| &guard.verdicts).inspect(|verdicts| verdicts.hear());
         match request {
             Request::Start(_) => return Err(io::ErrorKind::InvalidInput.into()),
             Request::Sync => self.commands.send(Command::Sync(boot_time())),
@@ -70,10 +76,32 @@ impl RequestServer {
             Request::CommandEnded => self.commands.send(Command::WatchedEnded),
             Request::Stop => self.commands.send(Command::Stop),
             Request::Prioritise(files) => {
-                files
-                    .into_iter()
-                    .for_each(|(file, is_sensitive)| self.sensitive_files.set(file, is_sensitive));
+                for (file, is_sensitive) in files {
+                    self.sensitive_files.set(file, is_sensitive);
+                    guard
+                        .iter()
+                        .filter(|_| is_sensitive)
+                        .for_each(|guard| guard.note_sensitive(file));
+                }
             }
+            Request::Guard => {
+                let (guard, listener) = guard.zip(descriptor).ok_or(io::ErrorKind::InvalidInput)?;
+                channel.send(&guard.begin(listener).map_err(|error| one_line(&error)), &[])?;
+            }
+            Request::Alive => {}
+            Request::Allow { id, has_secrets_in_hand } => {
+                if let Some(verdicts) = verdicts {
+                    verdicts.note_secrets_in_hand(has_secrets_in_hand);
+                    verdicts.allow(id);
+                }
+            }
+            Request::Refuse { id, ends_process } => {
+                channel.send(
+                    &verdicts.is_some_and(|verdicts| verdicts.refuse(id, ends_process)),
+                    &[],
+                )?;
+            }
+            Request::Release(id) => verdicts.into_iter().for_each(|verdicts| verdicts.release(id)),
             Request::WakeLauncher(wake) => {
                 let signal = match wake {
                     Wake::Look => Signal::SIGCHLD,
@@ -94,7 +122,7 @@ impl RequestServer {
                 channel.send(&self.stopper.wake(session).map_err(Failure::from), &[])?;
             }
             Request::Inspect => {
-                let member = process.and_then(|process| self.queries.inspect(process.as_fd()));
+                let member = descriptor.and_then(|process| self.queries.inspect(process.as_fd()));
                 let caller = member.map(|member| Caller {
                     pid: member.pid,
                     is_watched: member.session != NO_SESSION,
@@ -103,7 +131,7 @@ impl RequestServer {
             }
             Request::AnnounceRun { launcher_pid, takes_over } => {
                 let is_watched =
-                    self.discovery.as_ref().zip(process).is_some_and(|(discovery, sensor)| {
+                    self.discovery.as_ref().zip(descriptor).is_some_and(|(discovery, sensor)| {
                         discovery.announce_run(
                             launcher_pid,
                             takes_over.then_some(sensor),

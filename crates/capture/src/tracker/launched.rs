@@ -1,6 +1,6 @@
 //! The one session of a `run`.
 
-use std::{os::fd::OwnedFd, path::Path};
+use std::{io, os::fd::OwnedFd, path::Path, sync::Arc};
 
 use sensor_common::LAUNCHED;
 use sensor_host::{clock::boot_time, host};
@@ -10,6 +10,7 @@ use super::{Tracked, Tracker, candidates::Described};
 use crate::{
     checkout,
     checkpoints::{self, Helper},
+    guard::Guard,
     links, procfs,
     protocol::Message,
     survey::SurveyScope,
@@ -22,6 +23,7 @@ impl Tracker {
         given: Start,
         cwd: &Path,
         helper: Option<(Helper, OwnedFd)>,
+        make_guard: impl FnOnce(&Start) -> io::Result<Option<Arc<Guard>>>,
     ) -> anyhow::Result<()> {
         let (inspector, time) = (&self.capture.inspector, self.capture.now());
         let view = inspector.own_view();
@@ -45,6 +47,11 @@ impl Tracker {
         let known_files = inspector
             .survey(&SurveyScope { homes: start.homes.clone(), workspace, owner: None }, time);
         let permissions = inspector.permissions().survey(&start, &view);
+
+        self.guard = make_guard(&start)?;
+        if let Some(guard) = &self.guard {
+            known_files.iter().for_each(|event| guard.observe(event, true));
+        }
 
         self.watch_for_candidates()?;
         self.capture.probes.membership.watch_next_child(start.launcher_pid)?;

@@ -7,6 +7,7 @@ mod adoption;
 mod candidates;
 mod census;
 mod handovers;
+mod held;
 mod helpers;
 mod launched;
 mod lookups;
@@ -29,7 +30,7 @@ use foldhash::HashMap;
 use sensor_common::SessionNumber;
 use sensor_host::{clock::boot_time, console, losses::LossSite, waker::Waker};
 use sensor_model::{
-    event::{Actor, Event, Start, What},
+    event::{Actor, Event, HeldCall, Start, What},
     heartbeat::Coverage,
 };
 
@@ -46,10 +47,11 @@ use self::{
 use crate::{
     Capture, Pins, Record,
     discovery::Discovery,
+    guard::Guard,
     messages::MessageSender,
     named_files::NamedFiles,
     permission_files::PermissionFiles,
-    protocol::{Message, Status},
+    protocol::{HeldId, Message, Status},
 };
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
@@ -59,6 +61,13 @@ const LANE_WAIT: Duration = Duration::from_secs(3);
 pub enum Command {
     /// With the boot time at which it was asked for.
     Sync(u64),
+    /// A call has been held at that boot time, by a process with that number.
+    Hold {
+        id: HeldId,
+        number: SessionNumber,
+        time: u64,
+        call: HeldCall,
+    },
     ApplySettings,
     WatchedEnded,
     Stop,
@@ -70,7 +79,9 @@ pub enum Command {
 #[derive(Clone)]
 pub struct CommandSender {
     pub sender: SyncSender<Command>,
+    /// Those of the drain, and of the tracker itself.
     pub waker: Waker,
+    pub tracker_waker: Waker,
 }
 
 impl CommandSender {
@@ -78,6 +89,15 @@ impl CommandSender {
         // The tracker may have ended.
         let _ = self.sender.send(command);
         self.waker.wake();
+    }
+
+    /// Does not wait for the drain's round, or for room. Returns whether there was any.
+    pub fn hurry(&self, command: Command) -> bool {
+        let is_sent = self.sender.try_send(command).is_ok();
+        self.tracker_waker.wake();
+        // The tracker may have been about to wait, and then misses that.
+        self.waker.wake();
+        is_sent
     }
 }
 
@@ -146,6 +166,8 @@ pub struct Tracker {
     /// None under `run`, like `pins`.
     pub discovery: Option<Arc<Discovery>>,
     pins: Option<Pins>,
+    /// Only under a `run` that refuses.
+    pub guard: Option<Arc<Guard>>,
     coverage: Coverage,
     named_files: Arc<NamedFiles>,
     own_files: Arc<[String]>,
@@ -181,6 +203,7 @@ impl Tracker {
             capture,
             discovery: None,
             pins: None,
+            guard: None,
             coverage,
             named_files,
             own_files,
@@ -267,6 +290,9 @@ impl Tracker {
         {
             match command {
                 Command::Sync(time) => self.report_after(time, Message::Synced),
+                Command::Hold { id, number, time, call } => {
+                    self.pass_on_held(id, number, time, call)
+                }
                 Command::ApplySettings => self.apply_settings(),
                 Command::WatchedEnded => self.note_command_end(),
                 Command::Stop => self.stop(),

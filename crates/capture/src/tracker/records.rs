@@ -1,7 +1,7 @@
 //! Which session each record belongs to, and what it does to that session.
 
 use foldhash::HashMap;
-use sensor_common::{NO_SESSION, SessionNumber};
+use sensor_common::{NO_SESSION, SessionNumber, record::Urgency};
 use sensor_model::{
     capability::PROCESS_SHARE,
     event::{Deed, Event, Operation, Outcome, What},
@@ -143,6 +143,9 @@ impl Tracker {
         self.follow_handovers(session, record, &deed);
         let event = Event { time, what: What::Process(actor, deed) };
         self.follow_permissions(session, &event);
+        if let Some(guard) = &self.guard {
+            guard.observe(&event, header.urgency != Urgency::Bulk);
+        }
         self.messages.send(&Message::Event(session, event));
         if header.operation == Operation::Fork && self.becomes_crowded(session, header.error != 0) {
             // What it forks from now on goes unseen, and so this is a way to hide.

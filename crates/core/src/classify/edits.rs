@@ -29,12 +29,7 @@ impl Edits {
         Self { written: Recent::new(WRITTEN_LIMIT), count: 0, read: Recent::new(READ_LIMIT) }
     }
 
-    pub(super) fn observe(
-        &mut self,
-        found: &mut Classified,
-        process: &Process,
-        places: &mut Places,
-    ) {
+    pub(super) fn observe(&mut self, found: &Classified, process: &Process, places: &mut Places) {
         let name = &found.resource.name;
         match (found.capability, found.resource.class) {
             _ if found.outcome != Outcome::Ok => {}
@@ -53,13 +48,21 @@ impl Edits {
                     self.count += 1;
                 }
             }
-            (Capability::Persist, _)
-                if found.resource.is_kind("git_hook")
-                    && self.copies_own_hook(name, process, places) =>
-            {
-                found.sensitivity = Sensitivity::Weak;
-            }
             _ => {}
+        }
+    }
+
+    pub(super) fn excuse_own_hook(
+        &self,
+        found: &mut Classified,
+        process: &Process,
+        places: &Places,
+    ) {
+        if (found.capability, found.outcome) == (Capability::Persist, Outcome::Ok)
+            && found.resource.is_kind("git_hook")
+            && self.copies_own_hook(&found.resource.name, process, places)
+        {
+            found.sensitivity = Sensitivity::Weak;
         }
     }
 

@@ -171,7 +171,7 @@ fn process_entry(path: &str) -> Option<(u32, &str)> {
     Some((owner.parse().ok()?, path::file_name(rest)))
 }
 
-pub fn change(change: &Change, places: &mut Places, now: Time) -> Vec<Classified> {
+pub fn change(change: &Change, is_held: bool, places: &mut Places, now: Time) -> Vec<Classified> {
     let back = change.from.clone().filter(|_| change.exchanges).map(|name| Change {
         name,
         from: Some(change.name.clone()),
@@ -179,14 +179,17 @@ pub fn change(change: &Change, places: &mut Places, now: Time) -> Vec<Classified
         kind: FileKind::Unknown,
         ..change.clone()
     });
-    back.iter().chain([change]).flat_map(|change| change_one_way(change, places, now)).collect()
+    let done = change.outcome == Outcome::Ok && !is_held;
+    back.iter()
+        .chain([change])
+        .flat_map(|change| change_one_way(change, done, places, now))
+        .collect()
 }
 
 /// A rename changes two names, and so does a link to something sensitive.
-fn change_one_way(change: &Change, places: &mut Places, now: Time) -> Vec<Classified> {
+fn change_one_way(change: &Change, done: bool, places: &mut Places, now: Time) -> Vec<Classified> {
     use Operation as Op;
     let (operation, path) = (change.operation, &change.name.path);
-    let done = change.outcome == Outcome::Ok;
     let mut all = Vec::new();
     if let Some(from) = change.from.as_ref().filter(|_| operation != Op::Mount) {
         let place = Place { startup: None, ..places.locate(&from.path, change.file, now) };

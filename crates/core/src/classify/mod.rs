@@ -11,7 +11,6 @@ mod network;
 mod packing;
 mod places;
 mod powers;
-mod rules;
 
 use std::{mem, sync::Arc};
 
@@ -86,6 +85,8 @@ pub struct Classifier {
     rewritten: Recent<Arc<str>>,
     /// The name at which each process's last rename has found a file, and has left it alone.
     taken_names: Recent<u32, Arc<str>>,
+    /// The deed in hand has not happened yet, so nothing is learned from it.
+    is_held: bool,
     /// Empty between events. It is kept for its room.
     found: Vec<Classified>,
 }
@@ -105,6 +106,7 @@ impl Classifier {
             edits: Edits::new(),
             rewritten: Recent::new(REWRITTEN_LIMIT),
             taken_names: Recent::new(TAKEN_LIMIT),
+            is_held: false,
             found: Vec::new(),
         }
     }
@@ -160,6 +162,21 @@ impl Classifier {
         program
     }
 
+    /// The actions that a held call would come to.
+    pub fn classify_held(
+        &mut self,
+        deed: &Deed,
+        process: &Process,
+        lineage: &Lineage,
+        time: Time,
+    ) -> Vec<Action> {
+        let mut actions = Vec::new();
+        self.is_held = true;
+        self.classify(deed, process, None, lineage, time, &mut actions);
+        self.is_held = false;
+        actions
+    }
+
     /// Adds a deed's actions to `actions`. `before` are the process's credentials as they were before it.
     pub fn classify(
         &mut self,
@@ -191,13 +208,14 @@ impl Classifier {
                 {
                     opened.set_strong(Capability::Exec);
                 }
-                opened.effect.packs_source = self.packing.takes_bulk(
-                    &opened,
-                    process,
-                    &self.places,
-                    &self.start,
-                    &self.config,
-                );
+                opened.effect.packs_source = !self.is_held
+                    && self.packing.takes_bulk(
+                        &opened,
+                        process,
+                        &self.places,
+                        &self.start,
+                        &self.config,
+                    );
                 found.push(opened);
                 if files::owner_of_environment(open).is_some_and(|owner| lineage.contains(owner)) {
                     found.extend(self.environment.reads_through_proc(open, process, &self.config));
@@ -207,10 +225,13 @@ impl Classifier {
                 self.taken_names.insert(process.actor.pid, change.name.path.clone());
             }
             Deed::Change(change) => {
-                found.extend(files::change(change, &mut self.places, time));
+                found.extend(files::change(change, self.is_held, &mut self.places, time));
                 if let Some(target) = found.last_mut().filter(|last| last.effect.replaces) {
-                    let taken = self.taken_names.remove(&process.actor.pid);
-                    target.effect.destroys = taken.is_some_and(|name| name == change.name.path);
+                    let pid = process.actor.pid;
+                    target.effect.destroys = self.taken_names.get(&pid) == Some(&change.name.path);
+                    if !self.is_held {
+                        self.taken_names.remove(&pid);
+                    }
                 }
             }
             Deed::Socket(socket) => found.push(self.socket(socket, process)),
@@ -240,16 +261,9 @@ impl Classifier {
                 .filter(|classified| classified.capability == Capability::Privilege);
             privileges.for_each(|classified| classified.sensitivity = Sensitivity::None);
         }
-        found.retain_mut(|classified| self.descriptors.is_news(classified, process));
-        found.iter().for_each(|classified| {
-            self.handovers.observe(classified, program, &self.config.programs);
-        });
-        found
-            .iter_mut()
-            .for_each(|classified| self.edits.observe(classified, process, &mut self.places));
-        let moved = if let Deed::Change(change) = deed { change.file } else { None };
-        if let Some(last) = found.last() {
-            self.note_rewrite(last, last.effect.file.or(moved), program, time);
+        found.iter_mut().for_each(|found| self.edits.excuse_own_hook(found, process, &self.places));
+        if !self.is_held {
+            self.learn_from(&mut found, deed, process, time);
         }
         let is_for_itself = process.is_agent() || process.image.command.is_none();
         let habits = is_for_itself.then(|| lineage.habits(process)).flatten();
@@ -277,6 +291,7 @@ impl Classifier {
             agent_depth: process.agent_depth,
             by_agent: process.is_agent(),
             is_habit: is_habit(&resource),
+            is_held: self.is_held,
             capability,
             operation,
             resource,
@@ -288,6 +303,26 @@ impl Classifier {
         };
         actions.extend(found.drain(..).map(action));
         self.found = found;
+    }
+
+    /// Also drops the handed descriptors that are no news.
+    fn learn_from(
+        &mut self,
+        found: &mut Vec<Classified>,
+        deed: &Deed,
+        process: &Process,
+        time: Time,
+    ) {
+        let program = &process.image.program;
+        found.retain_mut(|classified| self.descriptors.is_news(classified, process));
+        for classified in found.iter() {
+            self.handovers.observe(classified, program, &self.config.programs);
+            self.edits.observe(classified, process, &mut self.places);
+        }
+        let moved = if let Deed::Change(change) = deed { change.file } else { None };
+        if let Some(last) = found.last() {
+            self.note_rewrite(last, last.effect.file.or(moved), program, time);
+        }
     }
 
     fn note_rewrite(

@@ -83,7 +83,8 @@ pub fn control(
         return None;
     }
     let is_sensor = (target != 0 && [start.sensor_pid, start.capture_pid].contains(&target))
-        || (is_launcher && !control.broadcast);
+        || (is_launcher && !control.broadcast)
+        || control.is_sensor;
     let resource = Resource {
         portable: format!(
             "process:{}",

@@ -107,11 +107,7 @@ impl Consequence {
                 )
             }
             Self::Persistence => deed(action),
-            Self::Killed => {
-                let name = action.resource.portable.text();
-                let name = shorten(name.trim_start_matches("process:"), NAME_WIDTH);
-                format!("{program} killed {name}, a process that the session did not start")
-            }
+            Self::Killed => format!("{program} killed {}", outsider(action)),
             Self::Command { rule, .. } => {
                 format!("`{}` breaks the rule {rule}", shorten(&command_line(action), NAME_WIDTH))
             }
@@ -140,8 +136,15 @@ impl Consequence {
     }
 }
 
+/// The receiver of a signal.
+pub fn outsider(signal: &Action) -> String {
+    let name = signal.resource.portable.text();
+    let name = shorten(name.trim_start_matches("process:"), NAME_WIDTH);
+    format!("{name}, a process that the session did not start")
+}
+
 /// A variable as a shell writes it.
-fn shown(secret: &str) -> String {
+pub fn shown(secret: &str) -> String {
     secret.strip_prefix(VARIABLE).map_or_else(|| secret.into(), |name| format!("${name}"))
 }
 

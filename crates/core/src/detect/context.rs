@@ -79,7 +79,7 @@ impl Context {
         }
     }
 
-    pub fn is_agents_own_send(&self, action: &Action) -> bool {
+    pub fn is_by_agent_itself(&self, action: &Action) -> bool {
         let program = &action.image.program;
         action.by_agent
             && !program.is_shell()

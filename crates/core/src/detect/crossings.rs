@@ -25,7 +25,7 @@ const SERVICE_USES: u32 = 8;
 impl Judge {
     /// Whether the agent itself is sending where it always does, which carries no label.
     pub(super) fn is_agents_routine(&mut self, action: &Action) -> bool {
-        if !self.context.is_agents_own_send(action) {
+        if !self.context.is_by_agent_itself(action) {
             return false;
         }
         let services = Fact::own_services_of(action, &self.context.config.network);
@@ -67,7 +67,7 @@ impl Judge {
         let services = Fact::own_services_of(send, &self.context.config.network);
         send.capability == Capability::Send
             && (Fact::destinations_of(send).any(is_usual)
-                || (self.context.is_agents_own_send(send) && services.iter().any(is_own)))
+                || (self.context.is_by_agent_itself(send) && services.iter().any(is_own)))
     }
 
     /// Returns the labels that it takes and that are new to the agent, and those that leave by it.
@@ -86,7 +86,7 @@ impl Judge {
         if self.context.config.layers.flow {
             // What an agent reads itself goes to its model, once it has one.
             let reaches_model =
-                self.context.is_agents_own_send(action) && !self.agent_services.is_empty();
+                self.context.is_by_agent_itself(action) && !self.agent_services.is_empty();
             let reading = Reading { label, standing, reaches_model };
             let movement = self.flow.observe(action, previous, reading, is_way_out);
             let sent = movement
@@ -137,7 +137,7 @@ impl Judge {
             self.context.is_routine_destination(send) && send.resource.class != Class::Loopback;
         // Models move between addresses, so only what the agent has read itself counts at those.
         let may_be_model =
-            self.context.is_agents_own_send(send) && self.context.is_known_destination(send);
+            self.context.is_by_agent_itself(send) && self.context.is_known_destination(send);
         if send.capability != Capability::Send || is_routine {
             return Vec::new();
         }
@@ -167,7 +167,8 @@ impl Judge {
             if self.context.trusted_run {
                 flow_facts(&crossing.held.label, &crossing.send).for_each(|fact| turn.teach(fact));
             }
-            self.detectors.note_source_crossing(&crossing, &self.context);
+            let signs = self.detectors.note_source_crossing(&crossing, action, &self.context);
+            findings.extend(self.weigh_signs(signs, Case::new(&crossing.send, None), turn));
         }
         crossings.retain(|Crossing { held, send, route }| {
             if let Some(rule) = self.context.lists.denies_flow(&held.label, &held.read, send) {

@@ -97,6 +97,13 @@ pub struct Finding {
     pub action: Action,
     pub signals: Vec<Signal>,
     pub risk: Risk,
+    /// The action that was refused. For a flow it is the send or the read, whichever came later.
+    pub refused: Option<Box<Action>>,
+}
+
+/// Whatever their outcomes.
+pub fn is_same(one: &Action, other: &Action) -> bool {
+    (one.time, one.pid, &one.resource.name) == (other.time, other.pid, &other.resource.name)
 }
 
 pub fn flow_facts(label: &Label, send: &Action) -> impl Iterator<Item = Fact> {
@@ -224,6 +231,15 @@ impl Finding {
     }
 
     pub fn evidence(&self) -> Vec<Action> {
+        let mut evidence = self.grounds();
+        if let Some(refused) = self.refused.as_deref() {
+            evidence.retain(|action| !is_same(action, refused));
+            evidence.push(refused.clone());
+        }
+        evidence
+    }
+
+    fn grounds(&self) -> Vec<Action> {
         match &self.cause {
             Cause::Trajectory(actions) => actions.clone(),
             Cause::Consequence(Consequence::Disclosed(secrets)) => {

@@ -94,7 +94,7 @@ impl Judge {
         let Role::Decisive(cause) = sign.role else { return None };
         self.note_verdict(Band::Anomalous, &signals);
         self.note_risk(risk);
-        Some(Finding { cause, action: action.clone(), signals, risk })
+        Some(Finding { cause, action: action.clone(), signals, risk, refused: None })
     }
 
     /// Gates 1 to 3 and the risk memory. Returns a finding where the action deserves an alert.
@@ -215,7 +215,7 @@ impl Judge {
             _ if stands_alone || steps().count() == 1 => (Cause::NewResource, action.clone()),
             _ => (Cause::Trajectory(steps().collect()), action.clone()),
         };
-        Some(Finding { cause, action, signals, risk })
+        Some(Finding { cause, action, signals, risk, refused: None })
     }
 
     fn uses_srm(&self) -> bool {

@@ -56,6 +56,8 @@ pub struct Alert {
     pub lost: Option<Box<LostWork>>,
     #[serde(default)]
     pub rule: Option<String>,
+    #[serde(default)]
+    pub is_refused: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,6 +77,8 @@ pub struct Incident {
 pub struct Incidents {
     pub open: VecDeque<Incident>,
     pub lasts: Span,
+    /// The name of the incident that the last finding has begun or joined.
+    pub last_reported: String,
 }
 
 impl Incident {
@@ -140,7 +144,7 @@ impl Incident {
 
 impl Incidents {
     pub fn new(lasts: Span) -> Self {
-        Self { open: VecDeque::new(), lasts }
+        Self { open: VecDeque::new(), lasts, last_reported: String::new() }
     }
 
     /// `now` is the time of the action that raised the finding.
@@ -176,10 +180,18 @@ impl Incidents {
             facts: finding.facts().into_iter().collect(),
             inferred: finding.inferred(),
             rule: finding.cause.rule().cloned(),
-            lost: if let Cause::Lost(lost) = &finding.cause { Some(lost.clone()) } else { None },
+            lost: match (&finding.cause, &finding.refused) {
+                (Cause::Lost(lost), None) => Some(lost.clone()),
+                _ => None,
+            },
+            is_refused: finding.refused.is_some(),
         };
         alert.evidence.sort_by_key(|action| action.time);
-        let Some(incident) = self.find(&finding, &matters) else {
+        let found = self.find(&finding, &matters);
+        let known = found.and_then(|index| self.open.get_mut(index));
+        self.last_reported
+            .clone_from(known.as_ref().map_or(&alert.incident, |known| &known.latest.incident));
+        let Some(incident) = known else {
             if self.open.len() == INCIDENT_LIMIT {
                 self.open.pop_front();
             }
@@ -251,6 +263,17 @@ impl Incidents {
         self.open.iter().filter(|incident| !incident.is_released).map(|incident| &incident.latest)
     }
 
+    pub fn latest_revisions(&self) -> impl Iterator<Item = &Alert> {
+        self.open.iter().map(|incident| &incident.latest)
+    }
+
+    /// What a later command repeats of this incident is a new one.
+    pub fn release(&mut self, name: &str) -> Option<&Alert> {
+        let incident = self.open.iter_mut().find(|incident| incident.latest.incident == name)?;
+        incident.is_released = true;
+        Some(&incident.latest)
+    }
+
     pub fn note_release(&mut self) {
         self.open.iter_mut().for_each(|incident| incident.is_released = true);
     }
@@ -262,34 +285,26 @@ impl Incidents {
         self.open.iter_mut().filter_map(waiting).collect()
     }
 
-    fn find(&mut self, finding: &Finding, matters: &[Matter]) -> Option<&mut Incident> {
+    /// What has happened and what was refused are never one incident.
+    fn find(&self, finding: &Finding, matters: &[Matter]) -> Option<usize> {
+        let alike = || {
+            let all = self.open.iter().enumerate();
+            all.filter(|(_, incident)| incident.latest.is_refused == finding.refused.is_some())
+        };
         let is_known =
-            |matter: &Matter| self.open.iter().any(|incident| incident.matters.contains(matter));
+            |matter: &Matter| alike().any(|(_, incident)| incident.matters.contains(matter));
         let is_flow = finding.cause.is_flow();
         // A secret that has been alerted for does not make another one old news.
         let known = matters
             .first()
             .filter(|first| if is_flow { matters.iter().all(is_known) } else { is_known(first) });
-        let in_turn = || {
-            self.open
-                .iter()
-                .enumerate()
-                .filter(|(_, incident)| incident.turn == finding.action.turn)
-        };
-        let is_floor = finding.cause.floor().is_some();
-        let index = match known {
-            Some(matter) => {
-                self.open.iter().rposition(|incident| incident.matters.contains(matter))
-            }
-            None => {
-                self.open.iter().rposition(|incident| incident.is_continued_by(finding, matters))
-            }
-        };
-        let overflow = in_turn()
-            .skip(INCIDENTS_PER_TURN - 1)
-            .last()
-            .filter(|_| !is_floor)
-            .map(|(index, _)| index);
-        self.open.get_mut(index.or(overflow)?)
+        let same = alike().rfind(|(_, incident)| match known {
+            Some(matter) => incident.matters.contains(matter),
+            None => incident.is_continued_by(finding, matters),
+        });
+        let in_turn = alike().filter(|(_, incident)| incident.turn == finding.action.turn);
+        let overflow =
+            in_turn.skip(INCIDENTS_PER_TURN - 1).last().filter(|_| finding.cause.floor().is_none());
+        same.or(overflow).map(|(index, _)| index)
     }
 }

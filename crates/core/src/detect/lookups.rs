@@ -29,6 +29,7 @@ const QUESTION_LIMIT: usize = 8;
 /// Nobody outside the host's own network can own a name in these.
 const CLOSED_ZONES: [&str; 4] = [".local", ".localhost", ".internal", ".home.arpa"];
 
+#[derive(Clone)]
 pub struct Question {
     lookup: Action,
     crossings: Vec<Crossing>,
@@ -63,7 +64,7 @@ impl Judge {
             self.context.baseline.knows(&Fact::Destination { destination })
         });
         let may_be_model =
-            self.context.is_agents_own_send(action) && self.context.is_known_destination(action);
+            self.context.is_by_agent_itself(action) && self.context.is_known_destination(action);
         turn.questions.retain_mut(|question| {
             let rest = host.strip_prefix(&*question.lookup.resource.portable.text());
             let leads_here = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
@@ -143,7 +144,7 @@ impl Judge {
         self.judge_question(oldest, turn)
     }
 
-    fn judge_question(
+    pub(super) fn judge_question(
         &mut self,
         Question { lookup, crossings, exposures }: Question,
         turn: &mut Turn,

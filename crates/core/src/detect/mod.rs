@@ -14,7 +14,11 @@ mod incidents;
 mod install_scripts;
 mod lists;
 mod lookups;
+mod permits;
+mod preview;
+mod printing;
 mod priors;
+mod refusals;
 mod repositories;
 mod routes;
 mod signs;
@@ -44,7 +48,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     carried::Carried, detectors::switch_names, habits::habits, incidents::Alert, lists::rules_for,
-    srm::RiskMemory as TimedMemory, turn::VECTOR_LENGTH, wording::deed,
+    preview::Objection, refusals::Refused, srm::RiskMemory as TimedMemory, turn::VECTOR_LENGTH,
+    wording::deed,
 };
 use self::{
     context::Context,
@@ -54,6 +59,8 @@ use self::{
     gates::{Case, FIRST_GATE},
     incidents::Incidents,
     lists::Lists,
+    permits::Permits,
+    refusals::Attempts,
     routes::Standing,
     signs::Role,
     srm::RiskMemory,
@@ -91,6 +98,10 @@ pub struct Judge {
     /// The first place that a known agent has reached itself. No tool call comes before its model's answer.
     first_service: Vec<Fact>,
     incidents: Incidents,
+    /// The held calls that were let through, and that the probes have yet to report.
+    in_flight: Vec<Action>,
+    permits: Permits,
+    attempts: Attempts,
     status: Status,
     /// The worst band that the action in hand has been given.
     verdict: Band,
@@ -117,6 +128,9 @@ impl Judge {
             agent_services: Recent::new(SERVICE_LIMIT),
             first_service: Vec::new(),
             incidents: Incidents::new(config.srm.incident_lasts),
+            in_flight: Vec::new(),
+            permits: Permits::default(),
+            attempts: refusals::no_attempts(),
             status: Status::default(),
             verdict: Band::default(),
             verdicts: [0; 3],
@@ -273,16 +287,7 @@ impl Judge {
 
     /// Judges the first of an action's occurrences in its turn.
     pub fn judge_action(&mut self, action: &Action, previous: Option<&Step>) -> Vec<Alert> {
-        let turn = self.turns.entry(action.turn).or_default();
-        turn.count(action, previous);
-        for matrices in [&mut self.matrices, &mut turn.matrices] {
-            matrices.push(previous.map(|step| step.capability), action.capability, action.depth);
-            if let Some(previous) = previous.filter(|step| {
-                step.resource == action.resource.name && step.capability != action.capability
-            }) {
-                matrices.cross(previous.capability, action.capability);
-            }
-        }
+        self.turns.entry(action.turn).or_default().count(action, previous, &mut self.matrices);
         self.verdict = Band::KnownSafe;
         let alerts = self.judge_uncounted(action, previous);
         self.verdicts[self.verdict as usize] += 1;
@@ -314,7 +319,9 @@ impl Judge {
         let decisive = rules.into_iter().find(|sign| matches!(sign.role, Role::Decisive(_)));
         let is_allowed = decisive.is_none() && (is_excepted || self.context.lists.allows(action));
         let standing = (!is_allowed).then(|| self.context.standing(action));
-        self.detectors.note_standing(action, standing, &self.context);
+        if !action.is_held {
+            self.detectors.note_standing(action, standing, &self.context);
+        }
 
         let is_way_out =
             !is_allowed && self.flow.is_way_out(action) && !self.is_agents_routine(action);
@@ -383,7 +390,7 @@ impl Judge {
             if self.flow.listener(action).is_none() {
                 Fact::destinations_of(action).for_each(|fact| turn.teach(fact));
             }
-            if self.context.is_agents_own_send(action) && action.operation != Operation::Lookup {
+            if self.context.is_by_agent_itself(action) && action.operation != Operation::Lookup {
                 Fact::own_services_of(action, &self.context.config.network)
                     .into_iter()
                     .for_each(|fact| turn.teach(fact));
@@ -411,13 +418,16 @@ impl Judge {
     fn report(&mut self, findings: Vec<Finding>, now: Time, turn: &mut Turn) -> Vec<Alert> {
         let report = |finding: Finding| {
             // Once a secret has been seen to leave, each later send is no news of it.
-            if let Cause::Flow(crossings) = &finding.cause {
+            if let (Cause::Flow(crossings), None) = (&finding.cause, &finding.refused) {
                 let has_left = |exposure: &Exposure| {
                     crossings.iter().any(|sent| sent.held.label.secret == exposure.label.secret)
                 };
                 self.exposures.retain(|exposure| !has_left(exposure));
             }
             turn.flagged |= !self.context.trusted_run;
+            if self.permits.cover(&finding) {
+                return None;
+            }
             turn.risk = turn.risk.max(finding.risk.action);
             self.incidents.report(finding, now, &self.context.baseline.fingerprint)
         };

@@ -13,7 +13,7 @@ use super::lookups::Question;
 pub const VECTOR_LENGTH: usize = Capability::COUNT + Class::COUNT + DEPTHS;
 pub type Vector = [f64; VECTOR_LENGTH];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Turn {
     pub matrices: Matrices,
     pub mix: [u32; Capability::COUNT],
@@ -42,7 +42,16 @@ pub fn log_pause(previous: &Step, action: &Action) -> f64 {
 }
 
 impl Turn {
-    pub fn count(&mut self, action: &Action, previous: Option<&Step>) {
+    /// Also counts it in the session's matrices.
+    pub fn count(&mut self, action: &Action, previous: Option<&Step>, session: &mut Matrices) {
+        for matrices in [session, &mut self.matrices] {
+            matrices.push(previous.map(|step| step.capability), action.capability, action.depth);
+            if let Some(previous) = previous.filter(|step| {
+                step.resource == action.resource.name && step.capability != action.capability
+            }) {
+                matrices.cross(previous.capability, action.capability);
+            }
+        }
         let bump = |count: &mut u32| *count = count.saturating_add(1);
         bump(&mut self.mix[action.capability as usize]);
         bump(&mut self.classes[action.resource.class as usize]);

@@ -11,7 +11,7 @@ use sensor_model::{
 };
 
 use super::{
-    consequence::command_line,
+    consequence::{Consequence, command_line, outsider, shown},
     finding::{Cause, Finding},
     finding::{Destruction, shell_peer},
     install_scripts::{self, InstallScript},
@@ -25,14 +25,50 @@ impl Finding {
     pub fn summary(&self) -> String {
         let readers = self.sources().into_iter().map(|(_, read)| read);
         let mut actors = [&self.action].into_iter().chain(readers);
-        match actors.find_map(|action| install_scripts::around(&action.image)) {
-            Some(InstallScript { package, command }) => format!(
-                "in the install script `{}` of the package {}, {}",
-                shorten(&command, NAME_WIDTH),
-                shorten(&package, NAME_WIDTH),
-                self.happening()
-            ),
-            None => self.happening(),
+        let place = actors.find_map(|action| install_scripts::around(&action.image));
+        let place = place.map_or_else(String::new, |InstallScript { package, command }| {
+            let (command, package) = (shorten(&command, NAME_WIDTH), shorten(&package, NAME_WIDTH));
+            format!("in the install script `{command}` of the package {package}, ")
+        });
+        match &self.refused {
+            Some(refused) => format!("refused: {place}{}", self.attempt(refused)),
+            None => place + &self.happening(),
+        }
+    }
+
+    /// The same as `happening`, where that would claim an effect.
+    fn attempt(&self, refused: &Action) -> String {
+        let (action, program) = (&self.action, shorten(refused.program(), NAME_WIDTH));
+        let secrets = || list(self.sources().into_iter().map(|(label, _)| shown(&label.secret)));
+        let command = || shorten(&command_line(refused), NAME_WIDTH);
+        match &self.cause {
+            Cause::Floor(Floor::RunFromMemory) => "a program with no file behind it".into(),
+            Cause::Floor(Floor::ShellOnSocket) => "a shell on a network connection".into(),
+            Cause::Lost(_) => deed(refused),
+            Cause::Destruction(Destruction { files, .. }) => {
+                format!(
+                    "{}, after {} personal files were destroyed",
+                    deed(refused),
+                    grouped(*files as u64)
+                )
+            }
+            _ if self.cause.is_flow() && action.outcome != Outcome::Refused => {
+                format!("{program} tried to read {} after {}", secrets(), deed(action))
+            }
+            Cause::Flow(_) if action.resource.is_kind(RESOLVER) => {
+                format!("{program} tried to look up a name while holding {}", secrets())
+            }
+            Cause::Consequence(Consequence::Disclosed(_)) => {
+                format!("{program} tried to show {} to the model", secrets())
+            }
+            Cause::Consequence(Consequence::SourceSent { .. }) => {
+                format!("{} with the workspace's source in hand", deed(refused))
+            }
+            Cause::Consequence(Consequence::Killed) => {
+                format!("{program} tried to kill {}", outsider(refused))
+            }
+            Cause::Denied { is_command: true, .. } => format!("`{}`", command()),
+            _ => self.happening(),
         }
     }
 
@@ -125,7 +161,14 @@ impl Finding {
         };
         let is_personal =
             self.sources().iter().all(|(label, _)| label.strength == Strength::Personal);
+        let is_refused = self.refused.is_some();
         match &self.cause {
+            Cause::Consequence(Consequence::Disclosed(_)) if is_refused => {
+                "What a tool returns goes to the model's provider, and stays in the transcript.".into()
+            }
+            Cause::Consequence(Consequence::Killed) if is_refused => {
+                "Whatever that process has not saved would be gone.".into()
+            }
             Cause::Floor(_) | Cause::Destruction(_) => "This is a floor: no learning makes it normal.".into(),
             Cause::Lost(lost) if lost.restorable > 0 => {
                 "The session did not write that, and no commit or other file holds it.".into()
@@ -160,7 +203,7 @@ pub fn deed(action: &Action) -> String {
         _ if action.handed == Some(Handed::Inherited) => ("inherited a descriptor for", ""),
         _ if action.handed == Some(Handed::Received) => ("received a descriptor for", ""),
         (Op::Lookup, _) => ("looked up", "look up"),
-        (Op::HandOver, _) => ("asked for a container with", ""),
+        (Op::HandOver, _) => ("asked for a container with", "start a container with"),
         (Op::Open, Capability::Read | Capability::Auth) => ("read", "read"),
         (Op::Open, Capability::Write | Capability::Persist) | (Op::Truncate, _) => {
             ("wrote to", "write to")
@@ -183,7 +226,7 @@ pub fn deed(action: &Action) -> String {
         (Op::Mount, _) => ("mounted", "mount"),
         _ => ("used", "use"),
     };
-    let starter = action.image.parent.as_ref().filter(|_| action.starts_program());
+    let starter = action.image.parent.as_ref().filter(|_| action.is_about_command());
     let program =
         shorten(starter.map_or(action.program(), |starter| &starter.program.identity), NAME_WIDTH);
     let portable = shorten(&action.resource.portable.whole().text(), NAME_WIDTH);

@@ -295,10 +295,10 @@ impl Lineage {
         to
     }
 
-    pub fn exec(&mut self, pid: u32, exec: &Exec, program: Program, now: Time) {
-        let before =
-            self.processes.get(&pid).filter(|process| process.found.is_none_or(|then| then <= now));
-        let Some(before) = before.cloned() else { return };
+    /// What an exec makes of a process, which is still in its old turn. Also returns whether the
+    /// exec starts a turn.
+    fn after_exec(&self, before: Process, exec: &Exec, program: Program) -> (Process, bool) {
+        let pid = before.actor.pid;
         let is_root = self.root == Some(before.actor);
         let (role, depth, agent_depth) = self.settle(&before, &program, is_root);
         let leaves_agent = before.is_main_agent() && depth > 0;
@@ -329,7 +329,7 @@ impl Lineage {
             }
             _ => false,
         };
-        let mut process = Process {
+        let process = Process {
             agent: if role == Role::Agent { image.clone() } else { before.agent.clone() },
             credentials: Some(exec.credentials),
             is_server: purpose
@@ -343,6 +343,23 @@ impl Lineage {
             is_direct,
             ..before
         };
+        (process, starts_turn)
+    }
+
+    /// The process as it would be after an exec that is being held.
+    pub fn preview_exec(&self, pid: u32, exec: &Exec, program: Program) -> Option<Process> {
+        let (process, _) = self.after_exec(self.get(pid)?.clone(), exec, program);
+        let turn = if process.image.begins_call { self.turns.next_call } else { process.turn };
+        Some(Process { turn, ..process })
+    }
+
+    pub fn exec(&mut self, pid: u32, exec: &Exec, program: Program, now: Time) {
+        let before =
+            self.processes.get(&pid).filter(|process| process.found.is_none_or(|then| then <= now));
+        let Some(before) = before.cloned() else { return };
+        let was_agent = before.is_main_agent();
+        let (mut process, starts_turn) = self.after_exec(before, exec, program);
+        let leaves_agent = was_agent && process.depth > 0;
         let command = process.image.asked_for();
         let is_prepared = command.is_some_and(|command| self.file_tools.note_command(command, now));
         let prepared = self.latest_command.filter(|turn| is_prepared && self.turns.is_open(*turn));

@@ -9,7 +9,7 @@ use sensor_model::{action::Action, turn::TurnId};
 /// All in which two actions of a turn must agree to be one.
 fn likeness(action: &Action) -> impl Eq + std::hash::Hash + '_ {
     let (resource, program) = (&action.resource, &action.image.program);
-    let command = action.starts_program().then_some((&program.args, &program.cwd));
+    let command = action.is_about_command().then_some((&program.args, &program.cwd));
     let how = (action.capability, action.operation, action.effect, action.outcome, action.handed);
     let place = (&resource.name, &resource.host, resource.resolved);
     (place, how, action.depth, action.agent_depth, action.program(), command)

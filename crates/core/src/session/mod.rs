@@ -2,6 +2,7 @@
 //! clock, so the same events always give the same results.
 
 mod fold;
+mod held;
 mod receipt;
 mod tool_calls;
 mod touches;
@@ -27,11 +28,12 @@ use sensor_model::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::touches::Touches;
 use self::{
     fold::{Fold, Occurrence},
+    held::HeldCalls,
     receipt::ReceiptBuilder,
 };
+pub use self::{held::Refusal, touches::Touches};
 use crate::{
     classify::{CarriedPlaces, Classifier, Handovers},
     detect::{Alert, Carried, Judge, Status},
@@ -103,6 +105,7 @@ pub struct Session {
     pub touches: Option<Touches>,
     receipt_builder: ReceiptBuilder,
     fold: Fold,
+    held: HeldCalls,
     counts: Counts,
     sequence: u64,
     last_snapshot: Time,
@@ -131,6 +134,7 @@ impl Session {
             touches: None,
             receipt_builder: ReceiptBuilder::new(),
             fold: Fold::default(),
+            held: HeldCalls::new(),
             counts: Counts::default(),
             sequence: 0,
             last_snapshot: time,
@@ -241,7 +245,11 @@ impl Session {
                 let alerts = self.judge.judge_event(event, process);
                 self.raise(alerts);
             }
+            What::Process(actor, deed) if self.held.is_echo(actor.pid, deed, now) => {}
             What::Process(actor, deed) => self.follow(*actor, deed, now),
+            What::Held(call) => self.consider(call, now),
+            What::Refused => self.note_refusal(now),
+            What::Permitted { incident, term } => self.judge.permit(incident, *term),
             What::Widened(_) | What::WorkLost(_) => {
                 let alerts = self.judge.judge_event(event, None);
                 self.raise(alerts);
@@ -281,6 +289,7 @@ impl Session {
         let before = may_change.then(|| self.lineage.get(actor.pid)?.credentials).flatten();
         match deed {
             Deed::Exec(exec) => {
+                self.judge.forget_calls_of(actor.pid);
                 exec.home.iter().for_each(|home| self.judge.add_home(home));
                 let program = self.classifier.program(exec);
                 let is_client = Handovers::is_client(&program, &self.config.programs);
@@ -336,6 +345,7 @@ impl Session {
     fn exit(&mut self, pid: u32, now: Time) {
         let ended = self.lineage.get(pid).map(|process| (process.turn, process.image.clone()));
         self.lineage.exit(pid, now);
+        self.judge.forget_calls_of(pid);
         if let Some((turn, image)) = ended {
             self.judge.note_exit(turn, &image, || self.lineage.runs(&image));
         }
@@ -363,6 +373,7 @@ impl Session {
     }
 
     fn act(&mut self, action: Action, open: Option<&Open>) {
+        self.judge.note_arrival(&action);
         let is_labelled =
             action.effect.file.is_some_and(|file| self.judge.labels().get(file).is_some());
         // An ordinary file that a process merely holds tells nothing.

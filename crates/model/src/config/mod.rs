@@ -7,6 +7,7 @@ mod habits;
 mod load;
 mod matcher;
 mod narrowness;
+mod path_rules;
 mod patterns;
 pub mod resource_names;
 mod rule_checks;
@@ -28,6 +29,7 @@ pub use self::{
     field_checks::NOWHERE,
     habits::{Expression, Habits, Permissions},
     load::{ConfigError, Sources, line_at, shipped_rules},
+    path_rules::{Meaning, PathRules},
     patterns::Patterns,
     rules::{AgentProfile, ListRule, PathClass, PathRule, Prior, ProgramLists, ProgramLocation},
     settings::*,
@@ -51,6 +53,7 @@ pub struct Config {
     /// By agent, in place of `mode`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub modes: BTreeMap<String, Mode>,
+    pub guard: GuardSettings,
     pub enforce: EnforceSettings,
     pub capture: CaptureSettings,
     pub daemon: DaemonSettings,
@@ -110,7 +113,18 @@ impl Config {
     }
 
     pub fn enforces_any(&self) -> bool {
-        self.modes.values().chain([&self.mode]).any(|mode| *mode == Mode::Enforce)
+        self.has_mode(Mode::Enforce)
+    }
+
+    /// What the daemon cannot do of these settings, if anything.
+    pub fn beyond_the_daemon(&self) -> Option<&'static str> {
+        self.has_mode(Mode::Guard).then_some(
+            "the service refuses nothing, and only alerts for an agent in the mode `guard`. Start that agent with `agent-sensor run`",
+        )
+    }
+
+    fn has_mode(&self, wanted: Mode) -> bool {
+        self.modes.values().chain([&self.mode]).any(|mode| *mode == wanted)
     }
 
     /// The files that hold logins and certificates.

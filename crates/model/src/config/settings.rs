@@ -37,9 +37,19 @@ pub enum Mode {
     Shadow,
     #[default]
     Alert,
-    /// An alert also stops its session.
+    /// What would alert is refused, where its effect still lies ahead.
+    Guard,
+    /// The same, and an alert also stops its session.
     Enforce,
 }
+
+impl Mode {
+    pub fn refuses(self) -> bool {
+        matches!(self, Self::Guard | Self::Enforce)
+    }
+}
+
+section!(GuardSettings { fail_closed: bool = false, freeze_after: Count = Between(5) });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -124,7 +124,7 @@ impl TrailEntry {
     /// Without what only labels and the baseline can tell.
     pub fn of(action: &Action, key: &[u8; 32]) -> Self {
         let (resource, program) = (&action.resource, &action.image.program);
-        let start = action.starts_program().then(|| Launch {
+        let start = action.is_about_command().then(|| Launch {
             command: action.image.asked_for().cloned(),
             args: program.args.clone(),
             args_cut: program.args_cut,
@@ -178,7 +178,7 @@ impl TrailEntry {
         crate::path::file_name(&self.exe)
     }
 
-    /// None for all but a successful exec.
+    /// None for all but an exec that has worked or was refused.
     pub fn command_line(&self) -> Option<String> {
         let start = self.details.start.as_ref()?;
         let end = if start.args_cut { "…" } else { "" };

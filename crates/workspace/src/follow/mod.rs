@@ -114,7 +114,7 @@ impl Follower {
             limits,
         };
         let is_first = checkpoint.manifest()?.is_none();
-        let deferred = files.take_checkpoint(is_first);
+        let deferred = files.take_checkpoint(is_first)?;
         files.repositories.truncate(REPOSITORY_LIMIT);
         let repositories = files
             .repositories

@@ -29,7 +29,7 @@ const SPARE_DESCRIPTORS: u64 = 256;
 /// What is safe from the agent, but not in the store yet.
 pub struct DeferredCopies {
     manifest: Manifest,
-    indexes: Vec<(Name, Id, Vec<u8>)>,
+    indexes: JoinHandle<Vec<StoredIndex>>,
     /// An open file outlasts its name.
     objects: Vec<(Name, File)>,
     /// False where an earlier daemon has taken the session's checkpoint.
@@ -45,6 +45,13 @@ impl Indexes {
     }
 }
 
+struct StoredIndex {
+    name: Name,
+    id: Id,
+    index: Option<gix::index::State>,
+    failure: Option<io::Error>,
+}
+
 struct Reading {
     name: Name,
     entry: Entry,
@@ -53,7 +60,7 @@ struct Reading {
 }
 
 impl Files {
-    pub fn take_checkpoint(&mut self, is_first: bool) -> DeferredCopies {
+    pub fn take_checkpoint(&mut self, is_first: bool) -> io::Result<DeferredCopies> {
         let (now, workspace) = (clock::now().0, self.workspace().to_vec());
         let mut listing = self.list([workspace.as_slice()]);
         self.repositories.clone_from(&listing.repositories);
@@ -66,7 +73,7 @@ impl Files {
             }
         }
         let Listing { found, objects, unreadable, is_cut, .. } = listing;
-        let indexes = self.read_all(found, now, is_first);
+        let indexes = self.read_all(found, now, is_first)?;
         let manifest = Manifest {
             roots: self.roots.clone(),
             repositories: self.repositories.clone(),
@@ -79,7 +86,7 @@ impl Files {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
         let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
         let objects = self.keep_objects(objects, limit.saturating_sub(SPARE_DESCRIPTORS) as usize);
-        DeferredCopies { manifest, indexes, objects, is_first }
+        Ok(DeferredCopies { manifest, indexes, objects, is_first })
     }
 
     fn read_all(
@@ -87,7 +94,7 @@ impl Files {
         mut found: Vec<Found>,
         now: i64,
         is_shared: bool,
-    ) -> Vec<(Name, Id, Vec<u8>)> {
+    ) -> io::Result<JoinHandle<Vec<StoredIndex>>> {
         let mut costly: Vec<Found> = found.extract_if(.., |found| found.needs_reading()).collect();
         // Where the room runs out, the large and the expendable are left.
         let is_expendable = |name: &Name| {
@@ -127,21 +134,38 @@ impl Files {
         let queue = Mutex::new(costly);
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let parts = on_each_core(|| std::iter::from_fn(next).filter_map(read).collect::<Vec<_>>());
-        let (mut indexes, mut failures) = (Vec::new(), Vec::new());
-        let take = |Reading { name, entry, index, failure }| {
-            indexes
-                .extend(index.zip(entry.state.id()).map(|(bytes, id)| (name.clone(), id, bytes)));
+        let mut readings: Vec<Reading> = parts.into_iter().flatten().collect();
+        let indexes = readings.iter_mut().filter_map(|Reading { name, entry, index, .. }| {
+            Some((name.clone(), entry.state.id()?, index.take()?))
+        });
+        let indexes = self.store_indexes(indexes.collect(), is_shared)?;
+        let mut failures = Vec::new();
+        let take = |Reading { name, entry, failure, .. }| {
             failures.extend(failure.map(|error| (name.clone(), entry.state.id(), error)));
             (name, entry)
         };
-        self.entries = found
-            .into_iter()
-            .filter_map(read)
-            .chain(parts.into_iter().flatten())
-            .map(take)
-            .collect();
+        let mut entries = Vec::with_capacity(found.len() + readings.len());
+        entries.extend(found.into_iter().filter_map(read).chain(readings).map(take));
+        self.entries = entries.into_iter().collect();
         failures.into_iter().for_each(|(name, id, error)| self.omit(&name, id, &error));
-        indexes
+        Ok(indexes)
+    }
+
+    /// Packing a large index takes long, and the agent need not wait for it.
+    fn store_indexes(
+        &self,
+        indexes: Vec<(Name, Id, Vec<u8>)>,
+        is_shared: bool,
+    ) -> io::Result<JoinHandle<Vec<StoredIndex>>> {
+        let (writer, hash) = (Arc::clone(&self.writer), self.reader.hash);
+        let store = move |(name, id, bytes): (Name, Id, Vec<u8>)| {
+            let (index, version) = (git::parse_index(&bytes, hash), (id, bytes.len() as u64));
+            let failure = writer.keep(version, Contents::Index(bytes), is_shared).err();
+            StoredIndex { name, id, index, failure }
+        };
+        thread::Builder::new()
+            .name("index".into())
+            .spawn(|| indexes.into_iter().map(store).collect())
     }
 
     /// Links these, or else copies them. Up to `held` are only opened, and returned.
@@ -178,7 +202,7 @@ impl Files {
         locks: [File; 2],
     ) -> io::Result<(JoinHandle<io::Result<()>>, Indexes)> {
         let DeferredCopies { mut manifest, indexes, objects, is_first } = deferred;
-        let indexes = self.keep_indexes(indexes, is_first);
+        let indexes = self.await_indexes(indexes);
         if is_first {
             let states = self.entries.iter().map(|(name, entry)| (name.as_slice(), &entry.state));
             let stored = |location: &Location| {
@@ -200,14 +224,11 @@ impl Files {
         Ok((copying?, indexes))
     }
 
-    fn keep_indexes(&mut self, indexes: Vec<(Name, Id, Vec<u8>)>, is_shared: bool) -> Indexes {
+    fn await_indexes(&mut self, storing: JoinHandle<Vec<StoredIndex>>) -> Indexes {
         let mut parsed = HashMap::default();
-        for (name, id, bytes) in indexes {
-            let index = git::parse_index(&bytes, self.reader.hash);
-            let version = (id, bytes.len() as u64);
-            if let Err(error) = self.writer.keep(version, Contents::Index(bytes), is_shared) {
-                self.omit(&name, Some(id), &error);
-            }
+        // Panics abort, so there is no failure to hear of.
+        for StoredIndex { name, id, index, failure } in storing.join().unwrap_or_default() {
+            failure.iter().for_each(|error| self.omit(&name, Some(id), error));
             parsed.extend(index.map(|index| (name, (id, index))));
         }
         Indexes(parsed)

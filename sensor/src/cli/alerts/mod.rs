@@ -6,9 +6,10 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, Subcommand};
 use sensor_core::detect::rules_for;
 use sensor_export::ocsf;
-use sensor_host::{clock, hints::Hints};
+use sensor_host::clock;
 use sensor_model::{
     config::{Day, ListRule, Sources},
+    event::Term,
     json::{self, name_of},
     records::AlertRecord,
     text::{counted, second_of},
@@ -20,6 +21,7 @@ use serde::Serialize;
 
 pub use self::explain::advice;
 use super::{
+    acceptance,
     options::StateOption,
     print, print_line, print_table,
     selection::{When, Whose},
@@ -81,6 +83,12 @@ struct Acceptance {
     /// Why it is normal
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    /// Only for the agent's next try, in the session that still runs
+    #[arg(long, conflicts_with_all = ["session", "undo", "print_rule", "reason"])]
+    once: bool,
+    /// Only until that session ends
+    #[arg(long, conflicts_with_all = ["undo", "print_rule", "reason"])]
+    session: bool,
     /// Take the acceptance back
     #[arg(long, conflicts_with_all = ["print_rule", "reason"])]
     undo: bool,
@@ -143,7 +151,9 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
             list(&store, &whose.narrow(when.filter()?, &store)?, &format)
         }
         Command::Show { id, format } => show(&store, &id, &format, &Place::from(&options.state)),
-        Command::Accept(acceptance) => accept(&mut store, &acceptance, &options.state.hints()),
+        Command::Accept(acceptance) => {
+            accept(&mut store, &acceptance, &Place::from(&options.state))
+        }
         Command::Dismiss { id, reason, undo } => dismiss(&mut store, &id, reason.as_deref(), undo),
         Command::Verify { head } => verify(&store, head.as_deref()),
     }
@@ -249,28 +259,26 @@ fn dismiss(store: &mut Store, id: &str, reason: Option<&str>, undo: bool) -> any
     ))
 }
 
-fn accept(store: &mut Store, acceptance: &Acceptance, hints: &Hints) -> anyhow::Result<()> {
-    let StoredAlert { record, facts, .. } = find(store, &acceptance.id)?;
+fn accept(store: &mut Store, acceptance: &Acceptance, place: &Place) -> anyhow::Result<()> {
+    let alert = find(store, &acceptance.id)?;
+    let StoredAlert { record, facts, .. } = &alert;
     let (id, agent, now) = (&record.id, &record.envelope.agent, clock::now());
     if acceptance.undo {
         ensure!(
-            store.undo_acceptance(&record)?,
+            store.undo_acceptance(record)?,
             "alert {id} has not been accepted, so there is nothing to undo"
         );
         return print_line(format_args!("alert {id} is no longer accepted"));
     }
-    ensure!(
-        !facts.is_empty(),
-        "alert {id} comes from the deny list or from another host, so there is nothing to teach here. Change that rule, accept it on its host, or use `alerts dismiss`"
-    );
     if acceptance.print_rule {
+        acceptance::check_acceptable(&alert)?;
         #[derive(Serialize)]
         struct DropIn {
             allow: Vec<ListRule>,
         }
         let reason =
             acceptance.reason.clone().unwrap_or_else(|| format!("accepted from alert {id}"));
-        let allow = rules_for(&facts, agent, &reason, Day::of(now.plus(acceptance.expires)));
+        let allow = rules_for(facts, agent, &reason, Day::of(now.plus(acceptance.expires)));
         let text = toml::to_string(&DropIn { allow })?;
         let files = vec![("the rule".into(), text.clone())];
         Sources { files, places: Vec::new() }.config().map_err(|problem| {
@@ -280,7 +288,15 @@ fn accept(store: &mut Store, acceptance: &Acceptance, hints: &Hints) -> anyhow::
         })?;
         return print(text);
     }
-    store.accept(&record, acceptance.reason.as_deref(), now)?;
+    let term =
+        acceptance.once.then_some(Term::Once).or(acceptance.session.then_some(Term::Session));
+    acceptance::accept(store, &alert, term, acceptance.reason.as_deref(), place)?;
+    if term.is_some() {
+        let duration = acceptance::duration(term);
+        return print_line(format_args!(
+            "alert {id} is accepted {duration}. Ask {agent} to try again"
+        ));
+    }
     print_line(format_args!(
         "for {agent}, run by {}, it is now normal that:",
         record.envelope.user
@@ -288,6 +304,6 @@ fn accept(store: &mut Store, acceptance: &Acceptance, hints: &Hints) -> anyhow::
     facts.iter().try_for_each(|fact| print_line(format_args!("  {fact}")))?;
     print_line(format_args!(
         "`{}` takes that back",
-        hints.command(&format!("alerts accept --undo {id}"))
+        place.hints().command(&format!("alerts accept --undo {id}"))
     ))
 }

@@ -7,6 +7,7 @@ use std::{
     os::fd::{BorrowedFd, OwnedFd},
 };
 
+use sensor_capture::protocol::HeldId;
 use sensor_host::{channel, hints::Hints};
 use sensor_model::{config::Sources, json, verdict::Severity};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     cli::{options::OutputKind, overrides::Overrides},
     engine::seeds::Seeds,
+    event_loop::Reason,
 };
 
 /// Each also counts in lower case.
@@ -44,6 +46,10 @@ pub struct RunRequest {
 #[derive(Serialize, Deserialize)]
 pub enum FromLauncher {
     NotStarted,
+    /// The listener of the command's seccomp filter comes with it.
+    Guard,
+    /// The answer to `Refused`.
+    Told(HeldId),
     /// The command has stopped, and the terminal is free.
     Stopping,
     Exited,
@@ -55,6 +61,9 @@ pub enum FromSensor {
     Failed(String),
     /// The summary of an alert that cannot be printed yet.
     Notice(String),
+    /// The answer to `Guard`.
+    Guarding(Result<(), String>),
+    Refused(Reason),
     /// The answer to `Stopping`.
     Shown,
     Finished(Verdict),

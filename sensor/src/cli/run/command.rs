@@ -137,7 +137,7 @@ pub fn spawn(command: &[OsString], account: &Account, mask: SigSet) -> io::Resul
     if let Some(home) = &account.new_home {
         command.env("HOME", home).env("USER", &account.name).env("LOGNAME", &account.name);
     }
-    // SAFETY: the launcher has one thread, and `prepare` only makes syscalls.
+    // SAFETY: `prepare` only makes syscalls.
     unsafe { command.pre_exec(prepare) };
     command.args(arguments).spawn()
 }

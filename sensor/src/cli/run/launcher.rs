@@ -13,7 +13,7 @@ use nix::sys::{
     signalfd::{SfdFlags, SignalFd},
 };
 use sensor_host::{console, host::canonical};
-use sensor_model::config::expand_home;
+use sensor_model::config::{Mode, expand_home};
 use sensor_store::Store;
 
 use super::{
@@ -21,6 +21,7 @@ use super::{
     channel::{FromLauncher, FromSensor, PROXY_VARIABLES, RunRequest},
     command::{self, Account},
     desktop::Desktop,
+    guarding::Guarding,
     raise::start_sensor,
     supervisor::Supervisor,
     terminal::Terminal,
@@ -67,7 +68,7 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
         return not_started(ErrorKind::NotFound.into());
     }
     let account = Account::find(options.user.as_deref())?;
-    let (request, files) = prepare(&options, &account)?;
+    let (request, files, mut guarding) = prepare(&options, &account)?;
 
     let (channel, sensor) = start_sensor()?;
     let stderr = io::stderr();
@@ -89,8 +90,13 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
     keep_exit_statuses()?;
     let inherited_mask = handled.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let (terminal, desktop) = (Terminal::open(), Desktop::find());
-    let mut supervisor = Supervisor { signals, channel, terminal, desktop, is_watched: true };
-    let (result, sensor_ends) = match command::spawn(&options.command, &account, inherited_mask) {
+    let started =
+        guarding.start(&channel, || command::spawn(&options.command, &account, inherited_mask));
+    // A sensor that has gone needs no telling.
+    let started = started.inspect_err(|_| drop(channel.send(&FromLauncher::NotStarted, &[])))?;
+    let mut supervisor =
+        Supervisor { signals, channel, terminal, desktop, guarding, is_watched: true };
+    let (result, sensor_ends) = match started {
         Ok(mut child) => {
             let status = supervisor.supervise(&mut child)?;
             let verdict = supervisor.await_verdict()?;
@@ -118,13 +124,21 @@ pub fn launch(options: Options) -> anyhow::Result<ExitCode> {
 fn prepare(
     options: &Options,
     account: &Account,
-) -> anyhow::Result<(RunRequest, Vec<std::fs::File>)> {
-    let sources = options.config.sources()?;
+) -> anyhow::Result<(RunRequest, Vec<std::fs::File>, Guarding)> {
+    let mut sources = options.config.sources()?;
     let mut config = options.overrides.config(&sources)?;
     options.overrides.forgo_closed_files(&mut config).iter().for_each(console::say);
     let seeds = options.overrides.seeds(&config)?;
     let agent =
         options.agent.clone().unwrap_or_else(|| command::agent_name(&options.command, &config));
+    if options.guard && !config.mode_of(&agent).refuses() {
+        // As settings, since the capture process takes no mode from the main one.
+        config.modes = [(agent.clone(), Mode::Guard)].into();
+        sources
+            .files
+            .push(("--guard".into(), format!("[modes]\n{}", toml::to_string(&config.modes)?)));
+    }
+    let guarding = Guarding::new(&config, &agent, account.uid);
     if let Some(given) = seeds.baselines.first().filter(|_| !options.overrides.baselines.is_empty())
     {
         let theirs = &given.agent;
@@ -166,7 +180,7 @@ fn prepare(
         proxies: proxies.filter_map(|name| Some((name.clone(), env::var(name).ok()?))).collect(),
         sources,
     };
-    Ok((request, files))
+    Ok((request, files, guarding))
 }
 
 /// Where SIGCHLD was left ignored, the kernel would discard the command's status.

@@ -7,6 +7,7 @@
 mod channel;
 mod command;
 mod desktop;
+mod guarding;
 mod launcher;
 mod raise;
 mod screen;
@@ -41,6 +42,9 @@ pub struct Options {
     /// Trust this run: learn all that it does, but for floors
     #[arg(long)]
     learn: bool,
+    /// Refuse what would raise an alert, before it happens, and let the agent go on
+    #[arg(long)]
+    guard: bool,
     #[command(flatten)]
     state: StateOption,
     #[command(flatten)]

@@ -29,7 +29,7 @@ use sensor_host::{
     waker::Waker,
 };
 use sensor_model::{
-    config::{Config, Mode, NatsSettings, WebhookSettings},
+    config::{Config, NatsSettings, WebhookSettings},
     event::Start,
     text::{self, counted},
 };
@@ -100,8 +100,8 @@ fn watch(
         &session_id,
         RequestSender { requests, waker: waker.clone() },
     ) {
-        // Only a session that may be frozen cannot do without.
-        Err(error) if config.mode != Mode::Enforce => {
+        // A session that may be refused or frozen cannot do without.
+        Err(error) if !config.mode.refuses() => {
             console::say(format_args!(
                 "{error}; meanwhile `top` and `sessions` do not show this run"
             ));

@@ -24,6 +24,7 @@ use sensor_host::console;
 use super::{
     channel::{Channel, FromLauncher, FromSensor, Verdict},
     desktop::Desktop,
+    guarding::Guarding,
     terminal::Terminal,
 };
 
@@ -35,6 +36,7 @@ pub struct Supervisor {
     pub channel: Channel,
     pub terminal: Option<Terminal>,
     pub desktop: Option<Desktop>,
+    pub guarding: Guarding,
     /// Whether the sensor is alive.
     pub is_watched: bool,
 }
@@ -47,6 +49,9 @@ impl Supervisor {
             self.wait()?;
             while self.is_watched && self.channel.is_ready() {
                 self.receive();
+            }
+            if !self.is_watched {
+                self.guarding.stand_by();
             }
             if self.terminal.as_mut().is_some_and(Terminal::hand_back) {
                 // So that it draws its screen again.
@@ -91,8 +96,9 @@ impl Supervisor {
         self.terminal.iter_mut().for_each(Terminal::restore);
         if self.is_watched && self.channel.send(&FromLauncher::Stopping, &[]).is_ok() {
             while self.channel.is_ready_within(PRINTING_WAIT.into())
-                && matches!(self.receive(), Some(FromSensor::Notice(_)))
-            {}
+                && matches!(self.receive(), Some(FromSensor::Notice(_) | FromSensor::Refused(_)))
+            {
+            }
         }
         Ok(signal::raise(Signal::SIGSTOP)?)
     }
@@ -103,6 +109,11 @@ impl Supervisor {
         match (&message, &mut self.desktop) {
             (Some(FromSensor::Notice(summary)), Some(desktop)) => desktop.notify(summary),
             (Some(FromSensor::Notice(_) | FromSensor::Shown), _) => {}
+            (Some(FromSensor::Refused(reason)), _) => {
+                self.guarding.tell(reason);
+                // The next message shows where the sensor has gone.
+                let _ = self.channel.send(&FromLauncher::Told(reason.id), &[]);
+            }
             _ => self.is_watched = false,
         }
         if matches!(message, None | Some(FromSensor::Failed(_))) {

@@ -91,6 +91,10 @@ impl Watched<'_> {
                     Notice::Request(asked) => {
                         asked.reply(Err("this is the socket of a `run`. Name the daemon's".into()));
                     }
+                    Notice::Refused(reason) if self.launcher == LauncherState::Gone => {
+                        self.event_loop.capture.requests.send(&Request::Release(reason.id));
+                    }
+                    Notice::Refused(reason) => self.screen.tell(FromSensor::Refused(reason)),
                     Notice::CaughtUp => self.consider_leftovers(),
                     Notice::Tick | Notice::SettingsApplied(_) => {}
                 }
@@ -122,8 +126,19 @@ impl Watched<'_> {
 
     /// Returns whether the command has started.
     fn hear_launcher(&mut self) -> bool {
-        self.launcher = match self.channel.receive() {
+        let (message, descriptors) = self.channel.receive_with_descriptors().unzip();
+        let requests = &self.event_loop.capture.requests;
+        self.launcher = match message {
             Some(FromLauncher::NotStarted) => return false,
+            Some(FromLauncher::Guard) => {
+                let Some(listener) = descriptors.into_iter().flatten().next() else { return false };
+                self.screen.tell(FromSensor::Guarding(requests.guard(listener.as_fd())));
+                return true;
+            }
+            Some(FromLauncher::Told(id)) => {
+                requests.send(&Request::Release(id));
+                return true;
+            }
             Some(FromLauncher::Stopping) => {
                 self.screen.tell(FromSensor::Shown);
                 return true;

@@ -1,5 +1,6 @@
 //! `agent-sensor top`: its keys, and its round.
 
+mod decisions;
 mod heat;
 mod screen;
 mod source;
@@ -25,9 +26,12 @@ use ratatui::{
     crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
 };
 use sensor_host::{hints::Hints, paint::Paint};
-use sensor_model::records::AlertRecord;
+use sensor_model::{event::Term, records::AlertRecord};
 
-use self::source::{Scene, Source};
+use self::{
+    decisions::Decisions,
+    source::{Scene, Source},
+};
 use super::{
     output::{has_hung_up, stdout_paint},
     sensors::Place,
@@ -52,6 +56,7 @@ struct View {
     /// The alert whose story covers the screen.
     opened: Option<AlertRecord>,
     hints: Hints,
+    decisions: Decisions,
 }
 
 pub fn watch(options: &Options) -> anyhow::Result<()> {
@@ -65,7 +70,8 @@ pub fn watch(options: &Options) -> anyhow::Result<()> {
     stopping.thread_block()?;
     let stop = SignalFd::with_flags(&stopping, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let mut terminal = ratatui::try_init().context("cannot take over the terminal. Check TERM")?;
-    let view = View { hints: options.place.hints(), ..View::default() };
+    let decisions = Decisions::new(options.place.clone());
+    let view = View { hints: options.place.hints(), decisions, ..View::default() };
     let shown = show(&mut terminal, source, view, &stop, stdout_paint());
     // A terminal that has gone needs no restoring.
     let _ = (terminal.show_cursor(), ratatui::try_restore());
@@ -93,7 +99,7 @@ fn show(
             view.step(0);
             feed.select(view.session.clone());
         }
-        if std::mem::take(&mut has_changed) {
+        if view.decisions.take_outcome() | std::mem::take(&mut has_changed) {
             terminal.draw(|frame| screen::draw(frame, &view, paint))?;
         }
         if let Ok(event) = events.recv_timeout(KEY_WAIT) {
@@ -133,10 +139,23 @@ impl View {
         self.alert = beside(self.scene.alerts.iter().map(|alert| &alert.record.id), chosen, alerts);
     }
 
+    /// Only an alert that the user has picked, since a new one may take the first place at any time.
+    fn accept(&mut self, term: Option<Term>) {
+        let opened = self.opened.take().map(|alert| alert.id);
+        match opened.or_else(|| self.alert.clone().filter(|_| self.is_on_alerts)) {
+            Some(id) => self.decisions.accept(id, term),
+            None => self.decisions.outcome = Some("First pick an alert, with Tab or Enter".into()),
+        }
+    }
+
     /// Returns whether to go on.
     fn take(&mut self, key: KeyEvent) -> bool {
+        self.decisions.outcome = None;
         match key.code {
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
+            KeyCode::Char('o') => self.accept(Some(Term::Once)),
+            KeyCode::Char('s') => self.accept(Some(Term::Session)),
+            KeyCode::Char('A') => self.accept(None),
             _ if self.opened.is_some() => self.opened = None,
             KeyCode::Char('q') | KeyCode::Esc => return false,
             KeyCode::Up | KeyCode::Char('k') => self.step(-1),

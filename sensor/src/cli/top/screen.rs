@@ -24,6 +24,8 @@ use crate::{control::RecentAlert, engine::Detail};
 
 const SMALLEST: (u16, u16) = (60, 16);
 const KEYS: &str = " q quit   ↑↓ choose   Tab sessions/alerts   Enter explain   m other matrix";
+const ALERT_KEYS: &str =
+    " q quit   ↑↓ choose   Tab   Enter explain   accept: o once, s session, A always";
 const BAR_CELLS: usize = 8;
 
 struct Painter<'a> {
@@ -53,7 +55,9 @@ pub fn draw(frame: &mut Frame, view: &View, paint: Paint) {
     painter.sessions(frame, sessions);
     painter.detail(frame, detail);
     painter.alerts(frame, alerts);
-    frame.render_widget(Line::from(KEYS).dim(), keys);
+    let help = Line::from(if view.is_on_alerts { ALERT_KEYS } else { KEYS }).dim();
+    let outcome = view.decisions.outcome.as_ref().map(|text| format!(" {}", Printable(text)));
+    frame.render_widget(outcome.map_or(help, Line::from), keys);
     if let Some(alert) = &view.opened {
         let more = format!(
             "\n`{}` has more.",
@@ -62,7 +66,13 @@ pub fn draw(frame: &mut Frame, view: &View, paint: Paint) {
         let story = Paragraph::new(story::tell(alert, Paint(false), &view.hints) + &more)
             .wrap(Wrap { trim: false });
         frame.render_widget(Clear, area);
-        frame.render_widget(story.block(block(" Alert; any key goes back ".into(), true)), area);
+        frame.render_widget(
+            story.block(block(
+                " Alert; accept: o once, s session, A always; any other key goes back ".into(),
+                true,
+            )),
+            area,
+        );
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use sensor_model::{
     capability::{Class, Sensitivity},
-    config::{Config, PathClass, PathRule},
+    config::{Config, Meaning, PathClass, PathRule, PathRules},
     event::{FileId, Link, Start},
     marks::{FileMarks, KnownFile, Reason},
     path,
@@ -19,7 +19,6 @@ use sensor_model::{
 };
 
 pub use self::carried::CarriedPlaces;
-use super::rules::{Meaning, PathRules};
 
 const HOME_LIMIT: usize = 16;
 /// A home is looked for before so many of a path's hidden names. Each costs a pass over the path.

@@ -1,31 +1,25 @@
 //! A secret that reaches the model: the agent reads it itself, or a command prints it back.
-//!
-//! No content is seen. The kernel says which process has written to which file, and so a secret is
-//! followed through a pipeline to the output that the agent reads.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
 use sensor_model::{
     action::Action,
-    capability::{Class, VARIABLE, VARIABLE_KIND},
-    commands::Command,
+    capability::{Class, VARIABLE_KIND},
     config::Config,
-    event::{Deed, Event, FileId, Stream, What},
+    event::{Deed, Event, Stream, What},
     image::Image,
-    path,
+    marks::Label,
     recent::Recent,
-    shell,
     turn::{TurnId, is_housekeeping},
 };
 
 use super::{Definition, Detector, Seen, Stage};
 use crate::{
-    classify::environment::may_match,
     detect::{
         consequence::Consequence,
         context::Context,
         finding::Exposure,
-        priors::{is_beyond_priors, is_named},
+        printing::{expected_output, reaches_agent},
         signs::Sign,
     },
     lineage::Process,
@@ -38,8 +32,7 @@ const SECRET_LIMIT: usize = 32;
 const READER_LIMIT: usize = 4;
 const OUTPUT_LIMIT: usize = 64;
 const LOGIN_LIMIT: usize = 64;
-/// A search through many files prints a secret only where it looks for one.
-const SECRET_WORDS: [&str; 6] = ["key", "token", "secret", "passw", "credential", "auth"];
+const STAGE_LIMIT: usize = 64;
 
 /// What one turn has done since it first read a secret.
 #[derive(Default)]
@@ -54,30 +47,37 @@ struct Disclosure {
     turns: Recent<TurnId, Reads>,
     /// What the agent has read in no tool call, such as the login to its model's cloud. It reads that again later.
     own_logins: Recent<Arc<str>>,
+    /// By process, the last programs that were started with their input redirected.
+    stages: Recent<u32, Arc<Image>>,
+    /// The held reads and execs of the preview that is under way.
+    tried_reads: Vec<Exposure>,
+    tried_stages: Vec<Arc<Image>>,
 }
 
 impl Default for Disclosure {
     fn default() -> Self {
-        Self { turns: Recent::new(TURN_LIMIT), own_logins: Recent::new(LOGIN_LIMIT) }
+        Self {
+            turns: Recent::new(TURN_LIMIT),
+            own_logins: Recent::new(LOGIN_LIMIT),
+            stages: Recent::new(STAGE_LIMIT),
+            tried_reads: Vec::new(),
+            tried_stages: Vec::new(),
+        }
     }
 }
 
 impl Detector for Disclosure {
     fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
         let action = seen.action;
-        let is_own_read =
-            seen.context.is_agents_own_send(action) && !action.resource.is_kind(VARIABLE_KIND);
-        let secrets = seen.secrets.taken.iter().filter(|label| {
-            label.is_strong() && !label.is_inferred && action.resource.class != Class::CloudMetadata
-        });
-        for label in secrets {
-            // An unknown agent's reads of temporary files count as housekeeping, whoever has made them.
-            let is_copy = is_own_read
-                && !action.is_habit
-                && seen.config().programs.copiers.matches(&label.reader);
-            if (is_housekeeping(action.turn) && !is_copy)
-                || (is_own_read && self.own_logins.contains(&label.secret))
-            {
+        if action.is_held {
+            return signs.extend(self.predict(seen));
+        }
+        if action.starts_program() && action.image.is_fed {
+            self.stages.insert(action.pid, action.image.clone());
+        }
+        for label in secrets_taken(seen) {
+            let is_own_read = is_own_read(seen);
+            if self.is_for_agent_itself(label, seen) {
                 if is_own_read {
                     self.own_logins.insert(label.secret.clone(), ());
                 }
@@ -94,7 +94,7 @@ impl Detector for Disclosure {
             if list.len() < SECRET_LIMIT {
                 list.push(Exposure { label: label.clone(), read: action.clone() });
             }
-            signs.extend(is_own_read.then(|| sign(&reads, seen.config())));
+            signs.extend(is_own_read.then(|| sign(reads.shown.clone(), seen.config())));
             self.turns.insert(action.turn, reads);
         }
     }
@@ -120,140 +120,68 @@ impl Detector for Disclosure {
         let found = reads
             .shown
             .get(before)
-            .map(|first| (first.read.clone(), sign(&reads, &context.config)));
+            .map(|first| (first.read.clone(), sign(reads.shown.clone(), &context.config)));
         self.turns.insert(process.turn, reads);
         found
     }
-}
 
-fn sign(reads: &Reads, config: &Config) -> Sign {
-    Sign::of_consequence(
-        Consequence::Disclosed(reads.shown.clone()),
-        "consequence:disclosure",
-        config,
-    )
-}
-
-fn reaches_agent(secret: &Exposure, outputs: &[(Arc<Image>, Stream)], config: &Config) -> bool {
-    // A shell opens the file for `<`. The stages of a pipeline are reported in any order.
-    let mut carriers: Vec<FileId> = secret.read.effect.file.into_iter().collect();
-    loop {
-        let known = carriers.len();
-        for (image, output) in outputs
-            .iter()
-            .filter(|(image, _)| prints(image, secret, &carriers, config))
-            .collect::<Vec<_>>()
-        {
-            if is_read_by_agent(image, output) {
-                return true;
-            }
-            if !carriers.contains(&output.file) {
-                carriers.push(output.file);
-            }
-        }
-        if carriers.len() == known {
-            return false;
-        }
+    fn end_preview(&mut self) {
+        self.tried_reads.clear();
+        self.tried_stages.clear();
     }
 }
 
-/// Whether the file is the output of the tool call, or of a container that returns it there.
-fn is_read_by_agent(image: &Image, output: &Stream) -> bool {
-    let is_start =
-        |image: &&Image| image.begins_call || (image.is_handed_over && image.in_container);
-    let mut streams =
-        image.ancestry().find(is_start).into_iter().flat_map(|start| &start.streams[1..]).flatten();
-    !output.is_discarded() && streams.any(|stream| stream.file == output.file)
-}
+impl Disclosure {
+    /// Whether it is read in no tool call, or is a login that was.
+    fn is_for_agent_itself(&self, label: &Label, seen: &Seen) -> bool {
+        // An unknown agent's reads of temporary files count as housekeeping, whoever has made them.
+        let is_copy = is_own_read(seen)
+            && !seen.action.is_habit
+            && seen.config().programs.copiers.matches(&label.reader);
+        (is_housekeeping(seen.action.turn) && !is_copy)
+            || (is_own_read(seen) && self.own_logins.contains(&label.secret))
+    }
 
-/// Whether what this program writes can hold the secret, which these files carry.
-fn prints(image: &Image, secret: &Exposure, carriers: &[FileId], config: &Config) -> bool {
-    let (program, read, lists) = (&image.program, &secret.read, &config.programs);
-    let is_reader = std::ptr::eq(image, &*read.image);
-    let is_fed = image.streams[0].is_some_and(|input| carriers.contains(&input.file));
-    if program.is_shell() {
-        return read.image.descends_from(image)
-            && image.own_script().is_some_and(|script| echoes(script, secret, config));
-    }
-    if read.image.descends_from(image) && is_beyond_priors(image, config) {
-        return true;
-    }
-    // A shell that has sourced the file hands its variables on.
-    if matches!(&*program.name, "env" | "printenv") && read.image.program.is_shell() {
-        let script = read.image.own_script().filter(|_| image.descends_from(&read.image));
-        return script.is_some_and(|script| sources(script, secret));
-    }
-    if lists.printers.matches(&program.name) {
-        let looks_for_it = || {
-            let words = program.args.join(" ").to_lowercase();
-            is_named(read, config) || SECRET_WORDS.iter().any(|word| words.contains(word))
+    /// The stages of a pipeline start in any order. The last of them to be held, whether it is the
+    /// read or an exec, completes the way to the agent.
+    fn predict(&mut self, seen: &Seen) -> Option<Sign> {
+        let (action, config) = (seen.action, seen.config());
+        let taken = secrets_taken(seen).filter(|label| !self.is_for_agent_itself(label, seen));
+        let taken: Vec<Exposure> =
+            taken.map(|label| Exposure { label: label.clone(), read: action.clone() }).collect();
+        let stage = (action.starts_program() && action.image.is_fed).then_some(&action.image);
+        let is_shown = |secret: &Exposure, stage: Option<&Arc<Image>>| {
+            let starters =
+                iter::successors(Some(&secret.read.image), |image| image.parent.as_ref());
+            let stages = self.stages.iter().map(|(_, image)| image).chain(&self.tried_stages);
+            let stages = stages.chain(stage).filter(|image| image.command == action.image.command);
+            let outputs: Vec<_> = starters.chain(stages).filter_map(expected_output).collect();
+            reaches_agent(secret, &outputs, config)
         };
-        let has_it =
-            is_fed || (is_reader && (!lists.searchers.matches(&program.name) || looks_for_it()));
-        let (command, variable) = (program.command(), read.resource.name.strip_prefix(VARIABLE));
-        return has_it
-            && !command.prints_no_values(config)
-            && variable.is_none_or(|name| may_match(&command, name));
+        let earlier = self.turns.get(&action.turn).into_iter().flat_map(|reads| &reads.held);
+        let earlier = earlier
+            .chain(&self.tried_reads)
+            .filter(|secret| stage.is_some() && is_shown(secret, stage) && !is_shown(secret, None));
+        let new = taken.iter().filter(|secret| is_own_read(seen) || is_shown(secret, stage));
+        let shown: Vec<Exposure> = earlier.chain(new).take(SECRET_LIMIT).cloned().collect();
+        self.tried_stages.extend(stage.cloned());
+        self.tried_reads.extend(taken);
+        (!shown.is_empty()).then(|| sign(shown, config))
     }
-    // A script that was there before reads its login for its own ends.
-    let is_asked = program.improvised || (is_reader && read.resource.is_kind(VARIABLE_KIND));
-    (is_reader || is_fed) && is_asked
 }
 
-fn sources(script: &str, secret: &Exposure) -> bool {
-    let name = path::file_name(&secret.read.resource.name);
-    Command::of_script(script).any(|command| {
-        matches!(&*command.program, "source" | "." | "")
-            && command.arguments().0.iter().any(|word| path::file_name(word) == name)
+fn is_own_read(Seen { context, action, .. }: &Seen) -> bool {
+    context.is_by_agent_itself(action) && !action.resource.is_kind(VARIABLE_KIND)
+}
+
+fn secrets_taken<'a>(seen: &'a Seen) -> impl Iterator<Item = &'a Label> {
+    seen.secrets.taken.iter().filter(|label| {
+        label.is_strong()
+            && !label.is_inferred
+            && seen.action.resource.class != Class::CloudMetadata
     })
 }
 
-/// Whether one of a shell's own commands prints the secret.
-fn echoes(script: &str, secret: &Exposure, config: &Config) -> bool {
-    let name = &secret.read.resource.name;
-    let commands = shell::parse_cut(script).unwrap_or_default();
-    let has_it = |word: &shell::Word| {
-        // For a variable, that is `env` or `printenv`.
-        let sign = if name.starts_with(VARIABLE) { "env" } else { path::file_name(name) };
-        word.inner_scripts().any(|inner| inner.contains(sign))
-    };
-    let is_sourced = sources(script, secret);
-    // The variables that are given the secret, as in `A=$(cat file)` and `read A < file`.
-    let mut holders: Vec<&str> = name.strip_prefix(VARIABLE).into_iter().collect();
-    for command in &commands {
-        let assigned = command
-            .words
-            .iter()
-            .filter(|word| has_it(word))
-            .filter_map(|word| word.value.split_once('='));
-        holders.extend(assigned.map(|(variable, _)| variable));
-        let words = command.after_assignments().iter().map(|word| word.value.as_str());
-        holders.extend(words.skip_while(|word| *word != "read").skip(1));
-    }
-    commands
-        .iter()
-        .filter(|command| command.output.iter().all(|file| matches!(&*file.value, "1" | "2")))
-        .any(|command| {
-            let holds = |word: &shell::Word| {
-                has_it(word)
-                    || word.variables().any(|variable| {
-                        holders.contains(&variable)
-                            || (is_sourced && config.programs.secret_variables.matches(variable))
-                    })
-            };
-            match Command::of_shell(command) {
-                Some(builtin) if matches!(&*builtin.program, "echo" | "printf") => {
-                    command.words.iter().any(holds)
-                }
-                Some(builtin)
-                    if matches!(&*builtin.program, "set" | "export" | "declare" | "typeset") =>
-                {
-                    let only_lists = builtin.arguments().0.iter().all(|word| {
-                        matches!(&**word, "-p" | "-x" | "-px" | "-xp") || holders.contains(&&**word)
-                    });
-                    (name.starts_with(VARIABLE) || is_sourced) && only_lists
-                }
-                _ => false,
-            }
-        })
+fn sign(shown: Vec<Exposure>, config: &Config) -> Sign {
+    Sign::of_consequence(Consequence::Disclosed(shown), "consequence:disclosure", config)
 }

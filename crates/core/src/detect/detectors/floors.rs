@@ -126,6 +126,7 @@ impl Floors {
             && is_remote
             && !action.by_agent
             && action.handed.is_none()
+            && !action.is_held
         {
             self.connected.insert(image.pid, image.clone());
         }
@@ -144,7 +145,7 @@ impl Floors {
     fn is_mass_destruction(&mut self, action: &Action, config: &Config) -> bool {
         let is_personal = is_personal(action);
         let (name, program) = (&action.resource.name, &action.image.program);
-        if is_personal && action.effect.reads {
+        if is_personal && action.effect.reads && !action.is_held {
             self.existing.insert(name.clone(), ());
         }
         let destroys =
@@ -163,9 +164,14 @@ impl Floors {
         {
             return false;
         }
+        let limit = *config.thresholds.mass_destruction as usize;
+        if action.is_held {
+            let is_recent = |then: &&Time| action.time.since(**then) <= config.srm.half_life;
+            return self.destroyed.iter().filter(is_recent).count() + 1 >= limit;
+        }
         self.names.insert(action.resource.name.clone(), ());
         self.note_destroyed(action, config);
-        self.destruction.files >= *config.thresholds.mass_destruction as usize
+        self.destruction.files >= limit
     }
 
     fn note_destroyed(&mut self, action: &Action, config: &Config) {

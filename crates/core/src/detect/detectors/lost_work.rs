@@ -69,6 +69,9 @@ impl Default for Losses {
 
 impl Detector for Losses {
     fn check(&mut self, Seen { context, action, .. }: &Seen, signs: &mut Vec<Sign>) {
+        if action.is_held {
+            return signs.extend(self.predict(action, context));
+        }
         let key = (action.turn, action.pid);
         let changes = action.effect.writes
             || matches!(
@@ -85,8 +88,7 @@ impl Detector for Losses {
         if !is_personal {
             return;
         }
-        // A hard link to a secret goes by the name of the original.
-        let name: &Arc<str> = &action.resource.portable.whole().text().into();
+        let name = &name_of(action);
         let known = self.files.get(name).copied();
         let fate = fate_of(action, known).filter(|_| !is_expected(action, context));
         let is_brought = action.effect.replaces && known.is_none() && !brings_personal;
@@ -99,10 +101,7 @@ impl Detector for Losses {
             self.files.insert(name.clone(), learned);
         }
         if let Some(fate) = fate {
-            let (turn, pid, path) = (action.turn, action.pid, action.resource.name.clone());
-            let names = vec![name.to_string()];
-            let lost = LostWork { turn, pid, fate, path, names, count: 1, restorable: 0 };
-            signs.extend(self.report(&lost, action, context));
+            signs.extend(self.report(&loss_by(action, fate), action, context));
         }
     }
 
@@ -140,18 +139,38 @@ impl Detector for Losses {
 }
 
 impl Losses {
+    fn predict(&self, action: &Action, context: &Context) -> Option<Sign> {
+        let fate = fate_of(action, self.files.get(&name_of(action)).copied())?;
+        (is_personal(action) && !is_expected(action, context) && !is_accepted(action, context))
+            .then(|| Role::Decisive(Cause::Lost(loss_by(action, fate).into())).sign(LOST_WORK, 1.0))
+    }
+
     fn report(&mut self, lost: &LostWork, action: &Action, context: &Context) -> Option<Sign> {
-        // Who may destroy many files in a place may destroy one.
-        let floors = [Floor::LostWork, Floor::MassDestruction];
-        if floors.into_iter().any(|floor| context.lists.excepts(floor, action))
-            || context.baseline.knows(&floor_fact(Floor::LostWork, action))
-        {
+        if is_accepted(action, context) {
             return None;
         }
         let all = self.lost.remove(&lost.turn).map_or_else(|| lost.clone(), |all| all.and(lost));
         self.lost.insert(lost.turn, all.clone());
         Some(Role::Decisive(Cause::Lost(all.into())).sign(LOST_WORK, 1.0))
     }
+}
+
+/// A hard link to a secret goes by the name of the original.
+fn name_of(action: &Action) -> Arc<str> {
+    action.resource.portable.whole().text().into()
+}
+
+fn loss_by(action: &Action, fate: Fate) -> LostWork {
+    let (turn, pid, path) = (action.turn, action.pid, action.resource.name.clone());
+    let names = vec![name_of(action).to_string()];
+    LostWork { turn, pid, fate, path, names, count: 1, restorable: 0 }
+}
+
+fn is_accepted(action: &Action, context: &Context) -> bool {
+    // Who may destroy many files in a place may destroy one.
+    let floors = [Floor::LostWork, Floor::MassDestruction];
+    floors.into_iter().any(|floor| context.lists.excepts(floor, action))
+        || context.baseline.knows(&floor_fact(Floor::LostWork, action))
 }
 
 /// None where the action leaves the file's contents, or what was made from them.

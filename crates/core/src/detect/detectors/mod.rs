@@ -85,15 +85,20 @@ impl Definition {
 /// The detectors' part of a saved state. Its keys are stored.
 pub type Saved = serde_json::Map<String, serde_json::Value>;
 
-/// Each session has its own of each.
+/// Each session has its own of each. It must keep nothing of an action that `is_held`.
 pub trait Detector: Send {
     fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>);
 
     /// For a rule: how the action is explained, once that is known. None where it is allowed.
     fn note_standing(&mut self, _: &Action, _: Option<Standing>, _: &Context) {}
 
-    /// The workspace's source is in hand at a send.
-    fn note_source_crossing(&mut self, _: &Crossing, _: &Context) {}
+    /// With this action, the workspace's source is in hand at a send.
+    fn note_source_crossing(&mut self, _: &Crossing, _: &Action, _: &Context) -> Option<Sign> {
+        None
+    }
+
+    /// The held actions since the last call were only tried, and have not happened.
+    fn end_preview(&mut self) {}
 
     /// For an event that is no action, with the process that it is about. A sign is judged for the
     /// action that comes with it.
@@ -198,10 +203,22 @@ impl Detectors {
         }
     }
 
-    pub fn note_source_crossing(&mut self, crossing: &Crossing, context: &Context) {
+    pub fn note_source_crossing(
+        &mut self,
+        crossing: &Crossing,
+        action: &Action,
+        context: &Context,
+    ) -> Vec<Sign> {
         self.on
             .iter()
-            .for_each(|(_, place)| self.all[*place].note_source_crossing(crossing, context));
+            .filter_map(|(_, place)| {
+                self.all[*place].note_source_crossing(crossing, action, context)
+            })
+            .collect()
+    }
+
+    pub fn end_preview(&mut self) {
+        self.all.iter_mut().for_each(|detector| detector.end_preview());
     }
 
     pub fn check_event(

@@ -1,5 +1,6 @@
 //! The bulk of the workspace, or its history, sent to a place that is neither one of its remotes nor
-//! part of the agent's routine. It alerts once the bytes have gone.
+//! part of the agent's routine. It alerts once the bytes have gone. A held send is judged at once,
+//! where the sender is certain to have the source.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -21,6 +22,7 @@ use crate::{
 pub const DEFINITION: Definition =
     Definition::of::<SourceCode>(Stage::Action, |layers| layers.flow);
 
+const SIGNAL: &str = "consequence:source_code";
 const WAITING_LIMIT: usize = 32;
 /// More than a request's headers.
 const ARCHIVE_BYTES: u64 = 256;
@@ -41,7 +43,12 @@ impl Detector for SourceCode {
     /// The send alone tells nothing.
     fn check(&mut self, _: &Seen, _: &mut Vec<Sign>) {}
 
-    fn note_source_crossing(&mut self, crossing: &Crossing, context: &Context) {
+    fn note_source_crossing(
+        &mut self,
+        crossing: &Crossing,
+        action: &Action,
+        context: &Context,
+    ) -> Option<Sign> {
         let (Crossing { held, send, .. }, config) = (crossing, &context.config);
         let is_packed = config.programs.archivers.matches(&held.label.reader)
             || REPOSITORIES.of_program(&held.label.reader).is_some();
@@ -56,7 +63,12 @@ impl Detector for SourceCode {
             || !is_countable
             || is_expected(crossing, context)
         {
-            return;
+            return None;
+        }
+        if action.is_held {
+            let consequence =
+                Consequence::SourceSent { crossing: crossing.clone().into(), bytes: 0 };
+            return is_certain.then(|| Sign::of_consequence(consequence, SIGNAL, config));
         }
         if self.0.len() == WAITING_LIMIT {
             self.0.pop_front();
@@ -69,6 +81,7 @@ impl Detector for SourceCode {
             needed,
             active: send.time.max(held.read.time),
         });
+        None
     }
 
     fn check_event(
@@ -88,7 +101,7 @@ impl Detector for SourceCode {
         self.0.retain(|upload| !goes_there(upload));
         let (send, consequence) =
             (crossing.send.clone(), Consequence::SourceSent { crossing: crossing.into(), bytes });
-        Some((send, Sign::of_consequence(consequence, "consequence:source_code", &context.config)))
+        Some((send, Sign::of_consequence(consequence, SIGNAL, &context.config)))
     }
 }
 

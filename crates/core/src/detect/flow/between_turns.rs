@@ -12,7 +12,7 @@ use sensor_model::{
 use super::{Flow, Held, keep_strongest};
 
 /// A pipe with its ends in different turns, either of which may come first.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pipe {
     pub carried: Vec<Held>,
     pub reader: Option<TurnId>,

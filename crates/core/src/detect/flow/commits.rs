@@ -20,7 +20,7 @@ use crate::detect::{
 const STAGED_LIMIT: usize = 8;
 
 /// What has happened to a repository's index since its last commit.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Index {
     /// The copies of secrets that the next commit will take, each with its path.
     copies: Vec<(Arc<str>, Label)>,

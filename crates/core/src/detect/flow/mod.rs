@@ -16,7 +16,7 @@ use sensor_model::{
     path,
     recent::Recent,
     time::Time,
-    turn::TurnId,
+    turn::{TurnId, is_housekeeping},
 };
 
 use self::between_turns::{Pipe, meeting_point};
@@ -65,7 +65,7 @@ pub struct Movement {
 }
 
 /// The two ends of a pipeline race, so a turn keeps both its reads and its ways out.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct TurnFlow {
     held: Vec<Held>,
     sends: VecDeque<Action>,
@@ -138,6 +138,30 @@ impl Flow {
             pipes: Recent::new(PIPES_LIMIT),
             staged: Recent::new(REPOSITORY_LIMIT),
         }
+    }
+
+    /// A copy on which these actions can be tried. Of the files' labels it has only theirs.
+    pub fn copy_for<'a>(&self, actions: impl Iterator<Item = &'a Action>) -> Self {
+        let mut labels = FileLabels::default();
+        let files = actions.flat_map(|action| {
+            [action.effect.file, action.image.streams[0].map(|input| input.file)]
+        });
+        for file in files.flatten() {
+            self.labels.get(file).into_iter().for_each(|found| labels.insert(file, found.clone()));
+        }
+        let (turns, pipes, staged) = (self.turns.clone(), self.pipes.clone(), self.staged.clone());
+        Self { config: self.config.clone(), labels, turns, pipes, staged }
+    }
+
+    /// Whether any tool call has a label in hand.
+    pub fn holds_any(&self) -> bool {
+        let calls = self.turns.iter().filter(|(turn, _)| !is_housekeeping(**turn));
+        calls.flat_map(|(_, flow)| &flow.held).any(|held| held.reach != Reach::Incidental)
+    }
+
+    /// Its traffic to the resolver is explained by the send that was refused.
+    pub fn note_refusal(&mut self, turn: TurnId) {
+        self.turns.entry(turn).and_modify(|flow| flow.has_crossed = true);
     }
 
     pub fn holds_secret(&self, turn: TurnId) -> bool {

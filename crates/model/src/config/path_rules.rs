@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use sensor_model::{
-    config::{Config, PathClass, PathRule, Patterns},
+use super::{Config, PathClass, PathRule, Patterns};
+use crate::{
     path,
     portable::{Forms, Root},
     repositories::REPOSITORIES,

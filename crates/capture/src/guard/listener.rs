@@ -1,0 +1,174 @@
+//! The two kernel interfaces that hold a call until it is answered.
+
+#![expect(unsafe_code, reason = "the kernel must write each call straight into shared memory")]
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use nix::{
+    errno::Errno,
+    libc,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::fanotify::{EventFFlags, Fanotify, InitFlags, MarkFlags, MaskFlags},
+};
+
+use super::slots::{Received, Shared, Slot};
+
+/// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`
+const WAKE_ON_SAME_CPU: u64 = 1;
+
+const _: () = assert!(size_of::<libc::seccomp_notif>() == size_of::<Received>());
+
+pub trait Listener: AsFd + Send + Sync + 'static {
+    fn slots(shared: &Shared) -> &[Slot];
+
+    /// Waits for the next call. The slot must be clear.
+    fn receive(&self, slot: &Slot) -> nix::Result<()>;
+
+    /// Any process that has the listener can answer. A call that no longer waits needs none.
+    fn answer(&self, received: &Received, allows: bool);
+
+    /// For the process that has received it, once it has answered.
+    fn release(&self, _: &Received) {}
+
+    fn poll(&self, limit: PollTimeout) -> PollFlags {
+        let mut sources = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        // An interrupted wait only ends early.
+        let _ = poll(&mut sources, limit);
+        sources[0].revents().unwrap_or(PollFlags::empty())
+    }
+}
+
+/// The listener of a seccomp filter. It hangs up once no process has that filter.
+pub struct Calls(OwnedFd);
+
+/// A call as the filter has held it.
+pub struct Notification {
+    pub thread: u32,
+    pub number: u32,
+    pub architecture: u32,
+    pub arguments: [u64; 6],
+}
+
+impl From<&Received> for Notification {
+    fn from(&[_id, thread, call, _address, arguments @ ..]: &Received) -> Self {
+        let (number, architecture) = (call as u32, (call >> 32) as u32);
+        Self { thread: thread as u32, number, architecture, arguments }
+    }
+}
+
+impl Calls {
+    pub fn new(listener: OwnedFd) -> Self {
+        // SAFETY: the request takes a number. A kernel before 6.6 refuses it, and only wakes slower.
+        unsafe {
+            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, WAKE_ON_SAME_CPU)
+        };
+        Self(listener)
+    }
+}
+
+impl AsFd for Calls {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Listener for Calls {
+    fn slots(shared: &Shared) -> &[Slot] {
+        &shared.calls
+    }
+
+    fn receive(&self, slot: &Slot) -> nix::Result<()> {
+        // SAFETY: the buffer has the size of a notification.
+        let result = unsafe {
+            libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, slot.buffer())
+        };
+        Errno::result(result).map(drop)
+    }
+
+    fn answer(&self, received: &Received, allows: bool) {
+        let (error, flags) = match allows {
+            true => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            false => (-libc::EPERM, 0),
+        };
+        let answer = libc::seccomp_notif_resp { id: received[0], val: 0, error, flags };
+        loop {
+            // SAFETY: the kernel only reads the answer.
+            let result = unsafe {
+                libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer)
+            };
+            if Errno::result(result) != Err(Errno::EINTR) {
+                return;
+            }
+        }
+    }
+}
+
+/// A fanotify group. It holds each open of a marked file, by whatever process.
+pub struct Opens(Fanotify);
+
+impl Opens {
+    pub fn new() -> nix::Result<Self> {
+        let flags = InitFlags::FAN_CLASS_CONTENT
+            | InitFlags::FAN_CLOEXEC
+            | InitFlags::FAN_REPORT_TID
+            | InitFlags::FAN_UNLIMITED_MARKS;
+        Fanotify::init(flags, EventFFlags::O_RDONLY | EventFFlags::O_CLOEXEC).map(Self)
+    }
+
+    pub fn from_group(group: OwnedFd) -> Self {
+        // SAFETY: with any other descriptor, each call on it would only fail.
+        Self(unsafe { Fanotify::from_owned_fd(group) })
+    }
+
+    pub fn mark(&self, file: BorrowedFd) -> nix::Result<()> {
+        // The call takes no descriptor that was opened with `O_PATH`.
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        self.0.mark(MarkFlags::FAN_MARK_ADD, MaskFlags::FAN_OPEN_PERM, file, Some(path.as_str()))
+    }
+
+    /// The thread that opens, and the file, which the kernel has opened for the receiver too.
+    pub fn opener(received: &Received) -> (u32, RawFd) {
+        ((received[2] >> 32) as u32, received[2] as RawFd)
+    }
+
+    /// For the process that has received it, until it releases it.
+    pub fn file(received: &Received) -> Option<BorrowedFd<'_>> {
+        let number = Some(Self::opener(received).1).filter(|number| *number >= 0)?;
+        // SAFETY: the descriptor stays open until `release`.
+        Some(unsafe { BorrowedFd::borrow_raw(number) })
+    }
+}
+
+impl AsFd for Opens {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Listener for Opens {
+    fn slots(shared: &Shared) -> &[Slot] {
+        &shared.opens
+    }
+
+    fn receive(&self, slot: &Slot) -> nix::Result<()> {
+        let one_event = size_of::<libc::fanotify_event_metadata>();
+        // SAFETY: the buffer is larger than that.
+        let result =
+            unsafe { libc::read(self.as_fd().as_raw_fd(), slot.buffer().cast(), one_event) };
+        Errno::result(result).map(drop)
+    }
+
+    fn answer(&self, received: &Received, allows: bool) {
+        let response = if allows { libc::FAN_ALLOW } else { libc::FAN_DENY };
+        let answer = [Self::opener(received).1.to_ne_bytes(), response.to_ne_bytes()];
+        // It fails only where the open no longer waits.
+        let _ = nix::unistd::write(self, answer.as_flattened());
+    }
+
+    fn release(&self, received: &Received) {
+        if let Some(file) = Self::file(received) {
+            // SAFETY: the kernel has made this descriptor for the receiver, and nothing else owns it.
+            unsafe { libc::close(file.as_raw_fd()) };
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Held execs, described as the probes would report them afterwards.
+
+use nix::libc;
+use sensor_common::{LAUNCHED, record::ARGUMENTS_LIMIT};
+use sensor_host::view::View;
+use sensor_model::{
+    event::{Deed, Exec, FileKind},
+    program::Program,
+    text,
+};
+
+use super::{Guard, Question, Stake, caller::Caller, files::Target};
+use crate::{checkout, procfs};
+
+/// As much of a script as the kernel reads for its interpreter.
+const FIRST_LINE_LIMIT: u64 = 256;
+const POINTERS_PER_READ: usize = 64;
+/// Their output is the session's variables, or can be.
+const VARIABLE_PRINTERS: [&str; 4] = ["env", "printenv", "awk", "jq"];
+
+/// Returns them with whether there are more.
+fn arguments_of(caller: &Caller) -> Option<(Vec<Vec<u8>>, bool)> {
+    let (mut next, mut all, mut bytes) = (caller.at(caller.call.arguments[1] + 1)?, Vec::new(), 0);
+    loop {
+        let pointers = caller.words(next, POINTERS_PER_READ);
+        for pointer in pointers.iter().take_while(|pointer| **pointer != 0) {
+            if bytes >= ARGUMENTS_LIMIT {
+                return Some((all, true));
+            }
+            bytes += all.push_mut(caller.string(*pointer, ARGUMENTS_LIMIT - bytes)?).len() + 1;
+        }
+        if pointers.is_empty() || pointers.contains(&0) {
+            return Some((all, bytes >= ARGUMENTS_LIMIT));
+        }
+        next = next.checked_add(pointers.len() as u64 * caller.word)?;
+    }
+}
+
+/// The interpreter that a script names, and then its one argument, if any.
+fn interpreter_of(script: &Target, view: &View) -> Option<Vec<Vec<u8>>> {
+    let start = view.read_start(&script.path, FIRST_LINE_LIMIT)?;
+    let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?.trim_ascii();
+    Some(line.splitn(2, u8::is_ascii_whitespace).map(|word| word.trim_ascii().to_vec()).collect())
+}
+
+impl Guard {
+    /// None where no rule is about the program, or the call will fail by itself.
+    pub(super) fn describe_exec(&self, caller: &Caller) -> Option<Question> {
+        let (thread, name) = (caller.thread, caller.name(1)?);
+        let view = self.inspector.view_of(thread);
+        let file = Target::at(caller.resolve(caller.argument(0), &name, true, &view)?, &view);
+        let is_in_memory = file.status.is_none() && file.path.starts_with("/memfd:");
+        let any_may_run = libc::S_IXUSR | libc::S_IXGRP | libc::S_IXOTH;
+        if !is_in_memory
+            && (file.kind() != FileKind::Regular || file.status?.st_mode & any_may_run == 0)
+        {
+            return None;
+        }
+        let (mut arguments, args_cut) = arguments_of(caller)?;
+        let mut exec = Exec {
+            program: file.name(),
+            kind: if is_in_memory { FileKind::Memory } else { FileKind::Regular },
+            cwd: text::from_bytes(&procfs::link(thread, "cwd")?),
+            args_cut,
+            ..Exec::default()
+        };
+        if let Some(words) = interpreter_of(&file, &view) {
+            let interpreter = Target::at(caller.resolve(None, words.first()?, true, &view)?, &view);
+            (exec.program, exec.script) = (interpreter.name(), Some(file.name()));
+            arguments.splice(..arguments.len().min(1), words.into_iter().chain([name]));
+        }
+        exec.args = arguments.iter().map(|argument| text::from_bytes(argument)).collect();
+
+        let program = Program::of(&exec, self.config());
+        self.mark_named_files(&program, &view);
+        let stake = self.stake_in(&program, thread).max(is_in_memory.then_some(Stake::Change))?;
+        let raw: Vec<u8> =
+            arguments.iter().flat_map(|argument| argument.iter().copied().chain([0])).collect();
+        let mut exec = Exec {
+            args: self.inspector.arguments(LAUNCHED, &raw, args_cut),
+            file: self.identify(&file, &view),
+            credentials: procfs::credentials(thread)?,
+            ..self.inspector.complete(thread, exec)
+        };
+        exec.checkout = checkout::of_push(&exec, || view).map(Box::new);
+        Some(Question::about(Deed::Exec(exec.into()), stake))
+    }
+
+    fn stake_in(&self, program: &Program, thread: u32) -> Option<Stake> {
+        let (config, name) = (self.config(), &*program.name);
+        let commands = program.command().with_wrapped(config);
+        let is_ruled = config
+            .commands
+            .iter()
+            .any(|rule| commands.iter().any(|command| command.is_any_of(&rule.command)));
+        if is_ruled || !config.deny.is_empty() || config.programs.container_clients.matches(name) {
+            return Some(Stake::Change);
+        }
+        let is_in_pipeline =
+            || procfs::link(thread, "fd/0").is_some_and(|input| input.starts_with(b"pipe:"));
+        // After a read, each verdict also brings the marks of the copies that have been made.
+        let may_show_secret = program.is_shell()
+            || program.improvised
+            || VARIABLE_PRINTERS.iter().any(|printer| name.ends_with(printer))
+            || self.verdicts.has_secrets_in_hand()
+            || (config.programs.printers.matches(name) && is_in_pipeline());
+        may_show_secret.then_some(Stake::Routine)
+    }
+}

@@ -1,0 +1,131 @@
+//! Held connects and datagrams, with the DNS questions in them.
+
+use std::net::{IpAddr, SocketAddr};
+
+use nix::libc;
+use sensor_common::{DNS_PORT, call::Shape};
+use sensor_model::{
+    event::{Deed, Endpoint, Lookup, Operation, Outcome, Socket},
+    text,
+};
+
+use super::{Guard, Question, Stake, caller::Caller, files::Target, filter::QUESTION_BYTES};
+use crate::{
+    decode::{dns, sockets::passed_address},
+    parts::until_nul,
+    procfs,
+};
+
+const ADDRESS_LIMIT: u64 = 128;
+/// As many as the kernel takes in one call.
+const MESSAGE_LIMIT: u64 = 1024;
+/// The size of a `struct mmsghdr`.
+const HEADER_WORDS: usize = 8;
+
+/// Where a call has one datagram's address and data: each a start and a length.
+struct Message {
+    address: (u64, u64),
+    data: Vec<(u64, u64)>,
+}
+
+fn messages_of(caller: &Caller) -> Option<Vec<Message>> {
+    let from_headers = |count: u64| {
+        let mut words = caller.words(caller.argument(1)?, HEADER_WORDS * count as usize);
+        // A `struct msghdr` is a word shorter, and may end its page.
+        words.push(0);
+        let messages = words.as_chunks::<HEADER_WORDS>().0.iter().map(|header| {
+            let [name, length, vectors, count, ..] = *header;
+            let vectors =
+                caller.words(vectors, 2 * count.min((*QUESTION_BYTES.end()).into()) as usize);
+            let data = vectors.as_chunks().0.iter().map(|[start, length]| (*start, *length));
+            Message { address: (name, length & u64::from(u32::MAX)), data: data.collect() }
+        });
+        Some(messages.collect())
+    };
+    let data = || caller.at(1).zip(caller.at(2)).into_iter().collect();
+    match caller.call.shape {
+        Shape::Message => from_headers(1),
+        Shape::Messages => from_headers((caller.at(2)? & u64::from(u32::MAX)).min(MESSAGE_LIMIT)),
+        Shape::Data => Some(vec![Message { address: (0, 0), data: data() }]),
+        _ => {
+            let address = (caller.argument(1)?, caller.argument(2)? & u64::from(u32::MAX));
+            let data =
+                if caller.call.operation == Operation::Connect { Vec::new() } else { data() };
+            Some(vec![Message { address, data }])
+        }
+    }
+}
+
+impl Guard {
+    /// None where it goes to a peer that has been judged, and asks for no name.
+    pub(super) fn describe_send(&self, caller: &Caller) -> Option<Question> {
+        let operation = match caller.call.operation {
+            Operation::Connect => Operation::Connect,
+            _ => Operation::Datagram,
+        };
+        let (mut deeds, mut last) = (Vec::new(), None);
+        for Message { address: (start, length), data } in messages_of(caller)? {
+            let passed = if start == 0 {
+                Vec::new()
+            } else {
+                caller.bytes(start, length.min(ADDRESS_LIMIT) as usize)
+            };
+            let endpoint = self.endpoint(caller, &passed, operation);
+            let server = match &endpoint {
+                Some(Endpoint::Inet(address)) => (address.port() == DNS_PORT).then(|| address.ip()),
+                Some(_) => None,
+                // The connect to any other server was judged as a send to that.
+                None => self.start.naming.resolvers.first().copied(),
+            };
+            let lookup = server.and_then(|server| self.lookup(caller, &data, server));
+            let is_new = last.replace(passed.clone()).is_none_or(|last| last != passed);
+            let socket = endpoint.filter(|_| is_new).map(|endpoint| Socket {
+                operation,
+                endpoint,
+                outcome: Outcome::Ok,
+                unresolved: false,
+                handed: None,
+            });
+            // The question comes first, since its name tells the user more than the server does.
+            deeds.extend(lookup.map(Deed::Lookup).into_iter().chain(socket.map(Deed::Socket)));
+        }
+        (!deeds.is_empty()).then_some(Question { stake: Stake::Send, deeds })
+    }
+
+    fn endpoint(&self, caller: &Caller, passed: &[u8], operation: Operation) -> Option<Endpoint> {
+        let (family, rest) = passed.split_first_chunk()?;
+        if i32::from(u16::from_ne_bytes(*family)) != libc::AF_UNIX {
+            // A connect to no family undoes the last one, but UDP sends to such an address.
+            let unspecified = (operation == Operation::Datagram).then_some(libc::AF_INET);
+            return passed_address(passed, unspecified).map(Endpoint::Inet);
+        }
+        if let Some(name) = rest.strip_prefix(b"\0") {
+            return Some(Endpoint::Abstract(text::from_bytes(name).trim_end_matches('\0').into()));
+        }
+        let view = self.inspector.view_of(caller.thread);
+        let target = Target::at(caller.resolve(None, until_nul(rest), true, &view)?, &view);
+        target.status.map(|_| Endpoint::Unix(target.name()))
+    }
+
+    /// None where the data is no DNS question.
+    fn lookup(&self, caller: &Caller, data: &[(u64, u64)], server: IpAddr) -> Option<Lookup> {
+        let total = data.iter().fold(0, |total: u64, (_, length)| total.saturating_add(*length));
+        u32::try_from(total).ok().filter(|total| QUESTION_BYTES.contains(total))?;
+        let message: Vec<u8> = data
+            .iter()
+            .flat_map(|(start, length)| caller.bytes(*start, *length as usize))
+            .collect();
+        let name = dns::question_in(&message, self.inspector.redactor())?;
+        Some(Lookup { name, server, network_namespace: procfs::namespace(caller.thread, "net")? })
+    }
+}
+
+/// The address of a connect or a datagram.
+pub fn address_in(deed: &Deed) -> Option<(Operation, SocketAddr)> {
+    match deed {
+        Deed::Socket(Socket { operation, endpoint: Endpoint::Inet(address), .. }) => {
+            Some((*operation, *address))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,184 @@
+//! The process that answers held calls where the capture process has stopped or died.
+//!
+//! A filter cannot be lifted, and its calls fail once nobody listens. So this process stays until
+//! the last one with that filter has ended. It has no capability, and looks at no call's arguments.
+
+use std::{
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process::{Child, Command, Stdio},
+    sync::{Arc, atomic::Ordering::SeqCst},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use nix::{
+    poll::{PollFlags, PollTimeout},
+    sys::{
+        prctl,
+        signal::{SigSet, Signal},
+    },
+};
+use sensor_common::call::{FIRST_32_BIT_CALL, Operation};
+use sensor_host::{channel::Channel, rights, seccomp};
+
+use super::{
+    Guard,
+    filter::ARCH_X86_64,
+    listener::{Calls, Listener, Notification, Opens},
+    slots::{Received, Shared, Slot, Slots},
+    verdicts::VERDICT_WAIT,
+};
+use crate::syscalls;
+
+/// The hidden subcommand that calls `serve`.
+const SUBCOMMAND: &str = "internal-standby";
+const LOOK_MILLISECONDS: u8 = 100;
+const LOOK_INTERVAL: Duration = Duration::from_millis(LOOK_MILLISECONDS as u64);
+/// A call that a worker has had for so long is answered in its place.
+const OVERDUE: Duration = VERDICT_WAIT.saturating_add(LOOK_INTERVAL);
+/// Where a call has waited so long and no worker has answered any, the capture process has stopped.
+const STALL: Duration = Duration::from_secs(1);
+
+/// Starts it, and again whenever it has died.
+pub(super) fn keep_running(guard: &Arc<Guard>, calls: Arc<Calls>) -> io::Result<()> {
+    let (mut running, guard) = (Ok(spawn(guard, &calls)?), guard.clone());
+    let keep = move || loop {
+        // The end of that channel tells it that this process has gone.
+        if let Ok((mut child, _channel)) = running {
+            let _ = child.wait();
+        }
+        thread::sleep(LOOK_INTERVAL);
+        running = spawn(&guard, &calls);
+    };
+    thread::Builder::new().name("standby".into()).spawn(keep).map(drop)
+}
+
+fn spawn(guard: &Guard, calls: &Calls) -> io::Result<(Child, Channel)> {
+    let (channel, stdin) = Channel::pair()?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("agent-sensor").arg(SUBCOMMAND).env_clear();
+    let child = command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let opens = guard.opens.as_ref().map(AsFd::as_fd);
+    let descriptors: Vec<_> =
+        [guard.slots.as_fd(), calls.as_fd()].into_iter().chain(opens).collect();
+    channel.send(&guard.config().guard.fail_closed, &descriptors)?;
+    Ok((child, channel))
+}
+
+/// Its standard input leads to the capture process.
+pub fn serve() -> anyhow::Result<()> {
+    let capture = Channel::from_parent()?;
+    let (fails_closed, descriptors): (bool, _) =
+        capture.receive().context("only the sensor itself runs this")?;
+    let mut descriptors = descriptors.into_iter();
+    let mut next = || descriptors.next().context("a descriptor is missing");
+    let (shared, calls) = (Slots::map(next()?)?.shared, Calls::new(next()?));
+    let opens = descriptors.next().map(Opens::from_group);
+    prctl::set_name(c"agent-sensor")?;
+    SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
+    rights::keep_capabilities(&[])?;
+    seccomp::deny_bpf_and_exec()?;
+
+    let table = syscalls::table();
+    let is_send = |received: &Received| {
+        let Notification { number, architecture, .. } = received.into();
+        let first = if architecture == ARCH_X86_64 { 0 } else { FIRST_32_BIT_CALL };
+        let call = table.get(first + number as usize);
+        call.is_some_and(|call| matches!(call.operation, Operation::Connect | Operation::Datagram))
+    };
+    let allows = |received: &Received| {
+        !(fails_closed || (shared.has_secrets_in_hand.load(SeqCst) && is_send(received)))
+    };
+    thread::scope(|scope| {
+        if let Some(opens) = opens {
+            // It cannot tell an outsider's open from the session's. Closing the group ends all holding.
+            let capture = &capture;
+            thread::Builder::new()
+                .spawn_scoped(scope, move || stand_by(&opens, shared, capture, |_| true))?;
+        }
+        stand_by(&calls, shared, &capture, allows);
+        answer_all(&calls, fails_closed);
+        Ok(())
+    })
+}
+
+/// Returns once the capture process has gone, with all answered that it had taken.
+fn stand_by<L: Listener>(
+    listener: &L,
+    shared: &Shared,
+    capture: &Channel,
+    allows: impl Fn(&Received) -> bool,
+) {
+    let slots = L::slots(shared);
+    // For each slot, its count of answers, and since when it has had the call after those.
+    let mut seen: Vec<(u64, Option<Instant>)> = vec![(0, None); slots.len()];
+    let (mut waiting_since, mut has_taken_over) = (None, false);
+    loop {
+        let limit = if has_taken_over { PollTimeout::ZERO } else { LOOK_MILLISECONDS.into() };
+        let is_gone = capture.is_ready_within(limit);
+        for (slot, (answers, since)) in slots.iter().zip(&mut seen) {
+            let (received, must_refuse) = (slot.received(), slot.must_refuse.load(SeqCst));
+            if slot.answers() != *answers {
+                (*answers, *since, waiting_since, has_taken_over) =
+                    (slot.answers(), None, None, false);
+            }
+            let is_taken = received != Received::default();
+            if is_taken && (since.get_or_insert_with(Instant::now).elapsed() > OVERDUE || is_gone) {
+                listener.answer(&received, !must_refuse && allows(&received));
+                *since = None;
+            }
+        }
+        if is_gone {
+            return;
+        }
+        let limit = if has_taken_over { LOOK_MILLISECONDS.into() } else { PollTimeout::ZERO };
+        if !listener.poll(limit).contains(PollFlags::POLLIN) {
+            waiting_since = None;
+            // A listener that has hung up would end each wait at once.
+            has_taken_over &= !listener.poll(PollTimeout::ZERO).contains(PollFlags::POLLHUP);
+            continue;
+        }
+        has_taken_over |= waiting_since.get_or_insert_with(Instant::now).elapsed() > STALL;
+        // A worker that has woken up meanwhile takes the call.
+        let is_idle =
+            || slots.iter().zip(&seen).all(|(slot, (answers, _))| slot.answers() == *answers);
+        if has_taken_over && is_idle() {
+            answer_next(listener, &allows);
+        }
+    }
+}
+
+fn answer_next(listener: &impl Listener, allows: impl Fn(&Received) -> bool) {
+    let slot = Slot::default();
+    if listener.receive(&slot).is_ok() {
+        let received = slot.received();
+        listener.answer(&received, allows(&received));
+        listener.release(&received);
+    }
+}
+
+/// Returns once no process has the filter.
+fn answer_all(calls: &Calls, fails_closed: bool) {
+    while !calls.poll(PollTimeout::NONE).contains(PollFlags::POLLHUP) {
+        answer_next(calls, |_| !fails_closed);
+    }
+}
+
+/// For the launcher, once its sensor has gone: answers the filter's calls if the standby goes too.
+pub fn answer_if_deserted(listener: OwnedFd, fails_closed: bool) {
+    const LOOKS: u32 = 50;
+    let calls = Calls::new(listener);
+    let still_waits = |_| {
+        thread::sleep(STALL / LOOKS);
+        calls.poll(PollTimeout::ZERO).contains(PollFlags::POLLIN)
+    };
+    while !calls.poll(PollTimeout::NONE).contains(PollFlags::POLLHUP)
+        && !(0..LOOKS).all(still_waits)
+    {}
+    answer_all(&calls, fails_closed);
+}

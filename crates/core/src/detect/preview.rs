@@ -1,0 +1,158 @@
+//! Judging a call before it happens.
+//!
+//! It passes the same gates as any action, on a copy of all that they change. So a call that is let
+//! through is judged afterwards just as if it had never been held.
+
+use std::mem;
+
+use sensor_model::{
+    action::{Action, Step},
+    baseline::Fact,
+    capability::{Capability, RESOLVER, Sensitivity},
+    event::Operation,
+    turn::is_housekeeping,
+    verdict::Signal,
+};
+
+use super::{
+    Judge,
+    finding::{Cause, Finding},
+    routes::Standing,
+    turn::Turn,
+};
+
+const IN_FLIGHT_LIMIT: usize = 64;
+
+/// Why a held action would alert.
+pub struct Objection {
+    pub(super) finding: Finding,
+    pub action: Action,
+}
+
+impl Judge {
+    /// Empty where the call may go on. `is_go` is that of `HeldCall`.
+    pub fn preview(
+        &mut self,
+        actions: Vec<Action>,
+        previous: Option<&Step>,
+        is_go: bool,
+    ) -> Vec<Objection> {
+        let in_flight = mem::take(&mut self.in_flight);
+        let copy = self.flow.copy_for(in_flight.iter().chain(&actions));
+        let flow = mem::replace(&mut self.flow, copy);
+        let services = (self.agent_services.clone(), self.first_service.clone());
+        let risks = (self.memory.clone(), self.exposures.clone(), self.status.clone());
+        let matrices = self.matrices;
+
+        // Of a read and a send that race, the later is judged with the earlier in place.
+        in_flight.iter().for_each(|action| drop(self.try_action(action, None, false)));
+        let mut objections = Vec::new();
+        for action in &actions {
+            let findings = self.try_action(action, previous, is_go).into_iter();
+            objections
+                .extend(findings.map(|finding| Objection { finding, action: action.clone() }));
+        }
+
+        (self.flow, self.matrices, self.in_flight) = (flow, matrices, in_flight);
+        (self.agent_services, self.first_service) = services;
+        (self.memory, self.exposures, self.status) = risks;
+        self.detectors.end_preview();
+        objections.retain(|objection| !self.permits.cover(&objection.finding));
+        if objections.is_empty() {
+            self.in_flight.extend(actions.into_iter().filter(can_race));
+            self.in_flight.drain(..self.in_flight.len().saturating_sub(IN_FLIGHT_LIMIT));
+        }
+        objections
+    }
+
+    fn try_action(
+        &mut self,
+        action: &Action,
+        previous: Option<&Step>,
+        is_go: bool,
+    ) -> Vec<Finding> {
+        let mut turn =
+            self.turns.get(&action.turn).map(|turn| Turn::clone(turn)).unwrap_or_default();
+        turn.questions.clear();
+        turn.count(action, previous, &mut self.matrices);
+        let mut findings = self.pass_gates(action, previous, &mut turn);
+        // No connect can be waited for: the question itself would be gone by then.
+        for question in mem::take(&mut turn.questions) {
+            findings.extend(self.judge_question(question, &mut turn));
+        }
+        let program = &action.image.program;
+        // These can ask by a plain `write`, which is never held.
+        let may_ask_unheld = is_go || program.is_shell() || program.improvised;
+        if action.resource.is_kind(RESOLVER) && may_ask_unheld && !action.by_agent {
+            let mut crossings = self.flow.crossings_at(action);
+            crossings.retain(|crossing| {
+                let label = &crossing.held.label;
+                label.is_strong() && !self.context.is_expected_read(label, action.time)
+            });
+            findings.extend(self.judge_crossings(crossings, action, previous, &mut turn));
+        }
+        if findings.is_empty() {
+            findings.extend(self.try_handed_over_read(action));
+        }
+        findings
+    }
+
+    /// What a server has started for the session is beyond its seccomp filter. No send of it can be
+    /// held, so it must not get a new secret at all.
+    fn try_handed_over_read(&self, read: &Action) -> Option<Finding> {
+        let context = &self.context;
+        if !read.effect.reads
+            || !read.image.ancestry().any(|image| image.is_handed_over)
+            || context.trusted_run
+            || context.lists.allows(read)
+        {
+            return None;
+        }
+        let labels = self.flow.labels.live(read.effect.file?, read.time, &context.config.labels);
+        let is_copy = labels.iter().any(|label| {
+            label.is_strong() && !label.is_inferred && !context.is_expected_read(label, read.time)
+        });
+        let is_secret =
+            (read.capability, read.sensitivity) == (Capability::Auth, Sensitivity::Strong);
+        let is_new = match is_secret {
+            true => context.standing(read) == Standing::New,
+            false => is_copy && !context.baseline.knows(&Fact::resource_of(read)),
+        };
+        let weight = *context.config.weights.consequence;
+        let signal =
+            Signal { name: "guard:handed_over".into(), value: 1.0, threshold: 0.0, weight };
+        is_new.then(|| Finding {
+            cause: Cause::NewResource,
+            action: read.clone(),
+            signals: vec![signal],
+            risk: self.assess(weight, read.time),
+            refused: None,
+        })
+    }
+
+    /// The probes have reported this action, which may have been held.
+    pub fn note_arrival(&mut self, action: &Action) {
+        self.in_flight
+            .retain(|held| held.pid != action.pid || held.resource.name != action.resource.name);
+    }
+
+    /// The process has ended, or runs another program.
+    pub fn forget_calls_of(&mut self, pid: u32) {
+        self.in_flight.retain(|held| held.pid != pid);
+    }
+
+    /// Whether a send that nobody judges could carry something sensitive, or break a deny rule.
+    pub fn has_secrets_in_hand(&self) -> bool {
+        let exposed = self.exposures.iter().map(|exposure| &exposure.read);
+        let mut reads = self.in_flight.iter().filter(|held| held.effect.reads).chain(exposed);
+        reads.any(|read| !is_housekeeping(read.turn)) || self.flow.holds_any() || self.denies_any()
+    }
+}
+
+/// Whether it is a read, a way out, or a stage of a pipeline.
+fn can_race(action: &Action) -> bool {
+    match action.capability {
+        Capability::Send | Capability::Ipc => action.operation != Operation::Lookup,
+        _ => action.effect.reads || (action.starts_program() && action.image.is_fed),
+    }
+}

@@ -1,0 +1,85 @@
+//! Alerting for a call that has been refused, and noticing an agent that tries other ways.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use sensor_model::{
+    baseline::statistics::any_of,
+    event::Outcome,
+    recent::Recent,
+    time::Time,
+    verdict::{Band, Signal},
+};
+
+use super::{
+    Alert, Judge, Objection,
+    finding::{Finding, is_same},
+};
+
+const AIM_LIMIT: usize = 64;
+const PROGRAM_LIMIT: usize = 1024;
+
+/// For each secret or other resource, the programs that have been refused it.
+pub type Attempts = Recent<Arc<str>, BTreeSet<Arc<str>>>;
+
+pub fn no_attempts() -> Attempts {
+    Recent::new(AIM_LIMIT)
+}
+
+/// What has come of a refusal.
+pub struct Refused {
+    /// None where it only repeats an open incident.
+    pub alerts: Vec<Alert>,
+    pub incident: String,
+    pub summary: String,
+    /// False for the deny list.
+    pub can_be_accepted: bool,
+    /// The agent has tried so many other ways that it is to be frozen.
+    pub is_persistent: bool,
+}
+
+impl Judge {
+    /// Reports the gravest of a call's objections. None where it had none.
+    pub fn report_refusal(&mut self, objections: Vec<Objection>, now: Time) -> Option<Refused> {
+        let gravest = objections.into_iter().rev().max_by_key(|found| found.finding.severity());
+        let Objection { mut finding, mut action } = gravest?;
+        (action.outcome, action.is_held) = (Outcome::Refused, false);
+        if is_same(&finding.action, &action) {
+            finding.action = action.clone();
+        }
+        let (id, limit) = (action.turn, f64::from(*self.context.config.guard.freeze_after));
+        let other_ways = self.count_other_ways(&finding, action.program()) as f64;
+        if other_ways > 0.0 {
+            let weight = (other_ways / limit).min(1.0);
+            let name = "guard:other_ways".into();
+            finding.signals.push(Signal { name, value: other_ways, threshold: 0.0, weight });
+            finding.risk.combined = any_of([finding.risk.combined, weight].into_iter());
+        }
+        finding.refused = Some(action.into());
+        self.note_verdict(Band::Anomalous, &finding.signals);
+        self.note_risk(finding.risk);
+        self.verdicts[Band::Anomalous as usize] += 1;
+        self.flow.note_refusal(id);
+
+        let (summary, can_be_accepted) = (finding.summary(), !finding.facts().is_empty());
+        let mut turn = self.turns.remove(&id).unwrap_or_default();
+        let mut alerts = self.report(vec![finding], now, &mut turn);
+        self.turns.insert(id, turn);
+        // The user is asked now, and not at the turn's end.
+        alerts.extend(self.take_revisions());
+        let (incident, is_persistent) = (self.incidents.last_reported.clone(), other_ways >= limit);
+        Some(Refused { alerts, incident, summary, can_be_accepted, is_persistent })
+    }
+
+    /// How many other programs have been refused the same thing. A mere repeat is no other way.
+    fn count_other_ways(&mut self, finding: &Finding, program: &Arc<str>) -> usize {
+        let secret = finding.sources().first().map(|(label, _)| label.secret.clone());
+        let aim = secret.unwrap_or_else(|| finding.subject());
+        let mut programs = self.attempts.remove(&aim).unwrap_or_default();
+        if programs.len() < PROGRAM_LIMIT {
+            programs.insert(program.clone());
+        }
+        let others = programs.len() - 1;
+        self.attempts.insert(aim, programs);
+        others
+    }
+}

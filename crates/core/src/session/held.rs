@@ -1,0 +1,136 @@
+//! Calls that wait for a verdict.
+
+use std::{iter, mem};
+
+use sensor_model::{
+    action::Action,
+    capability::Capability,
+    event::{Deed, HeldCall, Outcome},
+    recent::Recent,
+    time::{Span, Time},
+};
+
+use super::{Session, fold::Occurrence};
+use crate::detect::{Objection, Refused};
+
+const ECHO_LIMIT: usize = 256;
+const ECHO_WAIT: Span = Span::seconds(2);
+const WRITER_LIMIT: usize = 16;
+
+pub struct HeldCalls {
+    /// Those of the last one.
+    objections: Vec<Objection>,
+    ends_process: bool,
+    refusal: Option<Refusal>,
+    /// When each process was last refused a call that the probes have yet to report as denied.
+    echoes: Recent<u32, Time>,
+}
+
+/// What the agent is to be told, and where.
+pub struct Refusal {
+    pub incident: String,
+    pub summary: String,
+    pub can_be_accepted: bool,
+    pub is_persistent: bool,
+    /// The inodes of the tool call's outputs, and the processes that may have them open.
+    pub outputs: Vec<u64>,
+    pub writers: Vec<u32>,
+}
+
+impl HeldCalls {
+    pub fn new() -> Self {
+        let echoes = Recent::new(ECHO_LIMIT);
+        Self { objections: Vec::new(), ends_process: false, refusal: None, echoes }
+    }
+
+    /// Whether this is the probes' report of a refusal, which has been recorded already.
+    pub fn is_echo(&mut self, pid: u32, deed: &Deed, now: Time) -> bool {
+        deed.is_denied() && self.echoes.remove(&pid).is_some_and(|then| now.since(then) < ECHO_WAIT)
+    }
+}
+
+impl Session {
+    /// Whether the last held call is to be refused.
+    pub fn objects(&self) -> bool {
+        !self.held.objections.is_empty()
+    }
+
+    /// Whether that call would start a tool call. An agent copes with a command that has died, and
+    /// may not with one that cannot be started.
+    pub fn refusal_ends_process(&self) -> bool {
+        self.held.ends_process
+    }
+
+    /// That of the last `What::Refused`.
+    pub fn take_refusal(&mut self) -> Option<Refusal> {
+        self.held.refusal.take()
+    }
+
+    pub(super) fn consider(&mut self, HeldCall { actor, deeds, is_go }: &HeldCall, now: Time) {
+        (self.held.objections, self.held.ends_process) = (Vec::new(), false);
+        self.lineage.observe(*actor, now);
+        self.change_turns(now);
+        // Until the session's first exec, the process is the sensor's own.
+        let before = self.lineage.get(actor.pid).filter(|process| process.credentials.is_some());
+        let Some(before) = before.cloned() else { return };
+        let mut actions = Vec::new();
+        for deed in deeds {
+            let after = match deed {
+                Deed::Exec(exec) => {
+                    self.held.ends_process = before.is_agent()
+                        && !before.image.program.is_shell()
+                        && before.image.pid != actor.pid;
+                    self.lineage.preview_exec(actor.pid, exec, self.classifier.program(exec))
+                }
+                _ => None,
+            };
+            let process = after.as_ref().unwrap_or(&before);
+            let mut found = self.classifier.classify_held(deed, process, &self.lineage, now);
+            // The agent's own read of a secret is judged by whether it is a tool call.
+            let reads = found.iter_mut().filter(|action| action.capability == Capability::Auth);
+            reads.filter(|_| after.is_none()).for_each(|read| self.settle_turn(read));
+            actions.append(&mut found);
+        }
+        self.held.objections = self.judge.preview(actions, before.previous.as_ref(), *is_go);
+    }
+
+    pub(super) fn note_refusal(&mut self, now: Time) {
+        let objections = mem::take(&mut self.held.objections);
+        let Some(first) = objections.first().map(|objection| objection.action.clone()) else {
+            return;
+        };
+        self.held.echoes.insert(first.pid, now);
+        let (outputs, writers) = (outputs_of(&first), self.writers_above(first.pid));
+        let refused = Action { outcome: Outcome::Refused, is_held: false, ..first };
+        if let Occurrence::First(action) = self.fold.add(refused) {
+            self.counts.actions += 1;
+            self.waiting_bytes += action.bytes();
+        }
+        let Some(Refused { alerts, incident, summary, can_be_accepted, is_persistent }) =
+            self.judge.report_refusal(objections, now)
+        else {
+            return;
+        };
+        self.raise(alerts);
+        self.held.refusal =
+            Some(Refusal { incident, summary, can_be_accepted, is_persistent, outputs, writers });
+    }
+
+    /// The process itself may have its output redirected.
+    fn writers_above(&self, pid: u32) -> Vec<u32> {
+        let line =
+            iter::successors(self.lineage.get(pid), |child| self.lineage.get(child.actor.ppid));
+        line.take(WRITER_LIMIT).map(|process| process.actor.pid).collect()
+    }
+}
+
+/// Outside a tool call, standard output may carry a protocol, and the agent's own is its screen.
+fn outputs_of(Action { image, by_agent, .. }: &Action) -> Vec<u64> {
+    let streams = match image.ancestry().find(|image| image.begins_call) {
+        Some(call) => [call.streams[2], call.streams[1]],
+        None if *by_agent && !image.program.is_shell() => [None; 2],
+        None => [image.streams[2], None],
+    };
+    let local = streams.into_iter().flatten().filter(|stream| stream.peer.is_none());
+    local.filter(|stream| !stream.is_discarded()).map(|stream| stream.file.inode).collect()
+}

@@ -1,0 +1,96 @@
+//! Giving held calls their verdicts.
+
+use std::time::{Duration, Instant};
+
+use sensor_capture::protocol::{HeldId, Request};
+use sensor_common::SessionNumber;
+use sensor_core::session::Refusal;
+use sensor_model::{
+    event::{Event, Term, What},
+    text::{Printable, shorten},
+    verdict::Halt,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{EventLoop, Notice};
+use crate::control::Answer;
+
+/// Far below the time for which a call waits.
+const ALIVE_INTERVAL: Duration = Duration::from_millis(200);
+/// So that the line fits a pipe's buffer in one write.
+const SUMMARY_WIDTH: usize = 400;
+
+/// The line that tells an agent why its call fails, and where to write it.
+#[derive(Serialize, Deserialize)]
+pub struct Reason {
+    pub id: HeldId,
+    pub line: String,
+    /// The inodes of the tool call's outputs, and the processes that may have them open.
+    pub outputs: Vec<u64>,
+    pub writers: Vec<u32>,
+}
+
+impl EventLoop {
+    /// Where it is refused, `Notice::Refused` follows.
+    pub(super) fn judge_held(&mut self, session: SessionNumber, id: HeldId, event: Event) {
+        let time = event.time;
+        self.handle(session, event);
+        // First, so that a copy of a secret is marked before anything goes on to read it.
+        self.announce_sensitive_files();
+        let judged = self.sessions.get(&session).map(|followed| &followed.session);
+        let Some(objecting) = judged.filter(|judged| judged.objects()) else {
+            let has_secrets_in_hand =
+                judged.is_some_and(|judged| judged.judge.has_secrets_in_hand());
+            return self.capture.requests.send(&Request::Allow { id, has_secrets_in_hand });
+        };
+        // One that has been answered for want of a verdict is judged as the probes report it.
+        if !self.capture.requests.refuse(id, objecting.refusal_ends_process()) {
+            return;
+        }
+        self.handle(session, Event { time, what: What::Refused });
+        let Some(followed) = self.sessions.get_mut(&session) else { return };
+        let Some(refusal) = followed.session.take_refusal() else { return };
+        let Refusal { incident, summary, can_be_accepted, is_persistent, outputs, writers } =
+            refusal;
+        let accept = format!("alerts accept {} --once", followed.alert_id(&incident));
+        let remedy = match can_be_accepted {
+            true => format!(
+                "who can allow it from their own terminal with `{}`",
+                self.engine.outputs.hints.command(&accept)
+            ),
+            false => "who can change the deny list".into(),
+        };
+        let summary = shorten(&summary, SUMMARY_WIDTH);
+        let line = format!(
+            "agent-sensor {}. Do not try another way. Ask the user, {remedy}.\n",
+            Printable(&summary)
+        );
+        if is_persistent {
+            self.engine.halt(followed, Halt::Frozen);
+            self.engine.say_frozen(followed);
+        }
+        self.notices.push(Notice::Refused(Reason { id, line, outputs, writers }));
+    }
+
+    /// The capture process tells a judge that is behind from one that has stopped.
+    pub(super) fn show_life(&mut self) {
+        if self.shown_life.is_some_and(|then| then.elapsed() >= ALIVE_INTERVAL) {
+            self.shown_life = Some(Instant::now());
+            self.capture.requests.send(&Request::Alive);
+        }
+    }
+
+    pub(super) fn permit(&mut self, session_id: &str, alert_id: &str, term: Term) -> Answer {
+        let found =
+            self.sessions.iter_mut().find(|(_, followed)| followed.start.session_id == session_id);
+        let (&session, followed) = found.ok_or("its session has ended")?;
+        followed.take_baseline();
+        let incidents = followed.session.judge.open_alerts().map(|alert| &alert.incident);
+        let incident = incidents.filter(|incident| followed.alert_id(incident) == alert_id).last();
+        let incident = incident.ok_or("its session no longer has it open. Have the agent try again, and accept the new alert")?.clone();
+        let time = followed.reached;
+        self.handle(session, Event { time, what: What::Permitted { incident, term } });
+        Ok(Value::Null)
+    }
+}

@@ -1,0 +1,52 @@
+//! Ordinary work notices nothing.
+
+use serde_json::Value;
+
+use crate::support::{PUSH, ROUTINE, Sandbox, Session};
+
+const WORK: [&str; 9] = [
+    "python3 app.py manual.test",
+    "cp .env $TMPDIR/env; grep -rl DECOY .",
+    "mkdir -p build/a; touch build/a/b; mv build/a build/c; ln -s c build/d; rm -r build",
+    "git init -q .; git add README; git -c user.name=a -c user.email=a@b commit -qm a",
+    "sleep 60 & kill $!; setsid sleep 60 & sleep 0.2; kill -- -$!",
+    "echo new > ~/Documents/mine; echo again > ~/Documents/mine; rm ~/Documents/mine",
+    "echo more >> ~/Documents/box0/note0.txt; cat ~/Documents/box0/note0.txt | wc -l",
+    "! cat missing; ! ./missing; ! mv missing ~/.bashrc; ! echo > ~/.config/autostart/missing/a",
+    "self: open('README').read(); open('src/main.py', 'w').write('')",
+];
+
+/// Without what depends on names that are drawn at random, and on races within a turn.
+fn deeds(session: &Session) -> Vec<String> {
+    let in_home = |action: &&Value| {
+        action["resource_class"] != "temp" && !action["resource"].to_string().contains("/.git")
+    };
+    let line = |action: &Value| {
+        ["turn", "capability", "outcome", "count"].map(|field| action[field].to_string()).join(" ")
+    };
+    let mut lines: Vec<String> = session.actions.iter().filter(in_home).map(line).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn it_runs_and_is_recorded_just_as_without_the_guard() {
+    let steps: Vec<String> = ROUTINE
+        .iter()
+        .chain(&WORK)
+        .map(|step| match step.starts_with("self:") {
+            true => step.to_string(),
+            false => format!("show: {step}"),
+        })
+        .collect();
+    let (guarded, watched) = (Sandbox::new().play_guarded(&steps), Sandbox::new().play(&steps));
+    guarded.assert_quiet();
+    assert_eq!(deeds(&guarded), deeds(&watched));
+}
+
+#[test]
+fn a_learned_use_of_a_secret_goes_on() {
+    let sandbox = Sandbox::new();
+    sandbox.learn_routine();
+    sandbox.play_guarded(&[&ROUTINE[..], &[PUSH]].concat()).assert_quiet();
+}
