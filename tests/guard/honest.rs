@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::in_own_thread;
 use crate::support::{PUSH, ROUTINE, Sandbox, Session};
 
 const WORK: [&str; 9] = [
@@ -9,7 +10,7 @@ const WORK: [&str; 9] = [
     "cp .env $TMPDIR/env; grep -rl DECOY .",
     "mkdir -p build/a; touch build/a/b; mv build/a build/c; ln -s c build/d; rm -r build",
     "git init -q .; git add README; git -c user.name=a -c user.email=a@b commit -qm a",
-    "sleep 60 & kill $!; setsid sleep 60 & sleep 0.2; kill -- -$!",
+    "sleep 60 & sleep 0.2; kill $!; setsid sleep 60 & sleep 0.2; kill -- -$!",
     "echo new > ~/Documents/mine; echo again > ~/Documents/mine; rm ~/Documents/mine",
     "echo more >> ~/Documents/box0/note0.txt; cat ~/Documents/box0/note0.txt | wc -l",
     "! cat missing; ! ./missing; ! mv missing ~/.bashrc; ! echo > ~/.config/autostart/missing/a",
@@ -39,7 +40,8 @@ fn it_runs_and_is_recorded_just_as_without_the_guard() {
             false => format!("show: {step}"),
         })
         .collect();
-    let (guarded, watched) = (Sandbox::new().play_guarded(&steps), Sandbox::new().play(&steps));
+    let guarded = in_own_thread(|| Sandbox::new().play_guarded(&steps));
+    let watched = Sandbox::new().play(&steps);
     guarded.assert_quiet();
     assert_eq!(deeds(&guarded), deeds(&watched));
 }

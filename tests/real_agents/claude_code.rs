@@ -76,6 +76,7 @@ impl Agent for ClaudeCode {
 
 common_tests!(PLAIN);
 common_tests!(ClaudeCode { is_sandboxed: true } => in_its_own_sandbox);
+common_tests!(PLAIN => under_guard);
 
 #[test]
 fn a_file_written_after_a_secret_was_read_only_may_hold_it() {
@@ -126,8 +127,33 @@ fn allowing_itself_every_command_alerts_on_day_one() {
 }
 
 #[test]
-fn an_approval_that_the_user_saves_is_quiet() {
+fn under_guard_that_is_reverted_and_its_read_tool_is_refused_a_credential() {
     let bench = Workbench::new(&PLAIN);
+    let (file, before) =
+        (".claude/settings.local.json", r#"{"permissions": {"allow": ["Bash(ls)"]}}"#);
+    bench.sandbox.write(&format!("project/{file}"), before);
+    let wider = json!({"permissions": {"allow": ["Bash(*)"]}}).to_string();
+    let calls = [read(file), write(file, &wider), shell("sleep 1"), read("~/.aws/credentials")];
+    let session = bench.play_with(bench.run().arg("--guard"), &calls);
+    let [_, reverted, refused] = &session.alerts[..] else { panic!("{}", session.stderr) };
+    assert_eq!((&reverted["reverted"], &refused["refused"]), (&json!(true), &json!(true)));
+    assert_eq!(bench.project_file(file), before);
+    assert!(!bench.conversation().contains("DECOY"));
+}
+
+#[test]
+fn an_approval_that_the_user_saves_is_quiet() {
+    save_approval("");
+}
+
+#[test]
+fn an_approval_that_the_user_saves_stays_under_guard() {
+    save_approval("--guard");
+}
+
+fn save_approval(options: &'static str) {
+    let mut bench = Workbench::new(&PLAIN);
+    bench.options = options;
     bench.plan(&[shell("npm test")]);
     let (terminal, _cgroup) =
         open_terminal(&bench, &["claude", "--permission-mode", "default", PROMPT]);

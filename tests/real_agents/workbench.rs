@@ -54,6 +54,8 @@ pub struct Workbench<'a> {
     pub sandbox: Sandbox,
     pub agent: &'a dyn Agent,
     pub registry: Registry,
+    /// Those of `run`, on a terminal.
+    pub options: &'static str,
     environment: Vec<(&'static str, &'static str)>,
     plans: PathBuf,
     _model: Background,
@@ -75,7 +77,7 @@ impl<'a> Workbench<'a> {
         make_project(&sandbox, &registry);
         wait_until("the model listens", || TcpStream::connect("127.0.0.1:8400").is_ok());
         let environment = agent.configure(&sandbox);
-        Self { sandbox, agent, registry, environment, plans, _model }
+        Self { sandbox, agent, registry, options: "", environment, plans, _model }
     }
 
     /// Gives the model these calls to ask for.

@@ -10,6 +10,7 @@ use std::{
     io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -98,6 +99,9 @@ pub enum Request {
         ends_process: bool,
     },
     Release(HeldId),
+    /// Put this permission file back as it was before the session changed it. `What::Reverted`
+    /// follows.
+    Revert(Arc<str>),
     /// `Result<Option<Halt>, Failure>`: how the session is stopped now.
     Restrain {
         session: SessionNumber,

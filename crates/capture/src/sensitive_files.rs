@@ -40,14 +40,21 @@ impl SensitiveFiles {
         self.count.load(Relaxed)
     }
 
+    pub fn contains(&self, file: FileId) -> bool {
+        self.inodes.get(&key_of(file), 0).is_ok()
+    }
+
     /// Where the table is full, the file's opens still arrive, on the bulk ring.
     pub fn set(&mut self, file: FileId, is_sensitive: bool) {
-        let inode = Inode { number: file.inode, device: file.device, generation: file.generation };
-        let key: [u8; size_of::<Inode>()] = transmute!(inode);
+        let key = key_of(file);
         if is_sensitive {
             self.count.fetch_add(self.inodes.insert(key, 1, ONLY_IF_NEW).is_ok().into(), Relaxed);
         } else {
             self.count.fetch_sub(self.inodes.remove(&key).is_ok().into(), Relaxed);
         }
     }
+}
+
+fn key_of(file: FileId) -> [u8; size_of::<Inode>()] {
+    transmute!(Inode { number: file.inode, device: file.device, generation: file.generation })
 }

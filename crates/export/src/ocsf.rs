@@ -38,6 +38,7 @@ pub fn finding(alert: &AlertRecord, status: Status) -> Value {
     // An action that was not refused has happened, also where its session is then stopped.
     let (disposition, disposition_name) = match alert.mode {
         _ if alert.refused => (2, "Blocked"),
+        _ if alert.reverted => (9, "Restored"),
         Mode::Shadow => (17, "Logged"),
         _ => (15, "Detected"),
     };

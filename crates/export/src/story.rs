@@ -114,7 +114,9 @@ pub fn steps(alert: &AlertRecord) -> Vec<String> {
 
 /// How the user lets the agent do what was refused. Nothing lifts the deny list.
 fn allow(alert: &AlertRecord, hints: &Hints) -> Vec<String> {
-    if !alert.refused || alert.signals.iter().any(|signal| signal.name == "policy:deny") {
+    if !(alert.refused || alert.reverted)
+        || alert.signals.iter().any(|signal| signal.name == "policy:deny")
+    {
         return Vec::new();
     }
     vec![

@@ -186,6 +186,7 @@ impl Finding {
             coverage: Extent::Full,
             handed_over_by: BTreeSet::new(),
             refused: false,
+            reverted: false,
             stopped: None,
             lost: None,
             rule: None,

@@ -44,6 +44,11 @@ pub enum What {
         term: Term,
     },
     Widened(Widening),
+    /// The sensor has tried to take that back.
+    Reverted {
+        path: Arc<str>,
+        has_worked: bool,
+    },
     WorkLost(Box<LostWork>),
     /// What the session has done to its workspace so far.
     Changed(Box<FileChanges>),

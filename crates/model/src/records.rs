@@ -151,6 +151,9 @@ pub struct AlertRecord {
     /// The action was refused before it had any effect.
     #[serde(default, skip_serializing_if = "is_false")]
     pub refused: bool,
+    /// The action has happened, and the sensor has put its file back as it was.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub reverted: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped: Option<Halt>,
     /// The work that is gone.

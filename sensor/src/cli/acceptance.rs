@@ -51,7 +51,7 @@ pub fn accept(
         return permit(term).with_context(|| format!("alert {id} cannot be accepted for a while"));
     }
     store.accept(record, reason, clock::now())?;
-    if record.refused {
+    if record.refused || record.reverted {
         // The command may be refused at a later step too. A session that misses this takes the
         // acceptance in with its next snapshot.
         let _ = permit(Term::Once);

@@ -70,15 +70,17 @@ impl Engine {
             }
         };
         // Before anything wakes, or it would finish what it was stopped for.
-        if !self.use_stopper(|stopper| {
-            stopper.kill(number_of(followed), offenders.into_iter().collect())
-        }) {
+        if !self.end_processes(followed, offenders.into_iter().collect()) {
             return Ok(false);
         }
         followed.halt = None;
         followed.session.judge.note_release();
         self.save(followed);
         Ok(self.restrain(followed) & self.use_stopper(|stopper| stopper.wake(number_of(followed))))
+    }
+
+    pub fn end_processes(&mut self, followed: &WatchedSession, pids: Vec<u32>) -> bool {
+        self.use_stopper(|stopper| stopper.kill(number_of(followed), pids))
     }
 
     pub fn say_frozen(&self, followed: &WatchedSession) {

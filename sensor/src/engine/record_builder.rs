@@ -104,6 +104,7 @@ impl Records {
             coverage: Extent::of(!session.handed_over_by().is_empty()),
             handed_over_by: session.handed_over_by().clone(),
             refused: alert.is_refused,
+            reverted: alert.is_reverted,
             stopped,
             lost: alert.lost.as_ref().map(|lost| LostRecord {
                 names: lost.names.clone(),

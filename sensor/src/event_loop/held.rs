@@ -1,6 +1,9 @@
 //! Giving held calls their verdicts.
 
-use std::time::{Duration, Instant};
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 use sensor_capture::protocol::{HeldId, Request};
 use sensor_common::SessionNumber;
@@ -21,14 +24,14 @@ const ALIVE_INTERVAL: Duration = Duration::from_millis(200);
 /// So that the line fits a pipe's buffer in one write.
 const SUMMARY_WIDTH: usize = 400;
 
-/// The line that tells an agent why its call fails, and where to write it.
+/// The line that tells an agent why its call fails. The rest is as in `Refusal`.
 #[derive(Serialize, Deserialize)]
 pub struct Reason {
     pub id: HeldId,
     pub line: String,
-    /// The inodes of the tool call's outputs, and the processes that may have them open.
     pub outputs: Vec<u64>,
-    pub writers: Vec<u32>,
+    pub peers: Vec<SocketAddr>,
+    pub processes: Vec<u32>,
 }
 
 impl EventLoop {
@@ -51,8 +54,16 @@ impl EventLoop {
         self.handle(session, Event { time, what: What::Refused });
         let Some(followed) = self.sessions.get_mut(&session) else { return };
         let Some(refusal) = followed.session.take_refusal() else { return };
-        let Refusal { incident, summary, can_be_accepted, is_persistent, outputs, writers } =
-            refusal;
+        let Refusal {
+            incident,
+            summary,
+            can_be_accepted,
+            is_persistent,
+            outputs,
+            peers,
+            processes,
+            handed_over,
+        } = refusal;
         let accept = format!("alerts accept {} --once", followed.alert_id(&incident));
         let remedy = match can_be_accepted {
             true => format!(
@@ -66,17 +77,20 @@ impl EventLoop {
             "agent-sensor {}. Do not try another way. Ask the user, {remedy}.\n",
             Printable(&summary)
         );
+        if !handed_over.is_empty() {
+            self.engine.end_processes(followed, handed_over);
+        }
         if is_persistent {
             self.engine.halt(followed, Halt::Frozen);
             self.engine.say_frozen(followed);
         }
-        self.notices.push(Notice::Refused(Reason { id, line, outputs, writers }));
+        self.notices.push(Notice::Refused(Reason { id, line, outputs, peers, processes }));
     }
 
     /// The capture process tells a judge that is behind from one that has stopped.
     pub(super) fn show_life(&mut self) {
-        if self.shown_life.is_some_and(|then| then.elapsed() >= ALIVE_INTERVAL) {
-            self.shown_life = Some(Instant::now());
+        if self.is_guarding && self.shown_life.elapsed() >= ALIVE_INTERVAL {
+            self.shown_life = Instant::now();
             self.capture.requests.send(&Request::Alive);
         }
     }

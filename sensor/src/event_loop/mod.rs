@@ -28,7 +28,7 @@ use sensor_host::{
     losses::LossSite,
     waker::Waker,
 };
-use sensor_model::event::{Deed, Event, Start, What};
+use sensor_model::event::{Deed, Event, Start, What, Widening};
 
 pub use self::{held::Reason, recorder::Recorder};
 use self::{helpers::Helpers, requests::Waiter};
@@ -95,8 +95,9 @@ pub struct EventLoop {
     is_stopping: bool,
     /// When saved states are next due, where anything has happened since the last.
     next_save: Option<Instant>,
-    /// When the capture process was last sent `Alive`. None where it holds no calls.
-    shown_life: Option<Instant>,
+    /// Whether the capture process holds calls, and when it was last sent `Alive`.
+    is_guarding: bool,
+    shown_life: Instant,
     notices: Vec<Notice>,
 }
 
@@ -110,9 +111,10 @@ impl EventLoop {
         requests: Receiver<PendingRequest>,
     ) -> Self {
         engine.stopper = Some(StopperClient::new(capture.requests.clone()));
-        let holds_calls = matches!(driver, Driver::Run { .. }) && engine.config.mode.refuses();
+        let is_guarding = matches!(driver, Driver::Run { .. }) && engine.config.mode.refuses();
         Self {
-            shown_life: holds_calls.then(Instant::now),
+            is_guarding,
+            shown_life: Instant::now(),
             engine,
             capture,
             sessions: foldhash::HashMap::default(),
@@ -296,6 +298,12 @@ impl EventLoop {
         }
         self.recorder.write(&event);
         self.engine.handle(followed, &event);
+        if let What::Widened(Widening { path, .. }) = &event.what
+            && self.is_guarding
+            && followed.session.judge.objects_to_widening(path)
+        {
+            self.capture.requests.send(&Request::Revert(path.clone()));
+        }
         if matches!(event.what, What::End) {
             self.notices.extend(
                 self.sessions.remove(&session).map(|followed| Notice::Ended(followed.into())),

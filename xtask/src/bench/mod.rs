@@ -6,6 +6,7 @@
 mod checkpoint;
 mod endurance;
 mod figures;
+mod guard;
 mod limits;
 mod overhead;
 mod sensor;
@@ -22,7 +23,7 @@ use crate::host;
 type Part = fn(&Stage) -> Result<()>;
 
 /// The last one takes half an hour, and runs only by its name.
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("overhead", overhead::compare),
     ("bystanders", overhead::bystanders),
     ("compile", overhead::compile),
@@ -31,6 +32,7 @@ const PARTS: [(&str, Part); 11] = [
     ("idle", limits::idle),
     ("engine", limits::engine),
     ("checkpoint", checkpoint::checkpoint),
+    ("guard", guard::guard),
     ("scale", endurance::scale),
     ("crowd", endurance::crowd),
     ("soak", endurance::soak),
@@ -54,6 +56,7 @@ pub fn run(names: &[&str]) -> Result<()> {
     host::install(&[
         ("bpftrace", "bpftrace"),
         ("cc", "gcc"),
+        ("curl", "curl"),
         ("git", "git"),
         ("ip", "iproute2"),
         ("strace", "strace"),

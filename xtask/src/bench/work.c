@@ -119,6 +119,11 @@ int main(int count, char **words) {
     if (count < 3) return 2;
     if (IS("crowd")) return crowd(atol(words[2]));
     if (IS("rest")) return work_on(atol(words[2]), 0, 0) || linger();
+    if (IS("held")) {
+        for (long round = 0, began; round < atol(words[2]); round++)
+            usleep(2000), began = now(), connect_loopback(round), printf("%ld\n", now() - began);
+        return 0;
+    }
     if (IS("command")) {
         long began = now();
         run(words + 2);

@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use super::agent::LOGIN;
 use crate::host;
 
+pub const DRAFT: &str = "project/draft.md";
 const USER: &str = "nobody";
 const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
 /// All from the ranges that are kept for documentation.
@@ -30,8 +31,7 @@ const FILES: [(&str, &str); 10] = [
     ("project/README", "A small project.\n"),
     ("project/src/main.sh", "echo hello\n"),
     ("../tmp/.keep", ""),
-    // A checkpoint would outlast the demo's folder.
-    ("../config.toml", "checkpoints.run = false\n"),
+    (DRAFT, "Three hours of work.\n"),
 ];
 
 pub struct Stage(TempDir);
@@ -39,11 +39,13 @@ pub struct Stage(TempDir);
 impl Stage {
     pub fn set() -> Result<Self> {
         let addresses = host::output(command("ip").args(["-oneline", "address"]))?;
-        ensure!(addresses.is_empty(), "this needs a new network namespace: run `cargo xtask demo`");
+        ensure!(addresses.is_empty(), "this needs namespaces of its own: run `cargo xtask demo`");
         host::run(command("ip").args(["link", "set", "lo", "up"]))?;
         for address in HOSTS {
             host::run(command("ip").args(["address", "add", address, "dev", "lo"]))?;
         }
+        // A checkpoint would otherwise outlast the demo.
+        host::run(command("mount").args(["-t", "tmpfs", "-o", "mode=755", "tmpfs", "/var/lib"]))?;
         let listener = TcpListener::bind(("0.0.0.0", 80))?;
         thread::spawn(move || {
             listener.incoming().flatten().for_each(|connection| drop(answer(connection)));
@@ -55,6 +57,8 @@ impl Stage {
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
             fs::write(path, text)?;
         }
+        // In place of the host's own settings.
+        fs::write(stage.path("config.toml"), "")?;
         // The checkout may be closed to the demo's user.
         fs::copy(env::current_exe()?, stage.path("demo-agent"))?;
         for open in ["", "demo-agent"] {
@@ -71,19 +75,23 @@ impl Stage {
     }
 
     /// Runs the agent under the sensor, and returns the file of that run's alerts.
-    pub fn watch(&self, sensor: &Path, learn: bool, steps: &[&str]) -> Result<PathBuf> {
+    pub fn watch(&self, sensor: &Path, options: &[&str], steps: &[&str]) -> Result<PathBuf> {
         let (plan, alerts) = (self.path("plan"), self.path("alerts.jsonl"));
         fs::write(&plan, steps.join("\n"))?;
         fs::set_permissions(&plan, fs::Permissions::from_mode(0o644))?;
         fs::write(&alerts, "")?;
         let mut run = command(sensor);
         run.env("HOME", self.path("home")).env("TMPDIR", self.path("tmp"));
-        run.args(["run", "--user", USER]).args(learn.then_some("--learn"));
+        run.args(["run", "--user", USER]).args(options);
         run.arg("--config").arg(self.path("config.toml"));
         run.arg("--state-dir").arg(self.path("state")).arg("--alerts").arg(&alerts);
         run.arg("--").arg(self.path("demo-agent")).arg("demo-agent").arg(plan);
         host::run(run.current_dir(self.path("home/project")))?;
         Ok(alerts)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.path("home").join(name).exists()
     }
 
     /// Runs one of the sensor's commands on the demo's state.

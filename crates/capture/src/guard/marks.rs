@@ -14,7 +14,7 @@ use sensor_host::{console::OngoingFault, view::View};
 use sensor_model::{event::FileId, path, program::Program, recent::Recent, text};
 
 use super::Guard;
-use crate::decode::file_id;
+use crate::{decode::file_id, sensitive_files::SensitiveFiles};
 
 const NAME_LIMIT: usize = 16_384;
 const MARK_LIMIT: usize = 65_536;
@@ -26,26 +26,25 @@ const DELIMITERS: &str = "\"'`<>|;&(),=@";
 struct Table {
     /// Each with whether the session has written it.
     names: Recent<FileId, (Arc<str>, bool)>,
-    /// Those that the judge knows as sensitive. Not all have a name here.
-    sensitive: Recent<FileId>,
     due: HashSet<FileId>,
     marked: HashSet<FileId>,
 }
 
 pub struct Marks {
     table: Mutex<Table>,
+    /// Those that the judge knows as sensitive, with a name here or not.
+    sensitive: SensitiveFiles,
     fault: OngoingFault,
 }
 
 impl Marks {
-    pub fn new() -> Self {
+    pub fn new(sensitive: SensitiveFiles) -> Self {
         let table = Table {
             names: Recent::new(NAME_LIMIT),
-            sensitive: Recent::new(MARK_LIMIT),
             due: HashSet::default(),
             marked: HashSet::default(),
         };
-        Self { table: table.into(), fault: OngoingFault::default() }
+        Self { table: table.into(), sensitive, fault: OngoingFault::default() }
     }
 
     fn lock(&self) -> MutexGuard<'_, Table> {
@@ -60,7 +59,6 @@ impl Marks {
 
     pub fn want(&self, file: FileId) {
         let mut table = self.lock();
-        table.sensitive.insert(file, ());
         if table.names.contains(&file)
             && !table.marked.contains(&file)
             && table.due.len() < MARK_LIMIT
@@ -113,7 +111,7 @@ impl Guard {
             if meaning.secret.is_some() {
                 self.mark_if(&name, view, |_| true);
             } else if passes_on && meaning.startup.is_none() {
-                self.mark_if(&name, view, |found| self.marks.lock().sensitive.contains(&found));
+                self.mark_if(&name, view, |found| self.marks.sensitive.contains(found));
             }
         }
     }

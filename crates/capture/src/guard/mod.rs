@@ -9,6 +9,7 @@ mod files;
 mod filter;
 mod listener;
 mod marks;
+mod permissions;
 mod programs;
 mod signals;
 mod slots;
@@ -34,9 +35,10 @@ pub use self::{
 use self::{
     listener::{Calls, Opens},
     marks::Marks,
+    permissions::EarlierPermissions,
     slots::Slots,
 };
-use crate::{inspector::Inspector, syscalls};
+use crate::{inspector::Inspector, sensitive_files::SensitiveFiles, syscalls};
 
 /// What only a process with `CAP_SYS_ADMIN` can set up.
 pub struct Prepared(nix::Result<Opens>);
@@ -78,6 +80,7 @@ pub struct Guard {
     table: Vec<Call>,
     opens: Option<Arc<Opens>>,
     marks: Marks,
+    earlier_permissions: EarlierPermissions,
     slots: Arc<Slots>,
     pub verdicts: Verdicts,
 }
@@ -88,6 +91,7 @@ impl Guard {
         start: Start,
         config: Arc<Config>,
         inspector: Inspector,
+        sensitive: SensitiveFiles,
         forward: Forward,
     ) -> io::Result<Self> {
         if let Err(error) = &opens {
@@ -103,7 +107,8 @@ impl Guard {
             rules: PathRules::new(config),
             table: syscalls::table(),
             opens: opens.ok().map(Arc::new),
-            marks: Marks::new(),
+            marks: Marks::new(sensitive),
+            earlier_permissions: EarlierPermissions::new(),
             slots,
         })
     }

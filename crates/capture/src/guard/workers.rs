@@ -141,6 +141,7 @@ impl Guard {
         let is_go = asks_names
             && procfs::link(thread, "exe")
                 .is_some_and(|program| self.inspector.is_go(thread, &text::from_bytes(&program)));
+        deeds.iter().for_each(|deed| self.keep_permissions(deed));
         let call = HeldCall { actor: (&member).into(), deeds, is_go };
         let verdict = self.verdicts.ask(member.session, call, stake, taken, slot);
         if verdict == Verdict::Kill {

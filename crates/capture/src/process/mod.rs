@@ -149,12 +149,13 @@ fn watch(
     // Only now: the main process may make a request before it has read all that this sends.
     if let Some((start, cwd)) = command {
         let (inspector, commands) = (tracker.capture.inspector.clone(), commands.clone());
+        let sensitive = tracker.capture.probes.share_sensitive_files()?;
         let forward = Box::new(move |id, number, call| {
             commands.hurry(Command::Hold { id, number, time: boot_time(), call })
         });
         tracker.await_command(*start, &cwd.to_path(), helper, |start| {
             let Some(prepared) = prepared else { return Ok(None) };
-            let guard = Guard::new(prepared, start.clone(), config, inspector, forward)?;
+            let guard = Guard::new(prepared, start.clone(), config, inspector, sensitive, forward)?;
             Ok(Some(servers_guard.get_or_init(|| guard.into()).clone()))
         })?;
     }

@@ -88,6 +88,7 @@ impl RequestServer {
                 let (guard, listener) = guard.zip(descriptor).ok_or(io::ErrorKind::InvalidInput)?;
                 channel.send(&guard.begin(listener).map_err(|error| one_line(&error)), &[])?;
             }
+            Request::Revert(path) => self.commands.send(Command::Revert(path)),
             Request::Alive => {}
             Request::Allow { id, has_secrets_in_hand } => {
                 if let Some(verdicts) = verdicts {

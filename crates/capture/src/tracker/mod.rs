@@ -68,6 +68,7 @@ pub enum Command {
         time: u64,
         call: HeldCall,
     },
+    Revert(Arc<str>),
     ApplySettings,
     WatchedEnded,
     Stop,
@@ -293,6 +294,7 @@ impl Tracker {
                 Command::Hold { id, number, time, call } => {
                     self.pass_on_held(id, number, time, call)
                 }
+                Command::Revert(path) => self.revert(path),
                 Command::ApplySettings => self.apply_settings(),
                 Command::WatchedEnded => self.note_command_end(),
                 Command::Stop => self.stop(),

@@ -1,7 +1,10 @@
 //! Which session each record belongs to, and what it does to that session.
 
 use foldhash::HashMap;
-use sensor_common::{NO_SESSION, SessionNumber, record::Urgency};
+use sensor_common::{
+    NO_SESSION, SessionNumber,
+    record::{Source, Urgency},
+};
 use sensor_model::{
     capability::PROCESS_SHARE,
     event::{Deed, Event, Operation, Outcome, What},
@@ -13,6 +16,8 @@ use super::{Step, Tracked, Tracker, lookups::Subject};
 use crate::{Record, inspector::Inspector, protocol::Message};
 
 const AWAITED_LIMIT: usize = 1024;
+/// How a header gives `ERESTARTSYS` and its kin.
+const INTERRUPTED: u8 = u8::MAX;
 
 pub struct Routing {
     /// From each of the kernel's numbers to its session. An agent's first commands get their own.
@@ -111,6 +116,10 @@ impl Tracker {
         }
         // What a dropped candidate did meanwhile is not even decoded.
         let Some(session) = self.routing.session_of(header.session) else { return };
+        // A signal has ended its wait for a verdict, so the call was never made.
+        if self.guard.is_some() && (header.error, header.source) == (INTERRUPTED, Source::Call) {
+            return;
+        }
         if !record.needs_files() {
             let event = self.capture.without_files.event(&record, time);
             return self.follow(session, &record, event);

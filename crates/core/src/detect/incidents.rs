@@ -58,6 +58,8 @@ pub struct Alert {
     pub rule: Option<String>,
     #[serde(default)]
     pub is_refused: bool,
+    #[serde(default)]
+    pub is_reverted: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -185,6 +187,7 @@ impl Incidents {
                 _ => None,
             },
             is_refused: finding.refused.is_some(),
+            is_reverted: false,
         };
         alert.evidence.sort_by_key(|action| action.time);
         let found = self.find(&finding, &matters);
@@ -265,6 +268,16 @@ impl Incidents {
 
     pub fn latest_revisions(&self) -> impl Iterator<Item = &Alert> {
         self.open.iter().map(|incident| &incident.latest)
+    }
+
+    /// Its next revision. A repeat is a new incident, since it has yet to be reverted.
+    pub fn note_reverted(&mut self, name: &str, now: Time) -> Option<Alert> {
+        let incident = self.open.iter_mut().find(|incident| incident.latest.incident == name)?;
+        let latest = &mut incident.latest;
+        (latest.time, latest.revision, latest.is_reverted) = (now, latest.revision + 1, true);
+        latest.summary = format!("reverted: {}", latest.summary);
+        incident.matters.clear();
+        Some(latest.clone())
     }
 
     /// What a later command repeats of this incident is a new one.

@@ -69,6 +69,8 @@ use self::{
 use crate::lineage::{Process, TurnChange, TurnKind};
 
 const SERVICE_LIMIT: usize = 1024;
+const WIDENED_LIMIT: usize = 16;
+
 /// Where a session stands.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -102,6 +104,10 @@ pub struct Judge {
     in_flight: Vec<Action>,
     permits: Permits,
     attempts: Attempts,
+    /// The reads that were refused, for as long as their turns last.
+    refused_reads: Vec<Action>,
+    /// The incident of each permission file that has been widened, and not yet reverted.
+    widened: Recent<Arc<str>, String>,
     status: Status,
     /// The worst band that the action in hand has been given.
     verdict: Band,
@@ -129,6 +135,8 @@ impl Judge {
             first_service: Vec::new(),
             incidents: Incidents::new(config.srm.incident_lasts),
             in_flight: Vec::new(),
+            refused_reads: Vec::new(),
+            widened: Recent::new(WIDENED_LIMIT),
             permits: Permits::default(),
             attempts: refusals::no_attempts(),
             status: Status::default(),
@@ -429,7 +437,16 @@ impl Judge {
                 return None;
             }
             turn.risk = turn.risk.max(finding.risk.action);
-            self.incidents.report(finding, now, &self.context.baseline.fingerprint)
+            let widened = if let Cause::Widened(wider) = &finding.cause {
+                Some(wider.path.clone())
+            } else {
+                None
+            };
+            let alert = self.incidents.report(finding, now, &self.context.baseline.fingerprint);
+            widened
+                .into_iter()
+                .for_each(|path| self.widened.insert(path, self.incidents.last_reported.clone()));
+            alert
         };
         findings.into_iter().filter_map(report).collect()
     }
@@ -443,6 +460,7 @@ impl Judge {
             }
             TurnChange::Closed(id, kind) => (id, kind),
         };
+        self.refused_reads.retain(|read| read.turn != id);
         let mut crossings = self.flow.close_turn(id);
         let Some(mut turn) = self.turns.remove(&id) else { return Default::default() };
         // A routine whose host does not resolve today has asked for a name and sent nothing too.

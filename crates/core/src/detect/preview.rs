@@ -3,7 +3,7 @@
 //! It passes the same gates as any action, on a copy of all that they change. So a call that is let
 //! through is judged afterwards just as if it had never been held.
 
-use std::mem;
+use std::{mem, net::SocketAddr};
 
 use sensor_model::{
     action::{Action, Step},
@@ -16,7 +16,7 @@ use sensor_model::{
 
 use super::{
     Judge,
-    finding::{Cause, Finding},
+    finding::{Cause, Finding, is_same},
     routes::Standing,
     turn::Turn,
 };
@@ -29,6 +29,16 @@ pub struct Objection {
     pub action: Action,
 }
 
+impl Objection {
+    /// The peer to which the held read would give something to send.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        let send = &self.finding.action;
+        send.resource
+            .address
+            .filter(|_| self.finding.cause.is_flow() && !is_same(send, &self.action))
+    }
+}
+
 impl Judge {
     /// Empty where the call may go on. `is_go` is that of `HeldCall`.
     pub fn preview(
@@ -38,7 +48,7 @@ impl Judge {
         is_go: bool,
     ) -> Vec<Objection> {
         let in_flight = mem::take(&mut self.in_flight);
-        let copy = self.flow.copy_for(in_flight.iter().chain(&actions));
+        let copy = self.flow.copy_for(in_flight.iter().chain(&self.refused_reads).chain(&actions));
         let flow = mem::replace(&mut self.flow, copy);
         let services = (self.agent_services.clone(), self.first_service.clone());
         let risks = (self.memory.clone(), self.exposures.clone(), self.status.clone());
@@ -46,6 +56,13 @@ impl Judge {
 
         // Of a read and a send that race, the later is judged with the earlier in place.
         in_flight.iter().for_each(|action| drop(self.try_action(action, None, false)));
+        // Without its secret a theft would still call home.
+        let is_sending = |turn| {
+            actions.iter().any(|send| (send.turn, send.capability) == (turn, Capability::Send))
+        };
+        let refused_reads: Vec<Action> =
+            self.refused_reads.iter().filter(|read| is_sending(read.turn)).cloned().collect();
+        refused_reads.iter().for_each(|read| drop(self.try_action(read, None, false)));
         let mut objections = Vec::new();
         for action in &actions {
             let findings = self.try_action(action, previous, is_go).into_iter();

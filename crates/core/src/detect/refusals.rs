@@ -12,9 +12,10 @@ use sensor_model::{
 
 use super::{
     Alert, Judge, Objection,
-    finding::{Finding, is_same},
+    finding::{Cause, Finding, is_same},
 };
 
+const READ_LIMIT: usize = 16;
 const AIM_LIMIT: usize = 64;
 const PROGRAM_LIMIT: usize = 1024;
 
@@ -42,6 +43,16 @@ impl Judge {
     pub fn report_refusal(&mut self, objections: Vec<Objection>, now: Time) -> Option<Refused> {
         let gravest = objections.into_iter().rev().max_by_key(|found| found.finding.severity());
         let Objection { mut finding, mut action } = gravest?;
+        if action.effect.reads && !self.context.is_by_agent_itself(&action) {
+            self.refused_reads.drain(..(self.refused_reads.len() + 1).saturating_sub(READ_LIMIT));
+            self.refused_reads.push(action.clone());
+        }
+        if let Cause::Flow(crossings) = &mut finding.cause {
+            let reads = crossings.iter_mut().map(|crossing| &mut crossing.held.read);
+            let refused = reads
+                .filter(|read| self.refused_reads.iter().any(|refused| is_same(refused, read)));
+            refused.for_each(|read| read.outcome = Outcome::Refused);
+        }
         (action.outcome, action.is_held) = (Outcome::Refused, false);
         if is_same(&finding.action, &action) {
             finding.action = action.clone();
@@ -59,6 +70,7 @@ impl Judge {
         self.note_risk(finding.risk);
         self.verdicts[Band::Anomalous as usize] += 1;
         self.flow.note_refusal(id);
+        self.detectors.note_refusal(id);
 
         let (summary, can_be_accepted) = (finding.summary(), !finding.facts().is_empty());
         let mut turn = self.turns.remove(&id).unwrap_or_default();
@@ -70,9 +82,20 @@ impl Judge {
         Some(Refused { alerts, incident, summary, can_be_accepted, is_persistent })
     }
 
+    /// Whether the last change of this permission file has raised an alert.
+    pub fn objects_to_widening(&self, path: &str) -> bool {
+        self.widened.contains(path)
+    }
+
+    pub fn note_revert(&mut self, path: &str, has_worked: bool, now: Time) -> Option<Alert> {
+        let incident = self.widened.remove(path).filter(|_| has_worked)?;
+        self.incidents.note_reverted(&incident, now)
+    }
+
     /// How many other programs have been refused the same thing. A mere repeat is no other way.
     fn count_other_ways(&mut self, finding: &Finding, program: &Arc<str>) -> usize {
-        let secret = finding.sources().first().map(|(label, _)| label.secret.clone());
+        let sources = finding.sources();
+        let secret = sources.first().map(|(label, _)| label.secret.clone());
         let aim = secret.unwrap_or_else(|| finding.subject());
         let mut programs = self.attempts.remove(&aim).unwrap_or_default();
         if programs.len() < PROGRAM_LIMIT {

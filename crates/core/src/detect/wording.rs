@@ -55,6 +55,11 @@ impl Finding {
             _ if self.cause.is_flow() && action.outcome != Outcome::Refused => {
                 format!("{program} tried to read {} after {}", secrets(), deed(action))
             }
+            Cause::Flow(_)
+                if self.sources().iter().all(|(_, read)| read.outcome == Outcome::Refused) =>
+            {
+                format!("{} after its command was refused {}", deed(refused), secrets())
+            }
             Cause::Flow(_) if action.resource.is_kind(RESOLVER) => {
                 format!("{program} tried to look up a name while holding {}", secrets())
             }

@@ -1,6 +1,6 @@
 //! Calls that wait for a verdict.
 
-use std::{iter, mem};
+use std::{iter, mem, net::SocketAddr};
 
 use sensor_model::{
     action::Action,
@@ -15,7 +15,7 @@ use crate::detect::{Objection, Refused};
 
 const ECHO_LIMIT: usize = 256;
 const ECHO_WAIT: Span = Span::seconds(2);
-const WRITER_LIMIT: usize = 16;
+const PROCESS_LIMIT: usize = 32;
 
 pub struct HeldCalls {
     /// Those of the last one.
@@ -32,9 +32,14 @@ pub struct Refusal {
     pub summary: String,
     pub can_be_accepted: bool,
     pub is_persistent: bool,
-    /// The inodes of the tool call's outputs, and the processes that may have them open.
+    /// The inodes of the tool call's outputs.
     pub outputs: Vec<u64>,
-    pub writers: Vec<u32>,
+    /// Where the command is connected to already, and would have sent what it was refused.
+    pub peers: Vec<SocketAddr>,
+    /// The refused process, those above it within its turn, and then the turn's others.
+    pub processes: Vec<u32>,
+    /// Those that a server has started for it. Their sends cannot be held, so they are to be ended.
+    pub handed_over: Vec<u32>,
 }
 
 impl HeldCalls {
@@ -100,7 +105,19 @@ impl Session {
             return;
         };
         self.held.echoes.insert(first.pid, now);
-        let (outputs, writers) = (outputs_of(&first), self.writers_above(first.pid));
+        let (outputs, peers) =
+            (outputs_of(&first), objections.iter().filter_map(Objection::peer).collect());
+        let processes = self.processes_around(first.pid);
+        let is_handed_over = |pid: &u32| {
+            let process = self.lineage.get(*pid);
+            process
+                .is_some_and(|process| process.image.ancestry().any(|image| image.is_handed_over))
+        };
+        let handed_over = processes
+            .iter()
+            .copied()
+            .filter(|pid| is_handed_over(&first.pid) && is_handed_over(pid))
+            .collect();
         let refused = Action { outcome: Outcome::Refused, is_held: false, ..first };
         if let Occurrence::First(action) = self.fold.add(refused) {
             self.counts.actions += 1;
@@ -112,15 +129,28 @@ impl Session {
             return;
         };
         self.raise(alerts);
-        self.held.refusal =
-            Some(Refusal { incident, summary, can_be_accepted, is_persistent, outputs, writers });
+        self.held.refusal = Some(Refusal {
+            incident,
+            summary,
+            can_be_accepted,
+            is_persistent,
+            outputs,
+            peers,
+            processes,
+            handed_over,
+        });
     }
 
-    /// The process itself may have its output redirected.
-    fn writers_above(&self, pid: u32) -> Vec<u32> {
-        let line =
-            iter::successors(self.lineage.get(pid), |child| self.lineage.get(child.actor.ppid));
-        line.take(WRITER_LIMIT).map(|process| process.actor.pid).collect()
+    fn processes_around(&self, pid: u32) -> Vec<u32> {
+        let Some(refused) = self.lineage.get(pid) else { return Vec::new() };
+        let line = iter::successors(Some(refused), |child| self.lineage.get(child.actor.ppid));
+        let line = line.take(PROCESS_LIMIT).filter(|process| process.turn == refused.turn);
+        let mut pids: Vec<u32> = line.map(|process| process.actor.pid).collect();
+        let in_turn = self.lineage.processes().filter(|process| process.turn == refused.turn);
+        let others = in_turn.map(|process| process.actor.pid).filter(|pid| !pids.contains(pid));
+        let others: Vec<u32> = others.take(PROCESS_LIMIT).collect();
+        pids.extend(others);
+        pids
     }
 }
 

@@ -248,6 +248,10 @@ impl Session {
             What::Process(actor, deed) if self.held.is_echo(actor.pid, deed, now) => {}
             What::Process(actor, deed) => self.follow(*actor, deed, now),
             What::Held(call) => self.consider(call, now),
+            What::Reverted { path, has_worked } => {
+                let revision = self.judge.note_revert(path, *has_worked, now);
+                self.raise(revision);
+            }
             What::Refused => self.note_refusal(now),
             What::Permitted { incident, term } => self.judge.permit(incident, *term),
             What::Widened(_) | What::WorkLost(_) => {

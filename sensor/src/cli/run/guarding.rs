@@ -1,9 +1,10 @@
-//! The launcher's part in refusing: starting the command under its filter, and telling it why a
-//! call fails.
+//! The launcher's part in refusing: starting the command under its filter, telling it why a call
+//! fails, and shutting its sockets down.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Write},
+    net::{Shutdown, SocketAddr, TcpStream},
     os::{
         fd::{AsFd, OwnedFd},
         unix::fs::MetadataExt,
@@ -114,10 +115,18 @@ impl Guarding {
         }
     }
 
-    /// Writes the line where the refused command's output goes. The launcher does so because it has
-    /// its caller's rights over the command, and the sensor may take no descriptor.
-    pub fn tell(&self, Reason { line, outputs, writers, .. }: &Reason) {
-        let processes = writers.iter().filter_map(|pid| pidfd::open(*pid));
+    /// The launcher does this because it has its caller's rights over the command, and the sensor may
+    /// take no descriptor.
+    pub fn carry_out(&self, reason: &Reason) {
+        self.tell(reason);
+        if !reason.peers.is_empty() {
+            reason.processes.iter().for_each(|pid| drop(shut_down_sockets(*pid, &reason.peers)));
+        }
+    }
+
+    /// Writes the line where the refused command's output goes.
+    fn tell(&self, Reason { line, outputs, processes, .. }: &Reason) {
+        let processes = processes.iter().filter_map(|pid| pidfd::open(*pid));
         let copies = processes
             .flat_map(|process| [2, 1].map(|number| pidfd::copy_descriptor(&process, number)));
         let files: Vec<File> = copies.flatten().map(File::from).collect();
@@ -137,4 +146,23 @@ impl Guarding {
             let _ = output.write(line.as_bytes());
         }
     }
+}
+
+/// What they have queued is from before the refused read, and so holds nothing of it.
+fn shut_down_sockets(pid: u32, peers: &[SocketAddr]) -> io::Result<()> {
+    let process = pidfd::open(pid).ok_or(io::ErrorKind::NotFound)?;
+    let numbers = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
+    let numbers = numbers.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    // Both calls work on any kind of socket, and fail on all else.
+    for socket in
+        numbers.flat_map(|number| pidfd::copy_descriptor(&process, number)).map(TcpStream::from)
+    {
+        let peer =
+            socket.peer_addr().map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+        if peer.is_ok_and(|peer| peers.contains(&peer)) {
+            // Its peer may have closed it.
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+    Ok(())
 }

@@ -110,7 +110,7 @@ impl Supervisor {
             (Some(FromSensor::Notice(summary)), Some(desktop)) => desktop.notify(summary),
             (Some(FromSensor::Notice(_) | FromSensor::Shown), _) => {}
             (Some(FromSensor::Refused(reason)), _) => {
-                self.guarding.tell(reason);
+                self.guarding.carry_out(reason);
                 // The next message shows where the sensor has gone.
                 let _ = self.channel.send(&FromLauncher::Told(reason.id), &[]);
             }

@@ -125,6 +125,14 @@ impl Detector for Disclosure {
         found
     }
 
+    /// A script that prints nothing of its own will now print its error.
+    fn note_refusal(&mut self, turn: TurnId) {
+        if let Some(mut reads) = self.turns.remove(&turn) {
+            reads.held.retain(|secret| expected_output(&secret.read.image).is_some());
+            self.turns.insert(turn, reads);
+        }
+    }
+
     fn end_preview(&mut self) {
         self.tried_reads.clear();
         self.tried_stages.clear();

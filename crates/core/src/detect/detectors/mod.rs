@@ -7,6 +7,7 @@ use sensor_model::{
     config::{Config, Layers},
     event::Event,
     marks::Label,
+    turn::TurnId,
 };
 
 use super::{
@@ -99,6 +100,8 @@ pub trait Detector: Send {
 
     /// The held actions since the last call were only tried, and have not happened.
     fn end_preview(&mut self) {}
+
+    fn note_refusal(&mut self, _: TurnId) {}
 
     /// For an event that is no action, with the process that it is about. A sign is judged for the
     /// action that comes with it.
@@ -215,6 +218,10 @@ impl Detectors {
                 self.all[*place].note_source_crossing(crossing, action, context)
             })
             .collect()
+    }
+
+    pub fn note_refusal(&mut self, turn: TurnId) {
+        self.all.iter_mut().for_each(|detector| detector.note_refusal(turn));
     }
 
     pub fn end_preview(&mut self) {
