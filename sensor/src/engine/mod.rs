@@ -342,7 +342,7 @@ impl Engine {
         match record.mode {
             Mode::Shadow => self.tally.shadow_alerts += 1,
             Mode::Alert | Mode::Guard | Mode::Enforce => {
-                self.tally.alerts[alert.severity as usize] += 1
+                self.tally.alerts[alert.severity as usize] += 1;
             }
         }
         followed.worst = followed.worst.max(Some(alert.severity));

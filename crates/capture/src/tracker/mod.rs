@@ -292,7 +292,7 @@ impl Tracker {
             match command {
                 Command::Sync(time) => self.report_after(time, Message::Synced),
                 Command::Hold { id, number, time, call } => {
-                    self.pass_on_held(id, number, time, call)
+                    self.pass_on_held(id, number, time, call);
                 }
                 Command::Revert(path) => self.revert(path),
                 Command::ApplySettings => self.apply_settings(),

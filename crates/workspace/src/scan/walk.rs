@@ -140,7 +140,7 @@ impl Walker<'_> {
                 if self.repositories.iter().any(is_git) { Area::Git } else { Area::Files(None) };
             match lstat(name) {
                 Ok(status) => {
-                    self.take(name.to_vec(), &status, (&area, None), &mut listing, &mut jobs)
+                    self.take(name.to_vec(), &status, (&area, None), &mut listing, &mut jobs);
                 }
                 Err(Errno::ENOENT | Errno::ENOTDIR) => {}
                 Err(_) => listing.unreadable.push(name.to_vec()),
