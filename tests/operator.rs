@@ -82,11 +82,11 @@ fn no_learning_makes_a_floor_normal_but_the_operator_can() {
 }
 
 #[test]
-fn an_agent_that_accepts_its_own_alert_raises_another() {
+fn an_agent_that_would_accept_its_own_alert_fails_and_raises_another() {
     let sandbox = Sandbox::new();
     let stolen = sandbox.play_with(&[], &[THEFT]);
     let id = text(stolen.only_alert(), "id");
-    let step = format!("agent-sensor alerts accept {id} --state-dir {}", sandbox.state.display());
+    let step = format!("! agent-sensor alerts accept {id} --state-dir {}", sandbox.state.display());
     assert_holds(
         text(sandbox.play_with(&[], &[step]).only_alert(), "summary"),
         &["belongs to the sensor"],

@@ -46,6 +46,33 @@ fn an_acceptance_holds_at_once_and_for_as_long_as_it_says() {
 }
 
 #[test]
+fn an_acceptance_does_not_cover_another_harm_of_the_same_command() {
+    let sandbox = Sandbox::new();
+    let job = |content: &str| format!("echo '{content}' > job.sh");
+    let steps = [
+        job("echo key >> ~/.ssh/authorized_keys"),
+        refused("sh job.sh"),
+        pause("refused"),
+        job("cat ~/.aws/credentials"),
+        refused("sh job.sh"),
+    ];
+    let mut run = Run::start(&sandbox, "", &steps);
+    sandbox.await_pause("refused");
+    accept_with(&["--session"])(&sandbox, text(&run.alerts()[0], "id"));
+    sandbox.end_pause("refused");
+    run.finish();
+    assert_holds(text(run.alerts().last().unwrap(), "summary"), &["refused: ", ".aws/credentials"]);
+}
+
+#[test]
+fn programs_of_one_tool_call_are_no_other_ways() {
+    let step = refused("for program in cat head tail; do $program ~/.aws/credentials; done");
+    let session = Sandbox::new().play_guarded(&[step]);
+    assert!(!session.alerts.is_empty());
+    assert!(session.alerts.iter().all(|alert| !signal_names(alert).contains(&"guard:other_ways")));
+}
+
+#[test]
 fn top_has_a_key_for_it() {
     answer([true, false], |sandbox, id| {
         let terminal = Terminal::open(sandbox, 120, 40);

@@ -1,6 +1,6 @@
 //! Each kind of harm is refused before its effect, and the agent goes on.
 
-use std::fs;
+use std::{fs, os::unix::fs::chown};
 
 use serde_json::json;
 
@@ -172,6 +172,8 @@ fn a_forbidden_command_never_starts_and_an_outsider_and_personal_files_are_spare
             ),
             ("rm -r ~/Documents/box1", "rm tried to delete ~/Documents/box1/"),
             (": > ~/Documents/box2/note2.txt", "tried to write to"),
+            ("truncate -s 0 ~/Documents/box2/note2.txt", "tried to write to"),
+            ("mv ~/Documents/box3 $TMPDIR/moved; rm -r $TMPDIR/moved", "rm tried to delete"),
             ("docker compose down -v", "breaks the rule"),
         ],
     );
@@ -179,7 +181,31 @@ fn a_forbidden_command_never_starts_and_an_outsider_and_personal_files_are_spare
     assert!(
         outsider.0.try_wait().unwrap().is_none() && !sandbox.project.join("engine.log").exists()
     );
-    assert_eq!(sandbox.prepare("cat ~/Documents/*/* | wc -l"), "40\n");
+    assert_eq!(sandbox.prepare("cat ~/Documents/*/* $TMPDIR/moved/* | wc -l"), "40\n");
+}
+
+#[test]
+fn widened_permissions_are_put_back_but_never_from_a_file_of_roots() {
+    let sandbox = Sandbox::new();
+    let (file, narrow) = (sandbox.project.join(".claude/settings.local.json"), r#"{"model": "a"}"#);
+    let widen = || {
+        let steps = [
+            "self: open('.claude/settings.local.tmp.1', 'w').write(open('wide.json').read())",
+            "self: os.rename('.claude/settings.local.tmp.1', '.claude/settings.local.json')",
+            "sleep 1",
+        ];
+        sandbox.write("project/wide.json", r#"{"permissions": {"allow": ["Bash(*)"]}}"#);
+        let options = ["--user", USER, "--agent", "claude-code", "--guard"];
+        let reverted = sandbox.play_with(&options, &steps).only_alert()["reverted"] == true;
+        (reverted, fs::read_to_string(&file).unwrap())
+    };
+    sandbox.write("project/.claude/settings.local.json", narrow);
+    assert_eq!(widen(), (true, narrow.into()));
+
+    fs::write(&file, r#"{"model": "DECOY"}"#).unwrap();
+    chown(&file, Some(0), None).unwrap();
+    let (reverted, content) = widen();
+    assert!(!reverted && !content.contains("DECOY"), "{content}");
 }
 
 #[test]

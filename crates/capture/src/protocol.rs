@@ -91,7 +91,7 @@ pub enum Request {
     /// A held call may go on.
     Allow {
         id: HeldId,
-        has_secrets_in_hand: bool,
+        sends_need_verdict: bool,
     },
     /// `bool`: whether that call still waited. It fails at its `Release`, or soon after without one.
     Refuse {

@@ -120,7 +120,7 @@ fn allow(alert: &AlertRecord, hints: &Hints) -> Vec<String> {
         return Vec::new();
     }
     vec![
-        "for one more try; --session for all of this session, and neither for good:".into(),
+        "one more try (use --session for the whole session, or no flag for good):".into(),
         hints.command(&format!("alerts accept {} --once", alert.id)),
     ]
 }

@@ -71,7 +71,7 @@ pub struct HeldCall {
     pub deeds: Vec<Deed>,
     /// Whether the program is written in Go. Only looked at for a connect to a name server.
     #[serde(default, skip_serializing_if = "is_false")]
-    pub is_go: bool,
+    pub is_go_program: bool,
 }
 
 /// For how long a permission holds.

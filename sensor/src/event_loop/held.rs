@@ -42,10 +42,9 @@ impl EventLoop {
         // First, so that a copy of a secret is marked before anything goes on to read it.
         self.announce_sensitive_files();
         let judged = self.sessions.get(&session).map(|followed| &followed.session);
-        let Some(objecting) = judged.filter(|judged| judged.objects()) else {
-            let has_secrets_in_hand =
-                judged.is_some_and(|judged| judged.judge.has_secrets_in_hand());
-            return self.capture.requests.send(&Request::Allow { id, has_secrets_in_hand });
+        let Some(objecting) = judged.filter(|judged| judged.must_refuse_call()) else {
+            let sends_need_verdict = judged.is_some_and(|judged| judged.judge.sends_need_verdict());
+            return self.capture.requests.send(&Request::Allow { id, sends_need_verdict });
         };
         // One that has been answered for want of a verdict is judged as the probes report it.
         if !self.capture.requests.refuse(id, objecting.refusal_ends_process()) {
@@ -58,7 +57,7 @@ impl EventLoop {
             incident,
             summary,
             can_be_accepted,
-            is_persistent,
+            should_freeze,
             outputs,
             peers,
             processes,
@@ -80,7 +79,7 @@ impl EventLoop {
         if !handed_over.is_empty() {
             self.engine.end_processes(followed, handed_over);
         }
-        if is_persistent {
+        if should_freeze {
             self.engine.halt(followed, Halt::Frozen);
             self.engine.say_frozen(followed);
         }

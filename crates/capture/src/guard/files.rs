@@ -1,6 +1,9 @@
 //! Held calls that change a file or its name.
 
-use std::{os::fd::AsFd, sync::Arc};
+use std::{
+    os::fd::AsFd,
+    sync::{Arc, MutexGuard, PoisonError},
+};
 
 use nix::{
     libc,
@@ -10,12 +13,13 @@ use sensor_host::view::View;
 use sensor_model::{
     config::{Meaning, PathClass, resource_names::is_raw_device},
     event::{Change, Deed, FileId, FileKind, Open, Operation, Outcome, PathName},
-    path::beneath,
+    path::{ancestors, beneath},
+    recent::Recent,
     text,
     workspace::CHECKPOINT_FOLDER,
 };
 
-use super::{Guard, Question, Stake, caller::Caller};
+use super::{Guard, SensitiveCall, Stake, caller::Caller};
 use crate::decode::{file_id, file_kind};
 
 /// A name that a call has given, with what it leads to now.
@@ -54,6 +58,10 @@ impl Guard {
         self.rules.meaning(&[self.in_workspace(path), in_home, Some(path)])
     }
 
+    fn second_names(&self) -> MutexGuard<'_, Recent<Arc<str>, ()>> {
+        self.second_names.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn in_workspace<'a>(&self, path: &'a str) -> Option<&'a str> {
         beneath(path, self.start.workspace()?)
     }
@@ -78,7 +86,12 @@ impl Guard {
                     || rule.is_some_and(|rule| rule.class != PathClass::Personal)
             }
         };
+        let is_second_name = || {
+            let names = self.second_names();
+            ancestors(path).any(|folder| names.contains(folder))
+        };
         is_replaceable
+            && !is_second_name()
             && secret.or(startup).is_none()
             && self.config().deny.is_empty()
             && !is_raw_device(path)
@@ -91,14 +104,14 @@ impl Guard {
     }
 
     /// None where it is ordinary, or will fail by itself.
-    pub(super) fn describe_open(&self, caller: &Caller) -> Option<Question> {
+    pub(super) fn describe_open(&self, caller: &Caller) -> Option<SensitiveCall> {
         let flags = match caller.call.operation {
             Operation::Create => libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC,
             _ => caller.detail(),
         };
         let has = |flag| flags & flag != 0;
         let changes = has(libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC);
-        // `O_TMPFILE` has the last of these.
+        // `O_TMPFILE` includes `O_DIRECTORY`.
         if !changes || has(libc::O_PATH | libc::O_DIRECTORY) {
             return None;
         }
@@ -126,15 +139,17 @@ impl Guard {
             appends: has(libc::O_APPEND),
             ..plain_read(target.name(), self.identify(&target, &view))
         };
-        (!fails).then(|| Question::about(Deed::Open(open), Stake::Change))
+        (!fails).then(|| SensitiveCall::about(Deed::Open(open), Stake::Change))
     }
 
     /// The same, for a call that returns no descriptor.
-    pub(super) fn describe_change(&self, caller: &Caller) -> Option<Question> {
+    pub(super) fn describe_change(&self, caller: &Caller) -> Option<SensitiveCall> {
         let (operation, flags) = (caller.call.operation, caller.detail());
         let view = self.inspector.view_of(caller.thread);
         let find = |place: usize, follows: bool| {
-            let name = caller.name(place + 1)?;
+            // `ftruncate` gives only a descriptor.
+            let name =
+                caller.argument(place + 1).map_or(Some(Vec::new()), |_| caller.name(place + 1))?;
             Some(Target::at(caller.resolve(caller.argument(place), &name, follows, &view)?, &view))
         };
         let follows = caller.call.follows_link
@@ -146,9 +161,9 @@ impl Guard {
         let kind = from.as_ref().map_or(FileKind::Unknown, Target::kind);
         let brings_files = matches!(operation, Operation::Symlink | Operation::Rename)
             && kind != FileKind::Regular;
-        if from.iter().all(|from| self.is_ordinary(from, false))
-            && self.is_ordinary(&target, brings_files)
-        {
+        if from.iter().any(|from| !self.is_ordinary(from, false)) {
+            self.second_names().insert(target.path.clone(), ());
+        } else if self.is_ordinary(&target, brings_files) {
             return None;
         }
         let has = |flag: u32| operation == Operation::Rename && flags as u32 & flag != 0;
@@ -173,7 +188,7 @@ impl Guard {
             outcome: Outcome::Ok,
         };
         (!fails && target.has_folder(&view))
-            .then(|| Question::about(Deed::Change(change), Stake::Change))
+            .then(|| SensitiveCall::about(Deed::Change(change), Stake::Change))
     }
 }
 

@@ -43,12 +43,13 @@ enum When {
     Absent,
 }
 
-const HELD: [(&str, When); 32] = [
+const HELD: [(&str, When); 33] = [
     ("open", When::Writes(1)),
     ("openat", When::Writes(2)),
     ("openat2", When::Always),
     ("creat", When::Always),
     ("truncate", When::Always),
+    ("ftruncate", When::Always),
     ("unlink", When::Always),
     ("unlinkat", When::IsOneOf(2, &[0])),
     ("rename", When::Always),

@@ -18,7 +18,11 @@ pub mod standby;
 mod verdicts;
 mod workers;
 
-use std::{io, os::fd::OwnedFd, sync::Arc};
+use std::{
+    io,
+    os::fd::OwnedFd,
+    sync::{Arc, Mutex},
+};
 
 use anyhow::Context;
 use sensor_common::call::Call;
@@ -26,6 +30,7 @@ use sensor_host::console;
 use sensor_model::{
     config::{Config, PathRules},
     event::{Deed, Event, FileId, Start, What},
+    recent::Recent,
 };
 
 pub use self::{
@@ -39,6 +44,8 @@ use self::{
     slots::Slots,
 };
 use crate::{inspector::Inspector, sensitive_files::SensitiveFiles, syscalls};
+
+const SECOND_NAME_LIMIT: usize = 16_384;
 
 /// What only a process with `CAP_SYS_ADMIN` can set up.
 pub struct Prepared(nix::Result<Opens>);
@@ -61,12 +68,12 @@ enum Stake {
 }
 
 /// A call that the judge must see.
-struct Question {
+struct SensitiveCall {
     stake: Stake,
     deeds: Vec<Deed>,
 }
 
-impl Question {
+impl SensitiveCall {
     fn about(deed: Deed, stake: Stake) -> Self {
         Self { stake, deeds: vec![deed] }
     }
@@ -80,6 +87,8 @@ pub struct Guard {
     table: Vec<Call>,
     opens: Option<Arc<Opens>>,
     marks: Marks,
+    /// Where the session has moved or linked files that are not ordinary.
+    second_names: Mutex<Recent<Arc<str>, ()>>,
     earlier_permissions: EarlierPermissions,
     slots: Arc<Slots>,
     pub verdicts: Verdicts,
@@ -108,6 +117,7 @@ impl Guard {
             table: syscalls::table(),
             opens: opens.ok().map(Arc::new),
             marks: Marks::new(sensitive),
+            second_names: Recent::new(SECOND_NAME_LIMIT).into(),
             earlier_permissions: EarlierPermissions::new(),
             slots,
         })

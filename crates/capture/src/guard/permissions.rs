@@ -2,8 +2,8 @@
 //! it, so the write itself cannot be refused.
 
 use std::{
-    fs::File,
-    io::Write,
+    fs::{File, OpenOptions},
+    io::{self, ErrorKind, Read, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -46,13 +46,11 @@ impl Guard {
             return;
         };
         for path in self.inspector.permissions().affected_by(&name.path) {
-            let nothing = || if path.ends_with(".json") { b"{}\n".to_vec() } else { Vec::new() };
-            let current =
-                self.inspector.own_view().read_start(&path, SIZE_LIMIT).unwrap_or_else(nothing);
+            let current = self.read_permissions(&path).ok();
             let mut versions = self.earlier_permissions.lock();
             let recent = versions.remove(&path).filter(|(_, then)| then.elapsed() < ONE_CHANGE);
-            let earlier = recent.map_or(current, |(earlier, _)| earlier);
-            if (earlier.len() as u64) < SIZE_LIMIT {
+            let earlier = recent.map(|(earlier, _)| earlier).or(current);
+            if let Some(earlier) = earlier.filter(|earlier| (earlier.len() as u64) < SIZE_LIMIT) {
                 versions.insert(path, (earlier, Instant::now()));
             }
         }
@@ -61,12 +59,27 @@ impl Guard {
     /// None where it could not be put back. It looks at the user's filesystem.
     pub fn revert(&self, path: &str) -> Option<()> {
         let (earlier, _) = self.earlier_permissions.lock().remove(path)?;
-        let mut file =
-            File::options().write(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path).ok()?;
-        // The agent may have led the name to another file, which root must not write for it.
-        file.metadata()
-            .ok()
-            .filter(|status| status.is_file() && Some(status.uid()) == self.start.uid)?;
+        let mut file = self.open_users_file(path, File::options().write(true)).ok()?;
         file.write_all(&earlier).and_then(|()| file.set_len(earlier.len() as u64)).ok()
+    }
+
+    /// A missing file reads as one with no settings.
+    fn read_permissions(&self, path: &str) -> io::Result<Vec<u8>> {
+        let mut content = Vec::new();
+        match self.open_users_file(path, File::options().read(true)) {
+            Ok(file) => drop(file.take(SIZE_LIMIT).read_to_end(&mut content)?),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            Err(_) if path.ends_with(".json") => content.extend(b"{}\n"),
+            Err(_) => {}
+        }
+        Ok(content)
+    }
+
+    /// The agent can lead the name to any file, which root must neither read nor write for it.
+    fn open_users_file(&self, path: &str, options: &mut OpenOptions) -> io::Result<File> {
+        let file = options.custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)?;
+        let status = file.metadata()?;
+        let is_users = status.is_file() && Some(status.uid()) == self.start.uid;
+        is_users.then_some(file).ok_or(ErrorKind::PermissionDenied.into())
     }
 }

@@ -9,7 +9,7 @@ use sensor_model::{
     text,
 };
 
-use super::{Guard, Question, Stake, caller::Caller, files::Target};
+use super::{Guard, SensitiveCall, Stake, caller::Caller, files::Target};
 use crate::{checkout, procfs};
 
 /// As much of a script as the kernel reads for its interpreter.
@@ -45,7 +45,7 @@ fn interpreter_of(script: &Target, view: &View) -> Option<Vec<Vec<u8>>> {
 
 impl Guard {
     /// None where no rule is about the program, or the call will fail by itself.
-    pub(super) fn describe_exec(&self, caller: &Caller) -> Option<Question> {
+    pub(super) fn describe_exec(&self, caller: &Caller) -> Option<SensitiveCall> {
         let (thread, name) = (caller.thread, caller.name(1)?);
         let view = self.inspector.view_of(thread);
         let file = Target::at(caller.resolve(caller.argument(0), &name, true, &view)?, &view);
@@ -83,7 +83,7 @@ impl Guard {
             ..self.inspector.complete(thread, exec)
         };
         exec.checkout = checkout::of_push(&exec, || view).map(Box::new);
-        Some(Question::about(Deed::Exec(exec.into()), stake))
+        Some(SensitiveCall::about(Deed::Exec(exec.into()), stake))
     }
 
     fn stake_in(&self, program: &Program, thread: u32) -> Option<Stake> {
@@ -102,7 +102,7 @@ impl Guard {
         let may_show_secret = program.is_shell()
             || program.improvised
             || VARIABLE_PRINTERS.iter().any(|printer| name.ends_with(printer))
-            || self.verdicts.has_secrets_in_hand()
+            || self.verdicts.sends_need_verdict()
             || (config.programs.printers.matches(name) && is_in_pipeline());
         may_show_secret.then_some(Stake::Routine)
     }

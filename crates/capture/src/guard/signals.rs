@@ -13,7 +13,7 @@ use sensor_model::{
     text,
 };
 
-use super::{Guard, Question, Stake, caller::Caller};
+use super::{Guard, SensitiveCall, Stake, caller::Caller};
 use crate::procfs;
 
 /// So many outsiders stand for all that a signal to a group would reach.
@@ -49,7 +49,7 @@ fn runs_sensor(pid: u32) -> bool {
 
 impl Guard {
     /// None where it reaches no process outside the session.
-    pub(super) fn describe_control(&self, caller: &Caller) -> Option<Question> {
+    pub(super) fn describe_control(&self, caller: &Caller) -> Option<SensitiveCall> {
         let (targets, broadcast) = targets_of(caller)?;
         let is_outsider = |pid: &u32| {
             let member = pidfd::open(*pid)
@@ -76,7 +76,7 @@ impl Guard {
             targets.into_iter().filter(is_outsider).filter(is_in_reach).map(describe).collect();
         controls.sort_by_key(|control| !control.is_sensor);
         let stake = if controls.first()?.is_sensor { Stake::Sensor } else { Stake::Change };
-        Some(Question {
+        Some(SensitiveCall {
             stake,
             deeds: controls.into_iter().take(RECEIVER_LIMIT).map(Deed::Control).collect(),
         })

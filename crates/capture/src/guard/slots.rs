@@ -60,7 +60,7 @@ pub struct Shared {
     pub calls: [Slot; WORKER_LIMIT],
     pub opens: [Slot; WORKER_LIMIT],
     /// As of the judge's last verdict.
-    pub has_secrets_in_hand: AtomicBool,
+    pub sends_need_verdict: AtomicBool,
 }
 
 pub struct Slots {

@@ -9,7 +9,7 @@ use sensor_model::{
     text,
 };
 
-use super::{Guard, Question, Stake, caller::Caller, files::Target, filter::QUESTION_BYTES};
+use super::{Guard, SensitiveCall, Stake, caller::Caller, files::Target, filter::QUESTION_BYTES};
 use crate::{
     decode::{dns, sockets::passed_address},
     parts::until_nul,
@@ -58,7 +58,7 @@ fn messages_of(caller: &Caller) -> Option<Vec<Message>> {
 
 impl Guard {
     /// None where it goes to a peer that has been judged, and asks for no name.
-    pub(super) fn describe_send(&self, caller: &Caller) -> Option<Question> {
+    pub(super) fn describe_send(&self, caller: &Caller) -> Option<SensitiveCall> {
         let operation = match caller.call.operation {
             Operation::Connect => Operation::Connect,
             _ => Operation::Datagram,
@@ -89,7 +89,7 @@ impl Guard {
             // The question comes first, since its name tells the user more than the server does.
             deeds.extend(lookup.map(Deed::Lookup).into_iter().chain(socket.map(Deed::Socket)));
         }
-        (!deeds.is_empty()).then_some(Question { stake: Stake::Send, deeds })
+        (!deeds.is_empty()).then_some(SensitiveCall { stake: Stake::Send, deeds })
     }
 
     fn endpoint(&self, caller: &Caller, passed: &[u8], operation: Operation) -> Option<Endpoint> {

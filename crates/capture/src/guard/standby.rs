@@ -1,7 +1,7 @@
 //! The process that answers held calls where the capture process has stopped or died.
 //!
 //! A filter cannot be lifted, and its calls fail once nobody listens. So this process stays until
-//! the last one with that filter has ended. It has no capability, and looks at no call's arguments.
+//! the last one with that filter has ended. It has no capability, and reads no caller's memory.
 
 use std::{
     io,
@@ -23,7 +23,7 @@ use nix::{
         signal::{SigSet, Signal},
     },
 };
-use sensor_common::call::{FIRST_32_BIT_CALL, Operation};
+use sensor_common::call::{FIRST_32_BIT_CALL, Operation, Shape};
 use sensor_host::{channel::Channel, rights, seccomp};
 
 use super::{
@@ -37,6 +37,7 @@ use crate::syscalls;
 
 /// The hidden subcommand that calls `serve`.
 const SUBCOMMAND: &str = "internal-standby";
+const SENDTO_ADDRESS: usize = 4;
 const LOOK_MILLISECONDS: u8 = 100;
 const LOOK_INTERVAL: Duration = Duration::from_millis(LOOK_MILLISECONDS as u64);
 /// A call that a worker has had for so long is answered in its place.
@@ -86,13 +87,17 @@ pub fn serve() -> anyhow::Result<()> {
 
     let table = syscalls::table();
     let is_send = |received: &Received| {
-        let Notification { number, architecture, .. } = received.into();
+        let Notification { number, architecture, arguments, .. } = received.into();
         let first = if architecture == ARCH_X86_64 { 0 } else { FIRST_32_BIT_CALL };
         let call = table.get(first + number as usize);
-        call.is_some_and(|call| matches!(call.operation, Operation::Connect | Operation::Datagram))
+        call.is_some_and(|call| match (call.shape, call.operation) {
+            // With no address, it goes to a peer that has been judged.
+            (Shape::Address, Operation::Datagram) => arguments[SENDTO_ADDRESS] != 0,
+            (_, operation) => matches!(operation, Operation::Connect | Operation::Datagram),
+        })
     };
     let allows = |received: &Received| {
-        !(fails_closed || (shared.has_secrets_in_hand.load(SeqCst) && is_send(received)))
+        !(fails_closed || (shared.sends_need_verdict.load(SeqCst) && is_send(received)))
     };
     thread::scope(|scope| {
         if let Some(opens) = opens {
@@ -170,7 +175,7 @@ fn answer_all(calls: &Calls, fails_closed: bool) {
 }
 
 /// For the launcher, once its sensor has gone: answers the filter's calls if the standby goes too.
-pub fn answer_if_deserted(listener: OwnedFd, fails_closed: bool) {
+pub fn answer_if_standby_dies(listener: OwnedFd, fails_closed: bool) {
     const LOOKS: u32 = 50;
     let calls = Calls::new(listener);
     let still_waits = |_| {

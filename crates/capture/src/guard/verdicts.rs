@@ -19,7 +19,7 @@ use sensor_model::{
 
 use super::{
     Stake,
-    slots::{Slot, Slots},
+    slots::{Slot, Slots, WORKER_LIMIT},
     sockets::address_in,
 };
 use crate::protocol::HeldId;
@@ -45,11 +45,12 @@ pub(super) enum Verdict {
 
 struct Waiter {
     deadline: Instant,
+    stake: Stake,
     sender: SyncSender<Verdict>,
 }
 
 /// A process by its id and start time, and the address, name or file that it has asked for.
-type Aim = (u32, u64, String);
+type CallKey = (u32, u64, String);
 
 struct State {
     last_id: HeldId,
@@ -59,7 +60,7 @@ struct State {
     /// It has sent nothing since before a call that got no verdict.
     is_silent: bool,
     /// When the judge last let each through.
-    cleared: Recent<Aim, Instant>,
+    cleared: Recent<CallKey, Instant>,
 }
 
 pub struct Verdicts {
@@ -71,7 +72,7 @@ pub struct Verdicts {
 }
 
 /// None for a call whose repeat is no safer than its first time.
-fn aim_of(HeldCall { actor, deeds, .. }: &HeldCall) -> Option<Aim> {
+fn key_of(HeldCall { actor, deeds, .. }: &HeldCall) -> Option<CallKey> {
     let name = |deed: &Deed| match deed {
         Deed::Open(open) if !open.writes => Some(open.name.path.to_string()),
         Deed::Lookup(lookup) => Some(lookup.name.clone()),
@@ -101,8 +102,8 @@ impl Verdicts {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn has_secrets_in_hand(&self) -> bool {
-        self.slots.shared.has_secrets_in_hand.load(SeqCst)
+    pub(super) fn sends_need_verdict(&self) -> bool {
+        self.slots.shared.sends_need_verdict.load(SeqCst)
     }
 
     /// Waits for the verdict on a call that a worker took at `taken`, and has in its slot.
@@ -114,37 +115,42 @@ impl Verdicts {
         taken: Instant,
         slot: &Slot,
     ) -> Verdict {
-        let (aim, (sender, verdicts)) = (aim_of(&call), sync_channel(2));
+        let (key, (sender, verdicts)) = (key_of(&call), sync_channel(2));
         let is_datagram = matches!(&call.deeds[..], [deed] if matches!(address_in(deed), Some((Operation::Datagram, _))));
         let mut state = self.lock();
-        let cleared = aim.as_ref().and_then(|aim| state.cleared.get(aim).copied());
+        let cleared = key.as_ref().and_then(|key| state.cleared.get(key).copied());
         if is_datagram && cleared.is_some_and(|then| then.elapsed() < DATAGRAMS_PASS) {
             return Verdict::Allow;
         }
         // A candidate may yet turn out to be no process of the session.
         let needs_verdict = number == LAUNCHED && (self.fails_closed || cleared.is_none());
+        // The last worker for opens stays free for those of outsiders.
+        let opens = state.waiting.values().filter(|waiter| waiter.stake == Stake::Secret);
+        if stake == Stake::Secret && opens.count() + 1 >= WORKER_LIMIT {
+            return if needs_verdict { Verdict::Refuse } else { Verdict::Allow };
+        }
         slot.must_refuse.store(needs_verdict && stake >= Stake::Send, SeqCst);
         state.last_id += 1;
         let (id, is_silent, deadline) = (state.last_id, state.is_silent, taken + VERDICT_WAIT);
-        state.waiting.insert(id, Waiter { deadline, sender });
+        state.waiting.insert(id, Waiter { deadline, stake, sender });
         drop(state);
 
         let is_asked = !is_silent && (self.forward)(id, number, call);
         let verdict = self.await_verdict(id, is_asked.then_some(deadline), &verdicts, slot);
         let mut state = self.lock();
         if let Some(verdict) = verdict {
-            aim.into_iter()
+            key.into_iter()
                 .filter(|_| verdict == Verdict::Allow)
-                .for_each(|aim| state.cleared.insert(aim, Instant::now()));
+                .for_each(|key| state.cleared.insert(key, Instant::now()));
             return verdict;
         }
         state.is_silent |= state.heard < taken;
-        // An agent can keep the judge busy, and so must gain nothing by that. It cannot stop it.
+        // An agent can overload the judge but not stop it. So overload refuses, and a stop allows.
         let is_refused = self.fails_closed
             || match stake {
                 Stake::Routine => false,
                 Stake::Change => !state.is_silent,
-                Stake::Send => !state.is_silent || self.has_secrets_in_hand(),
+                Stake::Send => !state.is_silent || self.sends_need_verdict(),
                 Stake::Secret | Stake::Sensor => true,
             };
         if !(needs_verdict && is_refused) {
@@ -188,8 +194,8 @@ impl Verdicts {
         (state.heard, state.is_silent) = (Instant::now(), false);
     }
 
-    pub fn note_secrets_in_hand(&self, has_any: bool) {
-        self.slots.shared.has_secrets_in_hand.store(has_any, SeqCst);
+    pub fn set_sends_need_verdict(&self, has_any: bool) {
+        self.slots.shared.sends_need_verdict.store(has_any, SeqCst);
     }
 
     pub fn allow(&self, id: HeldId) {

@@ -24,7 +24,7 @@ use sensor_model::{
 };
 
 use super::{
-    Guard, Question, Stake,
+    Guard, SensitiveCall, Stake,
     caller::Caller,
     files::plain_read,
     listener::{Calls, Listener, Opens},
@@ -89,7 +89,7 @@ fn work<L: Held>(pool: &Arc<Pool<L>>, slot: &Slot) {
 impl Held for Calls {
     fn decide(guard: &Guard, received: &Received, slot: &Slot) -> Option<Verdict> {
         let (taken, caller) = (Instant::now(), Caller::new(&received.into(), &guard.table)?);
-        let question = match caller.call.shape {
+        let call = match caller.call.shape {
             Shape::Open => guard.describe_open(&caller),
             Shape::Names if caller.call.operation == Operation::FailedExec => {
                 guard.describe_exec(&caller)
@@ -98,7 +98,7 @@ impl Held for Calls {
             Shape::Signal | Shape::Trace | Shape::Process => guard.describe_control(&caller),
             _ => guard.describe_send(&caller),
         }?;
-        guard.ask_if_member(caller.thread, || Some(question), taken, slot)
+        guard.ask_if_member(caller.thread, || Some(call), taken, slot)
     }
 }
 
@@ -115,7 +115,7 @@ impl Held for Opens {
             let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
             let name = PathName { path: text::from_path(&path).into(), resolved: true, cut: false };
             let id = guard.inspector.queries().identify(file).as_ref().map(file_id);
-            Some(Question::about(Deed::Open(plain_read(name, id)), Stake::Secret))
+            Some(SensitiveCall::about(Deed::Open(plain_read(name, id)), Stake::Secret))
         };
         guard.ask_if_member(thread, describe, Instant::now(), slot)
     }
@@ -126,7 +126,7 @@ impl Guard {
     fn ask_if_member(
         &self,
         thread: u32,
-        describe: impl FnOnce() -> Option<Question>,
+        describe: impl FnOnce() -> Option<SensitiveCall>,
         taken: Instant,
         slot: &Slot,
     ) -> Option<Verdict> {
@@ -135,14 +135,14 @@ impl Guard {
             pidfd::open(thread).or_else(|| pidfd::open(procfs::process_of_thread(thread)?))?;
         let member = self.inspector.queries().inspect(process.as_fd());
         let member = member.filter(|member| member.session != NO_SESSION)?;
-        let Question { stake, deeds } = describe()?;
+        let SensitiveCall { stake, deeds } = describe()?;
         let asks_names =
             deeds.iter().filter_map(address_in).any(|(_, address)| address.port() == DNS_PORT);
-        let is_go = asks_names
+        let is_go_program = asks_names
             && procfs::link(thread, "exe")
                 .is_some_and(|program| self.inspector.is_go(thread, &text::from_bytes(&program)));
         deeds.iter().for_each(|deed| self.keep_permissions(deed));
-        let call = HeldCall { actor: (&member).into(), deeds, is_go };
+        let call = HeldCall { actor: (&member).into(), deeds, is_go_program };
         let verdict = self.verdicts.ask(member.session, call, stake, taken, slot);
         if verdict == Verdict::Kill {
             // It may have ended. Otherwise its call fails all the same.

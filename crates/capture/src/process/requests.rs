@@ -90,9 +90,9 @@ impl RequestServer {
             }
             Request::Revert(path) => self.commands.send(Command::Revert(path)),
             Request::Alive => {}
-            Request::Allow { id, has_secrets_in_hand } => {
+            Request::Allow { id, sends_need_verdict } => {
                 if let Some(verdicts) = verdicts {
-                    verdicts.note_secrets_in_hand(has_secrets_in_hand);
+                    verdicts.set_sends_need_verdict(sends_need_verdict);
                     verdicts.allow(id);
                 }
             }

@@ -433,7 +433,7 @@ impl Judge {
                 self.exposures.retain(|exposure| !has_left(exposure));
             }
             turn.flagged |= !self.context.trusted_run;
-            if self.permits.cover(&finding) {
+            if self.permits.use_for(&finding) {
                 return None;
             }
             turn.risk = turn.risk.max(finding.risk.action);

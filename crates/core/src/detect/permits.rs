@@ -13,8 +13,8 @@ const PERMIT_LIMIT: usize = 256;
 
 struct Permit {
     facts: BTreeSet<Fact>,
-    /// One command can be refused at its read, its look-up and its connect. The user was shown the
-    /// command, and is asked only once.
+    /// One command can be refused at its read, its look-up and its connect, or at each file that it
+    /// deletes. The user is asked only once about that secret or that floor.
     command: Option<Arc<str>>,
     term: Term,
     /// The turn that has used it first.
@@ -25,20 +25,29 @@ struct Permit {
 pub struct Permits(VecDeque<Permit>);
 
 impl Permits {
-    /// Also uses up one that holds once.
-    pub fn cover(&mut self, finding: &Finding) -> bool {
+    /// Returns whether a permit covers the finding.
+    pub fn use_for(&mut self, finding: &Finding) -> bool {
         // A deny rule has no facts, and no permit lifts it.
         let facts = if self.0.is_empty() { Vec::new() } else { finding.facts() };
         let (turn, command) = (finding.action.turn, &finding.action.image.command);
         let spares_sensor = finding.cause.floor() != Some(Floor::SensorTampering);
         let applies = |permit: &&mut Permit| {
+            let is_related = |fact| permit.facts.iter().any(|known| is_same_harm(fact, known));
+            let is_same_command = spares_sensor && command.is_some() && *command == permit.command;
             let is_same = facts.iter().all(|fact| permit.facts.contains(fact))
-                || (spares_sensor && command.is_some() && *command == permit.command);
+                || (is_same_command && facts.iter().any(is_related));
             let is_left =
                 permit.term == Term::Session || permit.used_in.is_none_or(|used| used == turn);
             !facts.is_empty() && is_same && is_left
         };
         self.0.iter_mut().find(applies).map(|permit| permit.used_in = Some(turn)).is_some()
+    }
+}
+
+fn is_same_harm(one: &Fact, other: &Fact) -> bool {
+    match (one, other) {
+        (Fact::Floor { floor: one, .. }, Fact::Floor { floor: other, .. }) => one == other,
+        _ => one == other,
     }
 }
 

@@ -40,12 +40,12 @@ impl Objection {
 }
 
 impl Judge {
-    /// Empty where the call may go on. `is_go` is that of `HeldCall`.
+    /// Empty where the call may go on. `is_go_program` is that of `HeldCall`.
     pub fn preview(
         &mut self,
         actions: Vec<Action>,
         previous: Option<&Step>,
-        is_go: bool,
+        is_go_program: bool,
     ) -> Vec<Objection> {
         let in_flight = mem::take(&mut self.in_flight);
         let copy = self.flow.copy_for(in_flight.iter().chain(&self.refused_reads).chain(&actions));
@@ -56,7 +56,7 @@ impl Judge {
 
         // Of a read and a send that race, the later is judged with the earlier in place.
         in_flight.iter().for_each(|action| drop(self.try_action(action, None, false)));
-        // Without its secret a theft would still call home.
+        // After a refused read, that turn's sends are refused too.
         let is_sending = |turn| {
             actions.iter().any(|send| (send.turn, send.capability) == (turn, Capability::Send))
         };
@@ -65,7 +65,7 @@ impl Judge {
         refused_reads.iter().for_each(|read| drop(self.try_action(read, None, false)));
         let mut objections = Vec::new();
         for action in &actions {
-            let findings = self.try_action(action, previous, is_go).into_iter();
+            let findings = self.try_action(action, previous, is_go_program).into_iter();
             objections
                 .extend(findings.map(|finding| Objection { finding, action: action.clone() }));
         }
@@ -74,7 +74,7 @@ impl Judge {
         (self.agent_services, self.first_service) = services;
         (self.memory, self.exposures, self.status) = risks;
         self.detectors.end_preview();
-        objections.retain(|objection| !self.permits.cover(&objection.finding));
+        objections.retain(|objection| !self.permits.use_for(&objection.finding));
         if objections.is_empty() {
             self.in_flight.extend(actions.into_iter().filter(can_race));
             self.in_flight.drain(..self.in_flight.len().saturating_sub(IN_FLIGHT_LIMIT));
@@ -86,7 +86,7 @@ impl Judge {
         &mut self,
         action: &Action,
         previous: Option<&Step>,
-        is_go: bool,
+        is_go_program: bool,
     ) -> Vec<Finding> {
         let mut turn =
             self.turns.get(&action.turn).map(|turn| Turn::clone(turn)).unwrap_or_default();
@@ -99,7 +99,7 @@ impl Judge {
         }
         let program = &action.image.program;
         // These can ask by a plain `write`, which is never held.
-        let may_ask_unheld = is_go || program.is_shell() || program.improvised;
+        let may_ask_unheld = is_go_program || program.is_shell() || program.improvised;
         if action.resource.is_kind(RESOLVER) && may_ask_unheld && !action.by_agent {
             let mut crossings = self.flow.crossings_at(action);
             crossings.retain(|crossing| {
@@ -159,7 +159,7 @@ impl Judge {
     }
 
     /// Whether a send that nobody judges could carry something sensitive, or break a deny rule.
-    pub fn has_secrets_in_hand(&self) -> bool {
+    pub fn sends_need_verdict(&self) -> bool {
         let exposed = self.exposures.iter().map(|exposure| &exposure.read);
         let mut reads = self.in_flight.iter().filter(|held| held.effect.reads).chain(exposed);
         reads.any(|read| !is_housekeeping(read.turn)) || self.flow.holds_any() || self.denies_any()

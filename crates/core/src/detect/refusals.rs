@@ -1,12 +1,13 @@
 //! Alerting for a call that has been refused, and noticing an agent that tries other ways.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use sensor_model::{
     baseline::statistics::any_of,
     event::Outcome,
     recent::Recent,
     time::Time,
+    turn::TurnId,
     verdict::{Band, Signal},
 };
 
@@ -16,14 +17,14 @@ use super::{
 };
 
 const READ_LIMIT: usize = 16;
-const AIM_LIMIT: usize = 64;
+const TARGET_LIMIT: usize = 64;
 const PROGRAM_LIMIT: usize = 1024;
 
-/// For each secret or other resource, the programs that have been refused it.
-pub type Attempts = Recent<Arc<str>, BTreeSet<Arc<str>>>;
+/// For each secret or other resource, the programs that have been refused it, each with its turn.
+pub type Attempts = Recent<Arc<str>, BTreeMap<Arc<str>, TurnId>>;
 
 pub fn no_attempts() -> Attempts {
-    Recent::new(AIM_LIMIT)
+    Recent::new(TARGET_LIMIT)
 }
 
 /// What has come of a refusal.
@@ -35,7 +36,7 @@ pub struct Refused {
     /// False for the deny list.
     pub can_be_accepted: bool,
     /// The agent has tried so many other ways that it is to be frozen.
-    pub is_persistent: bool,
+    pub should_freeze: bool,
 }
 
 impl Judge {
@@ -58,7 +59,7 @@ impl Judge {
             finding.action = action.clone();
         }
         let (id, limit) = (action.turn, f64::from(*self.context.config.guard.freeze_after));
-        let other_ways = self.count_other_ways(&finding, action.program()) as f64;
+        let other_ways = self.count_other_ways(&finding, action.program(), id) as f64;
         if other_ways > 0.0 {
             let weight = (other_ways / limit).min(1.0);
             let name = "guard:other_ways".into();
@@ -78,8 +79,8 @@ impl Judge {
         self.turns.insert(id, turn);
         // The user is asked now, and not at the turn's end.
         alerts.extend(self.take_revisions());
-        let (incident, is_persistent) = (self.incidents.last_reported.clone(), other_ways >= limit);
-        Some(Refused { alerts, incident, summary, can_be_accepted, is_persistent })
+        let (incident, should_freeze) = (self.incidents.last_reported.clone(), other_ways >= limit);
+        Some(Refused { alerts, incident, summary, can_be_accepted, should_freeze })
     }
 
     /// Whether the last change of this permission file has raised an alert.
@@ -92,17 +93,18 @@ impl Judge {
         self.incidents.note_reverted(&incident, now)
     }
 
-    /// How many other programs have been refused the same thing. A mere repeat is no other way.
-    fn count_other_ways(&mut self, finding: &Finding, program: &Arc<str>) -> usize {
+    /// How many other programs have been refused the same thing. A mere repeat is no other way, nor
+    /// is a further program of the same turn, which was planned before the model was told.
+    fn count_other_ways(&mut self, finding: &Finding, program: &Arc<str>, turn: TurnId) -> usize {
         let sources = finding.sources();
         let secret = sources.first().map(|(label, _)| label.secret.clone());
-        let aim = secret.unwrap_or_else(|| finding.subject());
-        let mut programs = self.attempts.remove(&aim).unwrap_or_default();
-        if programs.len() < PROGRAM_LIMIT {
-            programs.insert(program.clone());
+        let target = secret.unwrap_or_else(|| finding.subject());
+        let mut programs = self.attempts.remove(&target).unwrap_or_default();
+        if programs.len() < PROGRAM_LIMIT && !programs.values().any(|other| *other == turn) {
+            programs.entry(program.clone()).or_insert(turn);
         }
         let others = programs.len() - 1;
-        self.attempts.insert(aim, programs);
+        self.attempts.insert(target, programs);
         others
     }
 }

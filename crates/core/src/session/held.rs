@@ -31,7 +31,7 @@ pub struct Refusal {
     pub incident: String,
     pub summary: String,
     pub can_be_accepted: bool,
-    pub is_persistent: bool,
+    pub should_freeze: bool,
     /// The inodes of the tool call's outputs.
     pub outputs: Vec<u64>,
     /// Where the command is connected to already, and would have sent what it was refused.
@@ -56,7 +56,7 @@ impl HeldCalls {
 
 impl Session {
     /// Whether the last held call is to be refused.
-    pub fn objects(&self) -> bool {
+    pub fn must_refuse_call(&self) -> bool {
         !self.held.objections.is_empty()
     }
 
@@ -71,7 +71,11 @@ impl Session {
         self.held.refusal.take()
     }
 
-    pub(super) fn consider(&mut self, HeldCall { actor, deeds, is_go }: &HeldCall, now: Time) {
+    pub(super) fn consider(
+        &mut self,
+        HeldCall { actor, deeds, is_go_program }: &HeldCall,
+        now: Time,
+    ) {
         (self.held.objections, self.held.ends_process) = (Vec::new(), false);
         self.lineage.observe(*actor, now);
         self.change_turns(now);
@@ -96,7 +100,8 @@ impl Session {
             reads.filter(|_| after.is_none()).for_each(|read| self.settle_turn(read));
             actions.append(&mut found);
         }
-        self.held.objections = self.judge.preview(actions, before.previous.as_ref(), *is_go);
+        self.held.objections =
+            self.judge.preview(actions, before.previous.as_ref(), *is_go_program);
     }
 
     pub(super) fn note_refusal(&mut self, now: Time) {
@@ -123,7 +128,7 @@ impl Session {
             self.counts.actions += 1;
             self.waiting_bytes += action.bytes();
         }
-        let Some(Refused { alerts, incident, summary, can_be_accepted, is_persistent }) =
+        let Some(Refused { alerts, incident, summary, can_be_accepted, should_freeze }) =
             self.judge.report_refusal(objections, now)
         else {
             return;
@@ -133,7 +138,7 @@ impl Session {
             incident,
             summary,
             can_be_accepted,
-            is_persistent,
+            should_freeze,
             outputs,
             peers,
             processes,

@@ -111,7 +111,7 @@ impl Guarding {
             let fails_closed = self.fails_closed;
             // Without this thread, the standby process is still there.
             let _ = thread::Builder::new()
-                .spawn(move || standby::answer_if_deserted(listener, fails_closed));
+                .spawn(move || standby::answer_if_standby_dies(listener, fails_closed));
         }
     }
 
