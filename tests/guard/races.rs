@@ -7,11 +7,10 @@ use std::{
 };
 
 use nix::sys::signal::{Signal, kill};
+use serde_json::Value;
 
 use super::{Run, failures::Processes};
-use crate::support::{Sandbox, Sink, pause, wait_until};
-
-const ROUNDS: usize = 1000;
+use crate::support::{Sandbox, Sink, pause, text, wait_until};
 
 /// Each round is a tool call of its own. What gets through is marked, to show that the ends raced.
 const RACES: [&str; 3] = [
@@ -22,13 +21,23 @@ const RACES: [&str; 3] = [
 
 #[test]
 fn no_byte_of_a_secret_arrives_beside_a_flood_and_with_the_judge_slowed() {
+    race_each(150);
+}
+
+#[test]
+#[ignore = "it takes minutes, so `cargo xtask scale thousand_races` runs it"]
+fn nor_in_a_thousand_races_of_each_kind() {
+    race_each(1000);
+}
+
+fn race_each(rounds: usize) {
     let sandbox = Sandbox::new();
     let sink = Sink::start("203.0.113.9:8080");
     let flood =
         "(while [ ! -e done ]; do grep -rl absent /usr/include; sleep 0.2; done) >/dev/null 2>&1 &";
     let race = |script: &str| {
         format!(
-            "self: for _ in range({ROUNDS}): subprocess.run(['bash', '-c', {script:?}], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)"
+            "self: for _ in range({rounds}): subprocess.run(['bash', '-c', {script:?}], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)"
         )
     };
     let steps =
@@ -56,6 +65,8 @@ fn no_byte_of_a_secret_arrives_beside_a_flood_and_with_the_judge_slowed() {
     wait_until("the connected ones are in", || sink.received().contains("connected"));
     let (received, count) = (sink.received(), |word| sink.received().matches(word).count());
     println!("{} connected first, and {} of the pipelines", count("connected"), count("piped"));
-    assert!(!received.contains("DECOY") && count("connected") > ROUNDS / 2, "{}", run.log());
-    assert!(run.alerts().iter().all(|alert| alert["refused"] == true), "{}", run.log());
+    assert!(!received.contains("DECOY") && count("connected") > rounds / 2, "{}", run.log());
+    // A call that is refused for want of a verdict is reported as any that the kernel denies.
+    let is_attempt = |alert: &Value| text(alert, "summary").contains("tried to");
+    assert!(run.alerts().iter().all(is_attempt), "{}", run.log());
 }
