@@ -57,7 +57,8 @@ impl Entry {
 }
 
 pub struct Files {
-    pub entries: BTreeMap<Name, Entry>,
+    /// Boxed, since building the map from a list would otherwise take memory for each one twice.
+    pub entries: BTreeMap<Name, Box<Entry>>,
     /// The workspace first.
     pub roots: Vec<Name>,
     pub repositories: Vec<Location>,

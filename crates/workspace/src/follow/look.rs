@@ -194,7 +194,7 @@ impl Follower {
             let location =
                 git::open(&worktree).and_then(|repository| Location::of(&worktree, &repository));
             let is_users =
-                self.files.entries.get(&join(&worktree, git::FOLDER)).map(Entry::is_users);
+                self.files.entries.get(&join(&worktree, git::FOLDER)).map(|entry| entry.is_users());
             location
                 .zip(is_users)
                 .into_iter()
@@ -231,7 +231,7 @@ impl Follower {
     }
 
     fn apply(&mut self, name: Name, seen: Option<(State, Version)>, edits: &[Rc<Edit>]) {
-        let old = self.files.entries.remove(&name);
+        let old = self.files.entries.remove(&name).map(|entry| *entry);
         let edit = culprit(edits, seen.is_none());
         if edit.is_some() {
             self.record(
@@ -266,7 +266,7 @@ impl Follower {
             }
         };
         self.files.entries.extend(seen.map(|(state, version)| {
-            (name, Entry { state, version, author, readers, edited_from })
+            (name, Entry { state, version, author, readers, edited_from }.into())
         }));
         self.unjudged_since.get_or_insert_with(Instant::now);
     }

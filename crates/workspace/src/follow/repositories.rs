@@ -128,7 +128,7 @@ impl Repository {
         }
     }
 
-    pub fn note_files(&mut self, entries: &BTreeMap<Name, Entry>) {
+    pub fn note_files(&mut self, entries: &BTreeMap<Name, Box<Entry>>) {
         let folders = [&self.location.common_dir, &self.location.git_dir];
         let files: BTreeMap<_, _> =
             folders.into_iter().flat_map(|folder| subtree(entries, folder)).collect();

@@ -17,7 +17,7 @@ use super::{
     pending::Readers,
 };
 use crate::{
-    git::{self, Location},
+    git::{Location, ParsedIndex},
     scan::{Contents, Found, Listing, Version, on_each_core},
     state::{Id, Name, State, as_path, join, within},
     store::{Checkpoint, Manifest},
@@ -37,24 +37,24 @@ pub struct DeferredCopies {
 }
 
 /// The repositories' indexes, by the names of their files.
-pub struct Indexes(HashMap<Name, (Id, gix::index::State)>);
+pub struct Indexes(HashMap<Name, (Id, Arc<ParsedIndex>)>);
 
 impl Indexes {
     pub fn of(&self, location: &Location) -> Option<(Id, &gix::index::State)> {
-        self.0.get(&join(&location.git_dir, b"index")).map(|(id, index)| (*id, index))
+        self.0.get(&join(&location.git_dir, b"index")).map(|(id, index)| (*id, &index.state))
     }
 }
 
 struct StoredIndex {
     name: Name,
     id: Id,
-    index: Option<gix::index::State>,
+    index: Option<Arc<ParsedIndex>>,
     failure: Option<io::Error>,
 }
 
 struct Reading {
     name: Name,
-    entry: Entry,
+    entry: Box<Entry>,
     index: Option<Vec<u8>>,
     failure: Option<io::Error>,
 }
@@ -72,8 +72,8 @@ impl Files {
                 listing.append(self.list([folder.as_slice()]));
             }
         }
-        let Listing { found, objects, unreadable, is_cut, .. } = listing;
-        let indexes = self.read_all(found, now, is_first)?;
+        let Listing { found, objects, indexes, unreadable, is_cut, .. } = listing;
+        let indexes = self.read_all(found, indexes, now, is_first)?;
         let manifest = Manifest {
             roots: self.roots.clone(),
             repositories: self.repositories.clone(),
@@ -92,6 +92,7 @@ impl Files {
     fn read_all(
         &mut self,
         mut found: Vec<Found>,
+        parsed: Vec<Arc<ParsedIndex>>,
         now: i64,
         is_shared: bool,
     ) -> io::Result<JoinHandle<Vec<StoredIndex>>> {
@@ -129,7 +130,7 @@ impl Files {
                 readers: Readers::default(),
                 edited_from: None,
             };
-            Some(Reading { name: found.name, entry, index, failure })
+            Some(Reading { name: found.name, entry: entry.into(), index, failure })
         };
         let queue = Mutex::new(costly);
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop();
@@ -138,7 +139,7 @@ impl Files {
         let indexes = readings.iter_mut().filter_map(|Reading { name, entry, index, .. }| {
             Some((name.clone(), entry.state.id()?, index.take()?))
         });
-        let indexes = self.store_indexes(indexes.collect(), is_shared)?;
+        let indexes = self.store_indexes(indexes.collect(), parsed, is_shared)?;
         let mut failures = Vec::new();
         let take = |Reading { name, entry, failure, .. }| {
             failures.extend(failure.map(|error| (name.clone(), entry.state.id(), error)));
@@ -155,11 +156,15 @@ impl Files {
     fn store_indexes(
         &self,
         indexes: Vec<(Name, Id, Vec<u8>)>,
+        parsed: Vec<Arc<ParsedIndex>>,
         is_shared: bool,
     ) -> io::Result<JoinHandle<Vec<StoredIndex>>> {
         let (writer, hash) = (Arc::clone(&self.writer), self.reader.hash);
         let store = move |(name, id, bytes): (Name, Id, Vec<u8>)| {
-            let (index, version) = (git::parse_index(&bytes, hash), (id, bytes.len() as u64));
+            // Git may have replaced it since the walk.
+            let known = parsed.iter().find(|index| index.bytes == bytes).cloned();
+            let index = known.or_else(|| ParsedIndex::new(bytes.clone(), hash));
+            let version = (id, bytes.len() as u64);
             let failure = writer.keep(version, Contents::Index(bytes), is_shared).err();
             StoredIndex { name, id, index, failure }
         };

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use sensor_model::workspace::{Fate, Toucher};
 
 use super::{
-    files::Entry,
     holders::{Comparison, Holders},
     pending::Edit,
 };
@@ -29,7 +28,7 @@ pub struct Work {
     pub is_committed: bool,
     /// A file that holds it, and that the checkpoint does not follow as the user's.
     pub holder: Option<(Name, Version)>,
-    /// See [`Entry::edited_from`].
+    /// See [`super::files::Entry::edited_from`].
     pub edited_from: Option<Id>,
     /// The session's own last edit of a committed file that it has then deleted.
     pub edited: Option<State>,
@@ -71,7 +70,9 @@ impl Work {
         match &self.staged {
             // The file has it, or the user's own later version.
             Some((_, change))
-                if is_back || (entry.is_some_and(Entry::is_users) && current != change.before) =>
+                if is_back
+                    || (entry.is_some_and(|entry| entry.is_users())
+                        && current != change.before) =>
             {
                 return Verdict::Superseded;
             }

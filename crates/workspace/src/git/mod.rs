@@ -10,7 +10,7 @@ pub use self::{
     history::{
         Blobs, FileChange, References, Stash, blob_at, changes_between, fork_point, tree_of,
     },
-    worktree::{TrackedFiles, Worktree, is_ignored, parse_index},
+    worktree::{ParsedIndex, TrackedFiles, Worktree, is_ignored, parse_index},
 };
 use crate::state::{Name, ancestors, as_path, name_of, split};
 

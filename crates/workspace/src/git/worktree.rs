@@ -1,6 +1,6 @@
 //! Which of a worktree's files git holds already, and which it ignores.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{fs, os::unix::fs::MetadataExt, sync::Arc};
 
 use gix::{
     ThreadSafeRepository,
@@ -14,11 +14,23 @@ use nix::sys::stat::FileStat;
 use super::{Location, open};
 use crate::state::{Id, ancestors, as_path, join, within};
 
+/// An index, with the bytes from which it was parsed.
+pub struct ParsedIndex {
+    pub bytes: Vec<u8>,
+    pub state: index::State,
+}
+
+impl ParsedIndex {
+    pub fn new(bytes: Vec<u8>, hash: Kind) -> Option<Arc<Self>> {
+        parse_index(&bytes, hash).map(|state| Self { bytes, state }.into())
+    }
+}
+
 pub struct Worktree {
     pub location: Location,
     pub repository: ThreadSafeRepository,
     /// None where it has none, or one that is split over two files.
-    index: Option<index::State>,
+    pub index: Option<Arc<ParsedIndex>>,
     /// When the index was written.
     written: (i64, i64),
     /// Git may change files on their way out, as it does for line ends and for LFS.
@@ -40,7 +52,7 @@ impl Worktree {
         let status = fs::metadata(&file)
             .ok()
             .filter(|status| status.is_file() && repository.object_hash() == hash);
-        let index = status.as_ref().and_then(|_| parse_index(&fs::read(&file).ok()?, hash));
+        let index = status.as_ref().and_then(|_| ParsedIndex::new(fs::read(&file).ok()?, hash));
         let settings = repository.config_snapshot();
         let has_attributes = |index: &index::State| {
             index.entries().iter().any(|entry| entry.path(index).ends_with(b".gitattributes"))
@@ -52,7 +64,7 @@ impl Worktree {
             || [repository.common_dir().join("info/attributes"), own_attributes]
                 .iter()
                 .any(|file| file.exists())
-            || index.as_ref().is_some_and(has_attributes);
+            || index.as_ref().is_some_and(|index| has_attributes(&index.state));
         let written =
             status.map(|status| (status.mtime(), status.mtime_nsec())).unwrap_or_default();
         Some(Self { location, repository: repository.into_sync(), index, written, may_convert })
@@ -60,15 +72,17 @@ impl Worktree {
 
     /// Searching the whole index for each file would take longer than asking for its status.
     pub fn tracked_in(&self, folder: &[u8]) -> Option<TrackedFiles<'_>> {
-        let (index, path) = self.index.as_ref().zip(within(folder, &self.location.worktree))?;
+        let (index, path) = (&self.index.as_ref()?.state, within(folder, &self.location.worktree)?);
         let prefix = if path.is_empty() { Vec::new() } else { join(path, b"") };
-        let entries = index.prefixed_entries(prefix.as_bstr())?;
+        let all = index.entries();
+        let rest = &all[all.partition_point(|entry| **entry.path(index) < *prefix)..];
+        let entries = &rest[..rest.partition_point(|entry| entry.path(index).starts_with(&prefix))];
         Some(TrackedFiles { index, entries, prefix_length: prefix.len(), written: self.written })
     }
 
     pub fn tracks_beneath(&self, folder: &[u8]) -> bool {
-        let Some((index, path)) = self.index.as_ref().zip(within(folder, &self.location.worktree))
-        else {
+        let index = self.index.as_ref().map(|index| &index.state);
+        let Some((index, path)) = index.zip(within(folder, &self.location.worktree)) else {
             return false;
         };
         index.entry_by_path(path.as_bstr()).is_some() || index.path_is_directory(path.as_bstr())

@@ -21,7 +21,7 @@ use nix::{
 use super::{DRAFT, on_each_core};
 use crate::{
     generated::Generated,
-    git::{self, Location, TrackedFiles, Worktree},
+    git::{self, Location, ParsedIndex, TrackedFiles, Worktree},
     state::{Id, Name, join, split, within},
 };
 
@@ -78,6 +78,7 @@ pub struct Listing {
     /// Git's loose objects and packs, which never change.
     pub objects: Vec<Name>,
     pub repositories: Vec<Location>,
+    pub indexes: Vec<Arc<ParsedIndex>>,
     /// Folders that are left out, since tools have made them.
     pub generated: Vec<Name>,
     pub unreadable: Vec<Name>,
@@ -94,6 +95,7 @@ impl Listing {
         self.found.append(&mut other.found);
         self.objects.append(&mut other.objects);
         self.repositories.append(&mut other.repositories);
+        self.indexes.append(&mut other.indexes);
         self.generated.append(&mut other.generated);
         self.unreadable.append(&mut other.unreadable);
         self.is_cut |= other.is_cut;
@@ -196,19 +198,21 @@ impl Walker<'_> {
         if !is_loose {
             (self.enter)(&name);
         }
-        let names =
-            opened.iter().map_while(Result::ok).map(|entry| entry.file_name().to_bytes().to_vec());
-        let mut names: Vec<Vec<u8>> =
-            names.filter(|name| !matches!(&**name, b"." | b"..")).take(self.limit + 1).collect();
+        let entries = opened.iter().map_while(Result::ok);
+        let entries = entries.filter(|entry| !matches!(entry.file_name().to_bytes(), b"." | b".."));
+        let names = entries.map(|entry| join(&name, entry.file_name().to_bytes()));
+        let mut names: Vec<Name> = names.take(self.limit + 1).collect();
+        let start = name.len() + 1;
         listing.is_cut |= names.len() > self.limit;
         // So that the whole listing is made of long sorted runs, which are quick to merge.
-        names.sort_unstable();
-        let has = |wanted: &[u8]| names.iter().any(|name| name == wanted);
+        names.sort_unstable_by(|one, other| one[start..].cmp(&other[start..]));
+        let has = |wanted: &[u8]| names.iter().any(|name| name[start..] == *wanted);
         if let Area::Files(worktree) = &mut area {
             if has(git::FOLDER)
                 && let Some(own) = Worktree::open(&name, self.hash)
             {
                 listing.repositories.push(own.location.clone());
+                listing.indexes.extend(own.index.clone());
                 *worktree = Some(own.into());
             } else if self.rules.markers.iter().any(|marker| has(marker.as_bytes()))
                 && !self.is_kept(&name, worktree)
@@ -222,8 +226,8 @@ impl Walker<'_> {
             Area::Files(Some(worktree)) => worktree.tracked_in(&name),
             _ => None,
         };
-        for component in &names {
-            let inner = join(&name, component);
+        for inner in names {
+            let component = &inner[start..];
             let area = match &area {
                 Area::Git if is_git_dir && component == b"objects" => &Area::Objects,
                 Area::Objects if git::is_object_file(split(&name).1, component) => {
@@ -232,7 +236,7 @@ impl Walker<'_> {
                 }
                 area => area,
             };
-            match fstatat(&opened, component.as_slice(), AtFlags::AT_SYMLINK_NOFOLLOW) {
+            match fstatat(&opened, component, AtFlags::AT_SYMLINK_NOFOLLOW) {
                 Ok(status) if !self.skipped.contains(&inner) => {
                     self.take(inner, &status, (area, tracked.as_ref()), listing, jobs);
                 }
