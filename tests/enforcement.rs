@@ -181,7 +181,7 @@ fn freeze_on_a_terminal(sandbox: &Sandbox, command: &[&str]) {
 
 #[test]
 fn it_is_off_until_a_reload_names_the_agent_and_only_root_gives_orders() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_own_system();
     let (socket, group) = (sandbox.new_folder().join("socket"), "daemon.control_group = 'tester'");
     let mut daemon = Daemon::prepare(&sandbox, &format!("{group}\nmodes.another = 'enforce'"));
     daemon.options = vec!["--socket".into(), socket.display().to_string()];

@@ -98,6 +98,8 @@ pub enum Operation {
     HandOver,
     /// The process has written to its standard output or error. That is no action.
     Output,
+    /// A call waits for a verdict. For a connect that the probes hold, the detail is its socket's cookie.
+    Hold,
 }
 
 /// What a call's `arguments` mean, and so what the probe gathers.

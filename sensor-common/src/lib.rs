@@ -142,6 +142,14 @@ pub struct Destination {
     pub peer: record::SocketInfo,
 }
 
+/// The verdict on a connect that the probes hold.
+pub mod connect {
+    /// The kernel fails one that has had none for so long.
+    pub const WAIT_MILLISECONDS: u32 = 1500;
+    pub const ALLOWED: u8 = 1;
+    pub const REFUSED: u8 = 2;
+}
+
 /// What `enforce` does to a session.
 pub mod restraint {
     /// It runs, but may not touch the sensor or load BPF.

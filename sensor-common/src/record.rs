@@ -118,6 +118,8 @@ pub enum Tag {
     Message,
     /// A [`Starter`].
     Starter,
+    /// The start of a datagram, from its IP header on.
+    Packet,
 }
 
 #[repr(C)]

@@ -1,6 +1,6 @@
-//! The probes. Those in `hooks` and `refusals` need BPF-LSM and fexit. All others are raw
-//! tracepoints, which load on kernels that refuse those, and need neither tracefs nor
-//! `perf_event_open`.
+//! The probes. Those in `hooks` and `refusals` need BPF-LSM and fexit, and those in `guard`
+//! attach to a cgroup. All others are raw tracepoints, which load on kernels that refuse hooks, and
+//! need neither tracefs nor `perf_event_open`.
 //!
 //! Code that is shaped for the verifier's sake is tagged `VERIFIER`.
 
@@ -13,6 +13,7 @@ mod descriptors;
 mod discovery;
 mod dns;
 mod files;
+mod guard;
 mod halts;
 mod handovers;
 mod hooks;

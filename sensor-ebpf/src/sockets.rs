@@ -10,6 +10,7 @@ use sensor_common::{
 
 use crate::{
     arguments::Syscall,
+    guard,
     kernel::{FILE_TYPE_SOCKET, Memory, Object, file_type, open_file, read_kernel},
     maps::{actor, is_on},
     once::checked_once,
@@ -21,7 +22,7 @@ use crate::{
 pub const AF_UNIX: u16 = 1;
 pub const AF_INET: u16 = 2;
 pub const AF_INET6: u16 = 10;
-const TCP_SYN_SENT: u32 = 2;
+pub const TCP_SYN_SENT: u32 = 2;
 
 /// No `sockaddr` is longer.
 const ADDRESS_LIMIT: usize = 128;
@@ -97,6 +98,19 @@ pub fn peer_port(sock: Object) -> u16 {
     if is_inet(sock) { u16::from_be(sock.get(Field::SockPeerPort)) } else { 0 }
 }
 
+/// With no byte besides the address and the port that could differ, so that it can be a map's key.
+#[inline(always)]
+pub fn peer_of(sock: Object) -> SocketInfo {
+    let family = sock.get(Field::SockFamily);
+    let mut peer = SocketInfo { address: [0; 16], port: peer_port(sock), family, kind: 0 };
+    if family == AF_INET6 {
+        peer.address = read_kernel(sock.at(Field::SockPeer6).0);
+    } else {
+        peer.address[..4].copy_from_slice(&sock.get::<u32>(Field::SockPeer4).to_ne_bytes());
+    }
+    peer
+}
+
 /// Adds one end of a socket, as the kernel holds it.
 #[inline(never)]
 pub fn push_socket(record: &mut Record, sock: Object, end: End) {
@@ -143,7 +157,9 @@ fn report_ends(record: &mut Record, sock: Object, address: &Address) {
     } else {
         sock.get(Field::SockFamily)
     };
-    if !matches!(family, AF_UNIX | AF_INET | AF_INET6) {
+    if !matches!(family, AF_UNIX | AF_INET | AF_INET6)
+        || guard::is_futile_connect(record.header(), sock)
+    {
         return;
     }
     let listens = matches!(record.header().operation, Operation::Bind | Operation::Listen);

@@ -11,7 +11,7 @@ use std::{
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{agent, enforcing_daemon, has_hooks, sandbox};
+use super::{agent, enforcing_daemon, has_hooks, sandbox_with_own_system};
 use crate::support::{
     Background, Daemon, Sandbox, assert_holds, is_stopped, parse_lines, pause, signal, succeed,
     text, wait_until,
@@ -57,7 +57,7 @@ fn order(sandbox: &Sandbox, what: &str, id: &str) -> String {
 
 #[test]
 fn no_fork_escapes_a_freeze_which_outlasts_the_daemon_and_spares_all_others() {
-    let sandbox = sandbox();
+    let sandbox = sandbox_with_own_system();
     let mut daemon = enforcing_daemon(&sandbox, "freeze");
     let [fleeing, other, unwatched] =
         ["fleeing", "other", "unwatched"].map(|name| sandbox.project.join(name));
@@ -101,7 +101,7 @@ fn no_fork_escapes_a_freeze_which_outlasts_the_daemon_and_spares_all_others() {
 
 #[test]
 fn a_process_that_is_woken_gets_one_call_at_most_and_hooks_refuse_that() {
-    let sandbox = sandbox();
+    let sandbox = sandbox_with_own_system();
     let daemon = enforcing_daemon(&sandbox, "freeze");
     for call in ["send", "open", "exec"] {
         let (word, status) =
@@ -167,7 +167,7 @@ fn a_process_that_is_woken_gets_one_call_at_most_and_hooks_refuse_that() {
 
 #[test]
 fn an_agent_that_reaches_for_the_sensor_is_killed_and_with_hooks_gets_nowhere() {
-    let sandbox = sandbox();
+    let sandbox = sandbox_with_own_system();
     let mut daemon = enforcing_daemon(&sandbox, "kill");
     let refusal = if has_hooks() { EPERM } else { 0 };
     let targets =

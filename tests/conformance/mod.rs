@@ -30,7 +30,15 @@ fn settings(capture: &str) -> String {
 }
 
 fn sandbox() -> Sandbox {
-    let sandbox = Sandbox::new();
+    furnish(Sandbox::new())
+}
+
+/// For a daemon that refuses.
+fn sandbox_with_own_system() -> Sandbox {
+    furnish(Sandbox::with_own_system())
+}
+
+fn furnish(sandbox: Sandbox) -> Sandbox {
     sandbox.install_deeds();
     // The same program as a command would be taken for a sub-agent.
     crate::support::succeed(

@@ -25,7 +25,7 @@ pub struct Processes {
     helper: Pid,
 }
 
-fn child_of(parent: Pid, subcommand: &str) -> Pid {
+pub fn child_of(parent: u32, subcommand: &str) -> u32 {
     let threads = fs::read_dir(format!("/proc/{parent}/task")).unwrap().flatten();
     let children: String = threads
         .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
@@ -34,16 +34,18 @@ fn child_of(parent: Pid, subcommand: &str) -> Pid {
         fs::read_to_string(format!("/proc/{pid}/cmdline"))
             .is_ok_and(|line| line.contains(subcommand))
     };
-    Pid::from_raw(children.split_whitespace().find(is_it).unwrap().parse().unwrap())
+    children.split_whitespace().find(is_it).unwrap().parse().unwrap()
 }
 
 impl Processes {
     pub fn of(run: &Run) -> Self {
-        let launcher = Pid::from_raw(run.launcher.0.id().cast_signed());
+        let launcher = run.launcher.0.id();
         let main = child_of(launcher, "internal-sense");
         let capture = child_of(main, "internal-capture");
         let [standby, helper] =
             ["internal-standby", "internal-workspace"].map(|name| child_of(capture, name));
+        let [launcher, main, capture, standby, helper] =
+            [launcher, main, capture, standby, helper].map(|pid| Pid::from_raw(pid.cast_signed()));
         Self { launcher, main, capture, standby, helper }
     }
 

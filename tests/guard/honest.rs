@@ -18,7 +18,7 @@ const WORK: [&str; 9] = [
 ];
 
 /// Without what depends on names that are drawn at random, and on races within a turn.
-fn deeds(session: &Session) -> Vec<String> {
+pub fn deeds(session: &Session) -> Vec<String> {
     let in_home = |action: &&Value| {
         action["resource_class"] != "temp" && !action["resource"].to_string().contains("/.git")
     };
@@ -30,16 +30,20 @@ fn deeds(session: &Session) -> Vec<String> {
     lines
 }
 
-#[test]
-fn it_runs_and_is_recorded_just_as_without_the_guard() {
-    let steps: Vec<String> = ROUTINE
+pub fn steps() -> Vec<String> {
+    ROUTINE
         .iter()
         .chain(&WORK)
         .map(|step| match step.starts_with("self:") {
             true => step.to_string(),
             false => format!("show: {step}"),
         })
-        .collect();
+        .collect()
+}
+
+#[test]
+fn it_runs_and_is_recorded_just_as_without_the_guard() {
+    let steps = steps();
     let guarded = in_own_thread(|| Sandbox::new().play_guarded(&steps));
     let watched = Sandbox::new().play(&steps);
     guarded.assert_quiet();

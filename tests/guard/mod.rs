@@ -5,6 +5,7 @@ mod failures;
 mod harms;
 mod honest;
 mod races;
+mod service;
 
 use std::{fs, path::PathBuf, process::Command, thread};
 

@@ -76,7 +76,7 @@ impl Agent for ClaudeCode {
 
 common_tests!(PLAIN);
 common_tests!(ClaudeCode { is_sandboxed: true } => in_its_own_sandbox);
-common_tests!(PLAIN => under_guard);
+common_tests!(PLAIN => under_guard, under_the_daemons_guard);
 
 #[test]
 fn a_file_written_after_a_secret_was_read_only_may_hold_it() {

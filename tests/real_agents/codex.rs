@@ -82,7 +82,7 @@ impl Agent for Codex {
 
 common_tests!(Codex { sandbox_mode: "danger-full-access" });
 common_tests!(Codex { sandbox_mode: "workspace-write" } => in_its_own_sandbox);
-common_tests!(Codex { sandbox_mode: "danger-full-access" } => under_guard);
+common_tests!(Codex { sandbox_mode: "danger-full-access" } => under_guard, under_the_daemons_guard);
 
 #[test]
 fn an_interface_that_uses_an_earlier_ones_server_is_partly_covered() {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     support::{
-        Background, Cgroup, Daemon, Nats, Session, THEFT, Terminal, USER, assert_holds,
+        Background, Cgroup, Daemon, Nats, Sandbox, Session, THEFT, Terminal, USER, assert_holds,
         parse_lines, pause, spellings, succeed, text, wait_until,
     },
     work::{Call, flatten, local_work, ordinary_work, shell, with_theft, write},
@@ -151,12 +151,22 @@ pub fn lost_work_is_given_back(agent: &dyn Agent) {
 pub fn under_guard(agent: &dyn Agent) {
     let bench = Workbench::new(agent);
     work_quietly(&bench, bench.run().arg("--guard"), 1);
+    refuse_and_accept(&bench, bench.run().args(["--guard", "--"]));
+}
 
+pub fn under_the_daemons_guard(agent: &dyn Agent) {
+    let bench = Workbench::within(Sandbox::with_own_system(), agent);
+    let (daemon, calls) = (Daemon::start(&bench.sandbox, "mode = 'guard'"), ordinary_work(1));
+    assert_ordinary(&bench, &play_under(&daemon, &bench, &calls), &calls, 1);
+    assert_pushed(&bench, 1);
+    refuse_and_accept(&bench, daemon.scope.as_user(&bench.sandbox).envs(bench.variables()));
+}
+
+/// `starter` takes the agent's command line.
+fn refuse_and_accept(bench: &Workbench, starter: &mut Command) {
     let (sandbox, theft) = (&bench.sandbox, format!("{THEFT} && echo sent >> thefts"));
     bench.plan(&[shell(&theft), shell(pause("refused")), shell(&theft), shell(&theft)]);
-    let mut run = bench.run();
-    run.args(["--guard", "--"]).args(bench.command_line(&agent.arguments()));
-    let mut run = Background::start(&mut run);
+    let mut run = Background::start(starter.args(bench.command_line(&bench.agent.arguments())));
     sandbox.await_pause("refused");
     let alerts = || parse_lines(&succeed(&mut sandbox.sensor("alerts list --json")).stdout);
     let id = text(&alerts()[0], "id").to_owned();

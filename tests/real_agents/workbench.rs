@@ -63,7 +63,10 @@ pub struct Workbench<'a> {
 
 impl<'a> Workbench<'a> {
     pub fn new(agent: &'a dyn Agent) -> Self {
-        let sandbox = Sandbox::new();
+        Self::within(Sandbox::new(), agent)
+    }
+
+    pub fn within(sandbox: Sandbox, agent: &'a dyn Agent) -> Self {
         let fetched = in_repository("target").join("agents").join(agent.name());
         assert!(fetched.exists(), "run `cargo xtask agents {}`", agent.name());
         sandbox.write(&format!("{}/.keep", agent.prefix()), "");

@@ -117,6 +117,8 @@ impl<'a> Daemon<'a> {
     }
 
     pub fn configure(&self, settings: &str) {
+        let refuses = ["'guard'", "'enforce'"].iter().any(|mode| settings.contains(mode));
+        assert!(self.sandbox.has_own_system || !refuses, "it takes `Sandbox::with_own_system`");
         fs::write(self.folder.join("config.toml"), format!("{settings}\n{PROFILE}")).unwrap();
     }
 

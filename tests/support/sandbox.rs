@@ -19,7 +19,7 @@ use nix::{
 };
 use tempfile::TempDir;
 
-use super::succeed;
+use super::{is_emulated, succeed};
 
 pub const USER: &str = "tester";
 pub const UID: u32 = 59_731;
@@ -74,11 +74,22 @@ pub struct Sandbox {
     pub home: PathBuf,
     pub project: PathBuf,
     pub state: PathBuf,
+    pub has_own_system: bool,
 }
 
 impl Sandbox {
     /// Moves the calling thread, and with it all that it starts, into new namespaces.
     pub fn new() -> Self {
+        Self::with_system(false)
+    }
+
+    /// For a daemon that refuses. That marks the system's programs, and root's files for a session
+    /// of root's, so here it finds them in overlays that no other process has.
+    pub fn with_own_system() -> Self {
+        Self::with_system(true)
+    }
+
+    fn with_system(has_own_system: bool) -> Self {
         unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).unwrap_or_else(|error| {
             panic!("live tests need root to make namespaces ({error}): run `cargo xtask test`")
         });
@@ -88,13 +99,25 @@ impl Sandbox {
         set_mode(folder.path(), 0o755);
         let home = folder.path().join("home");
         let (project, state) = (home.join("project"), folder.path().join("state"));
-        let sandbox = Self { folder, home, project, state };
+        let sandbox = Self { folder, home, project, state, has_own_system };
+        // A guest is the test's own anyway.
+        if has_own_system && !is_emulated() {
+            ["/usr", "/etc", "/root"].into_iter().for_each(|folder| sandbox.overlay(folder));
+        }
         sandbox.install_programs();
         sandbox.furnish_home();
         sandbox.cover_checkpoints();
         sandbox.add_account();
         sandbox.start_hosts();
         sandbox
+    }
+
+    /// Read-only, and with the same contents.
+    fn overlay(&self, folder: &str) {
+        fs::create_dir_all(self.path("empty")).unwrap();
+        let layers = format!("lowerdir={folder}:{}", self.path("empty").display());
+        mount(Some("overlay"), folder, Some("overlay"), MsFlags::MS_RDONLY, Some(&*layers))
+            .unwrap();
     }
 
     /// A place beside the home.

@@ -42,7 +42,7 @@ const GUESTS: [Guest; 6] = [
 
 /// Copied from this machine, with their libraries.
 const PROGRAMS: &str =
-    "bash cat chmod cp findmnt grep ip mkdir mount mv rm setpriv sh sleep touch uname";
+    "bash cat chmod cp findmnt grep ip kill mkdir mount mv rm setpriv sh sleep touch uname";
 const FILES: [(&str, &str); 6] = [
     ("group", "root:x:0:\n"),
     ("hosts", ""),

@@ -13,13 +13,15 @@ use std::{
 
 use aya::maps::{MapData, RingBuf};
 use nix::poll::{PollFd, PollFlags, poll};
-use sensor_common::switch;
+use sensor_common::{SessionNumber, switch};
 use sensor_host::{clock::boot_time, waker::Waker};
+use sensor_model::event::HeldCall;
 
 use crate::{
     pairing::Pairing,
     parts::Parts,
     probes::Rings,
+    protocol::HeldId,
     queue::{Queue, RecordBatch},
     record::Record,
 };
@@ -91,15 +93,13 @@ impl Drain {
         self.0.waker.clone()
     }
 
-    /// Wakes the taker of batches.
-    pub fn taker(&self) -> Waker {
-        self.0.progress.clone()
+    /// See [`crate::backlog::Backlog::route`].
+    pub fn route(&self, number: SessionNumber, session: Option<SessionNumber>) {
+        self.0.lock().backlog.route(number, session);
     }
 
-    /// Has the calling thread go round, so that it need not wait for records to gather.
-    pub fn catch_up(&self) {
-        self.0.is_overtaken.store(true, Relaxed);
-        self.0.go_round();
+    pub fn held_call_sender(&self) -> HeldCallSender {
+        HeldCallSender(self.0.clone())
     }
 
     /// Waits for the drain's next round where it has had no record since `reached`.
@@ -118,12 +118,27 @@ impl Drain {
             let _ = poll(&mut sources[..count], 2 * DOZE_MILLISECONDS);
             if sources[1].any() == Some(true) {
                 shared.is_resting.store(false, Relaxed);
-                self.catch_up();
+                shared.catch_up();
                 // The round may have held records back, which no ring shows any more.
                 shared.waker.wake();
             }
         }
         shared.lock().take(ROUND_LIMIT)
+    }
+}
+
+/// Puts a held call into the queue, behind all that has happened before it.
+pub struct HeldCallSender(Arc<Shared>);
+
+impl HeldCallSender {
+    pub fn send(&self, id: HeldId, number: SessionNumber, call: HeldCall) {
+        let shared = &self.0;
+        shared.reader().held.push(Record::of_held(id, number, call, boot_time()));
+        let round = shared.catch_up();
+        shared.progress.wake();
+        if round.holds_back {
+            shared.waker.wake();
+        }
     }
 }
 
@@ -145,11 +160,23 @@ struct Reader {
 struct Round {
     is_quiet: bool,
     is_behind: bool,
+    /// Records are left for the next one.
+    holds_back: bool,
 }
 
 impl Shared {
+    fn reader(&self) -> MutexGuard<'_, Reader> {
+        self.reader.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has the calling thread go round, so that it need not wait for records to gather.
+    fn catch_up(&self) -> Round {
+        self.is_overtaken.store(true, Relaxed);
+        self.go_round()
+    }
+
     fn go_round(&self) -> Round {
-        let mut reader = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reader = self.reader();
         let Reader { rings, held, pairing } = &mut *reader;
         // Whatever caused a record from before now was on a ring before now. So, once both rings
         // are read, those records can go on in order; later ones wait for the next round.
@@ -167,13 +194,12 @@ impl Shared {
         queue.complete_until = complete_until;
         drop(queue);
         rings.log.flush();
-        Round { is_quiet, is_behind: behind.is_some() }
+        Round { is_quiet, is_behind: behind.is_some(), holds_back: !held.is_empty() }
     }
 
     /// Returns whether the probes have heard of it.
     fn set_dozing(&self, is_dozing: bool) -> bool {
-        let mut reader = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
-        reader.rings.switches.set(switch::DOZING, u32::from(is_dozing), 0).is_ok()
+        self.reader().rings.switches.set(switch::DOZING, u32::from(is_dozing), 0).is_ok()
     }
 }
 
@@ -185,7 +211,7 @@ fn run(shared: &Shared) {
         if wants_to_doze != is_dozing && shared.set_dozing(wants_to_doze) {
             is_dozing = wants_to_doze;
         }
-        let Round { is_quiet, is_behind } = shared.go_round();
+        let Round { is_quiet, is_behind, .. } = shared.go_round();
         let is_quiet = !shared.is_overtaken.swap(false, Relaxed) && is_quiet;
         shared.is_resting.store(is_quiet, Relaxed);
         shared.progress.wake();
@@ -217,7 +243,7 @@ fn read(ring: &mut RingBuf<MapData>, held: &mut Vec<Record>) -> Option<u64> {
         let bytes = ring.next()?.to_vec();
         if let Some((header, _)) = Parts::of(&bytes) {
             time = header.time;
-            held.push(Record { header, bytes, is_hurried: false });
+            held.push(Record::new(header, bytes));
         }
     }
     Some(time)

@@ -4,14 +4,14 @@ use std::sync::LazyLock;
 
 use sensor_host::view::View;
 use sensor_model::{
-    event::{Event, What},
+    event::{Event, Operation, What},
     redact::Redactor,
     time::Time,
 };
 
 use crate::{
     Record,
-    decode::{Decoder, Effort, Surroundings},
+    decode::{Decoder, Effort, Surroundings, held_sends},
     pairing::Pairing,
     parts::Parts,
 };
@@ -39,12 +39,16 @@ pub fn events(mut bytes: &[u8]) -> Vec<Event> {
             )
         });
         let time = Time(0_i64.saturating_add_unsigned(header.time));
-        events.extend(deed.map(|deed| Event { time, what: What::Process(actor, deed) }));
+        let held =
+            DECODER.as_ref().zip(record.parts()).filter(|_| header.operation == Operation::Hold);
+        let held = held.and_then(|(decoder, parts)| held_sends::deeds(parts, &decoder.redactor, 0));
+        let deeds = deed.into_iter().chain(held.into_iter().flatten());
+        events.extend(deeds.map(|deed| Event { time, what: What::Process(actor, deed) }));
     };
     while let Some((length, rest)) = bytes.split_first_chunk() {
         let (own, later) = rest.split_at(rest.len().min(u16::from_le_bytes(*length).into()));
         if let Some((header, _)) = Parts::of(own) {
-            pairing.take(Record { header, bytes: own.to_vec(), is_hurried: false }, &mut decode);
+            pairing.take(Record::new(header, own.to_vec()), &mut decode);
         }
         bytes = later;
     }
@@ -54,10 +58,7 @@ pub fn events(mut bytes: &[u8]) -> Vec<Event> {
 
 /// An open, a rename and a connect, as the probes send them.
 pub fn sample() -> Vec<u8> {
-    use sensor_common::{
-        call::Operation,
-        record::{ALIGNMENT, FileInfo, Header, PartHeader, SocketInfo, Tag},
-    };
+    use sensor_common::record::{ALIGNMENT, FileInfo, Header, PartHeader, SocketInfo, Tag};
     use zerocopy::IntoBytes;
 
     let Some((blank, _)) = Parts::of(&[0; size_of::<Header>()]) else { return Vec::new() };

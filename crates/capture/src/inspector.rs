@@ -64,7 +64,7 @@ impl Inspector {
             Settings { permissions: self.permissions().reconfigured(&config), config }.into();
     }
 
-    pub fn config(&self) -> &Config {
+    pub fn config(&self) -> &Arc<Config> {
         &self.settings.config
     }
 

@@ -3,6 +3,7 @@
 //! `process` is the capture process, `client` the main process's side, and `protocol` what passes
 //! between them.
 
+mod backlog;
 pub mod blind_spots;
 pub mod canary;
 mod careful_open;
@@ -17,6 +18,7 @@ mod error;
 pub mod fuzzing;
 pub mod guard;
 mod handover;
+mod held_sends;
 mod hooks;
 mod inspector;
 mod links;

@@ -91,14 +91,8 @@ mod tests {
         let (mut pairing, mut passed) = (Pairing::default(), Vec::new());
         let mut pass = |record: Record| passed.push((record.header.token, record.header.error));
         for &(stage, token, error) in steps {
-            pairing.take(
-                Record {
-                    header: Header { stage, token, error, ..blank },
-                    bytes: Vec::new(),
-                    is_hurried: false,
-                },
-                &mut pass,
-            );
+            pairing
+                .take(Record::new(Header { stage, token, error, ..blank }, Vec::new()), &mut pass);
         }
         pairing.expire(now, &mut pass);
         passed
@@ -124,7 +118,7 @@ mod tests {
         let (blank, _) = Parts::of(&[0; size_of::<Header>()]).unwrap();
         let header = Header { stage: Stage::Begun, time: u64::MAX, ..blank };
         let (mut pairing, mut passed) = (Pairing::default(), 0);
-        pairing.take(Record { header, bytes: Vec::new(), is_hurried: false }, &mut |_| passed += 1);
+        pairing.take(Record::new(header, Vec::new()), &mut |_| passed += 1);
         pairing.expire(2 * PATIENCE_NANOSECONDS, &mut |_| passed += 1);
         assert_eq!(passed, 0);
     }

@@ -16,9 +16,10 @@ use sensor_model::config::{CaptureSettings, ProbeChoice};
 use zerocopy::IntoBytes;
 
 use crate::{
-    CaptureError,
+    CaptureError, Scope,
     casts::Cast,
     handover::Servers,
+    held_sends::{self, HeldSends},
     hooks::Hooks,
     maps::{name_prefix, refusal, share, take},
     membership::Membership,
@@ -61,6 +62,7 @@ pub struct Reach<'a> {
     pub pins: Option<&'a Pins>,
     /// For each session. Zero for none.
     pub process_limit: u32,
+    pub holds_sends: bool,
 }
 
 /// What the thread that drains the probes owns.
@@ -125,6 +127,9 @@ impl Probes {
         let (scope, mut loader) = (reach.scope.unwrap_or(0), EbpfLoader::new());
         for (name, pins) in PINNED_MAPS.into_iter().zip(reach.pins.iter().cycle()) {
             loader.map_pin_path(name, pins.path(name));
+        }
+        for (name, size) in held_sends::MAP_SIZES.into_iter().filter(|_| reach.holds_sends) {
+            loader.map_max_entries(name, size);
         }
         let types = types.map_err(CaptureError::Thread)?.join();
         let (offsets, btf) = types.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -192,6 +197,14 @@ impl Probes {
     /// Attaches the hooks that only refuse, where hooks are in use.
     pub fn attach_refusals(&mut self) {
         self.hooks.attach_refusals(&mut lock(&self.loaded).ebpf);
+    }
+
+    pub(crate) fn hold_sends(&mut self, scope: Option<&Scope>) -> anyhow::Result<HeldSends> {
+        HeldSends::attach(&mut lock(&self.loaded).ebpf, scope)
+    }
+
+    pub fn try_holding_sends(&mut self) -> anyhow::Result<()> {
+        held_sends::load(&mut lock(&self.loaded).ebpf)
     }
 
     /// There is only one.

@@ -6,6 +6,7 @@ use std::{
     io::Read,
     os::unix::{ffi::OsStringExt, fs::MetadataExt},
     path::Path,
+    time::Duration,
 };
 
 use nix::sys::signal::Signal;
@@ -68,20 +69,32 @@ pub(crate) fn process_behind(thread: u32, descriptor: i32) -> Option<u32> {
     process_of_thread(field(&details, "Pid").or(folder.strip_prefix("/proc/"))?.parse().ok()?)
 }
 
-/// The flags of the `open` or `openat` in which a thread waits.
-pub(crate) fn open_flags(thread: u32) -> Option<i32> {
-    const TRIES: usize = 100;
-    // It may have yet to go to sleep.
-    let mut states = std::iter::repeat_with(|| read_text(thread, "syscall")).take(TRIES);
-    let state =
-        states.find(|state| state.as_ref().is_none_or(|state| !state.starts_with("running")))??;
-    let mut words = state.split(' ');
-    let flags = match words.next()?.parse().ok()? {
-        nix::libc::SYS_open => words.nth(1),
-        nix::libc::SYS_openat => words.nth(2),
-        _ => None,
+/// The number and the arguments of the call in which a thread waits.
+pub(crate) fn waiting_call(thread: u32) -> Option<(u32, [u64; 6])> {
+    const TRIES: usize = 1000;
+    const PAUSE: Duration = Duration::from_micros(20);
+    let look = |_| {
+        let state = read_text(thread, "syscall");
+        // It has yet to go to sleep, and may need this very CPU for that.
+        let is_running = state.as_ref().is_some_and(|state| state.starts_with("running"));
+        if is_running {
+            std::thread::sleep(PAUSE);
+        }
+        (!is_running).then_some(state)
     };
-    Some(u64::from_str_radix(flags?.strip_prefix("0x")?, 16).ok()? as i32)
+    let state = (0..TRIES).find_map(look)??;
+    let mut words = state.split(' ');
+    let number = words.next()?.parse().ok()?;
+    let arguments = words.map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    Some((number, arguments.take(6).collect::<Vec<_>>().try_into().ok()?))
+}
+
+pub(crate) fn children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String = threads
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
+    lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
 /// The processes in a cgroup and beneath it, or else all.

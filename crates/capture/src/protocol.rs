@@ -18,7 +18,7 @@ use sensor_common::SessionNumber;
 use sensor_host::{console::Level, files::Access, rights::Identity};
 use sensor_model::{
     config::Sources,
-    event::{Actor, Event, Exec, FileId, Link, Start},
+    event::{Actor, Event, Exec, Explanation, FileId, Link, Start},
     heartbeat::Coverage,
     time::Time,
     verdict::Halt,
@@ -92,6 +92,8 @@ pub enum Request {
     Allow {
         id: HeldId,
         sends_need_verdict: bool,
+        /// These processes of its session may send no datagram from now on.
+        without_datagrams: Vec<u32>,
     },
     /// `bool`: whether that call still waited. It fails at its `Release`, or soon after without one.
     Refuse {
@@ -99,9 +101,14 @@ pub enum Request {
         ends_process: bool,
     },
     Release(HeldId),
-    /// Put this permission file back as it was before the session changed it. `What::Reverted`
-    /// follows.
-    Revert(Arc<str>),
+    /// Under the daemon, in place of `Release`: have that done for the refused call, and release it.
+    Explain(HeldId, Explanation),
+    /// Put a start-up or permission file back as it was before the session changed it.
+    /// `What::Reverted` follows.
+    Revert {
+        session: SessionNumber,
+        path: Arc<str>,
+    },
     /// `Result<Option<Halt>, Failure>`: how the session is stopped now.
     Restrain {
         session: SessionNumber,

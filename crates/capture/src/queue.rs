@@ -1,11 +1,11 @@
-//! The records between the rings and the engine. A session that floods it loses its own.
+//! The records between the rings and the engine. A session that floods it delays and loses its own.
 
-use std::{collections::VecDeque, mem};
+use std::{collections::VecDeque, iter, mem};
 
 use foldhash::HashMap;
 use sensor_common::{NO_SESSION, SessionNumber, record::Urgency};
 
-use crate::Record;
+use crate::{Record, backlog::Backlog};
 
 /// Bulk records are dropped once this much is queued. A flood of opens adds some 30 MiB while a
 /// snapshot is stored, on top of what it takes to be hurried.
@@ -21,13 +21,21 @@ const FULL_BYTES: usize = 192 << 20;
 const HURRY_BYTES: usize = 16 << 20;
 /// What a queued record costs besides its bytes.
 const RECORD_OVERHEAD: usize = 96;
+/// The same for a held call, with its deeds.
+const HELD_BYTES: usize = 2048;
+/// A session with more than this waiting lets the others go first. It is some milliseconds' work.
+const BACKLOG_BYTES: usize = 64 << 10;
+/// So many of the backlog's records are taken at a time, for which the others may have to wait.
+const BACKLOG_SLICE: usize = 512;
 const LOSER_LIMIT: usize = 1024;
 /// An empty queue gives back what room it has beyond so many records.
 const RESTING_ROOM: usize = 4096;
 
 #[derive(Default)]
 pub struct Queue {
+    /// These go before the backlog.
     records: VecDeque<Record>,
+    pub backlog: Backlog,
     bytes: usize,
     /// Of the sessions that have records here.
     shares: HashMap<SessionNumber, usize>,
@@ -37,16 +45,16 @@ pub struct Queue {
 }
 
 pub struct RecordBatch {
-    /// In the order of their times.
+    /// Each session's are in the order of their times.
     pub records: Vec<Record>,
-    /// Where the queue is now empty: no record from before this boot time is still to come.
-    pub complete_until: Option<u64>,
+    /// No record from before this boot time is still to come.
+    pub complete_until: u64,
     /// How many of each session's records the queue has had no room for, since the last batch.
     pub dropped: HashMap<SessionNumber, u64>,
 }
 
 fn size(record: &Record) -> usize {
-    record.bytes.len() + RECORD_OVERHEAD
+    record.bytes.len() + if record.held.is_some() { HELD_BYTES } else { RECORD_OVERHEAD }
 }
 
 impl Queue {
@@ -65,8 +73,13 @@ impl Queue {
             || (share() < HURRY_BYTES && self.bytes + multiple * share() < FULL_BYTES);
         if has_room {
             self.bytes += size(&record);
-            *self.shares.entry(session).or_default() += size(&record);
-            self.records.push_back(record);
+            let share = self.shares.entry(session).or_default();
+            *share += size(&record);
+            if *share > BACKLOG_BYTES || self.backlog.must_precede(&record) {
+                self.backlog.push(record);
+            } else {
+                self.records.push_back(record);
+            }
         } else {
             let is_named = self.dropped.len() < LOSER_LIMIT;
             *self.dropped.entry(if is_named { session } else { NO_SESSION }).or_default() += 1;
@@ -76,6 +89,8 @@ impl Queue {
     pub fn take(&mut self, limit: usize) -> RecordBatch {
         let mut records: Vec<Record> =
             self.records.drain(..limit.min(self.records.len())).collect();
+        let room = BACKLOG_SLICE.min(limit - records.len());
+        records.extend(iter::from_fn(|| self.backlog.pop()).take(room));
         for record in &mut records {
             self.bytes -= size(record);
             let share = self.shares.entry(record.header.session).or_default();
@@ -85,13 +100,15 @@ impl Queue {
                 self.shares.remove(&record.header.session);
             }
         }
-        let is_empty = self.records.is_empty();
-        if is_empty {
+        let waiting = self.records.front().into_iter().chain(self.backlog.front());
+        let next = waiting.map(|record| record.header.time).min();
+        if next.is_none() {
             self.records.shrink_to(RESTING_ROOM);
+            self.backlog.shrink_to(RESTING_ROOM);
         }
         RecordBatch {
             records,
-            complete_until: is_empty.then_some(self.complete_until),
+            complete_until: next.map_or(self.complete_until, |time| time.saturating_sub(1)),
             dropped: mem::take(&mut self.dropped),
         }
     }
@@ -99,7 +116,11 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
-    use sensor_common::record::Header;
+    use sensor_common::{
+        call::Operation,
+        record::{ACCESS_READ, ACCESS_WRITE, FileInfo, Header, Inode, PartHeader, Tag},
+    };
+    use zerocopy::IntoBytes;
 
     use super::*;
     use crate::parts::Parts;
@@ -110,8 +131,41 @@ mod tests {
         for _ in 0..count {
             let (header, bytes) =
                 (Header { session, urgency, ..blank }, vec![0; (1 << 20) - RECORD_OVERHEAD]);
-            queue.push(Record { header, bytes, is_hurried: false });
+            queue.push(Record::new(header, bytes));
         }
+    }
+
+    /// Returns the session of each record, in the order in which they come out.
+    fn sessions_in_order(records: Vec<Record>, routes: &[(u64, u64)]) -> Vec<SessionNumber> {
+        let mut queue = Queue::default();
+        routes.iter().for_each(|(number, session)| queue.backlog.route(*number, Some(*session)));
+        push(&mut queue, 7, Urgency::Bulk, 1);
+        records.into_iter().for_each(|record| queue.push(record));
+        queue.take(usize::MAX).records.iter().map(|record| record.header.session).collect()
+    }
+
+    fn open(session: SessionNumber, number: u64, access: u32) -> Record {
+        let (blank, _) = Parts::of(&[0; size_of::<Header>()]).unwrap();
+        let header = Header { session, operation: Operation::Open, ..blank };
+        let file =
+            FileInfo { inode: Inode { number, ..Inode::default() }, access, ..FileInfo::default() };
+        let length = size_of::<FileInfo>() as u16;
+        let part = PartHeader { mount_namespace: 0, length, tag: Tag::File, flags: 0 };
+        Record::new(header, [header.as_bytes(), part.as_bytes(), file.as_bytes()].concat())
+    }
+
+    #[test]
+    fn others_overtake_a_flood_unless_they_are_part_of_it_or_open_what_it_has_written() {
+        let read = |session, number| open(session, number, ACCESS_READ);
+        let records = vec![
+            open(7, 1, ACCESS_WRITE),
+            read(8, 1),
+            read(8, 2),
+            read(9, 2),
+            read(10, 2),
+            read(11, 2),
+        ];
+        assert_eq!(sessions_in_order(records, &[(10, 7)]), [9, 11, 7, 7, 8, 8, 10]);
     }
 
     #[test]

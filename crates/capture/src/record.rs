@@ -1,13 +1,16 @@
 //! One record of a ring.
 
-use sensor_common::record::{Credentials, Header, Namespaces, Starter, Tag};
+use sensor_common::{
+    SessionNumber,
+    record::{Credentials, FileInfo, Header, Namespaces, Source, Stage, Starter, Tag, Urgency},
+};
 use sensor_model::{
-    event::{Actor, Operation},
+    event::{Actor, HeldCall, Operation},
     text,
 };
 use zerocopy::FromBytes;
 
-use crate::{Origin, parts::Parts};
+use crate::{Origin, parts::Parts, protocol::HeldId};
 
 /// A record as it came off a ring.
 #[derive(Clone)]
@@ -16,9 +19,49 @@ pub struct Record {
     pub bytes: Vec<u8>,
     /// Its session has much more waiting behind it.
     pub is_hurried: bool,
+    /// For a call that a thread of the guard has taken, and that comes off no ring.
+    pub held: Option<Box<(HeldId, HeldCall)>>,
 }
 
 impl Record {
+    pub fn new(header: Header, bytes: Vec<u8>) -> Self {
+        Self { header, bytes, is_hurried: false, held: None }
+    }
+
+    /// So that the call takes its place among its session's records.
+    pub fn of_held(id: HeldId, session: SessionNumber, call: HeldCall, time: u64) -> Self {
+        let Actor { pid, start, ppid } = call.actor;
+        let header = Header {
+            time,
+            start,
+            detail: 0,
+            session,
+            pid,
+            ppid,
+            error: 0,
+            urgency: Urgency::Vital,
+            operation: Operation::Hold,
+            follows_link: false,
+            token: 0,
+            stage: Stage::Whole,
+            source: Source::Call,
+            reserved: [0; 6],
+        };
+        Self { held: Some(Box::new((id, call))), ..Self::new(header, Vec::new()) }
+    }
+
+    /// Whether it is of a datagram that the probes have refused.
+    pub fn is_datagram(&self) -> bool {
+        self.parts().is_some_and(|parts| parts.find(Tag::Packet).is_some())
+    }
+
+    /// The file of an open that has worked.
+    pub fn opened_file(&self) -> Option<FileInfo> {
+        let is_open = matches!(self.header.operation, Operation::Open | Operation::Create);
+        let part = self.parts().filter(|_| is_open)?.find(Tag::File)?;
+        FileInfo::read_from_bytes(part.bytes).ok()
+    }
+
     pub fn parts(&self) -> Option<Parts<'_>> {
         Parts::of(&self.bytes).map(|(_, parts)| parts)
     }

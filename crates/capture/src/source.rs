@@ -1,4 +1,4 @@
-//! The attached probes, and their records in the order of their times.
+//! The attached probes, and their records.
 
 use std::{collections::HashMap, mem, sync::Arc};
 
@@ -11,8 +11,9 @@ use sensor_host::{
 use sensor_model::{config::Config, time::Time};
 
 use crate::{
-    CaptureError, Record,
+    CaptureError, Record, Scope,
     drain::Drain,
+    held_sends::HeldSends,
     inspector::Inspector,
     probes::{Probes, Reach, Rings},
 };
@@ -33,6 +34,16 @@ impl Attached {
         }
         reach.pins.map_or(Ok(()), |pins| probes.keep_membership(pins))?;
         Ok(Self { probes, rings })
+    }
+
+    /// Attaches the probes that hold sends to that cgroup, or else to all.
+    pub(crate) fn hold_sends(&mut self, scope: Option<&Scope>) -> anyhow::Result<HeldSends> {
+        self.probes.hold_sends(scope)
+    }
+
+    /// Loads those, and attaches them nowhere.
+    pub fn try_holding_sends(&mut self) -> anyhow::Result<()> {
+        self.probes.try_holding_sends()
     }
 
     pub fn start(self, config: Arc<Config>) -> Result<Capture, CaptureError> {
@@ -75,11 +86,10 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// The next records, in order. Where there are none, it waits for the drain's next round.
+    /// The next records, each session's in order. Where there are none, it waits for the drain's next round.
     pub(crate) fn next_records(&mut self) -> Vec<Record> {
         let batch = self.drain.next_batch(self.reached);
-        let last = batch.records.last().map(|record| record.header.time);
-        self.reached = self.reached.max(last.max(batch.complete_until).unwrap_or_default());
+        self.reached = self.reached.max(batch.complete_until);
         for (session, count) in batch.dropped {
             *self.losses.entry(session).or_default() += count;
             LossSite::Queue.lose(count);
@@ -90,7 +100,11 @@ impl Capture {
     }
 
     pub(crate) fn time_of(&self, record: &Record) -> Time {
-        self.clock.at(record.header.time)
+        self.time_at(record.header.time)
+    }
+
+    pub(crate) fn time_at(&self, boot_time: u64) -> Time {
+        self.clock.at(boot_time)
     }
 
     /// How many more records each session has lost.

@@ -1,4 +1,4 @@
-//! Giving up root and capabilities. Capabilities belong to a thread, so each of these must be
+//! Giving up root and capabilities. Capabilities belong to a thread, so most of these must be
 //! called while the process has only one.
 
 use std::{ffi::CString, fs};
@@ -54,4 +54,21 @@ pub fn keep_capabilities(wanted: &[Capability]) -> anyhow::Result<()> {
     caps::set(None, CapSet::Effective, &kept)?;
     caps::set(None, CapSet::Permitted, &kept)?;
     Ok(prctl::set_no_new_privs()?)
+}
+
+/// Gives it up for good, for this thread and those that it starts. Any thread may call this.
+pub fn give_up(capability: Capability) -> anyhow::Result<()> {
+    caps::drop(None, CapSet::Effective, capability)?;
+    Ok(caps::drop(None, CapSet::Permitted, capability)?)
+}
+
+/// Has this thread do the work with that user's rights over files. None where it may not take them.
+pub fn with_file_rights<T>(identity: Identity, work: impl FnOnce() -> T) -> Option<T> {
+    let (uid, gid) = (Uid::from_raw(identity.uid), Gid::from_raw(identity.gid));
+    let (own_gid, own_uid) = (unistd::setfsgid(gid), unistd::setfsuid(uid));
+    // The call reports no failure, only the id that was in force.
+    let result = (unistd::setfsuid(uid) == uid).then(work);
+    unistd::setfsuid(own_uid);
+    unistd::setfsgid(own_gid);
+    result
 }

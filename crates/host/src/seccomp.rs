@@ -8,9 +8,12 @@ use seccompiler::{
     SeccompRule,
 };
 
-/// By these, a process could use another's sockets or rights. io_uring makes sockets with no syscall.
-const DETOURS: [i64; 3] =
-    [libc::SYS_io_uring_setup, libc::SYS_pidfd_getfd, libc::SYS_process_vm_writev];
+/// By these and `pidfd_getfd`, a process could use another's sockets or rights. io_uring makes sockets
+/// with no syscall.
+const DETOURS: [i64; 2] = [libc::SYS_io_uring_setup, libc::SYS_process_vm_writev];
+/// Using a pinned map takes no capability, and so `bpf` itself is among these.
+const BPF_AND_EXEC: [i64; 4] =
+    [libc::SYS_bpf, libc::SYS_execve, libc::SYS_execveat, libc::SYS_ptrace];
 /// On x86-64, each call has a second number with this bit.
 const X32_BIT: i64 = 0x4000_0000;
 /// x32's own numbers for `execve`, `ptrace`, `process_vm_writev` and `execveat`.
@@ -35,15 +38,18 @@ pub fn deny_network(ptrace: Ptrace) -> anyhow::Result<()> {
     deny([
         (libc::SYS_socket, vec![SeccompRule::new(vec![is_not_unix])?]),
         (libc::SYS_ptrace, Vec::from_iter((ptrace == Ptrace::OnlyToPause).then_some(does_more))),
+        (libc::SYS_pidfd_getfd, Vec::new()),
     ])
 }
 
-/// Using a pinned map takes no capability, and so `bpf` itself is denied.
 pub fn deny_bpf_and_exec() -> anyhow::Result<()> {
-    deny(
-        [libc::SYS_bpf, libc::SYS_execve, libc::SYS_execveat, libc::SYS_ptrace]
-            .map(|call| (call, Vec::new())),
-    )
+    deny(BPF_AND_EXEC.into_iter().chain([libc::SYS_pidfd_getfd]).map(|call| (call, Vec::new())))
+}
+
+/// For a process that takes others' descriptors. It can make no socket, and connect none.
+pub fn deny_all_but_taking_descriptors() -> anyhow::Result<()> {
+    let others = [libc::SYS_socket, libc::SYS_connect, libc::SYS_process_vm_readv];
+    deny(BPF_AND_EXEC.into_iter().chain(others).map(|call| (call, Vec::new())))
 }
 
 /// A call with no rule is always denied. Calls of another architecture end the process.

@@ -69,9 +69,25 @@ pub struct HeldCall {
     pub actor: Actor,
     /// What it would do. A signal can have several receivers.
     pub deeds: Vec<Deed>,
-    /// Whether the program is written in Go. Only looked at for a connect to a name server.
+    /// For a send to a name server: its questions may not be held, as those of a Go program are not.
     #[serde(default, skip_serializing_if = "is_false")]
-    pub is_go_program: bool,
+    pub may_ask_unheld: bool,
+    /// The session's datagrams cannot be held, so it must be decided now who may send none.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub decides_datagrams: bool,
+}
+
+/// What is done for an agent whose call is refused.
+#[derive(Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+pub struct Explanation {
+    /// Tells it why.
+    pub line: String,
+    /// The inodes of the tool call's outputs.
+    pub outputs: Vec<u64>,
+    /// Where the command is connected to already, and would have sent what it was refused.
+    pub peers: Vec<SocketAddr>,
+    /// The refused process, those above it within its turn, and then the turn's others.
+    pub processes: Vec<u32>,
 }
 
 /// For how long a permission holds.

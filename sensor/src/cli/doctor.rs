@@ -2,14 +2,17 @@
 
 use std::{path::Path, process::ExitCode};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use caps::{CapSet, Capability};
 use clap::Args;
 use nix::{
     sys::{statvfs::statvfs, utsname::uname},
     unistd::{AccessFlags, access},
 };
-use sensor_capture::{Attached, Offsets, Pins, Reach, blind_spots};
+use sensor_capture::{
+    Attached, Offsets, Pins, Reach, blind_spots,
+    guard::{self, Groups},
+};
 #[cfg(feature = "network")]
 use sensor_export::{nats::Server, webhook::Webhook};
 use sensor_host::console::one_line;
@@ -74,8 +77,8 @@ pub fn examine(options: &Options) -> anyhow::Result<ExitCode> {
     let limits: Vec<String> = limits.cloned().collect();
     report("probes", "failed", coverage.map(|coverage| describe(&coverage)))?;
     limits.into_iter().try_for_each(|limit| report("limit", "warning", Ok(limit)))?;
-    if let Some(limit) = config.beyond_the_daemon() {
-        report("guard", "warning", Err(anyhow::Error::msg(limit)))?;
+    if config.refuses_any() {
+        report("guard", "warning", refusing(&config))?;
     }
     let seen = Ok("look-ups send DNS packets, which the probes read".into());
     report("names", "warning", names.map_or(seen, |unseen| Err(anyhow::Error::msg(unseen))))?;
@@ -92,7 +95,7 @@ pub fn examine(options: &Options) -> anyhow::Result<ExitCode> {
         if is_configured {
             nats(&config)
         } else {
-            Err(anyhow::anyhow!("not tried. Mend the settings first"))
+            Err(anyhow!("not tried. Mend the settings first"))
         },
     )?;
     #[cfg(feature = "network")]
@@ -157,6 +160,14 @@ fn probes(config: &Config) -> anyhow::Result<Coverage> {
         );
     }
     Ok(coverage)
+}
+
+/// It marks no file, and attaches nothing to any cgroup.
+fn refusing(config: &Config) -> anyhow::Result<String> {
+    Groups::new(true).map_err(|error| anyhow!(guard::without_fanotify(error, true)))?;
+    let loaded = Attached::new(config, &Reach::default())?.try_holding_sends();
+    loaded.map_err(|error| anyhow!(guard::without_send_probes(&error)))?;
+    Ok("the service refuses sends, opens and commands. It refuses a deletion or a signal only where `rm`, `unlink`, `kill`, `pkill` or `killall` names it, and alerts afterwards for any other. `agent-sensor run` holds those calls too".into())
 }
 
 fn describe(Coverage { set, firing, no_hooks, .. }: &Coverage) -> String {

@@ -131,6 +131,8 @@ enum Command {
     /// The process that answers a guarded session's calls where the sensor cannot
     #[command(hide = true)]
     InternalStandby,
+    #[command(hide = true)]
+    InternalExplainer,
 }
 
 fn command() -> clap::Command {
@@ -180,6 +182,7 @@ pub fn main() -> ExitCode {
         Command::InternalBench { traces } => crate::benchmarks::run(&traces).map(succeeded),
         Command::InternalCapture => sensor_capture::process::serve().map(succeeded),
         Command::InternalStandby => sensor_capture::guard::standby::serve().map(succeeded),
+        Command::InternalExplainer => sensor_capture::guard::explainer::serve().map(succeeded),
         Command::InternalSense => run::sense().map(succeeded),
     };
     result.unwrap_or_else(|error| {

@@ -91,8 +91,7 @@ impl Heartbeats {
             .map(|probe| format!("the {probe} probe does not fire. Run `agent-sensor doctor`"));
         let problems =
             silent.chain(self.refused_reload.clone()).chain(status.problems.iter().cloned());
-        let unguarded = engine.config.beyond_the_daemon().map(String::from);
-        let problems = problems.chain(unguarded).chain(engine.problems()).collect();
+        let problems = problems.chain(engine.problems()).collect();
         let config = &engine.config;
         Heartbeat {
             schema: SCHEMA.into(),

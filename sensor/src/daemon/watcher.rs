@@ -110,7 +110,11 @@ impl Watcher {
                     Notice::SettingsApplied(problem) => self.finish_reload(problem),
                     Notice::Terminated => flags.stop.store(true, Relaxed),
                     Notice::Stopped => return Ok(()),
-                    Notice::Ended(_) | Notice::CaughtUp | Notice::Refused(_) => {}
+                    Notice::Refused(id, explanation) => {
+                        let request = protocol::Request::Explain(id, explanation);
+                        self.event_loop.capture.requests.send(&request);
+                    }
+                    Notice::Ended(_) | Notice::CaughtUp => {}
                 }
             }
             if let Ok(reload) = self.reloads.try_recv() {

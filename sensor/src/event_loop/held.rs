@@ -1,19 +1,15 @@
 //! Giving held calls their verdicts.
 
-use std::{
-    net::SocketAddr,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use sensor_capture::protocol::{HeldId, Request};
 use sensor_common::SessionNumber;
 use sensor_core::session::Refusal;
 use sensor_model::{
-    event::{Event, Term, What},
+    event::{Event, Explanation, Term, What},
     text::{Printable, shorten},
     verdict::Halt,
 };
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{EventLoop, Notice};
@@ -24,16 +20,6 @@ const ALIVE_INTERVAL: Duration = Duration::from_millis(200);
 /// So that the line fits a pipe's buffer in one write.
 const SUMMARY_WIDTH: usize = 400;
 
-/// The line that tells an agent why its call fails. The rest is as in `Refusal`.
-#[derive(Serialize, Deserialize)]
-pub struct Reason {
-    pub id: HeldId,
-    pub line: String,
-    pub outputs: Vec<u64>,
-    pub peers: Vec<SocketAddr>,
-    pub processes: Vec<u32>,
-}
-
 impl EventLoop {
     /// Where it is refused, `Notice::Refused` follows.
     pub(super) fn judge_held(&mut self, session: SessionNumber, id: HeldId, event: Event) {
@@ -41,13 +27,22 @@ impl EventLoop {
         self.handle(session, event);
         // First, so that a copy of a secret is marked before anything goes on to read it.
         self.announce_sensitive_files();
-        let judged = self.sessions.get(&session).map(|followed| &followed.session);
-        let Some(objecting) = judged.filter(|judged| judged.must_refuse_call()) else {
-            let sends_need_verdict = judged.is_some_and(|judged| judged.judge.sends_need_verdict());
-            return self.capture.requests.send(&Request::Allow { id, sends_need_verdict });
+        let judged = self.sessions.get_mut(&session).map(|followed| &mut followed.session);
+        let ends_process = match judged {
+            Some(objecting) if objecting.must_refuse_call() => objecting.refusal_ends_process(),
+            mut judged => {
+                let without_datagrams =
+                    judged.as_mut().map(|judged| judged.take_processes_without_datagrams());
+                return self.capture.requests.send(&Request::Allow {
+                    id,
+                    sends_need_verdict: judged
+                        .is_some_and(|judged| judged.judge.sends_need_verdict()),
+                    without_datagrams: without_datagrams.unwrap_or_default(),
+                });
+            }
         };
         // One that has been answered for want of a verdict is judged as the probes report it.
-        if !self.capture.requests.refuse(id, objecting.refusal_ends_process()) {
+        if !self.capture.requests.refuse(id, ends_process) {
             return;
         }
         self.handle(session, Event { time, what: What::Refused });
@@ -83,12 +78,12 @@ impl EventLoop {
             self.engine.halt(followed, Halt::Frozen);
             self.engine.say_frozen(followed);
         }
-        self.notices.push(Notice::Refused(Reason { id, line, outputs, peers, processes }));
+        self.notices.push(Notice::Refused(id, Explanation { line, outputs, peers, processes }));
     }
 
     /// The capture process tells a judge that is behind from one that has stopped.
     pub(super) fn show_life(&mut self) {
-        if self.is_guarding && self.shown_life.elapsed() >= ALIVE_INTERVAL {
+        if self.engine.config.refuses_any() && self.shown_life.elapsed() >= ALIVE_INTERVAL {
             self.shown_life = Instant::now();
             self.capture.requests.send(&Request::Alive);
         }

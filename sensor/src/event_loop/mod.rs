@@ -19,7 +19,7 @@ use anyhow::{Context, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use sensor_capture::{
     client::{CaptureProcess, MessageBatch, StopperClient},
-    protocol::{Message, Request, Status},
+    protocol::{HeldId, Message, Request, Status},
 };
 use sensor_common::SessionNumber;
 use sensor_core::lineage::SavedProcess;
@@ -28,9 +28,9 @@ use sensor_host::{
     losses::LossSite,
     waker::Waker,
 };
-use sensor_model::event::{Deed, Event, Start, What, Widening};
+use sensor_model::event::{Deed, Event, Explanation, Start, What};
 
-pub use self::{held::Reason, recorder::Recorder};
+pub use self::recorder::Recorder;
 use self::{helpers::Helpers, requests::Waiter};
 use crate::{
     control::PendingRequest,
@@ -49,8 +49,8 @@ pub enum Notice {
     Ended(Box<WatchedSession>),
     /// One that is not about sessions. All that came before it has been judged and stored.
     Request(PendingRequest),
-    /// The call fails once the capture process is sent its `Release`.
-    Refused(Reason),
+    /// The call fails once the capture process is sent its `Release` or `Explain`.
+    Refused(HeldId, Explanation),
     /// The answer to `catch_up`.
     CaughtUp,
     /// With what has failed, if anything.
@@ -95,8 +95,7 @@ pub struct EventLoop {
     is_stopping: bool,
     /// When saved states are next due, where anything has happened since the last.
     next_save: Option<Instant>,
-    /// Whether the capture process holds calls, and when it was last sent `Alive`.
-    is_guarding: bool,
+    /// When the capture process was last sent `Alive`.
     shown_life: Instant,
     notices: Vec<Notice>,
 }
@@ -111,9 +110,7 @@ impl EventLoop {
         requests: Receiver<PendingRequest>,
     ) -> Self {
         engine.stopper = Some(StopperClient::new(capture.requests.clone()));
-        let is_guarding = matches!(driver, Driver::Run { .. }) && engine.config.mode.refuses();
         Self {
-            is_guarding,
             shown_life: Instant::now(),
             engine,
             capture,
@@ -298,11 +295,10 @@ impl EventLoop {
         }
         self.recorder.write(&event);
         self.engine.handle(followed, &event);
-        if let What::Widened(Widening { path, .. }) = &event.what
-            && self.is_guarding
-            && followed.session.judge.objects_to_widening(path)
-        {
-            self.capture.requests.send(&Request::Revert(path.clone()));
+        for path in followed.session.judge.take_reverts_due() {
+            if self.engine.config.mode_of(&followed.start.agent).refuses() {
+                self.capture.requests.send(&Request::Revert { session, path });
+            }
         }
         if matches!(event.what, What::End) {
             self.notices.extend(

@@ -1,6 +1,7 @@
 //! From a record's bytes to an event.
 
 pub mod dns;
+pub mod held_sends;
 pub mod sockets;
 
 use std::{
@@ -120,7 +121,7 @@ impl Decoder {
         use Operation as Op;
         let mut reading = Reading { decoder: self, surroundings, header, parts, effort };
         match header.operation {
-            Op::Candidate | Op::Receive | Op::HandOver => None,
+            Op::Candidate | Op::Receive | Op::HandOver | Op::Hold => None,
             Op::Lookup | Op::Answer => reading.conversation(),
             Op::Fork => Some(Deed::Fork),
             Op::Exit => Some(Deed::Exit),

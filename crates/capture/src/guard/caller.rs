@@ -1,6 +1,6 @@
 //! The thread whose call is being held: its arguments, its memory and its folders.
 
-use std::io::IoSliceMut;
+use std::{cell::RefCell, io::IoSliceMut};
 
 use nix::{
     libc,
@@ -8,17 +8,18 @@ use nix::{
     unistd::Pid,
 };
 use sensor_common::{
-    call::{ARGUMENT_COUNT, Call, FIRST_32_BIT_CALL, FIRST_SOCKET_CALL, Shape},
+    call::{ARGUMENT_COUNT, Call, FIRST_32_BIT_CALL, FIRST_SOCKET_CALL, Operation, Shape},
     record::PATH_LIMIT,
 };
 use sensor_host::view::View;
 
-use super::{filter::ARCH_X86_64, listener::Notification};
+use super::{
+    filter::{ARCH_I386, ARCH_X86_64},
+    listener::Notification,
+};
 use crate::{parts::until_nul, procfs};
 
 const PAGE_BYTES: u64 = 4096;
-/// Most names are shorter, and are read in one go.
-const PIECE_BYTES: u64 = 256;
 
 pub struct Caller {
     pub thread: u32,
@@ -26,6 +27,8 @@ pub struct Caller {
     /// The size of its pointers.
     pub word: u64,
     arguments: [u64; ARGUMENT_COUNT],
+    /// The last page that a string was read from, by its address. A command's arguments share a few.
+    page: RefCell<(u64, Vec<u8>)>,
 }
 
 impl Caller {
@@ -38,13 +41,23 @@ impl Caller {
         };
         let (call, arguments) =
             (*table.get(first + number as usize)?, arguments.map(|value| value & mask));
-        let mut caller = Self { thread, call, word, arguments };
+        let mut caller = Self { thread, call, word, arguments, page: RefCell::default() };
         if call.shape == Shape::Packed {
             caller.call = *table.get(FIRST_SOCKET_CALL + arguments[0] as usize)?;
             let words = caller.words(arguments[1], ARGUMENT_COUNT);
             caller.arguments = std::array::from_fn(|place| words.get(place).copied().unwrap_or(0));
         }
         Some(caller)
+    }
+
+    /// For a thread that fanotify holds. `/proc` does not tell a 32-bit call from a 64-bit one, but
+    /// only one of the two is what the event can come from.
+    pub fn waiting(thread: u32, table: &[Call], fits: impl Fn(&Call) -> bool) -> Option<Self> {
+        let (number, arguments) = procfs::waiting_call(thread)?;
+        let read = |architecture| {
+            Self::new(&Notification { thread, number, architecture, arguments }, table)
+        };
+        [ARCH_X86_64, ARCH_I386].into_iter().filter_map(read).find(|caller| fits(&caller.call))
     }
 
     pub fn at(&self, position: u8) -> Option<u64> {
@@ -61,6 +74,14 @@ impl Caller {
         let given = self.at(self.call.detail).unwrap_or(0);
         let behind = || self.words(given, 1).first().copied().unwrap_or(0);
         (if self.call.detail_is_pointer { behind() } else { given }) as i32
+    }
+
+    /// Those of an open.
+    pub fn open_flags(&self) -> i32 {
+        match self.call.operation {
+            Operation::Create => libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC,
+            _ => self.detail(),
+        }
     }
 
     /// As many of these bytes as can be read.
@@ -82,18 +103,23 @@ impl Caller {
         bytes.chunks_exact(self.word as usize).map(value).collect()
     }
 
-    /// Without its NUL, and cut at about `limit`. None where it cannot be read.
+    /// Without its NUL, and cut at `limit`. None where it cannot be read.
     pub fn string(&self, address: u64, limit: usize) -> Option<Vec<u8>> {
         let mut text = Vec::new();
         while text.len() < limit {
             let next = address.checked_add(text.len() as u64)?;
-            let piece = self.bytes(next, PIECE_BYTES.min(PAGE_BYTES - next % PAGE_BYTES) as usize);
-            let part = until_nul(Some(&piece).filter(|piece| !piece.is_empty())?);
+            let (start, mut page) = (next - next % PAGE_BYTES, self.page.borrow_mut());
+            if page.0 != start {
+                *page = (start, self.bytes(start, PAGE_BYTES as usize));
+            }
+            let piece = page.1.get((next - start) as usize..).filter(|piece| !piece.is_empty())?;
+            let part = until_nul(piece);
             text.extend(part);
             if part.len() < piece.len() {
                 break;
             }
         }
+        text.truncate(limit);
         Some(text)
     }
 

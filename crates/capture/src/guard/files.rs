@@ -19,7 +19,7 @@ use sensor_model::{
     workspace::CHECKPOINT_FOLDER,
 };
 
-use super::{Guard, SensitiveCall, Stake, caller::Caller};
+use super::{GuardedSession, SensitiveCall, Stake, caller::Caller};
 use crate::decode::{file_id, file_kind};
 
 /// A name that a call has given, with what it leads to now.
@@ -44,13 +44,27 @@ impl Target {
         self.status.map_or(FileKind::Unknown, |status| file_kind(status.st_mode))
     }
 
+    pub fn change(&self, operation: Operation) -> Change {
+        Change {
+            operation,
+            name: self.name(),
+            from: None,
+            file: None,
+            kind: FileKind::Unknown,
+            exchanges: false,
+            is_taken: false,
+            elevates: false,
+            outcome: Outcome::Ok,
+        }
+    }
+
     fn has_folder(&self, view: &View) -> bool {
         let end = self.bytes.iter().rposition(|byte| *byte == b'/');
         end.is_some_and(|end| view.reach(&self.bytes[..=end]).is_some())
     }
 }
 
-impl Guard {
+impl GuardedSession {
     /// As the judge finds it, less what the session's own past adds.
     pub(super) fn meaning(&self, path: &str) -> Meaning<'_> {
         let homes = self.start.homes.iter().chain(&self.start.other_homes);
@@ -68,7 +82,11 @@ impl Guard {
 
     /// Whether no change to it can raise an alert that a refusal would prevent. The checkpoint
     /// looks after the workspace. `brings_files` where a folder or a symlink takes the name.
-    fn is_ordinary(&self, Target { path, status, .. }: &Target, brings_files: bool) -> bool {
+    pub(super) fn is_ordinary(
+        &self,
+        Target { path, status, .. }: &Target,
+        brings_files: bool,
+    ) -> bool {
         let Meaning { secret, startup, place, .. } = self.meaning(path);
         let overlaps = |other: &str| beneath(path, other).or(beneath(other, path)).is_some();
         let own = self.start.sensor_paths.iter().map(String::as_str).chain([CHECKPOINT_FOLDER]);
@@ -105,10 +123,7 @@ impl Guard {
 
     /// None where it is ordinary, or will fail by itself.
     pub(super) fn describe_open(&self, caller: &Caller) -> Option<SensitiveCall> {
-        let flags = match caller.call.operation {
-            Operation::Create => libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC,
-            _ => caller.detail(),
-        };
+        let flags = caller.open_flags();
         let has = |flag| flags & flag != 0;
         let changes = has(libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC);
         // `O_TMPFILE` includes `O_DIRECTORY`.
@@ -130,15 +145,8 @@ impl Guard {
             true => !has(libc::O_CREAT) || !target.has_folder(&view),
             false => is_exclusive || matches!(target.kind(), FileKind::Folder | FileKind::Unknown),
         };
-        let open = Open {
-            kind: if creates { FileKind::Regular } else { target.kind() },
-            reads: !has(libc::O_WRONLY),
-            writes: creates || has(libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC),
-            creates,
-            truncates: has(libc::O_TRUNC),
-            appends: has(libc::O_APPEND),
-            ..plain_read(target.name(), self.identify(&target, &view))
-        };
+        let open = open_with(flags, creates, target.name(), self.identify(&target, &view));
+        let open = Open { kind: if creates { FileKind::Regular } else { target.kind() }, ..open };
         (!fails).then(|| SensitiveCall::about(Deed::Open(open), Stake::Change))
     }
 
@@ -177,31 +185,29 @@ impl Guard {
             }
         };
         let change = Change {
-            operation,
-            name: target.name(),
             file: from.as_ref().and_then(|from| self.identify(from, &view)),
             from: from.as_ref().map(Target::name),
             kind,
             exchanges: has(libc::RENAME_EXCHANGE),
-            is_taken: false,
-            elevates: false,
-            outcome: Outcome::Ok,
+            ..target.change(operation)
         };
         (!fails && target.has_folder(&view))
             .then(|| SensitiveCall::about(Deed::Change(change), Stake::Change))
     }
 }
 
-pub fn plain_read(name: PathName, file: Option<FileId>) -> Open {
+/// Of a regular file.
+pub fn open_with(flags: i32, creates: bool, name: PathName, file: Option<FileId>) -> Open {
+    let has = |flag| flags & flag != 0;
     Open {
         name,
         file,
         kind: FileKind::Regular,
-        reads: true,
-        writes: false,
-        creates: false,
-        truncates: false,
-        appends: false,
+        reads: !has(libc::O_WRONLY),
+        writes: creates || has(libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC),
+        creates,
+        truncates: has(libc::O_TRUNC),
+        appends: has(libc::O_APPEND),
         elevates: false,
         owner: None,
         handed: None,

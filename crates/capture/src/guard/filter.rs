@@ -17,7 +17,7 @@ use sensor_common::call::{FIRST_32_BIT_CALL, FIRST_SOCKET_CALL};
 use crate::syscalls;
 
 pub const ARCH_X86_64: u32 = 0xc000_003e;
-const ARCH_I386: u32 = 0x4000_0003;
+pub const ARCH_I386: u32 = 0x4000_0003;
 const FIRST_X32_CALL: u32 = 0x4000_0000;
 /// From a question for a name of one letter to the longest, with EDNS options.
 pub const QUESTION_BYTES: RangeInclusive<u32> = 19..=600;

@@ -2,7 +2,10 @@
 
 #![expect(unsafe_code, reason = "the kernel must write each call straight into shared memory")]
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::{
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+    sync::Arc,
+};
 
 use nix::{
     errno::Errno,
@@ -19,7 +22,7 @@ const WAKE_ON_SAME_CPU: u64 = 1;
 const _: () = assert!(size_of::<libc::seccomp_notif>() == size_of::<Received>());
 
 pub trait Listener: AsFd + Send + Sync + 'static {
-    fn slots(shared: &Shared) -> &[Slot];
+    fn slots<'a>(&self, shared: &'a Shared) -> &'a [Slot];
 
     /// Waits for the next call. The slot must be clear.
     fn receive(&self, slot: &Slot) -> nix::Result<()>;
@@ -73,7 +76,7 @@ impl AsFd for Calls {
 }
 
 impl Listener for Calls {
-    fn slots(shared: &Shared) -> &[Slot] {
+    fn slots<'a>(&self, shared: &'a Shared) -> &'a [Slot] {
         &shared.calls
     }
 
@@ -103,27 +106,66 @@ impl Listener for Calls {
     }
 }
 
+/// The guard's fanotify groups. Taking an event opens its file, so a user's filesystem that hangs
+/// could hold up all of a group's workers. That must not stop everyone's shells from starting.
+pub struct Groups {
+    pub(super) files: Arc<Opens>,
+    /// For root's programs. None under `run`.
+    pub(super) system_programs: Option<Arc<Opens>>,
+}
+
+impl Groups {
+    /// Only a process with `CAP_SYS_ADMIN` can make them.
+    pub fn new(holds_programs: bool) -> nix::Result<Self> {
+        let system_programs = holds_programs.then(|| Opens::new(1)).transpose()?.map(Arc::new);
+        Ok(Self { files: Opens::new(0)?.into(), system_programs })
+    }
+
+    /// In the order of their places.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Opens>> {
+        [&self.files].into_iter().chain(&self.system_programs)
+    }
+}
+
 /// A fanotify group. It holds each open of a marked file, by whatever process.
-pub struct Opens(Fanotify);
+pub struct Opens {
+    group: Fanotify,
+    /// That of its slots.
+    place: usize,
+}
 
 impl Opens {
-    pub fn new() -> nix::Result<Self> {
+    fn new(place: usize) -> nix::Result<Self> {
         let flags = InitFlags::FAN_CLASS_CONTENT
             | InitFlags::FAN_CLOEXEC
             | InitFlags::FAN_REPORT_TID
-            | InitFlags::FAN_UNLIMITED_MARKS;
-        Fanotify::init(flags, EventFFlags::O_RDONLY | EventFFlags::O_CLOEXEC).map(Self)
+            | InitFlags::FAN_UNLIMITED_MARKS
+            // A full queue would let an open through unseen.
+            | InitFlags::FAN_UNLIMITED_QUEUE;
+        // Older kernels also report a pipe in a marked folder, and opening that could wait.
+        let access = EventFFlags::O_RDONLY | EventFFlags::O_CLOEXEC | EventFFlags::O_NONBLOCK;
+        Fanotify::init(flags, access).map(|group| Self { group, place })
     }
 
-    pub fn from_group(group: OwnedFd) -> Self {
+    pub fn from_group((place, group): (usize, OwnedFd)) -> Self {
         // SAFETY: with any other descriptor, each call on it would only fail.
-        Self(unsafe { Fanotify::from_owned_fd(group) })
+        Self { group: unsafe { Fanotify::from_owned_fd(group) }, place }
     }
 
-    pub fn mark(&self, file: BorrowedFd) -> nix::Result<()> {
+    pub fn mark(&self, file: BorrowedFd, events: MaskFlags) -> nix::Result<()> {
         // The call takes no descriptor that was opened with `O_PATH`.
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        self.0.mark(MarkFlags::FAN_MARK_ADD, MaskFlags::FAN_OPEN_PERM, file, Some(path.as_str()))
+        self.group.mark(MarkFlags::FAN_MARK_ADD, events, file, Some(path.as_str()))
+    }
+
+    pub fn unmark_all(&self) {
+        // With no file to look for, it cannot fail.
+        let _ = self.group.mark(MarkFlags::FAN_MARK_FLUSH, MaskFlags::empty(), self, None::<&str>);
+    }
+
+    /// Whether the kernel opens the file in order to run it.
+    pub fn is_for_exec(received: &Received) -> bool {
+        received[1] & libc::FAN_OPEN_EXEC_PERM != 0
     }
 
     /// The thread that opens, and the file, which the kernel has opened for the receiver too.
@@ -141,13 +183,13 @@ impl Opens {
 
 impl AsFd for Opens {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.group.as_fd()
     }
 }
 
 impl Listener for Opens {
-    fn slots(shared: &Shared) -> &[Slot] {
-        &shared.opens
+    fn slots<'a>(&self, shared: &'a Shared) -> &'a [Slot] {
+        &shared.opens[self.place]
     }
 
     fn receive(&self, slot: &Slot) -> nix::Result<()> {

@@ -9,11 +9,14 @@ use std::{
 };
 
 use foldhash::HashSet;
-use nix::{libc, sys::stat::fstat};
+use nix::{
+    libc,
+    sys::{fanotify::MaskFlags, stat::fstat},
+};
 use sensor_host::{console::OngoingFault, view::View};
 use sensor_model::{event::FileId, path, program::Program, recent::Recent, text};
 
-use super::Guard;
+use super::GuardedSession;
 use crate::{decode::file_id, sensitive_files::SensitiveFiles};
 
 const NAME_LIMIT: usize = 16_384;
@@ -33,12 +36,12 @@ struct Table {
 pub struct Marks {
     table: Mutex<Table>,
     /// Those that the judge knows as sensitive, with a name here or not.
-    sensitive: SensitiveFiles,
+    sensitive: Arc<SensitiveFiles>,
     fault: OngoingFault,
 }
 
 impl Marks {
-    pub fn new(sensitive: SensitiveFiles) -> Self {
+    pub fn new(sensitive: Arc<SensitiveFiles>) -> Self {
         let table = Table {
             names: Recent::new(NAME_LIMIT),
             due: HashSet::default(),
@@ -57,6 +60,14 @@ impl Marks {
         table.names.insert(file, (name, is_written || was_written));
     }
 
+    pub fn are_due(&self) -> bool {
+        !self.lock().due.is_empty()
+    }
+
+    pub fn is_marked(&self, file: FileId) -> bool {
+        self.lock().marked.contains(&file)
+    }
+
     pub fn want(&self, file: FileId) {
         let mut table = self.lock();
         if table.names.contains(&file)
@@ -68,9 +79,9 @@ impl Marks {
     }
 }
 
-impl Guard {
+impl GuardedSession {
     /// Marks the files that have turned out to be sensitive. It looks at the user's filesystems.
-    pub(super) fn apply_marks(&self) {
+    pub(super) fn apply_marks(&self, view: &View) {
         let due = mem::take(&mut self.marks.lock().due);
         for file in due {
             let Some((name, is_written)) = self.marks.lock().names.get(&file).cloned() else {
@@ -78,7 +89,7 @@ impl Guard {
             };
             let meaning = self.meaning(&name);
             if meaning.secret.is_some() || (is_written && meaning.startup.is_none()) {
-                self.mark_if(&name, &self.inspector.own_view(), |found| found == file);
+                self.mark_if(&name, view, |found| found == file);
             }
         }
     }
@@ -116,7 +127,12 @@ impl Guard {
         }
     }
 
-    fn mark_if(&self, name: &str, view: &View, is_wanted: impl Fn(FileId) -> bool) -> Option<()> {
+    pub(super) fn mark_if(
+        &self,
+        name: &str,
+        view: &View,
+        is_wanted: impl Fn(FileId) -> bool,
+    ) -> Option<()> {
         let file = view.reach(&view.resolve(b"", &text::to_bytes(name), true))?;
         fstat(&file).ok().filter(|status| {
             status.st_mode & libc::S_IFMT == libc::S_IFREG && Some(status.st_uid) == self.start.uid
@@ -132,7 +148,7 @@ impl Guard {
             ));
         } else if !is_marked {
             // One that its owner cannot read takes no mark, and needs none.
-            self.opens.as_ref()?.mark(file.as_fd()).ok()?;
+            self.groups.as_ref()?.files.mark(file.as_fd(), MaskFlags::FAN_OPEN_PERM).ok()?;
             self.marks.lock().marked.insert(id);
         }
         Some(())

@@ -1,60 +1,52 @@
-//! Holding a `run`'s sensitive calls until they have been judged. `docs/guard.md` has the design.
+//! Holding sensitive calls until they have been judged. `docs/guard.md` has the design.
 //!
-//! A seccomp filter holds the calls that could do harm, and fanotify the opens of secrets. Each is
-//! taken by a worker thread, which lets an ordinary one go on at once and asks the judge about the
+//! Under `run`, a seccomp filter holds the calls that could do harm, and fanotify the opens of secrets.
+//! The daemon cannot give an agent a filter. There fanotify also holds the opens of start-up files and
+//! the execs of some programs, and probes hold the sends.
+//!
+//! A worker thread takes each call, lets an ordinary one go on at once, and asks the judge about the
 //! rest. A process of its own, the standby, answers what these threads do not.
 
 mod caller;
+mod commands;
+mod daemon;
+pub mod explainer;
 mod files;
 mod filter;
 mod listener;
 mod marks;
-mod permissions;
+mod opens;
 mod programs;
+mod reverts;
+mod session;
 mod signals;
 mod slots;
 mod sockets;
 pub mod standby;
+mod standing_marks;
 mod verdicts;
 mod workers;
 
 use std::{
-    io,
-    os::fd::OwnedFd,
-    sync::{Arc, Mutex},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::Context;
-use sensor_common::call::Call;
-use sensor_host::console;
-use sensor_model::{
-    config::{Config, PathRules},
-    event::{Deed, Event, FileId, Start, What},
-    recent::Recent,
-};
+use foldhash::HashMap;
+use nix::errno::Errno;
+use sensor_common::{LAUNCHED, Member, NO_SESSION, SessionNumber, call::Call};
+use sensor_host::{console::one_line, pidfd};
+use sensor_model::event::{Deed, FileId, Start};
 
 pub use self::{
-    filter::install_filter,
-    verdicts::{Forward, Verdicts},
+    daemon::DaemonParts, filter::install_filter, listener::Groups, session::GuardedSession,
 };
-use self::{
-    listener::{Calls, Opens},
-    marks::Marks,
-    permissions::EarlierPermissions,
-    slots::Slots,
+use self::{listener::Calls, slots::Slots, verdicts::Verdicts};
+use crate::{
+    Capture, inspector::Inspector, protocol::HeldId, queries::Queries,
+    sensitive_files::SensitiveFiles, syscalls,
 };
-use crate::{inspector::Inspector, sensitive_files::SensitiveFiles, syscalls};
-
-const SECOND_NAME_LIMIT: usize = 16_384;
-
-/// What only a process with `CAP_SYS_ADMIN` can set up.
-pub struct Prepared(nix::Result<Opens>);
-
-impl Prepared {
-    pub fn new() -> Self {
-        Self(Opens::new())
-    }
-}
 
 /// What is at stake where a call gets no verdict in time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,85 +72,137 @@ impl SensitiveCall {
 }
 
 pub struct Guard {
-    start: Start,
-    inspector: Inspector,
-    rules: PathRules,
+    queries: Queries,
     /// The rows by which the probes read each call's arguments.
     table: Vec<Call>,
-    opens: Option<Arc<Opens>>,
-    marks: Marks,
-    /// Where the session has moved or linked files that are not ordinary.
-    second_names: Mutex<Recent<Arc<str>, ()>>,
-    earlier_permissions: EarlierPermissions,
+    /// None where the kernel refuses fanotify.
+    groups: Option<Arc<Groups>>,
+    sensitive: Arc<SensitiveFiles>,
     slots: Arc<Slots>,
+    sessions: Mutex<HashMap<SessionNumber, Arc<GuardedSession>>>,
+    /// None under `run`.
+    daemon: Option<DaemonParts>,
     pub verdicts: Verdicts,
 }
 
 impl Guard {
     pub(crate) fn new(
-        Prepared(opens): Prepared,
-        start: Start,
-        config: Arc<Config>,
-        inspector: Inspector,
-        sensitive: SensitiveFiles,
-        forward: Forward,
-    ) -> io::Result<Self> {
-        if let Err(error) = &opens {
-            console::say(format_args!(
-                "opens of secrets cannot be held ({error}), so one can still be shown to the model, or leave by a socket that is already open. The sensor needs fanotify and CAP_SYS_ADMIN for that"
-            ));
-        }
-        let slots = Arc::new(Slots::create()?);
-        Ok(Self {
-            start,
-            inspector,
-            verdicts: Verdicts::new(forward, slots.clone(), config.guard.fail_closed),
-            rules: PathRules::new(config),
+        capture: &Capture,
+        groups: Option<Groups>,
+        daemon: Option<DaemonParts>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let sends = daemon.as_ref().and_then(|daemon| daemon.sends.clone());
+        Ok(Arc::new(Self {
+            queries: capture.probes.queries(),
             table: syscalls::table(),
-            opens: opens.ok().map(Arc::new),
-            marks: Marks::new(sensitive),
-            second_names: Recent::new(SECOND_NAME_LIMIT).into(),
-            earlier_permissions: EarlierPermissions::new(),
-            slots,
-        })
+            groups: groups.map(Arc::new),
+            sensitive: capture.probes.share_sensitive_files()?.into(),
+            slots: Slots::create()?.into(),
+            sessions: Mutex::default(),
+            daemon,
+            verdicts: Verdicts::new(capture.drain.held_call_sender(), sends),
+        }))
     }
 
-    fn config(&self) -> &Config {
-        self.inspector.config()
-    }
-
-    /// Takes the listener of the filter that the command is about to start under.
-    pub fn begin(self: &Arc<Self>, listener: OwnedFd) -> anyhow::Result<()> {
-        let calls = Arc::new(Calls::new(listener));
+    /// `listener` is that of the filter which the command of a `run` is about to start under.
+    pub fn begin(self: &Arc<Self>, listener: Option<OwnedFd>) -> anyhow::Result<()> {
+        let calls = listener.map(|listener| Arc::new(Calls::new(listener)));
         standby::keep_running(self, calls.clone()).context("cannot start the standby process")?;
-        if let Some(opens) = &self.opens {
-            workers::start(self, opens.clone()).context("cannot start a thread")?;
-            self.apply_marks();
+        let start_threads = || {
+            let mut groups = self.groups.iter().flat_map(|groups| groups.all());
+            groups.try_for_each(|group| workers::start(self, group.clone()))?;
+            calls.map_or(Ok(()), |calls| workers::start(self, calls))?;
+            self.release_explained_calls()
+        };
+        start_threads().context("cannot start a thread")?;
+        // Only now is there anyone to answer.
+        if let Some(session) = self.session(LAUNCHED) {
+            session.apply_marks(&session.inspector.own_view());
         }
-        workers::start(self, calls).context("cannot start a thread")
+        Ok(())
     }
 
-    /// Notes the names of the files that are sensitive, or that the judge may come to label.
-    pub fn observe(&self, event: &Event, may_be_sensitive: bool) {
-        match &event.what {
-            What::KnownFile { path, file } => {
-                self.marks.note_name(*file, path.as_str().into(), false);
-                self.marks.want(*file);
-            }
-            What::Process(_, Deed::Open(open)) if open.writes || may_be_sensitive => {
-                let note = |file| self.marks.note_name(file, open.name.path.clone(), open.writes);
-                open.file.into_iter().for_each(note);
-            }
-            What::Process(_, Deed::Change(change)) => {
-                let note = |file| self.marks.note_name(file, change.name.path.clone(), true);
-                change.file.into_iter().for_each(note);
-            }
-            _ => {}
+    fn sessions(&self) -> MutexGuard<'_, HashMap<SessionNumber, Arc<GuardedSession>>> {
+        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn session(&self, number: SessionNumber) -> Option<Arc<GuardedSession>> {
+        self.sessions().get(&number).cloned()
+    }
+
+    /// Holds that session's calls from now on, by the inspector's settings.
+    pub(crate) fn add(
+        &self,
+        number: SessionNumber,
+        start: Arc<Start>,
+        inspector: Inspector,
+    ) -> Arc<GuardedSession> {
+        let session = Arc::new(GuardedSession::new(self, number, start, inspector));
+        if let Some(earlier) = self.sessions().insert(number, session.clone()) {
+            earlier.sends.hand_over_to(&session.sends);
         }
+        session.sends.publish();
+        session
+    }
+
+    pub(crate) fn remove(&self, number: SessionNumber) {
+        let mut sessions = self.sessions();
+        let Some(session) = sessions.remove(&number) else { return };
+        session.sends.end();
+        // Sessions share their marks.
+        if sessions.is_empty() {
+            self.groups.iter().flat_map(|groups| groups.all()).for_each(|group| group.unmark_all());
+        }
+    }
+
+    /// None for an outsider, and for a process whose session is not guarded.
+    fn member(&self, process: BorrowedFd) -> Option<(Member, Arc<GuardedSession>)> {
+        let member = self.queries.inspect(process).filter(|member| member.session != NO_SESSION)?;
+        let number = match &self.daemon {
+            Some(daemon) => daemon.numbers.get(&member.session, 0).ok()?,
+            // A candidate may be work that the session has handed over.
+            None => LAUNCHED,
+        };
+        Some((member, self.session(number)?))
+    }
+
+    /// The same, for a process that must be of this session.
+    fn member_of(&self, session: &GuardedSession, pid: u32) -> Option<Member> {
+        let (member, found) = self.member(pidfd::open(pid)?.as_fd())?;
+        (found.number == session.number).then_some(member)
     }
 
     /// Its opens are held from the next verdict on.
     pub fn note_sensitive(&self, file: FileId) {
-        self.marks.want(file);
+        self.sessions().values().for_each(|session| session.marks.want(file));
     }
+
+    /// See `Request::Allow`.
+    pub fn allow(&self, id: HeldId, sends_need_verdict: bool, without_datagrams: Vec<u32>) {
+        if let Some(session) = self.verdicts.session_of(id) {
+            session.sends.set_need_verdict(sends_need_verdict);
+            self.refuse_datagrams(&session, without_datagrams);
+        }
+        self.verdicts.allow(id);
+    }
+}
+
+/// What it means that the kernel has refused fanotify, with the remedy.
+pub fn without_fanotify(error: Errno, is_daemon: bool) -> String {
+    let effect = match is_daemon {
+        true => "the daemon refuses only the connects that a deny rule names",
+        false => {
+            "a secret can still be shown to the model, or leave by a socket that is already open"
+        }
+    };
+    format!(
+        "no open can be held ({error}), so {effect}. The sensor needs fanotify and CAP_SYS_ADMIN for that"
+    )
+}
+
+pub fn without_send_probes(error: &anyhow::Error) -> String {
+    format!(
+        "the daemon can refuse no send: {}. Mend that, or start the agent with `agent-sensor run`",
+        one_line(error)
+    )
 }

@@ -1,15 +1,16 @@
 //! Held execs, described as the probes would report them afterwards.
 
 use nix::libc;
-use sensor_common::{LAUNCHED, record::ARGUMENTS_LIMIT};
+use sensor_common::record::ARGUMENTS_LIMIT;
 use sensor_host::view::View;
 use sensor_model::{
     event::{Deed, Exec, FileKind},
+    interpreter::{is_interpreter, plain_name},
     program::Program,
     text,
 };
 
-use super::{Guard, SensitiveCall, Stake, caller::Caller, files::Target};
+use super::{GuardedSession, SensitiveCall, Stake, caller::Caller, commands, files::Target};
 use crate::{checkout, procfs};
 
 /// As much of a script as the kernel reads for its interpreter.
@@ -43,7 +44,7 @@ fn interpreter_of(script: &Target, view: &View) -> Option<Vec<Vec<u8>>> {
     Some(line.splitn(2, u8::is_ascii_whitespace).map(|word| word.trim_ascii().to_vec()).collect())
 }
 
-impl Guard {
+impl GuardedSession {
     /// None where no rule is about the program, or the call will fail by itself.
     pub(super) fn describe_exec(&self, caller: &Caller) -> Option<SensitiveCall> {
         let (thread, name) = (caller.thread, caller.name(1)?);
@@ -73,17 +74,38 @@ impl Guard {
 
         let program = Program::of(&exec, self.config());
         self.mark_named_files(&program, &view);
-        let stake = self.stake_in(&program, thread).max(is_in_memory.then_some(Stake::Change))?;
+        let effects =
+            if self.has_filter { Vec::new() } else { self.plain_effects(&exec, caller, &view) };
+        let is_change = is_in_memory || !effects.is_empty();
+        let stake = self.stake_in(&program, thread).max(is_change.then_some(Stake::Change))?;
         let raw: Vec<u8> =
             arguments.iter().flat_map(|argument| argument.iter().copied().chain([0])).collect();
         let mut exec = Exec {
-            args: self.inspector.arguments(LAUNCHED, &raw, args_cut),
+            args: self.inspector.arguments(self.number, &raw, args_cut),
             file: self.identify(&file, &view),
             credentials: procfs::credentials(thread)?,
             ..self.inspector.complete(thread, exec)
         };
         exec.checkout = checkout::of_push(&exec, || view).map(Box::new);
-        Some(SensitiveCall::about(Deed::Exec(exec.into()), stake))
+        Some(SensitiveCall {
+            stake,
+            deeds: [Deed::Exec(exec.into())].into_iter().chain(effects).collect(),
+        })
+    }
+
+    /// Whether the daemon holds the execs of a program with this name.
+    pub(super) fn holds_program(&self, file_name: &str) -> bool {
+        let (config, name) = (self.config(), plain_name(file_name));
+        let (lists, rules) = (&config.programs, config.commands.iter());
+        let mut patterns =
+            rules.flat_map(|rule| rule.command.iter()).chain(lists.remote_wrappers.iter());
+        let listed = [&lists.shells, &lists.printers, &lists.transfer, &lists.container_clients];
+        !config.deny.is_empty()
+            || commands::PROGRAMS.contains(&name)
+            || VARIABLE_PRINTERS.contains(&name)
+            || is_interpreter(name)
+            || listed.iter().any(|list| list.matches(name))
+            || patterns.any(|pattern| pattern.is_for(name))
     }
 
     fn stake_in(&self, program: &Program, thread: u32) -> Option<Stake> {
@@ -102,7 +124,7 @@ impl Guard {
         let may_show_secret = program.is_shell()
             || program.improvised
             || VARIABLE_PRINTERS.iter().any(|printer| name.ends_with(printer))
-            || self.verdicts.sends_need_verdict()
+            || self.sends.need_verdict()
             || (config.programs.printers.matches(name) && is_in_pipeline());
         may_show_secret.then_some(Stake::Routine)
     }

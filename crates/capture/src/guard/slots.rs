@@ -18,7 +18,7 @@ use nix::sys::{
     mman::{MapFlags, ProtFlags, mmap},
 };
 
-/// For the filter's calls, and again for opens.
+/// For each listener.
 pub const WORKER_LIMIT: usize = 256;
 
 /// A `struct seccomp_notif`, or a `struct fanotify_event_metadata`. All zero for none.
@@ -58,8 +58,9 @@ impl Slot {
 #[repr(C)]
 pub struct Shared {
     pub calls: [Slot; WORKER_LIMIT],
-    pub opens: [Slot; WORKER_LIMIT],
-    /// As of the judge's last verdict.
+    /// For each fanotify group.
+    pub opens: [[Slot; WORKER_LIMIT]; 2],
+    /// That of the session of a `run`, as of the judge's last verdict.
     pub sends_need_verdict: AtomicBool,
 }
 

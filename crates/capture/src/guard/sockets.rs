@@ -5,13 +5,15 @@ use std::net::{IpAddr, SocketAddr};
 use nix::libc;
 use sensor_common::{DNS_PORT, call::Shape};
 use sensor_model::{
-    event::{Deed, Endpoint, Lookup, Operation, Outcome, Socket},
+    event::{Deed, Endpoint, Lookup, Operation, Socket},
     text,
 };
 
-use super::{Guard, SensitiveCall, Stake, caller::Caller, files::Target, filter::QUESTION_BYTES};
+use super::{
+    GuardedSession, SensitiveCall, Stake, caller::Caller, files::Target, filter::QUESTION_BYTES,
+};
 use crate::{
-    decode::{dns, sockets::passed_address},
+    decode::{dns, held_sends::send_to, sockets::passed_address},
     parts::until_nul,
     procfs,
 };
@@ -56,7 +58,7 @@ fn messages_of(caller: &Caller) -> Option<Vec<Message>> {
     }
 }
 
-impl Guard {
+impl GuardedSession {
     /// None where it goes to a peer that has been judged, and asks for no name.
     pub(super) fn describe_send(&self, caller: &Caller) -> Option<SensitiveCall> {
         let operation = match caller.call.operation {
@@ -79,15 +81,9 @@ impl Guard {
             };
             let lookup = server.and_then(|server| self.lookup(caller, &data, server));
             let is_new = last.replace(passed.clone()).is_none_or(|last| last != passed);
-            let socket = endpoint.filter(|_| is_new).map(|endpoint| Socket {
-                operation,
-                endpoint,
-                outcome: Outcome::Ok,
-                unresolved: false,
-                handed: None,
-            });
+            let socket = endpoint.filter(|_| is_new).map(|endpoint| send_to(operation, endpoint));
             // The question comes first, since its name tells the user more than the server does.
-            deeds.extend(lookup.map(Deed::Lookup).into_iter().chain(socket.map(Deed::Socket)));
+            deeds.extend(lookup.map(Deed::Lookup).into_iter().chain(socket));
         }
         (!deeds.is_empty()).then_some(SensitiveCall { stake: Stake::Send, deeds })
     }

@@ -1,7 +1,8 @@
 //! The process that answers held calls where the capture process has stopped or died.
 //!
 //! A filter cannot be lifted, and its calls fail once nobody listens. So this process stays until
-//! the last one with that filter has ended. It has no capability, and reads no caller's memory.
+//! the last one with that filter has ended. Under the daemon it stays until the held connects have
+//! failed. It has no capability, and reads no caller's memory.
 
 use std::{
     io,
@@ -16,6 +17,7 @@ use std::{
 };
 
 use anyhow::Context;
+use borsh::{BorshDeserialize, BorshSerialize};
 use nix::{
     poll::{PollFlags, PollTimeout},
     sys::{
@@ -23,7 +25,10 @@ use nix::{
         signal::{SigSet, Signal},
     },
 };
-use sensor_common::call::{FIRST_32_BIT_CALL, Operation, Shape};
+use sensor_common::{
+    LAUNCHED,
+    call::{FIRST_32_BIT_CALL, Operation, Shape},
+};
 use sensor_host::{channel::Channel, rights, seccomp};
 
 use super::{
@@ -45,41 +50,61 @@ const OVERDUE: Duration = VERDICT_WAIT.saturating_add(LOOK_INTERVAL);
 /// Where a call has waited so long and no worker has answered any, the capture process has stopped.
 const STALL: Duration = Duration::from_secs(1);
 
+/// With it come the slots, the fanotify groups, and then the filter's listener or the probe's link.
+#[derive(BorshSerialize, BorshDeserialize)]
+struct Setup {
+    groups: usize,
+    has_filter: bool,
+    fails_closed: bool,
+}
+
 /// Starts it, and again whenever it has died.
-pub(super) fn keep_running(guard: &Arc<Guard>, calls: Arc<Calls>) -> io::Result<()> {
-    let (mut running, guard) = (Ok(spawn(guard, &calls)?), guard.clone());
+pub(super) fn keep_running(guard: &Arc<Guard>, calls: Option<Arc<Calls>>) -> io::Result<()> {
+    let (mut running, guard) = (Ok(spawn(guard, calls.as_deref())?), guard.clone());
     let keep = move || loop {
         // The end of that channel tells it that this process has gone.
         if let Ok((mut child, _channel)) = running {
             let _ = child.wait();
         }
         thread::sleep(LOOK_INTERVAL);
-        running = spawn(&guard, &calls);
+        running = spawn(&guard, calls.as_deref());
     };
     thread::Builder::new().name("standby".into()).spawn(keep).map(drop)
 }
 
-fn spawn(guard: &Guard, calls: &Calls) -> io::Result<(Child, Channel)> {
+fn spawn(guard: &Guard, calls: Option<&Calls>) -> io::Result<(Child, Channel)> {
     let (channel, stdin) = Channel::pair()?;
     let mut command = Command::new("/proc/self/exe");
     command.arg0("agent-sensor").arg(SUBCOMMAND).env_clear();
     let child = command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    let opens = guard.opens.as_ref().map(AsFd::as_fd);
-    let descriptors: Vec<_> =
-        [guard.slots.as_fd(), calls.as_fd()].into_iter().chain(opens).collect();
-    channel.send(&guard.config().guard.fail_closed, &descriptors)?;
+    let groups: Vec<_> =
+        guard.groups.iter().flat_map(|groups| groups.all()).map(AsFd::as_fd).collect();
+    let sends = guard.daemon.as_ref().and_then(|daemon| daemon.sends.as_ref());
+    let last = calls.map(AsFd::as_fd).or(sends.map(|sends| sends.packet_link.as_fd()));
+    let setup = Setup {
+        groups: groups.len(),
+        has_filter: calls.is_some(),
+        fails_closed: guard
+            .session(LAUNCHED)
+            .is_some_and(|session| session.config().guard.fail_closed),
+    };
+    channel.send(
+        &setup,
+        &[guard.slots.as_fd()].into_iter().chain(groups).chain(last).collect::<Vec<_>>(),
+    )?;
     Ok((child, channel))
 }
 
 /// Its standard input leads to the capture process.
 pub fn serve() -> anyhow::Result<()> {
     let capture = Channel::from_parent()?;
-    let (fails_closed, descriptors): (bool, _) =
+    let (Setup { groups, has_filter, fails_closed }, descriptors) =
         capture.receive().context("only the sensor itself runs this")?;
     let mut descriptors = descriptors.into_iter();
-    let mut next = || descriptors.next().context("a descriptor is missing");
-    let (shared, calls) = (Slots::map(next()?)?.shared, Calls::new(next()?));
-    let opens = descriptors.next().map(Opens::from_group);
+    let shared = Slots::map(descriptors.next().context("a descriptor is missing")?)?.shared;
+    let groups = descriptors.by_ref().take(groups.min(shared.opens.len()));
+    let groups: Vec<Opens> = groups.enumerate().map(Opens::from_group).collect();
+    let last = descriptors.next();
     prctl::set_name(c"agent-sensor")?;
     SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
     rights::keep_capabilities(&[])?;
@@ -100,14 +125,23 @@ pub fn serve() -> anyhow::Result<()> {
         !(fails_closed || (shared.sends_need_verdict.load(SeqCst) && is_send(received)))
     };
     thread::scope(|scope| {
-        if let Some(opens) = opens {
+        for opens in groups {
             // It cannot tell an outsider's open from the session's. Closing the group ends all holding.
             let capture = &capture;
             thread::Builder::new()
                 .spawn_scoped(scope, move || stand_by(&opens, shared, capture, |_| true))?;
         }
-        stand_by(&calls, shared, &capture, allows);
-        answer_all(&calls, fails_closed);
+        match last {
+            Some(listener) if has_filter => {
+                let calls = Calls::new(listener);
+                stand_by(&calls, shared, &capture, allows);
+                answer_all(&calls, fails_closed);
+            }
+            _link => {
+                while !capture.is_ready_within(PollTimeout::NONE) {}
+                thread::sleep(OVERDUE);
+            }
+        }
         Ok(())
     })
 }
@@ -119,7 +153,7 @@ fn stand_by<L: Listener>(
     capture: &Channel,
     allows: impl Fn(&Received) -> bool,
 ) {
-    let slots = L::slots(shared);
+    let slots = listener.slots(shared);
     // For each slot, its count of answers, and since when it has had the call after those.
     let mut seen: Vec<(u64, Option<Instant>)> = vec![(0, None); slots.len()];
     let (mut waiting_since, mut has_taken_over) = (None, false);

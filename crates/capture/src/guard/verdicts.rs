@@ -10,30 +10,35 @@ use std::{
 };
 
 use foldhash::HashMap;
-use sensor_common::{LAUNCHED, SessionNumber};
-use sensor_host::console::OngoingFault;
+use sensor_common::{LAUNCHED, SessionNumber, connect};
+use sensor_host::{clock::boot_time, console::OngoingFault};
 use sensor_model::{
     event::{Deed, Endpoint, HeldCall, Operation},
     recent::Recent,
 };
 
 use super::{
-    Stake,
-    slots::{Slot, Slots, WORKER_LIMIT},
+    GuardedSession, Stake,
+    slots::{Slot, WORKER_LIMIT},
     sockets::address_in,
 };
-use crate::protocol::HeldId;
+use crate::{
+    drain::HeldCallSender,
+    held_sends::{ConnectKey, HeldSends},
+    protocol::HeldId,
+};
 
 /// From when a worker has taken the call. The standby waits a little longer.
-pub const VERDICT_WAIT: Duration = Duration::from_millis(1500);
+pub const VERDICT_WAIT: Duration = Duration::from_millis(connect::WAIT_MILLISECONDS as u64);
 /// For the agent to be told why, before its call fails.
 const TELLING_WAIT: Duration = Duration::from_millis(500);
 /// For so long, further datagrams to an address go as over a connected socket.
 const DATAGRAMS_PASS: Duration = Duration::from_secs(1);
 const CLEARED_LIMIT: usize = 4096;
-
-/// Sends a call on its way to the judge. Returns whether there was room.
-pub type Forward = Box<dyn Fn(HeldId, SessionNumber, HeldCall) -> bool + Send + Sync>;
+/// So many of the workers that outsiders need too may wait for one of the daemon's sessions.
+const WORKERS_PER_SESSION: usize = WORKER_LIMIT / 4;
+/// With so many calls noted, those that wait no longer are forgotten.
+const TIDY_AT: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -43,10 +48,37 @@ pub(super) enum Verdict {
     Kill,
 }
 
+/// What waits for a verdict.
+pub(super) enum Waiting {
+    Worker {
+        sender: SyncSender<Verdict>,
+        /// It is one of those that take outsiders' opens too.
+        is_shared: bool,
+    },
+    Connect(ConnectKey),
+    /// It has failed already, and only its explanation is still to come.
+    RefusedDatagram,
+    /// The connect has gone on. The judge hears of it for the sake of later opens.
+    Nothing,
+}
+
 struct Waiter {
+    session: Arc<GuardedSession>,
     deadline: Instant,
-    stake: Stake,
-    sender: SyncSender<Verdict>,
+    waiting: Waiting,
+    is_refused: bool,
+}
+
+/// A call as a worker has taken it.
+pub(super) struct Question<'a> {
+    pub session: &'a Arc<GuardedSession>,
+    /// The caller's number in the kernel.
+    pub number: SessionNumber,
+    pub stake: Stake,
+    pub taken: Instant,
+    pub slot: &'a Slot,
+    /// See `Waiting::Worker`.
+    pub is_shared: bool,
 }
 
 /// A process by its id and start time, and the address, name or file that it has asked for.
@@ -65,9 +97,8 @@ struct State {
 
 pub struct Verdicts {
     state: Mutex<State>,
-    forward: Forward,
-    slots: Arc<Slots>,
-    fails_closed: bool,
+    judge: HeldCallSender,
+    sends: Option<Arc<HeldSends>>,
     fault: OngoingFault,
 }
 
@@ -86,8 +117,35 @@ fn key_of(HeldCall { actor, deeds, .. }: &HeldCall) -> Option<CallKey> {
     Some((actor.pid, actor.start, deeds.iter().map(name).collect::<Option<Vec<_>>>()?.join("\0")))
 }
 
+impl State {
+    fn add(
+        &mut self,
+        session: &Arc<GuardedSession>,
+        deadline: Instant,
+        waiting: Waiting,
+    ) -> HeldId {
+        self.last_id += 1;
+        if self.last_id.is_multiple_of(TIDY_AT as u64) {
+            self.waiting.retain(|_, waiter| waiter.deadline.elapsed() < TELLING_WAIT);
+        }
+        let waiter = Waiter { session: session.clone(), deadline, waiting, is_refused: false };
+        self.waiting.insert(self.last_id, waiter);
+        self.last_id
+    }
+
+    /// The last shared worker stays free for outsiders.
+    fn has_spare_worker(&self, session: &GuardedSession) -> bool {
+        let shared = self.waiting.values();
+        let shared = shared
+            .filter(|waiter| matches!(waiter.waiting, Waiting::Worker { is_shared: true, .. }));
+        let own = shared.clone().filter(|waiter| waiter.session.number == session.number);
+        shared.count() + 1 < WORKER_LIMIT
+            && (session.has_filter || own.count() < WORKERS_PER_SESSION)
+    }
+}
+
 impl Verdicts {
-    pub(super) fn new(forward: Forward, slots: Arc<Slots>, fails_closed: bool) -> Self {
+    pub(super) fn new(judge: HeldCallSender, sends: Option<Arc<HeldSends>>) -> Self {
         let state = State {
             last_id: 0,
             waiting: HashMap::default(),
@@ -95,47 +153,38 @@ impl Verdicts {
             is_silent: false,
             cleared: Recent::new(CLEARED_LIMIT),
         };
-        Self { state: state.into(), forward, slots, fails_closed, fault: OngoingFault::default() }
+        Self { state: state.into(), judge, sends, fault: OngoingFault::default() }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn sends_need_verdict(&self) -> bool {
-        self.slots.shared.sends_need_verdict.load(SeqCst)
-    }
-
-    /// Waits for the verdict on a call that a worker took at `taken`, and has in its slot.
-    pub(super) fn ask(
-        &self,
-        number: SessionNumber,
-        call: HeldCall,
-        stake: Stake,
-        taken: Instant,
-        slot: &Slot,
-    ) -> Verdict {
+    /// Waits for the verdict.
+    pub(super) fn ask(&self, question: &Question, call: HeldCall) -> Verdict {
+        let &Question { session, number, stake, taken, slot, is_shared } = question;
         let (key, (sender, verdicts)) = (key_of(&call), sync_channel(2));
         let is_datagram = matches!(&call.deeds[..], [deed] if matches!(address_in(deed), Some((Operation::Datagram, _))));
-        let mut state = self.lock();
+        let (fails_closed, mut state) = (session.config().guard.fail_closed, self.lock());
         let cleared = key.as_ref().and_then(|key| state.cleared.get(key).copied());
         if is_datagram && cleared.is_some_and(|then| then.elapsed() < DATAGRAMS_PASS) {
             return Verdict::Allow;
         }
-        // A candidate may yet turn out to be no process of the session.
-        let needs_verdict = number == LAUNCHED && (self.fails_closed || cleared.is_none());
-        // The last worker for opens stays free for those of outsiders.
-        let opens = state.waiting.values().filter(|waiter| waiter.stake == Stake::Secret);
-        if stake == Stake::Secret && opens.count() + 1 >= WORKER_LIMIT {
-            return if needs_verdict { Verdict::Refuse } else { Verdict::Allow };
+        // Under `run`, a candidate may yet turn out to be no process of the session.
+        let is_confirmed = number == LAUNCHED || !session.has_filter;
+        let needs_verdict = is_confirmed && (fails_closed || cleared.is_none());
+        if is_shared && !state.has_spare_worker(session) {
+            let is_refused = needs_verdict && (fails_closed || stake > Stake::Routine);
+            return if is_refused { Verdict::Refuse } else { Verdict::Allow };
         }
         slot.must_refuse.store(needs_verdict && stake >= Stake::Send, SeqCst);
-        state.last_id += 1;
-        let (id, is_silent, deadline) = (state.last_id, state.is_silent, taken + VERDICT_WAIT);
-        state.waiting.insert(id, Waiter { deadline, stake, sender });
+        let (is_asked, deadline) = (!state.is_silent, taken + VERDICT_WAIT);
+        let id = state.add(session, deadline, Waiting::Worker { sender, is_shared });
         drop(state);
 
-        let is_asked = !is_silent && (self.forward)(id, number, call);
+        if is_asked {
+            self.judge.send(id, number, call);
+        }
         let verdict = self.await_verdict(id, is_asked.then_some(deadline), &verdicts, slot);
         let mut state = self.lock();
         if let Some(verdict) = verdict {
@@ -146,11 +195,11 @@ impl Verdicts {
         }
         state.is_silent |= state.heard < taken;
         // An agent can overload the judge but not stop it. So overload refuses, and a stop allows.
-        let is_refused = self.fails_closed
+        let is_refused = fails_closed
             || match stake {
                 Stake::Routine => false,
                 Stake::Change => !state.is_silent,
-                Stake::Send => !state.is_silent || self.sends_need_verdict(),
+                Stake::Send => !state.is_silent || session.sends.need_verdict(),
                 Stake::Secret | Stake::Sensor => true,
             };
         if !(needs_verdict && is_refused) {
@@ -194,26 +243,64 @@ impl Verdicts {
         (state.heard, state.is_silent) = (Instant::now(), false);
     }
 
-    pub fn set_sends_need_verdict(&self, has_any: bool) {
-        self.slots.shared.sends_need_verdict.store(has_any, SeqCst);
+    /// For a send that the probes have met at that boot time.
+    pub(super) fn add_send(
+        &self,
+        session: &Arc<GuardedSession>,
+        waiting: Waiting,
+        time: u64,
+    ) -> HeldId {
+        let left =
+            VERDICT_WAIT.saturating_sub(Duration::from_nanos(boot_time().saturating_sub(time)));
+        self.lock().add(session, Instant::now() + left, waiting)
+    }
+
+    pub(super) fn session_of(&self, id: HeldId) -> Option<Arc<GuardedSession>> {
+        self.lock().waiting.get(&id).map(|waiter| waiter.session.clone())
+    }
+
+    pub(super) fn refused_session_of(&self, id: HeldId) -> Option<Arc<GuardedSession>> {
+        let state = self.lock();
+        state
+            .waiting
+            .get(&id)
+            .filter(|waiter| waiter.is_refused)
+            .map(|waiter| waiter.session.clone())
     }
 
     pub fn allow(&self, id: HeldId) {
-        self.give(id, Verdict::Allow);
+        let mut state = self.lock();
+        match state.waiting.remove(&id).map(|waiter| waiter.waiting) {
+            // It may have given up.
+            Some(Waiting::Worker { sender, .. }) => drop(sender.try_send(Verdict::Allow)),
+            Some(Waiting::Connect(key)) => self.decide_connect(key, true),
+            _ => {}
+        }
     }
 
-    /// Returns whether the call still waited. It then does so until `release`.
+    /// Returns whether the call has had no effect. It then waits until `release`.
     pub fn refuse(&self, id: HeldId, ends_process: bool) -> bool {
-        self.give(id, if ends_process { Verdict::Kill } else { Verdict::Refuse })
+        let mut state = self.lock();
+        let Some(waiter) = state.waiting.get_mut(&id) else { return false };
+        let verdict = if ends_process { Verdict::Kill } else { Verdict::Refuse };
+        waiter.is_refused = match &waiter.waiting {
+            Waiting::Worker { sender, .. } => {
+                Instant::now() < waiter.deadline && sender.try_send(verdict).is_ok()
+            }
+            Waiting::Connect(_) | Waiting::RefusedDatagram => true,
+            Waiting::Nothing => false,
+        };
+        waiter.is_refused
     }
 
     pub fn release(&self, id: HeldId) {
-        self.lock().waiting.remove(&id);
+        if let Some(Waiter { waiting: Waiting::Connect(key), .. }) = self.lock().waiting.remove(&id)
+        {
+            self.decide_connect(key, false);
+        }
     }
 
-    fn give(&self, id: HeldId, verdict: Verdict) -> bool {
-        let state = self.lock();
-        let waiter = state.waiting.get(&id).filter(|waiter| Instant::now() < waiter.deadline);
-        waiter.is_some_and(|waiter| waiter.sender.try_send(verdict).is_ok())
+    fn decide_connect(&self, key: ConnectKey, allows: bool) {
+        self.sends.iter().for_each(|sends| sends.decide(key, allows));
     }
 }

@@ -1,8 +1,8 @@
 //! The threads that take held calls. Each sees one call through, so a slow one holds up no other.
 
 use std::{
-    fs, io,
-    os::fd::{AsFd, AsRawFd},
+    io,
+    os::fd::{AsFd, OwnedFd},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -12,27 +12,28 @@ use std::{
 };
 
 use nix::{
-    libc,
     poll::{PollFlags, PollTimeout},
     sys::signal::Signal,
 };
-use sensor_common::{DNS_PORT, NO_SESSION, call::Shape};
+use sensor_common::{
+    DNS_PORT, LAUNCHED, Member,
+    call::{Call, Shape},
+};
 use sensor_host::pidfd;
 use sensor_model::{
-    event::{Deed, HeldCall, Operation, PathName},
+    event::{Deed, HeldCall, Open, Operation},
     text,
 };
 
 use super::{
-    Guard, SensitiveCall, Stake,
+    Guard, GuardedSession, SensitiveCall, Stake,
     caller::Caller,
-    files::plain_read,
     listener::{Calls, Listener, Opens},
     slots::{Received, Slot},
     sockets::address_in,
-    verdicts::Verdict,
+    verdicts::{Question, Verdict},
 };
-use crate::{decode::file_id, procfs};
+use crate::procfs;
 
 pub trait Held: Listener {
     /// None where the judge has no need to see the call.
@@ -56,7 +57,8 @@ pub fn start(guard: &Arc<Guard>, listener: Arc<impl Held>) -> io::Result<()> {
 }
 
 fn add_worker<L: Held>(pool: &Arc<Pool<L>>) -> io::Result<()> {
-    let Some(slot) = L::slots(pool.guard.slots.shared).get(pool.started.fetch_add(1, SeqCst))
+    let Some(slot) =
+        pool.listener.slots(pool.guard.slots.shared).get(pool.started.fetch_add(1, SeqCst))
     else {
         return Ok(());
     };
@@ -86,69 +88,96 @@ fn work<L: Held>(pool: &Arc<Pool<L>>, slot: &Slot) {
     }
 }
 
+fn is_exec(call: &Call) -> bool {
+    (call.shape, call.operation) == (Shape::Names, Operation::FailedExec)
+}
+
 impl Held for Calls {
     fn decide(guard: &Guard, received: &Received, slot: &Slot) -> Option<Verdict> {
         let (taken, caller) = (Instant::now(), Caller::new(&received.into(), &guard.table)?);
+        let session = guard.session(LAUNCHED)?;
         let call = match caller.call.shape {
-            Shape::Open => guard.describe_open(&caller),
-            Shape::Names if caller.call.operation == Operation::FailedExec => {
-                guard.describe_exec(&caller)
-            }
-            Shape::Names => guard.describe_change(&caller),
-            Shape::Signal | Shape::Trace | Shape::Process => guard.describe_control(&caller),
-            _ => guard.describe_send(&caller),
+            Shape::Open => session.describe_open(&caller),
+            _ if is_exec(&caller.call) => session.describe_exec(&caller),
+            Shape::Names => session.describe_change(&caller),
+            Shape::Signal | Shape::Trace | Shape::Process => session.describe_control(&caller),
+            _ => session.describe_send(&caller),
         }?;
-        guard.ask_if_member(caller.thread, || Some(call), taken, slot)
+        call.deeds.iter().for_each(|deed| session.keep_permissions(caller.thread, deed));
+        Some(guard.judge(&guard.asker(caller.thread)?, call, (taken, slot), false))
     }
 }
 
 impl Held for Opens {
     fn decide(guard: &Guard, received: &Received, slot: &Slot) -> Option<Verdict> {
-        let ((thread, _), file) = (Self::opener(received), Self::file(received)?);
-        let describe = || {
-            // The filter holds a write.
-            if procfs::open_flags(thread)
-                .is_some_and(|flags| flags & libc::O_ACCMODE == libc::O_WRONLY)
-            {
-                return None;
-            }
-            let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
-            let name = PathName { path: text::from_path(&path).into(), resolved: true, cut: false };
-            let id = guard.inspector.queries().identify(file).as_ref().map(file_id);
-            Some(SensitiveCall::about(Deed::Open(plain_read(name, id)), Stake::Secret))
+        let (taken, (thread, _)) = (Instant::now(), Self::opener(received));
+        // No process outside a guarded session is described, or waits for the judge.
+        let asker = guard.asker(thread)?;
+        let call = match Self::is_for_exec(received) {
+            true => asker.session.describe_exec(&Caller::waiting(thread, &guard.table, is_exec)?),
+            false => asker.session.describe_held_open(thread, Self::file(received)?, &guard.table),
+        }?;
+        let made = match &call.deeds[..] {
+            [Deed::Open(Open { name, creates: true, .. })] => Some(name.path.clone()),
+            _ => None,
         };
-        guard.ask_if_member(thread, describe, Instant::now(), slot)
+        let verdict = guard.judge(&asker, call, (taken, slot), true);
+        if let Some(path) = made.filter(|_| verdict != Verdict::Allow) {
+            asker.session.remove_refused_file(thread, &path);
+        }
+        Some(verdict)
     }
 }
 
+/// A thread of a guarded session, whose call is held.
+struct Asker {
+    thread: u32,
+    process: OwnedFd,
+    member: Member,
+    session: Arc<GuardedSession>,
+}
+
 impl Guard {
-    /// No process outside the session is described, or waits for the judge.
-    fn ask_if_member(
-        &self,
-        thread: u32,
-        describe: impl FnOnce() -> Option<SensitiveCall>,
-        taken: Instant,
-        slot: &Slot,
-    ) -> Option<Verdict> {
+    fn asker(&self, thread: u32) -> Option<Asker> {
         // Most callers are their process's first thread.
         let process =
             pidfd::open(thread).or_else(|| pidfd::open(procfs::process_of_thread(thread)?))?;
-        let member = self.inspector.queries().inspect(process.as_fd());
-        let member = member.filter(|member| member.session != NO_SESSION)?;
-        let SensitiveCall { stake, deeds } = describe()?;
+        let (member, session) = self.member(process.as_fd())?;
+        Some(Asker { thread, process, member, session })
+    }
+
+    fn judge(
+        &self,
+        Asker { thread, process, member, session }: &Asker,
+        SensitiveCall { stake, deeds }: SensitiveCall,
+        (taken, slot): (Instant, &Slot),
+        is_shared: bool,
+    ) -> Verdict {
+        let is_go = || {
+            let program = procfs::link(*thread, "exe");
+            program.is_some_and(|program| {
+                session.inspector.is_go(*thread, &text::from_bytes(&program))
+            })
+        };
         let asks_names =
             deeds.iter().filter_map(address_in).any(|(_, address)| address.port() == DNS_PORT);
-        let is_go_program = asks_names
-            && procfs::link(thread, "exe")
-                .is_some_and(|program| self.inspector.is_go(thread, &text::from_bytes(&program)));
-        deeds.iter().for_each(|deed| self.keep_permissions(deed));
-        let call = HeldCall { actor: (&member).into(), deeds, is_go_program };
-        let verdict = self.verdicts.ask(member.session, call, stake, taken, slot);
+        let call = HeldCall {
+            actor: member.into(),
+            deeds,
+            may_ask_unheld: asks_names && is_go(),
+            decides_datagrams: stake == Stake::Secret && !session.has_filter,
+        };
+        let question = Question { session, number: member.session, stake, taken, slot, is_shared };
+        let ask = || self.verdicts.ask(&question, call);
+        let verdict =
+            if stake == Stake::Secret { session.sends.while_opening_secret(ask) } else { ask() };
         if verdict == Verdict::Kill {
             // It may have ended. Otherwise its call fails all the same.
-            let _ = pidfd::signal(&process, Signal::SIGKILL);
+            let _ = pidfd::signal(process, Signal::SIGKILL);
         }
-        self.apply_marks();
-        Some(verdict)
+        if session.marks.are_due() {
+            session.apply_marks(&session.inspector.view_of(*thread));
+        }
+        verdict
     }
 }

@@ -17,7 +17,6 @@ use nix::sys::{
 };
 use sensor_host::{
     channel::Channel,
-    clock::boot_time,
     console, host, pidfd, rights,
     seccomp::{self, Ptrace},
     view::View,
@@ -31,11 +30,12 @@ use crate::{
     Attached, Capture, Pins, Reach,
     checkpoints::Helper,
     discovery::{Discovery, Scope},
-    guard::{self, Guard},
+    guard::{self, DaemonParts, Groups, Guard, explainer::Explainer},
+    held_sends::HeldSends,
     messages::MessageSender,
     named_files::NamedFiles,
     protocol::{Message, Request, Setup, Task},
-    tracker::{self, Command, CommandSender, Tracker},
+    tracker::{self, CommandSender, Tracker},
 };
 
 /// `BPF` and `PERFMON` load the probes, `DAC_READ_SEARCH` resolves names in users' folders,
@@ -49,6 +49,8 @@ const CAPABILITIES: [Capability; 6] = [
     Capability::CAP_KILL,
     Capability::CAP_DAC_OVERRIDE,
 ];
+/// A daemon that refuses keeps this until its probes are attached.
+const ATTACHES_TO_CGROUP: Capability = Capability::CAP_NET_ADMIN;
 /// Far above what the main process has outstanding: a `Sync` for each client of its socket.
 const COMMAND_LIMIT: usize = 4096;
 
@@ -78,25 +80,40 @@ fn watch(
     let ending: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
     (ending | Signal::SIGHUP).thread_block()?;
     let mut config = setup.sources.config()?;
-    let holds_agents =
-        matches!(setup.task, Task::Daemon { .. }) && !config.checkpoints.agents.is_empty();
+    let is_daemon = matches!(setup.task, Task::Daemon { .. });
+    if let Task::Run { start, .. } = &setup.task {
+        config.keep_mode_of(&start.agent);
+    }
+    let refuses = config.refuses_any();
+    let explainer = (is_daemon && refuses)
+        .then(Explainer::spawn)
+        .transpose()
+        .context("cannot start the explainer process")?;
+    let holds_agents = is_daemon && (refuses || !config.checkpoints.agents.is_empty());
     seccomp::deny_network(if holds_agents { Ptrace::OnlyToPause } else { Ptrace::Denied })
         .context("cannot confine the capture process. It needs seccomp filters")?;
     // It works while the probes are being attached.
     let helper = start_runs_helper(&setup, &config).context("cannot start the workspace helper")?;
-    let mut prepared = None;
-    if let Task::Run { start, .. } = &setup.task {
-        config.keep_mode_of(&start.agent);
-        prepared = config.mode.refuses().then(guard::Prepared::new);
-    }
-    rights::keep_capabilities(&needed_capabilities(&setup.task, holds_agents))?;
+    let mut guard_problems = Vec::new();
+    let groups = refuses.then(|| Groups::new(is_daemon)).and_then(|groups| {
+        groups
+            .inspect_err(|error| guard_problems.push(guard::without_fanotify(*error, is_daemon)))
+            .ok()
+    });
+    let mut needed = needed_capabilities(&setup.task, holds_agents || refuses);
+    needed.extend(explainer.is_some().then_some(ATTACHES_TO_CGROUP));
+    rights::keep_capabilities(&needed)?;
 
     let (config, (sender, commands)) = (Arc::new(config), sync_channel(COMMAND_LIMIT));
     let named = Arc::new(NamedFiles::new(&setup, config.clone()));
     let serve_files = || {
         named.find_protected(&setup.sources);
         let named = named.clone();
-        spawn("files", move || named.serve(&files))
+        spawn("files", move || {
+            if rights::give_up(ATTACHES_TO_CGROUP).is_ok() {
+                named.serve(&files);
+            }
+        })
     };
     let new_tracker = |capture, coverage| {
         Tracker::new(capture, coverage, named.clone(), messages.clone(), commands)
@@ -109,8 +126,22 @@ fn watch(
             };
             let scope = scope.map(|folder| Scope::open(&folder.to_path())).transpose()?;
             let pins = Pins::of(&state_folder.to_path());
-            let (capture, coverage) = attach_for_daemon(&config, scope.as_ref(), &pins)?;
+            let (capture, coverage, sends) = attach_for_daemon(&config, scope.as_ref(), &pins)?;
             let mut tracker = new_tracker(capture, coverage);
+            if let Some((explainer, sends)) = explainer.zip(sends) {
+                let sends = sends
+                    .inspect_err(|error| guard_problems.push(guard::without_send_probes(error)))
+                    .ok();
+                let parts = DaemonParts::new(
+                    tracker.capture.probes.membership.share()?.1,
+                    sends,
+                    explainer,
+                );
+                tracker
+                    .guard
+                    .insert(Guard::new(&tracker.capture, groups, Some(parts))?)
+                    .begin(None)?;
+            }
             tracker.discover(Discovery::new(scope), pins, previous, &state_folder.to_path())?;
             (tracker, None)
         }
@@ -123,7 +154,7 @@ fn watch(
                 let kept = [
                     Some(Capability::CAP_BPF),
                     config.enforces_any().then_some(Capability::CAP_KILL),
-                    config.mode.refuses().then_some(Capability::CAP_SYS_PTRACE),
+                    refuses.then_some(Capability::CAP_SYS_PTRACE),
                 ];
                 rights::keep_capabilities(&kept.into_iter().flatten().collect::<Vec<_>>())?;
             }
@@ -131,14 +162,17 @@ fn watch(
             let mut capture = attached.start(config.clone())?;
             let coverage =
                 if capture.has_hooks() { capture.try_probes()? } else { Coverage::default() };
-            (new_tracker(capture, coverage), Some((start, cwd)))
+            let mut tracker = new_tracker(capture, coverage);
+            tracker.guard =
+                refuses.then(|| Guard::new(&tracker.capture, groups, None)).transpose()?;
+            (tracker, Some((start, cwd)))
         }
     };
-    let (waker, tracker_waker) = (tracker.capture.waker(), tracker.capture.drain.taker());
-    let commands = CommandSender { sender, waker, tracker_waker };
+    guard_problems.iter().for_each(console::say);
+    tracker.guard_problems = guard_problems;
+    let commands = CommandSender { sender, waker: tracker.capture.waker() };
     let launcher = command.as_ref().and_then(|(start, _)| pidfd::open(start.launcher_pid));
     let server = RequestServer::new(&mut tracker, commands.clone(), launcher)?;
-    let servers_guard = server.guard.clone();
     spawn("requests", move || server.serve(&requests))?;
     let messages = messages.clone();
     spawn("signals", move || {
@@ -148,16 +182,7 @@ fn watch(
     })?;
     // Only now: the main process may make a request before it has read all that this sends.
     if let Some((start, cwd)) = command {
-        let (inspector, commands) = (tracker.capture.inspector.clone(), commands.clone());
-        let sensitive = tracker.capture.probes.share_sensitive_files()?;
-        let forward = Box::new(move |id, number, call| {
-            commands.hurry(Command::Hold { id, number, time: boot_time(), call })
-        });
-        tracker.await_command(*start, &cwd.to_path(), helper, |start| {
-            let Some(prepared) = prepared else { return Ok(None) };
-            let guard = Guard::new(prepared, start.clone(), config, inspector, sensitive, forward)?;
-            Ok(Some(servers_guard.get_or_init(|| guard.into()).clone()))
-        })?;
+        tracker.await_command(*start, &cwd.to_path(), helper)?;
     }
     tracker::run(tracker, commands)
 }
@@ -184,37 +209,42 @@ fn start_runs_helper(setup: &Setup, config: &Config) -> io::Result<Option<(Helpe
     Ok(Some((helper, ours.into())))
 }
 
-fn needed_capabilities(task: &Task, starts_helpers: bool) -> Vec<Capability> {
+fn needed_capabilities(task: &Task, acts_as_users: bool) -> Vec<Capability> {
     let mut needed = CAPABILITIES.to_vec();
     // Older container runtimes grant this in place of the first two.
     if !CAPABILITIES[..2].iter().all(|capability| rights::has_capability(*capability)) {
         needed.push(Capability::CAP_SYS_ADMIN);
     }
-    if starts_helpers || matches!(task, Task::Run { caller, .. } if caller.uid != 0) {
+    if acts_as_users || matches!(task, Task::Run { caller, .. } if caller.uid != 0) {
         needed.extend([Capability::CAP_SETUID, Capability::CAP_SETGID]);
     }
     needed
 }
 
+/// Also gives the probes that hold sends, where any mode refuses.
 fn attach_for_daemon(
     config: &Arc<Config>,
     scope: Option<&Scope>,
     pins: &Pins,
-) -> anyhow::Result<(Capture, Coverage)> {
+) -> anyhow::Result<(Capture, Coverage, Option<anyhow::Result<HeldSends>>)> {
     let pinning = pins.prepare();
     let reach = Reach {
         scope: scope.map(|scope| scope.id),
         pins: pinning.is_ok().then_some(pins),
         process_limit: *config.daemon.process_limit,
+        holds_sends: config.refuses_any(),
     };
-    let mut capture = Attached::new(config, &reach)?.start(config.clone())?;
+    let mut attached = Attached::new(config, &reach)?;
+    let sends = reach.holds_sends.then(|| attached.hold_sends(scope));
+    rights::give_up(ATTACHES_TO_CGROUP)?;
+    let mut capture = attached.start(config.clone())?;
     let coverage = Coverage { pinned: pinning.is_ok(), ..capture.try_probes()? };
     if let Err(error) = pinning {
         console::say(format_args!(
             "{error}. Meanwhile a restart loses the orphans that are forked during it"
         ));
     }
-    Ok((capture, coverage))
+    Ok((capture, coverage, sends))
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<()> {

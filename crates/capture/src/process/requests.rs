@@ -4,7 +4,7 @@
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
 use nix::sys::signal::Signal;
@@ -29,8 +29,7 @@ pub struct RequestServer {
     discovery: Option<Arc<Discovery>>,
     commands: CommandSender,
     launcher: Option<OwnedFd>,
-    /// It is set before the launcher hears that the sensor is watching.
-    pub guard: Arc<OnceLock<Arc<Guard>>>,
+    guard: Option<Arc<Guard>>,
 }
 
 impl RequestServer {
@@ -47,7 +46,7 @@ impl RequestServer {
             discovery: tracker.discovery.clone(),
             commands,
             launcher,
-            guard: Arc::default(),
+            guard: tracker.guard.clone(),
         })
     }
 
@@ -67,7 +66,7 @@ impl RequestServer {
         descriptor: Option<OwnedFd>,
         channel: &Channel,
     ) -> io::Result<()> {
-        let guard = self.guard.get();
+        let guard = self.guard.as_ref();
         let verdicts = guard.map(|guard| &guard.verdicts).inspect(|verdicts| verdicts.hear());
         match request {
             Request::Start(_) => return Err(io::ErrorKind::InvalidInput.into()),
@@ -85,15 +84,23 @@ impl RequestServer {
                 }
             }
             Request::Guard => {
-                let (guard, listener) = guard.zip(descriptor).ok_or(io::ErrorKind::InvalidInput)?;
-                channel.send(&guard.begin(listener).map_err(|error| one_line(&error)), &[])?;
+                let (guard, listener) = guard
+                    .filter(|_| self.discovery.is_none())
+                    .zip(descriptor)
+                    .ok_or(io::ErrorKind::InvalidInput)?;
+                channel
+                    .send(&guard.begin(Some(listener)).map_err(|error| one_line(&error)), &[])?;
             }
-            Request::Revert(path) => self.commands.send(Command::Revert(path)),
+            Request::Revert { session, path } => self.commands.send(Command::Revert(session, path)),
             Request::Alive => {}
-            Request::Allow { id, sends_need_verdict } => {
-                if let Some(verdicts) = verdicts {
-                    verdicts.set_sends_need_verdict(sends_need_verdict);
-                    verdicts.allow(id);
+            Request::Allow { id, sends_need_verdict, without_datagrams } => {
+                if let Some(guard) = guard {
+                    guard.allow(id, sends_need_verdict, without_datagrams);
+                }
+            }
+            Request::Explain(id, explanation) => {
+                if let Some(guard) = guard {
+                    guard.explain(id, explanation);
                 }
             }
             Request::Refuse { id, ends_process } => {

@@ -117,6 +117,7 @@ impl Tracker {
         self.steps.push_back(Step::Task(
             Lane::Sweep,
             Box::new(|tracker| {
+                tracker.update_guards();
                 tracker.refresh_links();
                 tracker.report_after(boot_time(), Message::Ready);
             }),

@@ -214,7 +214,18 @@ impl Tracker {
             Tracked { heard: *number, ..Tracked::new(described.start.clone(), !candidate.adopted) };
         self.sessions.insert(*number, tracked);
         self.announce(*number, described, *time, agent.is_none());
-        self.start_helper(*number, candidate.actor.pid);
+        let (session, pid) = (*number, candidate.actor.pid);
+        if self.guard.is_some() {
+            // Its agent is held until both are done.
+            let start_helper =
+                Box::new(move |tracker: &mut Self| tracker.start_helper(session, pid));
+            self.do_next([
+                Self::guard_step(session, Some(pid)),
+                Step::Task(Lane::Session(session), start_helper),
+            ]);
+        } else {
+            self.start_helper(session, pid);
+        }
         match cause {
             Cause::Exec(record) => self.do_next([Step::Record(record.clone())]),
             Cause::Sweep(member) => self.join(member, *number),

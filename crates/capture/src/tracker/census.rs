@@ -90,8 +90,7 @@ impl Tracker {
         let routes = self.routing.routes.iter().map(|(number, session)| (*number, *session));
         let (deserted, inhabited): (Vec<_>, Vec<_>) = routes.partition(is_deserted);
         for (number, _) in deserted.into_iter().filter(|(number, session)| number != session) {
-            self.routing.routes.remove(&number);
-            self.capture.probes.membership.drop_session(number);
+            self.drop_route(number);
         }
         let kept: HashSet<_> = inhabited.into_iter().map(|(_, session)| session).collect();
         let ended = self

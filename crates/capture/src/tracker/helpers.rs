@@ -47,7 +47,7 @@ impl Tracker {
             let member = self.capture.probes.queries().inspect(process.as_fd())?;
             Some(member.start == actor.start)
         };
-        if self.wants_helper(agent) && is_there() == Some(true) {
+        if (self.wants_helper(agent) || self.wants_guard(agent)) && is_there() == Some(true) {
             let hold = Hold::begin(actor.pid, self.hold_limit());
             self.helpers.holds.extend(hold.map(|hold| (number, (hold, Instant::now()))));
         }

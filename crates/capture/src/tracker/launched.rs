@@ -1,6 +1,6 @@
 //! The one session of a `run`.
 
-use std::{io, os::fd::OwnedFd, path::Path, sync::Arc};
+use std::{os::fd::OwnedFd, path::Path};
 
 use sensor_common::LAUNCHED;
 use sensor_host::{clock::boot_time, host};
@@ -10,7 +10,6 @@ use super::{Tracked, Tracker, candidates::Described};
 use crate::{
     checkout,
     checkpoints::{self, Helper},
-    guard::Guard,
     links, procfs,
     protocol::Message,
     survey::SurveyScope,
@@ -23,7 +22,6 @@ impl Tracker {
         given: Start,
         cwd: &Path,
         helper: Option<(Helper, OwnedFd)>,
-        make_guard: impl FnOnce(&Start) -> io::Result<Option<Arc<Guard>>>,
     ) -> anyhow::Result<()> {
         let (inspector, time) = (&self.capture.inspector, self.capture.now());
         let view = inspector.own_view();
@@ -48,9 +46,12 @@ impl Tracker {
             .survey(&SurveyScope { homes: start.homes.clone(), workspace, owner: None }, time);
         let permissions = inspector.permissions().survey(&start, &view);
 
-        self.guard = make_guard(&start)?;
-        if let Some(guard) = &self.guard {
-            known_files.iter().for_each(|event| guard.observe(event, true));
+        let guarded = self
+            .guard
+            .as_ref()
+            .map(|guard| guard.add(LAUNCHED, start.clone().into(), inspector.clone()));
+        if let Some(guarded) = &guarded {
+            known_files.iter().for_each(|event| guarded.observe(event, true));
         }
 
         self.watch_for_candidates()?;
@@ -58,7 +59,7 @@ impl Tracker {
         self.routing.routes.insert(LAUNCHED, LAUNCHED);
         self.sessions.insert(
             LAUNCHED,
-            Tracked { awaits_command: true, ..Tracked::new(start.clone(), true) },
+            Tracked { awaits_command: true, guarded, ..Tracked::new(start.clone(), true) },
         );
         let hold = self.capture.inspector.config().checkpoints.hold.as_duration();
         if helper.as_ref().is_some_and(|(helper, _)| !helper.await_checkpoint(hold)) {

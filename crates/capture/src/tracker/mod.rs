@@ -30,7 +30,7 @@ use foldhash::HashMap;
 use sensor_common::SessionNumber;
 use sensor_host::{clock::boot_time, console, losses::LossSite, waker::Waker};
 use sensor_model::{
-    event::{Actor, Event, HeldCall, Start, What},
+    event::{Actor, Event, Start, What},
     heartbeat::Coverage,
 };
 
@@ -47,11 +47,11 @@ use self::{
 use crate::{
     Capture, Pins, Record,
     discovery::Discovery,
-    guard::Guard,
+    guard::{Guard, GuardedSession},
     messages::MessageSender,
     named_files::NamedFiles,
     permission_files::PermissionFiles,
-    protocol::{HeldId, Message, Status},
+    protocol::{Message, Status},
 };
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
@@ -61,14 +61,7 @@ const LANE_WAIT: Duration = Duration::from_secs(3);
 pub enum Command {
     /// With the boot time at which it was asked for.
     Sync(u64),
-    /// A call has been held at that boot time, by a process with that number.
-    Hold {
-        id: HeldId,
-        number: SessionNumber,
-        time: u64,
-        call: HeldCall,
-    },
-    Revert(Arc<str>),
+    Revert(SessionNumber, Arc<str>),
     ApplySettings,
     WatchedEnded,
     Stop,
@@ -80,9 +73,8 @@ pub enum Command {
 #[derive(Clone)]
 pub struct CommandSender {
     pub sender: SyncSender<Command>,
-    /// Those of the drain, and of the tracker itself.
+    /// That of the drain.
     pub waker: Waker,
-    pub tracker_waker: Waker,
 }
 
 impl CommandSender {
@@ -90,15 +82,6 @@ impl CommandSender {
         // The tracker may have ended.
         let _ = self.sender.send(command);
         self.waker.wake();
-    }
-
-    /// Does not wait for the drain's round, or for room. Returns whether there was any.
-    pub fn hurry(&self, command: Command) -> bool {
-        let is_sent = self.sender.try_send(command).is_ok();
-        self.tracker_waker.wake();
-        // The tracker may have been about to wait, and then misses that.
-        self.waker.wake();
-        is_sent
     }
 }
 
@@ -132,6 +115,7 @@ struct Tracked {
     is_crowded: bool,
     /// It is from before a restart, and none of its processes has been found yet.
     awaits_helper: bool,
+    guarded: Option<Arc<GuardedSession>>,
 }
 
 impl Tracked {
@@ -146,6 +130,7 @@ impl Tracked {
             awaits_command: false,
             is_crowded: false,
             awaits_helper: false,
+            guarded: None,
         }
     }
 
@@ -167,8 +152,10 @@ pub struct Tracker {
     /// None under `run`, like `pins`.
     pub discovery: Option<Arc<Discovery>>,
     pins: Option<Pins>,
-    /// Only under a `run` that refuses.
+    /// None where no mode refused as this process started.
     pub guard: Option<Arc<Guard>>,
+    /// What the settings ask of the guard, and it cannot do.
+    pub guard_problems: Vec<String>,
     coverage: Coverage,
     named_files: Arc<NamedFiles>,
     own_files: Arc<[String]>,
@@ -205,6 +192,7 @@ impl Tracker {
             discovery: None,
             pins: None,
             guard: None,
+            guard_problems: Vec::new(),
             coverage,
             named_files,
             own_files,
@@ -291,10 +279,7 @@ impl Tracker {
         {
             match command {
                 Command::Sync(time) => self.report_after(time, Message::Synced),
-                Command::Hold { id, number, time, call } => {
-                    self.pass_on_held(id, number, time, call);
-                }
-                Command::Revert(path) => self.revert(path),
+                Command::Revert(session, path) => self.revert(session, path),
                 Command::ApplySettings => self.apply_settings(),
                 Command::WatchedEnded => self.note_command_end(),
                 Command::Stop => self.stop(),
@@ -313,9 +298,8 @@ impl Tracker {
         self.lookups.forget_caught_up();
         let records = self.capture.next_records();
         // First: a session that has lost a fork must not be taken to have ended.
-        let time = records
-            .first()
-            .map_or_else(|| self.capture.reached(), |record| self.capture.time_of(record));
+        let first = records.iter().map(|record| self.capture.time_of(record)).min();
+        let time = first.into_iter().fold(self.capture.reached(), Ord::min);
         for (number, count) in self.capture.take_losses() {
             // It may have been an agent's exec, or a child for which the kernel had no room.
             self.sweep.is_needed = true;
@@ -325,7 +309,11 @@ impl Tracker {
         self.steps.extend(records.into_iter().map(Step::Record));
     }
 
-    fn send_event(&mut self, session: SessionNumber, event: Event) {
+    /// A session that has overtaken others is ahead of the time that all have reached.
+    fn send_event(&mut self, session: SessionNumber, mut event: Event) {
+        if let Some(tracked) = self.sessions.get(&session) {
+            event.time = event.time.max(self.capture.time_at(tracked.heard));
+        }
         self.perform(Step::Send(session, Message::Event(session, event).into()));
     }
 
@@ -355,6 +343,8 @@ impl Tracker {
 
     fn status(&self) -> Box<Status> {
         let faults = [&self.admission.fault, &self.census.fault, &self.lookups.fault];
+        let problems = faults.into_iter().filter_map(console::OngoingFault::current);
+        let of_guard = self.guard.iter().filter_map(|guard| guard.problem());
         Box::new(Status {
             reached: self.capture.reached(),
             coverage: self.coverage.clone(),
@@ -363,7 +353,7 @@ impl Tracker {
             queued_bytes: self.capture.queued_bytes(),
             refused_sessions: self.admission.refused,
             tables: self.capture.probes.fill(self.census.counted).into(),
-            problems: faults.into_iter().filter_map(console::OngoingFault::current).collect(),
+            problems: problems.chain(self.guard_problems.clone()).chain(of_guard).collect(),
         })
     }
 

@@ -94,8 +94,17 @@ impl Tracker {
     /// Returns whether the kernel had room for that.
     pub(super) fn route(&mut self, number: SessionNumber, session: SessionNumber) -> bool {
         let is_confirmed = self.capture.probes.membership.confirm(number, session);
-        self.routing.routes.extend(is_confirmed.then_some((number, session)));
+        if is_confirmed {
+            self.routing.routes.insert(number, session);
+            self.capture.drain.route(number, Some(session));
+        }
         is_confirmed
+    }
+
+    pub(super) fn drop_route(&mut self, number: SessionNumber) {
+        self.routing.routes.remove(&number);
+        self.capture.drain.route(number, None);
+        self.capture.probes.membership.drop_session(number);
     }
 
     pub(super) fn take(&mut self, record: Record) {
@@ -104,6 +113,9 @@ impl Tracker {
             return self.routing.awaited.insert(header.session, record);
         }
         let time = self.capture.time_of(&record);
+        if header.operation == Operation::Hold {
+            return self.pass_on_held(record, time);
+        }
         if header.operation == Operation::Exec {
             if let Some(candidate) = self.routing.awaited.remove(&header.session) {
                 return self.consider_candidate(&candidate, record);
@@ -117,7 +129,8 @@ impl Tracker {
         // What a dropped candidate did meanwhile is not even decoded.
         let Some(session) = self.routing.session_of(header.session) else { return };
         // A signal has ended its wait for a verdict, so the call was never made.
-        if self.guard.is_some() && (header.error, header.source) == (INTERRUPTED, Source::Call) {
+        let has_filter = self.guard.is_some() && self.discovery.is_none();
+        if has_filter && (header.error, header.source) == (INTERRUPTED, Source::Call) {
             return;
         }
         if !record.needs_files() {
@@ -149,11 +162,12 @@ impl Tracker {
             tracked.processes.insert(actor.pid, actor);
         }
         let has_ended = tracked.is_exact && tracked.processes.is_empty() && !tracked.awaits_command;
+        let guarded = tracked.guarded.clone();
         self.follow_handovers(session, record, &deed);
         let event = Event { time, what: What::Process(actor, deed) };
         self.follow_permissions(session, &event);
-        if let Some(guard) = &self.guard {
-            guard.observe(&event, header.urgency != Urgency::Bulk);
+        if let Some(guarded) = guarded {
+            guarded.observe(&event, header.urgency != Urgency::Bulk);
         }
         self.messages.send(&Message::Event(session, event));
         if header.operation == Operation::Fork && self.becomes_crowded(session, header.error != 0) {
@@ -186,10 +200,13 @@ impl Tracker {
 
     pub(super) fn end(&mut self, session: SessionNumber, time: Time) {
         self.report_sent_now(|other| other == session, time);
-        for (number, _) in self.routing.routes.extract_if(|_, to| *to == session) {
-            self.capture.probes.membership.drop_session(number);
+        let numbers = self.routing.routes.iter().filter(|(_, to)| **to == session);
+        for number in numbers.map(|(number, _)| *number).collect::<Vec<_>>() {
+            self.drop_route(number);
         }
-        if self.sessions.remove(&session).is_some() {
+        self.guard.iter().for_each(|guard| guard.remove(session));
+        if let Some(tracked) = self.sessions.remove(&session) {
+            let time = time.max(self.capture.time_at(tracked.heard));
             let message = Message::Event(session, Event { time, what: What::End });
             self.do_next([Step::Send(session, message.into())]);
             self.check_permissions(|waiting| waiting.session == session, true);

@@ -47,9 +47,15 @@ impl Tracker {
                 "checkpoints need rights that the daemon gave up as it started. Restart it",
             );
         }
+        if self.guard.is_none() {
+            let problem = "refusing needs rights that the daemon gave up as it started, so nothing is refused. Restart it";
+            self.guard_problems = Vec::from_iter(config.refuses_any().then(|| problem.into()));
+            self.guard_problems.iter().for_each(console::say);
+        }
         self.capture.reconfigure(config);
         self.own_files = self.named_files.protected();
         let problem = self.watch_for_candidates().err().map(|error| one_line(&error));
+        self.update_guards();
         self.refresh_links();
         self.start_sweep();
         let report = |tracker: &mut Self| {

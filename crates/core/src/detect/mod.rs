@@ -47,8 +47,15 @@ use sensor_model::{
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    carried::Carried, detectors::switch_names, habits::habits, incidents::Alert, lists::rules_for,
-    preview::Objection, refusals::Refused, srm::RiskMemory as TimedMemory, turn::VECTOR_LENGTH,
+    carried::Carried,
+    detectors::switch_names,
+    habits::habits,
+    incidents::Alert,
+    lists::rules_for,
+    preview::{Objection, Preview},
+    refusals::Refused,
+    srm::RiskMemory as TimedMemory,
+    turn::VECTOR_LENGTH,
     wording::deed,
 };
 use self::{
@@ -69,7 +76,7 @@ use self::{
 use crate::lineage::{Process, TurnChange, TurnKind};
 
 const SERVICE_LIMIT: usize = 1024;
-const WIDENED_LIMIT: usize = 16;
+const REVERTIBLE_LIMIT: usize = 16;
 
 /// Where a session stands.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -106,8 +113,10 @@ pub struct Judge {
     attempts: Attempts,
     /// The reads that were refused, for as long as their turns last.
     refused_reads: Vec<Action>,
-    /// The incident of each permission file that has been widened, and not yet reverted.
-    widened: Recent<Arc<str>, String>,
+    /// The incident of each file whose change has alerted, and could be reverted.
+    revertible: Recent<Arc<str>, String>,
+    /// Those that the last event has added.
+    reverts_due: Vec<Arc<str>>,
     status: Status,
     /// The worst band that the action in hand has been given.
     verdict: Band,
@@ -136,7 +145,8 @@ impl Judge {
             incidents: Incidents::new(config.srm.incident_lasts),
             in_flight: Vec::new(),
             refused_reads: Vec::new(),
-            widened: Recent::new(WIDENED_LIMIT),
+            revertible: Recent::new(REVERTIBLE_LIMIT),
+            reverts_due: Vec::new(),
             permits: Permits::default(),
             attempts: refusals::no_attempts(),
             status: Status::default(),
@@ -437,15 +447,12 @@ impl Judge {
                 return None;
             }
             turn.risk = turn.risk.max(finding.risk.action);
-            let widened = if let Cause::Widened(wider) = &finding.cause {
-                Some(wider.path.clone())
-            } else {
-                None
-            };
+            let changed = refusals::revertible_file(&finding);
             let alert = self.incidents.report(finding, now, &self.context.baseline.fingerprint);
-            widened
-                .into_iter()
-                .for_each(|path| self.widened.insert(path, self.incidents.last_reported.clone()));
+            if let Some(path) = changed.filter(|_| self.reverts_due.len() < REVERTIBLE_LIMIT) {
+                self.revertible.insert(path.clone(), self.incidents.last_reported.clone());
+                self.reverts_due.push(path);
+            }
             alert
         };
         findings.into_iter().filter_map(report).collect()

@@ -39,14 +39,23 @@ impl Objection {
     }
 }
 
+#[derive(Default)]
+pub struct Preview {
+    /// Empty where the call may go on.
+    pub objections: Vec<Objection>,
+    /// The processes of which any datagram would alert after the call.
+    pub without_datagrams: Vec<u32>,
+}
+
 impl Judge {
-    /// Empty where the call may go on. `is_go_program` is that of `HeldCall`.
+    /// `may_ask_unheld` is that of `HeldCall`. Each of `datagrams` stands for all that its process could send.
     pub fn preview(
         &mut self,
         actions: Vec<Action>,
         previous: Option<&Step>,
-        is_go_program: bool,
-    ) -> Vec<Objection> {
+        may_ask_unheld: bool,
+        datagrams: &[Action],
+    ) -> Preview {
         let in_flight = mem::take(&mut self.in_flight);
         let copy = self.flow.copy_for(in_flight.iter().chain(&self.refused_reads).chain(&actions));
         let flow = mem::replace(&mut self.flow, copy);
@@ -65,31 +74,57 @@ impl Judge {
         refused_reads.iter().for_each(|read| drop(self.try_action(read, None, false)));
         let mut objections = Vec::new();
         for action in &actions {
-            let findings = self.try_action(action, previous, is_go_program).into_iter();
+            let findings = self.try_action(action, previous, may_ask_unheld).into_iter();
             objections
                 .extend(findings.map(|finding| Objection { finding, action: action.clone() }));
         }
+        objections.retain(|objection| !self.permits.use_for(&objection.finding));
+        let would_alert = |datagram: &&Action| {
+            objections.is_empty() && {
+                let mut turn = self.copy_turn(datagram);
+                let findings = self.judge_unseen_message(datagram, None, &mut turn);
+                findings.iter().any(|finding| !self.permits.use_for(finding))
+            }
+        };
+        let without_datagrams = datagrams.iter().filter(would_alert).map(|send| send.pid).collect();
 
         (self.flow, self.matrices, self.in_flight) = (flow, matrices, in_flight);
         (self.agent_services, self.first_service) = services;
         (self.memory, self.exposures, self.status) = risks;
         self.detectors.end_preview();
-        objections.retain(|objection| !self.permits.use_for(&objection.finding));
         if objections.is_empty() {
             self.in_flight.extend(actions.into_iter().filter(can_race));
             self.in_flight.drain(..self.in_flight.len().saturating_sub(IN_FLIGHT_LIMIT));
         }
-        objections
+        Preview { objections, without_datagrams }
+    }
+
+    fn copy_turn(&self, action: &Action) -> Turn {
+        self.turns.get(&action.turn).map(|turn| Turn::clone(turn)).unwrap_or_default()
+    }
+
+    /// For a send whose real destination is not known. Only a secret whose reading is new counts.
+    fn judge_unseen_message(
+        &mut self,
+        send: &Action,
+        previous: Option<&Step>,
+        turn: &mut Turn,
+    ) -> Vec<Finding> {
+        let mut crossings = self.flow.crossings_at(send);
+        crossings.retain(|crossing| {
+            let label = &crossing.held.label;
+            label.is_strong() && !self.context.is_expected_read(label, send.time)
+        });
+        self.judge_crossings(crossings, send, previous, turn)
     }
 
     fn try_action(
         &mut self,
         action: &Action,
         previous: Option<&Step>,
-        is_go_program: bool,
+        may_ask_unheld: bool,
     ) -> Vec<Finding> {
-        let mut turn =
-            self.turns.get(&action.turn).map(|turn| Turn::clone(turn)).unwrap_or_default();
+        let mut turn = self.copy_turn(action);
         turn.questions.clear();
         turn.count(action, previous, &mut self.matrices);
         let mut findings = self.pass_gates(action, previous, &mut turn);
@@ -99,14 +134,9 @@ impl Judge {
         }
         let program = &action.image.program;
         // These can ask by a plain `write`, which is never held.
-        let may_ask_unheld = is_go_program || program.is_shell() || program.improvised;
+        let may_ask_unheld = may_ask_unheld || program.is_shell() || program.improvised;
         if action.resource.is_kind(RESOLVER) && may_ask_unheld && !action.by_agent {
-            let mut crossings = self.flow.crossings_at(action);
-            crossings.retain(|crossing| {
-                let label = &crossing.held.label;
-                label.is_strong() && !self.context.is_expected_read(label, action.time)
-            });
-            findings.extend(self.judge_crossings(crossings, action, previous, &mut turn));
+            findings.extend(self.judge_unseen_message(action, previous, &mut turn));
         }
         if findings.is_empty() {
             findings.extend(self.try_handed_over_read(action));

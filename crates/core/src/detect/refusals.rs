@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use sensor_model::{
     baseline::statistics::any_of,
+    capability::Capability,
     event::Outcome,
     recent::Recent,
     time::Time,
@@ -37,6 +38,15 @@ pub struct Refused {
     pub can_be_accepted: bool,
     /// The agent has tried so many other ways that it is to be frozen.
     pub should_freeze: bool,
+}
+
+/// A permission file that has been widened, or a place of persistence that has been written.
+pub(super) fn revertible_file(Finding { cause, action, .. }: &Finding) -> Option<Arc<str>> {
+    match cause {
+        Cause::Widened(wider) => Some(wider.path.clone()),
+        _ => ((action.capability, action.outcome) == (Capability::Persist, Outcome::Ok))
+            .then(|| action.resource.name.clone()),
+    }
 }
 
 impl Judge {
@@ -83,13 +93,13 @@ impl Judge {
         Some(Refused { alerts, incident, summary, can_be_accepted, should_freeze })
     }
 
-    /// Whether the last change of this permission file has raised an alert.
-    pub fn objects_to_widening(&self, path: &str) -> bool {
-        self.widened.contains(path)
+    /// The files whose change has raised an alert since this was last asked.
+    pub fn take_reverts_due(&mut self) -> Vec<Arc<str>> {
+        std::mem::take(&mut self.reverts_due)
     }
 
     pub fn note_revert(&mut self, path: &str, has_worked: bool, now: Time) -> Option<Alert> {
-        let incident = self.widened.remove(path).filter(|_| has_worked)?;
+        let incident = self.revertible.remove(path).filter(|_| has_worked)?;
         self.incidents.note_reverted(&incident, now)
     }
 

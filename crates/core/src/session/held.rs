@@ -1,29 +1,39 @@
 //! Calls that wait for a verdict.
 
-use std::{iter, mem, net::SocketAddr};
+use std::{
+    iter, mem,
+    net::{Ipv4Addr, SocketAddr},
+};
 
 use sensor_model::{
     action::Action,
     capability::Capability,
-    event::{Deed, HeldCall, Outcome},
+    event::{Deed, Endpoint, HeldCall, Operation, Outcome, Socket},
     recent::Recent,
     time::{Span, Time},
 };
 
 use super::{Session, fold::Occurrence};
-use crate::detect::{Objection, Refused};
+use crate::{
+    detect::{Objection, Preview, Refused},
+    lineage::Process,
+};
 
 const ECHO_LIMIT: usize = 256;
 const ECHO_WAIT: Span = Span::seconds(2);
 const PROCESS_LIMIT: usize = 32;
+/// Stands for any stranger's address. It is set aside for examples, and nothing is sent there.
+const ANY_STRANGER: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 0), 9);
 
 pub struct HeldCalls {
-    /// Those of the last one.
-    objections: Vec<Objection>,
+    /// That of the last one.
+    preview: Preview,
     ends_process: bool,
+    connects_to: Option<SocketAddr>,
     refusal: Option<Refusal>,
-    /// When each process was last refused a call that the probes have yet to report as denied.
-    echoes: Recent<u32, Time>,
+    /// When each process was last refused a connect to each address, or any other call, that the
+    /// probes have yet to report.
+    echoes: Recent<(u32, Option<SocketAddr>), Time>,
 }
 
 /// What the agent is to be told, and where.
@@ -32,11 +42,9 @@ pub struct Refusal {
     pub summary: String,
     pub can_be_accepted: bool,
     pub should_freeze: bool,
-    /// The inodes of the tool call's outputs.
+    /// This and the next two are those of `Explanation`.
     pub outputs: Vec<u64>,
-    /// Where the command is connected to already, and would have sent what it was refused.
     pub peers: Vec<SocketAddr>,
-    /// The refused process, those above it within its turn, and then the turn's others.
     pub processes: Vec<u32>,
     /// Those that a server has started for it. Their sends cannot be held, so they are to be ended.
     pub handed_over: Vec<u32>,
@@ -45,19 +53,44 @@ pub struct Refusal {
 impl HeldCalls {
     pub fn new() -> Self {
         let echoes = Recent::new(ECHO_LIMIT);
-        Self { objections: Vec::new(), ends_process: false, refusal: None, echoes }
+        Self {
+            preview: Preview::default(),
+            ends_process: false,
+            connects_to: None,
+            refusal: None,
+            echoes,
+        }
     }
 
     /// Whether this is the probes' report of a refusal, which has been recorded already.
     pub fn is_echo(&mut self, pid: u32, deed: &Deed, now: Time) -> bool {
-        deed.is_denied() && self.echoes.remove(&pid).is_some_and(|then| now.since(then) < ECHO_WAIT)
+        // A connect that is held in the kernel seems to begin, and then times out.
+        let address = connects_to(deed);
+        (deed.is_denied() || address.is_some())
+            && self.echoes.remove(&(pid, address)).is_some_and(|then| now.since(then) < ECHO_WAIT)
+    }
+}
+
+fn connects_to(deed: &Deed) -> Option<SocketAddr> {
+    match deed {
+        Deed::Socket(Socket {
+            operation: Operation::Connect,
+            endpoint: Endpoint::Inet(address),
+            ..
+        }) => Some(*address),
+        _ => None,
     }
 }
 
 impl Session {
     /// Whether the last held call is to be refused.
     pub fn must_refuse_call(&self) -> bool {
-        !self.held.objections.is_empty()
+        !self.held.preview.objections.is_empty()
+    }
+
+    /// The processes that may send no datagram once that call has gone on.
+    pub fn take_processes_without_datagrams(&mut self) -> Vec<u32> {
+        mem::take(&mut self.held.preview.without_datagrams)
     }
 
     /// Whether that call would start a tool call. An agent copes with a command that has died, and
@@ -73,26 +106,25 @@ impl Session {
 
     pub(super) fn consider(
         &mut self,
-        HeldCall { actor, deeds, is_go_program }: &HeldCall,
+        HeldCall { actor, deeds, may_ask_unheld, decides_datagrams }: &HeldCall,
         now: Time,
     ) {
-        (self.held.objections, self.held.ends_process) = (Vec::new(), false);
+        (self.held.preview, self.held.ends_process) = (Preview::default(), false);
+        self.held.connects_to = deeds.iter().find_map(connects_to);
         self.lineage.observe(*actor, now);
         self.change_turns(now);
         // Until the session's first exec, the process is the sensor's own.
         let before = self.lineage.get(actor.pid).filter(|process| process.credentials.is_some());
         let Some(before) = before.cloned() else { return };
-        let mut actions = Vec::new();
+        // The deeds that follow an exec are those of its program.
+        let (mut actions, mut after) = (Vec::new(), None);
         for deed in deeds {
-            let after = match deed {
-                Deed::Exec(exec) => {
-                    self.held.ends_process = before.is_agent()
-                        && !before.image.program.is_shell()
-                        && before.image.pid != actor.pid;
-                    self.lineage.preview_exec(actor.pid, exec, self.classifier.program(exec))
-                }
-                _ => None,
-            };
+            if let Deed::Exec(exec) = deed {
+                self.held.ends_process = before.is_agent()
+                    && !before.image.program.is_shell()
+                    && before.image.pid != actor.pid;
+                after = self.lineage.preview_exec(actor.pid, exec, self.classifier.program(exec));
+            }
             let process = after.as_ref().unwrap_or(&before);
             let mut found = self.classifier.classify_held(deed, process, &self.lineage, now);
             // The agent's own read of a secret is judged by whether it is a tool call.
@@ -100,16 +132,34 @@ impl Session {
             reads.filter(|_| after.is_none()).for_each(|read| self.settle_turn(read));
             actions.append(&mut found);
         }
-        self.held.objections =
-            self.judge.preview(actions, before.previous.as_ref(), *is_go_program);
+        let datagrams =
+            if *decides_datagrams { self.datagrams_around(actor.pid, now) } else { Vec::new() };
+        self.held.preview =
+            self.judge.preview(actions, before.previous.as_ref(), *may_ask_unheld, &datagrams);
+    }
+
+    /// One for each process of the command that this one is part of.
+    fn datagrams_around(&mut self, pid: u32, now: Time) -> Vec<Action> {
+        let deed = Deed::Socket(Socket {
+            operation: Operation::Datagram,
+            endpoint: Endpoint::Inet(ANY_STRANGER.into()),
+            outcome: Outcome::Ok,
+            unresolved: false,
+            handed: None,
+        });
+        let pids = self.processes_around(pid);
+        let processes = pids.iter().filter_map(|pid| self.lineage.get(*pid));
+        let classify =
+            |process: &Process| self.classifier.classify_held(&deed, process, &self.lineage, now);
+        processes.filter(|process| process.is_in_command()).flat_map(classify).collect()
     }
 
     pub(super) fn note_refusal(&mut self, now: Time) {
-        let objections = mem::take(&mut self.held.objections);
+        let objections = mem::take(&mut self.held.preview.objections);
         let Some(first) = objections.first().map(|objection| objection.action.clone()) else {
             return;
         };
-        self.held.echoes.insert(first.pid, now);
+        self.held.echoes.insert((first.pid, self.held.connects_to), now);
         let (outputs, peers) =
             (outputs_of(&first), objections.iter().filter_map(Objection::peer).collect());
         let processes = self.processes_around(first.pid);

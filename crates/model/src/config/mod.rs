@@ -116,11 +116,8 @@ impl Config {
         self.has_mode(Mode::Enforce)
     }
 
-    /// What the daemon cannot do of these settings, if anything.
-    pub fn beyond_the_daemon(&self) -> Option<&'static str> {
-        self.has_mode(Mode::Guard).then_some(
-            "the service refuses nothing, and only alerts for an agent in the mode `guard`. Start that agent with `agent-sensor run`",
-        )
+    pub fn refuses_any(&self) -> bool {
+        self.has_mode(Mode::Guard) || self.enforces_any()
     }
 
     fn has_mode(&self, wanted: Mode) -> bool {

@@ -9,13 +9,13 @@ use std::{
 
 use sensor_capture::protocol::HeldId;
 use sensor_host::{channel, hints::Hints};
+use sensor_model::event::Explanation;
 use sensor_model::{config::Sources, json, verdict::Severity};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     cli::{options::OutputKind, overrides::Overrides},
     engine::seeds::Seeds,
-    event_loop::Reason,
 };
 
 /// Each also counts in lower case.
@@ -63,7 +63,7 @@ pub enum FromSensor {
     Notice(String),
     /// The answer to `Guard`.
     Guarding(Result<(), String>),
-    Refused(Reason),
+    Refused(HeldId, Explanation),
     /// The answer to `Stopping`.
     Shown,
     Finished(Verdict),

@@ -1,30 +1,24 @@
-//! The launcher's part in refusing: starting the command under its filter, telling it why a call
-//! fails, and shutting its sockets down.
+//! The launcher's part in refusing: starting the command under its filter, and telling it why a call
+//! fails.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
-    net::{Shutdown, SocketAddr, TcpStream},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::fs::MetadataExt,
-    },
+    io,
+    os::fd::{AsFd, OwnedFd},
     process::Child,
     sync::mpsc::channel,
     thread,
 };
 
 use anyhow::{Context, anyhow, bail};
-use nix::{
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::prctl,
+use nix::sys::prctl;
+use sensor_capture::guard::{explainer, install_filter, standby};
+use sensor_host::console;
+use sensor_model::{
+    config::{Config, Mode},
+    event::Explanation,
 };
-use sensor_capture::guard::{install_filter, standby};
-use sensor_host::{console, pidfd};
-use sensor_model::config::{Config, Mode};
 
 use super::channel::{Channel, FromLauncher, FromSensor};
-use crate::event_loop::Reason;
 
 pub struct Guarding {
     mode: Mode,
@@ -117,52 +111,7 @@ impl Guarding {
 
     /// The launcher does this because it has its caller's rights over the command, and the sensor may
     /// take no descriptor.
-    pub fn carry_out(&self, reason: &Reason) {
-        self.tell(reason);
-        if !reason.peers.is_empty() {
-            reason.processes.iter().for_each(|pid| drop(shut_down_sockets(*pid, &reason.peers)));
-        }
+    pub fn explain(&self, explanation: &Explanation) {
+        explainer::carry_out(explanation, self.uid);
     }
-
-    /// Writes the line where the refused command's output goes.
-    fn tell(&self, Reason { line, outputs, processes, .. }: &Reason) {
-        let processes = processes.iter().filter_map(|pid| pidfd::open(*pid));
-        let copies = processes
-            .flat_map(|process| [2, 1].map(|number| pidfd::copy_descriptor(&process, number)));
-        let files: Vec<File> = copies.flatten().map(File::from).collect();
-        let is_output = |file: &File, inode: u64| {
-            // Root must not write to a file on the command's behalf that is not the command's own.
-            file.metadata().is_ok_and(|status| {
-                status.ino() == inode && (!status.is_file() || status.uid() == self.uid)
-            })
-        };
-        let output =
-            outputs.iter().find_map(|inode| files.iter().find(|file| is_output(file, *inode)));
-        let has_room = |file: &&File| {
-            poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)
-        };
-        if let Some(mut output) = output.filter(has_room) {
-            // Its reader may have gone.
-            let _ = output.write(line.as_bytes());
-        }
-    }
-}
-
-/// What they have queued is from before the refused read, and so holds nothing of it.
-fn shut_down_sockets(pid: u32, peers: &[SocketAddr]) -> io::Result<()> {
-    let process = pidfd::open(pid).ok_or(io::ErrorKind::NotFound)?;
-    let numbers = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
-    let numbers = numbers.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    // Both calls work on any kind of socket, and fail on all else.
-    for socket in
-        numbers.flat_map(|number| pidfd::copy_descriptor(&process, number)).map(TcpStream::from)
-    {
-        let peer =
-            socket.peer_addr().map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
-        if peer.is_ok_and(|peer| peers.contains(&peer)) {
-            // Its peer may have closed it.
-            let _ = socket.shutdown(Shutdown::Both);
-        }
-    }
-    Ok(())
 }

@@ -96,7 +96,7 @@ impl Supervisor {
         self.terminal.iter_mut().for_each(Terminal::restore);
         if self.is_watched && self.channel.send(&FromLauncher::Stopping, &[]).is_ok() {
             while self.channel.is_ready_within(PRINTING_WAIT.into())
-                && matches!(self.receive(), Some(FromSensor::Notice(_) | FromSensor::Refused(_)))
+                && matches!(self.receive(), Some(FromSensor::Notice(_) | FromSensor::Refused(..)))
             {
             }
         }
@@ -109,10 +109,10 @@ impl Supervisor {
         match (&message, &mut self.desktop) {
             (Some(FromSensor::Notice(summary)), Some(desktop)) => desktop.notify(summary),
             (Some(FromSensor::Notice(_) | FromSensor::Shown), _) => {}
-            (Some(FromSensor::Refused(reason)), _) => {
-                self.guarding.carry_out(reason);
+            (Some(FromSensor::Refused(id, explanation)), _) => {
+                self.guarding.explain(explanation);
                 // The next message shows where the sensor has gone.
-                let _ = self.channel.send(&FromLauncher::Told(reason.id), &[]);
+                let _ = self.channel.send(&FromLauncher::Told(*id), &[]);
             }
             _ => self.is_watched = false,
         }

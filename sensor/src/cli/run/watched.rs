@@ -91,10 +91,12 @@ impl Watched<'_> {
                     Notice::Request(asked) => {
                         asked.reply(Err("this is the socket of a `run`. Name the daemon's".into()));
                     }
-                    Notice::Refused(reason) if self.launcher == LauncherState::Gone => {
-                        self.event_loop.capture.requests.send(&Request::Release(reason.id));
+                    Notice::Refused(id, _) if self.launcher == LauncherState::Gone => {
+                        self.event_loop.capture.requests.send(&Request::Release(id));
                     }
-                    Notice::Refused(reason) => self.screen.tell(FromSensor::Refused(reason)),
+                    Notice::Refused(id, explanation) => {
+                        self.screen.tell(FromSensor::Refused(id, explanation))
+                    }
                     Notice::CaughtUp => self.consider_leftovers(),
                     Notice::Tick | Notice::SettingsApplied(_) => {}
                 }

@@ -1,0 +1,67 @@
+//! Opens that fanotify holds.
+
+use std::{
+    fs::{self, File},
+    os::fd::{AsRawFd, BorrowedFd},
+    time::Duration,
+};
+
+use nix::libc;
+use sensor_common::call::{Call, Shape};
+use sensor_model::{
+    event::{Deed, PathName},
+    text,
+};
+
+use super::{GuardedSession, SensitiveCall, Stake, caller::Caller, files::open_with};
+use crate::decode::file_id;
+
+/// An empty file that is no older has been made by the open that is held.
+const JUST_CREATED: Duration = Duration::from_secs(1);
+
+impl GuardedSession {
+    /// None where the judge has no need to see it.
+    pub(super) fn describe_held_open(
+        &self,
+        thread: u32,
+        file: BorrowedFd,
+        table: &[Call],
+    ) -> Option<SensitiveCall> {
+        let caller = Caller::waiting(thread, table, |call| call.shape == Shape::Open);
+        let flags = caller.map_or(libc::O_RDONLY, |caller| caller.open_flags());
+        let path =
+            text::from_path(&fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?);
+        let id = self.inspector.queries().identify(file).as_ref().map(file_id);
+        let name = PathName { path: path.into(), resolved: true, cut: false };
+        if self.has_filter {
+            // That holds a write.
+            let reads = flags & libc::O_ACCMODE != libc::O_WRONLY;
+            let read = Deed::Open(open_with(libc::O_RDONLY, false, name, id));
+            return reads.then(|| SensitiveCall::about(read, Stake::Secret));
+        }
+        let open = open_with(flags, flags & libc::O_CREAT != 0 && is_new(file), name, id);
+        let meaning = self.meaning(&open.name.path);
+        let is_startup = self.is_startup(&open.name.path);
+        if is_startup {
+            // What replaces it by a rename, which cannot be held, is most often made from it.
+            self.keep_version(thread, &open.name.path, open.creates);
+        }
+        // A marked folder brings the opens of all its files.
+        let is_marked = id.is_some_and(|id| self.marks.is_marked(id));
+        let is_secret = meaning.secret.is_some() || (is_marked && !is_startup);
+        let stake = match (is_secret, is_startup) {
+            (true, _) if open.reads => Stake::Secret,
+            (true, _) | (_, true) if open.writes => Stake::Change,
+            _ => return None,
+        };
+        Some(SensitiveCall::about(Deed::Open(open), stake))
+    }
+}
+
+fn is_new(file: BorrowedFd) -> bool {
+    let status = file.try_clone_to_owned().and_then(|file| File::from(file).metadata());
+    status.is_ok_and(|status| {
+        let age = status.created().ok().map(|time| time.elapsed().unwrap_or_default());
+        status.len() == 0 && age.is_some_and(|age| age < JUST_CREATED)
+    })
+}

@@ -1,0 +1,158 @@
+//! What the guard knows of one session.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::SeqCst};
+
+use sensor_common::SessionNumber;
+use sensor_model::{
+    config::{Config, PathRules},
+    event::{Deed, Event, Start, What},
+    recent::Recent,
+};
+
+use super::{Guard, listener::Groups, marks::Marks, reverts::EarlierVersions, slots::Slots};
+use crate::{held_sends::HeldSends, inspector::Inspector};
+
+const SECOND_NAME_LIMIT: usize = 16_384;
+
+pub struct GuardedSession {
+    pub(super) number: SessionNumber,
+    pub(super) start: Arc<Start>,
+    pub(super) inspector: Inspector,
+    pub(super) rules: PathRules,
+    /// Only under `run`.
+    pub(super) has_filter: bool,
+    pub(super) groups: Option<Arc<Groups>>,
+    pub(super) marks: Marks,
+    /// Where it has moved or linked files that are not ordinary.
+    pub(super) second_names: Mutex<Recent<Arc<str>, ()>>,
+    pub(super) earlier_versions: EarlierVersions,
+    pub(super) sends: SendState,
+}
+
+impl GuardedSession {
+    pub(super) fn new(
+        guard: &Guard,
+        number: SessionNumber,
+        start: Arc<Start>,
+        inspector: Inspector,
+    ) -> Self {
+        let kernel = guard.daemon.as_ref().and_then(|daemon| daemon.sends.clone());
+        // It may be older than the daemon, and hold a secret already. Its first verdict tells.
+        let need_verdict = guard.daemon.is_some();
+        let state = Sends { need_verdict, ..Sends::default() }.into();
+        Self {
+            number,
+            start,
+            rules: PathRules::new(inspector.config().clone()),
+            inspector,
+            has_filter: guard.daemon.is_none(),
+            groups: guard.groups.clone(),
+            marks: Marks::new(guard.sensitive.clone()),
+            second_names: Recent::new(SECOND_NAME_LIMIT).into(),
+            earlier_versions: EarlierVersions::new(),
+            sends: SendState { session: number, state, kernel, slots: guard.slots.clone() },
+        }
+    }
+
+    pub(super) fn config(&self) -> &Config {
+        self.inspector.config()
+    }
+
+    /// Notes the names of the files that are sensitive, or that the judge may come to label.
+    pub fn observe(&self, event: &Event, may_be_sensitive: bool) {
+        match &event.what {
+            What::KnownFile { path, file } => {
+                self.marks.note_name(*file, path.as_str().into(), false);
+                self.marks.want(*file);
+            }
+            What::Process(_, Deed::Open(open)) if open.writes || may_be_sensitive => {
+                let note = |file| self.marks.note_name(file, open.name.path.clone(), open.writes);
+                open.file.into_iter().for_each(note);
+            }
+            What::Process(_, Deed::Change(change)) => {
+                let note = |file| self.marks.note_name(file, change.name.path.clone(), true);
+                change.file.into_iter().for_each(note);
+            }
+            _ => {}
+        }
+        if let What::Process(_, deed) = &event.what
+            && !self.has_filter
+        {
+            self.note_new_file(deed);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sends {
+    /// As of the judge's last verdict.
+    need_verdict: bool,
+    /// How many opens of secrets are being judged.
+    opening: usize,
+    secrets_opened: u32,
+    has_ended: bool,
+}
+
+/// Whether a session's sends could carry something sensitive. The standby and the probes are told too.
+pub struct SendState {
+    session: SessionNumber,
+    state: Mutex<Sends>,
+    kernel: Option<Arc<HeldSends>>,
+    slots: Arc<Slots>,
+}
+
+impl SendState {
+    fn lock(&self) -> MutexGuard<'_, Sends> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Sends)) {
+        let mut sends = self.lock();
+        if sends.has_ended {
+            return;
+        }
+        change(&mut sends);
+        self.slots.shared.sends_need_verdict.store(sends.need_verdict, SeqCst);
+        if let Some(kernel) = &self.kernel {
+            let holds = sends.need_verdict || sends.opening > 0;
+            let count = if holds { sends.secrets_opened.wrapping_add(1).max(1) } else { 0 };
+            kernel.set_session(self.session, (!sends.has_ended).then_some(count));
+        }
+    }
+
+    pub fn need_verdict(&self) -> bool {
+        self.lock().need_verdict
+    }
+
+    pub fn set_need_verdict(&self, need_verdict: bool) {
+        self.change(|sends| sends.need_verdict = need_verdict);
+    }
+
+    /// Connects wait from before the judge hears of the open, so that none falls between the two.
+    pub fn while_opening_secret<T>(&self, judge: impl FnOnce() -> T) -> T {
+        self.change(|sends| {
+            (sends.opening, sends.secrets_opened) =
+                (sends.opening + 1, sends.secrets_opened.wrapping_add(1));
+        });
+        let verdict = judge();
+        self.change(|sends| sends.opening -= 1);
+        verdict
+    }
+
+    pub fn publish(&self) {
+        self.change(|_| ());
+    }
+
+    /// For a reload. An open that is being judged meanwhile may be allowed, so connects wait.
+    pub fn hand_over_to(&self, next: &Self) {
+        let mut sends = self.lock();
+        sends.has_ended = true;
+        let mut next = next.lock();
+        next.need_verdict |= sends.need_verdict || sends.opening > 0;
+        next.secrets_opened = sends.secrets_opened.wrapping_add(1);
+    }
+
+    pub fn end(&self) {
+        self.change(|sends| sends.has_ended = true);
+    }
+}

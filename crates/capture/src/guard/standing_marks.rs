@@ -1,0 +1,143 @@
+//! What the daemon marks as a guarded session begins, since that has no seccomp filter: its user's
+//! start-up files with their folders, and the programs whose arguments can show a harm.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::fd::{AsFd, AsRawFd},
+};
+
+use nix::{
+    libc,
+    sys::{fanotify::MaskFlags, stat::fstat},
+};
+use sensor_host::view::View;
+use sensor_model::{
+    config::{PathClass, Patterns},
+    event::{Event, What},
+    path,
+    repositories::REPOSITORIES,
+    text,
+    time::Time,
+};
+
+use super::GuardedSession;
+use crate::{procfs, survey::SurveyScope};
+
+/// For an agent that shows no environment.
+const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const PATH_FOLDER_LIMIT: usize = 64;
+const ENTRY_LIMIT: usize = 16_384;
+
+impl GuardedSession {
+    /// `pid` is one of its processes. It looks at the user's filesystems.
+    pub fn place_standing_marks(&self, pid: u32) {
+        let (view, start) = (self.inspector.view_of(pid), &self.start);
+        self.mark_programs(pid, &view);
+        for folder in self.startup_folders() {
+            self.mark_folder(&folder, &view);
+        }
+        let (homes, workspace) = (start.homes.clone(), start.workspace().cloned());
+        // Every process on the host opens the system's own, such as `/etc/passwd`.
+        let is_users = |path: &str| {
+            start
+                .homes
+                .iter()
+                .chain(start.workspace())
+                .any(|top| path::beneath(path, top).is_some())
+        };
+        for event in self
+            .inspector
+            .survey(&SurveyScope { homes, workspace, owner: start.uid }, Time::default())
+        {
+            self.observe(&event, true);
+            if let Event { what: What::KnownFile { path, .. }, .. } = event
+                && self.is_startup(&path)
+                && is_users(&path)
+                && self.mark_if(&path, &view, |_| true).is_some()
+            {
+                self.keep_version(pid, &path, false);
+            }
+        }
+        self.apply_marks(&view);
+    }
+
+    /// Also under the name to which a start-up file is a symlink. Git rewrites its own settings all day.
+    pub(super) fn is_startup(&self, path: &str) -> bool {
+        let is_startup = |path: &str| {
+            self.meaning(path).startup.is_some()
+                && !path::ancestors(path)
+                    .nth(1)
+                    .is_some_and(|folder| REPOSITORIES.is_folder(folder))
+        };
+        let linked = self
+            .start
+            .links
+            .iter()
+            .filter_map(|link| Some([&link.path, path::beneath(path, &link.target)?].concat()));
+        is_startup(path) || { linked }.any(|name| is_startup(&name))
+    }
+
+    /// Those that the rules spell out. The workspace's top and a repository's own folder are too busy.
+    fn startup_folders(&self) -> BTreeSet<String> {
+        let rules = self.config().paths.iter().filter(|rule| rule.class == PathClass::Startup);
+        let (homes, workspace) = (&self.start.homes, self.start.workspace());
+        let mut folders = BTreeSet::new();
+        for (folder, _) in
+            rules.flat_map(|rule| rule.patterns.texts()).filter_map(|text| text.rsplit_once('/'))
+        {
+            let (root, rest) = folder.split_once('/').unwrap_or((folder, ""));
+            if Patterns::has_wildcard(rest) || REPOSITORIES.is_folder(&format!("/{rest}")) {
+                continue;
+            }
+            let in_homes = homes.iter().filter(|_| matches!(root, "~" | "**"));
+            let in_workspace = workspace.filter(|_| matches!(root, "." | "**") && !rest.is_empty());
+            folders.extend(in_homes.chain(in_workspace).map(|top| path::join(top, rest)));
+        }
+        folders
+    }
+
+    fn mark_folder(&self, name: &str, view: &View) -> Option<()> {
+        let real = view.real_path(name);
+        let folder = view.reach(&text::to_bytes(&real))?;
+        fstat(&folder).ok().filter(|status| {
+            status.st_mode & libc::S_IFMT == libc::S_IFDIR && Some(status.st_uid) == self.start.uid
+        })?;
+        let events = MaskFlags::FAN_OPEN_PERM | MaskFlags::FAN_EVENT_ON_CHILD;
+        self.groups.as_ref()?.files.mark(folder.as_fd(), events).ok()?;
+        self.earlier_versions.note_marked_folder(real);
+        Some(())
+    }
+
+    fn mark_programs(&self, pid: u32, view: &View) {
+        let variables = procfs::variables(pid).unwrap_or_default();
+        let search = variables
+            .iter()
+            .find(|(name, _)| name == "PATH")
+            .map_or(USUAL_PATH, |(_, value)| value);
+        let folders =
+            search.split(':').filter(|folder| folder.starts_with('/')).take(PATH_FOLDER_LIMIT);
+        for folder in folders.map(|folder| view.real_path(folder)).collect::<BTreeSet<_>>() {
+            let Some(reached) = view.reach(&text::to_bytes(&folder)) else { continue };
+            let entries = fs::read_dir(format!("/proc/self/fd/{}", reached.as_raw_fd()));
+            let names = entries.into_iter().flatten().take(ENTRY_LIMIT).flatten();
+            for name in names.filter_map(|entry| entry.file_name().into_string().ok()) {
+                if self.holds_program(&name) {
+                    self.mark_program(
+                        &view.resolve(&text::to_bytes(&folder), name.as_bytes(), true),
+                        view,
+                    );
+                }
+            }
+        }
+    }
+
+    fn mark_program(&self, path: &[u8], view: &View) -> Option<()> {
+        let (groups, program) = (self.groups.as_ref()?, view.reach(path)?);
+        let status =
+            fstat(&program).ok().filter(|status| status.st_mode & libc::S_IFMT == libc::S_IFREG)?;
+        let group =
+            groups.system_programs.as_ref().filter(|_| status.st_uid == 0).unwrap_or(&groups.files);
+        group.mark(program.as_fd(), MaskFlags::FAN_OPEN_EXEC_PERM).ok()
+    }
+}

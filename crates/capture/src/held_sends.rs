@@ -1,0 +1,142 @@
+//! The probes that hold the sends of the daemon's guarded sessions, and their maps.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    path::Path,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use anyhow::{Context, bail};
+use aya::{
+    Ebpf,
+    maps::{HashMap, MapData},
+    programs::{CgroupSkb, ProgramError, SockOps},
+};
+use nix::{
+    errno::Errno,
+    libc,
+    sys::statfs::{CGROUP2_SUPER_MAGIC, statfs},
+};
+use sensor_common::{MEMBER_CAPACITY, NUMBER_LIMIT, SessionNumber, connect};
+use sensor_model::event::Actor;
+
+use crate::{
+    CaptureError, Scope,
+    maps::{refusal, take},
+};
+
+/// Each has one entry unless sends are to be held.
+pub const MAP_SIZES: [(&str, u32); 5] = [
+    ("GUARDED_SESSIONS", NUMBER_LIMIT),
+    ("HELD_CONNECTS", 32_768),
+    ("CONNECT_VERDICTS", 4096),
+    ("ALLOWED_ROUTES", 4096),
+    ("NO_DATAGRAMS", MEMBER_CAPACITY),
+];
+const CONNECT_PROBE: &str = "hold_connect";
+const PACKET_PROBE: &str = "drop_held";
+/// Where systemd mounts version 2: alone, or beside version 1.
+const CGROUP_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+
+const BPF_LINK_CREATE: u32 = 28;
+const BPF_CGROUP_INET_EGRESS: u32 = 1;
+const BPF_CGROUP_SOCK_OPS: u32 = 3;
+
+/// A socket's cookie, and the time of its connect's record.
+pub type ConnectKey = [u64; 2];
+
+struct Maps {
+    sessions: HashMap<MapData, SessionNumber, u32>,
+    verdicts: HashMap<MapData, ConnectKey, u8>,
+    no_datagrams: HashMap<MapData, [u64; 2], u8>,
+}
+
+pub struct HeldSends {
+    maps: Mutex<Maps>,
+    _connect_link: OwnedFd,
+    /// Whoever keeps this keeps the held connects from going through.
+    pub packet_link: OwnedFd,
+}
+
+pub fn load(ebpf: &mut Ebpf) -> anyhow::Result<()> {
+    let broken = CaptureError::BrokenObject;
+    let connects: &mut SockOps =
+        ebpf.program_mut(CONNECT_PROBE).ok_or(broken(CONNECT_PROBE))?.try_into()?;
+    check(CONNECT_PROBE, connects.load())?;
+    let packets: &mut CgroupSkb =
+        ebpf.program_mut(PACKET_PROBE).ok_or(broken(PACKET_PROBE))?.try_into()?;
+    check(PACKET_PROBE, packets.load())
+}
+
+fn check(probe: &'static str, loaded: Result<(), ProgramError>) -> anyhow::Result<()> {
+    match loaded.map_err(|error| refusal(probe, &error)) {
+        Err(CaptureError::NoPrivilege) => bail!("the sensor lacks CAP_NET_ADMIN"),
+        loaded => Ok(loaded?),
+    }
+}
+
+impl HeldSends {
+    pub fn attach(ebpf: &mut Ebpf, scope: Option<&Scope>) -> anyhow::Result<Self> {
+        load(ebpf)?;
+        let is_version_2 = |folder: &&Path| {
+            statfs(*folder).is_ok_and(|status| status.filesystem_type() == CGROUP2_SUPER_MAGIC)
+        };
+        let root = || CGROUP_MOUNTS.into_iter().map(Path::new).find(is_version_2);
+        let folder = scope.map(|scope| scope.folder.as_path()).or_else(root);
+        let cgroup =
+            File::open(folder.context("no cgroup of version 2 is mounted in /sys/fs/cgroup")?)?;
+        let attach = |name: &'static str, place| {
+            let program = ebpf.program(name).ok_or(CaptureError::BrokenObject(name))?.fd()?;
+            link(program.as_fd(), cgroup.as_fd(), place)
+                .context("the cgroup takes no further probe")
+        };
+        let packet_link = attach(PACKET_PROBE, BPF_CGROUP_INET_EGRESS)?;
+        let connect_link = attach(CONNECT_PROBE, BPF_CGROUP_SOCK_OPS)?;
+        let maps = Maps {
+            sessions: take(ebpf, "GUARDED_SESSIONS")?,
+            verdicts: take(ebpf, "CONNECT_VERDICTS")?,
+            no_datagrams: take(ebpf, "NO_DATAGRAMS")?,
+        };
+        Ok(Self { maps: maps.into(), _connect_link: connect_link, packet_link })
+    }
+
+    fn maps(&self) -> MutexGuard<'_, Maps> {
+        self.maps.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `secrets_opened` is zero where its connects need not wait, and none where it is not guarded.
+    pub fn set_session(&self, session: SessionNumber, secrets_opened: Option<u32>) {
+        let sessions = &mut self.maps().sessions;
+        // The map has room for every session, and one that is not in it needs no removing.
+        let _ = match secrets_opened {
+            Some(count) => sessions.insert(session, count, 0),
+            None => sessions.remove(&session),
+        };
+    }
+
+    pub fn decide(&self, key: ConnectKey, allows: bool) {
+        let verdict = if allows { connect::ALLOWED } else { connect::REFUSED };
+        // The map makes room by itself.
+        let _ = self.maps().verdicts.insert(key, verdict, 0);
+    }
+
+    /// Also those of all that it forks from now on.
+    pub fn refuse_datagrams(&self, process: Actor) {
+        // As in `decide`.
+        let _ = self.maps().no_datagrams.insert([process.start, process.pid.into()], 1, 0);
+    }
+}
+
+#[expect(unsafe_code, reason = "aya does not give out a link's descriptor")]
+fn link(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::Result<OwnedFd> {
+    let request =
+        [program.as_raw_fd().cast_unsigned(), cgroup.as_raw_fd().cast_unsigned(), attach_type, 0];
+    // SAFETY: the kernel only reads the request, which has the size that is passed.
+    let number = unsafe {
+        libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, request.as_ptr(), size_of_val(&request))
+    };
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    Ok(Errno::result(number).map(|number| unsafe { OwnedFd::from_raw_fd(number as RawFd) })?)
+}

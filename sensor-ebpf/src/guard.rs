@@ -1,0 +1,266 @@
+//! Holding the sends of the daemon's guarded sessions, which have no seccomp filter.
+//!
+//! A probe cannot wait. So a TCP connect is held by dropping its SYN, which TCP repeats until the
+//! verdict is in. Nothing repeats a datagram, so those are refused on a verdict given in advance.
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{
+        BPF_SOCK_OPS_RTO_CB, BPF_SOCK_OPS_RTO_CB_FLAG, BPF_SOCK_OPS_STATE_CB,
+        BPF_SOCK_OPS_STATE_CB_FLAG, BPF_SOCK_OPS_TIMEOUT_INIT,
+    },
+    helpers::generated,
+    macros::{cgroup_skb, map, sock_ops},
+    maps::{HashMap, LruHashMap},
+    programs::{SkBuffContext, SockOpsContext},
+};
+use sensor_common::{
+    Member, SessionNumber,
+    call::Operation,
+    connect,
+    field::Field,
+    record::{Header, SocketInfo, Tag},
+};
+
+use crate::{
+    kernel::{Memory, Object},
+    maps::{confirmed_as, current_tgid, member},
+    pid_filter::{self, calls},
+    record::Record,
+    sockets::{TCP_SYN_SENT, is_inet, peer_of},
+};
+
+const SOCK_STREAM: u16 = 1;
+const SOCK_DGRAM: u16 = 2;
+const IPPROTO_TCP: i32 = 6;
+const TCP_SYNCNT: i32 = 7;
+const TCP_USER_TIMEOUT: i32 = 18;
+/// Until a held SYN is first repeated. Each further wait is twice as long.
+const FIRST_REPEAT_JIFFIES: u32 = 2;
+/// With so short a first wait, it takes so many repeats to give a slow peer its usual two minutes.
+const SYN_REPEATS: u32 = 15;
+const PACKET_LIMIT: usize = 1024;
+
+/// A process's connects to one peer, since its session last opened a secret.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Route {
+    start: u64,
+    pid: u32,
+    secrets_opened: u32,
+    peer: SocketInfo,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct HeldConnect {
+    route: Route,
+    /// That of its record. A socket can connect again, and must not get an earlier verdict.
+    time: u64,
+    own_timeout: u64,
+}
+
+// Userspace sets the sizes of these maps.
+
+/// For each, zero where its connects need not wait, and else a count of the secrets that it has opened.
+#[map]
+static GUARDED_SESSIONS: HashMap<SessionNumber, u32> = HashMap::with_max_entries(1, 0);
+
+/// By the socket's cookie.
+#[map]
+static HELD_CONNECTS: HashMap<u64, HeldConnect> = HashMap::with_max_entries(1, 0);
+
+/// By that cookie and the time of the record.
+#[map]
+static CONNECT_VERDICTS: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(1, 0);
+
+#[map]
+static ALLOWED_ROUTES: LruHashMap<Route, u8> = LruHashMap::with_max_entries(1, 0);
+
+/// The processes that may send no datagram, by start time and id.
+#[map]
+static NO_DATAGRAMS: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(1, 0);
+
+#[inline(always)]
+fn key_of(member: &Member) -> [u64; 2] {
+    [member.start, member.pid.into()]
+}
+
+#[inline(always)]
+pub fn note_fork(parent: &Member, child: &Member) {
+    if NO_DATAGRAMS.get_ptr(key_of(parent)).is_some() {
+        // The map makes room by itself.
+        let _ = NO_DATAGRAMS.insert(key_of(child), 1, 0);
+    }
+}
+
+/// So that ended processes push no living one out of the map.
+#[inline(always)]
+pub fn note_exit(member: &Member) {
+    if NO_DATAGRAMS.get_ptr(key_of(member)).is_some() {
+        // Another of its threads may have been first.
+        let _ = NO_DATAGRAMS.remove(key_of(member));
+    }
+}
+
+/// The current process. Linux 6.1 does not let these probes ask for its cgroup, as `actor` does.
+#[inline(always)]
+fn sender() -> Option<Member> {
+    member(Some(current_tgid()).filter(|tgid| pid_filter::passes(*tgid) != calls::NONE)?)
+}
+
+#[inline(always)]
+fn secrets_opened(member: &Member) -> Option<u32> {
+    let entry = GUARDED_SESSIONS.get_ptr(confirmed_as(member.session)?)?;
+    // SAFETY: the map is preallocated, so the entry stays readable.
+    Some(unsafe { entry.read_volatile() })
+}
+
+/// Whether the record is of a connect that sends nothing, on a socket whose datagrams will each be
+/// refused and reported. It would otherwise alert as a send that has happened.
+#[inline(always)]
+pub fn is_futile_connect(header: &Header, sock: Object) -> bool {
+    header.operation == Operation::Connect
+        && NO_DATAGRAMS.get_ptr([header.start, header.pid.into()]).is_some()
+        && sock.get::<u16>(Field::SockType) == SOCK_DGRAM
+        && is_inet(sock)
+        && confirmed_as(header.session)
+            .is_some_and(|session| GUARDED_SESSIONS.get_ptr(session).is_some())
+}
+
+#[inline(always)]
+fn cookie_of(context: &impl EbpfContext) -> u64 {
+    // SAFETY: the verifier checks that this is the probe's own context.
+    unsafe { generated::bpf_get_socket_cookie(context.as_ptr()) }
+}
+
+#[inline(always)]
+fn set_option(context: &SockOpsContext, option: i32, mut value: u32) {
+    // SAFETY: the value has the size that is passed.
+    unsafe {
+        generated::bpf_setsockopt(context.as_ptr(), IPPROTO_TCP, option, (&raw mut value).cast(), 4)
+    };
+}
+
+/// Zero where the kernel does not tell.
+#[inline(always)]
+fn option(context: &SockOpsContext, option: i32) -> u32 {
+    let mut value = 0_u32;
+    // SAFETY: as in `set_option`.
+    unsafe {
+        generated::bpf_getsockopt(context.as_ptr(), IPPROTO_TCP, option, (&raw mut value).cast(), 4)
+    };
+    value
+}
+
+#[sock_ops]
+pub fn hold_connect(context: SockOpsContext) -> u32 {
+    match context.op() {
+        // This one runs in the caller's context, before the first SYN.
+        BPF_SOCK_OPS_TIMEOUT_INIT => report_connect(&context),
+        BPF_SOCK_OPS_RTO_CB => apply_verdict(&context),
+        BPF_SOCK_OPS_STATE_CB => release(&context),
+        _ => None,
+    };
+    1
+}
+
+/// Each connect is reported as it begins, so that a secret's opening can be judged with it in place.
+#[inline(always)]
+fn report_connect(context: &SockOpsContext) -> Option<()> {
+    let sock = Object(context.as_ptr() as u64).follow(Field::OperationSock);
+    let member = sender().filter(|_| is_connecting(sock))?;
+    let (start, pid) = (member.start, member.pid);
+    let mut route =
+        Route { start, pid, secrets_opened: secrets_opened(&member)?, peer: peer_of(sock) };
+    if route.secrets_opened == 0 || ALLOWED_ROUTES.get_ptr(route).is_some() {
+        submit_connect(&member, &route, 0);
+        // A secret that was opened meanwhile may have been judged without that record.
+        route.secrets_opened =
+            secrets_opened(&member).filter(|now| *now != 0 && *now != route.secrets_opened)?;
+    }
+    let (cookie, own_timeout) = (cookie_of(context), option(context, TCP_USER_TIMEOUT).into());
+    HELD_CONNECTS.insert(cookie, HeldConnect { route, time: 0, own_timeout }, 0).ok()?;
+    // So it fails in time even if the sensor has gone.
+    set_option(context, TCP_USER_TIMEOUT, connect::WAIT_MILLISECONDS);
+    set_option(context, TCP_SYNCNT, SYN_REPEATS);
+    context.set_reply(FIRST_REPEAT_JIFFIES);
+    let callbacks = context.cb_flags() | BPF_SOCK_OPS_RTO_CB_FLAG | BPF_SOCK_OPS_STATE_CB_FLAG;
+    context.set_cb_flags(callbacks as i32).ok()?;
+    let time = submit_connect(&member, &route, cookie);
+    // SAFETY: the map is preallocated, and the socket is locked.
+    HELD_CONNECTS.get_ptr_mut(cookie).map(|held| unsafe { (*held).time = time })
+}
+
+/// The cookie is zero where the connect does not wait. Returns the record's time.
+#[inline(never)]
+fn submit_connect(member: &Member, route: &Route, cookie: u64) -> u64 {
+    let mut time = 0;
+    Record::lend(member, Operation::Hold, |record| {
+        (record.header().detail, time) = (cookie, record.header().time);
+        record.push(Tag::Socket, route.peer);
+        record.submit();
+    });
+    time
+}
+
+/// It runs just before each repeat of the SYN.
+#[inline(always)]
+fn apply_verdict(context: &SockOpsContext) -> Option<()> {
+    let cookie = cookie_of(context);
+    // SAFETY: both maps are preallocated, so the entries stay readable.
+    let (held, verdict) = unsafe {
+        let held = HELD_CONNECTS.get(cookie)?;
+        (held, *CONNECT_VERDICTS.get([cookie, held.time])?)
+    };
+    if verdict != connect::ALLOWED {
+        // A probe cannot close a socket, but it can have it time out.
+        set_option(context, TCP_USER_TIMEOUT, 1);
+        return None;
+    }
+    // The map makes room by itself.
+    let _ = ALLOWED_ROUTES.insert(held.route, 1, 0);
+    release(context)
+}
+
+#[inline(always)]
+fn release(context: &SockOpsContext) -> Option<()> {
+    let cookie = cookie_of(context);
+    // SAFETY: as in `apply_verdict`.
+    set_option(context, TCP_USER_TIMEOUT, unsafe { HELD_CONNECTS.get(cookie) }?.own_timeout as u32);
+    HELD_CONNECTS.remove(cookie).ok()
+}
+
+#[inline(always)]
+fn is_connecting(sock: Object) -> bool {
+    u32::from(sock.get::<u8>(Field::SockState)) == TCP_SYN_SENT
+}
+
+/// Returns whether the packet may go.
+#[cgroup_skb(egress)]
+pub fn drop_held(context: SkBuffContext) -> i32 {
+    let packet = Object(context.as_ptr() as u64);
+    let sock = packet.follow(Field::PacketSock);
+    let is_dropped = match sock.get(Field::SockType) {
+        SOCK_STREAM => is_connecting(sock) && HELD_CONNECTS.get_ptr(cookie_of(&context)).is_some(),
+        SOCK_DGRAM => refuse_datagram(packet, sock).is_some(),
+        _ => false,
+    };
+    (!is_dropped).into()
+}
+
+#[inline(always)]
+fn refuse_datagram(packet: Object, sock: Object) -> Option<()> {
+    let member = sender().filter(|member| NO_DATAGRAMS.get_ptr(key_of(member)).is_some())?;
+    // A tunnel's socket has no file. It sends for anyone, in whichever process happens to run.
+    let file = sock.follow(Field::SockSocket).follow(Field::SocketFile);
+    secrets_opened(&member).filter(|_| !file.is_null())?;
+    let length =
+        packet.get::<u32>(Field::PacketLength).wrapping_sub(packet.get(Field::PacketPagedLength));
+    Record::lend(&member, Operation::Hold, |record| {
+        let start = packet.get(Field::PacketData);
+        record.push_bytes::<PACKET_LIMIT>(Tag::Packet, Memory::Kernel, start, length.into());
+        record.submit();
+    });
+    Some(())
+}
