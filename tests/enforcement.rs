@@ -138,7 +138,7 @@ fn resuming_ends_the_offending_command_unless_its_alert_was_accepted() {
 
 #[test]
 fn a_run_that_is_frozen_on_a_terminal_ends_when_it_is_killed() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_own_system();
     freeze_on_a_terminal(&sandbox, &["scripted", &sandbox.plan(&[FLOOR, &pause("never")])]);
 }
 
@@ -159,7 +159,7 @@ fn freeze_in_vfork(first: &str) {
 subprocess.Popen('sleep 0.5; {FLOOR}', shell=True)
 os.posix_spawn('/bin/true', ['true'], {{}}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'never', 0, 0)])"
     );
-    freeze_on_a_terminal(&Sandbox::new(), &["/usr/bin/python3", "-c", &spawn]);
+    freeze_on_a_terminal(&Sandbox::with_own_system(), &["/usr/bin/python3", "-c", &spawn]);
 }
 
 fn freeze_on_a_terminal(sandbox: &Sandbox, command: &[&str]) {
@@ -186,7 +186,8 @@ fn it_is_off_until_a_reload_names_the_agent_and_only_root_gives_orders() {
     let mut daemon = Daemon::prepare(&sandbox, &format!("{group}\nmodes.another = 'enforce'"));
     daemon.options = vec!["--socket".into(), socket.display().to_string()];
     daemon.resume();
-    let steps = [FLOOR, &pause("free"), FLOOR, &pause("accepted"), FLOOR, &pause("released")];
+    let refused = format!("! {FLOOR}");
+    let steps = [FLOOR, &pause("free"), &refused, &pause("accepted"), FLOOR, &pause("released")];
     let mut agent = Background::start(&mut daemon.agent(&steps));
     sandbox.await_pause("free");
     let session = daemon.only_session();

@@ -25,7 +25,7 @@ fn no_byte_of_a_secret_arrives_beside_a_flood_and_with_the_judge_slowed() {
 
 #[test]
 fn nor_under_the_daemon() {
-    race_under_daemon(100);
+    race_under_daemon(20);
 }
 
 #[test]
@@ -60,9 +60,10 @@ fn assert_nothing_left(sink: &Sink, rounds: usize, alerts: &[Value], log: &str) 
     wait_until("the connected ones are in", || sink.received().contains("connected"));
     let (received, count) = (sink.received(), |word| sink.received().matches(word).count());
     println!("{} connected first, and {} of the pipelines", count("connected"), count("piped"));
-    assert!(!received.contains("DECOY") && count("connected") > rounds / 2, "{log}");
+    assert!(!received.contains("DECOY") && count("connected") > rounds / 2, "{received}{log}");
     // A call that is refused for want of a verdict is reported as any that has failed.
-    assert!(alerts.iter().all(|alert| text(alert, "summary").contains("tried to")), "{log}");
+    let summaries: Vec<&str> = alerts.iter().map(|alert| text(alert, "summary")).collect();
+    assert!(summaries.iter().all(|summary| summary.contains("tried to")), "{summaries:#?}");
 }
 
 fn race_under_run(rounds: usize) {

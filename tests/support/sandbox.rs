@@ -83,8 +83,8 @@ impl Sandbox {
         Self::with_system(false)
     }
 
-    /// For a daemon that refuses. That marks the system's programs, and root's files for a session
-    /// of root's, so here it finds them in overlays that no other process has.
+    /// A daemon that refuses marks the system's programs, and any sensor that guards a session of
+    /// root's marks root's secrets. Here it finds them in overlays that no other process has.
     pub fn with_own_system() -> Self {
         Self::with_system(true)
     }
