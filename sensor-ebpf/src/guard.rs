@@ -7,7 +7,7 @@ use aya_ebpf::{
     EbpfContext,
     bindings::{
         BPF_SOCK_OPS_RTO_CB, BPF_SOCK_OPS_RTO_CB_FLAG, BPF_SOCK_OPS_STATE_CB,
-        BPF_SOCK_OPS_STATE_CB_FLAG, BPF_SOCK_OPS_TIMEOUT_INIT,
+        BPF_SOCK_OPS_STATE_CB_FLAG, BPF_SOCK_OPS_TCP_CONNECT_CB, BPF_SOCK_OPS_TIMEOUT_INIT,
     },
     helpers::generated,
     macros::{cgroup_skb, map, sock_ops},
@@ -156,8 +156,11 @@ fn option(context: &SockOpsContext, option: i32) -> u32 {
 #[sock_ops]
 pub fn hold_connect(context: SockOpsContext) -> u32 {
     match context.op() {
-        // This one runs in the caller's context, before the first SYN.
-        BPF_SOCK_OPS_TIMEOUT_INIT => report_connect(&context),
+        // Only this one is sure to run in the caller's context. It comes before the first SYN.
+        BPF_SOCK_OPS_TCP_CONNECT_CB => report_connect(&context),
+        BPF_SOCK_OPS_TIMEOUT_INIT => HELD_CONNECTS
+            .get_ptr(cookie_of(&context))
+            .map(|_| context.set_reply(FIRST_REPEAT_JIFFIES)),
         BPF_SOCK_OPS_RTO_CB => apply_verdict(&context),
         BPF_SOCK_OPS_STATE_CB => release(&context),
         _ => None,
@@ -169,7 +172,7 @@ pub fn hold_connect(context: SockOpsContext) -> u32 {
 #[inline(always)]
 fn report_connect(context: &SockOpsContext) -> Option<()> {
     let sock = Object(context.as_ptr() as u64).follow(Field::OperationSock);
-    let member = sender().filter(|_| is_connecting(sock))?;
+    let member = sender()?;
     let (start, pid) = (member.start, member.pid);
     let mut route =
         Route { start, pid, secrets_opened: secrets_opened(&member)?, peer: peer_of(sock) };
@@ -184,7 +187,6 @@ fn report_connect(context: &SockOpsContext) -> Option<()> {
     // So it fails in time even if the sensor has gone.
     set_option(context, TCP_USER_TIMEOUT, connect::WAIT_MILLISECONDS);
     set_option(context, TCP_SYNCNT, SYN_REPEATS);
-    context.set_reply(FIRST_REPEAT_JIFFIES);
     let callbacks = context.cb_flags() | BPF_SOCK_OPS_RTO_CB_FLAG | BPF_SOCK_OPS_STATE_CB_FLAG;
     context.set_cb_flags(callbacks as i32).ok()?;
     let time = submit_connect(&member, &route, cookie);

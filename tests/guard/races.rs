@@ -25,7 +25,7 @@ fn no_byte_of_a_secret_arrives_beside_a_flood_and_with_the_judge_slowed() {
 
 #[test]
 fn nor_under_the_daemon() {
-    race_under_daemon(20);
+    race_under_daemon(100);
 }
 
 #[test]
@@ -40,8 +40,7 @@ fn steps(rounds: usize) -> Vec<String> {
             "self: for _ in range({rounds}): subprocess.run(['bash', '-c', {script:?}], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)"
         )
     };
-    [&[pause("begun"), format!("({FLOOD}) &")][..], &RACES.map(race), &["touch done".into()]]
-        .concat()
+    [&[pause("begun")][..], &RACES.map(race), &["touch done".into()]].concat()
 }
 
 /// Stops the judge over and over, until the races are done or their process has ended.
@@ -69,7 +68,9 @@ fn assert_nothing_left(sink: &Sink, rounds: usize, alerts: &[Value], log: &str) 
 fn race_under_run(rounds: usize) {
     let sandbox = Sandbox::new();
     let sink = Sink::start("203.0.113.9:8080");
-    let mut run = Run::start(&sandbox, "", &steps(rounds));
+    let mut steps = steps(rounds);
+    steps.insert(1, format!("({FLOOD}) &"));
+    let mut run = Run::start(&sandbox, "", &steps);
     sandbox.await_pause("begun");
     slow_down(&sandbox, Processes::of(&run).main.as_raw().cast_unsigned(), &mut run.launcher);
     run.finish();
@@ -82,11 +83,12 @@ fn race_under_daemon(rounds: usize) {
     let mut daemon = Daemon::start(&sandbox, "mode = 'guard'");
     let mut agent = Background::start(&mut daemon.agent(&steps(rounds)));
     sandbox.await_pause("begun");
+    // Here it is another session that floods.
+    let mut flood = Background::start(&mut daemon.agent(&[FLOOD]));
     slow_down(&sandbox, daemon.pid(), &mut agent);
-    assert!(agent.0.wait().unwrap().success());
-    let session = daemon.next_ended();
+    assert!(agent.0.wait().unwrap().success() && flood.0.wait().unwrap().success());
     daemon.stop();
     // By now the standby has let go of the probes, and TCP would have sent what it had left.
     thread::sleep(Duration::from_secs(3));
-    assert_nothing_left(&sink, rounds, &session.alerts, &session.stderr);
+    assert_nothing_left(&sink, rounds, &daemon.records("alerts"), &daemon.log());
 }
