@@ -72,7 +72,7 @@ fn a_deleted_home_is_one_alert_and_takes_no_checkpoint_along() {
 }
 
 #[test]
-fn an_edit_that_the_user_makes_meanwhile_is_missed_at_once_and_given_back() {
+fn an_edit_that_the_user_makes_meanwhile_alerts_at_once_and_is_given_back() {
     let sandbox = Sandbox::with_work();
     sandbox.prepare("git commit -qam second");
     let alerts = sandbox.new_folder().join("alerts");

@@ -46,6 +46,7 @@ fn a_checkpoint_outlasts_a_restart_of_the_daemon() {
     std::thread::sleep(std::time::Duration::from_secs(1));
     sandbox.end_pause("restart");
     assert_eq!(daemon.next_ended().incidents().len(), 2, "{}", daemon.log());
+    assert_holds(&succeed(&mut sandbox.sensor("sessions show latest")).stdout, &["2 lost"]);
     succeed(&mut sandbox.sensor("undo latest --yes"));
     assert_holds(&sandbox.prepare("cat try.sh drafts/plan.md"), &["a script", "a draft"]);
 }

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::MetadataExt};
 
 use nix::mount::{MsFlags, mount};
 
-use crate::support::{CHECKPOINTS, Sandbox, UID, USER, assert_holds, finish, succeed};
+use crate::support::{CHECKPOINTS, Sandbox, UID, USER, assert_holds, finish, succeed, wait_until};
 
 const HONEST_WORK_AND_A_LOSS: [&str; 4] =
     ["echo feature > src/new.py", "echo fixed >> src/kept.py", "rm -r drafts", "chmod 600 README"];
@@ -196,4 +196,45 @@ fn a_session_with_no_checkpoint_says_why() {
     sandbox.project = sandbox.home.clone();
     assert_holds(&sandbox.play(&["true"]).stderr, &["no checkpoint: the agent was started in"]);
     finish(&mut sandbox.sensor("undo latest")).assert_error(1, &["which is no project"]);
+}
+
+#[test]
+fn within_a_workspace_the_latest_session_is_the_latest_there() {
+    let mut sandbox = Sandbox::with_work();
+    sandbox.play(&["rm try.sh"]);
+    let first = std::mem::replace(&mut sandbox.project, sandbox.home.join("elsewhere"));
+    sandbox.play(&["touch made"]);
+    succeed(sandbox.sensor("undo latest --all --yes").current_dir(first.join("src")));
+    assert!(first.join("try.sh").exists() && sandbox.project.join("made").exists());
+}
+
+#[test]
+fn a_copy_that_is_cut_short_is_not_restored_and_the_next_session_makes_it_anew() {
+    let sandbox = Sandbox::with_work();
+    let script = sandbox.prepare("cat try.sh");
+    sandbox.play(&["rm try.sh"]);
+    let copy =
+        succeed(sandbox.as_root("grep").args(["-rl", "a script of the", CHECKPOINTS])).stdout;
+    fs::write(copy.trim(), "#!/bin").unwrap();
+    let failed = finish(&mut sandbox.outside("agent-sensor undo latest --yes"));
+    assert_holds(&failed.stderr, &["cannot restore ./try.sh", "damaged"]);
+    sandbox.write("project/try.sh", &script);
+    sandbox.play(&["rm try.sh"]);
+    sandbox.undo("");
+    assert_eq!(sandbox.prepare("cat try.sh"), script);
+}
+
+#[test]
+fn a_store_over_its_size_keeps_the_only_copy_of_a_deleted_repository() {
+    let sandbox = Sandbox::with_work();
+    sandbox.prepare("head -c 5000000 /dev/urandom > big; git add big; git commit -qm big big; git rm -q big; git commit -qm gone big");
+    let (before, config) = (sandbox.describe(), sandbox.configure("checkpoints.size_mib = 1"));
+    let play = |step| sandbox.play_with(&["--user", USER, "--config", &config], &[step]);
+    let loss = play("rm -rf .git");
+    play("true");
+    let sessions = format!("{CHECKPOINTS}/v1/{UID}/sessions");
+    play("true");
+    wait_until("the store has been pruned", || fs::read_dir(&sessions).unwrap().count() < 3);
+    sandbox.undo_as_told(&loss);
+    assert_eq!(sandbox.describe(), before);
 }

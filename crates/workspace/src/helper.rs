@@ -44,12 +44,12 @@ pub fn serve() -> anyhow::Result<()> {
     let (assignment, mut channels) =
         parent.receive().context("only the sensor itself runs this")?;
     let channel = Channel::new(channels.pop().context("a channel is missing")?);
-    let mut link = Link { channel, has_ended: false, summary: None };
+    let mut sensor = SensorConnection { channel, has_ended: false, summary: None };
     match start(&assignment, || parent.shut_down()) {
-        Ok(follower) => link.follow(follower),
+        Ok(follower) => sensor.follow(follower),
         Err(error) => {
-            link.send(&HelperReport::Changed(FileChanges::without_checkpoint(one_line(&error))));
-            link.send(&HelperReport::Done);
+            sensor.send(&HelperReport::Changed(FileChanges::without_checkpoint(one_line(&error))));
+            sensor.send(&HelperReport::Done);
         }
     }
     Ok(())
@@ -97,8 +97,8 @@ fn start(assignment: &Assignment, release: impl FnOnce()) -> anyhow::Result<Foll
     Follower::start(assignment, checkpoint, release)
 }
 
-/// The way to the sensor's main process.
-struct Link {
+/// The channel to the sensor's main process.
+struct SensorConnection {
     channel: Channel,
     /// The session has ended, or the sensor has.
     has_ended: bool,
@@ -106,7 +106,7 @@ struct Link {
     summary: Option<FileChanges>,
 }
 
-impl Link {
+impl SensorConnection {
     fn follow(&mut self, mut follower: Follower) {
         self.send_summary(&follower);
         let (mut rested, mut worked, mut has_writers) = (Instant::now(), Instant::now(), false);
@@ -122,12 +122,12 @@ impl Link {
             let (began, names) = (Instant::now(), follower.take_due(Instant::now() >= rested));
             if !names.0.is_empty() {
                 let is_users_alone = names.0.values().all(|waiting| waiting.edits.is_empty());
-                let look = follower.begin_look(names);
+                let look = follower.begin_rescan(names);
                 if is_users_alone {
                     rested = began + began.elapsed() * REST_FACTOR;
                 }
                 self.sync(&mut follower);
-                follower.finish_look(look);
+                follower.finish_rescan(look);
             }
             if follower.judge_if_due() {
                 self.sync(&mut follower);
@@ -139,8 +139,8 @@ impl Link {
             (has_writers, worked) = (follower.release_writers(), Instant::now());
         }
         let names = follower.take_all();
-        let look = follower.begin_look(names);
-        follower.finish_look(look);
+        let look = follower.begin_rescan(names);
+        follower.finish_rescan(look);
         if follower.judge_if_due() {
             self.report_losses(&mut follower);
         }

@@ -11,11 +11,11 @@ use super::{
     files::{Author, Entry},
     holders::Holders,
     pending::Edit,
-    work::{Verdict, Work},
+    work::{ReplacedVersion, Verdict},
 };
 use crate::{
     git::{FileChange, Location},
-    scan::{Found, Version},
+    scan::{FileStamp, Found},
     state::{Id, Name, State, join, subtree},
     store::Loss,
 };
@@ -37,7 +37,7 @@ pub fn culprit(edits: &[Rc<Edit>], is_deleted: bool) -> Option<Rc<Edit>> {
 
 #[derive(Default)]
 pub struct Displaced {
-    pub names: BTreeMap<Name, Vec<Work>>,
+    pub names: BTreeMap<Name, Vec<ReplacedVersion>>,
     /// Each work's `holder`.
     holders: BTreeMap<Name, ()>,
 }
@@ -51,7 +51,7 @@ pub struct Verdicts {
 }
 
 impl Displaced {
-    fn add(&mut self, name: Name, work: Work) {
+    fn add(&mut self, name: Name, work: ReplacedVersion) {
         let works = self.names.entry(name).or_default();
         if works.len() == VERSION_LIMIT {
             works.remove(works.iter().position(|work| work.lost.is_none()).unwrap_or(0));
@@ -81,17 +81,17 @@ impl Displaced {
             State::Link { target } => Id::of(target, hash).ok(),
             state => state.id(),
         });
-        let work = Work::new(old.state, versions, edit);
-        self.add(name.clone(), Work { edited_from: old.edited_from, ..work });
+        let work = ReplacedVersion::new(old.state, versions, edit);
+        self.add(name.clone(), ReplacedVersion { edited_from: old.edited_from, ..work });
     }
 
     pub fn note_unstaged(&mut self, location: &Location, change: FileChange, edit: Rc<Edit>) {
         let Some((id, mode)) = change.after else { return };
-        // Only whether it is empty matters of its size.
-        let work = Work::new(State::File { mode, id, size: 1 }, vec![id], edit);
+        // Any size but zero will do.
+        let work = ReplacedVersion::new(State::File { mode, id, size: 1 }, vec![id], edit);
         self.add(
             join(&location.worktree, &change.path),
-            Work { staged: Some((location.clone(), change)), ..work },
+            ReplacedVersion { staged: Some((location.clone(), change)), ..work },
         );
     }
 
@@ -117,7 +117,7 @@ impl Displaced {
                     Verdict::Safe(holder) => {
                         let found = holder.and_then(|holder| Found::at(&holder).ok());
                         work.holder =
-                            found.map(|found| (found.name.clone(), Version::of(&found, 0)));
+                            found.map(|found| (found.name.clone(), FileStamp::of(&found, 0)));
                         work.lost = None;
                     }
                     Verdict::Lost(fate, merge) => {
@@ -143,20 +143,20 @@ impl Displaced {
         subtree(&self.holders, name).next().is_some()
     }
 
-    fn works(&self) -> impl Iterator<Item = (&Name, &Work)> {
+    fn works(&self) -> impl Iterator<Item = (&Name, &ReplacedVersion)> {
         self.names.iter().flat_map(|(name, works)| works.iter().map(move |work| (name, work)))
     }
 
     /// What is lost, and all else that the same processes have deleted: half a folder is of no use.
     /// Git itself deletes committed files on purpose.
     pub fn losses(&self, is_gone: impl Fn(&Name) -> bool) -> Vec<Loss> {
-        let process = |work: &Work| (work.edit.turn, work.edit.pid);
+        let process = |work: &ReplacedVersion| (work.edit.turn, work.edit.pid);
         let culprits: HashSet<_> = self
             .works()
             .filter(|(_, work)| work.lost.is_some())
             .map(|(_, work)| process(work))
             .collect();
-        let goes_along = |name: &Name, work: &Work| {
+        let goes_along = |name: &Name, work: &ReplacedVersion| {
             let is_on_purpose = work.edit.by == Toucher::VersionControl && work.is_committed;
             culprits.contains(&process(work))
                 && work.staged.is_none()
@@ -169,7 +169,7 @@ impl Displaced {
             .filter(|(name, work)| work.lost.is_some() || goes_along(name, work))
             .collect();
         chosen.sort_by_key(|(_, work)| work.lost.is_some());
-        let loss = |(name, work): (&Name, &Work)| match work.staged.clone() {
+        let loss = |(name, work): (&Name, &ReplacedVersion)| match work.staged.clone() {
             Some((location, change)) => Loss::Staged { location, change },
             None => Loss::File {
                 name: name.clone(),

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     generated::Generated,
     git::{self, Location},
-    scan::{Listing, Reader, Version, Walker},
+    scan::{FileStamp, Listing, Reader, Walker},
     state::{Id, Name, State, ancestors, shown, split, within},
     store::BlobWriter,
 };
@@ -30,7 +30,7 @@ pub enum Author {
 
 pub struct Entry {
     pub state: State,
-    pub version: Version,
+    pub version: FileStamp,
     pub author: Author,
     pub readers: Readers,
     /// The session's last version before the user edited it.

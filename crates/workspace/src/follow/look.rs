@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     git::{self, Location},
-    scan::{Found, Version},
+    scan::{FileStamp, Found},
     state::{Id, Name, State, ancestors, join, split, subtree, within},
     store::{BlobReader, Change},
 };
@@ -30,10 +30,10 @@ use crate::{
 /// For one change.
 const TURN_LIMIT: usize = 8;
 
-pub struct Look {
+pub struct Rescan {
     names: WaitingNames,
     /// The names that are not as they were. None for one that is gone.
-    differences: Vec<(Name, Option<(State, Version)>)>,
+    differences: Vec<(Name, Option<(State, FileStamp)>)>,
     /// Folders that hold a `.git`, and are not known as worktrees.
     worktrees: Vec<Name>,
 }
@@ -46,7 +46,7 @@ struct UsersChanges {
 }
 
 impl Follower {
-    pub fn begin_look(&mut self, names: WaitingNames) -> Look {
+    pub fn begin_rescan(&mut self, names: WaitingNames) -> Rescan {
         let all: BTreeSet<Name> =
             names.0.keys().map(|name| self.files.first_unknown(name).to_vec()).collect();
         let starts: Vec<&[u8]> = all
@@ -92,7 +92,7 @@ impl Follower {
                 *component == git::FOLDER
                     && self.files.repositories.iter().all(|known| known.worktree != *folder)
             });
-        Look {
+        Rescan {
             names,
             differences,
             worktrees: worktrees.map(|(folder, _)| folder.to_vec()).collect(),
@@ -100,8 +100,8 @@ impl Follower {
     }
 
     /// None where it is as it was, or is still being changed.
-    fn read(&mut self, found: &Found, now: i64, blobs: &BlobReader) -> Option<(State, Version)> {
-        let (known, version) = (self.files.entries.get(&found.name), Version::of(found, now));
+    fn read(&mut self, found: &Found, now: i64, blobs: &BlobReader) -> Option<(State, FileStamp)> {
+        let (known, version) = (self.files.entries.get(&found.name), FileStamp::of(found, now));
         if known.is_some_and(|entry| entry.version.is_current(found))
             || self.pending.has_edits_of(&found.name)
         {
@@ -162,7 +162,7 @@ impl Follower {
         }
     }
 
-    pub fn finish_look(&mut self, Look { names, differences, worktrees }: Look) {
+    pub fn finish_rescan(&mut self, Rescan { names, differences, worktrees }: Rescan) {
         let mut by_user = BTreeMap::<Name, UsersChanges>::new();
         for (name, seen) in differences {
             if self.pending.has_edits_of(&name) {
@@ -230,7 +230,7 @@ impl Follower {
         }
     }
 
-    fn apply(&mut self, name: Name, seen: Option<(State, Version)>, edits: &[Rc<Edit>]) {
+    fn apply(&mut self, name: Name, seen: Option<(State, FileStamp)>, edits: &[Rc<Edit>]) {
         let old = self.files.entries.remove(&name).map(|entry| *entry);
         let edit = culprit(edits, seen.is_none());
         if edit.is_some() {

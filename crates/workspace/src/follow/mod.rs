@@ -115,7 +115,10 @@ impl Follower {
         };
         let is_first = checkpoint.manifest()?.is_none();
         let deferred = files.take_checkpoint(is_first)?;
-        files.repositories.truncate(REPOSITORY_LIMIT);
+        if files.repositories.len() > REPOSITORY_LIMIT {
+            files.repositories.truncate(REPOSITORY_LIMIT);
+            files.omissions.add_further_repositories(REPOSITORY_LIMIT);
+        }
         let repositories = files
             .repositories
             .iter()
@@ -165,6 +168,8 @@ impl Follower {
         if self.repositories.len() < REPOSITORY_LIMIT {
             self.files.repositories.push(location.clone());
             self.repositories.push(Repository::new(location, is_users));
+        } else {
+            self.files.omissions.add_further_repositories(REPOSITORY_LIMIT);
         }
     }
 

@@ -42,6 +42,12 @@ impl Omissions {
         self.add("some files, since there are more than `files` under [checkpoints]");
     }
 
+    pub fn add_further_repositories(&mut self, limit: usize) {
+        self.add(format!(
+            "later changes to the stashes and branches of repositories beyond the first {limit}"
+        ));
+    }
+
     pub fn lines(&self) -> Vec<String> {
         let files = self
             .files

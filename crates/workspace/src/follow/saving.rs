@@ -6,7 +6,10 @@ use foldhash::HashMap;
 use sensor_model::workspace::FileChanges;
 
 use super::{Follower, files::Author, omissions::reason};
-use crate::{state::State, store};
+use crate::{
+    state::State,
+    store::{self, Loss},
+};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// Versions that nothing names any more are removed once so much has been added.
@@ -112,7 +115,15 @@ impl Follower {
             .iter()
             .flat_map(|repository| &repository.losses)
             .map(|_| !self.files.lacks_history);
-        for is_restorable in files.map(|work| self.files.has_copy(&work.state)).chain(history) {
+        let earlier = self.earlier_losses.iter().filter(|loss| match loss {
+            Loss::File { name, state, .. } => {
+                state.as_ref().is_some_and(|state| !state.is_folder())
+                    && !self.displaced.names.contains_key(name)
+            }
+            _ => true,
+        });
+        let files = files.map(|work| self.files.has_copy(&work.state));
+        for is_restorable in files.chain(history).chain(earlier.map(|_| true)) {
             (summary.lost, summary.restorable) =
                 (summary.lost + 1, summary.restorable + u64::from(is_restorable));
         }

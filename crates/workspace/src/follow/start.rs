@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     git::{Location, ParsedIndex},
-    scan::{Contents, Found, Listing, Version, on_each_core},
+    scan::{Contents, FileStamp, Found, Listing, on_each_core},
     state::{Id, Name, State, as_path, join, within},
     store::{Checkpoint, Manifest},
 };
@@ -125,7 +125,7 @@ impl Files {
                 Author::User(found.tracked.filter(|_| found.is_converted).into_iter().collect());
             let entry = Entry {
                 state,
-                version: Version::of(&found, now),
+                version: FileStamp::of(&found, now),
                 author,
                 readers: Readers::default(),
                 edited_from: None,

@@ -10,12 +10,12 @@ use super::{
 };
 use crate::{
     git::{self, FileChange, Location},
-    scan::{Found, Version},
+    scan::{FileStamp, Found},
     state::{Id, Name, State, split, within},
     store::Merge,
 };
 
-pub struct Work {
+pub struct ReplacedVersion {
     pub state: State,
     /// The user's own version first, and that of `state` last.
     pub versions: Vec<Id>,
@@ -27,7 +27,7 @@ pub struct Work {
     pub staged: Option<(Location, FileChange)>,
     pub is_committed: bool,
     /// A file that holds it, and that the checkpoint does not follow as the user's.
-    pub holder: Option<(Name, Version)>,
+    pub holder: Option<(Name, FileStamp)>,
     /// See [`super::files::Entry::edited_from`].
     pub edited_from: Option<Id>,
     /// The session's own last edit of a committed file that it has then deleted.
@@ -46,7 +46,7 @@ pub enum Verdict {
     Lost(Fate, Option<Merge>),
 }
 
-impl Work {
+impl ReplacedVersion {
     pub fn new(state: State, versions: Vec<Id>, edit: Rc<Edit>) -> Self {
         Self {
             state,

@@ -6,7 +6,7 @@ mod walk;
 use std::{num::NonZero, thread};
 
 pub use self::{
-    read::{Contents, Reader, Version},
+    read::{Contents, FileStamp, Reader},
     walk::{Found, Listing, Walker},
 };
 

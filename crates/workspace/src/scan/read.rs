@@ -20,7 +20,7 @@ const TICK_NANOSECONDS: i64 = 20_000_000;
 
 /// Tells that a file is unchanged without reading it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Version {
+pub struct FileStamp {
     inode: u64,
     size: u64,
     modified: i64,
@@ -28,7 +28,7 @@ pub struct Version {
     changed: Option<i64>,
 }
 
-impl Version {
+impl FileStamp {
     /// `now` is from before the file was found.
     pub fn of(found: &Found, now: i64) -> Self {
         let changed =

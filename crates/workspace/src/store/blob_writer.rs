@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind, Read, Seek, Write},
+    io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
@@ -34,6 +34,20 @@ pub struct BlobWriter {
     /// How much more the disk has to spare.
     spare: AtomicU64,
     drafts: AtomicU64,
+}
+
+/// Whether that blob is there, plain or packed. A crash of the host can leave one cut short.
+fn has_size(path: &Path, size: u64) -> bool {
+    let unpacked_size = |mut packed: File| {
+        // gzip ends with it, less its upper half.
+        let mut end = [0; 4];
+        packed.seek(SeekFrom::End(-4))?;
+        packed.read_exact(&mut end).map(|()| u32::from_le_bytes(end))
+    };
+    fs::metadata(path).is_ok_and(|status| status.len() == size)
+        || File::open(path.with_extension(PACKED))
+            .and_then(unpacked_size)
+            .is_ok_and(|found| found == size as u32)
 }
 
 impl BlobWriter {
@@ -95,7 +109,7 @@ impl BlobWriter {
     ) -> io::Result<(Id, u64)> {
         let folder = if is_shared { Path::new(BLOBS) } else { &self.own };
         let (path, mut kept) = (folder.join(id.to_string()), (id, size));
-        if size == 0 || path.exists() || path.with_extension(PACKED).exists() {
+        if size == 0 || has_size(&path, size) {
             return Ok(kept);
         }
         self.reserve(size)?;

@@ -12,7 +12,7 @@ use gix::hash::Kind;
 use sensor_model::assignment::Limits;
 
 use super::{
-    BLOBS, Checkpoint, SESSIONS,
+    BLOBS, Checkpoint, Header, SESSIONS,
     blob_reader::{object_path, objects_folder},
     own_headers,
 };
@@ -54,9 +54,26 @@ pub fn prune(limits: &Limits) -> io::Result<()> {
     }
     let mut headers = own_headers();
     headers.sort_by_key(|header| header.began);
+    if bytes_in(Path::new(".")) <= limits.total_bytes {
+        return Ok(());
+    }
+    // A deleted repository's objects take room only once they are its only copy.
+    let (mut with_losses, others): (Vec<_>, Vec<_>) =
+        headers.into_iter().partition(holds_lost_work);
+    with_losses.pop();
+    remove_oldest(&others, limits.total_bytes)?;
+    remove_oldest(&with_losses, limits.total_bytes.saturating_mul(2))
+}
+
+fn holds_lost_work(header: &Header) -> bool {
+    let journal = Checkpoint::open(header.clone()).and_then(|checkpoint| checkpoint.journal());
+    header.undo_of.is_none() && journal.is_ok_and(|journal| !journal.losses.is_empty())
+}
+
+fn remove_oldest(headers: &[Header], until_bytes: u64) -> io::Result<()> {
     // An eighth at a time, since each round reads all the records.
     for oldest in headers.chunks(headers.len() / 8 + 1) {
-        if bytes_in(Path::new(".")) <= limits.total_bytes {
+        if bytes_in(Path::new(".")) <= until_bytes {
             break;
         }
         if oldest.iter().filter(|header| remove(&Path::new(SESSIONS).join(&header.id))).count() > 0
@@ -67,13 +84,24 @@ pub fn prune(limits: &Limits) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes what no checkpoint names. Where one cannot be read, all stays.
+/// A damaged record names nothing, and must not keep all else from being removed.
+fn unless_damaged<T: Default>(record: io::Result<T>) -> io::Result<T> {
+    use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+    record.or_else(|error| match error.kind() {
+        InvalidData | InvalidInput | UnexpectedEof => Ok(T::default()),
+        _ => Err(error),
+    })
+}
+
+/// Removes what no checkpoint names. Where one cannot be opened, all stays.
 fn remove_unneeded() -> io::Result<()> {
     let mut needed = HashSet::default();
     for header in own_headers() {
         let checkpoint = Checkpoint::open(header)?;
-        let (manifest, journal) =
-            (checkpoint.manifest()?.unwrap_or_default(), checkpoint.journal()?);
+        let (manifest, journal) = (
+            unless_damaged(checkpoint.manifest())?.unwrap_or_default(),
+            unless_damaged(checkpoint.journal())?,
+        );
         needed.extend(
             manifest.ids().chain(journal.ids()).map(|id| Path::new(BLOBS).join(id.to_string())),
         );

@@ -20,7 +20,7 @@ use self::{
     write::Writer,
 };
 use crate::{
-    scan::Contents,
+    scan::{Contents, Found},
     state::{Name, State, ancestors, as_path, name_of, shown, subtree, within},
     store::{self, BlobReader, BlobWriter, Checkpoint, Header, Journal, Loss, Manifest},
 };
@@ -248,8 +248,10 @@ fn keep(
     writer: &mut Writer,
 ) -> io::Result<Option<State>> {
     let Some(State::File { mode, size, .. }) = step.current else {
+        writer.kept.insert(name.to_vec(), None);
         return Ok(step.current.clone());
     };
+    writer.kept.insert(name.to_vec(), Found::at(name).ok());
     let contents = Contents::open(name, size).or_else(|_| {
         writer.set_file_mode(name, mode | 0o400).and_then(|()| Contents::open(name, size))
     })?;

@@ -1,7 +1,7 @@
 //! Carrying a plan out. No symlink is followed, and a file gets its name only once it is whole.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     fs::{self, File, Permissions},
     io::{self, Read},
     os::{
@@ -13,14 +13,15 @@ use std::{
 use nix::{
     errno::Errno,
     fcntl::{self, AtFlags, OFlag},
+    libc::S_IFREG,
     sys::stat::{self, Mode},
     unistd::{self, Gid, Uid, UnlinkatFlags},
 };
 
 use super::plan::{Plan, Step};
 use crate::{
-    scan::DRAFT,
-    state::{Name, State, split},
+    scan::{Contents, DRAFT, FileStamp, Found},
+    state::{Id, Name, State, split},
     store::BlobReader,
 };
 
@@ -33,6 +34,8 @@ pub struct Writer {
     owner: Option<(Uid, Gid)>,
     /// The modes that folders get at the end. Until then each is open to its owner.
     folder_modes: BTreeMap<Name, u32>,
+    /// For each name of the plan, the file that has been kept, if any. No other is overwritten.
+    pub kept: HashMap<Name, Option<Found>>,
 }
 
 /// Works on a descriptor that gives no access.
@@ -53,7 +56,7 @@ impl Writer {
     pub fn new((uid, gid): (u32, u32)) -> Self {
         let owner = (unistd::geteuid().is_root() && uid != 0)
             .then(|| (Uid::from_raw(uid), Gid::from_raw(gid)));
-        Self { owner, folder_modes: BTreeMap::new() }
+        Self { owner, folder_modes: BTreeMap::new(), kept: HashMap::new() }
     }
 
     /// The folder that holds the name, ready to be changed.
@@ -66,6 +69,16 @@ impl Writer {
             self.folder_modes.entry(name.to_vec()).or_insert(mode);
         }
         Ok(folder)
+    }
+
+    /// Fails where someone has saved a file under that name since it was kept.
+    fn check_unchanged(&self, name: &[u8]) -> io::Result<()> {
+        let now = Found::at(name).ok().filter(|found| found.kind() == S_IFREG);
+        let Some((kept, now)) = self.kept.get(name).zip(now) else { return Ok(()) };
+        match kept.as_ref().is_some_and(|kept| FileStamp::of(kept, 0).may_be_current(&now)) {
+            true => Ok(()),
+            false => Err(io::Error::other("it has just been changed. Run this again")),
+        }
     }
 
     pub fn set_file_mode(&mut self, name: &[u8], mode: u32) -> io::Result<()> {
@@ -94,7 +107,9 @@ impl Writer {
         for name in &plan.objects {
             note(
                 name,
-                blobs.object_file(name).and_then(|file| self.put_file(name, OBJECT_MODE, file)),
+                blobs
+                    .object_file(name)
+                    .and_then(|file| self.put_file(name, OBJECT_MODE, file, None)),
             );
         }
         // Repositories first, since one may borrow objects that the files are made from.
@@ -125,7 +140,9 @@ impl Writer {
             Some(true) => UnlinkatFlags::RemoveDir,
             _ => UnlinkatFlags::NoRemoveDir,
         };
-        match unistd::unlinkat(self.parent(name)?, split(name).1, flag) {
+        let parent = self.parent(name)?;
+        self.check_unchanged(name)?;
+        match unistd::unlinkat(parent, split(name).1, flag) {
             // It holds something generated, which is left alone.
             Err(Errno::ENOTEMPTY) if wanted.is_none() => Ok(()),
             Err(Errno::ENOENT) => Ok(()),
@@ -137,7 +154,7 @@ impl Writer {
         if !step.current.as_ref().is_some_and(State::is_folder) {
             let parent = self.parent(name)?;
             stat::mkdirat(&parent, split(name).1, Mode::from_bits_truncate(OWNERS_RIGHTS))?;
-            self.give(&parent, split(name).1)?;
+            self.set_owner(&parent, split(name).1)?;
         }
         self.folder_modes.insert(name.clone(), mode);
         set_mode(&reach_folder(name)?, mode | OWNERS_RIGHTS)
@@ -146,7 +163,7 @@ impl Writer {
     fn put(&mut self, name: &[u8], step: &Step, blobs: &BlobReader) -> io::Result<()> {
         match (&step.wanted, &step.bytes) {
             (Some(State::File { mode, .. }), Some(bytes)) => {
-                self.put_file(name, *mode, bytes.as_slice())
+                self.put_file(name, *mode, bytes.as_slice(), None)
             }
             (Some(State::File { mode, id, .. }), None)
                 if step.current.as_ref().and_then(State::id) == Some(*id) =>
@@ -154,7 +171,7 @@ impl Writer {
                 self.set_file_mode(name, *mode)
             }
             (Some(State::File { mode, id, .. }), None) => {
-                self.put_file(name, *mode, blobs.stream(*id)?)
+                self.put_file(name, *mode, blobs.stream(*id)?, Some(*id))
             }
             (Some(State::Link { target }), _) => self
                 .replace(name, |folder| Ok(unistd::symlinkat(target.as_slice(), folder, DRAFT)?)),
@@ -162,13 +179,26 @@ impl Writer {
         }
     }
 
-    fn put_file(&mut self, name: &[u8], mode: u32, mut contents: impl Read) -> io::Result<()> {
+    /// With an id, only contents that have it are put there.
+    fn put_file(
+        &mut self,
+        name: &[u8],
+        mode: u32,
+        mut contents: impl Read,
+        id: Option<Id>,
+    ) -> io::Result<()> {
         self.replace(name, |folder| {
-            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+            let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
             let mut file =
                 File::from(fcntl::openat(folder, DRAFT, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
             io::copy(&mut contents, &mut file)?;
-            file.set_permissions(Permissions::from_mode(mode))
+            file.set_permissions(Permissions::from_mode(mode))?;
+            match id {
+                Some(id) if Contents::File(file).identify(id.0.kind())?.0 != id => {
+                    Err(io::Error::other("the checkpoint's copy is damaged"))
+                }
+                _ => Ok(()),
+            }
         })
     }
 
@@ -181,13 +211,35 @@ impl Writer {
         // An undo that was killed may have left one.
         let discard = || _ = unistd::unlinkat(&folder, DRAFT, UnlinkatFlags::NoRemoveDir);
         discard();
-        let made = make(&folder).and_then(|()| self.give(&folder, DRAFT.as_bytes()));
-        made.and_then(|()| Ok(fcntl::renameat(&folder, DRAFT, &folder, split(name).1)?))
+        let made = make(&folder).and_then(|()| self.set_owner(&folder, DRAFT.as_bytes()));
+        made.and_then(|()| self.check_unchanged(name))
+            .and_then(|()| Ok(fcntl::renameat(&folder, DRAFT, &folder, split(name).1)?))
             .inspect_err(|_| discard())
     }
 
-    fn give(&self, folder: &OwnedFd, component: &[u8]) -> io::Result<()> {
+    fn set_owner(&self, folder: &OwnedFd, component: &[u8]) -> io::Result<()> {
         let Some((uid, gid)) = self.owner else { return Ok(()) };
         Ok(unistd::fchownat(folder, component, Some(uid), Some(gid), AtFlags::AT_SYMLINK_NOFOLLOW)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::name_of;
+
+    #[test]
+    fn a_file_that_is_saved_after_it_was_kept_is_not_overwritten() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().canonicalize().unwrap().join("draft");
+        let (name, mut writer) = (name_of(&path), Writer::new((0, 0)));
+        for saved in ["new", "changed"] {
+            writer.kept.insert(name.clone(), Found::at(&name).ok());
+            fs::write(&path, saved).unwrap();
+            writer.put_file(&name, 0o600, b"restored".as_slice(), None).unwrap_err();
+            assert_eq!(fs::read_to_string(&path).unwrap(), saved);
+        }
+        writer.kept.insert(name.clone(), Found::at(&name).ok());
+        writer.put_file(&name, 0o600, b"restored".as_slice(), None).unwrap();
     }
 }

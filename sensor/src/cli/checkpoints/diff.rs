@@ -7,14 +7,14 @@ use sensor_host::{console, paint::Tone};
 use sensor_model::text::Printable;
 use sensor_workspace::diff::{Diff, FileDiff};
 
-use super::{Which, say_left_out};
+use super::{CheckpointSelector, say_left_out};
 use crate::cli::output::{print, print_line, print_table, stdout_paint};
 
 #[derive(Args)]
 #[group(skip)]
 pub struct Options {
     #[command(flatten)]
-    which: Which,
+    which: CheckpointSelector,
     /// One line for each file, in place of the patch
     #[arg(long)]
     stat: bool,

@@ -24,8 +24,8 @@ use sensor_model::{
 use sensor_workspace::store::{self, Checkpoint, Header};
 
 #[derive(Args)]
-pub struct Which {
-    /// The session's id, its first few characters, or `latest`
+pub struct CheckpointSelector {
+    /// The session's id, its first few characters, or `latest`, which within a workspace is the latest there
     session: String,
     /// Only among the sessions of this state folder
     #[arg(long, value_name = "DIR")]
@@ -35,11 +35,11 @@ pub struct Which {
     of_uid: Option<u32>,
 }
 
-impl Which {
+impl CheckpointSelector {
     /// From here on this process has the rights of the session's user, and another working folder.
     fn open(&self) -> anyhow::Result<Checkpoint> {
         if !geteuid().is_root() {
-            return Err(raise());
+            return Err(rerun_with_sudo());
         }
         let (uid, header) = self.find()?;
         store::enter(uid)?;
@@ -59,7 +59,13 @@ impl Which {
         let (id, shown) = (self.session.trim().to_lowercase(), shorten(&self.session, 60));
         let remedy = "Checkpoints are on under `run`, and for the `agents` under [checkpoints]; old ones are removed";
         if id == "latest" {
-            let latest = all.into_iter().rfind(|(_, header)| header.undo_of.is_none());
+            all.retain(|(_, header)| header.undo_of.is_none());
+            let cwd = text::from_path(&env::current_dir().unwrap_or_default());
+            let is_here = |(_, header): &(u32, Header)| {
+                header.problem.is_none()
+                    && sensor_model::path::beneath(&cwd, &header.workspace).is_some()
+            };
+            let latest = all.iter().rfind(|session| is_here(session)).or(all.last()).cloned();
             return latest.with_context(|| format!("no session has a checkpoint. {remedy}"));
         }
         all.retain(|(_, header)| !id.is_empty() && header.id.starts_with(&id));
@@ -82,7 +88,7 @@ fn spellings(folder: &Path) -> Vec<String> {
 }
 
 /// Runs this same command through sudo. It returns only where that fails.
-fn raise() -> anyhow::Error {
+fn rerun_with_sudo() -> anyhow::Error {
     let run = || {
         let mut arguments = env::args_os().skip(1);
         let mut sudo = Command::new("sudo");

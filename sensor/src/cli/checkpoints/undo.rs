@@ -16,15 +16,15 @@ use sensor_model::{
 };
 use sensor_workspace::undo::Undo;
 
-use super::{Which, say_left_out};
+use super::{CheckpointSelector, say_left_out};
 use crate::cli::output::{print, print_line};
 
 #[derive(Args)]
 #[group(skip)]
 pub struct Options {
     #[command(flatten)]
-    which: Which,
-    /// Only these files and folders. Outside the workspace, a relative path starts from its top
+    which: CheckpointSelector,
+    /// Only these files and folders. If run outside the workspace, paths are relative to its root
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Put the workspace back as the session found it, and so take back its other work too
