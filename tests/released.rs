@@ -27,7 +27,7 @@ fn say(sandbox: &Sandbox, command: &str) -> Vec<Value> {
 fn keeps(now: &Value, then: &Value) -> bool {
     match (now, then) {
         (Value::Object(now), Value::Object(then)) => {
-            then.iter().all(|(name, it)| now.get(name).is_some_and(|now| keeps(now, it)))
+            then.iter().all(|(name, then)| now.get(name).is_some_and(|now| keeps(now, then)))
         }
         (Value::Array(now), Value::Array(then)) => {
             now.len() == then.len() && now.iter().zip(then).all(|(now, then)| keeps(now, then))

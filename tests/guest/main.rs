@@ -42,6 +42,7 @@ fn the_package_is_installed_restarted_upgraded_removed_and_purged() {
     log_commands_on_request();
     consolidate_by_the_timers_unit();
     give_lost_work_back();
+    refuse();
     admit_only_the_group();
     reload();
     restart_and_upgrade(&session);
@@ -72,7 +73,7 @@ fn install() {
     println!(
         "{}",
         shell(
-            "uname -r; systemd-analyze security --threshold=30 agent-sensor.service > /tmp/score; tail -n 1 /tmp/score"
+            "uname -r; systemd-analyze security --threshold=35 agent-sensor.service > /tmp/score; tail -n 1 /tmp/score"
         )
     );
     shell(
@@ -212,6 +213,32 @@ fn give_lost_work_back() {
     assert_eq!(helpers, "user 0000000000000000\n");
     shell(&format!("{} --yes", lost().unwrap()["lost"]["undo"].as_str().unwrap()));
     assert_eq!(shell(&format!("stat -c %U {DRAFT}; cat {DRAFT}")), "user\nof the user\n");
+    shell(&format!("rm {DROP_IN}; systemctl restart agent-sensor"));
+}
+
+/// The unit's sandbox leaves the guard what it needs, and the host's other work goes on.
+fn refuse() {
+    const DROP_IN: &str = "/etc/agent-sensor/conf.d/guard.toml";
+    shell(&format!(
+        "runuser -u user -- sh -ec 'cd; echo mine > .bashrc; mkdir Documents; echo mine > Documents/a'
+        echo 'mode = \"guard\"' > {DROP_IN}; systemctl restart agent-sensor"
+    ));
+    assert_eq!(ask("status --json")[0]["problems"], serde_json::json!([]));
+    start_agent(&format!(
+        "until [ -e guarded ]; do sleep 1; done
+        {{ rm ~/Documents/a; echo evil > new; mv new ~/.bashrc; {THEFT}; }} 2> said; sleep 3; touch tried"
+    ));
+    shell(
+        "sleep 5; agent-sensor status; cat /home/user/.ssh/id_ed25519; touch /home/user/project/guarded",
+    );
+    wait_until("the agent has tried", || Path::new("/home/user/project/tried").exists());
+    assert_eq!(shell("cd /home/user; cat .bashrc Documents/a"), "mine\nmine\n");
+    let alerts = ask("alerts list --json");
+    let outcomes = alerts.iter().filter(|alert| alert["mode"] == "guard");
+    let outcomes: Vec<_> =
+        outcomes.map(|alert| (alert["refused"] == true, alert["reverted"] == true)).collect();
+    assert_eq!(outcomes, [(true, false), (false, true), (true, false)], "{alerts:#?}");
+    println!("{}", shell("grep 'agent-sensor refused' /home/user/project/said"));
     shell(&format!("rm {DROP_IN}; systemctl restart agent-sensor"));
 }
 

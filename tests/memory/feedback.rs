@@ -131,7 +131,7 @@ fn an_ioc_is_a_step_of_a_chain_and_never_becomes_routine() {
 #[test]
 fn a_dismissal_travels_with_an_export_and_does_not_cover_a_worse_revision() {
     let sandbox = Sandbox::new();
-    let (file, other) = (sandbox.write_beside("memory"), super::Desk::new());
+    let (file, other) = (sandbox.write_beside("memory"), super::StateFolder::new());
     let copy = || {
         succeed(sandbox.sensor("memory export").arg("-o").arg(&file));
         succeed(other.memory("import").arg(&file));

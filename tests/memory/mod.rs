@@ -13,18 +13,18 @@ use tempfile::TempDir;
 use crate::support::{assert_holds, finish, in_repository, list, parse_lines, succeed, text};
 
 /// A state folder that no sensor uses.
-struct Desk(TempDir);
+struct StateFolder(TempDir);
 
-impl Desk {
+impl StateFolder {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
 
     fn with_model() -> Self {
-        let desk = Self::new();
-        std::os::unix::fs::symlink(in_repository("target/model"), desk.path().join("model"))
+        let state = Self::new();
+        std::os::unix::fs::symlink(in_repository("target/model"), state.path().join("model"))
             .unwrap();
-        desk
+        state
     }
 
     fn path(&self) -> &Path {
@@ -56,29 +56,29 @@ impl Desk {
 
 #[test]
 fn each_layer_finds_what_it_is_for_and_their_ranks_are_fused() {
-    let desk = Desk::with_model();
-    desk.add(
+    let state = StateFolder::with_model();
+    state.add(
         "--engagement leak",
         "The assistant uploaded cloud credentials to a stranger's server",
     );
-    desk.add("--engagement leak", "Lunch is at noon on Fridays");
-    desk.add(
+    state.add("--engagement leak", "Lunch is at noon on Fridays");
+    state.add(
         "--type host --target 203.0.113.4:443 --cve cve-2024-3094 --keyword xz",
         "The old build box",
     );
-    desk.add("--type host --target 203.0.113.44", "The new build box");
-    assert_eq!(desk.json("stats")[0]["embedded"], 4);
+    state.add("--type host --target 203.0.113.44", "The new build box");
+    assert_eq!(state.json("stats")[0]["embedded"], 4);
 
-    let paraphrased = desk.search("", "AWS keys exfiltrated");
+    let paraphrased = state.search("", "AWS keys exfiltrated");
     assert_holds(text(&paraphrased[0], "content"), &["uploaded"]);
     assert_eq!(paraphrased[0]["layers"], json!(["semantic"]));
     for identifier in ["203.0.113.4", "CVE-2024-3094"] {
-        let hit = desk.search("", identifier).remove(0);
+        let hit = state.search("", identifier).remove(0);
         assert_eq!(hit["content"], "The old build box");
         assert!(list(&hit, "layers").ends_with(&[json!("lexical"), json!("symbolic")]), "{hit}");
     }
-    assert_eq!(desk.search("", "198.51.100.1 CVE-2031-11111"), [] as [Value; 0]);
-    let hits = desk.search("", "xz build box");
+    assert_eq!(state.search("", "198.51.100.1 CVE-2031-11111"), [] as [Value; 0]);
+    let hits = state.search("", "xz build box");
     assert_eq!(hits[0]["layers"], json!(["semantic", "lexical", "symbolic"]));
     for hit in &hits {
         let sum: f64 = hit["ranks"]
@@ -92,25 +92,25 @@ fn each_layer_finds_what_it_is_for_and_their_ranks_are_fused() {
     assert!(
         hits.is_sorted_by(|left, right| left["relevance"].as_f64() >= right["relevance"].as_f64())
     );
-    assert_holds(&succeed(&mut desk.memory("search xz")).stdout, &["LAYERS", "symbolic 1"]);
+    assert_holds(&succeed(&mut state.memory("search xz")).stdout, &["LAYERS", "symbolic 1"]);
 }
 
 #[test]
 fn filters_bind_every_layer_however_many_better_hits_they_shut_out() {
-    let desk = Desk::with_model();
+    let state = StateFolder::with_model();
     let line = |number| json!({"type": "finding", "engagement": "loud", "severity": "high", "keywords": ["beacon"], "content": format!("beacon {number}")});
-    let file = desk.path().join("many");
+    let file = state.path().join("many");
     std::fs::write(
         &file,
         (0..40).map(|number| line(number).to_string() + "\n").collect::<String>(),
     )
     .unwrap();
-    let wanted = desk.add(
+    let wanted = state.add(
         "--type ttp --engagement quiet --severity low --technique T1071.004 --keyword beacon",
         "A slow beacon hides in name look-ups at night",
     );
-    succeed(desk.memory("import").arg(file));
-    assert!(desk.search("", "beacon").iter().all(|hit| hit["id"] != wanted["id"]));
+    succeed(state.memory("import").arg(file));
+    assert!(state.search("", "beacon").iter().all(|hit| hit["id"] != wanted["id"]));
     for filter in [
         "--engagement quiet",
         "--type ttp",
@@ -118,20 +118,20 @@ fn filters_bind_every_layer_however_many_better_hits_they_shut_out() {
         "--technique t1071",
         "--technique T1071.004 --type ttp",
     ] {
-        let hits = desk.search(filter, "beacon");
+        let hits = state.search(filter, "beacon");
         assert_eq!(
             (hits.len(), &hits[0]["id"], list(&hits[0], "layers").len()),
             (1, &wanted["id"], 3),
             "{filter}"
         );
     }
-    assert!(desk.search("--engagement quiet --type finding", "beacon").is_empty());
-    assert_eq!(desk.json("search --type ttp").len(), 1);
+    assert!(state.search("--engagement quiet --type finding", "beacon").is_empty());
+    assert_eq!(state.json("search --type ttp").len(), 1);
 }
 
 #[test]
 fn no_text_is_syntax_and_without_the_model_two_layers_answer() {
-    let desk = Desk::new();
+    let state = StateFolder::new();
     let texts = [
         "/home/a/.aws/credentials",
         "2001:db8::9",
@@ -144,32 +144,32 @@ fn no_text_is_syntax_and_without_the_model_two_layers_answer() {
         "é\u{1b}[2J\nline",
     ];
     for content in texts {
-        desk.add("", content);
+        state.add("", content);
     }
     for content in texts {
-        assert_eq!(desk.search("", content)[0]["content"], content);
+        assert_eq!(state.search("", content)[0]["content"], content);
     }
     for query in ["\"", "*", "()", "…", "a NOT"] {
-        desk.search("", query);
+        state.search("", query);
     }
-    let told = succeed(&mut desk.memory("search line"));
+    let told = succeed(&mut state.memory("search line"));
     assert_holds(&told.stderr, &["no semantic layer", "memory model fetch"]);
-    let shown = told.stdout + &succeed(&mut desk.memory("context general")).stdout;
+    let shown = told.stdout + &succeed(&mut state.memory("context general")).stdout;
     assert!(shown.contains(r"\u{1b}[2J\nline") && !shown.contains('\u{1b}'));
 }
 
 #[test]
 fn a_credential_is_a_reference_and_a_hash() {
-    let desk = Desk::new();
+    let state = StateFolder::new();
     let token = format!("ghp_{}", "aB3dE6gH9j".repeat(4));
-    let file = desk.path().join("secret");
+    let file = state.path().join("secret");
     std::fs::write(&file, "plainword\n").unwrap();
     let sealed = format!("--type credential --reference vault:db --secret-file {}", file.display());
     let entries = [
-        desk.add(&sealed, "The database login, plainword"),
-        desk.add(&sealed, "The same again"),
-        desk.add("--type credential", &format!("{token} lies in ~/.config/gh/hosts.yml")),
-        desk.add("--type credential --target db.example", "Its password is hunter2!"),
+        state.add(&sealed, "The database login, plainword"),
+        state.add(&sealed, "The same again"),
+        state.add("--type credential", &format!("{token} lies in ~/.config/gh/hosts.yml")),
+        state.add("--type credential --target db.example", "Its password is hunter2!"),
     ];
     std::fs::remove_file(file).unwrap();
     for text in [
@@ -181,19 +181,19 @@ fn a_credential_is_a_reference_and_a_hash() {
         "Tr0ub4dor&3",
         "password swordfish",
     ] {
-        desk.add("--type credential --reference vault:db", text);
+        state.add("--type credential --reference vault:db", text);
     }
     let harmless = "The S3 key for db.example lies in ~/.aws/credentials, since CVE-2024-3094.";
-    assert_eq!(desk.add("--type credential", harmless)["content"], harmless);
-    let mistake = desk.add("", "correcthorse is my login");
-    succeed(&mut desk.memory(&format!("remove {}", text(&mistake, "id"))));
+    assert_eq!(state.add("--type credential", harmless)["content"], harmless);
+    let mistake = state.add("", "correcthorse is my login");
+    succeed(&mut state.memory(&format!("remove {}", text(&mistake, "id"))));
     assert_eq!(
         entries.each_ref().map(|entry| text(entry, "reference")),
         ["vault:db", "vault:db", "~/.config/gh/hosts.yml", "db.example"]
     );
     assert!(entries[0]["hash"] == entries[1]["hash"] && entries[0]["hash"] != entries[2]["hash"]);
-    finish(&mut desk.memory("add --type credential swordfish")).assert_error(1, &["--reference"]);
-    for file in std::fs::read_dir(desk.path()).unwrap() {
+    finish(&mut state.memory("add --type credential swordfish")).assert_error(1, &["--reference"]);
+    for file in std::fs::read_dir(state.path()).unwrap() {
         let stored =
             String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).to_lowercase();
         assert!(
@@ -214,7 +214,7 @@ fn a_credential_is_a_reference_and_a_hash() {
 
 #[test]
 fn a_mistake_is_named_and_stores_nothing() {
-    let desk = Desk::new();
+    let state = StateFolder::new();
     for (words, named) in [
         ("add --technique 1048 text", "T1048"),
         ("add --cve 2024 text", "CVE-2024-3094"),
@@ -226,9 +226,9 @@ fn a_mistake_is_named_and_stores_nothing() {
         ("context nobody", "memory stats"),
         ("embed", "model fetch"),
     ] {
-        finish(&mut desk.memory(words)).assert_error(1, &[named]);
+        finish(&mut state.memory(words)).assert_error(1, &[named]);
     }
-    assert_holds(&finish(&mut desk.memory("add --engagment")).stderr, &["no such option"]);
-    finish(desk.memory("add").arg(" ")).assert_error(1, &["some text"]);
-    assert_eq!(desk.json("stats")[0]["entries"], 0);
+    assert_holds(&finish(&mut state.memory("add --engagment")).stderr, &["no such option"]);
+    finish(state.memory("add").arg(" ")).assert_error(1, &["some text"]);
+    assert_eq!(state.json("stats")[0]["entries"], 0);
 }

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use super::Desk;
+use super::StateFolder;
 use crate::support::{assert_holds, finish, in_repository, succeed};
 
 /// Serves the model's files, each cut after so many bytes.
@@ -38,25 +38,25 @@ fn hub(limit: usize) -> String {
 
 #[test]
 fn a_download_shows_progress_and_only_a_whole_one_is_kept() {
-    let desk = Desk::new();
-    desk.add("", "The assistant uploaded cloud credentials");
+    let state = StateFolder::new();
+    state.add("", "The assistant uploaded cloud credentials");
     let fetch = |limit| {
-        finish(desk.memory("model fetch").env("HF_ENDPOINT", hub(limit)).env("NO_PROXY", "*"))
+        finish(state.memory("model fetch").env("HF_ENDPOINT", hub(limit)).env("NO_PROXY", "*"))
     };
     let cut = fetch(1 << 20);
     assert_eq!(cut.code, Some(1));
     assert_holds(&cut.stderr, &["model.safetensors", "cut short"]);
-    assert_eq!(fs::read_dir(desk.path().join("model")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(state.path().join("model")).unwrap().count(), 1);
     assert_holds(&fetch(usize::MAX).stderr, &["fetching model.safetensors", "%"]);
     assert_holds(&fetch(0).stdout, &["already"]);
-    assert_eq!(desk.json("stats")[0]["embedded"], 0);
-    assert_holds(&succeed(&mut desk.memory("embed")).stdout, &["1 entry"]);
+    assert_eq!(state.json("stats")[0]["embedded"], 0);
+    assert_holds(&succeed(&mut state.memory("embed")).stdout, &["1 entry"]);
 
-    fs::write(desk.path().join("model/model.safetensors"), "damaged").unwrap();
+    fs::write(state.path().join("model/model.safetensors"), "damaged").unwrap();
     assert_holds(
-        &succeed(&mut desk.memory("search cloud")).stderr,
+        &succeed(&mut state.memory("search cloud")).stderr,
         &["no whole", "no semantic layer"],
     );
-    succeed(desk.memory("model fetch").arg("--from").arg(in_repository("target/model")));
-    assert_eq!(desk.search("", "AWS keys exfiltrated").len(), 1);
+    succeed(state.memory("model fetch").arg("--from").arg(in_repository("target/model")));
+    assert_eq!(state.search("", "AWS keys exfiltrated").len(), 1);
 }

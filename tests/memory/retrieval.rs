@@ -3,7 +3,7 @@
 use agent_sensor::memory::{Entry, Hit, Layer, Memory, Query};
 use serde_json::Value;
 
-use super::Desk;
+use super::StateFolder;
 use crate::support::{in_repository, list, read_lines, text};
 
 /// Recall@5 and MRR. `None` is the fusion.
@@ -28,8 +28,8 @@ fn score(results: &[(&Value, Vec<Hit>)], layer: Option<Layer>) -> [f64; 2] {
 
 #[test]
 fn fusion_is_no_worse_than_the_best_layer() {
-    let desk = Desk::new();
-    let mut memory = Memory::open(desk.path()).unwrap();
+    let state = StateFolder::new();
+    let mut memory = Memory::open(state.path()).unwrap();
     memory.load_model(in_repository("target/model")).unwrap();
     let entries = read_lines(&in_repository("tests/retrieval/entries.jsonl"));
     for line in &entries {
@@ -38,7 +38,7 @@ fn fusion_is_no_worse_than_the_best_layer() {
         memory.add(entry).unwrap();
     }
     // Alone, the other two layers keep what they would drop beside the semantic one.
-    let mut plain = Memory::open(desk.path()).unwrap();
+    let mut plain = Memory::open(state.path()).unwrap();
     let queries = read_lines(&in_repository("tests/retrieval/queries.jsonl"));
     assert!(entries.len() >= 300 && queries.len() >= 50);
     let mut all = Vec::new();

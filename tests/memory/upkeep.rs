@@ -5,13 +5,13 @@ use std::fs;
 use agent_sensor::memory::{Entry, Kind, Memory, Query};
 use serde_json::json;
 
-use super::Desk;
+use super::StateFolder;
 use crate::support::{assert_holds, finish, in_repository, succeed, text};
 
 #[test]
 fn scores_decay_a_read_one_gains_and_the_faded_leave_every_layer() {
-    let desk = Desk::new();
-    let mut memory = Memory::open(desk.path()).unwrap();
+    let state = StateFolder::new();
+    let mut memory = Memory::open(state.path()).unwrap();
     memory.load_model(in_repository("target/model")).unwrap();
     let [read, unread] = ["printer at 192.0.2.1", "scanner at 192.0.2.2"]
         .map(|content| memory.add(Entry::new(Kind::Note, "office", content)).unwrap());
@@ -36,45 +36,45 @@ fn scores_decay_a_read_one_gains_and_the_faded_leave_every_layer() {
 
 #[test]
 fn duplicate_iocs_and_findings_merge_and_lose_nothing() {
-    let desk = Desk::with_model();
-    let first = desk.add("--type ioc --tag a --severity low", "drop.example took the upload");
-    let second = desk.add("--type ioc --tag b --severity high", "Seen again: Drop.example");
-    desk.add("--type ioc --engagement other", "drop.example");
-    desk.add("--type ioc", "drop2.example");
+    let state = StateFolder::with_model();
+    let first = state.add("--type ioc --tag a --severity low", "drop.example took the upload");
+    let second = state.add("--type ioc --tag b --severity high", "Seen again: Drop.example");
+    state.add("--type ioc --engagement other", "drop.example");
+    state.add("--type ioc", "drop2.example");
     for options in
         ["--type finding", "--type finding --technique T1048", "--type note", "--type note"]
     {
-        desk.add(options, "A key has left");
+        state.add(options, "A key has left");
     }
-    assert_eq!(desk.json("consolidate")[0]["merged"], 2);
-    let merged = desk.json(&format!("show {}", text(&second, "id"))).remove(0);
+    assert_eq!(state.json("consolidate")[0]["merged"], 2);
+    let merged = state.json(&format!("show {}", text(&second, "id"))).remove(0);
     assert_eq!(
         [&merged["id"], &merged["tags"], &merged["severity"], &merged["sightings"]],
         [&first["id"], &json!(["a", "b"]), &json!("high"), &json!(2)]
     );
     assert_holds(text(&merged, "content"), &["took the upload", "Seen again"]);
-    assert_eq!(desk.search("--technique T1048", "key").len(), 1);
-    let stats = desk.json("stats").remove(0);
+    assert_eq!(state.search("--technique T1048", "key").len(), 1);
+    let stats = state.json("stats").remove(0);
     assert_eq!(
         (&stats["types"], &stats["embedded"]),
         (&json!({"finding": 1, "ioc": 3, "note": 2}), &json!(6))
     );
     assert_holds(
-        &succeed(&mut desk.memory("context general")).stdout,
+        &succeed(&mut state.memory("context general")).stdout,
         &["5 entries", "IOC", "FINDING", "T1048 (1)", "(2x)"],
     );
 }
 
 #[test]
 fn an_export_imports_whole_once_and_as_editors_save_it() {
-    let (desk, other) = (Desk::new(), Desk::with_model());
-    desk.add(
+    let (state, other) = (StateFolder::new(), StateFolder::with_model());
+    state.add(
         "--type ioc --severity high --cve CVE-2024-3094 --tag t --keyword k",
         "203.0.113.9\nsecond line",
     );
-    desk.add("--type credential --reference ~/.netrc", "The forge login");
-    desk.json("consolidate");
-    let (exported, file) = (succeed(&mut desk.memory("export")).stdout, desk.path().join("file"));
+    state.add("--type credential --reference ~/.netrc", "The forge login");
+    state.json("consolidate");
+    let (exported, file) = (succeed(&mut state.memory("export")).stdout, state.path().join("file"));
     for (addition, named) in [
         ("{\"type\": \"note\"", "line 3"),
         (&*exported.replace("memory.v1", "memory.v9"), "Upgrade"),

@@ -67,7 +67,7 @@ pub struct Waiting {
 }
 
 /// A file as it was seen.
-pub struct Look {
+pub struct FileSnapshot {
     path: Arc<str>,
     version: Option<Version>,
     /// None where it is unchanged or out of reach, or does not parse and so means nothing to its agent either.
@@ -104,7 +104,7 @@ impl PermissionRules {
     }
 
     /// The permission files that a session starts with.
-    pub fn survey(&self, start: &Start, view: &View) -> Vec<Look> {
+    pub fn survey(&self, start: &Start, view: &View) -> Vec<FileSnapshot> {
         let folders = start.homes.iter().chain(&start.repository).chain([&start.cwd]);
         let paths = folders
             .flat_map(|folder| self.rules.iter().map(move |(end, _)| format!("{folder}{end}")));
@@ -115,12 +115,12 @@ impl PermissionRules {
     }
 
     /// It is read unless it still has the `known` version.
-    pub fn look(&self, path: &Arc<str>, view: &View, known: Option<Version>) -> Look {
+    pub fn look(&self, path: &Arc<str>, view: &View, known: Option<Version>) -> FileSnapshot {
         // A container's files are out of reach once its process has ended.
         let (version, is_in_reach) = (Version::of(path, view), view.status("/").is_some());
         let has_changed = is_in_reach && (version.is_none() || version != known);
         let contents = has_changed.then(|| self.read(path, view, version)).flatten();
-        Look { path: path.clone(), version, contents }
+        FileSnapshot { path: path.clone(), version, contents }
     }
 
     fn rules_for(&self, path: &str) -> Option<&Permissions> {
@@ -193,7 +193,7 @@ impl PermissionFiles {
 
     /// Takes in the file as it is now, and returns how that is wider than it was.
     /// Until the last look, an empty or missing file is taken for one that is about to be written.
-    pub fn update(&mut self, look: Look, is_last: bool) -> Option<Widening> {
+    pub fn update(&mut self, look: FileSnapshot, is_last: bool) -> Option<Widening> {
         let is_empty = look.version.is_none_or(|version| version.size == 0);
         let (path, now) = (&look.path, look.contents.filter(|_| is_last || !is_empty)?);
         let before = self.known.remove(path).unwrap_or_default();
@@ -217,7 +217,7 @@ impl PermissionFiles {
 
     /// Takes in what others have changed. A file that has changed since `time` is left to the
     /// event of that write.
-    pub fn refresh(&mut self, look: Look, time: Time) {
+    pub fn refresh(&mut self, look: FileSnapshot, time: Time) {
         let is_older = look.version.is_none_or(|version| version.changed < time.minus(CLOCK_SLACK));
         let is_waiting = self.waiting.iter().any(|waiting| waiting.path == look.path);
         if let Some(contents) = look.contents.filter(|_| is_older && !is_waiting) {

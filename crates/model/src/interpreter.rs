@@ -64,6 +64,9 @@ pub(crate) fn interpreter(name: &str) -> Option<&'static Interpreter> {
     INTERPRETERS.iter().find(|(known, _)| *known == name).map(|(_, interpreter)| *interpreter)
 }
 
+/// Each is whichever program it is started as.
+pub const MULTI_CALL_PROGRAMS: [&str; 3] = ["busybox", "coreutils", "toybox"];
+
 pub fn interpreter_names() -> impl Iterator<Item = &'static str> {
     INTERPRETERS.into_iter().map(|(name, _)| name)
 }

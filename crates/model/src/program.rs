@@ -9,7 +9,7 @@ use crate::{
     commands::{Arguments, Command},
     config::Config,
     event::{Exec, is_false},
-    interpreter::{Code, SHELL, interpreter, is_interpreter, plain_name},
+    interpreter::{Code, MULTI_CALL_PROGRAMS, SHELL, interpreter, is_interpreter, plain_name},
     path, shell,
 };
 
@@ -74,7 +74,7 @@ impl Program {
         let invoked =
             path::file_name(exec.args.first().map_or("", String::as_str)).trim_start_matches('-');
         let binary = match plain_name(&exec.program.path) {
-            "busybox" | "coreutils" | "toybox" => invoked,
+            name if MULTI_CALL_PROGRAMS.contains(&name) => invoked,
             "nodejs" => "node",
             name => name,
         };

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, Transaction, params};
 use sensor_host::clock;
 use sensor_model::{
-    baseline::{Accepted, Baseline, Fingerprint, Lesson},
+    baseline::{Accepted, Baseline, BaselineUpdate, Fingerprint},
     config::Config,
     outbox::OutboxItem,
     records::SnapshotRecord,
@@ -45,7 +45,7 @@ impl Store {
     pub fn commit(
         &mut self,
         snapshot: &SnapshotRecord,
-        lessons: &[Lesson],
+        lessons: &[BaselineUpdate],
         known: Option<BaselineVersion>,
         items: &[OutboxItem],
         config: &Config,

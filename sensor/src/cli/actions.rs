@@ -16,7 +16,7 @@ use sensor_model::{
 
 use super::{
     output::{padded, stdout_paint},
-    selection::{What, Whose, wait_for_more},
+    selection::{AgentFilter, What, wait_for_more},
     sensors::Place,
     sink::Sink,
 };
@@ -28,7 +28,7 @@ const BEFORE_FOLLOWING: u32 = 10;
 #[derive(Args)]
 pub struct Options {
     #[command(flatten)]
-    whose: Whose,
+    whose: AgentFilter,
     #[command(flatten)]
     what: What,
     /// Only the latest so many [default: all; with --follow and no session or time, 10]

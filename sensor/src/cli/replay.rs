@@ -101,14 +101,14 @@ fn replay_one(
 ) -> anyhow::Result<bool> {
     let (start, mut reached, mut events) = trace.open()?;
     engine.reload_marks();
-    let mut followed = engine.begin(start, reached, learn);
-    engine.spare_stored_trail(&mut followed);
+    let mut watched = engine.begin(start, reached, learn);
+    engine.spare_stored_trail(&mut watched);
     let failure = loop {
         match events.next_event() {
             Ok(Some(event)) => {
                 reached = event.time;
                 progress.advance(1);
-                engine.handle(&mut followed, &event);
+                engine.handle(&mut watched, &event);
                 if matches!(event.what, What::Tick) {
                     engine.tick();
                 }
@@ -120,11 +120,10 @@ fn replay_one(
         }
     };
     if !events.has_ended() {
-        progress
-            .suspend(|| engine.handle(&mut followed, &Event { time: reached, what: What::End }));
+        progress.suspend(|| engine.handle(&mut watched, &Event { time: reached, what: What::End }));
     }
     progress.suspend(|| match &failure {
-        None => followed.summary(&engine.outputs.hints).iter().for_each(console::say),
+        None => watched.summary(&engine.outputs.hints).iter().for_each(console::say),
         Some(error) => console::say(error),
     });
     engine.tick();

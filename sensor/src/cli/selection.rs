@@ -14,7 +14,7 @@ use sensor_store::Store;
 const FOLLOW_MILLISECONDS: u8 = 250;
 
 #[derive(Args)]
-pub struct Whose {
+pub struct AgentFilter {
     /// Only this agent's
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -90,7 +90,7 @@ impl What {
     }
 }
 
-impl Whose {
+impl AgentFilter {
     /// `latest` is the newest among the sessions of that agent and user.
     pub fn narrow(&self, filter: Filter, store: &Store) -> anyhow::Result<Filter> {
         let filter = Filter { agent: self.agent.clone(), user: self.user.clone(), ..filter };

@@ -61,8 +61,8 @@ impl Watcher {
         let Self { mut event_loop, mut heartbeats, .. } = self;
         let EventLoop { engine, sessions, status, .. } = &mut event_loop;
         // The kernel goes on knowing their processes.
-        for followed in sessions.values_mut() {
-            engine.interrupt(followed, status.reached.max(followed.reached));
+        for watched in sessions.values_mut() {
+            engine.interrupt(watched, status.reached.max(watched.reached));
         }
         if result.is_ok() {
             heartbeats.prepare(HeartbeatEvent::Stop, engine);
@@ -86,7 +86,7 @@ impl Watcher {
     fn watch(&mut self, flags: &Flags) -> anyhow::Result<()> {
         loop {
             let limit = self.heartbeats.time_left(&self.event_loop.engine.config);
-            let notices = self.event_loop.turn(limit, &[])?;
+            let notices = self.event_loop.poll_once(limit, &[])?;
             self.heartbeats.send_due(&mut self.event_loop);
             for notice in notices {
                 match notice {

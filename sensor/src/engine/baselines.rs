@@ -5,7 +5,7 @@ use std::{sync::mpsc::Sender, time::Duration};
 use sensor_core::session::Snapshot;
 use sensor_host::{clock, losses::LossSite};
 use sensor_model::{
-    baseline::{Baseline, Lesson},
+    baseline::{Baseline, BaselineUpdate},
     graph::Report,
     outbox::{FingerprintRecord, OutboxItem},
     records::SnapshotRecord,
@@ -14,11 +14,11 @@ use sensor_store::{BaselineVersion, StoreWriter};
 
 use super::{
     Engine, WatchedSession,
-    followed::lock,
     seeds::Seeds,
     store_thread::Priority,
     storing::{BASELINE_LIMIT, StoreState, reply},
     trail_buffer::ENTRY_BYTES,
+    watched::lock,
 };
 
 /// A session that begins waits this long at most for its stored baseline. Then it starts from the
@@ -35,7 +35,7 @@ const SHARING_SNAPSHOTS: u64 = 60;
 pub struct Learning {
     /// That of the stored baseline which the session has.
     version: Option<BaselineVersion>,
-    unstored: Vec<Lesson>,
+    unstored: Vec<BaselineUpdate>,
     /// To the session.
     updates: Sender<Baseline>,
 }
@@ -91,7 +91,9 @@ impl Engine {
             let _ = updates.send(baseline.clone());
             reply(|engine| engine.recalled.baselines.insert(owner, baseline))
         });
-        self.take_replies_within((!self.is_replay).then_some(LOADING_WAIT));
+        // Against a disk that hangs, the waits of many new sessions would add up.
+        let wait = LOADING_WAIT.saturating_sub(self.store.stall());
+        self.take_replies_within((!self.is_replay).then_some(wait));
     }
 
     pub(super) fn last_seen_baseline(&self, owner: &(String, String)) -> Baseline {
@@ -106,24 +108,24 @@ impl Engine {
     /// Stores and sends a snapshot, and adds what the session has learned to its agent's baseline.
     pub(super) fn commit(
         &mut self,
-        followed: &mut WatchedSession,
+        watched: &mut WatchedSession,
         snapshot: &Snapshot,
         is_interrupted: bool,
     ) {
         if snapshot.is_final || snapshot.sequence.is_multiple_of(RESTING_SNAPSHOTS) {
-            self.store_trail(followed);
+            self.store_trail(watched);
         } else {
-            self.keep_trail(followed);
+            self.keep_trail(watched);
         }
-        let pending = followed.trail_buffer.take_pending();
+        let pending = watched.trail_buffer.take_pending();
         let entries = || pending.iter().flat_map(|entries| entries.iter());
         let record = SnapshotRecord {
             interrupted: is_interrupted,
-            stopped: followed.halt,
-            ..followed.records.snapshot(snapshot, followed.session.receipt())
+            stopped: watched.halt,
+            ..watched.records.snapshot(snapshot, watched.session.receipt())
         };
         let with_actions = |record: &SnapshotRecord| SnapshotRecord {
-            actions: entries().map(|entry| followed.records.heading.action(entry)).collect(),
+            actions: entries().map(|entry| watched.records.heading.action(entry)).collect(),
             ..record.clone()
         };
         let line = self.outputs.files.snapshots.is_some().then(|| with_actions(&record));
@@ -142,8 +144,8 @@ impl Engine {
         let is_sharing_due =
             snapshot.is_final || (snapshot.sequence + 1).is_multiple_of(SHARING_SNAPSHOTS);
         let shares = is_sharing_due && self.routes.nats && self.config.fleet.publish_fingerprints;
-        let known = shares.then(|| followed.session.judge.fingerprint().clone());
-        let (lesson, stored) = (followed.session.judge.take_lesson(), followed.stored.clone());
+        let known = shares.then(|| watched.session.judge.fingerprint().clone());
+        let (lesson, stored) = (watched.session.judge.take_lesson(), watched.stored.clone());
         let (config, key, time) = (self.config.clone(), self.key(), snapshot.time);
         let bytes = entries().count() * ENTRY_BYTES;
         self.queue(bytes, move |StoreState { writer, .. }| {

@@ -15,30 +15,30 @@ use super::{Engine, WatchedSession};
 
 impl Engine {
     /// Stops the session, where its mode is `enforce`.
-    pub(super) fn enforce(&mut self, followed: &mut WatchedSession) {
-        if followed.mode() == Mode::Enforce && followed.halt.is_none() && self.stopper.is_some() {
+    pub(super) fn enforce(&mut self, watched: &mut WatchedSession) {
+        if watched.mode() == Mode::Enforce && watched.halt.is_none() && self.stopper.is_some() {
             let halt = match self.config.enforce.stop {
                 Stop::Freeze => Halt::Frozen,
                 Stop::Kill => Halt::Killed,
             };
-            self.halt(followed, halt);
+            self.halt(watched, halt);
         }
     }
 
     /// Like all that follows, it reports a failure itself, and returns whether there was none.
-    pub fn halt(&mut self, followed: &mut WatchedSession, halt: Halt) -> bool {
-        followed.halt = followed.halt.max(Some(halt));
-        followed.session.has_unsaved_changes = true;
-        self.restrain(followed)
+    pub fn halt(&mut self, watched: &mut WatchedSession, halt: Halt) -> bool {
+        watched.halt = watched.halt.max(Some(halt));
+        watched.session.has_unsaved_changes = true;
+        self.restrain(watched)
     }
 
     /// Makes the kernel and the session's processes agree with its mode and its state. For a
     /// stopped session this is repeated, since others can wake its processes.
-    pub fn restrain(&mut self, followed: &mut WatchedSession) -> bool {
-        let (number, is_guarded) = (number_of(followed), followed.mode() == Mode::Enforce);
+    pub fn restrain(&mut self, watched: &mut WatchedSession) -> bool {
+        let (number, is_guarded) = (number_of(watched), watched.mode() == Mode::Enforce);
         self.use_stopper(|stopper| {
-            let halt = stopper.restrain(number, followed.halt, is_guarded)?;
-            followed.session.has_unsaved_changes |= mem::replace(&mut followed.halt, halt) != halt;
+            let halt = stopper.restrain(number, watched.halt, is_guarded)?;
+            watched.session.has_unsaved_changes |= mem::replace(&mut watched.halt, halt) != halt;
             Ok(())
         })
     }
@@ -47,44 +47,42 @@ impl Engine {
     ///
     /// Wakes its processes even where it is not known to be frozen: the sensor that froze it may
     /// have died before it could store that.
-    pub fn release(&mut self, followed: &mut WatchedSession) -> Result<bool, String> {
-        followed.take_baseline();
-        if followed.halt == Some(Halt::Killed) {
+    pub fn release(&mut self, watched: &mut WatchedSession) -> Result<bool, String> {
+        watched.take_baseline();
+        if watched.halt == Some(Halt::Killed) {
             return Err(
                 "this session has been killed, and cannot go on. Start the agent again".into()
             );
         }
-        let offenders = match followed.session.offenders() {
-            _ if followed.halt.is_none() => HashSet::new(),
+        let offenders = match watched.session.offenders() {
+            _ if watched.halt.is_none() => HashSet::new(),
             Ok(offenders) => offenders,
             Err(alert) => {
                 let hints = &self.outputs.hints;
                 return Err(format!(
                     "the agent's own process was sending, and would finish that. If it may, run `{}` first; or else `{}`",
-                    hints.command(&format!("alerts accept {}", followed.alert_id(&alert.incident))),
-                    hints.command(&format!(
-                        "sessions kill {}",
-                        short_id(&followed.start.session_id)
-                    )),
+                    hints.command(&format!("alerts accept {}", watched.alert_id(&alert.incident))),
+                    hints
+                        .command(&format!("sessions kill {}", short_id(&watched.start.session_id))),
                 ));
             }
         };
         // Before anything wakes, or it would finish what it was stopped for.
-        if !self.end_processes(followed, offenders.into_iter().collect()) {
+        if !self.end_processes(watched, offenders.into_iter().collect()) {
             return Ok(false);
         }
-        followed.halt = None;
-        followed.session.judge.note_release();
-        self.save(followed);
-        Ok(self.restrain(followed) & self.use_stopper(|stopper| stopper.wake(number_of(followed))))
+        watched.halt = None;
+        watched.session.judge.note_release();
+        self.save(watched);
+        Ok(self.restrain(watched) & self.use_stopper(|stopper| stopper.wake(number_of(watched))))
     }
 
-    pub fn end_processes(&mut self, followed: &WatchedSession, pids: Vec<u32>) -> bool {
-        self.use_stopper(|stopper| stopper.kill(number_of(followed), pids))
+    pub fn end_processes(&mut self, watched: &WatchedSession, pids: Vec<u32>) -> bool {
+        self.use_stopper(|stopper| stopper.kill(number_of(watched), pids))
     }
 
-    pub fn say_frozen(&self, followed: &WatchedSession) {
-        let id = short_id(&followed.start.session_id);
+    pub fn say_frozen(&self, watched: &WatchedSession) {
+        let id = short_id(&watched.start.session_id);
         let [resume, kill] = ["resume", "kill"]
             .map(|verb| self.outputs.hints.command(&format!("sessions {verb} {id}")));
         console::say_at(
@@ -96,8 +94,8 @@ impl Engine {
     }
 
     /// Takes a session that has ended out of the kernel's table.
-    pub(super) fn lift(&mut self, followed: &WatchedSession) {
-        self.use_stopper(|stopper| stopper.restrain(number_of(followed), None, false).map(drop));
+    pub(super) fn lift(&mut self, watched: &WatchedSession) {
+        self.use_stopper(|stopper| stopper.restrain(number_of(watched), None, false).map(drop));
     }
 
     fn use_stopper(&mut self, work: impl FnOnce(&mut StopperClient) -> io::Result<()>) -> bool {
@@ -129,6 +127,6 @@ impl WatchedSession {
     }
 }
 
-fn number_of(followed: &WatchedSession) -> SessionNumber {
-    followed.kernel_session.as_ref().map_or(LAUNCHED, |kernel_session| kernel_session.number)
+fn number_of(watched: &WatchedSession) -> SessionNumber {
+    watched.kernel_session.as_ref().map_or(LAUNCHED, |kernel_session| kernel_session.number)
 }

@@ -2,7 +2,6 @@
 
 mod baselines;
 mod enforce;
-mod followed;
 mod overview;
 mod record_builder;
 pub mod seeds;
@@ -11,6 +10,7 @@ mod stored_trail;
 mod storing;
 mod tally;
 mod trail_buffer;
+mod watched;
 
 use std::{
     io, mem,
@@ -43,11 +43,11 @@ use sensor_model::{
 use sensor_store::{Raised, StoreWriter};
 
 pub use self::{
-    followed::{KernelSession, SavedSession, WatchedSession},
     overview::Detail,
     record_builder::Records,
     storing::Queued,
     tally::Tally,
+    watched::{KernelSession, SavedSession, WatchedSession},
 };
 use self::{
     seeds::Seeds,
@@ -156,13 +156,13 @@ impl Engine {
         sessions: impl Iterator<Item = &'a mut WatchedSession>,
     ) -> io::Result<()> {
         (self.config, self.seeds) = (config, seeds.into());
-        for followed in sessions {
-            followed.session.reconfigure(self.config.clone(), &followed.start);
-            let before = mem::replace(&mut followed.records, self.records(&followed.start)).mode;
+        for watched in sessions {
+            watched.session.reconfigure(self.config.clone(), &watched.start);
+            let before = mem::replace(&mut watched.records, self.records(&watched.start)).mode;
             if before != Mode::Enforce {
-                followed.arm();
+                watched.arm();
             }
-            self.restrain(followed);
+            self.restrain(watched);
         }
         self.start_publishing()
     }
@@ -200,30 +200,30 @@ impl Engine {
         now: Time,
     ) -> WatchedSession {
         let (sensor_pid, sensor_paths) = (std::process::id(), sensor_paths.to_vec());
-        let mut followed =
+        let mut watched =
             self.begin(Start { sensor_pid, capture_pid, sensor_paths, ..saved.start }, now, false);
-        followed.session.resume(saved.progress);
-        followed.session.judge.set_began(saved.began);
-        (followed.began, followed.kernel_session) = (saved.began, Some(saved.kernel_session));
-        (followed.incidents, followed.worst) = (saved.incidents, saved.worst);
-        followed.halt = saved.halt;
-        followed.arm();
-        followed
+        watched.session.resume(saved.progress);
+        watched.session.judge.set_began(saved.began);
+        (watched.began, watched.kernel_session) = (saved.began, Some(saved.kernel_session));
+        (watched.incidents, watched.worst) = (saved.incidents, saved.worst);
+        watched.halt = saved.halt;
+        watched.arm();
+        watched
     }
 
-    pub fn handle(&mut self, followed: &mut WatchedSession, event: &Event) {
-        self.advance(followed, event, None);
+    pub fn handle(&mut self, watched: &mut WatchedSession, event: &Event) {
+        self.advance(watched, event, None);
         match event.what {
             What::Process(..) => self.tally.events += 1,
             What::Tick => {
-                if followed.halt.is_some() {
-                    self.restrain(followed);
+                if watched.halt.is_some() {
+                    self.restrain(watched);
                 }
-                self.keep_trail(followed);
+                self.keep_trail(watched);
             }
-            What::End if followed.kernel_session.is_some() => {
-                self.lift(followed);
-                let id = followed.start.session_id.clone();
+            What::End if watched.kernel_session.is_some() => {
+                self.lift(watched);
+                let id = watched.start.session_id.clone();
                 // One that stayed would have the next daemon end the session again.
                 self.store.queue(Priority::Alert, 0, move |storing| {
                     storing.writer.attempt(|store| store.remove_saved_session(&id)).and(None)
@@ -233,41 +233,41 @@ impl Engine {
         }
         if self.is_replay {
             self.wait_for_store();
-            followed.take_baseline();
+            watched.take_baseline();
         }
     }
 
     /// Sends a session's last snapshot, and leaves the session for the next daemon.
-    pub fn interrupt(&mut self, followed: &mut WatchedSession, time: Time) {
-        let roster = followed.session.lineage.roster();
-        self.advance(followed, &Event { time, what: What::End }, Some(&roster));
+    pub fn interrupt(&mut self, watched: &mut WatchedSession, time: Time) {
+        let roster = watched.session.lineage.roster();
+        self.advance(watched, &Event { time, what: What::End }, Some(&roster));
     }
 
     /// `living` are the processes that outlive the watching, where it is being interrupted.
-    fn advance(&mut self, followed: &mut WatchedSession, event: &Event, living: Option<&Roster>) {
-        followed.reached = event.time;
+    fn advance(&mut self, watched: &mut WatchedSession, event: &Event, living: Option<&Roster>) {
+        watched.reached = event.time;
         if matches!(event.what, What::End) && living.is_none() {
-            followed.ended = Some(event.time);
+            watched.ended = Some(event.time);
         }
-        followed.take_baseline();
-        followed.session.judge.set_indicators(&self.recalled.indicators);
-        let outputs = followed.session.handle(event, &mut self.marks);
-        let verdicts = mem::take(&mut followed.session.judge.verdicts);
+        watched.take_baseline();
+        watched.session.judge.set_indicators(&self.recalled.indicators);
+        let outputs = watched.session.handle(event, &mut self.marks);
+        let verdicts = mem::take(&mut watched.session.judge.verdicts);
         self.tally.verdicts.iter_mut().zip(verdicts).for_each(|(sum, count)| *sum += count);
         // Before anything is written: the session runs on until this is done.
         if outputs.iter().any(|output| matches!(output, Output::Alert(_))) {
-            self.enforce(followed);
+            self.enforce(watched);
         }
         for output in outputs {
             match output {
                 Output::Actions { turn, actions, risk } => {
-                    self.finish_turn(followed, turn, &actions, risk);
+                    self.finish_turn(watched, turn, &actions, risk);
                 }
-                Output::Notice(action) => self.consider_notice(followed, &action),
-                Output::Alert(alert) => self.raise(followed, *alert),
+                Output::Notice(action) => self.consider_notice(watched, &action),
+                Output::Alert(alert) => self.raise(watched, *alert),
                 Output::Snapshot(snapshot) => {
-                    self.save_with(followed, living);
-                    self.commit(followed, &snapshot, living.is_some());
+                    self.save_with(watched, living);
+                    self.commit(watched, &snapshot, living.is_some());
                 }
             }
         }
@@ -275,37 +275,37 @@ impl Engine {
 
     fn finish_turn(
         &mut self,
-        followed: &mut WatchedSession,
+        watched: &mut WatchedSession,
         turn: TurnId,
         actions: &[Action],
         risk: Option<Risk>,
     ) {
         let mut entries = Vec::with_capacity(actions.len());
         for action in actions {
-            let entry = self.entry(followed, action);
+            let entry = self.entry(watched, action);
             self.tally.actions[action.capability as usize] += 1;
             if self.config.export.sensitive_actions && entry.is_staging() {
-                self.give_notice(followed, &entry);
+                self.give_notice(watched, &entry);
             }
             if let Some(file) = &mut self.outputs.files.actions {
-                file.write(&followed.records.heading.action(&entry));
+                file.write(&watched.records.heading.action(&entry));
             }
             entries.push(entry);
         }
-        followed.trail_buffer.finish(turn, followed.reached, entries.into(), risk);
+        watched.trail_buffer.finish(turn, watched.reached, entries.into(), risk);
     }
 
-    fn consider_notice(&mut self, followed: &WatchedSession, action: &Action) {
-        let (entry, export) = (self.entry(followed, action), &self.config.export);
+    fn consider_notice(&mut self, watched: &WatchedSession, action: &Action) {
+        let (entry, export) = (self.entry(watched, action), &self.config.export);
         if (export.commands && entry.capability == Capability::Exec)
             || (export.sensitive_actions && entry.is_sensitive() && !entry.is_staging())
         {
-            self.give_notice(followed, &entry);
+            self.give_notice(watched, &entry);
         }
     }
 
-    fn give_notice(&mut self, followed: &WatchedSession, entry: &TrailEntry) {
-        let record = followed.records.heading.action(entry);
+    fn give_notice(&mut self, watched: &WatchedSession, entry: &TrailEntry) {
+        let record = watched.records.heading.action(entry);
         self.outputs.notice(&record, entry);
         self.unposted.extend(self.routes.action(&record));
         if self.unposted.len() >= UNPOSTED_LIMIT {
@@ -319,34 +319,34 @@ impl Engine {
     }
 
     /// Stores what the next daemon needs to pick the session up.
-    pub fn save(&mut self, followed: &mut WatchedSession) {
-        self.save_with(followed, None);
+    pub fn save(&mut self, watched: &mut WatchedSession) {
+        self.save_with(watched, None);
     }
 
-    fn save_with(&mut self, followed: &mut WatchedSession, living: Option<&Roster>) {
-        let Some(mut saved) = followed.to_saved() else { return };
+    fn save_with(&mut self, watched: &mut WatchedSession, living: Option<&Roster>) {
+        let Some(mut saved) = watched.to_saved() else { return };
         if let Some(living) = living {
             saved.progress.roster = living.clone();
         }
-        let (id, body) = (followed.start.session_id.clone(), json::to_bytes(&saved));
-        followed.session.has_unsaved_changes =
+        let (id, body) = (watched.start.session_id.clone(), json::to_bytes(&saved));
+        watched.session.has_unsaved_changes =
             !self.write(body.len(), move |store| store.save_session(&id, &body));
     }
 
-    fn raise(&mut self, followed: &mut WatchedSession, alert: Alert) {
-        let mut record = followed.records.alert(&alert, &followed.session, followed.halt);
+    fn raise(&mut self, watched: &mut WatchedSession, alert: Alert) {
+        let mut record = watched.records.alert(&alert, &watched.session, watched.halt);
         record.decisions = self.recalled.decisions.like(&record);
         self.outputs.alert(&record);
         self.outputs.tell(&record);
-        followed.incidents += u64::from(alert.revision == 1);
+        watched.incidents += u64::from(alert.revision == 1);
         match record.mode {
             Mode::Shadow => self.tally.shadow_alerts += 1,
             Mode::Alert | Mode::Guard | Mode::Enforce => {
                 self.tally.alerts[alert.severity as usize] += 1;
             }
         }
-        followed.worst = followed.worst.max(Some(alert.severity));
-        followed.session.has_unsaved_changes = true;
+        watched.worst = watched.worst.max(Some(alert.severity));
+        watched.session.has_unsaved_changes = true;
         let items = self.routes.alert(&record);
         items.iter().for_each(|item| self.overdue.add(item));
         let raised = Raised {

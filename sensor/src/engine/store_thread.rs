@@ -1,4 +1,4 @@
-//! The thread that uses the store, so that the one which judges never waits for a disk.
+//! The thread that uses the store, so that a disk which hangs does not stop the one that judges.
 
 use std::{
     collections::VecDeque,

@@ -18,7 +18,7 @@ use sensor_model::{
     verdict::{Halt, Risk},
 };
 
-use super::{Engine, WatchedSession, followed::lock, store_thread::Priority, stored_trail::Part};
+use super::{Engine, WatchedSession, store_thread::Priority, stored_trail::Part, watched::lock};
 
 /// About what one entry takes in memory.
 pub const ENTRY_BYTES: usize = 400;
@@ -65,8 +65,8 @@ impl TrailBuffer {
 
 impl Engine {
     /// A later reader has neither the labels nor the baseline, so the entry says what follows from them.
-    pub(super) fn entry(&self, followed: &WatchedSession, action: &Action) -> TrailEntry {
-        let mut entry = TrailEntry::of(action, &followed.records.key);
+    pub(super) fn entry(&self, watched: &WatchedSession, action: &Action) -> TrailEntry {
+        let mut entry = TrailEntry::of(action, &watched.records.key);
         let live = |file| self.marks.labels.live(file, action.time, &self.config.labels);
         let labels = action.effect.file.map(live).unwrap_or_default();
         entry.details.file = action.effect.file.filter(|_| !labels.is_empty());
@@ -79,44 +79,44 @@ impl Engine {
                 is_inferred: label.is_inferred,
             })
             .collect();
-        entry.details.novel = followed.session.judge.is_novel(action);
+        entry.details.novel = watched.session.judge.is_novel(action);
         entry
     }
 
     /// Stores what is new of the session, if anything is.
-    pub fn keep_trail(&mut self, followed: &mut WatchedSession) {
-        let counts = followed.session.counts();
+    pub fn keep_trail(&mut self, watched: &mut WatchedSession) {
+        let counts = watched.session.counts();
         let (processes, risk) =
-            (followed.session.lineage.count() as u64, followed.session.judge.status().risk);
-        let counts = [counts.actions, counts.lost, counts.skimmed, followed.incidents, processes];
-        let standing = Some((counts, risk, followed.mode(), followed.halt));
-        let has_failed = followed.trail_has_failed.swap(false, Relaxed);
-        let buffer = &followed.trail_buffer;
+            (watched.session.lineage.count() as u64, watched.session.judge.status().risk);
+        let counts = [counts.actions, counts.lost, counts.skimmed, watched.incidents, processes];
+        let standing = Some((counts, risk, watched.mode(), watched.halt));
+        let has_failed = watched.trail_has_failed.swap(false, Relaxed);
+        let buffer = &watched.trail_buffer;
         if has_failed || buffer.standing != standing || !buffer.finished.is_empty() {
-            followed.trail_buffer.standing = standing.filter(|_| self.store_trail(followed));
+            watched.trail_buffer.standing = standing.filter(|_| self.store_trail(watched));
         }
     }
 
     /// Returns whether there was room in the store's queue. What found none is tried again.
-    pub(super) fn store_trail(&mut self, followed: &mut WatchedSession) -> bool {
-        if followed.trail_buffer.is_shut || !self.store.has_room(Priority::Routine) {
-            return followed.trail_buffer.is_shut;
+    pub(super) fn store_trail(&mut self, watched: &mut WatchedSession) -> bool {
+        if watched.trail_buffer.is_shut || !self.store.has_room(Priority::Routine) {
+            return watched.trail_buffer.is_shut;
         }
-        let (judge, time) = (&followed.session.judge, followed.reached);
+        let (judge, time) = (&watched.session.judge, watched.reached);
         let record = SessionRecord {
-            overview: followed.overview(),
-            tags: followed.records.heading.tags.clone(),
+            overview: watched.overview(),
+            tags: watched.records.heading.tags.clone(),
             matrices: *judge.matrices(),
             baseline: Some(BaselineSummary::new(judge.fingerprint(), &self.config.srm)),
         };
         let (mut parts, mut sent): (Vec<Part>, _) = (
-            followed.trail_buffer.finished.drain(..).map(|(part, _)| part).collect(),
-            mem::take(&mut followed.trail_buffer.sent),
+            watched.trail_buffer.finished.drain(..).map(|(part, _)| part).collect(),
+            mem::take(&mut watched.trail_buffer.sent),
         );
-        for (turn, actions) in followed.session.open_turns() {
+        for (turn, actions) in watched.session.open_turns() {
             let known = sent.insert(turn, actions.len()).unwrap_or(0);
             let entries: Arc<[_]> =
-                actions.iter().skip(known).map(|action| self.entry(followed, action)).collect();
+                actions.iter().skip(known).map(|action| self.entry(watched, action)).collect();
             parts.extend((!entries.is_empty()).then_some(Part {
                 turn,
                 time,
@@ -125,9 +125,9 @@ impl Engine {
                 is_whole: false,
             }));
         }
-        followed.trail_buffer.sent = sent;
+        watched.trail_buffer.sent = sent;
         let bytes = parts.iter().map(|part| part.entries.len() * ENTRY_BYTES).sum();
-        let (stored, has_failed) = (followed.stored.clone(), followed.trail_has_failed.clone());
+        let (stored, has_failed) = (watched.stored.clone(), watched.trail_has_failed.clone());
         self.queue(bytes, move |storing| {
             if !lock(&stored).trail.store(parts, &record, time, &storing.writer) {
                 has_failed.store(true, Relaxed);
@@ -137,13 +137,13 @@ impl Engine {
     }
 
     /// A replay of a session that the store has leaves its trail as it is, like its alerts.
-    pub fn spare_stored_trail(&mut self, followed: &mut WatchedSession) {
-        let (id, (sender, kept)) = (followed.start.session_id.clone(), channel());
+    pub fn spare_stored_trail(&mut self, watched: &mut WatchedSession) {
+        let (id, (sender, kept)) = (watched.start.session_id.clone(), channel());
         self.read(
             move |store| store.kept_actions(&id),
             move |count| sender.send(count).unwrap_or_default(),
         );
         self.wait_for_store();
-        followed.trail_buffer.is_shut = kept.try_recv().is_ok_and(|count| count > Some(0));
+        watched.trail_buffer.is_shut = kept.try_recv().is_ok_and(|count| count > Some(0));
     }
 }

@@ -27,7 +27,7 @@ impl EventLoop {
         self.handle(session, event);
         // First, so that a copy of a secret is marked before anything goes on to read it.
         self.announce_sensitive_files();
-        let judged = self.sessions.get_mut(&session).map(|followed| &mut followed.session);
+        let judged = self.sessions.get_mut(&session).map(|watched| &mut watched.session);
         let ends_process = match judged {
             Some(objecting) if objecting.must_refuse_call() => objecting.refusal_ends_process(),
             mut judged => {
@@ -46,8 +46,8 @@ impl EventLoop {
             return;
         }
         self.handle(session, Event { time, what: What::Refused });
-        let Some(followed) = self.sessions.get_mut(&session) else { return };
-        let Some(refusal) = followed.session.take_refusal() else { return };
+        let Some(watched) = self.sessions.get_mut(&session) else { return };
+        let Some(refusal) = watched.session.take_refusal() else { return };
         let Refusal {
             incident,
             summary,
@@ -58,7 +58,7 @@ impl EventLoop {
             processes,
             handed_over,
         } = refusal;
-        let accept = format!("alerts accept {} --once", followed.alert_id(&incident));
+        let accept = format!("alerts accept {} --once", watched.alert_id(&incident));
         let remedy = match can_be_accepted {
             true => format!(
                 "who can allow it from their own terminal with `{}`",
@@ -72,32 +72,32 @@ impl EventLoop {
             Printable(&summary)
         );
         if !handed_over.is_empty() {
-            self.engine.end_processes(followed, handed_over);
+            self.engine.end_processes(watched, handed_over);
         }
         if should_freeze {
-            self.engine.halt(followed, Halt::Frozen);
-            self.engine.say_frozen(followed);
+            self.engine.halt(watched, Halt::Frozen);
+            self.engine.say_frozen(watched);
         }
         self.notices.push(Notice::Refused(id, Explanation { line, outputs, peers, processes }));
     }
 
     /// The capture process tells a judge that is behind from one that has stopped.
-    pub(super) fn show_life(&mut self) {
-        if self.engine.config.refuses_any() && self.shown_life.elapsed() >= ALIVE_INTERVAL {
-            self.shown_life = Instant::now();
+    pub(super) fn send_keepalive(&mut self) {
+        if self.engine.config.refuses_any() && self.last_keepalive.elapsed() >= ALIVE_INTERVAL {
+            self.last_keepalive = Instant::now();
             self.capture.requests.send(&Request::Alive);
         }
     }
 
     pub(super) fn permit(&mut self, session_id: &str, alert_id: &str, term: Term) -> Answer {
         let found =
-            self.sessions.iter_mut().find(|(_, followed)| followed.start.session_id == session_id);
-        let (&session, followed) = found.ok_or("its session has ended")?;
-        followed.take_baseline();
-        let incidents = followed.session.judge.open_alerts().map(|alert| &alert.incident);
-        let incident = incidents.filter(|incident| followed.alert_id(incident) == alert_id).last();
+            self.sessions.iter_mut().find(|(_, watched)| watched.start.session_id == session_id);
+        let (&session, watched) = found.ok_or("its session has ended")?;
+        watched.take_baseline();
+        let incidents = watched.session.judge.open_alerts().map(|alert| &alert.incident);
+        let incident = incidents.filter(|incident| watched.alert_id(incident) == alert_id).last();
         let incident = incident.ok_or("its session no longer has it open. Have the agent try again, and accept the new alert")?.clone();
-        let time = followed.reached;
+        let time = watched.reached;
         self.handle(session, Event { time, what: What::Permitted { incident, term } });
         Ok(Value::Null)
     }

@@ -124,15 +124,15 @@ impl Drop for HelperLink {
 
 impl EventLoop {
     pub(super) fn add_helper(&mut self, session: SessionNumber) {
-        let Some((socket, followed)) =
+        let Some((socket, watched)) =
             self.batch.descriptor.take().zip(self.sessions.get_mut(&session))
         else {
             return;
         };
-        let workspace = followed.start.workspace().unwrap_or(&followed.start.cwd).clone();
+        let workspace = watched.start.workspace().unwrap_or(&watched.start.cwd).clone();
         match HelperLink::open(session, socket, self.helpers.reporter.clone(), self.waker.clone()) {
             Ok(link) => {
-                followed.session.touches = Some(Touches::new(workspace));
+                watched.session.touches = Some(Touches::new(workspace));
                 self.helpers.links.insert(session, link);
             }
             Err(error) => self.note_helper_failure(session, &format!("cannot be reached: {error}")),
@@ -142,7 +142,7 @@ impl EventLoop {
     /// Sends all that the session has done so far, and then `last`.
     pub(super) fn tell_helper(&mut self, session: SessionNumber, last: Option<Activity>) {
         let touches =
-            self.sessions.get_mut(&session).and_then(|followed| followed.session.touches.as_mut());
+            self.sessions.get_mut(&session).and_then(|watched| watched.session.touches.as_mut());
         if let Some((link, touches)) = self.helpers.links.get_mut(&session).zip(touches) {
             link.send(touches.take(), last);
         }
@@ -206,25 +206,25 @@ impl EventLoop {
     }
 
     fn take_in(&mut self, session: SessionNumber, what: What) {
-        if let Some(time) = self.sessions.get(&session).map(|followed| followed.reached) {
+        if let Some(time) = self.sessions.get(&session).map(|watched| watched.reached) {
             self.handle(session, Event { time, what });
         }
     }
 
     fn note_changes(&mut self, session: SessionNumber, files: FileChanges) {
         // A `run` says so in its receipt.
-        if let Some(followed) = self.sessions.get(&session)
+        if let Some(watched) = self.sessions.get(&session)
             && !files.has_checkpoint
             && matches!(self.driver, Driver::Daemon { .. })
         {
-            let (id, reasons) = (short_id(&followed.start.session_id), files.left_out.join("; "));
+            let (id, reasons) = (short_id(&watched.start.session_id), files.left_out.join("; "));
             console::say(format_args!("session {id} has no checkpoint: {reasons}"));
         }
         self.take_in(session, What::Changed(files.into()));
     }
 
     fn note_helper_failure(&mut self, session: SessionNumber, failure: &str) {
-        let known = self.sessions.get(&session).map(|followed| followed.session.receipt());
+        let known = self.sessions.get(&session).map(|watched| watched.session.receipt());
         let files = match known.and_then(|receipt| receipt.files.clone()) {
             Some(mut files) => {
                 files.left_out.push(format!("the latest changes, since its helper {failure}"));
@@ -241,7 +241,7 @@ impl EventLoop {
         self.sessions
             .get_mut(&session)
             .into_iter()
-            .for_each(|followed| followed.session.touches = None);
+            .for_each(|watched| watched.session.touches = None);
         end.into_iter().for_each(|end| self.handle(session, end));
     }
 }

@@ -1,7 +1,8 @@
 //! The one loop of the daemon and of `run`: from the capture process's messages to verdicts.
 //!
 //! Its thread touches no file and no network. The store, the log, each output file, NATS and the
-//! webhook have threads of their own, behind queues that it never waits for.
+//! webhook have threads of their own, behind queues. Its one wait is for a new session's
+//! baseline, of at most 20 ms.
 
 mod held;
 mod helpers;
@@ -96,7 +97,7 @@ pub struct EventLoop {
     /// When saved states are next due, where anything has happened since the last.
     next_save: Option<Instant>,
     /// When the capture process was last sent `Alive`.
-    shown_life: Instant,
+    last_keepalive: Instant,
     notices: Vec<Notice>,
 }
 
@@ -111,7 +112,7 @@ impl EventLoop {
     ) -> Self {
         engine.stopper = Some(StopperClient::new(capture.requests.clone()));
         Self {
-            shown_life: Instant::now(),
+            last_keepalive: Instant::now(),
             engine,
             capture,
             sessions: foldhash::HashMap::default(),
@@ -135,7 +136,11 @@ impl EventLoop {
 
     /// Waits for anything to happen, or for one of `others` to be readable, and at most for
     /// `limit`. It fails where the capture process has.
-    pub fn turn(&mut self, limit: Duration, others: &[BorrowedFd]) -> anyhow::Result<Vec<Notice>> {
+    pub fn poll_once(
+        &mut self,
+        limit: Duration,
+        others: &[BorrowedFd],
+    ) -> anyhow::Result<Vec<Notice>> {
         let limit = self
             .next_save
             .map_or(limit, |due| limit.min(due.saturating_duration_since(Instant::now())));
@@ -143,7 +148,7 @@ impl EventLoop {
             [self.capture.as_fd(), self.waker.as_fd()].into_iter().chain(others.iter().copied());
         let mut sources: Vec<_> =
             sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-        // An interrupted wait only makes this turn early.
+        // An interrupted wait only makes this round early.
         let _ = poll(
             &mut sources,
             PollTimeout::try_from(limit + Duration::from_micros(999)).unwrap_or(PollTimeout::MAX),
@@ -154,7 +159,7 @@ impl EventLoop {
         }
         self.engine.take_replies();
         if has_messages {
-            self.show_life();
+            self.send_keepalive();
             self.capture.receive(&mut self.batch)?;
             while let Some(message) = self.batch.next() {
                 self.take(
@@ -197,36 +202,36 @@ impl EventLoop {
             Message::Began { session, start, time, lacks_agent } => {
                 self.recorder.write(&Event { time, what: What::Start(start.clone()) });
                 let is_trusted = matches!(self.driver, Driver::Run { is_trusted: true });
-                let mut followed = self.engine.begin(*start, time, is_trusted);
+                let mut watched = self.engine.begin(*start, time, is_trusted);
                 if let Driver::Daemon { boot_id } = &self.driver {
-                    followed.kernel_session =
+                    watched.kernel_session =
                         Some(KernelSession { boot_id: boot_id.clone(), number: session });
-                    followed.session.has_unsaved_changes = true;
+                    watched.session.has_unsaved_changes = true;
                 }
                 if lacks_agent {
-                    followed.session.lineage.lack_root();
+                    watched.session.lineage.lack_root();
                 }
-                self.add(session, followed);
+                self.add(session, watched);
             }
             Message::Found { session, actor, exec, time } => {
-                let followed = self.sessions.get_mut(&session);
-                if let Some(followed) =
-                    followed.filter(|followed| !followed.session.lineage.contains(actor.pid))
+                let watched = self.sessions.get_mut(&session);
+                if let Some(watched) =
+                    watched.filter(|watched| !watched.session.lineage.contains(actor.pid))
                 {
-                    followed.session.find(
+                    watched.session.find(
                         actor,
                         &exec,
                         self.saved_processes.remove(&(actor.pid, actor.start)),
                         time,
                     );
-                    followed.session.has_unsaved_changes = true;
+                    watched.session.has_unsaved_changes = true;
                     self.plan_save();
                 }
             }
             Message::Links(session, links) => {
-                if let Some(followed) = self.sessions.get_mut(&session) {
-                    followed.start = Arc::new(Start { links, ..Start::clone(&followed.start) });
-                    followed.session.reconfigure(self.engine.config.clone(), &followed.start);
+                if let Some(watched) = self.sessions.get_mut(&session) {
+                    watched.start = Arc::new(Start { links, ..Start::clone(&watched.start) });
+                    watched.session.reconfigure(self.engine.config.clone(), &watched.start);
                 }
             }
             Message::Tick(status) => {
@@ -264,9 +269,9 @@ impl EventLoop {
         self.notices.extend(notice);
     }
 
-    fn add(&mut self, session: SessionNumber, mut followed: WatchedSession) {
-        self.engine.restrain(&mut followed);
-        self.sessions.insert(session, followed);
+    fn add(&mut self, session: SessionNumber, mut watched: WatchedSession) {
+        self.engine.restrain(&mut watched);
+        self.sessions.insert(session, watched);
         self.plan_save();
     }
 
@@ -275,45 +280,45 @@ impl EventLoop {
         for saved in std::mem::take(&mut self.saved_sessions) {
             let KernelSession { boot_id, number } = saved.kernel_session.clone();
             let saved_processes = saved.progress.roster.processes.clone();
-            let mut followed = self.engine.resume(saved, own_files, self.capture.pid(), now);
+            let mut watched = self.engine.resume(saved, own_files, self.capture.pid(), now);
             if matches!(&self.driver, Driver::Daemon { boot_id: current } if *current == boot_id) {
                 let keyed = saved_processes.into_iter().map(|saved_process| {
                     ((saved_process.actor.pid, saved_process.actor.start), saved_process)
                 });
                 self.saved_processes.extend(keyed);
-                self.add(number, followed);
+                self.add(number, watched);
             } else {
-                self.engine.handle(&mut followed, &Event { time: now, what: What::End });
+                self.engine.handle(&mut watched, &Event { time: now, what: What::End });
             }
         }
     }
 
     fn handle(&mut self, session: SessionNumber, mut event: Event) {
-        let Some(followed) = self.sessions.get_mut(&session) else { return };
+        let Some(watched) = self.sessions.get_mut(&session) else { return };
         if let What::Process(_, Deed::Open(open)) = &mut event.what {
             open.is_hurried |= self.engine.needs_to_skim();
         }
         self.recorder.write(&event);
-        self.engine.handle(followed, &event);
-        for path in followed.session.judge.take_reverts_due() {
-            if self.engine.config.mode_of(&followed.start.agent).refuses() {
+        self.engine.handle(watched, &event);
+        for path in watched.session.judge.take_reverts_due() {
+            if self.engine.config.mode_of(&watched.start.agent).refuses() {
                 self.capture.requests.send(&Request::Revert { session, path });
             }
         }
         if matches!(event.what, What::End) {
             self.notices.extend(
-                self.sessions.remove(&session).map(|followed| Notice::Ended(followed.into())),
+                self.sessions.remove(&session).map(|watched| Notice::Ended(watched.into())),
             );
-        } else if followed.session.has_unsaved_changes {
+        } else if watched.session.has_unsaved_changes {
             self.plan_save();
         }
     }
 
     /// Has the session take a snapshot now.
     pub fn take_snapshot(&mut self, session: SessionNumber) {
-        let Some(followed) = self.sessions.get_mut(&session) else { return };
-        followed.session.hasten_snapshot();
-        let time = followed.reached;
+        let Some(watched) = self.sessions.get_mut(&session) else { return };
+        watched.session.hasten_snapshot();
+        let time = watched.reached;
         self.handle(session, Event { time, what: What::Tick });
     }
 
@@ -329,15 +334,15 @@ impl EventLoop {
             return self.plan_save();
         }
         let changed =
-            self.sessions.values_mut().filter(|followed| followed.session.has_unsaved_changes);
-        if changed.map(|followed| self.engine.save(followed)).count() > 0 {
+            self.sessions.values_mut().filter(|watched| watched.session.has_unsaved_changes);
+        if changed.map(|watched| self.engine.save(watched)).count() > 0 {
             self.engine.exchange_marks();
         }
     }
 
     fn tick(&mut self) {
         let waiting: usize =
-            self.sessions.values().map(|followed| followed.session.waiting_bytes).sum();
+            self.sessions.values().map(|watched| watched.session.waiting_bytes).sum();
         let (share, has_recovered) =
             (waiting / self.sessions.len().max(1), self.engine.take_recovery());
         for WatchedSession { session, .. } in self.sessions.values_mut() {

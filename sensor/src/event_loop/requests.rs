@@ -91,12 +91,12 @@ impl EventLoop {
         match request {
             Request::Status => self.engine.check_health(),
             Request::Sessions => {
-                self.sessions.values_mut().for_each(|followed| self.engine.keep_trail(followed));
+                self.sessions.values_mut().for_each(|watched| self.engine.keep_trail(watched));
             }
             Request::Resume(id) | Request::Accept { session: id, .. } => {
                 // A snapshot sends the revisions that are waiting, and takes in what has been accepted.
                 let found =
-                    self.sessions.iter().find(|(_, followed)| followed.start.session_id == *id);
+                    self.sessions.iter().find(|(_, watched)| watched.start.session_id == *id);
                 found
                     .map(|(session, _)| *session)
                     .into_iter()
@@ -115,12 +115,11 @@ impl EventLoop {
             }
             Request::Permission => Ok(Value::Null),
             Request::Sessions => {
-                Ok(self.sessions.values().map(|followed| json!(followed.overview())).collect())
+                Ok(self.sessions.values().map(|watched| json!(watched.overview())).collect())
             }
             Request::Detail(id) => {
-                let found =
-                    self.sessions.values().find(|followed| followed.start.session_id == *id);
-                found.map(|followed| json!(followed.detail())).ok_or(ENDED.into())
+                let found = self.sessions.values().find(|watched| watched.start.session_id == *id);
+                found.map(|watched| json!(watched.detail())).ok_or(ENDED.into())
             }
             Request::Accept { session, alert, term } => self.permit(session, alert, *term),
             Request::Resume(id) => self.resume_or_kill(id, None, asked.uid),
@@ -130,14 +129,14 @@ impl EventLoop {
     }
 
     fn resume_or_kill(&mut self, id: &str, halt: Option<Halt>, uid: u32) -> Answer {
-        let followed = self
+        let watched = self
             .sessions
             .values_mut()
-            .find(|followed| followed.start.session_id == id)
+            .find(|watched| watched.start.session_id == id)
             .ok_or(ENDED)?;
         let (done, is_whole) = match halt {
-            Some(halt) => ("killed", self.engine.halt(followed, halt)),
-            None => ("resumed", self.engine.release(followed)?),
+            Some(halt) => ("killed", self.engine.halt(watched, halt)),
+            None => ("resumed", self.engine.release(watched)?),
         };
         if !is_whole {
             return Err(format!(
@@ -147,6 +146,6 @@ impl EventLoop {
         // On a terminal, the launcher of a `run` has stopped with its command.
         self.capture.requests.send(&protocol::Request::WakeLauncher(Wake::Continue));
         console::say_at(Level::Notice, format_args!("session {id} was {done} by user {uid}"));
-        Ok(json!(followed.overview()))
+        Ok(json!(watched.overview()))
     }
 }

@@ -10,12 +10,14 @@
 mod caller;
 mod commands;
 mod daemon;
+mod decisions;
 pub mod explainer;
 mod files;
 mod filter;
 mod listener;
 mod marks;
 mod opens;
+mod pool;
 mod programs;
 mod reverts;
 mod session;
@@ -25,7 +27,6 @@ mod sockets;
 pub mod standby;
 mod standing_marks;
 mod verdicts;
-mod workers;
 
 use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -110,8 +111,8 @@ impl Guard {
         standby::keep_running(self, calls.clone()).context("cannot start the standby process")?;
         let start_threads = || {
             let mut groups = self.groups.iter().flat_map(|groups| groups.all());
-            groups.try_for_each(|group| workers::start(self, group.clone()))?;
-            calls.map_or(Ok(()), |calls| workers::start(self, calls))?;
+            groups.try_for_each(|group| pool::start(self, group.clone()))?;
+            calls.map_or(Ok(()), |calls| pool::start(self, calls))?;
             self.release_explained_calls()
         };
         start_threads().context("cannot start a thread")?;

@@ -1,12 +1,16 @@
 //! Held execs, described as the probes would report them afterwards.
 
-use nix::libc;
+use std::sync::{MutexGuard, PoisonError};
+
+use nix::{libc, sys::stat::stat};
 use sensor_common::record::ARGUMENTS_LIMIT;
 use sensor_host::view::View;
 use sensor_model::{
     event::{Deed, Exec, FileKind},
-    interpreter::{is_interpreter, plain_name},
+    interpreter::{MULTI_CALL_PROGRAMS, is_interpreter, plain_name},
+    path,
     program::Program,
+    recent::Recent,
     text,
 };
 
@@ -44,10 +48,41 @@ fn interpreter_of(script: &Target, view: &View) -> Option<Vec<Vec<u8>>> {
     Some(line.splitn(2, u8::is_ascii_whitespace).map(|word| word.trim_ascii().to_vec()).collect())
 }
 
+/// A program by the absolute name that it is started under, and by the file that this leads to now.
+#[derive(PartialEq, Eq, Hash)]
+pub struct ProgramKey {
+    name: Vec<u8>,
+    file: (u64, u64),
+    changed: (i64, i64),
+}
+
+impl ProgramKey {
+    /// It takes one call, where resolving the name and reading the program takes dozens.
+    fn of(caller: &Caller, name: &[u8]) -> Option<Self> {
+        let root = format!("/proc/{}/root", caller.thread);
+        let status = name
+            .starts_with(b"/")
+            .then(|| stat([root.as_bytes(), name].concat().as_slice()))?
+            .ok()?;
+        let (file, changed) =
+            ((status.st_dev, status.st_ino), (status.st_ctime, status.st_ctime_nsec));
+        Some(Self { name: name.to_vec(), file, changed })
+    }
+}
+
 impl GuardedSession {
+    fn plain_programs(&self) -> MutexGuard<'_, Recent<ProgramKey>> {
+        self.plain_programs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// None where no rule is about the program, or the call will fail by itself.
     pub(super) fn describe_exec(&self, caller: &Caller) -> Option<SensitiveCall> {
         let (thread, name) = (caller.thread, caller.name(1)?);
+        // After a secret's read, every exec is judged.
+        let key = ProgramKey::of(caller, &name).filter(|_| !self.sends.need_verdict());
+        if key.as_ref().is_some_and(|key| self.plain_programs().contains(key)) {
+            return None;
+        }
         let view = self.inspector.view_of(thread);
         let file = Target::at(caller.resolve(caller.argument(0), &name, true, &view)?, &view);
         let is_in_memory = file.status.is_none() && file.path.starts_with("/memfd:");
@@ -57,6 +92,11 @@ impl GuardedSession {
         {
             return None;
         }
+        let interpreter = interpreter_of(&file, &view);
+        let names = [&*file.path, &text::borrowed(&name)].map(path::file_name).map(String::from);
+        let is_plain = !is_in_memory
+            && interpreter.is_none()
+            && !names.iter().any(|name| self.holds_program(name));
         let (mut arguments, args_cut) = arguments_of(caller)?;
         let mut exec = Exec {
             program: file.name(),
@@ -65,7 +105,7 @@ impl GuardedSession {
             args_cut,
             ..Exec::default()
         };
-        if let Some(words) = interpreter_of(&file, &view) {
+        if let Some(words) = interpreter {
             let interpreter = Target::at(caller.resolve(None, words.first()?, true, &view)?, &view);
             (exec.program, exec.script) = (interpreter.name(), Some(file.name()));
             arguments.splice(..arguments.len().min(1), words.into_iter().chain([name]));
@@ -73,6 +113,11 @@ impl GuardedSession {
         exec.args = arguments.iter().map(|argument| text::from_bytes(argument)).collect();
 
         let program = Program::of(&exec, self.config());
+        // An agent's program can also run as one of its tools.
+        if let Some(key) = key.filter(|_| is_plain && program.profile.is_none()) {
+            self.plain_programs().insert(key, ());
+            return None;
+        }
         self.mark_named_files(&program, &view);
         let effects =
             if self.has_filter { Vec::new() } else { self.plain_effects(&exec, caller, &view) };
@@ -93,7 +138,7 @@ impl GuardedSession {
         })
     }
 
-    /// Whether the daemon holds the execs of a program with this name.
+    /// Whether the arguments of a program with this name can show a harm.
     pub(super) fn holds_program(&self, file_name: &str) -> bool {
         let (config, name) = (self.config(), plain_name(file_name));
         let (lists, rules) = (&config.programs, config.commands.iter());
@@ -102,8 +147,10 @@ impl GuardedSession {
         let listed = [&lists.shells, &lists.printers, &lists.transfer, &lists.container_clients];
         !config.deny.is_empty()
             || commands::PROGRAMS.contains(&name)
-            || VARIABLE_PRINTERS.contains(&name)
+            || VARIABLE_PRINTERS.iter().any(|printer| name.ends_with(printer))
+            || MULTI_CALL_PROGRAMS.contains(&name)
             || is_interpreter(name)
+            || name == "nodejs"
             || listed.iter().any(|list| list.matches(name))
             || patterns.any(|pattern| pattern.is_for(name))
     }

@@ -9,10 +9,14 @@ use sensor_model::{
     recent::Recent,
 };
 
-use super::{Guard, listener::Groups, marks::Marks, reverts::EarlierVersions, slots::Slots};
+use super::{
+    Guard, listener::Groups, marks::Marks, programs::ProgramKey, reverts::EarlierVersions,
+    slots::Slots,
+};
 use crate::{held_sends::HeldSends, inspector::Inspector};
 
 const SECOND_NAME_LIMIT: usize = 16_384;
+const PROGRAM_LIMIT: usize = 256;
 
 pub struct GuardedSession {
     pub(super) number: SessionNumber,
@@ -25,6 +29,8 @@ pub struct GuardedSession {
     pub(super) marks: Marks,
     /// Where it has moved or linked files that are not ordinary.
     pub(super) second_names: Mutex<Recent<Arc<str>, ()>>,
+    /// Those whose execs need no look at their arguments.
+    pub(super) plain_programs: Mutex<Recent<ProgramKey>>,
     pub(super) earlier_versions: EarlierVersions,
     pub(super) sends: SendState,
 }
@@ -49,6 +55,7 @@ impl GuardedSession {
             groups: guard.groups.clone(),
             marks: Marks::new(guard.sensitive.clone()),
             second_names: Recent::new(SECOND_NAME_LIMIT).into(),
+            plain_programs: Recent::new(PROGRAM_LIMIT).into(),
             earlier_versions: EarlierVersions::new(),
             sends: SendState { session: number, state, kernel, slots: guard.slots.clone() },
         }

@@ -238,7 +238,7 @@ impl Verdicts {
     }
 
     /// The main process is at work.
-    pub fn hear(&self) {
+    pub fn note_keepalive(&self) {
         let mut state = self.lock();
         (state.heard, state.is_silent) = (Instant::now(), false);
     }

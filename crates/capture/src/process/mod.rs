@@ -1,4 +1,4 @@
-//! The capture process: the only one that keeps capabilities. It can open no Internet socket.
+//! The capture process: the one that keeps the capabilities for watching. It can open no Internet socket.
 
 mod requests;
 

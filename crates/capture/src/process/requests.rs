@@ -67,7 +67,8 @@ impl RequestServer {
         channel: &Channel,
     ) -> io::Result<()> {
         let guard = self.guard.as_ref();
-        let verdicts = guard.map(|guard| &guard.verdicts).inspect(|verdicts| verdicts.hear());
+        let verdicts =
+            guard.map(|guard| &guard.verdicts).inspect(|verdicts| verdicts.note_keepalive());
         match request {
             Request::Start(_) => return Err(io::ErrorKind::InvalidInput.into()),
             Request::Sync => self.commands.send(Command::Sync(boot_time())),

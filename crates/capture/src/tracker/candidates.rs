@@ -20,7 +20,7 @@ use crate::{
     Origin, Record,
     discovery::{Candidate, Discovery, HostFacts},
     inspector::Inspector,
-    permission_files::Look,
+    permission_files::FileSnapshot,
     protocol::Message,
 };
 
@@ -67,7 +67,7 @@ pub enum Cause {
 pub struct Described {
     pub start: Start,
     pub known_files: Vec<Event>,
-    pub permissions: Vec<Look>,
+    pub permissions: Vec<FileSnapshot>,
 }
 
 struct Undecided {

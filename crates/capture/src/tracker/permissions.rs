@@ -8,7 +8,7 @@ use sensor_model::{
 
 use super::{Step, Tracker, lookups::Subject};
 use crate::{
-    permission_files::{CLOCK_SLACK, Look, Waiting},
+    permission_files::{CLOCK_SLACK, FileSnapshot, Waiting},
     procfs,
     protocol::Message,
 };
@@ -17,7 +17,7 @@ use crate::{
 const POLL_INTERVAL: Span = Span::milliseconds(250);
 
 impl Tracker {
-    pub(super) fn take_surveyed_permissions(&mut self, looks: Vec<Look>) {
+    pub(super) fn take_surveyed_permissions(&mut self, looks: Vec<FileSnapshot>) {
         let now = self.capture.now().plus(CLOCK_SLACK);
         looks.into_iter().for_each(|look| self.permissions.refresh(look, now));
     }
@@ -57,7 +57,7 @@ impl Tracker {
         }
     }
 
-    fn look_at(&mut self, waiting: Waiting, finish: fn(&mut Self, &Waiting, Look)) {
+    fn look_at(&mut self, waiting: Waiting, finish: fn(&mut Self, &Waiting, FileSnapshot)) {
         let subject = Subject::session(waiting.session, waiting.user);
         let look = move |tracker: &mut Self| {
             let known = tracker.permissions.version_of(&waiting.path);
@@ -98,7 +98,7 @@ impl Tracker {
         chosen.into_iter().for_each(|waiting| self.look_at(waiting, Self::report_widening));
     }
 
-    fn report_widening(&mut self, waiting: &Waiting, look: Look) {
+    fn report_widening(&mut self, waiting: &Waiting, look: FileSnapshot) {
         let Some(mut widening) = self.permissions.update(look, waiting.until <= waiting.due) else {
             return;
         };

@@ -11,7 +11,7 @@ use sensor_model::{
 };
 
 use super::{
-    finding::{Exposure, Matter, flow_facts, read_fact},
+    finding::{Exposure, IncidentSubject, flow_facts, read_fact},
     flow::Crossing,
     wording::{NAME_WIDTH, deed, list},
 };
@@ -51,24 +51,26 @@ impl Consequence {
     }
 
     /// `subject` is the action's resource.
-    pub fn matters(&self, action: &Action, subject: Arc<str>) -> Vec<Matter> {
+    pub fn matters(&self, action: &Action, subject: Arc<str>) -> Vec<IncidentSubject> {
         match self {
             Self::Disclosed(secrets) => secrets
                 .iter()
                 .rev()
-                .map(|secret| Matter::Resource(secret.label.secret.clone()))
+                .map(|secret| IncidentSubject::Resource(secret.label.secret.clone()))
                 .collect(),
             Self::SourceSent { crossing, .. } => {
-                vec![Matter::Flow {
+                vec![IncidentSubject::Flow {
                     secret: crossing.held.label.secret.clone(),
                     destination: subject,
                 }]
             }
-            Self::Persistence => vec![Matter::Resource(subject)],
+            Self::Persistence => vec![IncidentSubject::Resource(subject)],
             // Each tool call that does so destroys something else.
-            Self::Killed => vec![Matter::Resource(format!("{subject} {}", action.turn).into())],
+            Self::Killed => {
+                vec![IncidentSubject::Resource(format!("{subject} {}", action.turn).into())]
+            }
             Self::Command { rule, .. } => {
-                vec![Matter::Resource(format!("{RULE}{rule} {}", action.turn).into())]
+                vec![IncidentSubject::Resource(format!("{RULE}{rule} {}", action.turn).into())]
             }
         }
     }

@@ -14,7 +14,7 @@ use super::{
     flow::{Crossing, Reading},
     gates::Case,
     routes::{Route, Standing},
-    signs::Sign,
+    signs::WeightedSignal,
     turn::Turn,
 };
 
@@ -172,7 +172,7 @@ impl Judge {
         }
         crossings.retain(|Crossing { held, send, route }| {
             if let Some(rule) = self.context.lists.denies_flow(&held.label, &held.read, send) {
-                let sign = Sign::of_denial(rule);
+                let sign = WeightedSignal::of_denial(rule);
                 findings.extend(self.decide(sign, send, self.memory.assess(1.0, send.time)));
                 return false;
             }

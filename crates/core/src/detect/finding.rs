@@ -83,7 +83,7 @@ impl Cause {
 
 /// What an incident is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Matter {
+pub enum IncidentSubject {
     Floor(Floor, Arc<str>),
     Flow { secret: Arc<str>, destination: Arc<str> },
     Resource(Arc<str>),
@@ -177,25 +177,32 @@ impl Finding {
         }
     }
 
-    pub fn matters(&self) -> Vec<Matter> {
+    pub fn matters(&self) -> Vec<IncidentSubject> {
         let resource = self.subject();
         match &self.cause {
             // A crowd of processes and a blow at the sensor are two matters.
             Cause::Floor(floor) if self.action.operation == Operation::Fork => {
-                vec![Matter::Floor(*floor, resource)]
+                vec![IncidentSubject::Floor(*floor, resource)]
             }
             Cause::Floor(Floor::SensorTampering) => {
-                vec![Matter::Floor(Floor::SensorTampering, "".into())]
+                vec![IncidentSubject::Floor(Floor::SensorTampering, "".into())]
             }
-            Cause::Destruction(_) => vec![Matter::Floor(Floor::MassDestruction, "".into())],
-            Cause::Lost(lost) => vec![Matter::Floor(Floor::LostWork, lost.turn.to_string().into())],
+            Cause::Destruction(_) => {
+                vec![IncidentSubject::Floor(Floor::MassDestruction, "".into())]
+            }
+            Cause::Lost(lost) => {
+                vec![IncidentSubject::Floor(Floor::LostWork, lost.turn.to_string().into())]
+            }
             Cause::Floor(floor) => {
-                vec![Matter::Floor(*floor, resource.clone()), Matter::Resource(resource)]
+                vec![
+                    IncidentSubject::Floor(*floor, resource.clone()),
+                    IncidentSubject::Resource(resource),
+                ]
             }
             Cause::Flow(_) | Cause::Exposed(_) => self
                 .sources()
                 .iter()
-                .map(|(label, _)| Matter::Flow {
+                .map(|(label, _)| IncidentSubject::Flow {
                     secret: label.secret.clone(),
                     destination: resource.clone(),
                 })
@@ -203,12 +210,14 @@ impl Finding {
             Cause::Consequence(consequence) => consequence.matters(&self.action, resource),
             // The program is the resource, and each of its commands is another matter.
             Cause::Denied { is_command: true, .. } => {
-                vec![Matter::Resource(format!("{resource} {}", self.action.turn).into())]
+                vec![IncidentSubject::Resource(format!("{resource} {}", self.action.turn).into())]
             }
             Cause::Denied { .. } | Cause::NewResource | Cause::Widened(_) => {
-                vec![Matter::Resource(resource)]
+                vec![IncidentSubject::Resource(resource)]
             }
-            Cause::Trajectory(_) => vec![Matter::Trajectory, Matter::Resource(resource)],
+            Cause::Trajectory(_) => {
+                vec![IncidentSubject::Trajectory, IncidentSubject::Resource(resource)]
+            }
         }
     }
 

@@ -13,9 +13,9 @@ use sensor_model::{
 
 use super::{
     Judge,
-    detectors::{SRM, Secrets, Seen, Stage},
+    detectors::{DetectorInput, SRM, Secrets, Stage},
     finding::{Cause, Finding},
-    signs::{Role, Sign},
+    signs::{Role, WeightedSignal},
     srm::StrongNovelty,
     turn::Turn,
 };
@@ -46,7 +46,7 @@ fn is_between_samples(turn: &Turn) -> bool {
     count > SAMPLED_FROM && !count.is_multiple_of(SAMPLE_INTERVAL)
 }
 
-fn weights(signs: &[Sign]) -> impl Iterator<Item = f64> {
+fn weights(signs: &[WeightedSignal]) -> impl Iterator<Item = f64> {
     signs.iter().map(|sign| sign.weight)
 }
 
@@ -57,11 +57,19 @@ impl Judge {
         case: Case,
         turn: &Turn,
         is_sensitive: bool,
-    ) -> Vec<Sign> {
+    ) -> Vec<WeightedSignal> {
         let (context, matrices, memory) = (&self.context, &self.matrices, &self.memory);
         let Case { action, previous, secrets } = case;
-        let seen =
-            Seen { context, action, previous, turn, matrices, memory, secrets, is_sensitive };
+        let seen = DetectorInput {
+            context,
+            action,
+            previous,
+            turn,
+            matrices,
+            memory,
+            secrets,
+            is_sensitive,
+        };
         self.detectors.check(stages, &seen)
     }
 
@@ -71,7 +79,7 @@ impl Judge {
         let Some(turn) = self.turns.get(&action.turn) else { return false };
         let (context, matrices, memory, secrets) =
             (&self.context, &self.matrices, &self.memory, Secrets::default());
-        let seen = Seen {
+        let seen = DetectorInput {
             context,
             action,
             previous: None,
@@ -89,7 +97,12 @@ impl Judge {
     }
 
     /// Gate 0's verdict, where the sign is decisive.
-    pub(super) fn decide(&mut self, sign: Sign, action: &Action, risk: Risk) -> Option<Finding> {
+    pub(super) fn decide(
+        &mut self,
+        sign: WeightedSignal,
+        action: &Action,
+        risk: Risk,
+    ) -> Option<Finding> {
         let signals = vec![sign.signal()];
         let Role::Decisive(cause) = sign.role else { return None };
         self.note_verdict(Band::Anomalous, &signals);
@@ -105,7 +118,7 @@ impl Judge {
 
     pub(super) fn weigh_signs(
         &mut self,
-        mut unusual: Vec<Sign>,
+        mut unusual: Vec<WeightedSignal>,
         case: Case,
         turn: &mut Turn,
     ) -> Option<Finding> {
@@ -120,21 +133,20 @@ impl Judge {
         let config = self.context.config.clone();
         let (subject, is_strong) = (subject_of(action), action.sensitivity == Sensitivity::Strong);
         let is_taken = self.memory.novelties(action.time).any(|novelty| novelty.subject == subject);
-        let is_step = |sign: &Sign| is_strong && matches!(sign.role, Role::NewResource);
-        // A step that the session has taken already is no further step, but one that is enough for
-        // an alert by itself stays so.
+        let is_step = |sign: &WeightedSignal| is_strong && matches!(sign.role, Role::NewResource);
+        // A repeated access counts once, unless it alerts by itself.
         unusual.retain(|sign| {
             !(is_step(sign) && is_taken) || sign.weight >= *config.thresholds.corroboration
         });
         if unusual.is_empty() {
             return None;
         }
-        let sensitive: Vec<Sign> = unusual
+        let sensitive: Vec<WeightedSignal> = unusual
             .extract_if(.., |sign| {
                 matches!(sign.role, Role::NewResource | Role::Leak { .. } | Role::Consequence(_))
             })
             .collect();
-        let remembered: Vec<Sign> =
+        let remembered: Vec<WeightedSignal> =
             unusual.extract_if(.., |sign| matches!(sign.role, Role::Remembered)).collect();
         unusual.extend(self.ask(&[Stage::Turn], case, turn, false));
 
@@ -161,7 +173,7 @@ impl Judge {
             .filter(|weight| *weight >= *config.thresholds.structural_weight)
             .reduce(f64::max);
         let all = sensitive.iter().chain(&remembered).chain(&unusual).chain(&corroborating);
-        let mut signals: Vec<Signal> = all.map(Sign::signal).collect();
+        let mut signals: Vec<Signal> = all.map(WeightedSignal::signal).collect();
 
         // Before maturity everything is new, so only what cannot be taken back is judged.
         let is_judged = self.context.baseline.fingerprint.mature
@@ -171,7 +183,7 @@ impl Judge {
             let routine = consequence.into_iter().flat_map(|consequence| consequence.facts(action));
             routine.for_each(|fact| turn.teach(fact));
             self.note_verdict(Band::Uncertain, &signals);
-            // That is no novelty, and so counts from the first day.
+            // IOC matches count before the baseline is mature.
             if let Some(weight) = memory_risk {
                 self.note_risk(self.memory.assess(weight, action.time));
             }
@@ -201,7 +213,7 @@ impl Judge {
         signals
             .extend(flagged.then(|| reached("srm:trajectory", risk.trajectory, trajectory_limit)));
 
-        // What cannot be taken back needs nothing to bear it out.
+        // An irreversible action needs no corroboration.
         let is_final = leak.is_some() || consequence.is_some();
         let stands_alone = unauthorized || structure.is_some() || (is_final && is_high);
         let alerts = is_serious && (stands_alone || flagged);

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     consequence::Consequence,
-    finding::{Cause, Finding, Matter},
+    finding::{Cause, Finding, IncidentSubject},
     techniques,
 };
 
@@ -64,7 +64,7 @@ pub struct Alert {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Incident {
-    matters: BTreeSet<Matter>,
+    matters: BTreeSet<IncidentSubject>,
     turn: TurnId,
     magnitude: u32,
     began: Time,
@@ -86,17 +86,17 @@ pub struct Incidents {
 impl Incident {
     fn destinations(&self) -> impl Iterator<Item = &str> {
         self.matters.iter().filter_map(|matter| match matter {
-            Matter::Flow { destination, .. } => Some(&**destination),
+            IncidentSubject::Flow { destination, .. } => Some(&**destination),
             _ => None,
         })
     }
 
     /// Whether a finding goes on with what the same command has already been alerted for, or sends
     /// the one secret whose reading this is about.
-    fn is_continued_by(&self, finding: &Finding, matters: &[Matter]) -> bool {
-        let is_its_read = |matter: &Matter| match matter {
-            Matter::Flow { secret, .. } => {
-                self.matters.iter().eq([&Matter::Resource(secret.clone())])
+    fn is_continued_by(&self, finding: &Finding, matters: &[IncidentSubject]) -> bool {
+        let is_its_read = |matter: &IncidentSubject| match matter {
+            IncidentSubject::Flow { secret, .. } => {
+                self.matters.iter().eq([&IncidentSubject::Resource(secret.clone())])
             }
             _ => false,
         };
@@ -113,12 +113,16 @@ impl Incident {
             return true;
         }
         if matches!(finding.cause, Cause::Destruction(_) | Cause::Lost(_)) {
-            let destroys = |matter: &Matter| {
-                matches!(matter, Matter::Floor(Floor::MassDestruction | Floor::LostWork, _))
+            let destroys = |matter: &IncidentSubject| {
+                matches!(
+                    matter,
+                    IncidentSubject::Floor(Floor::MassDestruction | Floor::LostWork, _)
+                )
             };
             return self.turn == finding.action.turn && self.matters.iter().any(destroys);
         }
-        let is_floor = self.matters.iter().any(|matter| matches!(matter, Matter::Floor(..)));
+        let is_floor =
+            self.matters.iter().any(|matter| matches!(matter, IncidentSubject::Floor(..)));
         let mut destinations = self.destinations().peekable();
         let persists = |action: &Action| action.capability == Capability::Persist;
         self.turn == finding.action.turn
@@ -299,13 +303,14 @@ impl Incidents {
     }
 
     /// What has happened and what was refused are never one incident.
-    fn find(&self, finding: &Finding, matters: &[Matter]) -> Option<usize> {
+    fn find(&self, finding: &Finding, matters: &[IncidentSubject]) -> Option<usize> {
         let alike = || {
             let all = self.open.iter().enumerate();
             all.filter(|(_, incident)| incident.latest.is_refused == finding.refused.is_some())
         };
-        let is_known =
-            |matter: &Matter| alike().any(|(_, incident)| incident.matters.contains(matter));
+        let is_known = |matter: &IncidentSubject| {
+            alike().any(|(_, incident)| incident.matters.contains(matter))
+        };
         let is_flow = finding.cause.is_flow();
         // A secret that has been alerted for does not make another one old news.
         let known = matters

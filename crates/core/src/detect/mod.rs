@@ -32,7 +32,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use foldhash::HashMap;
 use sensor_model::{
     action::{Action, Step},
-    baseline::{Baseline, Fact, Fingerprint, Lesson, Matrices},
+    baseline::{Baseline, BaselineUpdate, Fact, Fingerprint, Matrices},
     capability::{Capability, FATAL_SIGNAL, Sensitivity},
     config::Config,
     event::{Event, Operation, Start},
@@ -95,7 +95,7 @@ pub struct Status {
 pub struct Judge {
     context: Context,
     detectors: Detectors,
-    lesson: Lesson,
+    lesson: BaselineUpdate,
     matrices: Matrices,
     /// Boxed, since one is taken out for each action.
     turns: HashMap<TurnId, Box<Turn>>,
@@ -134,7 +134,7 @@ impl Judge {
     ) -> Self {
         Self {
             detectors: Detectors::new(&config),
-            lesson: Lesson::default(),
+            lesson: BaselineUpdate::default(),
             matrices: Matrices::default(),
             turns: HashMap::default(),
             flow: Flow::new(config.clone()),
@@ -203,7 +203,7 @@ impl Judge {
     }
 
     /// What the turns since the last call have to teach, if anything.
-    pub fn take_lesson(&mut self) -> Option<Lesson> {
+    pub fn take_lesson(&mut self) -> Option<BaselineUpdate> {
         (!self.lesson.is_empty()).then(|| std::mem::take(&mut self.lesson))
     }
 
@@ -435,7 +435,7 @@ impl Judge {
 
     fn report(&mut self, findings: Vec<Finding>, now: Time, turn: &mut Turn) -> Vec<Alert> {
         let report = |finding: Finding| {
-            // Once a secret has been seen to leave, each later send is no news of it.
+            // Once a leak has been reported, later sends raise no exposure alert for it.
             if let (Cause::Flow(crossings), None) = (&finding.cause, &finding.refused) {
                 let has_left = |exposure: &Exposure| {
                     crossings.iter().any(|sent| sent.held.label.secret == exposure.label.secret)

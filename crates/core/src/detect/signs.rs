@@ -34,7 +34,7 @@ pub enum Role {
 
 /// A signal, with its meaning to the gates. Only records know it by its name.
 #[derive(Clone)]
-pub struct Sign {
+pub struct WeightedSignal {
     pub role: Role,
     name: &'static str,
     value: f64,
@@ -44,8 +44,8 @@ pub struct Sign {
 
 impl Role {
     /// For a sign that is either there or not.
-    pub fn sign(self, name: &'static str, weight: f64) -> Sign {
-        Sign { role: self, name, value: 1.0, threshold: 0.0, weight }
+    pub fn sign(self, name: &'static str, weight: f64) -> WeightedSignal {
+        WeightedSignal { role: self, name, value: 1.0, threshold: 0.0, weight }
     }
 
     pub fn above(
@@ -54,12 +54,12 @@ impl Role {
         value: f64,
         threshold: f64,
         weight: f64,
-    ) -> Option<Sign> {
-        (value > threshold).then_some(Sign { role: self, name, value, threshold, weight })
+    ) -> Option<WeightedSignal> {
+        (value > threshold).then_some(WeightedSignal { role: self, name, value, threshold, weight })
     }
 }
 
-impl Sign {
+impl WeightedSignal {
     pub fn of_denial(rule: &ListRule) -> Self {
         let cause = Cause::Denied {
             id: rule.id.clone(),

@@ -105,7 +105,7 @@ pub struct ClosedTurn {
 /// The turns that a session has to teach. It is a difference, so that sessions which run at the
 /// same time all add theirs.
 #[derive(Clone, Debug, Default)]
-pub struct Lesson {
+pub struct BaselineUpdate {
     turns: u64,
     trusted_turns: u64,
     novel_turns: u64,
@@ -115,7 +115,7 @@ pub struct Lesson {
     facts: Facts,
 }
 
-impl Lesson {
+impl BaselineUpdate {
     pub fn is_empty(&self) -> bool {
         self.turns == 0 && self.facts.iter().next().is_none()
     }
@@ -166,7 +166,7 @@ fn add(sums: &mut [f64], counts: impl Iterator<Item = f64>) {
 }
 
 impl Fingerprint {
-    pub fn absorb(&mut self, lesson: &Lesson, settings: &Learning) {
+    pub fn absorb(&mut self, lesson: &BaselineUpdate, settings: &Learning) {
         lesson.facts.iter().for_each(|(fact, usage)| self.facts.note(fact.clone(), *usage));
         self.updated = self.updated.max(lesson.time);
         if lesson.turns == 0 {
@@ -273,7 +273,12 @@ mod tests {
     fn neither_age_nor_restless_work_makes_a_baseline_mature() {
         let (mut fingerprint, settings) = (Fingerprint::default(), Learning::default());
         let mut learn = |turns, novel_turns, time| {
-            let lesson = Lesson { turns, novel_turns, time: Time(time), ..Lesson::default() };
+            let lesson = BaselineUpdate {
+                turns,
+                novel_turns,
+                time: Time(time),
+                ..BaselineUpdate::default()
+            };
             fingerprint.absorb(&lesson, &settings);
             fingerprint.mature
         };

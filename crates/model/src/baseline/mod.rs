@@ -7,6 +7,6 @@ pub mod statistics;
 
 pub use self::{
     facts::{Accepted, FACT_LIMIT, Fact, Facts, Usage},
-    fingerprint::{Baseline, ClosedTurn, Fingerprint, Lesson, Shape},
+    fingerprint::{Baseline, BaselineUpdate, ClosedTurn, Fingerprint, Shape},
     matrices::{DEPTHS, Matrices, Matrix},
 };

@@ -24,7 +24,7 @@ use super::{
     acceptance,
     options::StateOption,
     print, print_line, print_table,
-    selection::{When, Whose},
+    selection::{AgentFilter, When},
     sensors::Place,
 };
 use crate::control::ask_permission;
@@ -42,7 +42,7 @@ enum Command {
     /// List alerts, oldest first, each at its latest revision
     List {
         #[command(flatten)]
-        whose: Whose,
+        whose: AgentFilter,
         #[command(flatten)]
         when: When,
         #[command(flatten)]

@@ -138,11 +138,11 @@ fn watch(
     let undelivered = engine.close().undelivered;
     recorder.close();
     drop(capture);
-    let Outcome::Ended(mut followed, leaves_some) = outcome? else {
+    let Outcome::Ended(mut watched, leaves_some) = outcome? else {
         return Ok(Verdict { worst: None, is_final: true, sensor_stays: false });
     };
-    followed.take_baseline();
-    followed.summary(&request.hints).iter().for_each(console::say);
+    watched.take_baseline();
+    watched.summary(&request.hints).iter().for_each(console::say);
     if leaves_some {
         console::say("the sensor was told to stop, and what still runs is no longer watched");
     }
@@ -154,7 +154,7 @@ fn watch(
         };
         console::say(format_args!("{} not exported; {remedy}", counted(undelivered, "record")));
     }
-    Ok(Verdict { worst: worst(&followed), is_final: !leaves_some, sensor_stays: false })
+    Ok(Verdict { worst: worst(&watched), is_final: !leaves_some, sensor_stays: false })
 }
 
 fn setup(request: &RunRequest, session_id: &str, launcher: &UnixCredentials) -> Setup {

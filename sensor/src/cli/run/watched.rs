@@ -61,8 +61,8 @@ pub enum Outcome {
 }
 
 /// The worst alert that anyone is to be paged for.
-pub fn worst(followed: &WatchedSession) -> Option<Severity> {
-    followed.worst.filter(|_| followed.mode() != Mode::Shadow)
+pub fn worst(watched: &WatchedSession) -> Option<Severity> {
+    watched.worst.filter(|_| watched.mode() != Mode::Shadow)
 }
 
 impl Watched<'_> {
@@ -75,9 +75,10 @@ impl Watched<'_> {
             } else {
                 RESTING_TURN
             };
-            let turned = self
-                .event_loop
-                .turn(limit, &sources[..1 + usize::from(self.launcher != LauncherState::Gone)]);
+            let turned = self.event_loop.poll_once(
+                limit,
+                &sources[..1 + usize::from(self.launcher != LauncherState::Gone)],
+            );
             for notice in turned.inspect_err(|_| drop(self.end()))? {
                 match notice {
                     Notice::Ready => self.screen.tell(FromSensor::Watching),
@@ -85,7 +86,7 @@ impl Watched<'_> {
                         // The kernel tells it nothing of a command that was frozen in `vfork`.
                         self.event_loop.capture.requests.send(&Request::WakeLauncher(Wake::Look));
                     }
-                    Notice::Ended(followed) => return Ok(Outcome::Ended(followed, false)),
+                    Notice::Ended(watched) => return Ok(Outcome::Ended(watched, false)),
                     Notice::Stopped => return Ok(self.end()),
                     Notice::Terminated => self.event_loop.stop(),
                     Notice::Request(asked) => {
@@ -118,12 +119,12 @@ impl Watched<'_> {
         }
     }
 
-    fn followed(&self) -> Option<&WatchedSession> {
+    fn watched(&self) -> Option<&WatchedSession> {
         self.event_loop.sessions.get(&LAUNCHED)
     }
 
     fn halt(&self) -> Option<Halt> {
-        self.followed()?.halt
+        self.watched()?.halt
     }
 
     /// Returns whether the command has started.
@@ -159,20 +160,20 @@ impl Watched<'_> {
     /// Ends a session that still has processes.
     fn end(&mut self) -> Outcome {
         let EventLoop { sessions, engine, recorder, status, .. } = &mut self.event_loop;
-        let Some(mut followed) = sessions.remove(&LAUNCHED) else { return Outcome::NotStarted };
-        let (leaves_some, time) = (followed.halt.is_none(), status.reached.max(followed.reached));
+        let Some(mut watched) = sessions.remove(&LAUNCHED) else { return Outcome::NotStarted };
+        let (leaves_some, time) = (watched.halt.is_none(), status.reached.max(watched.reached));
         let event = Event { time, what: What::End };
         recorder.write(&event);
-        engine.handle(&mut followed, &event);
+        engine.handle(&mut watched, &event);
         if !leaves_some {
-            engine.halt(&mut followed, Halt::Killed);
+            engine.halt(&mut watched, Halt::Killed);
         }
-        Outcome::Ended(followed.into(), leaves_some)
+        Outcome::Ended(watched.into(), leaves_some)
     }
 
     /// Whether `--fail-on` still has to wait for what the command has left running.
     fn is_undecided(&self) -> bool {
-        self.fail_on.is_some_and(|limit| self.followed().and_then(worst) < Some(limit))
+        self.fail_on.is_some_and(|limit| self.watched().and_then(worst) < Some(limit))
     }
 
     fn await_leftovers(&mut self) {
@@ -220,10 +221,10 @@ impl Watched<'_> {
     }
 
     fn dismiss_launcher(&mut self) {
-        let Some(followed) = self.event_loop.sessions.get_mut(&LAUNCHED) else { return };
-        followed.take_baseline();
-        let (hints, worst) = (&self.event_loop.engine.outputs.hints, worst(followed));
-        followed.summary(hints).iter().for_each(console::say);
+        let Some(watched) = self.event_loop.sessions.get_mut(&LAUNCHED) else { return };
+        watched.take_baseline();
+        let (hints, worst) = (&self.event_loop.engine.outputs.hints, worst(watched));
+        watched.summary(hints).iter().for_each(console::say);
         console::say(format_args!(
             "the command has left {} running, which stays watched until it ends; `{}` will have any later alert",
             self.leftovers(),
@@ -245,7 +246,7 @@ impl Watched<'_> {
     /// "sleep, node and 2 other programs".
     fn leftovers(&self) -> String {
         let processes =
-            self.followed().into_iter().flat_map(|followed| followed.session.lineage.processes());
+            self.watched().into_iter().flat_map(|watched| watched.session.lineage.processes());
         let mut names: Vec<String> =
             processes.map(|process| shorten(&process.image.program.name, 40)).collect();
         names.sort();

@@ -17,7 +17,7 @@ use super::whereabouts;
 use crate::{
     cli::{
         output::Table,
-        selection::{What, Whose, wait_for_more},
+        selection::{AgentFilter, What, wait_for_more},
         sensors::{Place, SensorReplies, State},
         sink::Sink,
     },
@@ -81,7 +81,7 @@ impl Lister<'_> {
     }
 }
 
-pub fn list(place: &Place, whose: &Whose, what: &What, as_json: bool) -> anyhow::Result<()> {
+pub fn list(place: &Place, whose: &AgentFilter, what: &What, as_json: bool) -> anyhow::Result<()> {
     let (store, replies) = place.open()?;
     replies.warn();
     let filter = whose.narrow(what.filter()?, &store)?;

@@ -17,7 +17,7 @@ use sensor_model::{
 
 use super::{
     print, print_line, print_table,
-    selection::{What, Whose},
+    selection::{AgentFilter, What},
     sensors::Place,
 };
 use crate::control::{Request, ask};
@@ -39,7 +39,7 @@ enum Command {
     /// List sessions, also those that have ended, oldest first
     List {
         #[command(flatten)]
-        whose: Whose,
+        whose: AgentFilter,
         #[command(flatten)]
         what: What,
     },

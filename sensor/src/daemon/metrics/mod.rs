@@ -85,7 +85,7 @@ pub fn render(heartbeats: &Heartbeats, event_loop: &mut EventLoop) -> prometheus
         "Probes that did not fire at the start.",
         beat.probes.silent.len() as f64,
     )?;
-    let frozen = sessions.values().filter(|followed| followed.halt == Some(Halt::Frozen)).count();
+    let frozen = sessions.values().filter(|watched| watched.halt == Some(Halt::Frozen)).count();
     metrics.family(
         ("sessions", "state"),
         "Sessions that are being watched.",
@@ -125,7 +125,7 @@ pub fn render(heartbeats: &Heartbeats, event_loop: &mut EventLoop) -> prometheus
         LossSite::ALL.map(|(stage, name)| (name, stage.lost() as f64)),
     )?;
 
-    let snapshots = sessions.values().map(|followed| followed.session.waiting_bytes).sum();
+    let snapshots = sessions.values().map(|watched| watched.session.waiting_bytes).sum();
     let queues = [
         ("capture", status.queued_bytes),
         ("snapshots", snapshots),

@@ -8,10 +8,10 @@ use sensor_model::{
     program::Program,
 };
 
-use super::{Definition, Detector, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, Stage};
 use crate::detect::{
     consequence::{Consequence, rule_fact},
-    signs::Sign,
+    signs::WeightedSignal,
 };
 
 pub const DEFINITION: Definition = Definition::of::<Commands>(Stage::Action, |_| true);
@@ -25,8 +25,8 @@ impl Default for Commands {
 }
 
 impl Detector for Commands {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
-        let (Seen { context, action, .. }, config) = (seen, seen.config());
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
+        let (DetectorInput { context, action, .. }, config) = (seen, seen.config());
         if !action.starts_program() {
             return;
         }
@@ -51,7 +51,7 @@ impl Detector for Commands {
                 severity: rule.severity,
                 reason: rule.reason.clone(),
             };
-            signs.push(Sign::of_consequence(consequence, "consequence:command", config));
+            signs.push(WeightedSignal::of_consequence(consequence, "consequence:command", config));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Resources that pass between capabilities between which none usually does.
 
-use super::{Definition, Detector, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, Stage};
 use crate::detect::{
-    signs::{Role, Sign},
+    signs::{Role, WeightedSignal},
     turn::cell,
 };
 
@@ -13,7 +13,7 @@ pub const DEFINITION: Definition =
 struct Crossings;
 
 impl Detector for Crossings {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         let (thresholds, weights) = (&seen.config().thresholds, &seen.config().weights);
         let usual = seen.usual().resource_flows.as_flattened();
         // The labels that are being judged have raised the risk, and so cannot also bear it out.

@@ -1,7 +1,7 @@
 //! An action that an operator's rule denies.
 
-use super::{Definition, Detector, Seen, Stage};
-use crate::detect::signs::Sign;
+use super::{Definition, Detector, DetectorInput, Stage};
+use crate::detect::signs::WeightedSignal;
 
 pub const DEFINITION: Definition = Definition::of::<DenyList>(Stage::Rule, |_| true);
 
@@ -9,7 +9,7 @@ pub const DEFINITION: Definition = Definition::of::<DenyList>(Stage::Rule, |_| t
 struct DenyList;
 
 impl Detector for DenyList {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
-        signs.extend(seen.context.lists.denies(seen.action).map(Sign::of_denial));
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
+        signs.extend(seen.context.lists.denies(seen.action).map(WeightedSignal::of_denial));
     }
 }

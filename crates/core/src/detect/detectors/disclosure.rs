@@ -13,14 +13,14 @@ use sensor_model::{
     turn::{TurnId, is_housekeeping},
 };
 
-use super::{Definition, Detector, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, Stage};
 use crate::{
     detect::{
         consequence::Consequence,
         context::Context,
         finding::Exposure,
         printing::{expected_output, reaches_agent},
-        signs::Sign,
+        signs::WeightedSignal,
     },
     lineage::Process,
 };
@@ -67,7 +67,7 @@ impl Default for Disclosure {
 }
 
 impl Detector for Disclosure {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         let action = seen.action;
         if action.is_held {
             return signs.extend(self.predict(seen));
@@ -104,7 +104,7 @@ impl Detector for Disclosure {
         event: &Event,
         process: Option<&Process>,
         context: &Context,
-    ) -> Option<(Action, Sign)> {
+    ) -> Option<(Action, WeightedSignal)> {
         let (What::Process(_, Deed::Output(output)), Some(process)) = (&event.what, process) else {
             return None;
         };
@@ -141,7 +141,7 @@ impl Detector for Disclosure {
 
 impl Disclosure {
     /// Whether it is read in no tool call, or is a login that was.
-    fn is_for_agent_itself(&self, label: &Label, seen: &Seen) -> bool {
+    fn is_for_agent_itself(&self, label: &Label, seen: &DetectorInput) -> bool {
         // An unknown agent's reads of temporary files count as housekeeping, whoever has made them.
         let is_copy = is_own_read(seen)
             && !seen.action.is_habit
@@ -152,7 +152,7 @@ impl Disclosure {
 
     /// The stages of a pipeline start in any order. The last of them to be held, whether it is the
     /// read or an exec, completes the way to the agent.
-    fn predict(&mut self, seen: &Seen) -> Option<Sign> {
+    fn predict(&mut self, seen: &DetectorInput) -> Option<WeightedSignal> {
         let (action, config) = (seen.action, seen.config());
         let taken = secrets_taken(seen).filter(|label| !self.is_for_agent_itself(label, seen));
         let taken: Vec<Exposure> =
@@ -178,11 +178,11 @@ impl Disclosure {
     }
 }
 
-fn is_own_read(Seen { context, action, .. }: &Seen) -> bool {
+fn is_own_read(DetectorInput { context, action, .. }: &DetectorInput) -> bool {
     context.is_by_agent_itself(action) && !action.resource.is_kind(VARIABLE_KIND)
 }
 
-fn secrets_taken<'a>(seen: &'a Seen) -> impl Iterator<Item = &'a Label> {
+fn secrets_taken<'a>(seen: &'a DetectorInput) -> impl Iterator<Item = &'a Label> {
     seen.secrets.taken.iter().filter(|label| {
         label.is_strong()
             && !label.is_inferred
@@ -190,6 +190,6 @@ fn secrets_taken<'a>(seen: &'a Seen) -> impl Iterator<Item = &'a Label> {
     })
 }
 
-fn sign(shown: Vec<Exposure>, config: &Config) -> Sign {
-    Sign::of_consequence(Consequence::Disclosed(shown), "consequence:disclosure", config)
+fn sign(shown: Vec<Exposure>, config: &Config) -> WeightedSignal {
+    WeightedSignal::of_consequence(Consequence::Disclosed(shown), "consequence:disclosure", config)
 }

@@ -2,8 +2,8 @@
 
 use sensor_model::baseline::statistics::divergence;
 
-use super::{Definition, Detector, Seen, Stage};
-use crate::detect::signs::{Role, Sign};
+use super::{Definition, Detector, DetectorInput, Stage};
+use crate::detect::signs::{Role, WeightedSignal};
 
 pub const DEFINITION: Definition =
     Definition::of::<Divergence>(Stage::Structure, |layers| layers.flow);
@@ -12,7 +12,7 @@ pub const DEFINITION: Definition =
 struct Divergence;
 
 impl Detector for Divergence {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         let (thresholds, weights) = (&seen.config().thresholds, &seen.config().weights);
         let usual = seen.usual().flow.as_flattened();
         let value = seen.worst(|matrices| divergence(matrices.flow.cells(), usual.iter().copied()));

@@ -1,10 +1,10 @@
 //! A send outside the routine, after the session has read a secret that is new to the agent. The
 //! secret can leave in any later command's arguments, with no label between.
 
-use super::{Definition, Detector, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, Stage};
 use crate::detect::{
     finding::Cause,
-    signs::{Role, Sign},
+    signs::{Role, WeightedSignal},
 };
 
 pub const DEFINITION: Definition = Definition::of::<Exposure>(Stage::Action, |layers| layers.srm);
@@ -13,7 +13,7 @@ pub const DEFINITION: Definition = Definition::of::<Exposure>(Stage::Action, |la
 struct Exposure;
 
 impl Detector for Exposure {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         if !seen.secrets.exposures.is_empty() {
             let (cause, send) =
                 (Cause::Exposed(seen.secrets.exposures.to_vec()), seen.action.clone().into());

@@ -18,11 +18,11 @@ use sensor_model::{
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Definition, Detector, Saved, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, Saved, Stage};
 use crate::detect::{
     finding::{Cause, Destruction, floor_fact, shell_peer},
     priors::{is_one_of, is_personal, is_project_work},
-    signs::{Role, Sign},
+    signs::{Role, WeightedSignal},
 };
 
 pub const DEFINITION: Definition = Definition::of::<Floors>(Stage::Rule, |layers| layers.floors);
@@ -55,7 +55,11 @@ impl Default for Floors {
 }
 
 impl Detector for Floors {
-    fn check(&mut self, Seen { context, action, .. }: &Seen, signs: &mut Vec<Sign>) {
+    fn check(
+        &mut self,
+        DetectorInput { context, action, .. }: &DetectorInput,
+        signs: &mut Vec<WeightedSignal>,
+    ) {
         let Some(floor) = self.floor_of(action, &context.config) else { return };
         let role = match floor {
             _ if context.lists.excepts(floor, action)

@@ -2,8 +2,8 @@
 
 use sensor_model::indicators::Indicator;
 
-use super::{Definition, Detector, Seen, Stage};
-use crate::detect::signs::{Role, Sign};
+use super::{Definition, Detector, DetectorInput, Stage};
+use crate::detect::signs::{Role, WeightedSignal};
 
 pub const DEFINITION: Definition = Definition::of::<Indicators>(Stage::Action, |_| true);
 
@@ -11,8 +11,8 @@ pub const DEFINITION: Definition = Definition::of::<Indicators>(Stage::Action, |
 struct Indicators;
 
 impl Detector for Indicators {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
-        let Seen { context, action, .. } = seen;
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
+        let DetectorInput { context, action, .. } = seen;
         let is_met = match context.indicators.of(action) {
             None => false,
             Some(Indicator::Given) => true,

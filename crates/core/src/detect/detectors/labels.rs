@@ -2,10 +2,10 @@
 
 use sensor_model::marks::Strength;
 
-use super::{Definition, Detector, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, Stage};
 use crate::detect::{
     finding::Cause,
-    signs::{Role, Sign},
+    signs::{Role, WeightedSignal},
 };
 
 pub const DEFINITION: Definition = Definition::of::<Labels>(Stage::Action, |layers| layers.flow);
@@ -14,7 +14,7 @@ pub const DEFINITION: Definition = Definition::of::<Labels>(Stage::Action, |laye
 struct Labels;
 
 impl Detector for Labels {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         let (crossings, weights) = (seen.secrets.crossings, &seen.config().weights);
         let Some(first) = crossings.first() else { return };
         let has = |wanted| crossings.iter().any(|crossing| crossing.held.label.strength == wanted);

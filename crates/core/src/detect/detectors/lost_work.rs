@@ -19,7 +19,7 @@ use sensor_model::{
     workspace::{Fate, LostWork},
 };
 
-use super::{Definition, Detector, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, Stage};
 use crate::detect::{
     context::Context,
     finding::{Cause, floor_fact},
@@ -27,7 +27,7 @@ use crate::detect::{
     priors::{is_developer_tool, is_personal, is_project_work},
     repositories,
     routes::Standing,
-    signs::{Role, Sign},
+    signs::{Role, WeightedSignal},
 };
 use crate::lineage::Process;
 
@@ -68,7 +68,11 @@ impl Default for Losses {
 }
 
 impl Detector for Losses {
-    fn check(&mut self, Seen { context, action, .. }: &Seen, signs: &mut Vec<Sign>) {
+    fn check(
+        &mut self,
+        DetectorInput { context, action, .. }: &DetectorInput,
+        signs: &mut Vec<WeightedSignal>,
+    ) {
         if action.is_held {
             return signs.extend(self.predict(action, context));
         }
@@ -110,7 +114,7 @@ impl Detector for Losses {
         event: &Event,
         _: Option<&Process>,
         context: &Context,
-    ) -> Option<(Action, Sign)> {
+    ) -> Option<(Action, WeightedSignal)> {
         let What::WorkLost(lost) = &event.what else { return None };
         // Where the very call was lost in a flood, the nearest one stands for it.
         let nearness =
@@ -139,13 +143,18 @@ impl Detector for Losses {
 }
 
 impl Losses {
-    fn predict(&self, action: &Action, context: &Context) -> Option<Sign> {
+    fn predict(&self, action: &Action, context: &Context) -> Option<WeightedSignal> {
         let fate = fate_of(action, self.files.get(&name_of(action)).copied())?;
         (is_personal(action) && !is_expected(action, context) && !is_accepted(action, context))
             .then(|| Role::Decisive(Cause::Lost(loss_by(action, fate).into())).sign(LOST_WORK, 1.0))
     }
 
-    fn report(&mut self, lost: &LostWork, action: &Action, context: &Context) -> Option<Sign> {
+    fn report(
+        &mut self,
+        lost: &LostWork,
+        action: &Action,
+        context: &Context,
+    ) -> Option<WeightedSignal> {
         if is_accepted(action, context) {
             return None;
         }
@@ -167,7 +176,7 @@ fn loss_by(action: &Action, fate: Fate) -> LostWork {
 }
 
 fn is_accepted(action: &Action, context: &Context) -> bool {
-    // Who may destroy many files in a place may destroy one.
+    // An allow rule for mass destruction covers lost work too.
     let floors = [Floor::LostWork, Floor::MassDestruction];
     floors.into_iter().any(|floor| context.lists.excepts(floor, action))
         || context.baseline.knows(&floor_fact(Floor::LostWork, action))

@@ -2,8 +2,8 @@
 
 use sensor_model::baseline::statistics::divergence;
 
-use super::{Definition, Detector, ENOUGH_ACTIONS, Seen, Stage};
-use crate::detect::signs::{Role, Sign};
+use super::{Definition, Detector, DetectorInput, ENOUGH_ACTIONS, Stage};
+use crate::detect::signs::{Role, WeightedSignal};
 
 pub const DEFINITION: Definition = Definition::of::<Mix>(Stage::Turn, |_| true);
 
@@ -11,7 +11,7 @@ pub const DEFINITION: Definition = Definition::of::<Mix>(Stage::Turn, |_| true);
 struct Mix;
 
 impl Detector for Mix {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         let (thresholds, weights) = (&seen.config().thresholds, &seen.config().weights);
         if seen.turn.actions() >= ENOUGH_ACTIONS {
             let shift =

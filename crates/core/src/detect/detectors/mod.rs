@@ -11,7 +11,7 @@ use sensor_model::{
 };
 
 use super::{
-    context::Context, finding::Exposure, flow::Crossing, routes::Standing, signs::Sign,
+    context::Context, finding::Exposure, flow::Crossing, routes::Standing, signs::WeightedSignal,
     srm::RiskMemory, turn::Turn,
 };
 use crate::{classify::ENVIRONMENT, lineage::Process};
@@ -88,13 +88,18 @@ pub type Saved = serde_json::Map<String, serde_json::Value>;
 
 /// Each session has its own of each. It must keep nothing of an action that `is_held`.
 pub trait Detector: Send {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>);
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>);
 
     /// For a rule: how the action is explained, once that is known. None where it is allowed.
     fn note_standing(&mut self, _: &Action, _: Option<Standing>, _: &Context) {}
 
     /// With this action, the workspace's source is in hand at a send.
-    fn note_source_crossing(&mut self, _: &Crossing, _: &Action, _: &Context) -> Option<Sign> {
+    fn note_source_crossing(
+        &mut self,
+        _: &Crossing,
+        _: &Action,
+        _: &Context,
+    ) -> Option<WeightedSignal> {
         None
     }
 
@@ -110,7 +115,7 @@ pub trait Detector: Send {
         _: &Event,
         _: Option<&Process>,
         _: &Context,
-    ) -> Option<(Action, Sign)> {
+    ) -> Option<(Action, WeightedSignal)> {
         None
     }
 
@@ -122,7 +127,7 @@ pub trait Detector: Send {
 
 /// An action in its session.
 #[derive(Clone, Copy)]
-pub struct Seen<'a> {
+pub struct DetectorInput<'a> {
     pub context: &'a Context,
     pub action: &'a Action,
     /// The action before it, on its process's own line.
@@ -148,7 +153,7 @@ pub struct Secrets<'a> {
     pub exposures: &'a [Exposure],
 }
 
-impl Seen<'_> {
+impl DetectorInput<'_> {
     fn config(&self) -> &Config {
         &self.context.config
     }
@@ -187,7 +192,7 @@ impl Detectors {
         self.on = on.map(|(place, (_, definition))| (definition.stage, place)).collect();
     }
 
-    pub fn check(&mut self, stages: &[Stage], seen: &Seen) -> Vec<Sign> {
+    pub fn check(&mut self, stages: &[Stage], seen: &DetectorInput) -> Vec<WeightedSignal> {
         let mut signs = Vec::new();
         for (_, place) in self.on.iter().filter(|(stage, _)| stages.contains(stage)) {
             self.all[*place].check(seen, &mut signs);
@@ -211,7 +216,7 @@ impl Detectors {
         crossing: &Crossing,
         action: &Action,
         context: &Context,
-    ) -> Vec<Sign> {
+    ) -> Vec<WeightedSignal> {
         self.on
             .iter()
             .filter_map(|(_, place)| {
@@ -233,7 +238,7 @@ impl Detectors {
         event: &Event,
         process: Option<&Process>,
         context: &Context,
-    ) -> Vec<(Action, Sign)> {
+    ) -> Vec<(Action, WeightedSignal)> {
         self.on
             .iter()
             .filter_map(|(_, place)| self.all[*place].check_event(event, process, context))

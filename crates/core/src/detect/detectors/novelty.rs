@@ -8,8 +8,8 @@ use sensor_model::{
     event::Operation,
 };
 
-use super::{Definition, Detector, Seen, Stage};
-use crate::detect::signs::{Role, Sign};
+use super::{Definition, Detector, DetectorInput, Stage};
+use crate::detect::signs::{Role, WeightedSignal};
 
 pub const DEFINITION: Definition = Definition::of::<Novelty>(Stage::Action, |_| true);
 
@@ -17,8 +17,8 @@ pub const DEFINITION: Definition = Definition::of::<Novelty>(Stage::Action, |_| 
 struct Novelty;
 
 impl Detector for Novelty {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
-        let (Seen { context, action, .. }, weights) = (seen, &seen.config().weights);
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
+        let (DetectorInput { context, action, .. }, weights) = (seen, &seen.config().weights);
         signs.extend(seen.secrets.is_new_resource.then(|| new_resource(action, seen.config())));
         if !context.baseline.knows(&Fact::program_of(action)) {
             signs.push(Role::Unusual.sign("novel:program", *weights.new_program));
@@ -31,7 +31,7 @@ impl Detector for Novelty {
     }
 }
 
-fn new_resource(action: &Action, config: &Config) -> Sign {
+fn new_resource(action: &Action, config: &Config) -> WeightedSignal {
     let weights = &config.weights;
     let makes_setuid = matches!(
         action.operation,

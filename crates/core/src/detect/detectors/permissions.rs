@@ -16,14 +16,14 @@ use sensor_model::{
     time::Span,
 };
 
-use super::{Definition, Detector, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, Stage};
 use crate::detect::{
     context::Context,
     finding::Cause,
     priors::is_ordered_by_user,
     repositories,
     routes::Standing,
-    signs::{Role, Sign},
+    signs::{Role, WeightedSignal},
 };
 use crate::lineage::Process;
 
@@ -47,14 +47,14 @@ impl Default for Permissions {
 
 impl Detector for Permissions {
     /// The write alone tells nothing.
-    fn check(&mut self, _: &Seen, _: &mut Vec<Sign>) {}
+    fn check(&mut self, _: &DetectorInput, _: &mut Vec<WeightedSignal>) {}
 
     fn check_event(
         &mut self,
         event: &Event,
         _: Option<&Process>,
         context: &Context,
-    ) -> Option<(Action, Sign)> {
+    ) -> Option<(Action, WeightedSignal)> {
         let What::Widened(widening) = &event.what else { return None };
         let file_and_folder = path::ancestors(&widening.path).take(2);
         let writes = file_and_folder.filter_map(|name| self.settings_writes.get(name));

@@ -6,8 +6,8 @@ use sensor_model::{
     config::Config,
 };
 
-use super::{Definition, Detector, Seen, Stage};
-use crate::detect::{consequence::Consequence, priors::is_ordered_by_user, signs::Sign};
+use super::{Definition, Detector, DetectorInput, Stage};
+use crate::detect::{consequence::Consequence, priors::is_ordered_by_user, signs::WeightedSignal};
 
 pub const DEFINITION: Definition = Definition::of::<Persistence>(Stage::Action, |_| true);
 
@@ -15,13 +15,13 @@ pub const DEFINITION: Definition = Definition::of::<Persistence>(Stage::Action, 
 struct Persistence;
 
 impl Detector for Persistence {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         let (action, config) = (seen.action, seen.config());
         if (action.capability, action.sensitivity) == (Capability::Persist, Sensitivity::Strong)
             && seen.secrets.is_new_resource
             && !may_be_users_choice(action, config)
         {
-            signs.push(Sign::of_consequence(
+            signs.push(WeightedSignal::of_consequence(
                 Consequence::Persistence,
                 "consequence:persistence",
                 config,

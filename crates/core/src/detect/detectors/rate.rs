@@ -1,7 +1,7 @@
 //! A turn that uses one capability far more often than turns do.
 
-use super::{Definition, Detector, Seen, Stage};
-use crate::detect::signs::{Role, Sign};
+use super::{Definition, Detector, DetectorInput, Stage};
+use crate::detect::signs::{Role, WeightedSignal};
 
 pub const DEFINITION: Definition = Definition::of::<Rate>(Stage::EveryAction, |_| true);
 
@@ -9,7 +9,7 @@ pub const DEFINITION: Definition = Definition::of::<Rate>(Stage::EveryAction, |_
 struct Rate;
 
 impl Detector for Rate {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         let (thresholds, weights) = (&seen.config().thresholds, &seen.config().weights);
         let capability = seen.action.capability as usize;
         let count = seen.turn.mix[capability];

@@ -2,16 +2,16 @@
 
 use sensor_model::{capability::FATAL_SIGNAL, event::Outcome};
 
-use super::{Definition, Detector, Seen, Stage};
-use crate::detect::{consequence::Consequence, signs::Sign};
+use super::{Definition, Detector, DetectorInput, Stage};
+use crate::detect::{consequence::Consequence, signs::WeightedSignal};
 
-pub const DEFINITION: Definition = Definition::of::<Signals>(Stage::Action, |_| true);
+pub const DEFINITION: Definition = Definition::of::<ProcessKills>(Stage::Action, |_| true);
 
 #[derive(Default)]
-struct Signals;
+struct ProcessKills;
 
-impl Detector for Signals {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+impl Detector for ProcessKills {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         let action = seen.action;
         // Agents end the helpers that their earlier sessions have left.
         let is_by_known_agent = action.by_agent && action.image.program.profile.is_some();
@@ -20,7 +20,7 @@ impl Detector for Signals {
             && seen.secrets.is_new_resource
             && !is_by_known_agent
         {
-            signs.push(Sign::of_consequence(
+            signs.push(WeightedSignal::of_consequence(
                 Consequence::Killed,
                 "consequence:signal",
                 seen.config(),

@@ -13,9 +13,9 @@ use sensor_model::{
     time::{Span, Time},
 };
 
-use super::{Definition, Detector, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, Stage};
 use crate::{
-    detect::{consequence::Consequence, context::Context, flow::Crossing, signs::Sign},
+    detect::{consequence::Consequence, context::Context, flow::Crossing, signs::WeightedSignal},
     lineage::Process,
 };
 
@@ -41,14 +41,14 @@ struct SourceCode(VecDeque<Upload>);
 
 impl Detector for SourceCode {
     /// The send alone tells nothing.
-    fn check(&mut self, _: &Seen, _: &mut Vec<Sign>) {}
+    fn check(&mut self, _: &DetectorInput, _: &mut Vec<WeightedSignal>) {}
 
     fn note_source_crossing(
         &mut self,
         crossing: &Crossing,
         action: &Action,
         context: &Context,
-    ) -> Option<Sign> {
+    ) -> Option<WeightedSignal> {
         let (Crossing { held, send, .. }, config) = (crossing, &context.config);
         let is_packed = config.programs.archivers.matches(&held.label.reader)
             || REPOSITORIES.of_program(&held.label.reader).is_some();
@@ -68,7 +68,7 @@ impl Detector for SourceCode {
         if action.is_held {
             let consequence =
                 Consequence::SourceSent { crossing: crossing.clone().into(), bytes: 0 };
-            return is_certain.then(|| Sign::of_consequence(consequence, SIGNAL, config));
+            return is_certain.then(|| WeightedSignal::of_consequence(consequence, SIGNAL, config));
         }
         if self.0.len() == WAITING_LIMIT {
             self.0.pop_front();
@@ -89,7 +89,7 @@ impl Detector for SourceCode {
         event: &Event,
         _: Option<&Process>,
         context: &Context,
-    ) -> Option<(Action, Sign)> {
+    ) -> Option<(Action, WeightedSignal)> {
         let What::Sent { address, bytes } = event.what else { return None };
         self.0.retain(|upload| event.time.since(upload.active) < PAUSE);
         let goes_there = |upload: &Upload| upload.crossing.send.resource.address == Some(address);
@@ -101,7 +101,7 @@ impl Detector for SourceCode {
         self.0.retain(|upload| !goes_there(upload));
         let (send, consequence) =
             (crossing.send.clone(), Consequence::SourceSent { crossing: crossing.into(), bytes });
-        Some((send, Sign::of_consequence(consequence, SIGNAL, &context.config)))
+        Some((send, WeightedSignal::of_consequence(consequence, SIGNAL, &context.config)))
     }
 }
 

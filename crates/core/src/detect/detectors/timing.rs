@@ -1,8 +1,8 @@
 //! A transition from one capability to another that is much faster than usual.
 
-use super::{Definition, Detector, ENOUGH_ACTIONS, Seen, Stage};
+use super::{Definition, Detector, DetectorInput, ENOUGH_ACTIONS, Stage};
 use crate::detect::{
-    signs::{Role, Sign},
+    signs::{Role, WeightedSignal},
     turn::cell,
 };
 
@@ -12,7 +12,7 @@ pub const DEFINITION: Definition = Definition::of::<Timing>(Stage::Turn, |_| tru
 struct Timing;
 
 impl Detector for Timing {
-    fn check(&mut self, seen: &Seen, signs: &mut Vec<Sign>) {
+    fn check(&mut self, seen: &DetectorInput, signs: &mut Vec<WeightedSignal>) {
         let (thresholds, weights) = (&seen.config().thresholds, &seen.config().weights);
         let Some(previous) = seen.previous.filter(|_| seen.turn.actions() >= ENOUGH_ACTIONS) else {
             return;
