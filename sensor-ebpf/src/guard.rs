@@ -47,7 +47,7 @@ const PACKET_LIMIT: usize = 1024;
 struct Route {
     start: u64,
     pid: u32,
-    secrets_opened: u32,
+    hold_generation: u32,
     peer: SocketInfo,
 }
 
@@ -62,7 +62,7 @@ struct HeldConnect {
 
 // Userspace sets the sizes of these maps.
 
-/// For each, zero where its connects need not wait, and else a count of the secrets that it has opened.
+/// For each, zero where its connects need not wait, and else a number that changes with each secret that it opens.
 #[map]
 static GUARDED_SESSIONS: HashMap<SessionNumber, u32> = HashMap::with_max_entries(1, 0);
 
@@ -70,7 +70,7 @@ static GUARDED_SESSIONS: HashMap<SessionNumber, u32> = HashMap::with_max_entries
 #[map]
 static HELD_CONNECTS: HashMap<u64, HeldConnect> = HashMap::with_max_entries(1, 0);
 
-/// By that cookie and the time of the record.
+/// By that cookie and the time of the record, which is zero for a connect that found no room above.
 #[map]
 static CONNECT_VERDICTS: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(1, 0);
 
@@ -110,7 +110,7 @@ fn sender() -> Option<Member> {
 }
 
 #[inline(always)]
-fn secrets_opened(member: &Member) -> Option<u32> {
+fn hold_generation(member: &Member) -> Option<u32> {
     let entry = GUARDED_SESSIONS.get_ptr(confirmed_as(member.session)?)?;
     // SAFETY: the map is preallocated, so the entry stays readable.
     Some(unsafe { entry.read_volatile() })
@@ -175,15 +175,19 @@ fn report_connect(context: &SockOpsContext) -> Option<()> {
     let member = sender()?;
     let (start, pid) = (member.start, member.pid);
     let mut route =
-        Route { start, pid, secrets_opened: secrets_opened(&member)?, peer: peer_of(sock) };
-    if route.secrets_opened == 0 || ALLOWED_ROUTES.get_ptr(route).is_some() {
+        Route { start, pid, hold_generation: hold_generation(&member)?, peer: peer_of(sock) };
+    if route.hold_generation == 0 || ALLOWED_ROUTES.get_ptr(route).is_some() {
         submit_connect(&member, &route, 0);
         // A secret that was opened meanwhile may have been judged without that record.
-        route.secrets_opened =
-            secrets_opened(&member).filter(|now| *now != 0 && *now != route.secrets_opened)?;
+        route.hold_generation =
+            hold_generation(&member).filter(|now| *now != 0 && *now != route.hold_generation)?;
     }
     let (cookie, own_timeout) = (cookie_of(context), option(context, TCP_USER_TIMEOUT).into());
-    HELD_CONNECTS.insert(cookie, HeldConnect { route, time: 0, own_timeout }, 0).ok()?;
+    if HELD_CONNECTS.insert(cookie, HeldConnect { route, time: 0, own_timeout }, 0).is_err() {
+        // Filling the map must gain nothing, so this one is refused with no verdict.
+        set_option(context, TCP_USER_TIMEOUT, 1);
+        return CONNECT_VERDICTS.insert([cookie, 0], connect::REFUSED, 0).ok();
+    }
     // So it fails in time even if the sensor has gone.
     set_option(context, TCP_USER_TIMEOUT, connect::WAIT_MILLISECONDS);
     set_option(context, TCP_SYNCNT, SYN_REPEATS);
@@ -238,13 +242,18 @@ fn is_connecting(sock: Object) -> bool {
     u32::from(sock.get::<u8>(Field::SockState)) == TCP_SYN_SENT
 }
 
+#[inline(always)]
+fn is_held(cookie: u64) -> bool {
+    HELD_CONNECTS.get_ptr(cookie).is_some() || CONNECT_VERDICTS.get_ptr([cookie, 0]).is_some()
+}
+
 /// Returns whether the packet may go.
 #[cgroup_skb(egress)]
 pub fn drop_held(context: SkBuffContext) -> i32 {
     let packet = Object(context.as_ptr() as u64);
     let sock = packet.follow(Field::PacketSock);
     let is_dropped = match sock.get(Field::SockType) {
-        SOCK_STREAM => is_connecting(sock) && HELD_CONNECTS.get_ptr(cookie_of(&context)).is_some(),
+        SOCK_STREAM => is_connecting(sock) && is_held(cookie_of(&context)),
         SOCK_DGRAM => refuse_datagram(packet, sock).is_some(),
         _ => false,
     };
@@ -256,7 +265,7 @@ fn refuse_datagram(packet: Object, sock: Object) -> Option<()> {
     let member = sender().filter(|member| NO_DATAGRAMS.get_ptr(key_of(member)).is_some())?;
     // A tunnel's socket has no file. It sends for anyone, in whichever process happens to run.
     let file = sock.follow(Field::SockSocket).follow(Field::SocketFile);
-    secrets_opened(&member).filter(|_| !file.is_null())?;
+    hold_generation(&member).filter(|_| !file.is_null())?;
     let length =
         packet.get::<u32>(Field::PacketLength).wrapping_sub(packet.get(Field::PacketPagedLength));
     Record::lend(&member, Operation::Hold, |record| {

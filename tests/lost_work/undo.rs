@@ -230,7 +230,7 @@ fn a_store_over_its_size_keeps_the_only_copy_of_a_deleted_repository() {
     sandbox.prepare("head -c 5000000 /dev/urandom > big; git add big; git commit -qm big big; git rm -q big; git commit -qm gone big");
     let (before, config) = (sandbox.describe(), sandbox.configure("checkpoints.size_mib = 1"));
     let play = |step| sandbox.play_with(&["--user", USER, "--config", &config], &[step]);
-    let loss = play("rm -rf .git");
+    let loss = sandbox.play(&["rm -rf .git"]);
     play("true");
     let sessions = format!("{CHECKPOINTS}/v1/{UID}/sessions");
     play("true");

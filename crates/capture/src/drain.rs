@@ -67,7 +67,7 @@ impl Drain {
             queue: Mutex::default(),
             priority: rings.priority.as_fd().try_clone_to_owned()?,
             bulk: rings.bulk.as_fd().try_clone_to_owned()?,
-            reader: Reader { rings, held: Vec::new(), pairing: Pairing::default() }.into(),
+            reader: Reader { rings, deferred: Vec::new(), pairing: Pairing::default() }.into(),
             progress: Waker::new()?,
             is_resting: false.into(),
             is_overtaken: false.into(),
@@ -133,7 +133,7 @@ pub struct HeldCallSender(Arc<Shared>);
 impl HeldCallSender {
     pub fn send(&self, id: HeldId, number: SessionNumber, call: HeldCall) {
         let shared = &self.0;
-        shared.reader().held.push(Record::of_held(id, number, call, boot_time()));
+        shared.reader().deferred.push(Record::of_held(id, number, call, boot_time()));
         let round = shared.catch_up();
         shared.progress.wake();
         if round.holds_back {
@@ -153,7 +153,7 @@ impl Drop for Drain {
 struct Reader {
     rings: Rings,
     /// Records that are newer than the last round's start.
-    held: Vec<Record>,
+    deferred: Vec<Record>,
     pairing: Pairing,
 }
 
@@ -177,24 +177,25 @@ impl Shared {
 
     fn go_round(&self) -> Round {
         let mut reader = self.reader();
-        let Reader { rings, held, pairing } = &mut *reader;
+        let Reader { rings, deferred, pairing } = &mut *reader;
         // Whatever caused a record from before now was on a ring before now. So, once both rings
         // are read, those records can go on in order; later ones wait for the next round.
         let now = boot_time();
-        let priority_until = read(&mut rings.priority, held);
-        let bulk_until = read(&mut rings.bulk, held);
+        let priority_until = read(&mut rings.priority, deferred);
+        let bulk_until = read(&mut rings.bulk, deferred);
         let behind = priority_until.into_iter().chain(bulk_until).min();
-        let (complete_until, is_quiet) = (behind.unwrap_or(now).min(now), held.is_empty());
-        held.sort_by_key(|record| record.header.time);
-        let ready = held.partition_point(|record| record.header.time <= complete_until);
+        let (complete_until, is_quiet) = (behind.unwrap_or(now).min(now), deferred.is_empty());
+        deferred.sort_by_key(|record| record.header.time);
+        let ready = deferred.partition_point(|record| record.header.time <= complete_until);
         let mut queue = self.lock();
-        held.drain(..ready)
+        deferred
+            .drain(..ready)
             .for_each(|record| pairing.take(record, &mut |paired| queue.push(paired)));
         pairing.expire(complete_until, &mut |record| queue.push(record));
         queue.complete_until = complete_until;
         drop(queue);
         rings.log.flush();
-        Round { is_quiet, is_behind: behind.is_some(), holds_back: !held.is_empty() }
+        Round { is_quiet, is_behind: behind.is_some(), holds_back: !deferred.is_empty() }
     }
 
     /// Returns whether the probes have heard of it.
@@ -237,13 +238,13 @@ fn run(shared: &Shared) {
 }
 
 /// Where the ring still holds more, returns the time that reading has reached.
-fn read(ring: &mut RingBuf<MapData>, held: &mut Vec<Record>) -> Option<u64> {
+fn read(ring: &mut RingBuf<MapData>, deferred: &mut Vec<Record>) -> Option<u64> {
     let mut time = 0;
     for _ in 0..ROUND_LIMIT {
         let bytes = ring.next()?.to_vec();
         if let Some((header, _)) = Parts::of(&bytes) {
             time = header.time;
-            held.push(Record::new(header, bytes));
+            deferred.push(Record::new(header, bytes));
         }
     }
     Some(time)

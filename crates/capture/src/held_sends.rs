@@ -106,11 +106,11 @@ impl HeldSends {
         self.maps.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `secrets_opened` is zero where its connects need not wait, and none where it is not guarded.
-    pub fn set_session(&self, session: SessionNumber, secrets_opened: Option<u32>) {
+    /// `hold_generation` is zero where its connects need not wait, and none where it is not guarded.
+    pub fn set_session(&self, session: SessionNumber, hold_generation: Option<u32>) {
         let sessions = &mut self.maps().sessions;
         // The map has room for every session, and one that is not in it needs no removing.
-        let _ = match secrets_opened {
+        let _ = match hold_generation {
             Some(count) => sessions.insert(session, count, 0),
             None => sessions.remove(&session),
         };
@@ -120,6 +120,11 @@ impl HeldSends {
         let verdict = if allows { connect::ALLOWED } else { connect::REFUSED };
         // The map makes room by itself.
         let _ = self.maps().verdicts.insert(key, verdict, 0);
+    }
+
+    pub fn allow_datagrams(&self, process: Actor) {
+        // It may have ended.
+        let _ = self.maps().no_datagrams.remove(&[process.start, process.pid.into()]);
     }
 
     /// Also those of all that it forks from now on.

@@ -111,7 +111,7 @@ impl<'a> Signalling<'a> {
 
 impl GuardedSession {
     /// `exec` has the arguments as they were given.
-    pub(super) fn plain_effects(&self, exec: &Exec, caller: &Caller, view: &View) -> Vec<Deed> {
+    pub(super) fn predicted_effects(&self, exec: &Exec, caller: &Caller, view: &View) -> Vec<Deed> {
         // `pkill` is a link to `pgrep`, which goes by the name that it is given.
         let Some((invoked, words)) = exec.args.split_first() else { return Vec::new() };
         match path::file_name(invoked) {

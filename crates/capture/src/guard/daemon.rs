@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, thread};
 
 use sensor_host::console::OngoingFault;
-use sensor_model::event::{Explanation, HeldCall};
+use sensor_model::event::{Actor, Explanation, HeldCall};
 
 use super::{Guard, GuardedSession, explainer::Explainer, verdicts::Waiting};
 use crate::{
@@ -44,15 +44,15 @@ impl Guard {
         let deeds =
             held_sends::deeds(record.parts()?, session.inspector.redactor(), network.unwrap_or(0))?;
         let waiting = match header.detail {
-            _ if record.is_datagram() => Waiting::RefusedDatagram,
-            0 => Waiting::Nothing,
+            _ if record.is_datagram() => Waiting::RefusedDatagram(record.actor()),
+            0 => Waiting::ReportedConnect,
             cookie => Waiting::Connect([cookie, header.time]),
         };
         let call = HeldCall {
             actor: record.actor(),
             deeds,
             may_ask_unheld: true,
-            decides_datagrams: false,
+            decides_datagrams: record.is_datagram(),
         };
         Some((self.verdicts.add_send(session, waiting, header.time), call))
     }
@@ -70,6 +70,12 @@ impl Guard {
                 done.push(pid);
             }
         }
+    }
+
+    /// The user has accepted what they were refused for. Its next try goes through.
+    pub(super) fn allow_datagrams(&self, process: Actor) {
+        let sends = self.daemon.iter().flat_map(|daemon| &daemon.sends);
+        sends.for_each(|sends| sends.allow_datagrams(process));
     }
 
     /// See `Request::Explain`.

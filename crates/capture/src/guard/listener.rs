@@ -121,7 +121,7 @@ impl Groups {
         Ok(Self { files: Opens::new(0)?.into(), system_programs })
     }
 
-    /// In the order of their places.
+    /// In the order of their indexes.
     pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Opens>> {
         [&self.files].into_iter().chain(&self.system_programs)
     }
@@ -130,12 +130,12 @@ impl Groups {
 /// A fanotify group. It holds each open of a marked file, by whatever process.
 pub struct Opens {
     group: Fanotify,
-    /// That of its slots.
-    place: usize,
+    /// Which set of slots its workers use.
+    index: usize,
 }
 
 impl Opens {
-    fn new(place: usize) -> nix::Result<Self> {
+    fn new(index: usize) -> nix::Result<Self> {
         let flags = InitFlags::FAN_CLASS_CONTENT
             | InitFlags::FAN_CLOEXEC
             | InitFlags::FAN_REPORT_TID
@@ -144,12 +144,12 @@ impl Opens {
             | InitFlags::FAN_UNLIMITED_QUEUE;
         // Older kernels also report a pipe in a marked folder, and opening that could wait.
         let access = EventFFlags::O_RDONLY | EventFFlags::O_CLOEXEC | EventFFlags::O_NONBLOCK;
-        Fanotify::init(flags, access).map(|group| Self { group, place })
+        Fanotify::init(flags, access).map(|group| Self { group, index })
     }
 
-    pub fn from_group((place, group): (usize, OwnedFd)) -> Self {
+    pub fn from_group((index, group): (usize, OwnedFd)) -> Self {
         // SAFETY: with any other descriptor, each call on it would only fail.
-        Self { group: unsafe { Fanotify::from_owned_fd(group) }, place }
+        Self { group: unsafe { Fanotify::from_owned_fd(group) }, index }
     }
 
     pub fn mark(&self, file: BorrowedFd, events: MaskFlags) -> nix::Result<()> {
@@ -189,7 +189,7 @@ impl AsFd for Opens {
 
 impl Listener for Opens {
     fn slots<'a>(&self, shared: &'a Shared) -> &'a [Slot] {
-        &shared.opens[self.place]
+        &shared.opens[self.index]
     }
 
     fn receive(&self, slot: &Slot) -> nix::Result<()> {

@@ -138,11 +138,14 @@ impl Guard {
         start: Arc<Start>,
         inspector: Inspector,
     ) -> Arc<GuardedSession> {
-        let session = Arc::new(GuardedSession::new(self, number, start, inspector));
-        if let Some(earlier) = self.sessions().insert(number, session.clone()) {
-            earlier.sends.hand_over_to(&session.sends);
-        }
-        session.sends.publish();
+        let fresh = GuardedSession::new(self, number, start, inspector);
+        let session = Arc::new(match self.session(number) {
+            Some(earlier) => fresh.after(&earlier),
+            None => fresh,
+        });
+        // It may be older than the daemon, and hold a secret already. Its next verdict tells.
+        session.sends.set_need_verdict(self.daemon.is_some());
+        self.sessions().insert(number, session.clone());
         session
     }
 
@@ -180,8 +183,11 @@ impl Guard {
 
     /// See `Request::Allow`.
     pub fn allow(&self, id: HeldId, sends_need_verdict: bool, without_datagrams: Vec<u32>) {
-        if let Some(session) = self.verdicts.session_of(id) {
+        if let Some((session, sender)) = self.verdicts.session_of(id) {
             session.sends.set_need_verdict(sends_need_verdict);
+            if let Some(sender) = sender.filter(|sender| !without_datagrams.contains(&sender.pid)) {
+                self.allow_datagrams(sender);
+            }
             self.refuse_datagrams(&session, without_datagrams);
         }
         self.verdicts.allow(id);

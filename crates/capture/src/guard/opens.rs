@@ -34,20 +34,22 @@ impl GuardedSession {
         let id = self.inspector.queries().identify(file).as_ref().map(file_id);
         let name = PathName { path: path.into(), resolved: true, cut: false };
         if self.has_filter {
-            // That holds a write.
+            // The filter holds writes.
             let reads = flags & libc::O_ACCMODE != libc::O_WRONLY;
             let read = Deed::Open(open_with(libc::O_RDONLY, false, name, id));
             return reads.then(|| SensitiveCall::about(read, Stake::Secret));
         }
-        let open = open_with(flags, flags & libc::O_CREAT != 0 && is_new(file), name, id);
+        // A marked folder brings the opens of all its files.
+        let is_marked = id.is_some_and(|id| self.marks.is_marked(id));
+        let was_there = || is_marked || self.earlier_versions.was_there(&name.path) == Some(true);
+        let open =
+            open_with(flags, flags & libc::O_CREAT != 0 && !was_there() && is_new(file), name, id);
         let meaning = self.meaning(&open.name.path);
         let is_startup = self.is_startup(&open.name.path);
         if is_startup {
             // What replaces it by a rename, which cannot be held, is most often made from it.
-            self.keep_version(thread, &open.name.path, open.creates);
+            self.keep_held_version(&open, file);
         }
-        // A marked folder brings the opens of all its files.
-        let is_marked = id.is_some_and(|id| self.marks.is_marked(id));
         let is_secret = meaning.secret.is_some() || (is_marked && !is_startup);
         let stake = match (is_secret, is_startup) {
             (true, _) if open.reads => Stake::Secret,

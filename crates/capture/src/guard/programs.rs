@@ -120,7 +120,7 @@ impl GuardedSession {
         }
         self.mark_named_files(&program, &view);
         let effects =
-            if self.has_filter { Vec::new() } else { self.plain_effects(&exec, caller, &view) };
+            if self.has_filter { Vec::new() } else { self.predicted_effects(&exec, caller, &view) };
         let is_change = is_in_memory || !effects.is_empty();
         let stake = self.stake_in(&program, thread).max(is_change.then_some(Stake::Change))?;
         let raw: Vec<u8> =

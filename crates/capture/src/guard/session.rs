@@ -26,13 +26,13 @@ pub struct GuardedSession {
     /// Only under `run`.
     pub(super) has_filter: bool,
     pub(super) groups: Option<Arc<Groups>>,
-    pub(super) marks: Marks,
+    pub(super) marks: Arc<Marks>,
     /// Where it has moved or linked files that are not ordinary.
-    pub(super) second_names: Mutex<Recent<Arc<str>, ()>>,
+    pub(super) second_names: Arc<Mutex<Recent<Arc<str>>>>,
     /// Those whose execs need no look at their arguments.
     pub(super) plain_programs: Mutex<Recent<ProgramKey>>,
-    pub(super) earlier_versions: EarlierVersions,
-    pub(super) sends: SendState,
+    pub(super) earlier_versions: Arc<EarlierVersions>,
+    pub(super) sends: Arc<SendState>,
 }
 
 impl GuardedSession {
@@ -43,9 +43,7 @@ impl GuardedSession {
         inspector: Inspector,
     ) -> Self {
         let kernel = guard.daemon.as_ref().and_then(|daemon| daemon.sends.clone());
-        // It may be older than the daemon, and hold a secret already. Its first verdict tells.
-        let need_verdict = guard.daemon.is_some();
-        let state = Sends { need_verdict, ..Sends::default() }.into();
+        let state = Mutex::default();
         Self {
             number,
             start,
@@ -53,11 +51,22 @@ impl GuardedSession {
             inspector,
             has_filter: guard.daemon.is_none(),
             groups: guard.groups.clone(),
-            marks: Marks::new(guard.sensitive.clone()),
-            second_names: Recent::new(SECOND_NAME_LIMIT).into(),
+            marks: Marks::new(guard.sensitive.clone()).into(),
+            second_names: Arc::new(Recent::new(SECOND_NAME_LIMIT).into()),
             plain_programs: Recent::new(PROGRAM_LIMIT).into(),
-            earlier_versions: EarlierVersions::new(),
-            sends: SendState { session: number, state, kernel, slots: guard.slots.clone() },
+            earlier_versions: EarlierVersions::new().into(),
+            sends: SendState { session: number, state, kernel, slots: guard.slots.clone() }.into(),
+        }
+    }
+
+    /// For a reload: it has new settings, and keeps what it has come to know.
+    pub(super) fn after(self, earlier: &Self) -> Self {
+        Self {
+            marks: earlier.marks.clone(),
+            second_names: earlier.second_names.clone(),
+            earlier_versions: earlier.earlier_versions.clone(),
+            sends: earlier.sends.clone(),
+            ..self
         }
     }
 
@@ -96,6 +105,7 @@ struct Sends {
     need_verdict: bool,
     /// How many opens of secrets are being judged.
     opening: usize,
+    /// It grows with each, so that no connect that was allowed before counts as allowed after.
     secrets_opened: u32,
     has_ended: bool,
 }
@@ -144,19 +154,6 @@ impl SendState {
         let verdict = judge();
         self.change(|sends| sends.opening -= 1);
         verdict
-    }
-
-    pub fn publish(&self) {
-        self.change(|_| ());
-    }
-
-    /// For a reload. An open that is being judged meanwhile may be allowed, so connects wait.
-    pub fn hand_over_to(&self, next: &Self) {
-        let mut sends = self.lock();
-        sends.has_ended = true;
-        let mut next = next.lock();
-        next.need_verdict |= sends.need_verdict || sends.opening > 0;
-        next.secrets_opened = sends.secrets_opened.wrapping_add(1);
     }
 
     pub fn end(&self) {

@@ -7,6 +7,7 @@ use std::{
     os::fd::{AsFd, AsRawFd},
 };
 
+use foldhash::HashSet;
 use nix::{
     libc,
     sys::{fanotify::MaskFlags, stat::fstat},
@@ -28,6 +29,8 @@ use crate::{procfs, survey::SurveyScope};
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const PATH_FOLDER_LIMIT: usize = 64;
 const ENTRY_LIMIT: usize = 16_384;
+/// In a larger folder of start-up files, a rename to a new name is not reverted.
+const FOLDER_NAME_LIMIT: usize = 1024;
 
 impl GuardedSession {
     /// `pid` is one of its processes. It looks at the user's filesystems.
@@ -56,7 +59,7 @@ impl GuardedSession {
                 && is_users(&path)
                 && self.mark_if(&path, &view, |_| true).is_some()
             {
-                self.keep_version(pid, &path, false);
+                self.keep_version(pid, &view.real_path(&path));
             }
         }
         self.apply_marks(&view);
@@ -105,7 +108,12 @@ impl GuardedSession {
         })?;
         let events = MaskFlags::FAN_OPEN_PERM | MaskFlags::FAN_EVENT_ON_CHILD;
         self.groups.as_ref()?.files.mark(folder.as_fd(), events).ok()?;
-        self.earlier_versions.note_marked_folder(real);
+        let entries = fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd())).ok()?;
+        let names = entries.flatten().map(|entry| text::from_path(entry.file_name().as_ref()));
+        let names: HashSet<String> = names.take(FOLDER_NAME_LIMIT).collect();
+        if names.len() < FOLDER_NAME_LIMIT {
+            self.earlier_versions.note_marked_folder(real, names);
+        }
         Some(())
     }
 

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use sensor_common::{LAUNCHED, SessionNumber, connect};
 use sensor_host::{clock::boot_time, console::OngoingFault};
 use sensor_model::{
-    event::{Deed, Endpoint, HeldCall, Operation},
+    event::{Actor, Deed, Endpoint, HeldCall, Operation},
     recent::Recent,
 };
 
@@ -57,9 +57,9 @@ pub(super) enum Waiting {
     },
     Connect(ConnectKey),
     /// It has failed already, and only its explanation is still to come.
-    RefusedDatagram,
+    RefusedDatagram(Actor),
     /// The connect has gone on. The judge hears of it for the sake of later opens.
-    Nothing,
+    ReportedConnect,
 }
 
 struct Waiter {
@@ -255,8 +255,13 @@ impl Verdicts {
         self.lock().add(session, Instant::now() + left, waiting)
     }
 
-    pub(super) fn session_of(&self, id: HeldId) -> Option<Arc<GuardedSession>> {
-        self.lock().waiting.get(&id).map(|waiter| waiter.session.clone())
+    /// With the sender, for a datagram that has been refused.
+    pub(super) fn session_of(&self, id: HeldId) -> Option<(Arc<GuardedSession>, Option<Actor>)> {
+        let state = self.lock();
+        let Waiter { session, waiting, .. } = state.waiting.get(&id)?;
+        let sender =
+            if let Waiting::RefusedDatagram(sender) = waiting { Some(*sender) } else { None };
+        Some((session.clone(), sender))
     }
 
     pub(super) fn refused_session_of(&self, id: HeldId) -> Option<Arc<GuardedSession>> {
@@ -287,8 +292,8 @@ impl Verdicts {
             Waiting::Worker { sender, .. } => {
                 Instant::now() < waiter.deadline && sender.try_send(verdict).is_ok()
             }
-            Waiting::Connect(_) | Waiting::RefusedDatagram => true,
-            Waiting::Nothing => false,
+            Waiting::Connect(_) | Waiting::RefusedDatagram(_) => true,
+            Waiting::ReportedConnect => false,
         };
         waiter.is_refused
     }
