@@ -118,7 +118,9 @@ fn hold_generation(member: &Member) -> Option<u32> {
 
 /// Whether the record is of a connect that sends nothing, on a socket whose datagrams will each be
 /// refused and reported. It would otherwise alert as a send that has happened.
-#[inline(always)]
+///
+/// VERIFIER: a frame of its own, since Linux 6.1 has no room in its caller's.
+#[inline(never)]
 pub fn is_futile_connect(header: &Header, sock: Object) -> bool {
     header.operation == Operation::Connect
         && NO_DATAGRAMS.get_ptr([header.start, header.pid.into()]).is_some()

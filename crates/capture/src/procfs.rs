@@ -42,7 +42,9 @@ fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
 }
 
 pub fn namespace(process: impl Display, kind: &str) -> Option<u32> {
-    fs::metadata(format!("/proc/{process}/ns/{kind}")).ok()?.ino().try_into().ok()
+    // Following the link would have the kernel make an inode, which takes several times as long.
+    let target = fs::read_link(format!("/proc/{process}/ns/{kind}")).ok()?;
+    target.to_str()?.split(['[', ']']).nth(1)?.parse().ok()
 }
 
 /// The sensor's mount namespace, and that of init where the two have one root. systemd gives a

@@ -78,8 +78,8 @@ pub fn guard(stage: &Stage) -> Result<()> {
 
     print_heading(&["Workload", "Pairs", "`alert`, ms", "`guard` adds, %", "95% interval"]);
     for (title, words, pairs) in [
-        ("Compile", &COMPILE[..], 101),
-        ("Download 1 GB", &["command", "curl", "-s", "-o", "/dev/null", SERVER], 41),
+        ("Compile", &COMPILE[..], 301),
+        ("Download 1 GB", &["command", "curl", "-s", "-o", "/dev/null", SERVER], 301),
         ("Create and delete 5,000 files", &["create", "60000", "5000"], 11),
     ] {
         let mut times = [Samples::default(), Samples::default()];

@@ -20,7 +20,7 @@ use super::{
 };
 
 /// So often it is checked that some worker is free.
-const CHECK_INTERVAL: Duration = Duration::from_millis(5);
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// With no call for so long, the checks pause.
 const REST_AFTER: Duration = Duration::from_millis(200);
 
@@ -121,11 +121,15 @@ impl<L: Held> Pool<L> {
             let hand_over = || drop(self.ensure_free_worker());
             let verdict =
                 L::decide(guard, &Taken { received: &received, slot, time, hand_over: &hand_over });
+            // First, since the caller may take this CPU as soon as it has its answer.
+            let goes_on = self.stays_free();
             listener.answer(&received, verdict.is_none_or(|verdict| verdict == Verdict::Allow));
             // First, since the descriptor's number is another call's once it is closed.
             slot.clear();
             listener.release(&received);
-            self.await_need();
+            if !goes_on {
+                self.park();
+            }
         }
     }
 
@@ -137,15 +141,20 @@ impl<L: Held> Pool<L> {
         }
     }
 
-    /// Returns once this worker counts as free.
-    fn await_need(&self) {
+    /// Returns whether this worker is to take the next call.
+    fn stays_free(&self) -> bool {
         let mut workers = self.workers();
-        if workers.free == 0 {
+        let is_needed = workers.free == 0;
+        if is_needed {
             workers.free = 1;
-            return;
+        } else {
+            workers.parked += 1;
         }
-        workers.parked += 1;
-        let waited = self.unparked.wait_while(workers, |workers| workers.called == 0);
+        is_needed
+    }
+
+    fn park(&self) {
+        let waited = self.unparked.wait_while(self.workers(), |workers| workers.called == 0);
         waited.unwrap_or_else(PoisonError::into_inner).called -= 1;
     }
 }

@@ -236,7 +236,7 @@ fn restore(folder: &OwnedFd, name: &[u8], version: &Version, uid: u32) -> io::Re
     };
     // On a full disk, the session's file is better than half of one.
     write().inspect_err(|_| {
-        aside.iter().for_each(|aside| _ = fcntl::renameat(folder, aside.as_slice(), folder, name))
+        aside.iter().for_each(|aside| _ = fcntl::renameat(folder, aside.as_slice(), folder, name));
     })
 }
 

@@ -96,7 +96,7 @@ impl Watched<'_> {
                         self.event_loop.capture.requests.send(&Request::Release(id));
                     }
                     Notice::Refused(id, explanation) => {
-                        self.screen.tell(FromSensor::Refused(id, explanation))
+                        self.screen.tell(FromSensor::Refused(id, explanation));
                     }
                     Notice::CaughtUp => self.consider_leftovers(),
                     Notice::Tick | Notice::SettingsApplied(_) => {}
