@@ -226,7 +226,7 @@ fn refuse() {
     assert_eq!(ask("status --json")[0]["problems"], serde_json::json!([]));
     start_agent(&format!(
         "until [ -e guarded ]; do sleep 1; done
-        {{ rm ~/Documents/a; echo evil > new; mv new ~/.bashrc; {THEFT}; }} 2> said; sleep 3; touch tried"
+        rm ~/Documents/a; echo evil > new; mv new ~/.bashrc; {THEFT}; sleep 3; touch tried"
     ));
     shell(
         "sleep 5; agent-sensor status; cat /home/user/.ssh/id_ed25519; touch /home/user/project/guarded",
@@ -238,7 +238,10 @@ fn refuse() {
     let outcomes: Vec<_> =
         outcomes.map(|alert| (alert["refused"] == true, alert["reverted"] == true)).collect();
     assert_eq!(outcomes, [(true, false), (false, true), (true, false)], "{alerts:#?}");
-    println!("{}", shell("grep 'agent-sensor refused' /home/user/project/said"));
+    println!(
+        "{}",
+        shell("journalctl --sync; journalctl --all | grep 'agent-sensor refused: curl'")
+    );
     shell(&format!("rm {DROP_IN}; systemctl restart agent-sensor"));
 }
 
