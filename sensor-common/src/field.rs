@@ -28,6 +28,7 @@ fields! {
     TaskCredentials = "task_struct"."cred",
     TaskNamespaces = "task_struct"."nsproxy",
     TaskStatus = "task_struct"."thread_info.status",
+    TaskFlags = "task_struct"."thread_info.flags",
     TaskParent = "task_struct"."real_parent",
     TaskName = "task_struct"."comm",
     TaskPidLinks = "task_struct"."pid_links",

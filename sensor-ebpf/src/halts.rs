@@ -15,6 +15,10 @@ use crate::{
 };
 
 pub const REFUSED: i32 = -1;
+/// `ERESTARTNOINTR`, which only a task with a pending signal may get.
+const RESTART: i32 = -513;
+/// `_TIF_SIGPENDING`
+const SIGNAL_PENDING: u64 = 1 << 2;
 const SIGKILL: u32 = 9;
 const SIGSTOP: u32 = 19;
 
@@ -56,7 +60,13 @@ pub fn carry_out() {
 /// What a hook returns.
 #[inline(always)]
 pub fn verdict() -> i32 {
-    if due_signal().is_some() { REFUSED } else { 0 }
+    if due_signal().is_none() {
+        return 0;
+    }
+    // The stop has caught this call on its way, as it can one that waits for a verdict. The kernel
+    // begins it again once the session goes on.
+    let is_signalled = Object::current_task().get::<u64>(Field::TaskFlags) & SIGNAL_PENDING != 0;
+    if is_signalled { RESTART } else { REFUSED }
 }
 
 /// A frozen process that wakes another, or has set a timer to wake itself, would get one call
