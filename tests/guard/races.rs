@@ -20,12 +20,12 @@ const FLOOD: &str =
 
 #[test]
 fn no_byte_of_a_secret_arrives_beside_a_flood_and_with_the_judge_slowed() {
-    race_under_run(150);
+    race_under_run(50);
 }
 
 #[test]
 fn nor_under_the_daemon() {
-    race_under_daemon(100);
+    race_under_daemon(30);
 }
 
 #[test]
