@@ -38,6 +38,7 @@ const NEEDS: &[(&str, &str)] = &[
     ("mkfs.ext4", "e2fsprogs"),
     ("nats-server", "nats-server"),
     ("openssl", "openssl"),
+    ("pkill", "procps"),
     ("promtool", "prometheus"),
     ("/usr/bin/rg", "ripgrep"),
     ("socat", "socat"),
