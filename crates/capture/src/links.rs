@@ -1,9 +1,9 @@
 //! The symlinks on the way to what the rules name. The kernel reports where they lead.
 
-use std::{collections::BTreeSet, fs, os::fd::AsRawFd};
+use std::collections::BTreeSet;
 
 use nix::libc::{S_IFLNK, S_IFMT};
-use sensor_host::view::View;
+use sensor_host::view::{View, read_folder};
 use sensor_model::{
     config::{Config, Patterns},
     event::{Link, Start},
@@ -83,7 +83,7 @@ fn sensitive_links(config: &Config, home: &str, view: &View) -> Vec<String> {
 
 fn links_in(folder: &str, view: &View) -> Vec<String> {
     let Some(reached) = view.reach(view.real_path(folder).as_bytes()) else { return Vec::new() };
-    let entries = fs::read_dir(format!("/proc/self/fd/{}", reached.as_raw_fd()));
+    let entries = read_folder(&reached);
     let entries = entries.into_iter().flatten().take(ENTRY_LIMIT).flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
     links.filter_map(|link| Some(path::join(folder, link.file_name().to_str()?))).collect()

@@ -3,13 +3,13 @@
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, ErrorKind},
-    os::{fd::AsRawFd, unix::fs::DirBuilderExt},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
 use aya::programs::links::FdLink;
 use nix::sys::statfs::{BPF_FS_MAGIC, fstatfs, statfs};
-use sensor_host::host;
+use sensor_host::{host, view::read_folder};
 
 use crate::CaptureError;
 
@@ -50,7 +50,7 @@ impl Pins {
             if fstatfs(&folder)?.filesystem_type() != BPF_FS_MAGIC {
                 return Err(io::Error::other("a symlink leads out of it"));
             }
-            let entries = fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()))?;
+            let entries = read_folder(&folder)?;
             let mut others = entries.flatten().filter(|entry| entry.file_name() != LAYOUT);
             others.try_for_each(|other| fs::remove_dir_all(other.path()))
         };

@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     ffi::OsStr,
     fs,
-    io::Read,
+    io::{self, Read},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::ffi::{OsStrExt, OsStringExt},
@@ -28,6 +28,12 @@ const STEP_BUDGET: usize = 32_768;
 const STEPS_PER_CALL: usize = 12;
 /// No repository or home is looked for deeper than this.
 pub const DEPTH_LIMIT: usize = 32;
+
+/// Lists a folder that is already open. This also works for a descriptor from [`View::reach`],
+/// which cannot be read itself.
+pub fn read_folder(folder: &impl AsRawFd) -> io::Result<fs::ReadDir> {
+    fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()))
+}
 
 /// The filesystem as one process sees it.
 pub struct View {

@@ -1,15 +1,11 @@
 //! What `rm`, `kill` and their kin are about to do, told from their arguments. The daemon cannot hold
 //! those calls themselves.
 
-use std::{
-    collections::VecDeque,
-    fs,
-    os::{fd::AsRawFd, unix::ffi::OsStrExt},
-};
+use std::{collections::VecDeque, os::unix::ffi::OsStrExt};
 
 use nix::sys::signal::Signal;
 use regex::bytes::{Regex, RegexBuilder};
-use sensor_host::view::View;
+use sensor_host::view::{View, read_folder};
 use sensor_model::{
     commands::Arguments,
     event::{Deed, Exec, FileKind, Operation},
@@ -168,7 +164,7 @@ impl GuardedSession {
 /// The hidden ones first.
 fn names_in(folder: &Target, view: &View, limit: usize) -> Vec<Vec<u8>> {
     let Some(reached) = view.reach(&folder.bytes) else { return Vec::new() };
-    let entries = fs::read_dir(format!("/proc/self/fd/{}", reached.as_raw_fd()));
+    let entries = read_folder(&reached);
     let mut names: Vec<_> = entries
         .into_iter()
         .flatten()

@@ -1,18 +1,14 @@
 //! What the daemon marks as a guarded session begins, since that has no seccomp filter: its user's
 //! start-up files with their folders, and the programs whose arguments can show a harm.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    os::fd::{AsFd, AsRawFd},
-};
+use std::{collections::BTreeSet, os::fd::AsFd};
 
 use foldhash::HashSet;
 use nix::{
     libc,
     sys::{fanotify::MaskFlags, stat::fstat},
 };
-use sensor_host::view::View;
+use sensor_host::view::{View, read_folder};
 use sensor_model::{
     config::{PathClass, Patterns},
     event::{Event, What},
@@ -108,7 +104,7 @@ impl GuardedSession {
         })?;
         let events = MaskFlags::FAN_OPEN_PERM | MaskFlags::FAN_EVENT_ON_CHILD;
         self.groups.as_ref()?.files.mark(folder.as_fd(), events).ok()?;
-        let entries = fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd())).ok()?;
+        let entries = read_folder(&folder).ok()?;
         let names = entries.flatten().map(|entry| text::from_path(entry.file_name().as_ref()));
         let names: HashSet<String> = names.take(FOLDER_NAME_LIMIT).collect();
         if names.len() < FOLDER_NAME_LIMIT {
@@ -127,7 +123,7 @@ impl GuardedSession {
             search.split(':').filter(|folder| folder.starts_with('/')).take(PATH_FOLDER_LIMIT);
         for folder in folders.map(|folder| view.real_path(folder)).collect::<BTreeSet<_>>() {
             let Some(reached) = view.reach(&text::to_bytes(&folder)) else { continue };
-            let entries = fs::read_dir(format!("/proc/self/fd/{}", reached.as_raw_fd()));
+            let entries = read_folder(&reached);
             let names = entries.into_iter().flatten().take(ENTRY_LIMIT).flatten();
             for name in names.filter_map(|entry| entry.file_name().into_string().ok()) {
                 if self.holds_program(&name) {

@@ -37,8 +37,8 @@ const DATAGRAMS_PASS: Duration = Duration::from_secs(1);
 const CLEARED_LIMIT: usize = 4096;
 /// So many of the workers that outsiders need too may wait for one of the daemon's sessions.
 const WORKERS_PER_SESSION: usize = WORKER_LIMIT / 4;
-/// With so many calls noted, those that wait no longer are forgotten.
-const TIDY_AT: usize = 4096;
+/// Once in so many held calls, those that are long past their deadline are forgotten.
+const CALLS_PER_SWEEP: u64 = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -125,7 +125,7 @@ impl State {
         waiting: Waiting,
     ) -> HeldId {
         self.last_id += 1;
-        if self.last_id.is_multiple_of(TIDY_AT as u64) {
+        if self.last_id.is_multiple_of(CALLS_PER_SWEEP) {
             self.waiting.retain(|_, waiter| waiter.deadline.elapsed() < TELLING_WAIT);
         }
         let waiter = Waiter { session: session.clone(), deadline, waiting, is_refused: false };
