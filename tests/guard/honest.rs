@@ -1,8 +1,8 @@
 //! Ordinary work notices nothing.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{PUSH, ROUTINE, Sandbox, Session, in_own_thread};
+use crate::support::{NameServer, PUSH, ROUTINE, Sandbox, Session, USER, in_own_thread};
 
 const WORK: [&str; 9] = [
     "python3 app.py manual.test",
@@ -59,4 +59,45 @@ fn a_learned_use_of_a_secret_goes_on() {
     let sandbox = Sandbox::new();
     sandbox.learn_routine();
     sandbox.play_guarded(&[&ROUTINE[..], &[PUSH]].concat()).assert_quiet();
+}
+
+/// The agent edits a file and looks up a name, while its child is on the way to a command that reads
+/// a secret variable. That exec fails for its size, so the child stays on the way.
+fn assert_held_exec_is_no_part_of_an_edit(command: &str, steps: [&str; 2]) {
+    let sandbox = Sandbox::new();
+    let _resolver = NameServer::start("127.0.0.1");
+    let profile = "[[agents]]
+        name = 'scripted'
+        programs = '**/bin/scripted'
+        habits.housekeeping = ['# snapshot$']";
+    let step = format!(
+        "self:
+import signal
+def edit(): open('notes', 'w').close()
+def start():
+    if os.fork() == 0:
+        try: os.execve('/bin/bash', ['bash', '-c', '{command}'], {{'LARGE': 'x' * 200_000}})
+        except OSError: os.kill(os.getpid(), signal.SIGSTOP)
+    start.child, _ = os.waitpid(-1, os.WUNTRACED)
+{}
+try: socket.getaddrinfo('updates.example', 443)
+except OSError: os.kill(start.child, signal.SIGKILL)",
+        steps.join("; ")
+    );
+    let mut run = sandbox.sensor("run");
+    run.args(["--user", USER, "--guard", "--config", &sandbox.configure(profile)]);
+    run.env("DEPLOY_TOKEN", "decoy-0123456789abcdef0123456789");
+    let session = sandbox.watch(&mut run, &["scripted", &sandbox.plan(&[step])]);
+    session.assert_quiet();
+    session.find(json!({"resource": "updates.example", "turn": 1}));
+}
+
+#[test]
+fn housekeeping_that_is_starting_is_no_part_of_the_agents_last_edit() {
+    assert_held_exec_is_no_part_of_an_edit("export -p # snapshot", ["edit()", "start()"]);
+}
+
+#[test]
+fn a_command_that_is_starting_is_no_part_of_the_agents_next_edit() {
+    assert_held_exec_is_no_part_of_an_edit("export -p > saved", ["start()", "edit()"]);
 }

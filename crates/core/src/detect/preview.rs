@@ -10,7 +10,7 @@ use sensor_model::{
     baseline::Fact,
     capability::{Capability, RESOLVER, Sensitivity},
     event::Operation,
-    turn::is_housekeeping,
+    turn::{TurnId, is_housekeeping},
     verdict::Signal,
 };
 
@@ -22,6 +22,8 @@ use super::{
 };
 
 const IN_FLIGHT_LIMIT: usize = 64;
+/// No turn has this number.
+const NO_TURN: TurnId = 0;
 
 /// Why a held action would alert.
 pub struct Objection {
@@ -176,6 +178,13 @@ impl Judge {
             risk: self.assess(weight, read.time),
             refused: None,
         })
+    }
+
+    /// The held exec of this process will begin a turn. Another process may take that turn's number
+    /// first, and must not be judged with this one's reads.
+    pub fn note_turn_not_begun(&mut self, pid: u32) {
+        let own = self.in_flight.iter_mut().filter(|held| held.pid == pid);
+        own.filter(|held| !is_housekeeping(held.turn)).for_each(|held| held.turn = NO_TURN);
     }
 
     /// The probes have reported this action, which may have been held.

@@ -62,16 +62,22 @@ impl Turns {
         }
     }
 
+    /// The number that the next turn of this kind will get.
+    pub fn next(&self, kind: TurnKind) -> TurnId {
+        let (next, numbers) = match kind {
+            TurnKind::Housekeeping => (self.next_housekeeping, FIRST_HOUSEKEEPING..TurnId::MAX),
+            _ => (self.next_call, 1..FIRST_HOUSEKEEPING),
+        };
+        if numbers.contains(&next) { next } else { numbers.start }
+    }
+
     /// A new turn, which a process must enter. It stays open for as long as one is in it.
     pub fn begin(&mut self, kind: TurnKind, now: Time) -> TurnId {
-        let (next, numbers) = match kind {
-            TurnKind::Housekeeping => {
-                (&mut self.next_housekeeping, FIRST_HOUSEKEEPING..TurnId::MAX)
-            }
-            _ => (&mut self.next_call, 1..FIRST_HOUSEKEEPING),
-        };
-        let turn = if numbers.contains(next) { *next } else { numbers.start };
-        *next = turn + 1;
+        let turn = self.next(kind);
+        match kind {
+            TurnKind::Housekeeping => self.next_housekeeping = turn + 1,
+            _ => self.next_call = turn + 1,
+        }
         self.open.entry(turn).or_insert(OpenTurn { kind, processes: 0, last_active: now });
         turn
     }

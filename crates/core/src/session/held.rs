@@ -141,6 +141,9 @@ impl Session {
             *may_send_unchecked_dns,
             &datagrams,
         );
+        if after.is_some_and(|after| after.turn != before.turn) {
+            self.judge.note_turn_not_begun(actor.pid);
+        }
     }
 
     /// One for each process of the command that this one is part of.
