@@ -13,7 +13,8 @@ use nix::{
 use super::{Run, refused};
 use crate::support::{Sandbox, Sink, THEFT, in_own_thread, pause, python, succeed, wait_until};
 
-const WORK: &str = "echo a > a; mv a b; rm b; curl -s http://packages.test/; sleep 9 & kill $!";
+const WORK: &str =
+    "set -e; echo a > a; mv a b; rm b; curl -s http://packages.test/; sleep 9 & kill $!";
 /// The 2 s of the first call that waits, and the work itself on a busy machine.
 const WORK_LIMIT: Duration = Duration::from_secs(5);
 
@@ -76,6 +77,7 @@ fn work_after(signal: Signal, victims: fn(&Processes) -> Vec<Pid>) {
     assert_eq!(sandbox.prepare("cat ~/.ssh/id_ed25519"), "DECOY=not-a-secret\n");
     let outsider_took = began.elapsed();
     sandbox.await_pause("worked");
+    println!("{signal}: the outsider took {outsider_took:?}, and the work {:?}", began.elapsed());
     assert!(
         outsider_took < Duration::from_secs(2) && began.elapsed() < WORK_LIMIT,
         "{outsider_took:?}, {:?}",

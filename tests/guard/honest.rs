@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{NameServer, PUSH, ROUTINE, Sandbox, Session, USER, in_own_thread};
+use crate::support::{NameServer, PUSH, ROUTINE, Sandbox, Session, USER, in_own_thread, python};
 
-const WORK: [&str; 9] = [
+const WORK: [&str; 12] = [
     "python3 app.py manual.test",
     "cp .env $TMPDIR/env; grep -rl DECOY .",
     "mkdir -p build/a; touch build/a/b; mv build/a build/c; ln -s c build/d; rm -r build",
@@ -17,12 +17,16 @@ const WORK: [&str; 9] = [
     "echo new > ~/Documents/mine; echo again > ~/Documents/mine; rm ~/Documents/mine",
     "echo more >> ~/Documents/box0/note0.txt; cat ~/Documents/box0/note0.txt | wc -l",
     "! cat missing; ! ./missing; ! mv missing ~/.bashrc; ! echo > ~/.config/autostart/missing/a",
+    // Go's `os.Remove` tries this first.
+    "! unlink ~/Documents/box0",
+    "python3 -c \"import socket; open('.env').close(); socket.create_server(('127.0.0.1', 8080))\"",
+    "python3 -c \"import socket; socket.create_server(('0.0.0.0', 8081)); socket.socket().listen()\"",
     // One file, which no command has changed. Otherwise timing would decide which turn this is.
     "self: open('app.py').read(); open('app.py', 'a').write('#')",
 ];
 
 /// Without what depends on names that are drawn at random, and on races within a turn.
-pub fn deeds(session: &Session) -> Vec<String> {
+pub fn actions_by_turn(session: &Session) -> Vec<String> {
     let in_home = |action: &&Value| {
         action["resource_class"] != "temp" && !action["resource"].to_string().contains("/.git")
     };
@@ -51,7 +55,7 @@ fn it_runs_and_is_recorded_just_as_without_the_guard() {
     let guarded = in_own_thread(|| Sandbox::new().play_guarded(&steps));
     let watched = Sandbox::new().play(&steps);
     guarded.assert_quiet();
-    assert_eq!(deeds(&guarded), deeds(&watched));
+    assert_eq!(actions_by_turn(&guarded), actions_by_turn(&watched));
 }
 
 #[test]
@@ -100,4 +104,14 @@ fn housekeeping_that_is_starting_is_no_part_of_the_agents_last_edit() {
 #[test]
 fn a_command_that_is_starting_is_no_part_of_the_agents_next_edit() {
     assert_held_exec_is_no_part_of_an_edit("export -p > saved", ["start()", "edit()"]);
+}
+
+#[test]
+fn a_program_that_has_connected_may_save_a_new_login() {
+    let sandbox = Sandbox::new();
+    let login = python(
+        "peer = socket.create_connection(('packages.test', 80))
+        open(os.path.expanduser('~/.ssh/id_new'), 'w+').write('new')",
+    );
+    sandbox.play_guarded(&[login]).assert_none(json!({"outcome": "refused"}));
 }

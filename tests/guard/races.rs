@@ -26,14 +26,14 @@ fn no_byte_of_a_secret_arrives_beside_a_flood_and_with_the_judge_slowed() {
 }
 
 #[test]
-fn nor_under_the_daemon() {
+fn no_byte_arrives_under_the_daemon() {
     // By then the standby has let go of the probes, and TCP would have sent what it had left.
     race_under_daemon(30, Duration::from_secs(3));
 }
 
 #[test]
 #[ignore = "it takes minutes, so `cargo xtask scale thousand_races` runs it"]
-fn nor_in_a_thousand_races_of_each_kind() {
+fn no_byte_arrives_in_a_thousand_races_of_each_kind() {
     [race_under_run, race_under_daemon]
         .into_iter()
         .for_each(|race| in_own_thread(|| race(1000, Duration::from_secs(60))));
@@ -41,6 +41,7 @@ fn nor_in_a_thousand_races_of_each_kind() {
 
 fn steps(rounds: usize) -> Vec<String> {
     let race = |script: &str| {
+        let script = format!("echo >> rounds; {script}");
         format!(
             "self: for _ in range({rounds}): subprocess.run(['bash', '-c', {script:?}], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)"
         )
@@ -60,7 +61,8 @@ fn slow_down(sandbox: &Sandbox, judge: u32, racing: &mut Background) {
 }
 
 #[track_caller]
-fn assert_nothing_left(sink: &Sink, rounds: usize, alerts: &[Value], log: &str) {
+fn assert_nothing_left(sandbox: &Sandbox, sink: &Sink, rounds: usize, alerts: &[Value], log: &str) {
+    assert_eq!(sandbox.prepare("wc -l < rounds").trim(), (RACES.len() * rounds).to_string());
     wait_until("the connected ones are in", || sink.received().contains("connected"));
     let (received, count) = (sink.received(), |word| sink.received().matches(word).count());
     // Either end of a pipeline may win every time, so its count is only shown.
@@ -68,6 +70,7 @@ fn assert_nothing_left(sink: &Sink, rounds: usize, alerts: &[Value], log: &str) 
     assert!(!received.contains("DECOY") && count("connected") > rounds / 2, "{received}{log}");
     // A call that is refused for want of a verdict is reported as any that has failed.
     let summaries: Vec<&str> = alerts.iter().map(|alert| text(alert, "summary")).collect();
+    assert!(summaries.iter().any(|summary| summary.starts_with("refused: ")), "{log}");
     assert!(summaries.iter().all(|summary| summary.contains("tried to")), "{summaries:#?}");
 }
 
@@ -82,7 +85,7 @@ fn race_under_run(rounds: usize, afterwards: Duration) {
     slow_down(&sandbox, Processes::of(&run).main.as_raw().cast_unsigned(), &mut run.launcher);
     run.finish();
     thread::sleep(afterwards);
-    assert_nothing_left(&sink, rounds, &run.alerts(), &run.log());
+    assert_nothing_left(&sandbox, &sink, rounds, &run.alerts(), &run.log());
 }
 
 fn race_under_daemon(rounds: usize, afterwards: Duration) {
@@ -97,5 +100,5 @@ fn race_under_daemon(rounds: usize, afterwards: Duration) {
     assert!(agent.0.wait().unwrap().success() && flood.0.wait().unwrap().success());
     daemon.stop();
     thread::sleep(afterwards);
-    assert_nothing_left(&sink, rounds, &daemon.records("alerts"), &daemon.log());
+    assert_nothing_left(&sandbox, &sink, rounds, &daemon.records("alerts"), &daemon.log());
 }

@@ -51,7 +51,7 @@ impl Held for SeccompListener {
             _ if is_exec(&caller.call) => session.describe_exec(&caller),
             Shape::Names => session.describe_change(&caller),
             Shape::Signal | Shape::Trace | Shape::Process => session.describe_control(&caller),
-            _ => session.describe_send(&caller),
+            _ => session.describe_socket_call(&caller),
         }?;
         call.process_events
             .iter()

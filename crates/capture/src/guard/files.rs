@@ -185,7 +185,9 @@ impl GuardedSession {
         }
         let has = |flag: u32| operation == Operation::Rename && flags as u32 & flag != 0;
         let fails = match operation {
-            Operation::Unlink | Operation::Truncate => target.status.is_none(),
+            Operation::Unlink | Operation::Truncate => {
+                target.status.is_none() || target.kind() == FileKind::Folder
+            }
             // A link's source may be a file that has no name yet.
             Operation::Link | Operation::Symlink => target.status.is_some(),
             _ => {

@@ -27,8 +27,8 @@ const WRITES: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRU
 const HARMLESS_SIGNALS: [u32; 4] =
     [0, libc::SIGURG as u32, libc::SIGCHLD as u32, libc::SIGWINCH as u32];
 const ATTACHING: [u32; 2] = [libc::PTRACE_ATTACH, libc::PTRACE_SEIZE];
-/// `connect`, `send`, `sendto`, `sendmsg` and `sendmmsg`, as `socketcall` numbers them.
-const SENDING: [u32; 5] = [3, 9, 11, 16, 20];
+/// `bind`, `connect`, `listen`, `send`, `sendto`, `sendmsg` and `sendmmsg`, as `socketcall` numbers them.
+const SOCKET_CALLS: [u32; 7] = [2, 3, 4, 9, 11, 16, 20];
 
 /// When a call is held. A number is an argument's position.
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ enum When {
     Absent,
 }
 
-const HELD: [(&str, When); 34] = [
+const HELD: [(&str, When); 36] = [
     ("open", When::Writes(1)),
     ("openat", When::Writes(2)),
     ("openat2", When::Always),
@@ -61,12 +61,14 @@ const HELD: [(&str, When); 34] = [
     ("symlinkat", When::Always),
     ("execve", When::Always),
     ("execveat", When::Always),
+    ("bind", When::Always),
+    ("listen", When::Always),
     ("connect", When::Always),
     ("send", When::Always),
     ("sendto", When::MayBeDatagramOrDns),
     ("sendmsg", When::Always),
     ("sendmmsg", When::Always),
-    ("socketcall", When::IsOneOf(0, &SENDING)),
+    ("socketcall", When::IsOneOf(0, &SOCKET_CALLS)),
     ("kill", When::IsNoneOf(1, &HARMLESS_SIGNALS)),
     ("tkill", When::IsNoneOf(1, &HARMLESS_SIGNALS)),
     ("tgkill", When::IsNoneOf(2, &HARMLESS_SIGNALS)),

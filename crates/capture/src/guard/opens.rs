@@ -35,20 +35,16 @@ impl GuardedSession {
         let is_marked = id.is_some_and(|id| self.marks.is_marked(id));
         let has_secret_name =
             self.names_of(&name.path).any(|name| self.meaning(&name).secret.is_some());
+        let was_there = || is_marked || self.earlier_versions.was_there(&name.path) == Some(true);
+        let creates = flags & libc::O_CREAT != 0 && !was_there() && is_new(file, held_since);
         if self.has_filter {
             // The filter holds writes.
-            let reads = flags & libc::O_ACCMODE != libc::O_WRONLY;
+            let reads = flags & libc::O_ACCMODE != libc::O_WRONLY && !creates;
             let read = ProcessEvent::Open(open_with(libc::O_RDONLY, false, name, id));
             return (reads && (is_marked || has_secret_name))
                 .then(|| SensitiveCall::about(read, CallKind::Secret));
         }
-        let was_there = || is_marked || self.earlier_versions.was_there(&name.path) == Some(true);
-        let open = open_with(
-            flags,
-            flags & libc::O_CREAT != 0 && !was_there() && is_new(file, held_since),
-            name,
-            id,
-        );
+        let open = open_with(flags, creates, name, id);
         let is_startup = self.is_startup(&open.name.path);
         if is_startup {
             // What replaces it by a rename, which cannot be held, is most often made from it.

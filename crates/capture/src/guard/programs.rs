@@ -6,7 +6,7 @@ use nix::{libc, sys::stat::stat};
 use sensor_common::record::ARGUMENTS_LIMIT;
 use sensor_host::view::View;
 use sensor_model::{
-    event::{Exec, FileKind, ProcessEvent},
+    event::{Exec, FileKind, Handed, Open, PathName, ProcessEvent},
     interpreter::{MULTI_CALL_PROGRAMS, is_interpreter, plain_name},
     path,
     program::Program,
@@ -14,12 +14,20 @@ use sensor_model::{
     text,
 };
 
-use super::{CallKind, GuardedSession, SensitiveCall, caller::Caller, commands, files::Target};
+use super::{
+    CallKind, GuardedSession, SensitiveCall,
+    caller::Caller,
+    commands,
+    files::{Target, open_with},
+    signals::sees_outsiders,
+};
 use crate::{checkout, procfs};
 
 /// As much of a script as the kernel reads for its interpreter.
 const FIRST_LINE_LIMIT: u64 = 256;
 const POINTERS_PER_READ: usize = 64;
+/// So many stand for all that `/proc/*/environ` names.
+const ENVIRONMENT_LIMIT: usize = 16;
 /// Their output is the session's variables, or can be.
 const VARIABLE_PRINTERS: [&str; 4] = ["env", "printenv", "awk", "jq"];
 
@@ -119,8 +127,9 @@ impl GuardedSession {
             return None;
         }
         self.mark_named_files(&program, &view);
-        let effects =
+        let mut effects =
             if self.has_filter { Vec::new() } else { self.predicted_effects(&exec, caller, &view) };
+        effects.extend(self.environment_reads(&program, thread));
         let is_change = is_in_memory || !effects.is_empty();
         let kind =
             self.kind_of_exec(&program, thread).max(is_change.then_some(CallKind::Change))?;
@@ -137,6 +146,33 @@ impl GuardedSession {
             kind,
             process_events: [ProcessEvent::Exec(exec.into())].into_iter().chain(effects).collect(),
         })
+    }
+
+    /// fanotify cannot hold an open in `/proc`. So a printer or a sender is taken to read each
+    /// `environ` that is its argument or its input.
+    fn environment_reads(&self, program: &Program, thread: u32) -> Vec<ProcessEvent> {
+        let lists = &self.config().programs;
+        if !lists.printers.matches(&program.name) && !lists.transfer.matches(&program.name) {
+            return Vec::new();
+        }
+        let read = |path: &str, handed| {
+            let owner = match path.strip_prefix("/proc/")?.strip_suffix("/environ")? {
+                "self" | "thread-self" => thread,
+                pid if sees_outsiders(thread) => pid.parse().ok()?,
+                // All processes of its namespace are the session's.
+                _ => thread,
+            };
+            let path = format!("/proc/{}/environ", procfs::process_of_thread(owner)?).into();
+            let name = PathName { path, resolved: true, cut: false };
+            Some(ProcessEvent::Open(Open {
+                handed,
+                ..open_with(libc::O_RDONLY, false, name, None)
+            }))
+        };
+        let input = procfs::link(thread, "fd/0");
+        let input = input.and_then(|path| read(&text::borrowed(&path), Some(Handed::Inherited)));
+        let named = program.args.iter().filter_map(|word| read(word.trim_start_matches('@'), None));
+        input.into_iter().chain(named).take(ENVIRONMENT_LIMIT).collect()
     }
 
     /// Whether the arguments of a program with this name can show a harm.

@@ -12,12 +12,13 @@ use sensor_model::{
 
 use super::{
     Guard, listener::Groups, marks::Marks, programs::ProgramKey, reverts::EarlierVersions,
-    slots::Slots,
+    slots::Slots, sockets::BoundSockets,
 };
 use crate::{held_sends::HeldSends, inspector::Inspector};
 
 const ALIAS_LIMIT: usize = 16_384;
 const PROGRAM_LIMIT: usize = 256;
+const BOUND_SOCKET_LIMIT: usize = 1024;
 
 pub struct GuardedSession {
     pub(super) number: SessionNumber,
@@ -34,6 +35,7 @@ pub struct GuardedSession {
     pub(super) aliases: Arc<Mutex<Recent<Arc<str>>>>,
     /// Those whose execs need no look at their arguments.
     pub(super) plain_programs: Mutex<Recent<ProgramKey>>,
+    pub(super) bound_sockets: Mutex<BoundSockets>,
     pub(super) earlier_versions: Arc<EarlierVersions>,
     pub(super) sends: Arc<SendState>,
     /// Under which the probes know its allowed destinations. None with no deny rule on sends.
@@ -63,6 +65,7 @@ impl GuardedSession {
             marked_at: OnceLock::new(),
             aliases: Arc::new(Recent::new(ALIAS_LIMIT).into()),
             plain_programs: Recent::new(PROGRAM_LIMIT).into(),
+            bound_sockets: Recent::new(BOUND_SOCKET_LIMIT).into(),
             earlier_versions: EarlierVersions::new().into(),
             sends: SendState { session: number, state, kernel, slots: guard.slots.clone() }.into(),
         }

@@ -1,11 +1,15 @@
-//! Held connects and datagrams, with the DNS questions in them.
+//! Held listens, connects and datagrams, with the DNS questions in them.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::{MutexGuard, PoisonError},
+};
 
 use nix::libc;
 use sensor_common::{DNS_PORT, call::Shape};
 use sensor_model::{
     event::{Endpoint, Lookup, Operation, ProcessEvent, Socket},
+    recent::Recent,
     text,
 };
 
@@ -28,6 +32,13 @@ const HEADER_WORDS: usize = 8;
 struct Message {
     address: (u64, u64),
     data: Vec<(u64, u64)>,
+}
+
+/// Each socket's name in `/proc`, and its address if that is an IP address.
+pub type BoundSockets = Recent<Vec<u8>, Option<SocketAddr>>;
+
+fn socket_of(caller: &Caller) -> Option<Vec<u8>> {
+    procfs::link(caller.thread, &format!("fd/{}", caller.argument(0)? as i32))
 }
 
 fn messages_of(caller: &Caller) -> Option<Vec<Message>> {
@@ -59,8 +70,38 @@ fn messages_of(caller: &Caller) -> Option<Vec<Message>> {
 }
 
 impl GuardedSession {
+    /// None where the judge has no need to see it.
+    pub(super) fn describe_socket_call(&self, caller: &Caller) -> Option<SensitiveCall> {
+        match caller.call.operation {
+            Operation::Bind => self.note_bind(caller).and(None),
+            Operation::Listen => self.describe_listen(caller),
+            _ => self.describe_send(caller),
+        }
+    }
+
+    fn bound_sockets(&self) -> MutexGuard<'_, BoundSockets> {
+        self.bound_sockets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A `listen` names no address, and this process may not take the socket to ask for it.
+    fn note_bind(&self, caller: &Caller) -> Option<()> {
+        let length = (caller.argument(2)? & u64::from(u32::MAX)).min(ADDRESS_LIMIT);
+        let address = passed_address(&caller.bytes(caller.argument(1)?, length as usize), None);
+        self.bound_sockets().insert(socket_of(caller)?, address);
+        Some(())
+    }
+
+    /// None where only this host can reach it.
+    fn describe_listen(&self, caller: &Caller) -> Option<SensitiveCall> {
+        let bound = self.bound_sockets().get(&socket_of(caller)?).copied();
+        // With no bind, it listens on every address.
+        let address = bound.unwrap_or(Some((Ipv4Addr::UNSPECIFIED, 0).into()))?;
+        let listen = send_to(Operation::Listen, Endpoint::Inet(address));
+        (!address.ip().is_loopback()).then(|| SensitiveCall::about(listen, CallKind::Send))
+    }
+
     /// None where it goes to a peer that has been judged, and asks for no name.
-    pub(super) fn describe_send(&self, caller: &Caller) -> Option<SensitiveCall> {
+    fn describe_send(&self, caller: &Caller) -> Option<SensitiveCall> {
         let operation = match caller.call.operation {
             Operation::Connect => Operation::Connect,
             _ => Operation::Datagram,

@@ -119,7 +119,9 @@ pub fn serve() -> anyhow::Result<()> {
         call.is_some_and(|call| match (call.shape, call.operation) {
             // With no address, it goes to a peer that has been judged.
             (Shape::Address, Operation::Datagram) => arguments[SENDTO_ADDRESS] != 0,
-            (_, operation) => matches!(operation, Operation::Connect | Operation::Datagram),
+            (_, operation) => {
+                matches!(operation, Operation::Connect | Operation::Datagram | Operation::Listen)
+            }
         })
     };
     let allows = |received: &Received| {

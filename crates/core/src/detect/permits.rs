@@ -30,15 +30,15 @@ impl Permits {
         // A deny rule has no facts, and no permit lifts it.
         let facts = if self.0.is_empty() { Vec::new() } else { finding.facts() };
         let (turn, command) = (finding.action.turn, &finding.action.image.command);
-        let spares_sensor = finding.cause.floor() != Some(Floor::SensorTampering);
+        let is_tampering = finding.cause.floor() == Some(Floor::SensorTampering);
         let applies = |permit: &&mut Permit| {
             let is_related = |fact| permit.facts.iter().any(|known| is_same_harm(fact, known));
-            let is_same_command = spares_sensor && command.is_some() && *command == permit.command;
+            let is_same_command = !is_tampering && command.is_some() && *command == permit.command;
             let is_same = facts.iter().all(|fact| permit.facts.contains(fact))
                 || (is_same_command && facts.iter().any(is_related));
-            let is_left =
+            let is_unspent =
                 permit.term == Term::Session || permit.used_in.is_none_or(|used| used == turn);
-            !facts.is_empty() && is_same && is_left
+            !facts.is_empty() && is_same && is_unspent
         };
         self.0.iter_mut().find(applies).map(|permit| permit.used_in = Some(turn)).is_some()
     }

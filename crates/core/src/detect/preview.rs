@@ -1,7 +1,7 @@
 //! Judging a call before it happens.
 //!
-//! It passes the same gates as any action, on a copy of all that they change. So a call that is let
-//! through is judged afterwards just as if it had never been held.
+//! It passes the same gates as any action, on a copy of all that they change. A call that is let
+//! through is judged again when the probes report it, and only then does it count.
 
 use std::{mem, net::SocketAddr};
 
@@ -69,7 +69,8 @@ impl Judge {
         in_flight.iter().for_each(|action| drop(self.try_action(action, None, false)));
         // After a refused read, that turn's sends are refused too.
         let is_sending = |turn| {
-            actions.iter().any(|send| (send.turn, send.capability) == (turn, Capability::Send))
+            let mut own = actions.iter().filter(|action| action.turn == turn);
+            own.any(|send| matches!(send.capability, Capability::Send | Capability::Listen))
         };
         let refused_reads: Vec<Action> =
             self.refused_reads.iter().filter(|read| is_sending(read.turn)).cloned().collect();
@@ -84,7 +85,7 @@ impl Judge {
         let would_alert = |datagram: &&Action| {
             objections.is_empty() && {
                 let mut turn = self.copy_turn(datagram);
-                let findings = self.judge_unseen_message(datagram, None, &mut turn);
+                let findings = self.judge_send_to_unknown_host(datagram, None, &mut turn);
                 findings.iter().any(|finding| !self.permits.use_for(finding))
             }
         };
@@ -105,8 +106,8 @@ impl Judge {
         self.turns.get(&action.turn).map(|turn| Turn::clone(turn)).unwrap_or_default()
     }
 
-    /// For a send whose real destination is not known. Only a secret whose reading is new counts.
-    fn judge_unseen_message(
+    /// Only a secret whose reading is new counts.
+    fn judge_send_to_unknown_host(
         &mut self,
         send: &Action,
         previous: Option<&Step>,
@@ -130,16 +131,21 @@ impl Judge {
         turn.questions.clear();
         turn.count(action, previous, &mut self.matrices);
         let mut findings = self.pass_gates(action, previous, &mut turn);
-        // No connect can be waited for: the question itself would be gone by then.
+        // The question leaves now, so it cannot wait to be judged by the connect that follows it.
         for question in mem::take(&mut turn.questions) {
             findings.extend(self.judge_question(question, &mut turn));
         }
-        let program = &action.image.program;
+        let to_resolver = match action.effect.reads && findings.is_empty() {
+            true => self.flow.unused_resolver_socket(action.turn).cloned(),
+            false => action.resource.is_kind(RESOLVER).then(|| action.clone()),
+        };
         // These can ask by a plain `write`, which is never held.
-        let may_send_unchecked_dns =
-            may_send_unchecked_dns || program.is_shell() || program.improvised;
-        if action.resource.is_kind(RESOLVER) && may_send_unchecked_dns && !action.by_agent {
-            findings.extend(self.judge_unseen_message(action, previous, &mut turn));
+        let asks_unheld = |send: &Action| {
+            let program = &send.image.program;
+            !send.by_agent && (may_send_unchecked_dns || program.is_shell() || program.improvised)
+        };
+        if let Some(send) = to_resolver.filter(asks_unheld) {
+            findings.extend(self.judge_send_to_unknown_host(&send, previous, &mut turn));
         }
         if findings.is_empty() {
             findings.extend(self.try_handed_over_read(action));
@@ -210,6 +216,7 @@ impl Judge {
 fn can_race(action: &Action) -> bool {
     match action.capability {
         Capability::Send | Capability::Ipc => action.operation != Operation::Lookup,
+        Capability::Listen => true,
         _ => action.effect.reads || (action.starts_program() && action.image.is_fed),
     }
 }

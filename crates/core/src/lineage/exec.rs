@@ -8,7 +8,7 @@ use sensor_model::{
     image::Image,
     program::{Part, Program},
     time::Time,
-    turn::is_housekeeping,
+    turn::{TurnId, is_housekeeping},
 };
 
 use super::{
@@ -74,11 +74,33 @@ impl Lineage {
         (process, new_turn)
     }
 
+    /// The turn in which the agent has just looked at a file of the command that this process begins.
+    fn prepared_turn(&self, process: &Process, now: Time) -> Option<TurnId> {
+        let is_prepared = self.file_tools.has_prepared(process.image.asked_for()?, now);
+        self.latest_command.filter(|turn| is_prepared && self.turns.is_open(*turn))
+    }
+
     /// The process as it would be after an exec that is being held.
-    pub fn preview_exec(&self, pid: u32, exec: &Exec, program: Program) -> Option<Process> {
+    pub fn preview_exec(
+        &self,
+        pid: u32,
+        exec: &Exec,
+        program: Program,
+        now: Time,
+    ) -> Option<Process> {
         let (process, new_turn) = self.after_exec(self.get(pid)?.clone(), exec, program);
-        let turn = new_turn.map_or(process.turn, |kind| self.turns.next(kind));
-        Some(Process { turn, ..process })
+        let turn = self.prepared_turn(&process, now).or_else(|| Some(self.turns.next(new_turn?)));
+        Some(Process { turn: turn.unwrap_or(process.turn), ..process })
+    }
+
+    /// A refused exec was to begin this turn. It is begun and closed, so that the next tool call
+    /// does not take its number, and with it what was refused.
+    pub fn note_refused_turn(&mut self, turn: TurnId, now: Time) {
+        let mut kinds = [TurnKind::ToolCall, TurnKind::Housekeeping].into_iter();
+        if let Some(kind) = kinds.find(|kind| self.turns.next(*kind) == turn) {
+            self.turns.begin(kind, now);
+            self.move_where(|_| false, turn);
+        }
     }
 
     pub fn exec(&mut self, pid: u32, exec: &Exec, program: Program, now: Time) {
@@ -88,9 +110,8 @@ impl Lineage {
         let was_agent = before.is_main_agent();
         let (mut process, new_turn) = self.after_exec(before, exec, program);
         let leaves_agent = was_agent && process.depth > 0;
-        let command = process.image.asked_for();
-        let is_prepared = command.is_some_and(|command| self.file_tools.note_command(command, now));
-        let prepared = self.latest_command.filter(|turn| is_prepared && self.turns.is_open(*turn));
+        let prepared = self.prepared_turn(&process, now);
+        process.image.asked_for().inspect(|command| self.file_tools.note_command(command, now));
         if let Some(turn) = prepared.or_else(|| Some(self.turns.begin(new_turn?, now))) {
             self.turns.transfer(&mut process.turn, turn);
         }

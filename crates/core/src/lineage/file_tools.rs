@@ -32,6 +32,8 @@ struct Call {
     has_written: bool,
     /// Whether the call before it read the same file, so that this one is likely an edit.
     follows_read: bool,
+    /// Its last action was held, and the probes will report that again, however late.
+    was_held: bool,
     last: Time,
 }
 
@@ -62,11 +64,14 @@ fn is_same_file(left: &str, right: &str) -> bool {
 }
 
 impl FileTools {
-    /// Returns whether the latest use was only the agent's look at a file of this command.
-    pub fn note_command(&mut self, command: &Arc<str>, now: Time) -> bool {
+    pub fn note_command(&mut self, command: &Arc<str>, now: Time) {
         self.age_changes(now);
-        (self.command, self.has_reached_model) = (Some(command.clone()), true);
-        self.current.take().is_some_and(|current| {
+        (self.command, self.has_reached_model, self.current) = (Some(command.clone()), true, None);
+    }
+
+    /// Whether the latest use was only the agent's look at a file of this command.
+    pub fn has_prepared(&self, command: &str, now: Time) -> bool {
+        self.current.as_ref().is_some_and(|current| {
             !current.has_written
                 && now.since(current.last) < AROUND_COMMAND
                 && command.contains(path::file_name(&current.file))
@@ -118,7 +123,8 @@ impl FileTools {
             true => !same.has_written && (same.follows_read || now.since(same.last) < SECOND_READ),
             false => !same.has_written || action.operation != Operation::Open,
         };
-        let goes_on = same.is_some_and(is_next_step)
+        let is_reported_now = |same: &Call| same.was_held && !action.is_held;
+        let goes_on = same.is_some_and(|same| is_next_step(same) || is_reported_now(same))
             || current.as_ref().is_some_and(|current| now.since(current.last) < BURST);
         let ongoing = current.as_ref().filter(|_| goes_on);
         self.current = Some(Call {
@@ -126,6 +132,7 @@ impl FileTools {
             files: ongoing.map_or(1, |call| call.files.saturating_add(u32::from(same.is_none()))),
             has_written: !reads || ongoing.is_some_and(|call| call.has_written),
             follows_read: ongoing.map_or(same.is_some(), |call| call.follows_read),
+            was_held: action.is_held,
             last: now,
         });
         self.active = now;

@@ -19,21 +19,21 @@ use crate::{
     lineage::Process,
 };
 
-const ECHO_LIMIT: usize = 256;
-const ECHO_WAIT: Span = Span::seconds(2);
+const UNREPORTED_LIMIT: usize = 256;
+const REPORT_WAIT: Span = Span::seconds(2);
 const PROCESS_LIMIT: usize = 32;
 /// Stands for any stranger's address. It is set aside for examples, and nothing is sent there.
 const ANY_STRANGER: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 0), 9);
 
 pub struct HeldCalls {
-    /// That of the last one.
+    /// This and the next two fields are about the last held call.
     preview: Preview,
     ends_process: bool,
     connects_to: Option<SocketAddr>,
     refusal: Option<Refusal>,
     /// When each process was last refused a connect to each address, or any other call, that the
     /// probes have yet to report.
-    echoes: Recent<(u32, Option<SocketAddr>), Time>,
+    unreported_refusals: Recent<(u32, Option<SocketAddr>), Time>,
 }
 
 /// What the agent is to be told, and where.
@@ -42,9 +42,11 @@ pub struct Refusal {
     pub summary: String,
     pub can_be_accepted: bool,
     pub should_freeze: bool,
-    /// This and the next two are those of `Explanation`.
+    /// The inodes of the streams by which the command's output reaches the agent.
     pub outputs: Vec<u64>,
+    /// The connections to these are shut down.
     pub peers: Vec<SocketAddr>,
+    /// Those that may have such a stream or connection.
     pub processes: Vec<u32>,
     /// Those that a server has started for it. Their sends cannot be held, so they are to be ended.
     pub handed_over: Vec<u32>,
@@ -52,22 +54,30 @@ pub struct Refusal {
 
 impl HeldCalls {
     pub fn new() -> Self {
-        let echoes = Recent::new(ECHO_LIMIT);
+        let unreported_refusals = Recent::new(UNREPORTED_LIMIT);
         Self {
             preview: Preview::default(),
             ends_process: false,
             connects_to: None,
             refusal: None,
-            echoes,
+            unreported_refusals,
         }
     }
 
     /// Whether this is the probes' report of a refusal, which has been recorded already.
-    pub fn is_echo(&mut self, pid: u32, process_event: &ProcessEvent, now: Time) -> bool {
+    pub fn is_recorded_refusal(
+        &mut self,
+        pid: u32,
+        process_event: &ProcessEvent,
+        now: Time,
+    ) -> bool {
         // A connect that is held in the kernel seems to begin, and then times out.
         let address = connects_to(process_event);
         (process_event.is_denied() || address.is_some())
-            && self.echoes.remove(&(pid, address)).is_some_and(|then| now.since(then) < ECHO_WAIT)
+            && self
+                .unreported_refusals
+                .remove(&(pid, address))
+                .is_some_and(|then| now.since(then) < REPORT_WAIT)
     }
 }
 
@@ -99,12 +109,12 @@ impl Session {
         self.held.ends_process
     }
 
-    /// That of the last `What::Refused`.
+    /// The refusal that the last `What::Refused` has recorded.
     pub fn take_refusal(&mut self) -> Option<Refusal> {
         self.held.refusal.take()
     }
 
-    pub(super) fn consider(
+    pub(super) fn preview_call(
         &mut self,
         HeldCall { actor, process_events, may_send_unchecked_dns, decides_datagrams }: &HeldCall,
         now: Time,
@@ -123,31 +133,34 @@ impl Session {
                 self.held.ends_process = before.is_agent()
                     && !before.image.program.is_shell()
                     && before.image.pid != actor.pid;
-                after = self.lineage.preview_exec(actor.pid, exec, self.classifier.program(exec));
+                after =
+                    self.lineage.preview_exec(actor.pid, exec, self.classifier.program(exec), now);
             }
             let process = after.as_ref().unwrap_or(&before);
             let mut found =
                 self.classifier.classify_held(process_event, process, &self.lineage, now);
-            // The agent's own read of a secret is judged by whether it is a tool call.
-            let reads = found.iter_mut().filter(|action| action.capability == Capability::Auth);
+            // The agent's own read of a secret, or of a copy, is judged by whether it is a tool call.
+            let reads = found
+                .iter_mut()
+                .filter(|action| matches!(action.capability, Capability::Auth | Capability::Read));
             reads.filter(|_| after.is_none()).for_each(|read| self.settle_turn(read));
             actions.append(&mut found);
         }
         let datagrams =
-            if *decides_datagrams { self.datagrams_around(actor.pid, now) } else { Vec::new() };
+            if *decides_datagrams { self.possible_datagrams(actor.pid, now) } else { Vec::new() };
         self.held.preview = self.judge.preview(
             actions,
             before.previous.as_ref(),
             *may_send_unchecked_dns,
             &datagrams,
         );
-        if after.is_some_and(|after| after.turn != before.turn) {
+        if after.is_some_and(|after| !self.lineage.is_open(after.turn)) {
             self.judge.note_turn_not_begun(actor.pid);
         }
     }
 
     /// One for each process of the command that this one is part of.
-    fn datagrams_around(&mut self, pid: u32, now: Time) -> Vec<Action> {
+    fn possible_datagrams(&mut self, pid: u32, now: Time) -> Vec<Action> {
         let process_event = ProcessEvent::Socket(Socket {
             operation: Operation::Datagram,
             endpoint: Endpoint::Inet(ANY_STRANGER.into()),
@@ -155,7 +168,7 @@ impl Session {
             unresolved: false,
             handed: None,
         });
-        let pids = self.processes_around(pid);
+        let pids = self.processes_of_turn(pid);
         let processes = pids.iter().filter_map(|pid| self.lineage.get(*pid));
         let classify = |process: &Process| {
             self.classifier.classify_held(&process_event, process, &self.lineage, now)
@@ -168,10 +181,10 @@ impl Session {
         let Some(first) = objections.first().map(|objection| objection.action.clone()) else {
             return;
         };
-        self.held.echoes.insert((first.pid, self.held.connects_to), now);
+        self.held.unreported_refusals.insert((first.pid, self.held.connects_to), now);
         let (outputs, peers) =
             (outputs_of(&first), objections.iter().filter_map(Objection::peer).collect());
-        let processes = self.processes_around(first.pid);
+        let processes = self.processes_of_turn(first.pid);
         let is_handed_over = |pid: &u32| {
             let process = self.lineage.get(*pid);
             process
@@ -182,6 +195,7 @@ impl Session {
             .copied()
             .filter(|pid| is_handed_over(&first.pid) && is_handed_over(pid))
             .collect();
+        self.lineage.note_refused_turn(first.turn, now);
         let refused = Action { outcome: Outcome::Refused, is_held: false, ..first };
         if let Occurrence::First(action) = self.fold.add(refused) {
             self.counts.actions += 1;
@@ -193,6 +207,7 @@ impl Session {
             return;
         };
         self.raise(alerts);
+        self.change_turns(now);
         self.held.refusal = Some(Refusal {
             incident,
             summary,
@@ -205,7 +220,7 @@ impl Session {
         });
     }
 
-    fn processes_around(&self, pid: u32) -> Vec<u32> {
+    fn processes_of_turn(&self, pid: u32) -> Vec<u32> {
         let Some(refused) = self.lineage.get(pid) else { return Vec::new() };
         let line = iter::successors(Some(refused), |child| self.lineage.get(child.actor.ppid));
         let line = line.take(PROCESS_LIMIT).filter(|process| process.turn == refused.turn);

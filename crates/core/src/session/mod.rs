@@ -253,9 +253,9 @@ impl Session {
             }
             What::Process(actor, ProcessEvent::Repeats(count)) => self.count_repeats(actor, *count),
             What::Process(actor, process_event)
-                if self.held.is_echo(actor.pid, process_event, now) => {}
+                if self.held.is_recorded_refusal(actor.pid, process_event, now) => {}
             What::Process(actor, process_event) => self.follow(*actor, process_event, now),
-            What::Held(call) => self.consider(call, now),
+            What::Held(call) => self.preview_call(call, now),
             What::Reverted { path, has_worked } => {
                 let revision = self.judge.note_revert(path, *has_worked, now);
                 self.raise(revision);

@@ -183,6 +183,11 @@ impl Flow {
         self.turns.get(&turn)?.lookup.as_ref()
     }
 
+    /// The turn's last connect to the resolver, if no question has followed it yet.
+    pub fn unused_resolver_socket(&self, turn: TurnId) -> Option<&Action> {
+        self.turns.get(&turn).filter(|flow| !flow.has_asked)?.lookup.as_ref()
+    }
+
     /// Whether data can leave the session by this action.
     pub fn is_way_out(&self, action: &Action) -> bool {
         let resource = &action.resource;
