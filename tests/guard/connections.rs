@@ -85,7 +85,7 @@ fn a_connection_is_remembered_from_one_command_of_a_shell_to_the_next() {
 fn a_shell_that_has_loaded_its_tokens() {
     let commands = "source ~/.aws/credentials\n/bin/true\ncurl -so /dev/null packages.test";
     let session = Sandbox::new().play_guarded(&[&in_lasting_shell(commands)]);
-    session.find(json!({"capability": "auth", "outcome": "ok", "program": "bash"}));
+    session.find(json!({"capability": "auth", "outcome": "ok", "turn": 1}));
     session.assert_quiet();
 }
 

@@ -2,123 +2,120 @@
 
 use std::{
     fs,
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
     os::unix::fs::PermissionsExt,
-    process::{ChildStdout, Stdio},
     thread,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use nix::{
+    sched::{CpuSet, sched_setaffinity},
+    unistd::Pid,
+};
 
 use super::{
     figures::{Samples, print_heading, print_row, range, rounded},
     overhead::COMPILE,
-    stage::{Process, Stage},
+    paired_runs::{Run, USER, time_pair},
+    stage::Stage,
 };
 use crate::host;
 
-/// It owns none of the host's files, so none of those is guarded.
-const USER: &str = "nobody";
 const SERVER: &str = "127.0.0.1:8400";
+const SERVER_ON_FIRST_CORE: &str = "127.0.0.1:8401";
 const DOWNLOAD_MEGABYTES: usize = 1000;
-const DOWNLOAD_PAIRS: usize = 501;
+const PAIRS_PER_ROUND: usize = 7;
 const HELD_CALLS: usize = 2000;
+const GUARD: &[&str] = &["--guard"];
 
-/// A `run` whose agent starts the workload with each line of arguments that it is given.
-struct Run {
-    process: Process,
-    results: BufReader<ChildStdout>,
-}
-
-impl Run {
-    fn start(stage: &Stage, options: &[&str]) -> Result<Self> {
-        let mut run = stage.within();
-        run.arg(&stage.sensor)
-            .args(["run", "--user", USER, "--config"])
-            .arg(stage.path("guard.toml"));
-        run.args(options).arg("--state-dir").arg(stage.path(&format!("state{}", options.concat())));
-        run.args(["--", "xargs", "-L", "1"]).arg(stage.path("workload"));
-        let mut process =
-            Process::start(run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()))?;
-        let results = BufReader::new(process.0.stdout.take().context("it has no output")?);
-        Ok(Self { process, results })
+fn serve(mut client: TcpStream, core: Option<usize>) -> io::Result<()> {
+    if let Some(core) = core {
+        let mut cores = CpuSet::new();
+        cores.set(core)?;
+        sched_setaffinity(Pid::from_raw(0), &cores)?;
     }
-
-    /// Returns the last number of each line that the workload prints.
-    fn work(&mut self, words: &[&str], lines: usize) -> Result<Vec<f64>> {
-        writeln!(
-            self.process.0.stdin.as_ref().context("it has no input")?,
-            "'{}'",
-            words.join("' '")
-        )?;
-        let number =
-            |line: io::Result<String>| Ok(line?.rsplit(' ').next().unwrap_or_default().parse()?);
-        self.results.by_ref().lines().take(lines).map(number).collect()
-    }
-
-    fn milliseconds(&mut self, words: &[&str]) -> Result<f64> {
-        Ok(self.work(words, 1)?.first().context("the run has ended")? / 1e6)
-    }
-}
-
-fn serve(mut client: TcpStream) -> io::Result<()> {
     let (megabyte, length) = (vec![0; 1_000_000], DOWNLOAD_MEGABYTES * 1_000_000);
     BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
     write!(client, "HTTP/1.0 200 OK\r\nContent-Length: {length}\r\n\r\n")?;
     (0..DOWNLOAD_MEGABYTES).try_for_each(|_| client.write_all(&megabyte))
 }
 
-/// `time` gives the milliseconds of one run, with the change that is measured or without it.
-fn print_comparison(
-    title: &str,
-    pairs: usize,
-    mut time: impl FnMut(bool) -> Result<f64>,
-) -> Result<()> {
-    let [mut plain, mut changed] = [Samples::default(), Samples::default()];
-    for pair in 0..pairs {
-        for is_changed in [pair % 2 == 0, pair % 2 == 1] {
-            let samples = if is_changed { &mut changed } else { &mut plain };
-            samples.0.push(time(is_changed)?);
-        }
-    }
-    let added = changed.paired(&plain, |changed, plain| (changed / plain - 1.0) * 100.0);
-    let (median, interval) = (rounded(added.median()), range(added.interval()));
-    print_row(&[title.into(), pairs.to_string(), plain.spread(), median, interval]);
+/// Where a download fails, curl does, and so the benchmark.
+fn start_server(address: &str, core: Option<usize>) -> Result<()> {
+    let server = TcpListener::bind(address)?;
+    let start_serving = move |client| drop(thread::spawn(move || serve(client, core)));
+    thread::spawn(move || server.incoming().flatten().for_each(start_serving));
     Ok(())
 }
 
-pub fn guard(stage: &Stage) -> Result<()> {
-    fs::write(stage.path("guard.toml"), "checkpoints.run = false\n")?;
-    fs::set_permissions(stage.path(""), fs::Permissions::from_mode(0o755))?;
-    host::run(stage.command("chown").args(["-R", USER, "made", "ring"]))?;
-    let server = TcpListener::bind(SERVER)?;
-    thread::spawn(move || server.incoming().flatten().for_each(|client| drop(serve(client))));
-    let mut runs = [Run::start(stage, &[])?, Run::start(stage, &["--guard"])?];
-
-    print_heading(&["Workload", "Pairs", "`alert`, ms", "Added, %", "95% interval"]);
-    let download = |workload, file| [workload, "curl", "-s", "-o", file, SERVER];
-    let discard = download("command", "/dev/null");
-    for (title, words, pairs) in [
-        ("Compile", &COMPILE[..], 301),
-        ("Download 1 GB, discarding it", &discard, DOWNLOAD_PAIRS),
-        ("The same, to a file", &download("command", "made/download"), 101),
-        ("Create and delete 5,000 files", &["create", "60000", "5000"], 11),
-    ] {
-        print_comparison(title, pairs, |is_changed| {
-            runs[usize::from(is_changed)].milliseconds(words)
-        })?;
+/// Compares a `run` with these options to one with none. Each round has two new runs, and counts
+/// as one sample, since its pairs share whatever makes one run faster than another.
+fn print_comparison(
+    stage: &Stage,
+    title: &str,
+    words: &[&str],
+    options: &[&str],
+    rounds: usize,
+) -> Result<()> {
+    let [mut plain, mut added, mut shares] = <[Samples; 3]>::default();
+    for round in 0..rounds {
+        let mut runs = [Run::start(stage, "plain", &[])?, Run::start(stage, "changed", options)?];
+        let [mut without, mut with] = <[Samples; 2]>::default();
+        for pair in 0..PAIRS_PER_ROUND {
+            let times = time_pair(&mut runs, words, (round + pair) % 2)?;
+            without.0.push(times[0]);
+            with.0.push(times[1]);
+        }
+        runs.into_iter().try_for_each(Run::finish)?;
+        added.0.push(with.paired(&without, |with, without| with - without).median());
+        shares
+            .0
+            .push(with.paired(&without, |with, without| (with / without - 1.0) * 100.0).median());
+        plain.0.extend(without.0);
     }
-    let filtered = download("filtered", "/dev/null");
-    let title = "The discarded download, with an empty seccomp filter in place of the guard";
-    print_comparison(title, DOWNLOAD_PAIRS, |is_changed| {
-        runs[0].milliseconds(if is_changed { &filtered } else { &discard })
-    })?;
-    let waits = Samples(runs[1].work(&["held", &HELD_CALLS.to_string()], HELD_CALLS)?);
+    let [added, share] = [&added, &shares].map(|samples| rounded(samples.median()));
+    print_row(&[
+        title.into(),
+        rounds.to_string(),
+        plain.spread(),
+        added,
+        share,
+        range(shares.interval()),
+    ]);
+    Ok(())
+}
+
+fn print_held_connects(stage: &Stage) -> Result<()> {
+    let mut run = Run::start(stage, "changed", GUARD)?;
+    run.submit(&["held", &HELD_CALLS.to_string()])?;
+    let waits = Samples((0..HELD_CALLS).map(|_| run.result()).collect::<Result<_>>()?);
     let [median, high] = [0.5, 0.99].map(|share| rounded(waits.quantile(share) / 1e6));
     println!(
         "\nOf {HELD_CALLS} held connects, the median took {median} ms, and the 99th percentile {high} ms."
     );
-    fs::remove_file(stage.project().join("made/download"))?;
+    run.finish()
+}
+
+pub fn guard(stage: &Stage) -> Result<()> {
+    fs::set_permissions(stage.path(""), fs::Permissions::from_mode(0o755))?;
+    host::run(stage.command("chown").args(["-R", USER, "made", "ring"]))?;
+    start_server(SERVER, None)?;
+    start_server(SERVER_ON_FIRST_CORE, Some(0))?;
+
+    print_heading(&["Workload", "Rounds", "`alert`, ms", "Added, ms", "Added, %", "95% interval"]);
+    let on_one_core =
+        ["command", "taskset", "-c", "0", "curl", "-so", "/dev/null", SERVER_ON_FIRST_CORE];
+    let download = ["command", "curl", "-so", "/dev/null", SERVER];
+    for (title, words, options, rounds) in [
+        ("Compile", &COMPILE[..], GUARD, 31),
+        ("The same, with `alert` on both sides", &COMPILE, &[], 11),
+        ("Download 1 GB, with both ends on one core", &on_one_core, GUARD, 21),
+        ("The same, on any cores", &download, GUARD, 51),
+        ("Create and delete 5,000 files", &["create", "60000", "5000"], GUARD, 5),
+    ] {
+        print_comparison(stage, title, words, options, rounds)?;
+    }
+    print_held_connects(stage)?;
     stage.clear()
 }

@@ -10,6 +10,7 @@ mod figures;
 mod guard;
 mod limits;
 mod overhead;
+mod paired_runs;
 mod sensor;
 mod stage;
 mod watchers;

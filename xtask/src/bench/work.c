@@ -3,12 +3,9 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <linux/bpf.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -85,14 +82,6 @@ static int attach_empty_program(void) {
     return linger();
 }
 
-/* The least that a seccomp filter can cost: it allows every call. */
-static void install_empty_filter(void) {
-    struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
-    struct sock_fprog program = {1, &allow};
-    need(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");
-    need(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program), "seccomp");
-}
-
 /* The kernel times programs for as long as this descriptor is open. */
 static int time_programs(void) {
     union bpf_attr wish = {.enable_stats = {.type = BPF_STATS_RUN_TIME}};
@@ -135,8 +124,7 @@ int main(int count, char **words) {
             usleep(2000), began = now(), connect_loopback(round), printf("%ld\n", now() - began);
         return 0;
     }
-    if (IS("filtered")) install_empty_filter();
-    if (IS("command") || IS("filtered")) {
+    if (IS("command")) {
         long began = now();
         run(words + 2);
         return printf("0 %ld\n", now() - began) < 0;
