@@ -9,10 +9,6 @@ use std::{
 };
 
 use anyhow::Result;
-use nix::{
-    sched::{CpuSet, sched_setaffinity},
-    unistd::Pid,
-};
 
 use super::{
     figures::{Samples, print_heading, print_row, range, rounded},
@@ -23,18 +19,12 @@ use super::{
 use crate::host;
 
 const SERVER: &str = "127.0.0.1:8400";
-const SERVER_ON_FIRST_CORE: &str = "127.0.0.1:8401";
 const DOWNLOAD_MEGABYTES: usize = 1000;
 const PAIRS_PER_ROUND: usize = 7;
 const HELD_CALLS: usize = 2000;
 const GUARD: &[&str] = &["--guard"];
 
-fn serve(mut client: TcpStream, core: Option<usize>) -> io::Result<()> {
-    if let Some(core) = core {
-        let mut cores = CpuSet::new();
-        cores.set(core)?;
-        sched_setaffinity(Pid::from_raw(0), &cores)?;
-    }
+fn serve(mut client: TcpStream) -> io::Result<()> {
     let (megabyte, length) = (vec![0; 1_000_000], DOWNLOAD_MEGABYTES * 1_000_000);
     BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
     write!(client, "HTTP/1.0 200 OK\r\nContent-Length: {length}\r\n\r\n")?;
@@ -42,9 +32,9 @@ fn serve(mut client: TcpStream, core: Option<usize>) -> io::Result<()> {
 }
 
 /// Where a download fails, curl does, and so the benchmark.
-fn start_server(address: &str, core: Option<usize>) -> Result<()> {
-    let server = TcpListener::bind(address)?;
-    let start_serving = move |client| drop(thread::spawn(move || serve(client, core)));
+fn start_server() -> Result<()> {
+    let server = TcpListener::bind(SERVER)?;
+    let start_serving = |client| drop(thread::spawn(|| serve(client)));
     thread::spawn(move || server.incoming().flatten().for_each(start_serving));
     Ok(())
 }
@@ -99,23 +89,24 @@ fn print_held_connects(stage: &Stage) -> Result<()> {
 
 pub fn guard(stage: &Stage) -> Result<()> {
     fs::set_permissions(stage.path(""), fs::Permissions::from_mode(0o755))?;
-    host::run(stage.command("chown").args(["-R", USER, "made", "ring"]))?;
-    start_server(SERVER, None)?;
-    start_server(SERVER_ON_FIRST_CORE, Some(0))?;
+    start_server()?;
 
     print_heading(&["Workload", "Rounds", "`alert`, ms", "Added, ms", "Added, %", "95% interval"]);
-    let on_one_core =
-        ["command", "taskset", "-c", "0", "curl", "-so", "/dev/null", SERVER_ON_FIRST_CORE];
-    let download = ["command", "curl", "-so", "/dev/null", SERVER];
+    // It is overwritten in place. New pages would take a virtual machine longer, by an amount that varies.
+    fs::write(stage.project().join("made/download"), vec![1; DOWNLOAD_MEGABYTES * 1_000_000])?;
+    host::run(stage.command("chown").args(["-R", USER, "made", "ring"]))?;
+    let to_file = ["command", "sh", "-c", &format!("exec curl -s {SERVER} 1<> made/download")];
+    let discarded = ["command", "curl", "-so", "/dev/null", SERVER];
     for (title, words, options, rounds) in [
         ("Compile", &COMPILE[..], GUARD, 31),
         ("The same, with `alert` on both sides", &COMPILE, &[], 11),
-        ("Download 1 GB, with both ends on one core", &on_one_core, GUARD, 21),
-        ("The same, on any cores", &download, GUARD, 51),
+        ("Download 1 GB to a file in memory", &to_file, GUARD, 31),
+        ("The same, to `/dev/null`", &discarded, GUARD, 51),
         ("Create and delete 5,000 files", &["create", "60000", "5000"], GUARD, 5),
     ] {
         print_comparison(stage, title, words, options, rounds)?;
     }
     print_held_connects(stage)?;
+    fs::remove_file(stage.project().join("made/download"))?;
     stage.clear()
 }

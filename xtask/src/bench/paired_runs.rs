@@ -21,6 +21,7 @@ use super::stage::{Process, Stage};
 /// It owns none of the host's files, so none of those is guarded.
 pub const USER: &str = "nobody";
 const SLICE_MILLISECONDS: u8 = 10;
+const LIMIT_MILLISECONDS: f64 = 60_000.0;
 
 /// A `run` whose agent starts the workload with each line of arguments that it is given.
 pub struct Run {
@@ -104,6 +105,7 @@ pub fn time_pair(runs: &mut [Run; 2], words: &[&str], first: usize) -> Result<[f
     while let Some(side) = waiting.pop_front() {
         let (time, is_done) = runs[side].work_for_slice()?;
         times[side] += time.as_secs_f64() * 1e3;
+        ensure!(times[side] < LIMIT_MILLISECONDS, "this workload gives no result: {words:?}");
         waiting.extend((!is_done).then_some(side));
     }
     Ok(times)

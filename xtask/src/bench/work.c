@@ -32,7 +32,7 @@ static void run(char **command) {
 }
 
 static long files;
-static int socket_number;
+static int socket_number, process_id;
 
 static void call_unrelated(long round) { (void)round, syscall(SYS_getppid); }
 static void open_same(long round) { (void)round, close(need(open("tree/0/0", O_RDONLY), "open")); }
@@ -47,7 +47,7 @@ static void open_distinct(long round) {
 
 static void create_and_delete(long round) {
     char name[64];
-    snprintf(name, sizeof name, "made/%ld", round);
+    snprintf(name, sizeof name, "made/%d-%ld", process_id, round);
     close(need(creat(name, 0600), name)), need(unlink(name), name);
 }
 
@@ -112,6 +112,7 @@ static int work_on(long commands, long pause_microseconds, char *secret) {
 
 int main(int count, char **words) {
     if (count < 2) return 2;
+    process_id = getpid();
     files = atol(getenv("FILES") ?: "1000");
     socket_number = need(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
     if (IS("empty")) return attach_empty_program();
