@@ -12,6 +12,7 @@ mod gates;
 mod habits;
 mod incidents;
 mod install_scripts;
+mod learning;
 mod lists;
 mod lookups;
 mod permits;
@@ -33,9 +34,9 @@ use foldhash::HashMap;
 use sensor_model::{
     action::{Action, Step},
     baseline::{Baseline, BaselineUpdate, Fact, Fingerprint, Matrices},
-    capability::{Capability, FATAL_SIGNAL, Sensitivity},
+    capability::{Capability, Sensitivity},
     config::Config,
-    event::{Event, Operation, Start},
+    event::{Event, Start},
     image::Image,
     indicators::Indicators,
     marks::FileLabels,
@@ -203,11 +204,6 @@ impl Judge {
         habits(&self.context.baseline, new.iter())
     }
 
-    /// What the turns since the last call have to teach, if anything.
-    pub fn take_lesson(&mut self) -> Option<BaselineUpdate> {
-        self.lesson.take().map(|lesson| *lesson).filter(|lesson| !lesson.is_empty())
-    }
-
     pub fn labels(&mut self) -> &mut FileLabels {
         &mut self.flow.labels
     }
@@ -278,24 +274,6 @@ impl Judge {
     /// An operator has let the session go on. What a later command repeats is a new incident.
     pub fn note_release(&mut self) {
         self.incidents.note_release();
-    }
-
-    /// Goes on from a baseline that has taken in the lessons, and whatever else has happened to it.
-    pub fn rebase(&mut self, baseline: Baseline) {
-        let has_new_acceptance = !baseline.accepted.is_subset(&self.context.baseline.accepted);
-        self.memory.usual_risk = baseline.fingerprint.usual_risk;
-        self.context.baseline = Baseline { key: self.context.baseline.key, ..baseline };
-        self.turns.values_mut().for_each(|turn| turn.known_program = None);
-        if has_new_acceptance {
-            self.forgive_accepted();
-        }
-    }
-
-    fn forgive_accepted(&mut self) {
-        let accepted = &self.context.baseline.accepted;
-        self.memory.forgive(|action| accepted.contains(&Fact::resource_of(action)));
-        self.exposures.retain(|exposure| !accepted.contains(&finding::read_fact(&exposure.label)));
-        self.status.risk = Risk::default();
     }
 
     /// Judges the first of an action's occurrences in its turn.
@@ -390,43 +368,6 @@ impl Judge {
             alerts.extend(self.take_revisions());
         }
         alerts
-    }
-
-    /// Only a trusted run teaches what could carry a theft or a back door, however small the steps.
-    fn teach(&self, action: &Action, is_new: bool, turn: &mut Turn) {
-        turn.teach(Fact::program_of(action));
-        if matches!(action.capability, Capability::Send | Capability::Ipc)
-            && (self.context.trusted_run || self.exposures.is_empty() || action.by_agent)
-        {
-            Fact::neighbourhood_of(action, &self.context.config.network)
-                .into_iter()
-                .for_each(|fact| turn.teach(fact));
-            if self.flow.listener(action).is_none() {
-                Fact::destinations_of(action).for_each(|fact| turn.teach(fact));
-            }
-            if self.context.is_by_agent_itself(action) && action.operation != Operation::Lookup {
-                Fact::own_services_of(action, &self.context.config.network)
-                    .into_iter()
-                    .for_each(|fact| turn.teach(fact));
-            }
-        }
-        let is_mild = match action.capability {
-            Capability::Privilege => !matches!(
-                action.operation,
-                Operation::Chmod
-                    | Operation::Open
-                    | Operation::SetAttribute
-                    | Operation::Mknod
-                    | Operation::HandOver
-            ),
-            _ => action.operation == Operation::Signal && !action.resource.is_kind(FATAL_SIGNAL),
-        };
-        let may_learn = self.context.trusted_run
-            || action.sensitivity == Sensitivity::Weak
-            || (is_mild && !self.context.baseline.fingerprint.mature);
-        if is_new && may_learn {
-            turn.teach(Fact::resource_of(action));
-        }
     }
 
     fn report(&mut self, findings: Vec<Finding>, now: Time, turn: &mut Turn) -> Vec<Alert> {

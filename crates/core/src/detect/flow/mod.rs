@@ -2,6 +2,7 @@
 
 mod between_turns;
 mod commits;
+mod files;
 mod sends;
 
 use std::{collections::VecDeque, sync::Arc};
@@ -14,7 +15,6 @@ use sensor_model::{
     event::{FileId, FileKind, Operation, Outcome},
     image::Image,
     marks::{FileLabels, Label, Strength},
-    path,
     recent::Recent,
     time::Time,
     turn::{TurnId, is_housekeeping},
@@ -22,13 +22,13 @@ use sensor_model::{
 
 use self::{
     between_turns::{Pipe, meeting_point},
+    files::Written,
     sends::Sends,
 };
 use super::routes::{Familiarity, Held, Reach, Route, is_byproduct};
 use crate::lineage::{Cause, Lineage};
 
 const HELD_LIMIT: usize = 32;
-const WRITTEN_LIMIT: usize = 1024;
 const LISTENING_LIMIT: usize = 64;
 const RELAYS_LIMIT: usize = 8;
 const PIPES_LIMIT: usize = 256;
@@ -90,32 +90,6 @@ struct TurnFlow {
     /// A question in that traffic has been read, and is judged in its place.
     has_asked: bool,
     has_crossed: bool,
-}
-
-#[derive(Clone)]
-struct Written {
-    file: FileId,
-    writer: Arc<Image>,
-    /// It has the name of the file that was read just before, and takes no other weak label.
-    is_copy: bool,
-    /// It is a process's standard output.
-    is_output: bool,
-    is_archive: bool,
-}
-
-impl Written {
-    fn label_from(&self, held: &Held, config: &Config) -> Label {
-        held.mark(&self.writer, self.is_output, config)
-    }
-
-    fn takes(&self, held: &Held, config: &Config) -> bool {
-        // A script reads much of a project merely to import it.
-        if held.label.is_source_code() && held.read.image.program.improvised && !self.is_archive {
-            return false;
-        }
-        (held.marks_files_of(&self.writer) && (held.label.is_strong() || !self.is_copy))
-            || (self.is_output && held.is_filtered_by(&self.writer, config))
-    }
 }
 
 pub struct Flow {
@@ -350,53 +324,6 @@ impl Flow {
         next
     }
 
-    /// `source` is the file that the process read just before, if that is what it did.
-    fn write(
-        &mut self,
-        file: FileId,
-        action: &Action,
-        source: Option<&str>,
-        movement: &mut Movement,
-    ) {
-        let (flow, now) = (self.turns.entry(action.turn).or_default(), action.time);
-        let name = &*action.resource.name;
-        let written = Written {
-            file,
-            writer: action.image.clone(),
-            is_copy: source.is_some_and(|source| {
-                source != name && path::file_name(source) == path::file_name(name)
-            }),
-            is_output: action.starts_program(),
-            is_archive: action.image.program.improvised
-                && self.config.programs.archive_files.matches(name),
-        };
-        let reaching: Vec<Held> =
-            flow.held.iter().filter(|held| written.takes(held, &self.config)).cloned().collect();
-        for held in &reaching {
-            flow.mark(
-                file,
-                &written.label_from(held, &self.config),
-                now,
-                &mut self.labels,
-                &self.config,
-                movement,
-            );
-        }
-        for held in flow.sources.iter().filter(|held| Some(&*held.read.resource.name) == source) {
-            let label = written.label_from(held, &self.config);
-            if !action.by_agent && self.labels.mark(file, &label, now, &self.config.labels) {
-                movement.carried.push((label.capability(), Capability::Write));
-            }
-        }
-        push_bounded(&mut flow.written, written, WRITTEN_LIMIT);
-        if action.effect.is_pipe {
-            for held in &reaching {
-                let reader = self.feed(file, held);
-                self.spread(reader.into_iter().collect(), held, now, movement);
-            }
-        }
-    }
-
     fn connect(&mut self, action: &Action, is_way_out: bool, movement: &mut Movement) {
         let listener = self.listener(action).filter(|listener| *listener != action.turn);
         let flow = self.turns.entry(action.turn).or_default();
@@ -476,25 +403,6 @@ impl Flow {
         };
         let strong = held.iter().filter(|held| held.label.is_strong());
         strong.filter_map(|held| Crossing::of(held, &lookup, &self.config)).collect()
-    }
-}
-
-impl TurnFlow {
-    fn mark(
-        &mut self,
-        file: FileId,
-        label: &Label,
-        now: Time,
-        labels: &mut FileLabels,
-        config: &Config,
-        movement: &mut Movement,
-    ) {
-        // A build or an unpacking passes a `.env` on the way, and must not label all the rest.
-        let is_spent = !label.is_strong() && self.weak_marks >= *config.labels.weak_files_per_turn;
-        if !is_spent && labels.mark(file, label, now, &config.labels) {
-            self.weak_marks += u32::from(!label.is_strong());
-            movement.carried.push((label.capability(), Capability::Write));
-        }
     }
 }
 
