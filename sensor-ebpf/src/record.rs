@@ -393,7 +393,12 @@ impl Record {
         };
         let (session, length) = (self.header().session, self.end as u64);
         let sent = if has_priority {
-            may_send::<0>(&PRIORITY, session, length) && self.send(&PRIORITY, 0)
+            // With no flag, the kernel interrupts this CPU whenever the reader has caught up.
+            may_send::<0>(&PRIORITY, session, length)
+                && self.send(
+                    &PRIORITY,
+                    if is_on(switch::GATHERING) { BPF_RB_NO_WAKEUP.into() } else { 0 },
+                )
         } else {
             let wakes = self.finds_bulk_waiting() || is_on(switch::DOZING);
             let flags = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };

@@ -197,32 +197,43 @@ impl Shared {
         rings.log.flush();
         Round { is_quiet, is_behind: behind.is_some(), holds_back: !deferred.is_empty() }
     }
+}
 
-    /// Returns whether the probes have heard of it.
-    fn set_dozing(&self, is_dozing: bool) -> bool {
-        self.reader().rings.switches.set(switch::DOZING, u32::from(is_dozing), 0).is_ok()
+/// One of the probes' switches, as they have last heard of it.
+struct Switch {
+    place: u32,
+    is_on: bool,
+}
+
+impl Switch {
+    fn set(&mut self, shared: &Shared, is_on: bool) {
+        if is_on != self.is_on
+            && shared.reader().rings.switches.set(self.place, u32::from(is_on), 0).is_ok()
+        {
+            self.is_on = is_on;
+        }
     }
 }
 
 fn run(shared: &Shared) {
-    let (mut quiet_rounds, mut is_dozing) = (0_u8, false);
+    let [mut dozing, mut gathering] =
+        [switch::DOZING, switch::GATHERING].map(|place| Switch { place, is_on: false });
+    let mut quiet_rounds = 0_u8;
     while !shared.closed.load(Relaxed) {
-        let wants_to_doze = quiet_rounds >= QUIET_ROUNDS && shared.may_doze.load(Relaxed);
         // The probes hear of it before the rings are read, so that no record lies there unannounced.
-        if wants_to_doze != is_dozing && shared.set_dozing(wants_to_doze) {
-            is_dozing = wants_to_doze;
-        }
+        dozing.set(shared, quiet_rounds >= QUIET_ROUNDS && shared.may_doze.load(Relaxed));
         let Round { is_quiet, is_behind, .. } = shared.go_round();
         let is_quiet = !shared.is_overtaken.swap(false, Relaxed) && is_quiet;
-        shared.is_resting.store(is_quiet, Relaxed);
+        // A probe may have read the switch just before it goes off, so one more round follows that.
+        let rests = is_quiet && !gathering.is_on;
+        shared.is_resting.store(rests, Relaxed);
         shared.progress.wake();
-        if is_quiet {
+        if rests {
             let sources = [shared.waker.as_fd(), shared.priority.as_fd(), shared.bulk.as_fd()];
             let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
+            let limit = if dozing.is_on { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS };
             // An interrupted wait only makes the next round early.
-            let woken =
-                poll(&mut sources, if is_dozing { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS })
-                    != Ok(0);
+            let woken = poll(&mut sources, limit) != Ok(0);
             if sources[0].any() == Some(true) {
                 shared.waker.reset();
             }
@@ -230,6 +241,7 @@ fn run(shared: &Shared) {
         } else {
             // Records that have lain through a wait have gathered already.
             let has_waited = mem::take(&mut quiet_rounds) > 0;
+            gathering.set(shared, !is_quiet && !has_waited);
             if !has_waited && !is_behind {
                 thread::sleep(GATHER);
             }
