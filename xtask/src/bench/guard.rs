@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    figures::{Samples, print_heading, print_row, range, rounded},
+    figures::{Samples, print_heading, print_row, print_targets, range, rounded},
     overhead::COMPILE,
     paired_runs::{Run, USER, time_pair},
     stage::Stage,
@@ -22,6 +22,7 @@ const SERVER: &str = "127.0.0.1:8400";
 const DOWNLOAD_MEGABYTES: usize = 1000;
 const PAIRS_PER_ROUND: usize = 7;
 const HELD_CALLS: usize = 2000;
+const HELD_ROUNDS: usize = 15;
 const GUARD: &[&str] = &["--guard"];
 
 fn serve(mut client: TcpStream) -> io::Result<()> {
@@ -76,15 +77,22 @@ fn print_comparison(
     Ok(())
 }
 
+/// A busy moment of the machine sets the 99th percentile of one round, so there are several.
 fn print_held_connects(stage: &Stage) -> Result<()> {
-    let mut run = Run::start(stage, "changed", GUARD)?;
-    run.submit(&["held", &HELD_CALLS.to_string()])?;
-    let waits = Samples((0..HELD_CALLS).map(|_| run.result()).collect::<Result<_>>()?);
-    let [median, high] = [0.5, 0.99].map(|share| rounded(waits.quantile(share) / 1e6));
-    println!(
-        "\nOf {HELD_CALLS} held connects, the median took {median} ms, and the 99th percentile {high} ms."
-    );
-    run.finish()
+    let [mut medians, mut highs] = <[Samples; 2]>::default();
+    for _ in 0..HELD_ROUNDS {
+        let mut run = Run::start(stage, "changed", GUARD)?;
+        run.submit(&["held", &HELD_CALLS.to_string()])?;
+        let waits = Samples((0..HELD_CALLS).map(|_| run.result()).collect::<Result<_>>()?);
+        medians.0.push(waits.median() / 1e6);
+        highs.0.push(waits.quantile(0.99) / 1e6);
+        run.finish()?;
+    }
+    print_targets(&[
+        ("A held connect waits, ms", medians, "None"),
+        ("The same, at the 99th percentile", highs, "2"),
+    ]);
+    Ok(())
 }
 
 pub fn guard(stage: &Stage) -> Result<()> {
