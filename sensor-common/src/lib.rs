@@ -175,6 +175,13 @@ pub mod switch {
     pub const COUNT: u32 = 5;
 }
 
+/// The values in the probes' table of sensitive files.
+pub mod sensitive {
+    pub const REPORTED: u8 = 1;
+    /// A guarded session of the daemon that opens it has its connects held.
+    pub const HOLDS_CONNECTS: u8 = 2;
+}
+
 pub const DNS_PORT: u16 = 53;
 
 /// The number of no helper. Userspace turns each call of it into one of `bpf_rdonly_cast`.

@@ -4,10 +4,12 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use sensor_common::{
     field::Field,
     record::{ACCESS_CREATED, ACCESS_READ, ACCESS_WRITE, FileInfo, Tag, Target, Urgency},
+    sensitive,
 };
 
 use crate::{
     arguments::Syscall,
+    guard,
     kernel::{Object, file_info, open_file, pid_number},
     maps::{IDENTIFIED, SENSITIVE_INODES, TOUCHED, current_tgid, member},
     once::checked_once,
@@ -43,7 +45,7 @@ checked_once! {
         if only_reads && repeats::try_count(record, file) {
             return;
         }
-        record.header().urgency = urgency(&info, record.header().start);
+        record.header().urgency = urgency(record, &info);
         record.push(Tag::File, info);
         if only_reads {
             push_read_path(record, file);
@@ -65,10 +67,13 @@ checked_once! {
 }
 
 #[inline(always)]
-fn urgency(info: &FileInfo, opener_start: u64) -> Urgency {
-    if SENSITIVE_INODES.get_ptr(info.inode).is_none() {
-        return Urgency::Bulk;
+fn urgency(record: &mut Record, info: &FileInfo) -> Urgency {
+    // SAFETY: the map is preallocated, so the entry stays readable.
+    let Some(kind) = (unsafe { SENSITIVE_INODES.get(info.inode) }) else { return Urgency::Bulk };
+    if *kind == sensitive::HOLDS_CONNECTS {
+        guard::note_secret_open(record);
     }
+    let opener_start = record.header().start;
     let writes = u64::from(info.access & ACCESS_WRITE);
     let touch = [opener_start, info.inode.number, u64::from(info.inode.device) << 32 | writes];
     if TOUCHED.get_ptr(touch).is_some() {

@@ -98,6 +98,16 @@ pub fn hold_generation(number: SessionNumber) -> Option<u32> {
     Some(unsafe { entry.read_volatile() })
 }
 
+/// An open goes on with no verdict where the capture process stalls. So the open itself has the
+/// session's connects held, until the next verdict. Any new number will do.
+#[inline(always)]
+pub fn note_secret_open(record: &mut Record) -> Option<()> {
+    let entry = GUARDED_SESSIONS.get_ptr_mut(confirmed_as(record.header().session)?)?;
+    // SAFETY: the map is preallocated, so the entry stays writable.
+    unsafe { entry.write_volatile(record.header().time as u32 | 1) };
+    Some(())
+}
+
 #[inline(always)]
 fn cookie_of(context: &impl EbpfContext) -> u64 {
     // SAFETY: the verifier checks that this is the probe's own context.

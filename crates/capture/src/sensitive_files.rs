@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use aya::maps::{HashMap, IterableMap, MapData};
-use sensor_common::record::Inode;
+use sensor_common::{record::Inode, sensitive};
 use sensor_model::event::FileId;
 use zerocopy::transmute;
 
@@ -44,11 +44,20 @@ impl SensitiveFiles {
         self.inodes.get(&key_of(file), 0).is_ok()
     }
 
+    /// Where the table is full, only the verdict on the file's open has connects held.
+    pub fn hold_connects_after(&mut self, file: FileId) {
+        self.set(file, true);
+        let _ = self.inodes.insert(key_of(file), sensitive::HOLDS_CONNECTS, 0);
+    }
+
     /// Where the table is full, the file's opens still arrive, on the bulk ring.
     pub fn set(&mut self, file: FileId, is_sensitive: bool) {
         let key = key_of(file);
         if is_sensitive {
-            self.count.fetch_add(self.inodes.insert(key, 1, ONLY_IF_NEW).is_ok().into(), Relaxed);
+            self.count.fetch_add(
+                self.inodes.insert(key, sensitive::REPORTED, ONLY_IF_NEW).is_ok().into(),
+                Relaxed,
+            );
         } else {
             self.count.fetch_sub(self.inodes.remove(&key).is_ok().into(), Relaxed);
         }

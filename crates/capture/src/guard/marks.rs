@@ -151,6 +151,13 @@ impl GuardedSession {
             // One that its owner cannot read takes no mark, and needs none.
             self.groups.as_ref()?.files.mark(file.as_fd(), MaskFlags::FAN_OPEN_PERM).ok()?;
             self.marks.lock().marked.insert(id);
+            // A filter holds every connect anyway.
+            if !self.has_filter
+                && (self.meaning(name).secret.is_some() || !self.is_startup(name))
+                && let Ok(mut files) = self.marks.sensitive.share()
+            {
+                files.hold_connects_after(id);
+            }
             self.mark_folder_of_secret(&text::from_bytes(&real_path), view);
         }
         Some(())
