@@ -41,6 +41,11 @@ fn socket_of(caller: &Caller) -> Option<Vec<u8>> {
     procfs::link(caller.thread, &format!("fd/{}", caller.argument(0)? as i32))
 }
 
+/// The start and the length of the address that a call names among its arguments.
+fn address_argument(caller: &Caller) -> Option<(u64, u64)> {
+    Some((caller.argument(1)?, caller.argument(2)? & u64::from(u32::MAX)))
+}
+
 fn messages_of(caller: &Caller) -> Option<Vec<Message>> {
     let from_headers = |count: u64| {
         let mut words = caller.words(caller.argument(1)?, HEADER_WORDS * count as usize);
@@ -61,7 +66,7 @@ fn messages_of(caller: &Caller) -> Option<Vec<Message>> {
         Shape::Messages => from_headers((caller.at(2)? & u64::from(u32::MAX)).min(MESSAGE_LIMIT)),
         Shape::Data => Some(vec![Message { address: (0, 0), data: data() }]),
         _ => {
-            let address = (caller.argument(1)?, caller.argument(2)? & u64::from(u32::MAX));
+            let address = address_argument(caller)?;
             let data =
                 if caller.call.operation == Operation::Connect { Vec::new() } else { data() };
             Some(vec![Message { address, data }])
@@ -73,7 +78,10 @@ impl GuardedSession {
     /// None where the judge has no need to see it.
     pub(super) fn describe_socket_call(&self, caller: &Caller) -> Option<SensitiveCall> {
         match caller.call.operation {
-            Operation::Bind => self.note_bind(caller).and(None),
+            Operation::Bind => {
+                self.note_bind(caller);
+                None
+            }
             Operation::Listen => self.describe_listen(caller),
             _ => self.describe_send(caller),
         }
@@ -85,8 +93,9 @@ impl GuardedSession {
 
     /// A `listen` names no address, and this process may not take the socket to ask for it.
     fn note_bind(&self, caller: &Caller) -> Option<()> {
-        let length = (caller.argument(2)? & u64::from(u32::MAX)).min(ADDRESS_LIMIT);
-        let address = passed_address(&caller.bytes(caller.argument(1)?, length as usize), None);
+        let (start, length) = address_argument(caller)?;
+        let address =
+            passed_address(&caller.bytes(start, length.min(ADDRESS_LIMIT) as usize), None);
         self.bound_sockets().insert(socket_of(caller)?, address);
         Some(())
     }

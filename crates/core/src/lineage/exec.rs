@@ -99,7 +99,8 @@ impl Lineage {
         let mut kinds = [TurnKind::ToolCall, TurnKind::Housekeeping].into_iter();
         if let Some(kind) = kinds.find(|kind| self.turns.next(*kind) == turn) {
             self.turns.begin(kind, now);
-            self.move_where(|_| false, turn);
+            self.turns.enter(turn);
+            self.turns.leave(turn);
         }
     }
 
