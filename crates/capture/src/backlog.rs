@@ -13,8 +13,9 @@ use sensor_common::{
 
 use crate::Record;
 
-/// So many of a lane's records are taken at a time, for which the others have to wait.
-const SLICE: usize = 128;
+/// So much is taken at a time, for which every other session has to wait. It is counted in bytes,
+/// since judging a record takes longer the longer its paths are.
+const SLICE_BYTES: usize = 32 << 10;
 
 /// An inode's number, device and generation.
 type File = (u64, u32, u32);
@@ -128,14 +129,14 @@ impl Backlog {
         }
     }
 
-    /// Adds a slice of each lane in turn, until there are `limit` records.
-    pub fn take_into(&mut self, records: &mut Vec<Record>, limit: usize) {
+    /// Adds one slice, from the lanes whose turn it is.
+    pub fn take_into(&mut self, records: &mut Vec<Record>) {
+        let mut room = SLICE_BYTES;
         for _ in 0..self.rotation.len() {
-            let room = SLICE.min(limit.saturating_sub(records.len()));
             let Some(name) = self.rotation.pop_front_if(|_| room > 0) else { return };
             let mut lane = self.lanes.remove(&name).unwrap_or_default();
-            for _ in 0..room {
-                let Some(next) = lane.pop_front_if(|first| self.is_ready(first)) else { break };
+            while let Some(next) = lane.pop_front_if(|first| room > 0 && self.is_ready(first)) {
+                room = room.saturating_sub(next.record.queued_bytes());
                 let is_last = |file: &File| {
                     self.written.get(file).is_some_and(|(_, last)| *last == next.sequence)
                 };

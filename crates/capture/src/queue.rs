@@ -19,14 +19,8 @@ const MODEST_BYTES: usize = 24 << 20;
 const FULL_BYTES: usize = 192 << 20;
 /// A session with more than this waiting is hurried.
 const HURRY_BYTES: usize = 16 << 20;
-/// What a queued record costs besides its bytes.
-const RECORD_OVERHEAD: usize = 96;
-/// The same for a held call, with its events.
-const HELD_BYTES: usize = 2048;
 /// A session with more than this waiting lets the others go first. It is some milliseconds' work.
 const BACKLOG_BYTES: usize = 64 << 10;
-/// So many of the backlog's records are taken at a time, for which a quiet session may have to wait.
-const BACKLOG_BATCH: usize = 128;
 const LOSER_LIMIT: usize = 1024;
 /// An empty queue gives back what room it has beyond so many records.
 const RESTING_ROOM: usize = 4096;
@@ -53,10 +47,6 @@ pub struct RecordBatch {
     pub dropped: HashMap<SessionNumber, u64>,
 }
 
-fn size(record: &Record) -> usize {
-    record.bytes.len() + if record.held.is_some() { HELD_BYTES } else { RECORD_OVERHEAD }
-}
-
 impl Queue {
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -72,9 +62,9 @@ impl Queue {
             || (self.bytes < room + MODEST_BYTES && share() * self.shares.len() < self.bytes)
             || (share() < HURRY_BYTES && self.bytes + multiple * share() < FULL_BYTES);
         if has_room {
-            self.bytes += size(&record);
+            self.bytes += record.queued_bytes();
             let share = self.shares.entry(session).or_default();
-            *share += size(&record);
+            *share += record.queued_bytes();
             self.records.extend(self.backlog.offer(record, *share > BACKLOG_BYTES));
         } else {
             let is_named = self.dropped.len() < LOSER_LIMIT;
@@ -86,12 +76,13 @@ impl Queue {
     pub fn take(&mut self, limit: usize) -> RecordBatch {
         let mut records: Vec<Record> =
             self.records.drain(..limit.min(self.records.len())).collect();
-        let limit = limit.min(records.len() + BACKLOG_BATCH);
-        self.backlog.take_into(&mut records, limit);
+        if records.len() < limit {
+            self.backlog.take_into(&mut records);
+        }
         for record in &mut records {
-            self.bytes -= size(record);
+            self.bytes -= record.queued_bytes();
             let share = self.shares.entry(record.header.session).or_default();
-            *share -= size(record);
+            *share -= record.queued_bytes();
             record.is_hurried = *share > HURRY_BYTES;
             if *share == 0 {
                 self.shares.remove(&record.header.session);
@@ -121,7 +112,7 @@ mod tests {
     use zerocopy::IntoBytes;
 
     use super::*;
-    use crate::parts::Parts;
+    use crate::{parts::Parts, record::RECORD_OVERHEAD};
 
     /// Records of 1 MiB.
     fn push(queue: &mut Queue, session: SessionNumber, urgency: Urgency, count: usize) {
@@ -168,6 +159,20 @@ mod tests {
     }
 
     #[test]
+    fn a_batch_has_fewer_of_a_floods_records_the_longer_they_are() {
+        let first_batch = |length| {
+            let mut queue = Queue::default();
+            for mut record in search(7, 5000) {
+                record.bytes.resize(length, 0);
+                queue.push(record);
+            }
+            queue.take(usize::MAX);
+            queue.take(usize::MAX).records.len()
+        };
+        assert_eq!([first_batch(160), first_batch(4000)], [128, 8]);
+    }
+
+    #[test]
     fn a_lane_waits_at_a_file_that_another_has_yet_to_write_and_not_at_a_device() {
         for (mode, waits) in [(libc::S_IFREG, true), (libc::S_IFCHR, false)] {
             let shared = [(7, ACCESS_WRITE), (8, ACCESS_READ)];
@@ -190,7 +195,7 @@ mod tests {
             queue.push(record);
         }
         // What is not behind has gone ahead.
-        queue.records.drain(..).for_each(|record| queue.bytes -= size(&record));
+        queue.records.drain(..).for_each(|record| queue.bytes -= record.queued_bytes());
         queue.backlog.route(8, Some(7));
         assert!(take_all(&mut queue).is_sorted_by_key(|record| record.header.time));
     }

@@ -12,6 +12,11 @@ use zerocopy::FromBytes;
 
 use crate::{Origin, parts::Parts, protocol::HeldId};
 
+/// What a queued record costs besides its bytes.
+pub const RECORD_OVERHEAD: usize = 96;
+/// The same for a held call, with its events.
+const HELD_BYTES: usize = 2048;
+
 /// A record as it came off a ring.
 #[derive(Clone)]
 pub struct Record {
@@ -50,6 +55,10 @@ impl Record {
             reserved: [0; 3],
         };
         Self { held: Some(Box::new((id, call))), ..Self::new(header, Vec::new()) }
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.bytes.len() + if self.held.is_some() { HELD_BYTES } else { RECORD_OVERHEAD }
     }
 
     /// Whether it is of a datagram that the probes have refused.

@@ -215,6 +215,7 @@ impl Tracker {
                 (self.holding_lane(*session), 0)
             }
             Step::Task(lane, _) => (Some(*lane), 0),
+            Step::Late(..) => (None, 0),
         };
         let Some(slow) = lane.and_then(|lane| self.lookups.slow.get_mut(&lane)) else {
             return Some(step);

@@ -67,7 +67,7 @@ pub enum Command {
     WatchedEnded,
     Stop,
     Exit,
-    /// A look-up has returned after another thread took the tracker over.
+    /// A look-up that was set aside has returned.
     Late(u64, Finish),
 }
 
@@ -90,6 +90,8 @@ enum Step {
     Record(Record),
     Send(SessionNumber, Box<Message>),
     Task(Lane, Finish),
+    /// The result of a look-up that was set aside, by its id.
+    Late(u64, Finish),
 }
 
 /// What is done once all records up to a boot time have been handled.
@@ -166,6 +168,9 @@ pub struct Tracker {
     messages: MessageSender,
     commands: Receiver<Command>,
     steps: VecDeque<Step>,
+    /// These follow the next batch of records, or a lane with one slow look-up after another
+    /// would keep the tracker from fetching any.
+    late: Vec<Step>,
     deferred: VecDeque<Deferred>,
     unreported: Vec<sent::Increase>,
     lookups: Lookups,
@@ -203,6 +208,7 @@ impl Tracker {
             messages,
             commands,
             steps: VecDeque::new(),
+            late: Vec::new(),
             deferred: VecDeque::new(),
             unreported: Vec::new(),
             lookups: Lookups::default(),
@@ -238,6 +244,7 @@ impl Tracker {
             Some(Step::Record(record)) => self.take(record),
             Some(Step::Send(_, message)) => self.messages.send(&message),
             Some(Step::Task(_, work)) => work(self),
+            Some(Step::Late(id, finish)) => self.take_late(id, finish),
             None => {}
         }
     }
@@ -288,7 +295,10 @@ impl Tracker {
                 Command::WatchedEnded => self.note_command_end(),
                 Command::Stop => self.stop(),
                 Command::Exit => self.state = State::Ended,
-                Command::Late(id, finish) => self.take_late(id, finish),
+                Command::Late(id, finish) => {
+                    self.late.push(Step::Late(id, finish));
+                    self.capture.waker().wake();
+                }
             }
         }
     }
@@ -310,7 +320,7 @@ impl Tracker {
             self.count_losses(number, count, time);
         }
         self.census.has_activity |= !records.is_empty();
-        self.steps.extend(records.into_iter().map(Step::Record));
+        self.steps.extend(records.into_iter().map(Step::Record).chain(self.late.drain(..)));
     }
 
     /// A session that has overtaken others is ahead of the time that all have reached.

@@ -2,7 +2,8 @@
 //!
 //! One thread at a time has it, and does each look-up itself, since handing each to another would
 //! cost more than most of them take. Meanwhile the tracker lies parked. Where a look-up is slow,
-//! the watchdog gives the tracker to a new thread, and the old one reports late.
+//! the watchdog gives the tracker to a new thread, and the old one reports late. A look-up that is
+//! expected to be slow gets a thread of its own from the start.
 
 use std::{
     mem,
@@ -25,8 +26,6 @@ struct Slot {
     latest: u64,
     /// The watchdog sleeps until the next look-up.
     is_asleep: bool,
-    /// The parked look-up is expected to be slow.
-    is_urgent: bool,
     has_ended: bool,
 }
 
@@ -50,14 +49,12 @@ pub fn run(tracker: Tracker, commands: CommandSender) -> anyhow::Result<()> {
     let mut slot = shared.lock();
     while !slot.has_ended {
         let seen = slot.latest;
-        if !slot.is_urgent {
-            slot = shared
-                .changed
-                .wait_timeout(slot, WATCH_INTERVAL)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
-        }
-        if !mem::take(&mut slot.is_urgent) && slot.latest != seen || slot.has_ended {
+        slot = shared
+            .changed
+            .wait_timeout(slot, WATCH_INTERVAL)
+            .unwrap_or_else(PoisonError::into_inner)
+            .0;
+        if slot.latest != seen || slot.has_ended {
             continue;
         }
         if slot.parked.is_none() {
@@ -79,14 +76,29 @@ fn start_thread(shared: &Arc<Shared>, tracker: Box<Tracker>) -> anyhow::Result<(
     thread.spawn(move || work(&shared, tracker)).map(drop).context("cannot start a thread")
 }
 
+/// Returns whether there was a thread for it.
+fn start_aside(shared: &Shared, tracker: &Tracker, lookup: &Lookup) -> bool {
+    let (id, job) = (lookup.id, lookup.job.clone());
+    let (inspector, commands) = (tracker.capture.inspector.clone(), shared.commands.clone());
+    let thread = thread::Builder::new().name("look-up".into());
+    thread.spawn(move || commands.send(Command::Late(id, job(&inspector)))).is_ok()
+}
+
 fn work(shared: &Shared, mut tracker: Box<Tracker>) {
     while let Some(lookup) = tracker.advance() {
+        let lookups = &tracker.lookups;
+        if lookups.expects_slow(&lookup)
+            && lookups.may_set_aside(&lookup)
+            && start_aside(shared, &tracker, &lookup)
+        {
+            tracker.lookups.set_aside(lookup);
+            continue;
+        }
         let (id, job, inspector) =
             (lookup.id, lookup.job.clone(), tracker.capture.inspector.clone());
         let mut slot = shared.lock();
-        slot.is_urgent = tracker.lookups.expects_slow(&lookup);
         (slot.parked, slot.latest) = (Some((tracker, lookup)), id);
-        if mem::take(&mut slot.is_asleep) || slot.is_urgent {
+        if mem::take(&mut slot.is_asleep) {
             shared.changed.notify_one();
         }
         drop(slot);
