@@ -11,7 +11,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nix::mount::{MntFlags, umount2};
+use nix::{
+    mount::{MntFlags, umount2},
+    unistd::gettid,
+};
 use serde_json::Value;
 
 use crate::support::{
@@ -46,6 +49,8 @@ fn journal_field<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
 
 impl<'a> Timed<'a> {
     fn start(sandbox: &'a Sandbox) -> Self {
+        // The daemon and its sessions inherit this, and so compete with each other and not with other tests.
+        succeed(Command::new("renice").args(["-n", "-10", "-p", &gettid().to_string()]));
         cover_folder("/run");
         fs::create_dir_all("/run/systemd/journal").unwrap();
         let (journal, receiver) =
@@ -190,10 +195,11 @@ fn a_fuse_mount_that_hangs_under_another_session() {
 #[test]
 fn names_that_are_slow_to_follow_in_another_session() {
     let sandbox = Sandbox::new();
+    let deep = "a/".repeat(1000);
+    sandbox.prepare(&format!("mkdir -p {deep}; ln -s {deep} link"));
     let mut timed = Timed::start(&sandbox);
     let slow_names = python(
-        "deep = 'a/' * 1000; os.system(f'mkdir -p {deep}; ln -s {deep} link')
-        open('slow.reached', 'w')
+        "open('slow.reached', 'w')
         while not os.path.exists('enough'): os.chmod('link/', 0o700); time.sleep(0.0002)",
     );
     let mut slow = Background::start(&mut timed.daemon.agent(&[slow_names]));
