@@ -30,10 +30,11 @@ const CAPABILITIES: [Capability; 3] =
     [Capability::CAP_SETUID, Capability::CAP_SETGID, Capability::CAP_DAC_READ_SEARCH];
 const HELD_LIMIT: usize = 1024;
 
-/// Keeps a process and its descendants from running, until it is dropped.
+/// Keeps a process and its descendants from running, until it and all its clones are dropped.
 ///
 /// It uses ptrace, since a shell would take a stopped agent for a suspended job, and since the kernel
 /// lets go by itself if the sensor dies.
+#[derive(Clone)]
 pub struct Hold {
     _release: Sender<()>,
 }

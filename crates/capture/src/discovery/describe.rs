@@ -58,15 +58,14 @@ impl Discovery {
         agent
     }
 
-    /// Also returns the events that follow `Start`.
+    /// Also returns where to look for its sensitive files.
     pub fn describe(
         &self,
         candidate: &Candidate,
         agent: Option<String>,
         facts: &HostFacts,
         inspector: &Inspector,
-        time: Time,
-    ) -> std::io::Result<(Start, Vec<Event>)> {
+    ) -> std::io::Result<(Start, SurveyScope)> {
         let (config, own_view) = (inspector.config(), inspector.own_view());
         let Candidate { actor, exec, origin, adopted } = candidate;
         let (uid, view) =
@@ -139,16 +138,16 @@ impl Discovery {
             checkout: exec.repository.as_ref().and_then(|top| checkout::read(top, &view)),
         };
         start.links = links::in_rules(config, &start, &view);
-        Ok((start, self.survey(survey_scope, inspector, time)))
+        Ok((start, survey_scope))
     }
 
     /// Sessions share their marks, so one survey serves all that start together.
-    fn survey(&self, scope: SurveyScope, inspector: &Inspector, time: Time) -> Vec<Event> {
-        if self.is_surveyed(&scope) || !inspector.reaches_files {
+    pub fn survey(&self, scope: &SurveyScope, inspector: &Inspector, time: Time) -> Vec<Event> {
+        if self.is_surveyed(scope) {
             return Vec::new();
         }
-        let known = inspector.survey(&scope, time);
-        self.lock().surveyed.insert(scope);
+        let known = inspector.survey(scope, time);
+        self.lock().surveyed.insert(scope.clone());
         known
     }
 }

@@ -22,6 +22,7 @@ use crate::{
     inspector::Inspector,
     permission_files::FileSnapshot,
     protocol::Message,
+    survey::SurveyScope,
 };
 
 /// So many sessions of one user are taken even beyond the limit, so that no user can hide another.
@@ -64,12 +65,12 @@ pub enum Cause {
 }
 
 /// What a session starts with.
-pub struct Described {
-    pub start: Start,
-    pub known_files: Vec<Event>,
-    pub permissions: Vec<FileSnapshot>,
+struct Described {
+    start: Start,
+    survey_scope: SurveyScope,
+    permissions: Vec<FileSnapshot>,
     /// See `Tracked`.
-    pub lacks_survey: bool,
+    lacks_survey: bool,
 }
 
 struct Undecided {
@@ -165,16 +166,15 @@ impl Tracker {
             tracker.look_up(
                 beginning.subject,
                 (discovery, beginning, facts),
-                |inspector, (discovery, Beginning { candidate, agent, time, .. }, facts)| {
-                    let (start, known_files) = discovery
-                        .describe(candidate, agent.clone(), facts, inspector, *time)
-                        .ok()?;
+                |inspector, (discovery, Beginning { candidate, agent, .. }, facts)| {
+                    let (start, survey_scope) =
+                        discovery.describe(candidate, agent.clone(), facts, inspector).ok()?;
                     let view =
                         inspector.view(candidate.actor.pid, candidate.origin.mount_namespace);
                     Some(Described {
                         permissions: inspector.permissions().survey(&start, &view),
                         start,
-                        known_files,
+                        survey_scope,
                         lacks_survey: !inspector.reaches_files,
                     })
                 },
@@ -206,56 +206,63 @@ impl Tracker {
     }
 
     fn admit(&mut self, beginning: &Beginning, described: Option<Described>) {
-        let Beginning { number, candidate, agent, time, cause, .. } = beginning;
+        let &Beginning { number: session, time, subject, ref candidate, .. } = beginning;
         // Others may have begun while it was being described.
-        let Some(described) =
-            described.filter(|_| self.has_room_for(beginning) && self.route(*number, *number))
+        let Some(Described { start, survey_scope, permissions, lacks_survey }) =
+            described.filter(|_| self.has_room_for(beginning) && self.route(session, session))
         else {
             return self.refuse(beginning);
         };
         let tracked = Tracked {
-            heard: *number,
-            lacks_survey: described.lacks_survey,
-            ..Tracked::new(described.start.clone(), !candidate.adopted)
+            heard: session,
+            lacks_survey,
+            ..Tracked::new(start.clone(), !candidate.adopted)
         };
-        self.sessions.insert(*number, tracked);
-        self.announce(*number, described, *time, agent.is_none());
-        let (session, pid) = (*number, candidate.actor.pid);
-        if self.guard.is_some() {
-            // Its agent is paused until both are done.
-            let start_helper =
-                Box::new(move |tracker: &mut Self| tracker.start_helper(session, pid));
-            self.do_next([
-                Self::guard_step(session, Some(pid)),
-                Step::Task(Lane::Session(session), start_helper),
-            ]);
-        } else {
-            self.start_helper(session, pid);
-        }
-        match cause {
-            Cause::Exec(record) => self.do_next([Step::Record(record.clone())]),
-            Cause::Sweep(member) => self.join(member, *number),
-        }
+        self.sessions.insert(session, tracked);
+        self.take_surveyed_permissions(permissions);
+        let lacks_agent = beginning.agent.is_none();
+        self.messages.send(&Message::Began { session, start: start.into(), time, lacks_agent });
+        // A paused agent waits for the checkpoint and for the steps below, which run side by side.
+        self.start_helper(session, candidate.actor.pid);
+        let survey = move |tracker: &mut Self| tracker.survey(session, subject, survey_scope, time);
+        let first_process = match beginning.cause.clone() {
+            Cause::Exec(record) => Step::Record(record),
+            Cause::Sweep(member) => {
+                Step::Task(subject.lane, Box::new(move |tracker| tracker.join(&member, session)))
+            }
+        };
+        let release = move |tracker: &mut Self| drop(tracker.helpers.holds.remove(&session));
+        self.do_next([
+            Step::Task(subject.lane, Box::new(survey)),
+            first_process,
+            Self::guard_step(session, Some(candidate.actor.pid)),
+            Step::Task(Lane::Session(session), Box::new(release)),
+        ]);
     }
 
-    pub(super) fn announce(
+    /// Tells a session of the sensitive files that exist.
+    pub(super) fn survey(
         &mut self,
         session: SessionNumber,
-        described: Described,
+        subject: Subject,
+        scope: SurveyScope,
         time: Time,
-        lacks_agent: bool,
     ) {
-        self.take_surveyed_permissions(described.permissions);
-        self.messages.send(&Message::Began {
-            session,
-            start: described.start.into(),
-            time,
-            lacks_agent,
-        });
-        described
-            .known_files
-            .into_iter()
-            .for_each(|event| self.messages.send(&Message::Event(session, event)));
+        let Some(discovery) = self.discovery.clone() else { return };
+        self.look_up(
+            subject,
+            (session, discovery, scope, time),
+            |inspector, (_, discovery, scope, time)| {
+                inspector.reaches_files.then(|| discovery.survey(scope, inspector, *time))
+            },
+            |tracker, (session, ..), known_files| {
+                let Some(tracked) = tracker.sessions.get_mut(session) else { return };
+                tracked.lacks_survey |= known_files.is_none();
+                for event in known_files.into_iter().flatten() {
+                    tracker.send_event(*session, event);
+                }
+            },
+        );
     }
 
     fn refuse(&mut self, beginning: &Beginning) {

@@ -76,7 +76,7 @@ impl Tracker {
 
     /// `pid` is one of the session's processes.
     pub(super) fn start_helper(&mut self, session: SessionNumber, pid: u32) {
-        let hold = self.helpers.holds.remove(&session);
+        let hold = self.helpers.holds.get(&session).cloned();
         let start = self.sessions.get(&session).map(|tracked| &tracked.start);
         let Some(start) = start.filter(|start| self.wants_helper(&start.agent)) else { return };
         let assignment = Assignment {

@@ -6,7 +6,7 @@ use sensor_common::LAUNCHED;
 use sensor_host::{clock::boot_time, host};
 use sensor_model::event::Start;
 
-use super::{Tracked, Tracker, candidates::Described};
+use super::{Tracked, Tracker};
 use crate::{
     checkout,
     checkpoints::{self, Helper},
@@ -65,13 +65,12 @@ impl Tracker {
         if helper.as_ref().is_some_and(|(helper, _)| !helper.await_checkpoint(hold)) {
             checkpoints::say_late(&start);
         }
-        let time = self.capture.now();
-        self.announce(
-            LAUNCHED,
-            Described { start, known_files, permissions, lacks_survey: false },
-            time,
-            false,
-        );
+        self.take_surveyed_permissions(permissions);
+        let (session, start, time) = (LAUNCHED, start.into(), self.capture.now());
+        self.messages.send(&Message::Began { session, start, time, lacks_agent: false });
+        known_files
+            .into_iter()
+            .for_each(|event| self.messages.send(&Message::Event(session, event)));
         if let Some((_, channel)) = helper {
             self.messages.send_with(&Message::Helper(LAUNCHED), channel);
         }

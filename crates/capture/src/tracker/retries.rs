@@ -24,26 +24,20 @@ impl Tracker {
             if std::mem::take(&mut tracked.lacks_survey) {
                 // The guard goes by the links, and so comes last.
                 let guard = Self::guard_step(session, None);
-                self.steps.extend([step(Self::refresh_links_of), step(Self::survey), guard]);
+                self.steps.extend([step(Self::refresh_links_of), step(Self::survey_again), guard]);
             } else {
                 self.steps.push_back(step(|tracker, session| tracker.place_marks(session, None)));
             }
         }
     }
 
-    fn survey(&mut self, session: SessionNumber) {
+    fn survey_again(&mut self, session: SessionNumber) {
         // A container's paths mean nothing on the host.
         let tracked = self.sessions.get(&session);
         let Some(tracked) = tracked.filter(|tracked| tracked.start.container.is_none()) else {
             return;
         };
-        self.look_up(
-            Subject::session(session, tracked.user()),
-            (session, SurveyScope::of(&tracked.start), self.capture.reached()),
-            |inspector, (_, scope, time)| inspector.survey(scope, *time),
-            |tracker, (session, ..), known_files| {
-                known_files.into_iter().for_each(|event| tracker.send_event(*session, event));
-            },
-        );
+        let subject = Subject::session(session, tracked.user());
+        self.survey(session, subject, SurveyScope::of(&tracked.start), self.capture.reached());
     }
 }
