@@ -144,6 +144,18 @@ pub struct Destination {
     pub peer: record::SocketInfo,
 }
 
+/// Whether a guarded session's connects wait for a verdict, as far as userspace knows.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+pub struct ConnectHold {
+    /// The boot time of the latest call whose verdict this takes into account.
+    pub judged_until: u64,
+    /// Zero where they need not wait, and else a number that changes with each secret that it opens.
+    pub generation: u32,
+    pub reserved: u32,
+}
+
 /// The verdict on a connect that the probes hold.
 pub mod connect {
     /// The kernel fails one that has had none for so long.
@@ -166,7 +178,7 @@ pub mod switch {
     pub const HOOKS: u32 = 0;
     /// Some session is frozen or killed. Until then no syscall pays for looking that up.
     pub const HALTS: u32 = 1;
-    /// The rings' reader has gone to sleep for long, so even a bulk record must wake it.
+    /// The rings' reader has gone to sleep for long, so every record must wake it.
     pub const DOZING: u32 = 2;
     /// No switch: it changes whenever a watched process has moved a folder or a mount, or may have.
     pub const MOVES: u32 = 3;

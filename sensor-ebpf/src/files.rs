@@ -45,7 +45,13 @@ checked_once! {
         if only_reads && repeats::try_count(record, file) {
             return;
         }
-        record.header().urgency = urgency(record, &info);
+        // SAFETY: the map is preallocated, so the entry stays readable.
+        let sensitivity = unsafe { SENSITIVE_INODES.get(info.inode) }.copied();
+        if sensitivity == Some(sensitive::HOLDS_CONNECTS) {
+            guard::note_secret_open(record);
+        }
+        record.header().urgency =
+            if sensitivity.is_some() { urgency_of_sensitive(record, &info) } else { Urgency::Bulk };
         record.push(Tag::File, info);
         if only_reads {
             push_read_path(record, file);
@@ -67,12 +73,7 @@ checked_once! {
 }
 
 #[inline(always)]
-fn urgency(record: &mut Record, info: &FileInfo) -> Urgency {
-    // SAFETY: the map is preallocated, so the entry stays readable.
-    let Some(kind) = (unsafe { SENSITIVE_INODES.get(info.inode) }) else { return Urgency::Bulk };
-    if *kind == sensitive::HOLDS_CONNECTS {
-        guard::note_secret_open(record);
-    }
+fn urgency_of_sensitive(record: &mut Record, info: &FileInfo) -> Urgency {
     let opener_start = record.header().start;
     let writes = u64::from(info.access & ACCESS_WRITE);
     let touch = [opener_start, info.inode.number, u64::from(info.inode.device) << 32 | writes];

@@ -15,7 +15,7 @@ use aya_ebpf::{
     programs::{SkBuffContext, SockOpsContext},
 };
 use sensor_common::{
-    Member, SessionNumber,
+    ConnectHold, Member, SessionNumber,
     call::Operation,
     connect,
     field::Field,
@@ -24,7 +24,7 @@ use sensor_common::{
 
 use crate::{
     datagrams,
-    kernel::Object,
+    kernel::{Object, loaded},
     maps::{confirmed_as, current_tgid, member},
     pid_filter::{self, calls},
     record::Record,
@@ -70,9 +70,13 @@ struct HeldConnect {
 
 // Userspace sets the sizes of these maps.
 
-/// For each, zero where its connects need not wait, and else a number that changes with each secret that it opens.
 #[map]
-static GUARDED_SESSIONS: HashMap<SessionNumber, u32> = HashMap::with_max_entries(1, 0);
+static GUARDED_SESSIONS: HashMap<SessionNumber, ConnectHold> = HashMap::with_max_entries(1, 0);
+
+/// When each of those last opened a secret. Userspace only adds and removes the entries, so that no
+/// verdict from before an open can erase it.
+#[map]
+static SECRET_OPENS: HashMap<SessionNumber, u64> = HashMap::with_max_entries(1, 0);
 
 /// By the socket's cookie.
 #[map]
@@ -93,18 +97,23 @@ pub fn sender() -> Option<Member> {
 
 #[inline(always)]
 pub fn hold_generation(number: SessionNumber) -> Option<u32> {
-    let entry = GUARDED_SESSIONS.get_ptr(confirmed_as(number)?)?;
-    // SAFETY: the map is preallocated, so the entry stays readable.
-    Some(unsafe { entry.read_volatile() })
+    let session = confirmed_as(number)?;
+    // SAFETY: both maps are preallocated, so the entries stay readable.
+    let (hold, opened_at) = unsafe { (GUARDED_SESSIONS.get(&session)?, SECRET_OPENS.get(&session)) };
+    match opened_at.map(loaded) {
+        // Any number will do that is new and not zero.
+        Some(time) if time > hold.judged_until => Some(time as u32 | 1),
+        _ => Some(hold.generation),
+    }
 }
 
 /// An open goes on with no verdict where the capture process stalls. So the open itself has the
-/// session's connects held, until the next verdict. Any new number will do.
+/// session's connects held, until a later call has had its verdict.
 #[inline(always)]
 pub fn note_secret_open(record: &mut Record) -> Option<()> {
-    let entry = GUARDED_SESSIONS.get_ptr_mut(confirmed_as(record.header().session)?)?;
+    let entry = SECRET_OPENS.get_ptr_mut(confirmed_as(record.header().session)?)?;
     // SAFETY: the map is preallocated, so the entry stays writable.
-    unsafe { entry.write_volatile(record.header().time as u32 | 1) };
+    unsafe { entry.write_volatile(record.header().time) };
     Some(())
 }
 

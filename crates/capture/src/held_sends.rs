@@ -21,7 +21,8 @@ use nix::{
     sys::statfs::{CGROUP2_SUPER_MAGIC, statfs},
 };
 use sensor_common::{
-    Destination, MEMBER_CAPACITY, NUMBER_LIMIT, SessionNumber, connect, record::SocketInfo,
+    ConnectHold, Destination, MEMBER_CAPACITY, NUMBER_LIMIT, SessionNumber, connect,
+    record::SocketInfo,
 };
 use sensor_model::event::Actor;
 use zerocopy::transmute;
@@ -32,8 +33,9 @@ use crate::{
 };
 
 /// Each has one entry unless sends are to be held.
-pub const MAP_SIZES: [(&str, u32); 7] = [
+pub const MAP_SIZES: [(&str, u32); 8] = [
     ("GUARDED_SESSIONS", NUMBER_LIMIT),
+    ("SECRET_OPENS", NUMBER_LIMIT),
     ("HELD_CONNECTS", 32_768),
     ("CONNECT_VERDICTS", 4096),
     ("ALLOWED_ROUTES", 4096),
@@ -46,6 +48,7 @@ const PACKET_PROBE: &str = "drop_held";
 /// Where systemd mounts version 2: alone, or beside version 1.
 const CGROUP_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
+const BPF_NOEXIST: u64 = 1;
 const BPF_LINK_CREATE: u32 = 28;
 const BPF_CGROUP_INET_EGRESS: u32 = 1;
 const BPF_CGROUP_SOCK_OPS: u32 = 3;
@@ -54,7 +57,8 @@ const BPF_CGROUP_SOCK_OPS: u32 = 3;
 pub type ConnectKey = [u64; 2];
 
 struct Maps {
-    sessions: HashMap<MapData, SessionNumber, u32>,
+    sessions: HashMap<MapData, SessionNumber, [u8; size_of::<ConnectHold>()]>,
+    secret_opens: HashMap<MapData, SessionNumber, u64>,
     verdicts: HashMap<MapData, ConnectKey, u8>,
     no_datagrams: HashMap<MapData, [u64; 2], u8>,
     restricted_sessions: HashMap<MapData, SessionNumber, u64>,
@@ -104,6 +108,7 @@ impl HeldSends {
         let connect_link = attach(CONNECT_PROBE, BPF_CGROUP_SOCK_OPS)?;
         let maps = Maps {
             sessions: take(ebpf, "GUARDED_SESSIONS")?,
+            secret_opens: take(ebpf, "SECRET_OPENS")?,
             verdicts: take(ebpf, "CONNECT_VERDICTS")?,
             no_datagrams: take(ebpf, "NO_DATAGRAMS")?,
             restricted_sessions: take(ebpf, "RESTRICTED_SESSIONS")?,
@@ -116,13 +121,16 @@ impl HeldSends {
         self.maps.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `hold_generation` is zero where its connects need not wait, and none where it is not guarded.
-    pub fn set_session(&self, session: SessionNumber, hold_generation: Option<u32>) {
-        let sessions = &mut self.maps().sessions;
-        // The map has room for every session, and one that is not in it needs no removing.
-        let _ = match hold_generation {
-            Some(count) => sessions.insert(session, count, 0),
-            None => sessions.remove(&session),
+    /// `hold` is none where the session is not guarded any more.
+    pub fn set_session(&self, session: SessionNumber, hold: Option<ConnectHold>) {
+        let Maps { sessions, secret_opens, .. } = &mut *self.maps();
+        // The maps have room for every session, and one that is not in them needs no removing.
+        let _ = match hold {
+            Some(hold) => {
+                let entry: [u8; size_of::<ConnectHold>()] = transmute!(hold);
+                [secret_opens.insert(session, 0, BPF_NOEXIST), sessions.insert(session, entry, 0)]
+            }
+            None => [sessions.remove(&session), secret_opens.remove(&session)],
         };
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, atomic::Ordering::SeqCst};
 
-use sensor_common::{LAUNCHED, SessionNumber};
+use sensor_common::{ConnectHold, LAUNCHED, SessionNumber};
 use sensor_host::clock::boot_time;
 use sensor_model::{
     config::{Config, PathRules},
@@ -121,6 +121,8 @@ impl GuardedSession {
 struct Sends {
     /// As of the judge's last verdict.
     need_verdict: bool,
+    /// The boot time of that verdict's call.
+    judged_until: u64,
     /// How many opens of secrets are being judged.
     opening: usize,
     /// It grows with each, so that no connect that was allowed before counts as allowed after.
@@ -150,8 +152,9 @@ impl SendState {
         self.slots.shared.sends_need_verdict.store(sends.need_verdict, SeqCst);
         if let Some(kernel) = &self.kernel {
             let holds = sends.need_verdict || sends.opening > 0;
-            let count = if holds { sends.secrets_opened.wrapping_add(1).max(1) } else { 0 };
-            kernel.set_session(self.session, (!sends.has_ended).then_some(count));
+            let generation = if holds { sends.secrets_opened.wrapping_add(1).max(1) } else { 0 };
+            let hold = ConnectHold { judged_until: sends.judged_until, generation, reserved: 0 };
+            kernel.set_session(self.session, (!sends.has_ended).then_some(hold));
         }
     }
 
@@ -161,6 +164,11 @@ impl SendState {
 
     pub fn set_need_verdict(&self, need_verdict: bool) {
         self.change(|sends| sends.need_verdict = need_verdict);
+    }
+
+    /// Takes in the verdict on a call of that boot time.
+    pub fn note_verdict(&self, need_verdict: bool, time: u64) {
+        self.change(|sends| (sends.need_verdict, sends.judged_until) = (need_verdict, time));
     }
 
     /// Connects wait from before the judge hears of the open, so that none falls between the two.

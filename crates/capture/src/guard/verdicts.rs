@@ -286,21 +286,13 @@ impl Verdicts {
         self.lock().add(session, time, Instant::now() + left, waiting)
     }
 
-    /// With the datagram, where one has been refused.
-    pub(super) fn session_of(&self, id: HeldId) -> Option<(Arc<GuardedSession>, Option<Datagram>)> {
+    /// The call's session and boot time, with the datagram where one has been refused.
+    pub(super) fn call(&self, id: HeldId) -> Option<(Arc<GuardedSession>, u64, Option<Datagram>)> {
         let state = self.lock();
-        let Waiter { session, waiting, .. } = state.waiting.get(&id)?;
+        let Waiter { session, waiting, time, .. } = state.waiting.get(&id)?;
         let datagram =
             if let Waiting::RefusedDatagram(datagram) = waiting { Some(*datagram) } else { None };
-        Some((session.clone(), datagram))
-    }
-
-    /// A secret may then have been opened since, and not held.
-    pub(super) fn came_before_marks(&self, id: HeldId) -> bool {
-        self.lock()
-            .waiting
-            .get(&id)
-            .is_none_or(|waiter| waiter.session.lacked_marks_at(waiter.time))
+        Some((session.clone(), *time, datagram))
     }
 
     pub(super) fn refused_session_of(&self, id: HeldId) -> Option<Arc<GuardedSession>> {
