@@ -393,17 +393,18 @@ impl Record {
         };
         let (session, length) = (self.header().session, self.end as u64);
         let sent = if has_priority {
-            // With no flag, the kernel interrupts this CPU whenever the reader has caught up.
-            may_send::<0>(&PRIORITY, session, length)
-                && self.send(
-                    &PRIORITY,
-                    if is_on(switch::GATHERING) { BPF_RB_NO_WAKEUP.into() } else { 0 },
-                )
+            may_send::<0>(&PRIORITY, session, length) && {
+                // A wake-up interrupts this CPU, and no fork or exit is worth that.
+                let wakes = match self.header().operation {
+                    Operation::Fork | Operation::Exit => is_on(switch::DOZING),
+                    _ => !is_on(switch::GATHERING),
+                };
+                self.send(&PRIORITY, wakes)
+            }
         } else {
             let wakes = self.finds_bulk_waiting() || is_on(switch::DOZING);
-            let flags = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
             (self.is_bulk_short == 0 || may_send::<1>(&BULK, session, length))
-                && self.send(&BULK, flags.into())
+                && self.send(&BULK, wakes)
         };
         if !sent {
             count_loss(session);
@@ -423,7 +424,7 @@ impl Record {
     }
 
     #[inline(always)]
-    fn send(&self, ring: &RingBuf, flags: u64) -> bool {
+    fn send(&self, ring: &RingBuf, wakes: bool) -> bool {
         let length = loaded(&self.end);
         if length > CAPACITY {
             return false;
@@ -431,6 +432,7 @@ impl Record {
         // SAFETY: `length` was checked against the size of `bytes`.
         let bytes =
             unsafe { slice::from_raw_parts(ptr::from_ref(&self.bytes).cast::<u8>(), length) };
-        ring.output::<[u8]>(bytes, flags).is_ok()
+        let flags = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        ring.output::<[u8]>(bytes, flags.into()).is_ok()
     }
 }

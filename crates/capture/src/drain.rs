@@ -1,14 +1,14 @@
 //! The thread that empties the rings. It never waits for anything downstream.
 
 use std::{
-    io, mem,
+    io,
     os::fd::{AsFd, OwnedFd},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use aya::maps::{MapData, RingBuf};
@@ -28,13 +28,17 @@ use crate::{
 
 /// So that neither ring waits long for the other.
 const ROUND_LIMIT: usize = 4096;
-/// Quiet bulk records wake nobody, so the thread looks for them this often.
+/// Forks, exits and quiet bulk records wake nobody, so the thread looks for them this often.
 const IDLE_MILLISECONDS: u16 = 50;
 const DOZE_MILLISECONDS: u16 = 1000;
 /// After so many it may doze.
 const QUIET_ROUNDS: u8 = 3;
 /// Lets records gather, so that a busy agent does not cost a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
+/// Gathering begins where a wake-up comes this soon after a round.
+const BUSY_INTERVAL: Duration = Duration::from_micros(200);
+/// It goes on while each round finds so many records.
+const BUSY_RECORDS: usize = 8;
 
 struct Shared {
     queue: Mutex<Queue>,
@@ -44,10 +48,6 @@ struct Shared {
     bulk: OwnedFd,
     /// Woken after each of the thread's rounds.
     progress: Waker,
-    /// The last round has found no record.
-    is_resting: AtomicBool,
-    /// The taker of batches has gone round itself, and has had the records.
-    is_overtaken: AtomicBool,
     closed: AtomicBool,
     may_doze: AtomicBool,
     waker: Waker,
@@ -69,8 +69,6 @@ impl Drain {
             bulk: rings.bulk.as_fd().try_clone_to_owned()?,
             reader: Reader { rings, deferred: Vec::new(), pairing: Pairing::default() }.into(),
             progress: Waker::new()?,
-            is_resting: false.into(),
-            is_overtaken: false.into(),
             closed: false.into(),
             may_doze: false.into(),
             waker: Waker::new()?,
@@ -109,19 +107,9 @@ impl Drain {
         let is_drained =
             |queue: MutexGuard<Queue>| queue.bytes() == 0 && queue.complete_until <= reached;
         if is_drained(shared.lock()) {
-            let sources = [shared.progress.as_fd(), shared.priority.as_fd()];
-            let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
-            // After a lull this thread fetches the first record itself, which saves an alert one
-            // wake-up. Later records gather.
-            let count = 1 + usize::from(shared.is_resting.load(Relaxed));
+            let mut sources = [PollFd::new(shared.progress.as_fd(), PollFlags::POLLIN)];
             // An interrupted wait only makes the batch empty.
-            let _ = poll(&mut sources[..count], 2 * DOZE_MILLISECONDS);
-            if sources[1].any() == Some(true) {
-                shared.is_resting.store(false, Relaxed);
-                shared.catch_up();
-                // The round may have held records back, which no ring shows any more.
-                shared.waker.wake();
-            }
+            let _ = poll(&mut sources, 2 * DOZE_MILLISECONDS);
         }
         shared.lock().take(ROUND_LIMIT)
     }
@@ -134,7 +122,8 @@ impl HeldCallSender {
     pub fn send(&self, id: HeldId, number: SessionNumber, call: HeldCall) {
         let shared = &self.0;
         shared.reader().deferred.push(Record::of_held(id, number, call, boot_time()));
-        let round = shared.catch_up();
+        // This thread goes round itself, so that the call does not wait for records to gather.
+        let round = shared.go_round();
         shared.progress.wake();
         if round.holds_back {
             shared.waker.wake();
@@ -158,7 +147,7 @@ struct Reader {
 }
 
 struct Round {
-    is_quiet: bool,
+    records: usize,
     is_behind: bool,
     /// Records are left for the next one.
     holds_back: bool,
@@ -169,10 +158,15 @@ impl Shared {
         self.reader.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Has the calling thread go round, so that it need not wait for records to gather.
-    fn catch_up(&self) -> Round {
-        self.is_overtaken.store(true, Relaxed);
-        self.go_round()
+    /// Returns whether it was woken within the limit. An interruption counts as that.
+    fn wait(&self, milliseconds: u16) -> bool {
+        let sources = [self.waker.as_fd(), self.priority.as_fd(), self.bulk.as_fd()];
+        let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
+        let is_woken = poll(&mut sources, milliseconds) != Ok(0);
+        if sources[0].any() == Some(true) {
+            self.waker.reset();
+        }
+        is_woken
     }
 
     fn go_round(&self) -> Round {
@@ -184,7 +178,7 @@ impl Shared {
         let priority_until = read(&mut rings.priority, deferred);
         let bulk_until = read(&mut rings.bulk, deferred);
         let behind = priority_until.into_iter().chain(bulk_until).min();
-        let (complete_until, is_quiet) = (behind.unwrap_or(now).min(now), deferred.is_empty());
+        let (complete_until, records) = (behind.unwrap_or(now).min(now), deferred.len());
         deferred.sort_by_key(|record| record.header.time);
         let ready = deferred.partition_point(|record| record.header.time <= complete_until);
         let mut queue = self.lock();
@@ -195,7 +189,7 @@ impl Shared {
         queue.complete_until = complete_until;
         drop(queue);
         rings.log.flush();
-        Round { is_quiet, is_behind: behind.is_some(), holds_back: !deferred.is_empty() }
+        Round { records, is_behind: behind.is_some(), holds_back: !deferred.is_empty() }
     }
 }
 
@@ -222,28 +216,21 @@ fn run(shared: &Shared) {
     while !shared.closed.load(Relaxed) {
         // The probes hear of it before the rings are read, so that no record lies there unannounced.
         dozing.set(shared, quiet_rounds >= QUIET_ROUNDS && shared.may_doze.load(Relaxed));
-        let Round { is_quiet, is_behind, .. } = shared.go_round();
-        let is_quiet = !shared.is_overtaken.swap(false, Relaxed) && is_quiet;
-        // A probe may have read the switch just before it goes off, so one more round follows that.
-        let rests = is_quiet && !gathering.is_on;
-        shared.is_resting.store(rests, Relaxed);
+        let round = shared.go_round();
         shared.progress.wake();
-        if rests {
-            let sources = [shared.waker.as_fd(), shared.priority.as_fd(), shared.bulk.as_fd()];
-            let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
-            let limit = if dozing.is_on { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS };
-            // An interrupted wait only makes the next round early.
-            let woken = poll(&mut sources, limit) != Ok(0);
-            if sources[0].any() == Some(true) {
-                shared.waker.reset();
-            }
-            quiet_rounds = if woken { 0 } else { quiet_rounds.saturating_add(1) };
-        } else {
-            // Records that have lain through a wait have gathered already.
-            let has_waited = mem::take(&mut quiet_rounds) > 0;
-            gathering.set(shared, !is_quiet && !has_waited);
-            if !has_waited && !is_behind {
-                thread::sleep(GATHER);
+        quiet_rounds = if round.records == 0 { quiet_rounds.saturating_add(1) } else { 0 };
+        if round.is_behind {
+            gathering.set(shared, true);
+        } else if gathering.is_on {
+            // A probe may have read the switch just before it goes off, so one more round follows that.
+            gathering.set(shared, round.records >= BUSY_RECORDS);
+            thread::sleep(GATHER);
+        } else if !round.holds_back {
+            let is_dozing = dozing.is_on && round.records == 0;
+            let began = Instant::now();
+            if shared.wait(if is_dozing { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS }) {
+                quiet_rounds = 0;
+                gathering.set(shared, began.elapsed() < BUSY_INTERVAL);
             }
         }
     }
