@@ -12,19 +12,22 @@ use foldhash::HashMap;
 pub struct Recent<K, V = ()> {
     young: HashMap<K, V>,
     old: HashMap<K, V>,
+    /// Each insertion frees one of these. Freeing a generation at once takes milliseconds.
+    forgotten: Vec<(K, V)>,
     limit: usize,
 }
 
 impl<K: Hash + Eq, V> Recent<K, V> {
     pub fn new(limit: usize) -> Self {
-        Self { young: HashMap::default(), old: HashMap::default(), limit }
+        Self { young: HashMap::default(), old: HashMap::default(), forgotten: Vec::new(), limit }
     }
 
     pub fn insert(&mut self, key: K, value: V) {
         if self.young.len() >= self.limit {
             mem::swap(&mut self.old, &mut self.young);
-            self.young.clear();
+            self.forgotten = self.young.drain().collect();
         }
+        self.forgotten.pop();
         self.old.remove(&key);
         self.young.insert(key, value);
     }
@@ -67,6 +70,15 @@ impl<K: Hash + Eq, V> Recent<K, V> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_is_forgotten_is_freed_one_entry_at_a_time() {
+        let (mut recent, value) = (Recent::new(10), std::rc::Rc::new(()));
+        for number in 1..=100 {
+            recent.insert(number, value.clone());
+            assert_eq!(std::rc::Rc::strong_count(&value) - 1, number.min(20));
+        }
+    }
 
     #[test]
     fn keeps_the_latest_and_forgets_the_earliest() {

@@ -38,8 +38,9 @@ use crate::{
     lineage::{Lineage, Roster, SavedProcess, TurnChange},
 };
 
-/// A snapshot goes out early once the actions that wait for it take up this much.
-const SNAPSHOT_BYTES: usize = 12 << 20;
+/// A snapshot goes out early once the actions that wait for it take up this much. Other
+/// sessions wait while it is made, for about a millisecond per MiB.
+const SNAPSHOT_BYTES: usize = 3 << 20;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {

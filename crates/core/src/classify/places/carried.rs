@@ -18,17 +18,12 @@ pub struct CarriedPlaces {
 
 impl Places {
     pub fn carried(&self) -> CarriedPlaces {
-        // These would otherwise be taken for personal files, so they go first.
-        let is_among_personal = |path: &&String| self.is_among_personal(path);
-        let created = || {
-            self.created
-                .iter()
-                .map(|(path, ())| path)
-                .filter(|path| path.len() <= PATH_LENGTH_LIMIT)
+        let created = |among_personal: bool| {
+            let all = self.created.iter().filter(move |(_, flag)| **flag == among_personal);
+            all.map(|(path, _)| path).filter(|path| path.len() <= PATH_LENGTH_LIMIT)
         };
-        let created = created()
-            .filter(is_among_personal)
-            .chain(created().filter(|path| !is_among_personal(path)));
+        // These would otherwise be taken for personal files, so they go first.
+        let created = created(true).chain(created(false));
         let moved =
             self.moved.iter().filter(|(to, from)| to.len().max(from.len()) <= PATH_LENGTH_LIMIT);
         CarriedPlaces {
@@ -41,7 +36,7 @@ impl Places {
 
     pub fn resume(&mut self, carried: CarriedPlaces) {
         (self.homes, self.workspaces) = (carried.homes, carried.workspaces);
-        carried.created.into_iter().for_each(|path| self.created.insert(path, ()));
+        carried.created.into_iter().for_each(|path| self.insert_created(path));
         carried.moved.into_iter().for_each(|(to, from)| self.moved.insert(to, from));
     }
 }

@@ -64,7 +64,8 @@ pub struct Places {
     /// The agent started in `/` or a home, so its workspace grows as it goes.
     roams: bool,
     sensor_paths: Vec<String>,
-    created: Recent<String>,
+    /// Each with whether it lay among personal files when it was made.
+    created: Recent<String, bool>,
     /// From where something now is to where it was.
     moved: Recent<String, String>,
     /// The symlinks that stand for secrets and start-up files, or for their folders.
@@ -210,8 +211,13 @@ impl Places {
     pub fn note_created(&mut self, path: &str) {
         self.moved.remove(path);
         if !self.is_created(path) {
-            self.created.insert(path.to_owned(), ());
+            self.insert_created(path.to_owned());
         }
+    }
+
+    fn insert_created(&mut self, path: String) {
+        let is_among_personal = self.is_among_personal(&path);
+        self.created.insert(path, is_among_personal);
     }
 
     pub fn forget_created(&mut self, path: &str) {
