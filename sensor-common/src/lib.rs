@@ -151,7 +151,7 @@ pub struct Destination {
 pub struct ConnectHold {
     /// The boot time of the latest call whose verdict this takes into account.
     pub judged_until: u64,
-    /// Zero where they need not wait, and else a number that changes with each secret that it opens.
+    /// Zero if connects need no verdict. Otherwise it changes with each secret whose open was held.
     pub generation: u32,
     pub reserved: u32,
 }

@@ -73,7 +73,7 @@ struct HeldConnect {
 #[map]
 static GUARDED_SESSIONS: HashMap<SessionNumber, ConnectHold> = HashMap::with_max_entries(1, 0);
 
-/// When each of those last opened a secret. Userspace only adds and removes the entries, so that no
+/// When each guarded session last opened a secret. Only the probes write the time, so that no
 /// verdict from before an open can erase it.
 #[map]
 static SECRET_OPENS: HashMap<SessionNumber, u64> = HashMap::with_max_entries(1, 0);
@@ -100,11 +100,10 @@ pub fn hold_generation(number: SessionNumber) -> Option<u32> {
     let session = confirmed_as(number)?;
     // SAFETY: both maps are preallocated, so the entries stay readable.
     let (hold, opened_at) = unsafe { (GUARDED_SESSIONS.get(&session)?, SECRET_OPENS.get(&session)) };
-    match opened_at.map(loaded) {
-        // Any number will do that is new and not zero.
-        Some(time) if time > hold.judged_until => Some(time as u32 | 1),
-        _ => Some(hold.generation),
-    }
+    let (opened_at, generation) = (opened_at.map_or(0, loaded), loaded(&hold.generation));
+    let waits = generation != 0 || opened_at > hold.judged_until;
+    // Userspace does not count an open that went on with no verdict, so its time goes into the number.
+    Some(if waits { (opened_at as u32).wrapping_add(generation).max(1) } else { 0 })
 }
 
 /// An open goes on with no verdict where the capture process stalls. So the open itself has the

@@ -188,8 +188,8 @@ impl Guard {
 
     /// See `Request::Allow`.
     pub fn allow(&self, id: HeldId, sends_need_verdict: bool, without_datagrams: Vec<u32>) {
-        if let Some((session, time, datagram)) = self.verdicts.call(id) {
-            // Without its marks, it may have opened a secret since, and not been held.
+        if let Some((session, time, datagram)) = self.verdicts.waiting_call(id) {
+            // Before its files were marked, it could have opened a secret unnoticed.
             session.sends.note_verdict(sends_need_verdict || session.lacked_marks_at(time), time);
             datagram.inspect(|datagram| self.allow_next(&session, datagram, &without_datagrams));
             self.refuse_datagrams(&session, without_datagrams);

@@ -287,7 +287,10 @@ impl Verdicts {
     }
 
     /// The call's session and boot time, with the datagram where one has been refused.
-    pub(super) fn call(&self, id: HeldId) -> Option<(Arc<GuardedSession>, u64, Option<Datagram>)> {
+    pub(super) fn waiting_call(
+        &self,
+        id: HeldId,
+    ) -> Option<(Arc<GuardedSession>, u64, Option<Datagram>)> {
         let state = self.lock();
         let Waiter { session, waiting, time, .. } = state.waiting.get(&id)?;
         let datagram =
