@@ -99,7 +99,7 @@ pub fn sender() -> Option<Member> {
 pub fn hold_generation(number: SessionNumber) -> Option<u32> {
     let session = confirmed_as(number)?;
     // SAFETY: both maps are preallocated, so the entries stay readable.
-    let (hold, opened_at) = unsafe { (GUARDED_SESSIONS.get(&session)?, SECRET_OPENS.get(&session)) };
+    let (hold, opened_at) = unsafe { (GUARDED_SESSIONS.get(session)?, SECRET_OPENS.get(session)) };
     let (opened_at, generation) = (opened_at.map_or(0, loaded), loaded(&hold.generation));
     let waits = generation != 0 || opened_at > hold.judged_until;
     // Userspace does not count an open that went on with no verdict, so its time goes into the number.

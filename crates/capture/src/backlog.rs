@@ -13,7 +13,7 @@ use sensor_common::{
 
 use crate::Record;
 
-/// So much is taken at a time, for which every other session has to wait. It is counted in bytes,
+/// How much of the backlog goes into one batch, for which other sessions wait. It is in bytes,
 /// since judging a record takes longer the longer its paths are.
 const SLICE_BYTES: usize = 32 << 10;
 

@@ -35,9 +35,9 @@ const DOZE_MILLISECONDS: u16 = 1000;
 const QUIET_ROUNDS: u8 = 3;
 /// Lets records gather, so that a busy agent does not cost a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
-/// Gathering begins where a wake-up comes this soon after a round.
+/// The thread starts gathering if it is woken this soon after a round.
 const BUSY_INTERVAL: Duration = Duration::from_micros(200);
-/// It goes on while each round finds so many records.
+/// It keeps gathering while each round finds at least this many records.
 const BUSY_RECORDS: usize = 8;
 
 struct Shared {

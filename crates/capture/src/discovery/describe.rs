@@ -3,12 +3,7 @@
 use std::sync::Arc;
 
 use sensor_host::{host, view::View};
-use sensor_model::{
-    event::{Event, Start},
-    interpreter::is_interpreter,
-    program::Program,
-    time::Time,
-};
+use sensor_model::{event::Start, interpreter::is_interpreter, program::Program};
 
 use super::{
     Candidate, Discovery,
@@ -139,15 +134,5 @@ impl Discovery {
         };
         start.links = links::in_rules(config, &start, &view);
         Ok((start, survey_scope))
-    }
-
-    /// Sessions share their marks, so one survey serves all that start together.
-    pub fn survey(&self, scope: &SurveyScope, inspector: &Inspector, time: Time) -> Vec<Event> {
-        if self.is_surveyed(scope) {
-            return Vec::new();
-        }
-        let known = inspector.survey(scope, time);
-        self.lock().surveyed.insert(scope.clone());
-        known
     }
 }

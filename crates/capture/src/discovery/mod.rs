@@ -101,11 +101,16 @@ impl Discovery {
         }
     }
 
-    fn is_surveyed(&self, scope: &SurveyScope) -> bool {
+    /// Sessions share their marks, so one survey serves all that start together.
+    pub fn is_surveyed(&self, scope: &SurveyScope) -> bool {
         if self.lock().surveys_since.elapsed() > FRESH_FOR {
             self.forget_surveys();
         }
         self.lock().surveyed.contains(scope)
+    }
+
+    pub fn note_surveyed(&self, scope: SurveyScope) {
+        self.lock().surveyed.insert(scope);
     }
 
     pub fn forget_surveys(&self) {

@@ -222,7 +222,7 @@ impl Tracker {
         self.take_surveyed_permissions(permissions);
         let lacks_agent = beginning.agent.is_none();
         self.messages.send(&Message::Began { session, start: start.into(), time, lacks_agent });
-        // A paused agent waits for the checkpoint and for the steps below, which run side by side.
+        // The checkpoint is taken in parallel with the steps below. A paused agent resumes after both.
         self.start_helper(session, candidate.actor.pid);
         let survey = move |tracker: &mut Self| tracker.survey(session, subject, survey_scope, time);
         let first_process = match beginning.cause.clone() {
@@ -248,19 +248,25 @@ impl Tracker {
         scope: SurveyScope,
         time: Time,
     ) {
-        let Some(discovery) = self.discovery.clone() else { return };
+        if self.discovery.as_ref().is_none_or(|discovery| discovery.is_surveyed(&scope)) {
+            return;
+        }
         self.look_up(
             subject,
-            (session, discovery, scope, time),
-            |inspector, (_, discovery, scope, time)| {
-                inspector.reaches_files.then(|| discovery.survey(scope, inspector, *time))
+            (session, scope, time),
+            |inspector, (_, scope, time)| {
+                inspector.reaches_files.then(|| inspector.survey(scope, *time))
             },
-            |tracker, (session, ..), known_files| {
+            |tracker, (session, scope, _), known_files| {
                 let Some(tracked) = tracker.sessions.get_mut(session) else { return };
                 tracked.lacks_survey |= known_files.is_none();
-                for event in known_files.into_iter().flatten() {
-                    tracker.send_event(*session, event);
-                }
+                let Some(known_files) = known_files else { return };
+                // Only here: the result of a survey that was given up reaches nobody.
+                tracker
+                    .discovery
+                    .iter()
+                    .for_each(|discovery| discovery.note_surveyed(scope.clone()));
+                known_files.into_iter().for_each(|event| tracker.send_event(*session, event));
             },
         );
     }

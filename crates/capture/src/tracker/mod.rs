@@ -168,8 +168,8 @@ pub struct Tracker {
     messages: MessageSender,
     commands: Receiver<Command>,
     steps: VecDeque<Step>,
-    /// These follow the next batch of records, or a lane with one slow look-up after another
-    /// would keep the tracker from fetching any.
+    /// Results of slow look-ups. They run after the next batch of records, so that one slow lane
+    /// cannot keep the tracker from fetching the others'.
     late: Vec<Step>,
     deferred: VecDeque<Deferred>,
     unreported: Vec<sent::Increase>,

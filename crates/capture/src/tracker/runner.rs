@@ -76,8 +76,8 @@ fn start_thread(shared: &Arc<Shared>, tracker: Box<Tracker>) -> anyhow::Result<(
     thread.spawn(move || work(&shared, tracker)).map(drop).context("cannot start a thread")
 }
 
-/// Returns whether there was a thread for it.
-fn start_aside(shared: &Shared, tracker: &Tracker, lookup: &Lookup) -> bool {
+/// Returns false if no thread could be started.
+fn spawn_lookup(shared: &Shared, tracker: &Tracker, lookup: &Lookup) -> bool {
     let (id, job) = (lookup.id, lookup.job.clone());
     let (inspector, commands) = (tracker.capture.inspector.clone(), shared.commands.clone());
     let thread = thread::Builder::new().name("look-up".into());
@@ -89,7 +89,7 @@ fn work(shared: &Shared, mut tracker: Box<Tracker>) {
         let lookups = &tracker.lookups;
         if lookups.expects_slow(&lookup)
             && lookups.may_set_aside(&lookup)
-            && start_aside(shared, &tracker, &lookup)
+            && spawn_lookup(shared, &tracker, &lookup)
         {
             tracker.lookups.set_aside(lookup);
             continue;
