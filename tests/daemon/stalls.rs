@@ -211,12 +211,32 @@ fn a_survey_that_was_given_up_is_made_again() {
     assert_holds(text(&daemon.next_ended().alerts[0], "summary"), &["~/.ssh/id_ed25519"]);
 }
 
-/// Each name leads through a very deep folder, and so takes the sensor milliseconds.
+/// Makes `link`, which leads through a very deep folder, and so takes the sensor milliseconds to follow.
+fn make_slow_link(sandbox: &Sandbox) {
+    let deep = "a/".repeat(1000);
+    sandbox.prepare(&format!("mkdir -p {deep}; ln -s {deep} link"));
+}
+
+#[test]
+fn run_waits_for_what_lies_behind_slow_names_however_far_behind_it_is() {
+    let sandbox = Sandbox::new();
+    make_slow_link(&sandbox);
+    // The sensor is seconds behind as the command ends, and meets the slow names only then.
+    let work = python(
+        "import socket; peer = socket.socket(type=socket.SOCK_DGRAM)
+        for number in range(200_000): peer.connect(('192.0.2.10', 1024 + number % 60_000))
+        for _ in range(200): os.chmod('link/', 0o700)",
+    );
+    let session = sandbox.play(&[&work, THEFT]);
+    sandbox.prepare("rm -r a");
+    assert!(!session.stderr.contains("has left"), "{}", session.stderr);
+    assert_holds(&session.stderr, &["id_ed25519"]);
+}
+
 #[test]
 fn names_that_are_slow_to_follow_in_another_session() {
     let sandbox = Sandbox::new();
-    let deep = "a/".repeat(1000);
-    sandbox.prepare(&format!("mkdir -p {deep}; ln -s {deep} link"));
+    make_slow_link(&sandbox);
     let mut timed = Timed::start(&sandbox);
     let slow_names = python(
         "open('slow.reached', 'w')

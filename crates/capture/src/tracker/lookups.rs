@@ -247,12 +247,9 @@ impl Tracker {
         let is_paused =
             |lane: &Lane| matches!(lane, Lane::Session(number) if self.is_paused(*number));
         let can_wait: Vec<Lane> = self.lookups.slow.keys().copied().filter(is_paused).collect();
-        let has_returned =
-            |id| self.late.iter().any(|step| matches!(step, Step::Late(late, _) if *late == id));
         let is_hung = |lane: &Lane, slow: &mut Slow| {
             let is_overdue = slow.held_since.elapsed() > GIVE_UP_AFTER && !can_wait.contains(lane);
-            (is_out_of_time || is_overdue || slow.bytes > HELD_BYTES)
-                && !has_returned(slow.lookup.id)
+            is_out_of_time || is_overdue || slow.bytes > HELD_BYTES
         };
         let hung = self.lookups.slow.extract_if(is_hung).next();
         let Some((lane, Slow { lookup, held, held_since, .. })) = hung else { return };

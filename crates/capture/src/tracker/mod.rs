@@ -56,7 +56,8 @@ use crate::{
 };
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
-/// Deferred work waits this long at most for lanes that are held back.
+/// Deferred work waits this long at most for lanes that are held back. It is longer than a look-up
+/// may hang.
 const LANE_WAIT: Duration = Duration::from_secs(3);
 
 pub enum Command {
@@ -97,7 +98,8 @@ enum Step {
 /// What is done once all records up to a boot time have been handled.
 struct Deferred {
     time: u64,
-    asked: Instant,
+    /// When the records up to that time had all been fetched.
+    reached_at: Option<Instant>,
     work: Finish,
 }
 
@@ -373,7 +375,7 @@ impl Tracker {
     }
 
     fn defer(&mut self, time: u64, work: impl FnOnce(&mut Self) + Send + 'static) {
-        self.deferred.push_back(Deferred { time, asked: Instant::now(), work: Box::new(work) });
+        self.deferred.push_back(Deferred { time, reached_at: None, work: Box::new(work) });
         self.capture.waker().wake();
     }
 
@@ -386,10 +388,16 @@ impl Tracker {
     }
 
     fn do_deferred(&mut self) {
+        for deferred in &mut self.deferred {
+            if self.capture.has_reached(deferred.time) {
+                deferred.reached_at.get_or_insert_with(Instant::now);
+            }
+        }
         while !self.is_busy()
             && let Some(Deferred { work, .. }) = self.deferred.pop_front_if(|deferred| {
                 self.capture.has_reached(deferred.time)
-                    && (!self.lookups.holds_any() || deferred.asked.elapsed() > LANE_WAIT)
+                    && (!self.lookups.holds_any()
+                        || deferred.reached_at.is_some_and(|then| then.elapsed() > LANE_WAIT))
             })
         {
             work(self);
