@@ -36,9 +36,7 @@ const QUIET_ROUNDS: u8 = 3;
 /// Lets records gather, so that a busy agent does not cost a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
 /// The thread starts gathering if it is woken this soon after a round.
-const BUSY_INTERVAL: Duration = Duration::from_micros(200);
-/// It keeps gathering while each round finds at least this many records.
-const BUSY_RECORDS: usize = 8;
+const BUSY_INTERVAL: Duration = Duration::from_millis(2);
 
 struct Shared {
     queue: Mutex<Queue>,
@@ -147,7 +145,7 @@ struct Reader {
 }
 
 struct Round {
-    records: usize,
+    is_quiet: bool,
     is_behind: bool,
     /// Records are left for the next one.
     holds_back: bool,
@@ -178,7 +176,7 @@ impl Shared {
         let priority_until = read(&mut rings.priority, deferred);
         let bulk_until = read(&mut rings.bulk, deferred);
         let behind = priority_until.into_iter().chain(bulk_until).min();
-        let (complete_until, records) = (behind.unwrap_or(now).min(now), deferred.len());
+        let (complete_until, is_quiet) = (behind.unwrap_or(now).min(now), deferred.is_empty());
         deferred.sort_by_key(|record| record.header.time);
         let ready = deferred.partition_point(|record| record.header.time <= complete_until);
         let mut queue = self.lock();
@@ -189,7 +187,7 @@ impl Shared {
         queue.complete_until = complete_until;
         drop(queue);
         rings.log.flush();
-        Round { records, is_behind: behind.is_some(), holds_back: !deferred.is_empty() }
+        Round { is_quiet, is_behind: behind.is_some(), holds_back: !deferred.is_empty() }
     }
 }
 
@@ -218,15 +216,15 @@ fn run(shared: &Shared) {
         dozing.set(shared, quiet_rounds >= QUIET_ROUNDS && shared.may_doze.load(Relaxed));
         let round = shared.go_round();
         shared.progress.wake();
-        quiet_rounds = if round.records == 0 { quiet_rounds.saturating_add(1) } else { 0 };
+        quiet_rounds = if round.is_quiet { quiet_rounds.saturating_add(1) } else { 0 };
         if round.is_behind {
             gathering.set(shared, true);
         } else if gathering.is_on {
             // A probe may have read the switch just before it goes off, so one more round follows that.
-            gathering.set(shared, round.records >= BUSY_RECORDS);
+            gathering.set(shared, !round.is_quiet);
             thread::sleep(GATHER);
         } else if !round.holds_back {
-            let is_dozing = dozing.is_on && round.records == 0;
+            let is_dozing = dozing.is_on && round.is_quiet;
             let began = Instant::now();
             if shared.wait(if is_dozing { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS }) {
                 quiet_rounds = 0;
