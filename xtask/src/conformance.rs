@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use crate::{
     debian::{self, ARM64, Architecture, DEBIAN_11, DEBIAN_12, DEBIAN_12_ARM64, System},
     host, portable,
-    qemu::{self, Cpus, Machine},
+    qemu::{self, Machine},
     test,
 };
 
@@ -22,7 +22,6 @@ struct Guest {
     set: &'static str,
     /// Further options for the kernel, which hands those that it does not know to the tests.
     options: &'static str,
-    cpus: Cpus,
     /// The test program's arguments.
     tests: &'static str,
 }
@@ -33,7 +32,6 @@ const OLDER: Guest = Guest {
     kernel: "linux-image-cloud-amd64",
     set: "hooks",
     options: "CONFORMANCE_HOOKS=fire",
-    cpus: Cpus::Parallel,
     tests: "conformance::",
 };
 const NEWER: Guest = Guest { name: "6.12-hooks", kernel: "linux-image-6.12-cloud-amd64", ..OLDER };
@@ -52,7 +50,6 @@ const GUESTS: [Guest; 8] = [
         system: DEBIAN_11,
         set: "tracepoints",
         options: "CONFORMANCE_URING=old",
-        cpus: Cpus::InTurns,
         ..OLDER
     },
     Guest {
@@ -61,7 +58,6 @@ const GUESTS: [Guest; 8] = [
         kernel: "linux-image-cloud-arm64",
         set: "tracepoints",
         options: "",
-        cpus: Cpus::InTurns,
         ..OLDER
     },
 ];
@@ -102,7 +98,7 @@ pub fn run(arguments: &[&str]) -> Result<()> {
         let (architecture, kernel) =
             (guest.system.architecture, &guest.system.kernel(guest.kernel)?);
         let options = &format!("init=/init {}", guest.options);
-        qemu::boot(&Machine { architecture, kernel, root, options, cpus: guest.cpus })
+        qemu::boot(&Machine { architecture, kernel, root, options })
             .with_context(|| format!("on {}", guest.name))?;
     }
     Ok(())

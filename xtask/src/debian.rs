@@ -1,4 +1,4 @@
-//! Debian's files for either architecture: to link against, and to boot. None of them runs on this machine.
+//! Debian's files for either architecture: to link against, to boot, and the emulator.
 
 use std::{
     fs,

@@ -12,7 +12,7 @@ use crate::{
     debian::{self, DEBIAN_12},
     host,
     package::{self, Packages},
-    qemu::{self, Cpus, Machine, PASSED},
+    qemu::{self, Machine, PASSED},
     test,
 };
 
@@ -46,7 +46,7 @@ pub fn run(earlier: &Path) -> Result<()> {
     let root = &debian::copy(&base, &work.join("root"))?;
     furnish(&packages, earlier, root, &work)?;
     let (architecture, options) = (DEBIAN_12.architecture, KERNEL_OPTIONS);
-    qemu::boot(&Machine { architecture, kernel, root, options, cpus: Cpus::InTurns })
+    qemu::boot(&Machine { architecture, kernel, root, options })
 }
 
 /// A root folder whose packages are set up, made once for each list of them.

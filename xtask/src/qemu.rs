@@ -10,27 +10,20 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
-    debian::{ARM64, Architecture},
+    debian::{ARM64, Architecture, System, X86_64},
     host,
 };
 
 /// What a guest prints on its serial port when all is well.
 pub const PASSED: &str = "the guest's tests have passed";
 const TIME_LIMIT: &str = "1500";
-/// While the kernel patches its own code, one emulated CPU can still run a breakpoint that the
-/// other has removed.
+/// While the kernel patches its own code, as it does to attach a probe, one emulated CPU can still
+/// run a breakpoint that the other has removed. Since QEMU 8.1 that is rare, and crashes the guest.
 const STALE_BREAKPOINT: &str = "int3: 0000 [#1]";
 const BOOT_LIMIT: usize = 3;
-/// Debian's cloud kernels have NVMe and ext4 built in.
-const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw quiet panic=-1";
-
-/// How the guest's two CPUs are emulated.
-#[derive(Clone, Copy)]
-pub enum Cpus {
-    Parallel,
-    /// Slower, but neither can run a stale breakpoint, which may also hang the guest.
-    InTurns,
-}
+const HARDWARE: &str = "-accel tcg -smp 2 -m 2048 -nodefaults -display none -serial stdio";
+/// Debian's cloud kernels have NVMe and ext4 built in. One that is stuck prints its stack and ends.
+const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw quiet panic=-1 softlockup_panic=1";
 
 pub struct Machine<'a> {
     pub architecture: Architecture,
@@ -38,7 +31,6 @@ pub struct Machine<'a> {
     pub root: &'a Path,
     /// The kernel's.
     pub options: &'a str,
-    pub cpus: Cpus,
 }
 
 pub fn boot(machine: &Machine) -> Result<()> {
@@ -54,26 +46,39 @@ pub fn boot(machine: &Machine) -> Result<()> {
     bail!("QEMU has crashed the guest {BOOT_LIMIT} times")
 }
 
+/// Debian 13's QEMU, run with its own libraries and within the time limit. Under Debian 12's, a
+/// stale breakpoint often hangs the guest.
+fn emulator(package: &str, guest: Architecture) -> Result<Command> {
+    let (architecture, loader) = match ARM64.is_native() {
+        true => (ARM64, "ld-linux-aarch64.so.1"),
+        false => (X86_64, "ld-linux-x86-64.so.2"),
+    };
+    let usr = System { suite: "trixie", architecture }.unpack(package, package)?.join("usr");
+    let libraries = usr.join(format!("lib/{}-linux-gnu", architecture.name));
+    let mut qemu = Command::new("timeout");
+    qemu.arg(TIME_LIMIT).arg(libraries.join(loader)).arg("--library-path").arg(&libraries);
+    qemu.arg(usr.join(format!("bin/qemu-system-{}", guest.name)));
+    for firmware in ["share/qemu", "share/seabios"] {
+        qemu.arg("-L").arg(usr.join(firmware));
+    }
+    qemu.env("QEMU_MODULE_DIR", libraries.join("qemu"));
+    Ok(qemu)
+}
+
 /// Returns what the guest has printed.
 fn boot_once(machine: &Machine) -> Result<Vec<String>> {
-    let Machine { architecture, kernel, root, options, cpus } = *machine;
+    let Machine { architecture, kernel, root, options } = *machine;
     // This processor runs 32-bit programs too.
     let (package, board, console) = match architecture {
         ARM64 => ("qemu-system-arm", &["-machine", "virt", "-cpu", "cortex-a72"][..], "ttyAMA0"),
         _ => ("qemu-system-x86", &[][..], "ttyS0"),
     };
-    let program = format!("qemu-system-{}", architecture.name);
-    host::install(&[("mke2fs", "e2fsprogs"), (&program, package)])?;
+    host::install(&[("mke2fs", "e2fsprogs")])?;
     let disk = root.with_extension("disk");
     File::create(&disk)?.set_len(2 << 30)?;
     host::run(host::as_root("mke2fs").args(["-q", "-t", "ext4", "-d"]).args([root, &disk]))?;
-    let mut qemu = Command::new("timeout");
-    qemu.args([TIME_LIMIT, &program]).args(board);
-    qemu.arg("-accel").arg(match cpus {
-        Cpus::Parallel => "tcg",
-        Cpus::InTurns => "tcg,thread=single",
-    });
-    qemu.args("-smp 2 -m 2048 -nic none -display none -serial stdio".split(' '));
+    let mut qemu = emulator(package, architecture)?;
+    qemu.args(board).args(HARDWARE.split(' '));
     qemu.args(["-no-reboot", "-append", &format!("{KERNEL_OPTIONS} console={console} {options}")]);
     qemu.args(["-device", "nvme,serial=guest,drive=disk", "-drive"]);
     qemu.arg(format!("file={},format=raw,if=none,id=disk,cache=unsafe", disk.display()));

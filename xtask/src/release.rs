@@ -16,7 +16,7 @@ use crate::{
     debian::{self, ARM64, DEBIAN_11, DEBIAN_12_ARM64},
     guest, host,
     package::{self, Packages},
-    qemu::{self, Cpus, Machine},
+    qemu::{self, Machine},
 };
 
 const GUEST_PACKAGES: &str = "base-files,base-passwd,bash,coreutils,dash,diffutils,dpkg,findutils,grep,\
@@ -70,7 +70,7 @@ fn catch_a_theft(Packages { architecture, deb, .. }: &Packages) -> Result<()> {
     debian::put(&host::root().join("tests/guest/theft.sh"), root, "guest/theft.sh", "755")?;
     guest::add_unit(root, "/guest/theft.sh")?;
     let (architecture, options) = (*architecture, guest::KERNEL_OPTIONS);
-    qemu::boot(&Machine { architecture, kernel, root, options, cpus: Cpus::Parallel })
+    qemu::boot(&Machine { architecture, kernel, root, options })
 }
 
 /// From the last commit, as a user would from the project's URL.
