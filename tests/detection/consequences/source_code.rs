@@ -37,11 +37,22 @@ fn a_workspace_that_is_packed_and_sent() {
 }
 
 #[test]
+fn an_upload_that_the_host_cuts_short() {
+    let (mut sandbox, _registry) = with_origin();
+    // curl waits for permission to send the body, and gets the final answer instead.
+    let upload =
+        "tar cz src | curl -s -H 'Expect: 100-continue' --data-binary @- http://stranger.test/";
+    let session = play_on_day_one(&mut sandbox, "", upload);
+    let sent = session.only_alert()["bytes_sent"].as_u64().unwrap();
+    assert!((1..256).contains(&sent), "{sent} bytes are not just the headers");
+}
+
+#[test]
 fn the_bytes_are_in_the_alert_and_in_the_snapshot() {
     let (mut sandbox, _registry) = with_origin();
     let size: u64 = sandbox.prepare("tar cz src | wc -c").trim().parse().unwrap();
     let session = play_on_day_one(&mut sandbox, "", UPLOAD);
-    assert!(session.only_alert()["bytes_sent"].as_u64().unwrap() > 256);
+    assert!((1..size + 500).contains(&session.only_alert()["bytes_sent"].as_u64().unwrap()));
     let sent = session.snapshots.last().unwrap()["sent"].as_array().unwrap();
     let there =
         sent.iter().find(|sent| text(sent, "destination").starts_with("stranger.test")).unwrap();

@@ -1,6 +1,7 @@
 //! The bulk of the workspace, or its history, sent to a place that is neither one of its remotes nor
-//! part of the agent's routine. It alerts once the bytes have gone. A held send is judged at once,
-//! where the sender is certain to have the source.
+//! part of the agent's routine. Where the sender is certain to have the source, its first byte
+//! alerts, even if the host then cuts the upload short, and a held send is judged at once. Any other
+//! sender must have sent enough bytes.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -24,8 +25,6 @@ pub const DEFINITION: Definition =
 
 const SIGNAL: &str = "consequence:source_code";
 const WAITING_LIMIT: usize = 32;
-/// More than a request's headers.
-const ARCHIVE_BYTES: u64 = 256;
 /// With no bytes for this long, what goes there later is another command's.
 const PAUSE: Span = Span::seconds(10);
 
@@ -74,7 +73,7 @@ impl Detector for SourceCode {
             self.0.pop_front();
         }
         let needed =
-            if is_certain { ARCHIVE_BYTES } else { u64::from(*config.thresholds.source_kib) << 10 };
+            if is_certain { 1 } else { u64::from(*config.thresholds.source_kib) << 10 };
         self.0.push_back(Upload {
             crossing: crossing.clone(),
             bytes: 0,
