@@ -21,7 +21,6 @@ use crate::{
     discovery::{Candidate, Discovery, HostFacts},
     inspector::Inspector,
     permission_files::FileSnapshot,
-    protocol::Message,
     survey::SurveyScope,
 };
 
@@ -70,7 +69,7 @@ struct Described {
     survey_scope: SurveyScope,
     permissions: Vec<FileSnapshot>,
     /// See `Tracked`.
-    lacks_survey: bool,
+    lacks_lookups: bool,
 }
 
 struct Undecided {
@@ -175,7 +174,7 @@ impl Tracker {
                         permissions: inspector.permissions().survey(&start, &view),
                         start,
                         survey_scope,
-                        lacks_survey: !inspector.reaches_files,
+                        lacks_lookups: !inspector.reaches_files,
                     })
                 },
                 |tracker, (_, beginning, _), described| tracker.admit(beginning, described),
@@ -208,20 +207,18 @@ impl Tracker {
     fn admit(&mut self, beginning: &Beginning, described: Option<Described>) {
         let &Beginning { number: session, time, subject, ref candidate, .. } = beginning;
         // Others may have begun while it was being described.
-        let Some(Described { start, survey_scope, permissions, lacks_survey }) =
+        let Some(Described { start, survey_scope, permissions, lacks_lookups }) =
             described.filter(|_| self.has_room_for(beginning) && self.route(session, session))
         else {
             return self.refuse(beginning);
         };
         let tracked = Tracked {
             heard: session,
-            lacks_survey,
+            lacks_lookups,
             ..Tracked::new(start.clone(), !candidate.adopted)
         };
         self.sessions.insert(session, tracked);
-        self.take_surveyed_permissions(permissions);
-        let lacks_agent = beginning.agent.is_none();
-        self.messages.send(&Message::Began { session, start: start.into(), time, lacks_agent });
+        self.announce(session, start, permissions, time, beginning.agent.is_none());
         // The checkpoint is taken in parallel with the steps below. A paused agent resumes after both.
         self.start_helper(session, candidate.actor.pid);
         let survey = move |tracker: &mut Self| tracker.survey(session, subject, survey_scope, time);
@@ -238,37 +235,6 @@ impl Tracker {
             Self::guard_step(session, Some(candidate.actor.pid)),
             Step::Task(Lane::Session(session), Box::new(release)),
         ]);
-    }
-
-    /// Tells a session of the sensitive files that exist.
-    pub(super) fn survey(
-        &mut self,
-        session: SessionNumber,
-        subject: Subject,
-        scope: SurveyScope,
-        time: Time,
-    ) {
-        if self.discovery.as_ref().is_none_or(|discovery| discovery.is_surveyed(&scope)) {
-            return;
-        }
-        self.look_up(
-            subject,
-            (session, scope, time),
-            |inspector, (_, scope, time)| {
-                inspector.reaches_files.then(|| inspector.survey(scope, *time))
-            },
-            |tracker, (session, scope, _), known_files| {
-                let Some(tracked) = tracker.sessions.get_mut(session) else { return };
-                tracked.lacks_survey |= known_files.is_none();
-                let Some(known_files) = known_files else { return };
-                // Only here: the result of a survey that was given up reaches nobody.
-                tracker
-                    .discovery
-                    .iter()
-                    .for_each(|discovery| discovery.note_surveyed(scope.clone()));
-                known_files.into_iter().for_each(|event| tracker.send_event(*session, event));
-            },
-        );
     }
 
     fn refuse(&mut self, beginning: &Beginning) {

@@ -65,12 +65,10 @@ impl Tracker {
         if helper.as_ref().is_some_and(|(helper, _)| !helper.await_checkpoint(hold)) {
             checkpoints::say_late(&start);
         }
-        self.take_surveyed_permissions(permissions);
-        let (session, start, time) = (LAUNCHED, start.into(), self.capture.now());
-        self.messages.send(&Message::Began { session, start, time, lacks_agent: false });
+        self.announce(LAUNCHED, start, permissions, self.capture.now(), false);
         known_files
             .into_iter()
-            .for_each(|event| self.messages.send(&Message::Event(session, event)));
+            .for_each(|event| self.messages.send(&Message::Event(LAUNCHED, event)));
         if let Some((_, channel)) = helper {
             self.messages.send_with(&Message::Helper(LAUNCHED), channel);
         }

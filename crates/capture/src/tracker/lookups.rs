@@ -67,6 +67,8 @@ pub struct Lookup {
     pub id: u64,
     /// It is run a second time where it is given up.
     pub job: Arc<dyn Fn(&Inspector) -> Finish + Send + Sync>,
+    /// If it is given up, its result is still used once it comes.
+    pub is_useful_late: bool,
     subject: Subject,
     started_at: Instant,
 }
@@ -97,7 +99,7 @@ pub struct Lookups {
     slow: HashMap<Lane, Slow>,
     /// The candidates that were started from a lane which is held back, and wait with it.
     followers: HashMap<SessionNumber, Lane>,
-    hung: HashMap<u64, Subject>,
+    hung: HashMap<u64, Lookup>,
     pub fault: OngoingFault,
 }
 
@@ -133,15 +135,15 @@ impl Lookups {
     }
 
     pub fn hangs(&self, subject: Subject) -> bool {
-        let of_user =
-            self.hung.values().filter(|hung| hung.user.is_some() && hung.user == subject.user);
+        let hung = || self.hung.values().map(|lookup| lookup.subject);
+        let of_user = hung().filter(|hung| hung.user.is_some() && hung.user == subject.user);
         let slow_of_user =
             self.slow.values().filter(|slow| slow.lookup.subject.user == subject.user);
         self.is_out_of_time
             || slow_of_user.count() >= SLOW_PER_USER
             || self.hung.len() >= HUNG_LIMIT
             || of_user.count() >= HUNG_PER_USER
-            || self.hung.values().any(|hung| *hung == subject)
+            || hung().any(|hung| hung == subject)
     }
 }
 
@@ -171,8 +173,8 @@ impl Tracker {
             })
         });
         self.lookups.count += 1;
-        self.lookups.wanted =
-            Some(Lookup { id: self.lookups.count, job, subject, started_at: Instant::now() });
+        let (id, started_at) = (self.lookups.count, Instant::now());
+        self.lookups.wanted = Some(Lookup { id, job, is_useful_late: false, subject, started_at });
     }
 
     /// The lane in which the steps of one of the kernel's numbers are held back, if they are.
@@ -235,8 +237,13 @@ impl Tracker {
         let slow = self.lookups.slow.extract_if(|_, slow| slow.lookup.id == id).next();
         if let Some((lane, Slow { held, .. })) = slow {
             self.release(lane, finish, held);
-        } else if self.lookups.hung.remove(&id).is_some() && self.lookups.hung.is_empty() {
-            self.lookups.fault.resolve("every filesystem answers again");
+        } else if let Some(lookup) = self.lookups.hung.remove(&id) {
+            if self.lookups.hung.is_empty() {
+                self.lookups.fault.resolve("every filesystem answers again");
+            }
+            if lookup.is_useful_late {
+                finish(self);
+            }
         }
     }
 
@@ -253,15 +260,15 @@ impl Tracker {
         };
         let hung = self.lookups.slow.extract_if(is_hung).next();
         let Some((lane, Slow { lookup, held, held_since, .. })) = hung else { return };
-        self.lookups.hung.insert(lookup.id, lookup.subject);
         if held_since.elapsed() > GIVE_UP_AFTER {
             let whose =
                 lookup.subject.user.map(|uid| format!(" for user {uid}")).unwrap_or_default();
             self.lookups.fault.report(format!(
-                "a filesystem does not answer{whose}, so symlinks in some names are not followed. Look for a FUSE or network mount that hangs"
+                "a filesystem does not answer in time{whose}, so symlinks in some names are not followed. Look for a FUSE or network mount that is slow or hangs"
             ));
         }
         let finish = (lookup.job)(&self.capture.without_files);
+        self.lookups.hung.insert(lookup.id, lookup);
         self.release(lane, finish, held);
     }
 }

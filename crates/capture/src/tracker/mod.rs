@@ -13,10 +13,10 @@ mod launched;
 mod lookups;
 mod permissions;
 mod records;
-mod retries;
 mod runner;
 mod sent;
 mod settings;
+mod surveys;
 
 use std::{
     collections::VecDeque,
@@ -33,6 +33,7 @@ use sensor_host::{clock::boot_time, console, losses::LossSite, waker::Waker};
 use sensor_model::{
     event::{Actor, Event, Start, What},
     heartbeat::Coverage,
+    time::Time,
 };
 
 pub use self::runner::run;
@@ -51,13 +52,13 @@ use crate::{
     guard::{Guard, GuardedSession},
     messages::MessageSender,
     named_files::NamedFiles,
-    permission_files::PermissionFiles,
+    permission_files::{FileSnapshot, PermissionFiles},
     protocol::{Message, Status},
 };
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
-/// Deferred work waits this long at most for lanes that are held back. It is longer than a look-up
-/// may hang.
+/// Deferred work waits this long at most for lanes that are held back. A running session's look-up
+/// is given up sooner. Those of a paused agent and of a sweep can take longer.
 const LANE_WAIT: Duration = Duration::from_secs(3);
 
 pub enum Command {
@@ -99,7 +100,7 @@ enum Step {
 struct Deferred {
     time: u64,
     /// When the records up to that time had all been fetched.
-    reached_at: Option<Instant>,
+    fetched_at: Option<Instant>,
     work: Finish,
 }
 
@@ -120,8 +121,10 @@ struct Tracked {
     is_crowded: bool,
     /// It is from before a restart, and none of its processes has been found yet.
     awaits_helper: bool,
-    /// A filesystem hung as it began, so its symlinks and sensitive files are not known.
-    lacks_survey: bool,
+    /// A filesystem hung as it began, so its symlinks and sensitive files may not be known.
+    lacks_lookups: bool,
+    /// It has had the result of a survey of its own.
+    is_surveyed: bool,
     guarded: Option<Arc<GuardedSession>>,
 }
 
@@ -137,7 +140,8 @@ impl Tracked {
             awaits_command: false,
             is_crowded: false,
             awaits_helper: false,
-            lacks_survey: false,
+            lacks_lookups: false,
+            is_surveyed: false,
             guarded: None,
         }
     }
@@ -325,6 +329,19 @@ impl Tracker {
         self.steps.extend(records.into_iter().map(Step::Record).chain(self.late.drain(..)));
     }
 
+    /// Tells the main process that a session has begun.
+    fn announce(
+        &mut self,
+        session: SessionNumber,
+        start: Start,
+        permissions: Vec<FileSnapshot>,
+        time: Time,
+        lacks_agent: bool,
+    ) {
+        self.take_surveyed_permissions(permissions);
+        self.messages.send(&Message::Began { session, start: start.into(), time, lacks_agent });
+    }
+
     /// A session that has overtaken others is ahead of the time that all have reached.
     fn send_event(&mut self, session: SessionNumber, mut event: Event) {
         if let Some(tracked) = self.sessions.get(&session) {
@@ -375,7 +392,7 @@ impl Tracker {
     }
 
     fn defer(&mut self, time: u64, work: impl FnOnce(&mut Self) + Send + 'static) {
-        self.deferred.push_back(Deferred { time, reached_at: None, work: Box::new(work) });
+        self.deferred.push_back(Deferred { time, fetched_at: None, work: Box::new(work) });
         self.capture.waker().wake();
     }
 
@@ -390,14 +407,14 @@ impl Tracker {
     fn do_deferred(&mut self) {
         for deferred in &mut self.deferred {
             if self.capture.has_reached(deferred.time) {
-                deferred.reached_at.get_or_insert_with(Instant::now);
+                deferred.fetched_at.get_or_insert_with(Instant::now);
             }
         }
         while !self.is_busy()
             && let Some(Deferred { work, .. }) = self.deferred.pop_front_if(|deferred| {
-                self.capture.has_reached(deferred.time)
-                    && (!self.lookups.holds_any()
-                        || deferred.reached_at.is_some_and(|then| then.elapsed() > LANE_WAIT))
+                let is_due =
+                    |then: Instant| !self.lookups.holds_any() || then.elapsed() > LANE_WAIT;
+                deferred.fetched_at.is_some_and(is_due)
             })
         {
             work(self);
