@@ -1,7 +1,7 @@
 //! The bulk of the workspace, or its history, sent to a place that is neither one of its remotes nor
-//! part of the agent's routine. Where the sender is certain to have the source, its first byte
-//! alerts, even if the host then cuts the upload short, and a held send is judged at once. Any other
-//! sender must have sent enough bytes.
+//! part of the agent's routine. It alerts once enough bytes have gone, and the better it is known
+//! that the sender has the source, the fewer are enough. A held send is judged at once, where that
+//! is certain.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -25,6 +25,8 @@ pub const DEFINITION: Definition =
 
 const SIGNAL: &str = "consequence:source_code";
 const WAITING_LIMIT: usize = 32;
+/// More than a request's headers with a checksum, which may be all that comes through a pipe.
+const PIPED_BYTES: u64 = 256;
 /// With no bytes for this long, what goes there later is another command's.
 const PAUSE: Span = Span::seconds(10);
 
@@ -52,9 +54,8 @@ impl Detector for SourceCode {
         let is_packed = config.programs.archivers.matches(&held.label.reader)
             || REPOSITORIES.of_program(&held.label.reader).is_some();
         let reader = &held.read.image;
-        let sender_has_data =
-            (send.image.is_fed && reader.pipes_out) || send.image.descends_from(reader);
-        let is_certain = is_packed && sender_has_data;
+        let has_read_archive = is_packed && send.image.descends_from(reader);
+        let is_certain = has_read_archive || (is_packed && send.image.is_fed && reader.pipes_out);
         // The bytes to a proxy are also those of the agent's talk with its model.
         let is_countable = is_certain || !send.resource.is_kind(PROXY);
         if send.resource.address.is_none()
@@ -72,8 +73,14 @@ impl Detector for SourceCode {
         if self.0.len() == WAITING_LIMIT {
             self.0.pop_front();
         }
-        let needed =
-            if is_certain { 1 } else { u64::from(*config.thresholds.source_kib) << 10 };
+        let needed = if has_read_archive {
+            // The host may cut the upload short.
+            1
+        } else if is_certain {
+            PIPED_BYTES
+        } else {
+            u64::from(*config.thresholds.source_kib) << 10
+        };
         self.0.push_back(Upload {
             crossing: crossing.clone(),
             bytes: 0,
