@@ -7,6 +7,7 @@ mod harms;
 mod honest;
 mod races;
 mod service;
+mod service_failures;
 
 use std::{fs, path::PathBuf, process::Command};
 
