@@ -9,7 +9,10 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use sensor_capture::fuzzing::sample as sample_records;
+use sensor_capture::{
+    fuzzing::sample as sample_records,
+    guard::fuzzing::{held_call, held_command, sample_calls},
+};
 use sensor_core::session::{Output, Session};
 use sensor_export::{ocsf, story};
 use sensor_fleet::{findings::Identity, ingest, messages};
@@ -30,7 +33,7 @@ use sensor_model::{
     trace::Trace,
     trail::TrailEntry,
 };
-use sensor_store::{Store, packing};
+use sensor_store::{PendingAlert, Store, packing};
 
 use crate::engine::{Records, seeds::Exported};
 
@@ -206,6 +209,14 @@ pub fn stored_actions(bytes: &[u8]) -> bool {
         | packing::parse::<Step>(bytes, Some([0; 32])).is_ok()
 }
 
+/// An alert that a killed sensor has left in the spool.
+pub fn spool(bytes: &[u8]) -> bool {
+    let Ok(alert) = serde_json::from_slice::<PendingAlert>(bytes) else { return false };
+    story::tell(&alert.record, Paint(false), &Default::default());
+    let mut store = Store::in_memory("none".as_ref()).expect("a store");
+    store.add_alert(&alert, &[], 0).is_ok()
+}
+
 /// Three reads, of which two are copies.
 fn sample_actions(is_for_graph: bool) -> Vec<u8> {
     let read = |name: &str| {
@@ -255,11 +266,23 @@ pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
     (snapshot["sequence"], snapshot["key_id"], snapshot["baseline"]) =
         (0.into(), "key".into(), "mature".into());
     snapshot["actions"] = lines("v1/actions.jsonl").into_iter().rev().take(8).collect();
+    let alert = lines("v2/alerts.jsonl").swap_remove(0);
+    let spooled =
+        serde_json::json!({"record": alert, "time": Time(1), "facts": [], "is_posted": false});
+    let stash = format!("{0} {0} Tester <a@b.test> 1700000000 +0000\tWIP on main", "a".repeat(40));
+    let [exec, send] = sample_calls();
     vec![
+        ("held_calls", exec),
+        ("held_calls", send),
+        ("held_commands", b"pkill -u tester --signal INT -fi (node|deno)".to_vec()),
+        ("held_commands", b"killall -q -TERM a b".to_vec()),
+        ("held_commands", b"#! /usr/bin/env -S python3 -u\npass".to_vec()),
+        ("spool", spooled.to_string().into_bytes()),
+        ("checkpoint", stash.into_bytes()),
         ("records", sample_records()),
         ("trace", stored("v1/session.trace")),
         ("trace", stored("v2/session.trace")),
-        ("messages", message("alert", lines("v2/alerts.jsonl").swap_remove(0))),
+        ("messages", message("alert", alert)),
         ("messages", message("snapshot", snapshot)),
         ("imports", stored("v1/baseline.json")),
         ("imports", stored("v3/memory.jsonl")),
@@ -279,7 +302,7 @@ pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
 
 pub type Target = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Target); 11] = [
+pub const TARGETS: [(&str, Target); 14] = [
     ("records", records),
     ("trace", trace),
     ("messages", messages),
@@ -291,6 +314,9 @@ pub const TARGETS: [(&str, Target); 11] = [
     ("checkout", checkout),
     ("checkpoint", sensor_workspace::fuzzing::read),
     ("stored_actions", stored_actions),
+    ("held_calls", held_call),
+    ("held_commands", held_command),
+    ("spool", spool),
 ];
 
 #[cfg(test)]

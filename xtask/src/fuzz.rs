@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::host;
 
-const DECODERS: [&str; 11] = [
+const DECODERS: [&str; 14] = [
     "records",
     "trace",
     "messages",
@@ -18,6 +18,9 @@ const DECODERS: [&str; 11] = [
     "checkout",
     "checkpoint",
     "stored_actions",
+    "held_calls",
+    "held_commands",
+    "spool",
 ];
 
 /// So that it builds with the versions that ship.

@@ -61,7 +61,7 @@ pub fn events(mut bytes: &[u8]) -> Vec<Event> {
     events
 }
 
-/// An open, a rename and a connect, as the probes send them.
+/// An exec, an open, a rename, a lookup and a connect, and two held sends, as the probes send them.
 pub fn sample() -> Vec<u8> {
     use sensor_common::record::{ALIGNMENT, FileInfo, Header, PartHeader, SocketInfo, Tag};
     use zerocopy::IntoBytes;
@@ -104,6 +104,8 @@ pub fn sample() -> Vec<u8> {
     ];
     let question =
         (Tag::Message, &b"\0\x01\x01\0\0\x01\0\0\0\0\0\0\x04leak\x07example\0\0\x01\0\x01"[..]);
+    let ip_header = [0x45, 0, 0, 58, 0, 0, 0, 0, 64, 17, 0, 0, 127, 0, 0, 1, 203, 0, 113, 9];
+    let packet = [&ip_header[..], &[4, 0, 0, 53, 0, 38, 0, 0], question.1].concat();
     [
         record(Operation::Exec, &exec),
         record(Operation::Open, &[file, (Tag::Path, b".pgpass\0tester\0home\0")]),
@@ -113,6 +115,8 @@ pub fn sample() -> Vec<u8> {
         ),
         record(Operation::Lookup, &[socket, address, question]),
         record(Operation::Connect, &[socket, address]),
+        record(Operation::Hold, &[socket]),
+        record(Operation::Hold, &[(Tag::Packet, &packet)]),
     ]
     .concat()
 }

@@ -1,4 +1,5 @@
-//! The way in for the fuzzer: a checkpoint's records once they are inflated, and git's index.
+//! The way in for the fuzzer: a checkpoint's records once they are inflated, git's index, and
+//! the log of its stash.
 
 use borsh::BorshDeserialize;
 use gix::hash::Kind;
@@ -17,5 +18,7 @@ pub fn read(bytes: &[u8]) -> bool {
             index.entries().iter().filter(|entry| !entry.path(&index).is_empty()).count()
         }),
     ];
-    counts.iter().any(Option::is_some)
+    let stashes = git::Stash::parse_log(bytes);
+    let is_whole = |stash: &git::Stash| stash.time() > 0 && !stash.message().is_empty();
+    counts.iter().any(Option::is_some) || stashes.iter().filter(|stash| is_whole(stash)).count() > 0
 }

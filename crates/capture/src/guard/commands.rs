@@ -31,7 +31,7 @@ const NAME_LENGTH: usize = 15;
 
 /// The arguments of `kill`, `pkill` or `killall`.
 #[derive(Debug, PartialEq)]
-struct Signalling<'a> {
+pub struct Signalling<'a> {
     signal: u32,
     /// The letters of the options that change what a pattern matches.
     matching: String,
@@ -48,7 +48,7 @@ fn signal_named(name: &str) -> Option<u32> {
 
 impl<'a> Signalling<'a> {
     /// None where an option could narrow its choice in a way that is not known here.
-    fn of(program: &str, words: &'a [String], user: &str) -> Option<Self> {
+    pub fn of(program: &str, words: &'a [String], user: &str) -> Option<Self> {
         let (mut signal, mut matching, mut operands) = (None, String::new(), Vec::new());
         let mut words = words.iter().map(String::as_str);
         while let Some(word) = words.next() {
@@ -80,7 +80,7 @@ impl<'a> Signalling<'a> {
     }
 
     /// What a process's name, or with `-f` its command line, must match.
-    fn pattern(&self, program: &str) -> Option<Regex> {
+    pub fn pattern(&self, program: &str) -> Option<Regex> {
         let cut = |name: &&str| regex::escape(&name[..name.floor_char_boundary(NAME_LENGTH)]);
         let pattern = match (program, &self.operands[..]) {
             ("killall", names) => {

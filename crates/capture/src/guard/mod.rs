@@ -14,6 +14,7 @@ mod decisions;
 pub mod explainer;
 mod files;
 mod filter;
+pub mod fuzzing;
 mod initial_marks;
 mod listener;
 mod marks;

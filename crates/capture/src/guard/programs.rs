@@ -4,7 +4,6 @@ use std::sync::{MutexGuard, PoisonError};
 
 use nix::{libc, sys::stat::stat};
 use sensor_common::record::ARGUMENTS_LIMIT;
-use sensor_host::view::View;
 use sensor_model::{
     event::{Exec, FileKind, Handed, Open, PathName, ProcessEvent},
     interpreter::{MULTI_CALL_PROGRAMS, is_interpreter, plain_name},
@@ -32,7 +31,7 @@ const ENVIRONMENT_LIMIT: usize = 16;
 const VARIABLE_PRINTERS: [&str; 4] = ["env", "printenv", "awk", "jq"];
 
 /// Returns them with whether there are more.
-fn arguments_of(caller: &Caller) -> Option<(Vec<Vec<u8>>, bool)> {
+pub fn arguments_of(caller: &Caller) -> Option<(Vec<Vec<u8>>, bool)> {
     let (mut next, mut all, mut bytes) = (caller.at(caller.call.arguments[1] + 1)?, Vec::new(), 0);
     loop {
         let pointers = caller.words(next, POINTERS_PER_READ);
@@ -50,9 +49,8 @@ fn arguments_of(caller: &Caller) -> Option<(Vec<Vec<u8>>, bool)> {
 }
 
 /// The interpreter that a script names, and then its one argument, if any.
-fn interpreter_of(script: &Target, view: &View) -> Option<Vec<Vec<u8>>> {
-    let start = view.read_start(&script.path, FIRST_LINE_LIMIT)?;
-    let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?.trim_ascii();
+pub fn interpreter_in(script: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let line = script.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?.trim_ascii();
     Some(line.splitn(2, u8::is_ascii_whitespace).map(|word| word.trim_ascii().to_vec()).collect())
 }
 
@@ -100,7 +98,8 @@ impl GuardedSession {
         {
             return None;
         }
-        let interpreter = interpreter_of(&file, &view);
+        let interpreter =
+            view.read_start(&file.path, FIRST_LINE_LIMIT).and_then(|start| interpreter_in(&start));
         let names = [&*file.path, &text::borrowed(&name)].map(path::file_name).map(String::from);
         let is_plain = !is_in_memory
             && interpreter.is_none()

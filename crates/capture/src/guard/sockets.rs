@@ -29,7 +29,7 @@ const MESSAGE_LIMIT: u64 = 1024;
 const HEADER_WORDS: usize = 8;
 
 /// Where a call has one datagram's address and data: each a start and a length.
-struct Message {
+pub struct Message {
     address: (u64, u64),
     data: Vec<(u64, u64)>,
 }
@@ -46,7 +46,7 @@ fn address_argument(caller: &Caller) -> Option<(u64, u64)> {
     Some((caller.argument(1)?, caller.argument(2)? & u64::from(u32::MAX)))
 }
 
-fn messages_of(caller: &Caller) -> Option<Vec<Message>> {
+pub fn messages_of(caller: &Caller) -> Option<Vec<Message>> {
     let from_headers = |count: u64| {
         let mut words = caller.words(caller.argument(1)?, HEADER_WORDS * count as usize);
         // A `struct msghdr` is a word shorter, and may end its page.
