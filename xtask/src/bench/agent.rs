@@ -69,7 +69,6 @@ fn play(stage: &Stage, project: &Path) -> Result<f64> {
 pub fn session(stage: &Stage) -> Result<()> {
     let (project, plans) = (stage.path("home/ring"), stage.path("plans"));
     let script = r#"cp -r "$0" ~/.npm-global; cp -r ring ~/ring; cd ~/ring; echo '*.o' > .gitignore
-        git config --global user.name tester; git config --global user.email tester@example.test
         git init -q; git add -A; git commit -qm Start; git tag start"#;
     let fetched = host::root().join("target/agents").join(NAME);
     host::run(stage.command("sh").args(["-ec", script]).arg(fetched))?;

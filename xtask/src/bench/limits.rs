@@ -103,7 +103,8 @@ fn alert_delays(stage: &Stage, noise: Option<&[&str]>) -> Result<Samples> {
     host::run(stage.command("mkfifo").arg(&pipe))?;
     // Open for writing too, so that neither end waits for the other.
     let alerts = BufReader::new(File::options().read(true).write(true).open(&pipe)?);
-    let sensor = Sensor::start(stage, "", &["--alerts", &pipe.to_string_lossy()])?;
+    let options = ["--alerts", &pipe.to_string_lossy()];
+    let sensor = Sensor::start(stage, &checkpoints_for("workload"), &options)?;
     let mut noise = noise.map(|words| Process::start(&mut stage.work(words))).transpose()?;
     let mut lines = alerts.lines();
     let mut delays = Samples::default();
@@ -133,13 +134,11 @@ fn alert_delays(stage: &Stage, noise: Option<&[&str]>) -> Result<Samples> {
 
 /// From just before `run` is started until its command has read the clock.
 pub fn start(stage: &Stage) -> Result<()> {
-    let folder = stage.path("home/empty");
-    std::fs::create_dir(&folder)?;
     let once = |_| {
         let mut run = stage.command(&stage.sensor);
         run.args(["run", "--state-dir"]).arg(stage.path("starts")).args(["--", "date", "+%s%N"]);
         let began = Duration::from(clock_gettime(ClockId::CLOCK_REALTIME)?).as_nanos() as f64;
-        let said = run.current_dir(&folder).stderr(Stdio::null()).output()?.stdout;
+        let said = run.stderr(Stdio::null()).output()?.stdout;
         Ok((String::from_utf8(said)?.trim().parse::<f64>()? - began) / 1e6)
     };
     let delays = Samples((0..STARTS).map(once).collect::<Result<_>>()?);

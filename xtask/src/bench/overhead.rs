@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{
     figures::{Samples, print_heading, print_row, print_targets, rounded},
+    sensor::Sensor,
     stage::{FOR_EVER, Process, Stage, timed},
     watchers::{Kind, Watcher},
 };
@@ -33,12 +34,13 @@ struct Workload {
 
 const CALL: (&str, f64) = ("ns", 1.0);
 const WHOLE: (&str, f64) = ("ms", 1e6);
+const UNRELATED: &str = "`getppid`";
 const ONE_FILE: &str = "open one file";
 const NEW_FILES: &str = "open new files";
 const SCRIPT: &str = "run a script";
 const WORKLOADS: [Workload; 8] = [
     Workload {
-        name: "`getppid`",
+        name: UNRELATED,
         words: &["unrelated", MILLISECONDS, FOR_EVER],
         unit: CALL,
         events: None,
@@ -82,6 +84,8 @@ const WORKLOADS: [Workload; 8] = [
 struct Cell {
     wall: Samples,
     cpu: Samples,
+    /// The watcher's CPU time beyond what a session with no events takes.
+    marginal_cpu: Samples,
     bpf: Samples,
     seen: f64,
     deeds: f64,
@@ -92,6 +96,9 @@ type Table = BTreeMap<(bool, &'static str, Kind), Cell>;
 
 fn measure(stage: &Stage, kind: Kind, times_programs: bool, table: &mut Table) -> Result<()> {
     let watcher = Watcher::start(kind, stage)?;
+    // A watcher's first session also fills its caches.
+    timed(&mut watcher.work(stage, &["unrelated", "1", FOR_EVER], true))?;
+    let mut session_cpu = 0.0;
     for workload in &WORKLOADS {
         // Two watchers tell no process from another, and strace touches none but its own.
         let sides: &[bool] =
@@ -106,7 +113,12 @@ fn measure(stage: &Stage, kind: Kind, times_programs: bool, table: &mut Table) -
                 cell.bpf.0.push(each(after.bpf_nanoseconds - before.bpf_nanoseconds));
             } else {
                 cell.wall.0.push(each(time));
-                cell.cpu.0.push(each(after.cpu_nanoseconds - before.cpu_nanoseconds));
+                let cpu = after.cpu_nanoseconds - before.cpu_nanoseconds;
+                if is_watched && workload.name == UNRELATED {
+                    session_cpu = cpu;
+                }
+                cell.cpu.0.push(each(cpu));
+                cell.marginal_cpu.0.push(each(cpu - session_cpu));
                 (cell.seen, cell.deeds) =
                     (cell.seen + after.seen - before.seen, cell.deeds + deeds.max(1.0));
             }
@@ -127,6 +139,7 @@ pub fn compare(stage: &Stage) -> Result<()> {
     [Kind::Empty, Kind::Sensor, Kind::Bpftrace]
         .into_iter()
         .try_for_each(|kind| measure(stage, kind, true, &mut table))?;
+    let program_runs = count_program_runs(stage)?;
     drop(timer);
 
     for is_watched in [true, false] {
@@ -176,11 +189,26 @@ pub fn compare(stage: &Stage) -> Result<()> {
             ]);
         }
     }
-    print_target_rows(&table);
+    print_target_rows(&table, program_runs);
     Ok(())
 }
 
-fn print_target_rows(table: &Table) {
+/// How many of the daemon's programs run for each unrelated syscall of an unwatched process, and
+/// with which set of probes. The kernel must be keeping its statistics.
+fn count_program_runs(stage: &Stage) -> Result<(String, Samples)> {
+    let sensor = Sensor::start(stage, "", &[])?;
+    let runs = || sensor.process.bpf_total("prog", "run_cnt");
+    let once = |_| {
+        let (before, mut work) = (runs()?, stage.within());
+        let words = ["unrelated", MILLISECONDS, FOR_EVER];
+        let (calls, _) = timed(work.arg(stage.path("bystander")).args(words))?;
+        Ok((runs()? - before) / calls)
+    };
+    let counts = Samples((0..ROUNDS).map(once).collect::<Result<_>>()?);
+    Ok((sensor.status()?.probes().into(), counts))
+}
+
+fn print_target_rows(table: &Table, (set, program_runs): (String, Samples)) {
     let added = |is_watched, workload, kind| {
         let plain = &table[&(true, workload, Kind::Nothing)].wall;
         table[&(is_watched, workload, kind)].wall.paired(plain, |own, plain| own - plain)
@@ -189,12 +217,17 @@ fn print_target_rows(table: &Table) {
         let peers = added(true, workload, Kind::Bpftrace);
         added(true, workload, Kind::Sensor).paired(&peers, |own, peers| own / peers * 100.0)
     };
-    let cpu = table[&(true, NEW_FILES, Kind::Sensor)].cpu.clone();
+    let cpu = table[&(true, NEW_FILES, Kind::Sensor)].marginal_cpu.clone();
     print_targets(&[
         ("Added to a watched, repeated open, % of what bpftrace adds", share(ONE_FILE), "10"),
         ("Added to an open of a new file, % of what bpftrace adds", share(NEW_FILES), "20"),
         ("The daemon's CPU for each new file, ns", cpu, "1500"),
         ("Added to an unwatched script's start, µs", added(false, SCRIPT, Kind::Sensor), "20"),
+        (
+            &format!("Programs that run for an unrelated syscall, on {set}"),
+            program_runs,
+            "0 on hooks",
+        ),
     ]);
 }
 

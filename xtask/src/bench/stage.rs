@@ -17,6 +17,10 @@ use crate::host;
 
 /// In folders of a thousand.
 pub const FILES: u64 = 500_000;
+const CACHE_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
+const COMMIT_SOURCES: &str = "git config --global user.name tester
+    git config --global user.email tester@example.test
+    printf 'tree\n*.o\n' > .gitignore; git init -q; git add -A; git commit -qm Start";
 pub const CHECKPOINTS: &str = "/var/lib/agent-sensor-checkpoints";
 pub const FOR_EVER: &str = "1000000000000";
 /// That of `/proc/PID/stat`, on every Linux for x86_64.
@@ -173,6 +177,9 @@ impl Stage {
             File::create(stage.path("home").join(name))?;
         }
         host::run(Command::new("cp").arg("-r").arg(sources).arg(project.join("ring")))?;
+        // Checkpoints cover those sources, which are committed, and skip the tree as generated.
+        fs::write(project.join("tree/CACHEDIR.TAG"), CACHE_TAG)?;
+        host::run(stage.command("sh").args(["-ec", COMMIT_SOURCES]))?;
         fs::write(stage.path("work.c"), include_str!("work.c"))?;
         host::run(
             Command::new("cc")

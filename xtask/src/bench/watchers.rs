@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    sensor::Sensor,
+    sensor::{Sensor, checkpoints_for},
     stage::{Process, Stage, wait_until},
 };
 use crate::host;
@@ -87,7 +87,7 @@ impl<'a> Watcher<'a> {
             Kind::Empty => Self::Empty(
                 Process::start_and_hear(stage.command(stage.path("workload")).arg("empty"))?.0,
             ),
-            Kind::Sensor => Self::Sensor(Sensor::start(stage, "", &[])?),
+            Kind::Sensor => Self::Sensor(Sensor::start(stage, &checkpoints_for("workload"), &[])?),
             Kind::Bpftrace => {
                 for (kind, place) in
                     [("tracefs", "/sys/kernel/tracing"), ("debugfs", "/sys/kernel/debug")]
