@@ -22,8 +22,10 @@ const TIME_LIMIT: &str = "1500";
 const STALE_BREAKPOINT: &str = "int3: 0000 [#1]";
 const BOOT_LIMIT: usize = 3;
 const HARDWARE: &str = "-accel tcg -smp 2 -m 2048 -nodefaults -display none -serial stdio";
-/// Debian's cloud kernels have NVMe and ext4 built in. One that is stuck prints its stack and ends.
-const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw quiet panic=-1 softlockup_panic=1";
+/// Debian's cloud kernels have NVMe and ext4 built in. A kernel that is stuck for two minutes panics,
+/// which prints its stack.
+const KERNEL_OPTIONS: &str =
+    "root=/dev/nvme0n1 rootwait rw quiet panic=-1 softlockup_panic=1 watchdog_thresh=60";
 
 pub struct Machine<'a> {
     pub architecture: Architecture,
