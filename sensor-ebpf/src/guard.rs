@@ -102,7 +102,7 @@ pub fn hold_generation(number: SessionNumber) -> Option<u32> {
     let (hold, opened_at) = unsafe { (GUARDED_SESSIONS.get(session)?, SECRET_OPENS.get(session)) };
     let (opened_at, generation) = (opened_at.map_or(0, loaded), loaded(&hold.generation));
     let waits = generation != 0 || opened_at > hold.judged_until;
-    // Userspace does not count an open that went on with no verdict, so its time goes into the number.
+    // Adding the open's time voids earlier verdicts also where userspace has not seen that open.
     Some(if waits { (opened_at as u32).wrapping_add(generation).max(1) } else { 0 })
 }
 
