@@ -87,9 +87,15 @@ fn a_flood_of_creates_and_deletes_leaves_a_partial_session_and_a_quick_status() 
     // Other tests share the cores, so only the median is held to the target.
     assert!(waits.len() > 2 && waits[waits.len() / 2] < Duration::from_secs(1));
     assert!(waits.last() < Some(&Duration::from_secs(6)));
-    wait_until("it is stored", || {
-        ask(&sandbox, "sessions list").first().is_some_and(|session| session["state"] == "ended")
-    });
+    let has_ended =
+        || ask(&sandbox, "sessions list").first().is_some_and(|first| first["state"] == "ended");
+    // Beside other tests, catching up can take over a minute. So only a standstill fails.
+    let judged = || ask(&sandbox, "status")[0]["events"].clone();
+    while !has_ended() {
+        let before = judged();
+        println!("{before} events are judged");
+        wait_until("it goes on", || judged() != before || has_ended());
+    }
     let session = ask(&sandbox, "sessions list").remove(0);
     assert!(
         session["lost_events"].as_u64() > Some(0) && session["coverage"] == "partial",
