@@ -15,9 +15,9 @@ mod sensor;
 mod stage;
 mod watchers;
 
-use std::{env, path::Path};
+use std::{env, fs, path::Path};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use self::stage::Stage;
 use crate::{agents, host};
@@ -105,7 +105,19 @@ pub fn inside(sensor: &Path, sources: &Path, names: &[&str]) -> Result<()> {
     let stage = Stage::set(sensor, sources)?;
     for (name, part) in chosen(names)? {
         println!("\n## {name}\n");
+        let before = cpu_ticks()?;
         part(&stage)?;
+        let after = cpu_ticks()?;
+        let share = (after.0 - before.0) / (after.1 - before.1) * 100.0;
+        println!("\nMeanwhile the hypervisor took {share:.1}% of the CPU time (steal).");
     }
     Ok(())
+}
+
+/// The ticks that the hypervisor has stolen, and all ticks. Steal inflates what watching seems to cost.
+fn cpu_ticks() -> Result<(f64, f64)> {
+    let statistics = fs::read_to_string("/proc/stat")?;
+    let ticks = statistics.split_whitespace().skip(1).take(8).map(str::parse);
+    let ticks: Vec<f64> = ticks.collect::<Result<_, _>>()?;
+    Ok((*ticks.get(7).context("the kernel counts no stolen time")?, ticks.iter().sum()))
 }
