@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use nix::libc::SYS_truncate;
 use serde_json::json;
 
 use crate::support::{Nats, Sandbox, USER, assert_holds, list, python, succeed, text};
@@ -41,6 +42,22 @@ fn names_forge_no_output() {
         };
         assert!(!output.lines().any(is_forged), "{output}");
     }
+}
+
+#[test]
+fn a_name_that_cannot_be_read_is_an_unknown_file_in_its_folder() {
+    let sandbox = Sandbox::new();
+    let config = sandbox.configure("capture.probes = 'tracepoints'");
+    // The name lies in a page of the file, so it is gone by the time that the call returns.
+    let step = python(&format!(
+        "import mmap
+        with open('own', 'wb') as file: file.write(b'own\\0')
+        page = mmap.mmap(os.open('own', os.O_RDWR), 4)
+        call({SYS_truncate}, ctypes.addressof(ctypes.c_char.from_buffer(page)), 0)"
+    ));
+    let session = sandbox.play_with(&["--config", &config], &[step]);
+    assert_eq!(session.did("write", "truncate", "~/project/…")["cut"], true);
+    session.assert_quiet();
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Agents in PID, mount and user namespaces of their own.
 
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::{
     Background, Cgroup, Daemon, Sandbox, THEFT, USER, assert_holds, fits, pause, succeed, text,
+    wait_until,
 };
 
 /// Makes a root with the host's programs, a home and a project of its own, and one of the host's
@@ -38,6 +40,19 @@ fn contained(sandbox: &Sandbox, cgroup: &Cgroup, steps: &[&str]) -> Command {
     command
 }
 
+/// A file in the workspace of that process's container.
+fn inside(pid: u32, name: &str) -> PathBuf {
+    format!("/proc/{pid}/root/work/{name}").into()
+}
+
+/// Returns the container's first process.
+fn await_pause_inside(daemon: &Daemon, name: &str) -> u32 {
+    let has_paused = |pid: &u32| inside(*pid, &format!("{name}.reached")).exists();
+    let paused = || daemon.scope.pids().into_iter().filter(has_paused).min();
+    wait_until("the agent has paused", || paused().is_some());
+    paused().unwrap()
+}
+
 #[test]
 fn an_agent_in_a_container_has_its_id_and_its_paths_as_seen_inside() {
     let sandbox = Sandbox::new();
@@ -65,21 +80,42 @@ fn an_agent_in_a_container_has_its_id_and_its_paths_as_seen_inside() {
 }
 
 #[test]
+fn a_symlink_in_a_container_is_followed_for_a_command_that_has_ended() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox, "");
+    let (before, after) = (pause("before"), pause("after"));
+    let step = format!("ln -s /data link; {before}; rm link/.pgpass; {after}");
+    let _agent = Background::start(&mut contained(&sandbox, &daemon.scope, &[&step]));
+    let release = |name: &str| {
+        let pid = await_pause_inside(&daemon, name);
+        succeed(sandbox.as_user("touch").arg(inside(pid, &format!("{name}.passed"))));
+    };
+    await_pause_inside(&daemon, "before");
+    daemon.only_session();
+    daemon.signal(Signal::SIGSTOP);
+    release("before");
+    await_pause_inside(&daemon, "after");
+    daemon.signal(Signal::SIGCONT);
+    // This returns once all that has happened has been judged.
+    daemon.only_session();
+    release("after");
+    assert_eq!(
+        daemon.next_ended().all(json!({"operation": "unlink", "resource": "/data/.pgpass"})).len(),
+        1
+    );
+}
+
+#[test]
 fn a_container_that_no_runtime_names_is_known_by_its_namespace_and_is_adopted() {
     let sandbox = Sandbox::new();
     let mut daemon = Daemon::prepare(&sandbox, "");
     let _agent =
         Background::start(&mut contained(&sandbox, &daemon.scope, &[&pause("old"), THEFT]));
-    let inside =
-        |pid: &u32, name: &str| std::path::PathBuf::from(format!("/proc/{pid}/root/work/{name}"));
-    let paused =
-        || daemon.scope.pids().into_iter().filter(|pid| inside(pid, "old.reached").exists()).min();
-    crate::support::wait_until("the agent has paused", || paused().is_some());
-    let pid = paused().unwrap();
+    let pid = await_pause_inside(&daemon, "old");
     daemon.resume();
     let session = daemon.only_session();
     assert!(text(&session, "container").starts_with("pidns:") && session["workspace"] == "/work");
-    succeed(sandbox.as_user("touch").arg(inside(&pid, "old.passed")));
+    succeed(sandbox.as_user("touch").arg(inside(pid, "old.passed")));
     assert_holds(text(daemon.next_ended().only_alert(), "summary"), &["~/.ssh/id_ed25519"]);
 }
 
@@ -126,7 +162,7 @@ fn a_daemon_in_a_pid_namespace_watches_only_the_processes_there() {
         "-c",
         &script,
     ]));
-    crate::support::wait_until("the daemon runs", || {
+    wait_until("the daemon runs", || {
         std::fs::read_to_string(daemon.folder.join("log")).is_ok_and(|log| log.contains("started"))
     });
     succeed(&mut daemon.agent(&["touch outside"]));

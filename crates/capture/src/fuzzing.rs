@@ -35,7 +35,7 @@ pub fn events(mut bytes: &[u8]) -> Vec<Event> {
             decoder.decode(
                 &header,
                 parts,
-                Surroundings { view: &|pid, _| View::new(pid, true), identify: &|_| None },
+                Surroundings { view: &|_| View::new(header.pid, true), identify: &|_| None },
                 Effort::Whole,
             )
         });

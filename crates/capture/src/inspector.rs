@@ -7,7 +7,7 @@ use sensor_common::{SessionNumber, record::ARGUMENTS_LIMIT};
 use sensor_host::view::View;
 use sensor_model::{
     config::Config,
-    event::{Event, Exec, Operation, PathName, ProcessEvent, What},
+    event::{Actor, Event, Exec, Operation, PathName, ProcessEvent, What},
     redact::Redactor,
     text,
     time::Time,
@@ -93,6 +93,18 @@ impl Inspector {
         self.view(pid, namespace(pid, "mnt"))
     }
 
+    /// The filesystem as that process saw it, in `mounts` if its namespace is known. A short
+    /// command has ended by the time that its record is read, so its parent stands in for it.
+    fn view_of_actor(&self, actor: Actor, mounts: Option<u32>) -> View {
+        let needs_process = mounts.is_none_or(|mounts| !self.shared.host_mounts.contains(&mounts));
+        let living = [actor.pid, actor.ppid].into_iter().filter(|_| needs_process);
+        let mut living = living.filter_map(|pid| Some((pid, namespace(pid, "mnt")?)));
+        match living.find(|(_, found)| mounts.is_none_or(|mounts| mounts == *found)) {
+            Some((pid, found)) => self.view(pid, Some(found)).seen_by(actor.pid),
+            None => self.view(actor.pid, mounts),
+        }
+    }
+
     pub fn own_view(&self) -> View {
         self.view(std::process::id(), None)
     }
@@ -109,7 +121,7 @@ impl Inspector {
 
     fn decode(&self, record: &Record, time: Time, effort: Effort) -> Option<Event> {
         let surroundings = Surroundings {
-            view: &|pid, mounts| self.view(pid, mounts),
+            view: &|mounts| self.view_of_actor(record.actor(), mounts),
             identify: &|file| self.queries().identify(file),
         };
         let header = &record.header;
@@ -129,7 +141,8 @@ impl Inspector {
                 exec.is_go = self.is_go_namesake(record.header.pid, exec);
                 if effort == Effort::Whole {
                     exec.checkout =
-                        checkout::of_push(exec, || self.view_of(record.header.pid)).map(Box::new);
+                        checkout::of_push(exec, || self.view_of_actor(record.actor(), None))
+                            .map(Box::new);
                 }
             }
             _ => {}

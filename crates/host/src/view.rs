@@ -58,6 +58,11 @@ impl View {
         Self { root: None, pid }
     }
 
+    /// The same files, with `/proc/self` leading to that process.
+    pub fn seen_by(self, pid: u32) -> Self {
+        Self { pid, ..self }
+    }
+
     /// Joins `name` to `start`, which the kernel has resolved, following the symlinks on the way.
     ///
     /// What no longer exists, or lies beyond the budget, is taken as it is spelled.

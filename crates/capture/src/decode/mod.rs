@@ -41,6 +41,8 @@ use crate::{
 
 /// For so many sessions, the last secrets in arguments are remembered.
 const SESSIONS_WITH_SECRETS: usize = 256;
+/// Stands for the missing part of a path.
+const ELLIPSIS: &str = "…";
 const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
 /// Namespaces, pidfds and anonymous inodes: these pass for regular files, and hold nothing.
 const PSEUDO_FILESYSTEMS: [u32; 3] = [0x6e73_6673, 0x5049_4446, 0x0904_1934];
@@ -48,8 +50,9 @@ const PSEUDO_FILESYSTEMS: [u32; 3] = [0x6e73_6673, 0x5049_4446, 0x0904_1934];
 /// How decoding looks beyond the record.
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
-    /// The filesystem as a process in that mount namespace sees it.
-    pub view: &'a dyn Fn(u32, Option<u32>) -> View,
+    /// The filesystem as the record's process saw it. It is given the mount namespace, where the
+    /// record names one.
+    pub view: &'a dyn Fn(Option<u32>) -> View,
     /// Tells which file one of the sensor's descriptors is, as the probes would.
     pub identify: &'a dyn Fn(BorrowedFd) -> Option<FileInfo>,
 }
@@ -175,19 +178,23 @@ impl<'a> Reading<'a> {
     }
 
     fn view(&self, named: &Named) -> View {
-        (self.surroundings.view)(self.header.pid, Some(named.name.mount_namespace()))
+        (self.surroundings.view)(Some(named.name.mount_namespace()))
     }
 
     /// The path that a name led to, as bytes and as it is reported.
     fn resolve(&self, named: &Named, name: &[u8], follow_last: bool) -> (Vec<u8>, PathName) {
-        if name.is_empty() && !named.name.is_cut() {
+        let is_unread = name.is_empty() && named.name.is_cut();
+        if name.is_empty() && !is_unread {
             return (named.start.path(), kernel_path(&named.start));
         }
         let view = if named.start.is_cut() { View::without_files(0) } else { self.view(named) };
-        let path = view.resolve(&named.start.path(), name, follow_last);
-        let (head, tail) = (named.start.is_cut(), named.name.is_cut());
-        let text = format!("{}{}{}", ellipsis(head), path_text(&path), ellipsis(tail));
-        (path, PathName { path: text.into(), resolved: false, cut: head || tail })
+        // The probe cannot read a name while the kernel moves its page. That name is taken for an
+        // unknown file in the starting folder, and never for the folder itself.
+        let name = if is_unread { ELLIPSIS.as_bytes() } else { name };
+        let path = view.resolve(&named.start.path(), name, follow_last && !is_unread);
+        let head = if named.start.is_cut() { ELLIPSIS } else { "" };
+        let (text, cut) = ([head, &path_text(&path)].concat(), named.start.is_cut() || is_unread);
+        (path, PathName { path: text.into(), resolved: false, cut })
     }
 
     /// The file that has a resolved path by now.
@@ -226,13 +233,8 @@ impl<'a> Reading<'a> {
             script
         });
         let arguments = self.parts.take(Tag::Arguments)?;
-        let repository = (self.effort == Effort::Whole && !cwd.is_cut()).then(|| {
-            let view = (self.surroundings.view)(
-                self.header.pid,
-                procfs::namespace(self.header.pid, "mnt"),
-            );
-            view.repository(&cwd.path()).map(text::from_bytes)
-        });
+        let repository = (self.effort == Effort::Whole && !cwd.is_cut())
+            .then(|| (self.surroundings.view)(None).repository(&cwd.path()).map(text::from_bytes));
         Some(ProcessEvent::Exec(Box::new(Exec {
             kind: if is_in_memory(&info, &program) { FileKind::Memory } else { FileKind::Regular },
             program: kernel_path(&program),
@@ -427,10 +429,6 @@ impl<'a> Reading<'a> {
     }
 }
 
-fn ellipsis(cut: bool) -> &'static str {
-    if cut { "…" } else { "" }
-}
-
 fn path_text(path: &[u8]) -> Cow<'_, str> {
     if path.is_empty() { "/".into() } else { text::borrowed(path) }
 }
@@ -441,7 +439,7 @@ fn kernel_path(part: &Part) -> PathName {
     let path = DRAFT.with_borrow_mut(|draft| {
         part.write_path(draft);
         let text = path_text(draft);
-        if part.is_cut() { [ellipsis(true), &text].concat().into() } else { text.into() }
+        if part.is_cut() { [ELLIPSIS, &text].concat().into() } else { text.into() }
     });
     PathName { path, resolved: true, cut: part.is_cut() }
 }
