@@ -67,8 +67,7 @@ pub struct Lookup {
     pub id: u64,
     /// It is run a second time where it is given up.
     pub job: Arc<dyn Fn(&Inspector) -> Finish + Send + Sync>,
-    /// If it is given up, its result is still used once it comes.
-    pub is_useful_late: bool,
+    is_useful_late: bool,
     subject: Subject,
     started_at: Instant,
 }
@@ -106,6 +105,13 @@ pub struct Lookups {
 impl Lookups {
     pub fn holds_any(&self) -> bool {
         !self.slow.is_empty()
+    }
+
+    /// If the look-up that was just asked for is given up, its result is still used once it comes.
+    pub fn keep_late_result(&mut self) {
+        if let Some(lookup) = &mut self.wanted {
+            lookup.is_useful_late = true;
+        }
     }
 
     /// Whether the tracker may go on without this one.

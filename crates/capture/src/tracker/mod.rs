@@ -123,8 +123,7 @@ struct Tracked {
     awaits_helper: bool,
     /// A filesystem hung as it began, so its symlinks and sensitive files may not be known.
     lacks_lookups: bool,
-    /// It has had the result of a survey of its own.
-    is_surveyed: bool,
+    has_own_survey: bool,
     guarded: Option<Arc<GuardedSession>>,
 }
 
@@ -141,7 +140,7 @@ impl Tracked {
             is_crowded: false,
             awaits_helper: false,
             lacks_lookups: false,
-            is_surveyed: false,
+            has_own_survey: false,
             guarded: None,
         }
     }

@@ -34,7 +34,7 @@ impl Tracker {
                     tracked.lacks_lookups = true;
                     return;
                 };
-                tracked.is_surveyed = true;
+                tracked.has_own_survey = true;
                 if let Some(discovery) = &tracker.discovery {
                     discovery.note_surveyed(scope.clone());
                 }
@@ -42,9 +42,7 @@ impl Tracker {
             },
         );
         // On a slow filesystem, a second survey would be given up like the first.
-        if let Some(lookup) = &mut self.lookups.wanted {
-            lookup.is_useful_late = true;
-        }
+        self.lookups.keep_late_result();
     }
 
     pub(super) fn retry_missed_lookups(&mut self) {
@@ -70,7 +68,7 @@ impl Tracker {
     }
 
     fn survey_again(&mut self, session: SessionNumber) {
-        let tracked = self.sessions.get(&session).filter(|tracked| !tracked.is_surveyed);
+        let tracked = self.sessions.get(&session).filter(|tracked| !tracked.has_own_survey);
         // A container's paths mean nothing on the host.
         let Some(tracked) = tracked.filter(|tracked| tracked.start.container.is_none()) else {
             return;
