@@ -33,10 +33,16 @@ const IDLE_MILLISECONDS: u16 = 50;
 const DOZE_MILLISECONDS: u16 = 1000;
 /// After so many it may doze.
 const QUIET_ROUNDS: u8 = 3;
-/// Lets records gather, so that a busy agent does not cost a wake-up for each.
-const GATHER: Duration = Duration::from_millis(1);
-/// The thread starts gathering if it is woken this soon after a round.
-const BUSY_INTERVAL: Duration = Duration::from_millis(2);
+/// While an agent is busy, the thread reads the rings this often and no record wakes it, since a
+/// wake-up interrupts the agent's CPU. That is called gathering.
+const GATHER_MILLISECONDS: u16 = 4;
+/// In a flood it gathers for less, since another session's record waits behind a whole round.
+const FLOOD_MILLISECONDS: u16 = 1;
+/// So many records in a millisecond are a flood.
+const FLOOD_RATE: usize = 16;
+/// The thread starts gathering if it is woken this soon after a round, and stops once it has had
+/// no urgent record for this long.
+const BUSY_INTERVAL: Duration = Duration::from_millis(24);
 
 struct Shared {
     queue: Mutex<Queue>,
@@ -147,6 +153,9 @@ struct Reader {
 struct Round {
     is_quiet: bool,
     is_behind: bool,
+    record_count: usize,
+    /// It has queued a record that would have woken the thread.
+    has_urgent: bool,
     /// Records are left for the next one.
     holds_back: bool,
 }
@@ -157,10 +166,11 @@ impl Shared {
     }
 
     /// Returns whether it was woken within the limit. An interruption counts as that.
-    fn wait(&self, milliseconds: u16) -> bool {
+    fn wait(&self, milliseconds: u16, wakes_for_records: bool) -> bool {
         let sources = [self.waker.as_fd(), self.priority.as_fd(), self.bulk.as_fd()];
         let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
-        let is_woken = poll(&mut sources, milliseconds) != Ok(0);
+        let count = if wakes_for_records { sources.len() } else { 1 };
+        let is_woken = poll(&mut sources[..count], milliseconds) != Ok(0);
         if sources[0].any() == Some(true) {
             self.waker.reset();
         }
@@ -179,15 +189,23 @@ impl Shared {
         let (complete_until, is_quiet) = (behind.unwrap_or(now).min(now), deferred.is_empty());
         deferred.sort_by_key(|record| record.header.time);
         let ready = deferred.partition_point(|record| record.header.time <= complete_until);
-        let mut queue = self.lock();
-        deferred
-            .drain(..ready)
-            .for_each(|record| pairing.take(record, &mut |paired| queue.push(paired)));
-        pairing.expire(complete_until, &mut |record| queue.push(record));
+        let (mut queue, mut has_urgent) = (self.lock(), false);
+        let mut push = |record: Record| {
+            has_urgent |= record.is_urgent();
+            queue.push(record);
+        };
+        deferred.drain(..ready).for_each(|record| pairing.take(record, &mut push));
+        pairing.expire(complete_until, &mut push);
         queue.complete_until = complete_until;
         drop(queue);
         rings.log.flush();
-        Round { is_quiet, is_behind: behind.is_some(), holds_back: !deferred.is_empty() }
+        Round {
+            is_quiet,
+            is_behind: behind.is_some(),
+            record_count: ready,
+            has_urgent,
+            holds_back: !deferred.is_empty(),
+        }
     }
 }
 
@@ -207,28 +225,48 @@ impl Switch {
     }
 }
 
+fn is_recent(time: Option<Instant>) -> bool {
+    time.is_some_and(|time| time.elapsed() < BUSY_INTERVAL)
+}
+
+/// In milliseconds.
+fn gather_time(last_flood: Option<Instant>) -> u16 {
+    if is_recent(last_flood) { FLOOD_MILLISECONDS } else { GATHER_MILLISECONDS }
+}
+
 fn run(shared: &Shared) {
     let [mut dozing, mut gathering] =
         [switch::DOZING, switch::GATHERING].map(|place| Switch { place, is_on: false });
-    let mut quiet_rounds = 0_u8;
+    let (mut quiet_rounds, mut is_woken) = (0_u8, false);
+    let (mut last_urgent, mut last_flood) = (None, None);
     while !shared.closed.load(Relaxed) {
-        // The probes hear of it before the rings are read, so that no record lies there unannounced.
+        // The probes hear of both before the rings are read, so that no record lies there unannounced.
         dozing.set(shared, quiet_rounds >= QUIET_ROUNDS && shared.may_doze.load(Relaxed));
+        gathering.set(shared, gathering.is_on && is_recent(last_urgent));
         let round = shared.go_round();
-        shared.progress.wake();
+        let is_flood = round.is_behind
+            || round.record_count >= FLOOD_RATE * usize::from(gather_time(last_flood));
+        last_flood = is_flood.then(Instant::now).or(last_flood);
+        let is_urgent = round.has_urgent || is_recent(last_flood);
+        last_urgent = is_urgent.then(Instant::now).or(last_urgent);
+        // Other records wait in the queue, so that they cost no thread downstream a wake-up.
+        if is_urgent || is_woken || !gathering.is_on {
+            shared.progress.wake();
+        }
         quiet_rounds = if round.is_quiet { quiet_rounds.saturating_add(1) } else { 0 };
         if round.is_behind {
             gathering.set(shared, true);
         } else if gathering.is_on {
-            // A probe may have read the switch just before it goes off, so one more round follows that.
-            gathering.set(shared, !round.is_quiet);
-            thread::sleep(GATHER);
+            let milliseconds =
+                if round.holds_back { FLOOD_MILLISECONDS } else { gather_time(last_flood) };
+            is_woken = shared.wait(milliseconds, false);
         } else if !round.holds_back {
             let is_dozing = dozing.is_on && round.is_quiet;
-            let began = Instant::now();
-            if shared.wait(if is_dozing { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS }) {
+            let milliseconds = if is_dozing { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS };
+            is_woken = shared.wait(milliseconds, true);
+            if is_woken {
                 quiet_rounds = 0;
-                gathering.set(shared, began.elapsed() < BUSY_INTERVAL);
+                gathering.set(shared, is_recent(last_urgent));
             }
         }
     }

@@ -107,6 +107,12 @@ impl Record {
         self.header.operation == Operation::Exec
             || self.parts().is_some_and(|parts| parts.find(Tag::Name).is_some())
     }
+
+    /// Whether the probes wake the rings' reader for such a record. The others can wait.
+    pub(crate) fn is_urgent(&self) -> bool {
+        self.header.urgency != Urgency::Bulk
+            && !matches!(self.header.operation, Operation::Fork | Operation::Exit)
+    }
 }
 
 impl Origin {
