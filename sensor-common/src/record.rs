@@ -124,6 +124,8 @@ pub enum Tag {
     Starter,
     /// The start of a datagram, from its IP header on.
     Packet,
+    /// A `u32`: the mount namespace of an exec.
+    MountNamespace,
 }
 
 #[repr(C)]

@@ -17,7 +17,8 @@ use sensor_common::{
 use crate::{
     datagrams, descriptors, discovery,
     kernel::{
-        Memory, Object, current_credentials, file_info, has_ended, open_file, pid_level, process_id,
+        Memory, Object, current_credentials, file_info, has_ended, mount_namespace, open_file,
+        pid_level, process_id,
     },
     maps::{
         LAUNCHER, MEMBERS, confirmed_as, count_loss, current_tgid, dismiss, enrol, is_watched,
@@ -122,6 +123,7 @@ fn report_exec(task: Object, exec: Object) -> Option<()> {
     let record = Record::begin(Probe::Exec, member, Operation::Exec)?;
     output::reset(record);
     record.push(Tag::Credentials, current_credentials());
+    record.push(Tag::MountNamespace, mount_namespace());
     push_stream(record, 0);
     push_stream(record, 1);
     push_stream(record, 2);

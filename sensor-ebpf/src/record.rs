@@ -397,6 +397,8 @@ impl Record {
                 // A wake-up interrupts this CPU, and no fork or exit is worth that.
                 let wakes = match self.header().operation {
                     Operation::Fork | Operation::Exit => is_on(switch::DOZING),
+                    // Its process waits for the verdict.
+                    Operation::Hold => true,
                     _ => !is_on(switch::GATHERING),
                 };
                 self.send(&PRIORITY, wakes)

@@ -2,22 +2,26 @@
 
 use std::{
     io,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::AsFd,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use aya::maps::{MapData, RingBuf};
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::{
+    poll::{PollFd, PollFlags, poll},
+    sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags},
+};
 use sensor_common::{SessionNumber, switch};
 use sensor_host::{clock::boot_time, waker::Waker};
 use sensor_model::event::HeldCall;
 
 use crate::{
+    pace::{Mode, Pace, Round},
     pairing::Pairing,
     parts::Parts,
     probes::Rings,
@@ -28,29 +32,15 @@ use crate::{
 
 /// So that neither ring waits long for the other.
 const ROUND_LIMIT: usize = 4096;
-/// Forks, exits and quiet bulk records wake nobody, so the thread looks for them this often.
-const IDLE_MILLISECONDS: u16 = 50;
-const DOZE_MILLISECONDS: u16 = 1000;
-/// After so many it may doze.
-const QUIET_ROUNDS: u8 = 3;
-/// While an agent is busy, the thread reads the rings this often and no record wakes it, since a
-/// wake-up interrupts the agent's CPU. That is called gathering.
-const GATHER_MILLISECONDS: u16 = 4;
-/// In a flood it gathers for less, since another session's record waits behind a whole round.
-const FLOOD_MILLISECONDS: u16 = 1;
-/// So many records in a millisecond are a flood.
-const FLOOD_RATE: usize = 16;
-/// The thread starts gathering if it is woken this soon after a round, and stops once it has had
-/// no urgent record for this long.
-const BUSY_INTERVAL: Duration = Duration::from_millis(24);
+/// The tracker goes on after this long, even if the drain has not woken it.
+const BATCH_WAIT_MILLISECONDS: u16 = 2000;
 
 struct Shared {
     queue: Mutex<Queue>,
     reader: Mutex<Reader>,
-    /// The rings, to wait on.
-    priority: OwnedFd,
-    bulk: OwnedFd,
-    /// Woken after each of the thread's rounds.
+    /// The rings and `waker`.
+    wake_ups: Epoll,
+    /// Wakes the tracker.
     progress: Waker,
     closed: AtomicBool,
     may_doze: AtomicBool,
@@ -67,15 +57,19 @@ pub struct Drain(Arc<Shared>);
 
 impl Drain {
     pub fn start(rings: Rings) -> io::Result<Self> {
+        let (wake_ups, waker) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Waker::new()?);
+        // Edge-triggered, so that only a probe's wake-up ends a wait, and not any waiting record.
+        for source in [rings.priority.as_fd(), rings.bulk.as_fd(), waker.as_fd()] {
+            wake_ups.add(source, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+        }
         let shared = Arc::new(Shared {
             queue: Mutex::default(),
-            priority: rings.priority.as_fd().try_clone_to_owned()?,
-            bulk: rings.bulk.as_fd().try_clone_to_owned()?,
+            wake_ups,
             reader: Reader { rings, deferred: Vec::new(), pairing: Pairing::default() }.into(),
             progress: Waker::new()?,
             closed: false.into(),
             may_doze: false.into(),
-            waker: Waker::new()?,
+            waker,
         });
         let theirs = Arc::clone(&shared);
         thread::Builder::new().name("drain".into()).spawn(move || run(&theirs))?;
@@ -104,7 +98,7 @@ impl Drain {
         HeldCallSender(self.0.clone())
     }
 
-    /// Waits for the drain's next round where it has had no record since `reached`.
+    /// Waits until the drain has more, where it has had no record since `reached`.
     pub fn next_batch(&self, reached: u64) -> RecordBatch {
         let shared = &self.0;
         shared.progress.reset();
@@ -113,7 +107,7 @@ impl Drain {
         if is_drained(shared.lock()) {
             let mut sources = [PollFd::new(shared.progress.as_fd(), PollFlags::POLLIN)];
             // An interrupted wait only makes the batch empty.
-            let _ = poll(&mut sources, 2 * DOZE_MILLISECONDS);
+            let _ = poll(&mut sources, BATCH_WAIT_MILLISECONDS);
         }
         shared.lock().take(ROUND_LIMIT)
     }
@@ -150,31 +144,15 @@ struct Reader {
     pairing: Pairing,
 }
 
-struct Round {
-    is_quiet: bool,
-    is_behind: bool,
-    record_count: usize,
-    /// It has queued a record that would have woken the thread.
-    has_urgent: bool,
-    /// Records are left for the next one.
-    holds_back: bool,
-}
-
 impl Shared {
     fn reader(&self) -> MutexGuard<'_, Reader> {
         self.reader.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Returns whether it was woken within the limit. An interruption counts as that.
-    fn wait(&self, milliseconds: u16, wakes_for_records: bool) -> bool {
-        let sources = [self.waker.as_fd(), self.priority.as_fd(), self.bulk.as_fd()];
-        let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
-        let count = if wakes_for_records { sources.len() } else { 1 };
-        let is_woken = poll(&mut sources[..count], milliseconds) != Ok(0);
-        if sources[0].any() == Some(true) {
-            self.waker.reset();
-        }
-        is_woken
+    fn wait(&self, milliseconds: u16) -> bool {
+        // The waker needs no reset: each of its wake-ups is an edge, and its count cannot fill up.
+        self.wake_ups.wait(&mut [EpollEvent::empty(); 3], milliseconds) != Ok(0)
     }
 
     fn go_round(&self) -> Round {
@@ -186,24 +164,21 @@ impl Shared {
         let priority_until = read(&mut rings.priority, deferred);
         let bulk_until = read(&mut rings.bulk, deferred);
         let behind = priority_until.into_iter().chain(bulk_until).min();
-        let (complete_until, is_quiet) = (behind.unwrap_or(now).min(now), deferred.is_empty());
+        let complete_until = behind.unwrap_or(now).min(now);
+        let (record_count, has_urgent) = (deferred.len(), deferred.iter().any(Record::is_urgent));
         deferred.sort_by_key(|record| record.header.time);
         let ready = deferred.partition_point(|record| record.header.time <= complete_until);
-        let (mut queue, mut has_urgent) = (self.lock(), false);
-        let mut push = |record: Record| {
-            has_urgent |= record.is_urgent();
-            queue.push(record);
-        };
+        let mut queue = self.lock();
+        let mut push = |record| queue.push(record);
         deferred.drain(..ready).for_each(|record| pairing.take(record, &mut push));
         pairing.expire(complete_until, &mut push);
         queue.complete_until = complete_until;
         drop(queue);
         rings.log.flush();
         Round {
-            is_quiet,
-            is_behind: behind.is_some(),
-            record_count: ready,
+            record_count,
             has_urgent,
+            is_behind: behind.is_some(),
             holds_back: !deferred.is_empty(),
         }
     }
@@ -225,50 +200,21 @@ impl Switch {
     }
 }
 
-fn is_recent(time: Option<Instant>) -> bool {
-    time.is_some_and(|time| time.elapsed() < BUSY_INTERVAL)
-}
-
-/// In milliseconds.
-fn gather_time(last_flood: Option<Instant>) -> u16 {
-    if is_recent(last_flood) { FLOOD_MILLISECONDS } else { GATHER_MILLISECONDS }
-}
-
 fn run(shared: &Shared) {
     let [mut dozing, mut gathering] =
         [switch::DOZING, switch::GATHERING].map(|place| Switch { place, is_on: false });
-    let (mut quiet_rounds, mut is_woken) = (0_u8, false);
-    let (mut last_urgent, mut last_flood) = (None, None);
+    let (mut pace, mut is_woken) = (Pace::default(), false);
     while !shared.closed.load(Relaxed) {
-        // The probes hear of both before the rings are read, so that no record lies there unannounced.
-        dozing.set(shared, quiet_rounds >= QUIET_ROUNDS && shared.may_doze.load(Relaxed));
-        gathering.set(shared, gathering.is_on && is_recent(last_urgent));
+        let mode = pace.begin_round(Instant::now(), is_woken, shared.may_doze.load(Relaxed));
+        // Set before the rings are read, so that each record is either read now or sees the new mode.
+        dozing.set(shared, mode == Mode::Dozing);
+        gathering.set(shared, mode == Mode::Gathering);
         let round = shared.go_round();
-        let is_flood = round.is_behind
-            || round.record_count >= FLOOD_RATE * usize::from(gather_time(last_flood));
-        last_flood = is_flood.then(Instant::now).or(last_flood);
-        let is_urgent = round.has_urgent || is_recent(last_flood);
-        last_urgent = is_urgent.then(Instant::now).or(last_urgent);
-        // Other records wait in the queue, so that they cost no thread downstream a wake-up.
-        if is_urgent || is_woken || !gathering.is_on {
+        let next = pace.end_round(Instant::now(), round);
+        if next.wakes_tracker {
             shared.progress.wake();
         }
-        quiet_rounds = if round.is_quiet { quiet_rounds.saturating_add(1) } else { 0 };
-        if round.is_behind {
-            gathering.set(shared, true);
-        } else if gathering.is_on {
-            let milliseconds =
-                if round.holds_back { FLOOD_MILLISECONDS } else { gather_time(last_flood) };
-            is_woken = shared.wait(milliseconds, false);
-        } else if !round.holds_back {
-            let is_dozing = dozing.is_on && round.is_quiet;
-            let milliseconds = if is_dozing { DOZE_MILLISECONDS } else { IDLE_MILLISECONDS };
-            is_woken = shared.wait(milliseconds, true);
-            if is_woken {
-                quiet_rounds = 0;
-                gathering.set(shared, is_recent(last_urgent));
-            }
-        }
+        is_woken = next.wait_milliseconds == 0 || shared.wait(next.wait_milliseconds);
     }
 }
 

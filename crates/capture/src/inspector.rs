@@ -93,16 +93,13 @@ impl Inspector {
         self.view(pid, namespace(pid, "mnt"))
     }
 
-    /// The filesystem as that process saw it, in `mounts` if its namespace is known. A short
-    /// command has ended by the time that its record is read, so its parent stands in for it.
-    fn view_of_actor(&self, actor: Actor, mounts: Option<u32>) -> View {
-        let needs_process = mounts.is_none_or(|mounts| !self.shared.host_mounts.contains(&mounts));
-        let living = [actor.pid, actor.ppid].into_iter().filter(|_| needs_process);
-        let mut living = living.filter_map(|pid| Some((pid, namespace(pid, "mnt")?)));
-        match living.find(|(_, found)| mounts.is_none_or(|mounts| mounts == *found)) {
-            Some((pid, found)) => self.view(pid, Some(found)).seen_by(actor.pid),
-            None => self.view(actor.pid, mounts),
-        }
+    /// The filesystem as that process saw it. A short command has ended by the time that its record
+    /// is read, so the files are reached through its parent, if that has the same mount namespace.
+    fn view_of_actor(&self, actor: Actor, mounts: u32) -> View {
+        let uses_parent = self.reaches_files
+            && !self.shared.host_mounts.contains(&mounts)
+            && namespace(actor.ppid, "mnt") == Some(mounts);
+        self.view(if uses_parent { actor.ppid } else { actor.pid }, Some(mounts)).seen_by(actor.pid)
     }
 
     pub fn own_view(&self) -> View {
@@ -139,10 +136,9 @@ impl Inspector {
             ProcessEvent::Open(open) => open.is_hurried = record.is_hurried,
             ProcessEvent::Exec(exec) => {
                 exec.is_go = self.is_go_namesake(record.header.pid, exec);
-                if effort == Effort::Whole {
-                    exec.checkout =
-                        checkout::of_push(exec, || self.view_of_actor(record.actor(), None))
-                            .map(Box::new);
+                if let Some(mounts) = record.mount_namespace().filter(|_| effort == Effort::Whole) {
+                    let view = || self.view_of_actor(record.actor(), mounts);
+                    exec.checkout = checkout::of_push(exec, view).map(Box::new);
                 }
             }
             _ => {}

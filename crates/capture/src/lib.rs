@@ -29,6 +29,7 @@ mod membership;
 mod messages;
 mod named_files;
 mod offsets;
+mod pace;
 mod pairing;
 mod parts;
 mod permission_files;

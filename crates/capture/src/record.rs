@@ -87,6 +87,11 @@ impl Record {
         credentials.map_or(0, |credentials: Credentials| credentials.uids[0])
     }
 
+    /// That of an exec.
+    pub(crate) fn mount_namespace(&self) -> Option<u32> {
+        u32::read_from_bytes(self.parts()?.find(Tag::MountNamespace)?.bytes).ok()
+    }
+
     /// Those of an exec. They are not redacted, and must not leave this process.
     pub fn raw_arguments(&self) -> Vec<String> {
         let part = self.parts().and_then(|parts| parts.find(Tag::Arguments));

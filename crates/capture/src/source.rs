@@ -86,7 +86,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// The next records, each session's in order. Where there are none, it waits for the drain's next round.
+    /// The next records, each session's in order. Where there are none, it waits for the drain.
     pub(crate) fn next_records(&mut self) -> Vec<Record> {
         let batch = self.drain.next_batch(self.reached);
         self.reached = self.reached.max(batch.complete_until);

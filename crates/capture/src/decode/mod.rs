@@ -50,9 +50,8 @@ const PSEUDO_FILESYSTEMS: [u32; 3] = [0x6e73_6673, 0x5049_4446, 0x0904_1934];
 /// How decoding looks beyond the record.
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
-    /// The filesystem as the record's process saw it. It is given the mount namespace, where the
-    /// record names one.
-    pub view: &'a dyn Fn(Option<u32>) -> View,
+    /// The filesystem as the record's process saw it, in that mount namespace.
+    pub view: &'a dyn Fn(u32) -> View,
     /// Tells which file one of the sensor's descriptors is, as the probes would.
     pub identify: &'a dyn Fn(BorrowedFd) -> Option<FileInfo>,
 }
@@ -178,27 +177,31 @@ impl<'a> Reading<'a> {
     }
 
     fn view(&self, named: &Named) -> View {
-        (self.surroundings.view)(Some(named.name.mount_namespace()))
+        (self.surroundings.view)(named.name.mount_namespace())
     }
 
     /// The path that a name led to, as bytes and as it is reported.
     fn resolve(&self, named: &Named, name: &[u8], follow_last: bool) -> (Vec<u8>, PathName) {
-        let is_unread = name.is_empty() && named.name.is_cut();
-        if name.is_empty() && !is_unread {
+        let is_unreadable = name.is_empty() && named.name.is_cut();
+        if name.is_empty() && !is_unreadable {
             return (named.start.path(), kernel_path(&named.start));
         }
         let view = if named.start.is_cut() { View::without_files(0) } else { self.view(named) };
-        // The probe cannot read a name while the kernel moves its page. That name is taken for an
+        // The probe cannot read a name whose page is not in memory. That name is taken for an
         // unknown file in the starting folder, and never for the folder itself.
-        let name = if is_unread { ELLIPSIS.as_bytes() } else { name };
-        let path = view.resolve(&named.start.path(), name, follow_last && !is_unread);
+        let name = if is_unreadable { ELLIPSIS.as_bytes() } else { name };
+        let path = view.resolve(&named.start.path(), name, follow_last && !is_unreadable);
         let head = if named.start.is_cut() { ELLIPSIS } else { "" };
-        let (text, cut) = ([head, &path_text(&path)].concat(), named.start.is_cut() || is_unread);
+        let (text, cut) =
+            ([head, &path_text(&path)].concat(), named.start.is_cut() || is_unreadable);
         (path, PathName { path: text.into(), resolved: false, cut })
     }
 
     /// The file that has a resolved path by now.
     fn identify(&self, named: &Named, path: &[u8]) -> Option<FileInfo> {
+        if named.name.is_cut() {
+            return None;
+        }
         (self.surroundings.identify)(self.view(named).reach(path)?.as_fd())
     }
 
@@ -219,6 +222,7 @@ impl<'a> Reading<'a> {
 
     fn exec(&mut self) -> Option<ProcessEvent> {
         let credentials = self.credentials()?;
+        let mounts = self.parts.take_value(Tag::MountNamespace)?;
         let streams = [self.stream()?, self.stream()?, self.stream()?];
         let info: FileInfo = self.parts.take_value(Tag::File)?;
         let program = self.parts.take(Tag::Path)?;
@@ -233,8 +237,9 @@ impl<'a> Reading<'a> {
             script
         });
         let arguments = self.parts.take(Tag::Arguments)?;
-        let repository = (self.effort == Effort::Whole && !cwd.is_cut())
-            .then(|| (self.surroundings.view)(None).repository(&cwd.path()).map(text::from_bytes));
+        let repository = (self.effort == Effort::Whole && !cwd.is_cut()).then(|| {
+            (self.surroundings.view)(mounts).repository(&cwd.path()).map(text::from_bytes)
+        });
         Some(ProcessEvent::Exec(Box::new(Exec {
             kind: if is_in_memory(&info, &program) { FileKind::Memory } else { FileKind::Regular },
             program: kernel_path(&program),

@@ -107,7 +107,7 @@ impl Lookups {
         !self.slow.is_empty()
     }
 
-    /// If the look-up that was just asked for is given up, its result is still used once it comes.
+    /// Has the pending look-up's result used even if it comes after the timeout.
     pub fn keep_late_result(&mut self) {
         if let Some(lookup) = &mut self.wanted {
             lookup.is_useful_late = true;
