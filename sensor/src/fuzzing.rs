@@ -271,7 +271,12 @@ pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
         serde_json::json!({"record": alert, "time": Time(1), "facts": [], "is_posted": false});
     let stash = format!("{0} {0} Tester <a@b.test> 1700000000 +0000\tWIP on main", "a".repeat(40));
     let [exec, send] = sample_calls();
+    let [request, report] = sensor_capture::fuzzing::sample_internal_messages();
     vec![
+        ("internal_messages", request),
+        ("internal_messages", report),
+        ("system_files", b"a:x:1000:1::/home/a/:/bin/sh\nnameserver fe80::1%eth0\nsearch a.test. # b\n203.0.113.9 A.test".to_vec()),
+        ("system_files", b"HOME=/home/a\0API_KEY=b=c\0cut".to_vec()),
         ("held_calls", exec),
         ("held_calls", send),
         ("held_commands", b"pkill -u tester --signal INT -fi (node|deno)".to_vec()),
@@ -302,7 +307,7 @@ pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
 
 pub type Target = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Target); 14] = [
+pub const TARGETS: [(&str, Target); 16] = [
     ("records", records),
     ("trace", trace),
     ("messages", messages),
@@ -317,6 +322,8 @@ pub const TARGETS: [(&str, Target); 14] = [
     ("held_calls", held_call),
     ("held_commands", held_command),
     ("spool", spool),
+    ("system_files", sensor_capture::fuzzing::system_files),
+    ("internal_messages", sensor_capture::fuzzing::internal_message),
 ];
 
 #[cfg(test)]

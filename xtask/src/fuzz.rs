@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::host;
 
-const DECODERS: [&str; 14] = [
+const DECODERS: [&str; 16] = [
     "records",
     "trace",
     "messages",
@@ -21,6 +21,8 @@ const DECODERS: [&str; 14] = [
     "held_calls",
     "held_commands",
     "spool",
+    "system_files",
+    "internal_messages",
 ];
 
 /// So that it builds with the versions that ship.

@@ -1,12 +1,14 @@
-//! The ways in for the fuzzer: records of the rings, arguments, and permission files.
+//! The ways in for the fuzzer: records of the rings, arguments, the files that a watched process
+//! controls, and what the sensor's processes send each other.
 
 use std::sync::LazyLock;
 
-use sensor_host::view::View;
+use sensor_host::{host, view::View};
 use sensor_model::{
     event::{Event, Operation, What},
     redact::Redactor,
     time::Time,
+    workspace::{FileChanges, HelperReport},
 };
 
 use crate::{
@@ -15,6 +17,8 @@ use crate::{
     pairing::Pairing,
     parts::Parts,
     permission_files::{PermissionFiles, PermissionRules},
+    procfs,
+    protocol::Request,
 };
 
 static DECODER: LazyLock<Option<Decoder>> =
@@ -91,6 +95,7 @@ pub fn sample() -> Vec<u8> {
     let address = (Tag::Address, &[2, 0, 0, 53, 203, 0, 113, 9, 0, 0, 0, 0, 0, 0, 0, 0][..]);
     let exec = [
         (Tag::Credentials, &[0; 32][..]),
+        (Tag::MountNamespace, &[0; 4]),
         file,
         socket,
         file,
@@ -136,4 +141,24 @@ pub fn widens_permissions(text: &str, config: &sensor_model::config::Config) -> 
     let (rules, mut files) = (PermissionRules::new(config), PermissionFiles::new());
     let mut widens = |path: &&str| files.update(rules.snapshot_of(path, text), true).is_some();
     ["/.claude/settings.json", "/.codex/config.toml"].iter().filter(|path| widens(path)).count() > 0
+}
+
+/// The bytes stand for a container's `passwd`, `resolv.conf` and `hosts`, and for an environment.
+pub fn system_files(bytes: &[u8]) -> bool {
+    let text = sensor_model::text::from_bytes(bytes);
+    let naming = host::parse_naming(&text, &text);
+    let accounts = host::parse_accounts(&text);
+    naming.hosts.len() + accounts.len() + procfs::parse_variables(bytes).len() > 0
+}
+
+/// A request of the main process, or a report of a workspace helper. Each goes to a process with
+/// more rights than its sender.
+pub fn internal_message(bytes: &[u8]) -> bool {
+    borsh::from_slice::<Request>(bytes).is_ok() | borsh::from_slice::<HelperReport>(bytes).is_ok()
+}
+
+pub fn sample_internal_messages() -> [Vec<u8>; 2] {
+    let report = HelperReport::Changed(FileChanges::without_checkpoint("no room"));
+    let request = Request::Revert { session: 7, path: "/home/tester/.bashrc".into() };
+    [borsh::to_vec(&request), borsh::to_vec(&report)].map(Result::unwrap_or_default)
 }

@@ -144,6 +144,10 @@ pub fn home(pid: u32, uid: u32, view: &View) -> Option<String> {
 /// The names and values of a process's variables that are not empty. None where it shows no environment.
 pub fn variables(pid: u32) -> Option<Vec<(String, String)>> {
     let environment = read(pid, "environ", ENVIRONMENT_LIMIT).filter(|bytes| !bytes.is_empty())?;
+    Some(parse_variables(&environment))
+}
+
+pub(crate) fn parse_variables(environment: &[u8]) -> Vec<(String, String)> {
     let parse = |variable: &[u8]| {
         let name = &variable[..variable.iter().position(|byte| *byte == b'=')?];
         // Anything else may be a piece of a value, which a program has cut with a NUL.
@@ -152,7 +156,7 @@ pub fn variables(pid: u32) -> Option<Vec<(String, String)>> {
         let value = &variable[name.len() + 1..];
         (is_name && !value.is_empty()).then(|| (text::from_bytes(name), text::from_bytes(value)))
     };
-    Some(environment.split(|byte| *byte == 0).filter_map(parse).collect())
+    environment.split(|byte| *byte == 0).filter_map(parse).collect()
 }
 
 pub fn origin(pid: u32) -> Origin {

@@ -65,8 +65,11 @@ pub fn own_view() -> View {
 
 /// The id and the home folder, as it is spelled, of root and of each person with a local account.
 pub fn accounts(view: &View) -> Vec<(u32, String)> {
-    let accounts = view.read_text("/etc/passwd").unwrap_or_default();
-    let accounts = accounts.lines().filter_map(|line| {
+    parse_accounts(&view.read_text("/etc/passwd").unwrap_or_default())
+}
+
+pub fn parse_accounts(text: &str) -> Vec<(u32, String)> {
+    let accounts = text.lines().filter_map(|line| {
         let mut fields = line.split(':');
         let uid =
             fields.nth(2)?.parse().ok().filter(|uid| *uid == 0 || *uid >= FIRST_PERSON_UID)?;
@@ -93,7 +96,7 @@ pub fn naming(view: &View, network_namespace: Option<u32>) -> Naming {
     Naming { network_namespace, ..parse_naming(&settings, &hosts) }
 }
 
-fn parse_naming(settings: &str, hosts: &str) -> Naming {
+pub fn parse_naming(settings: &str, hosts: &str) -> Naming {
     let values = |keys: &'static [&str]| {
         let lines = words_by_line(settings)
             .filter_map(|mut words| keys.contains(&words.next()?).then_some(words));
