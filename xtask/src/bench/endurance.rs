@@ -15,7 +15,7 @@ use super::{
     figures::{Samples, print_heading, print_row, rounded},
     limits::start_resting,
     overhead::GREP,
-    sensor::Sensor,
+    sensor::{Sensor, checkpoints_for},
     stage::{FOR_EVER, Process, Stage, timed},
 };
 
@@ -24,7 +24,9 @@ const SOAK_MINUTES: u32 = 30;
 const SOAK_SESSIONS: u32 = 10_000;
 /// With the agent itself, a session has a hundred processes.
 const SOAK_COMMANDS: &str = "99";
-/// Small rooms, so that the database reaches them within the time.
+/// How much more memory the last three samples may show than the three before them.
+const SOAK_GROWTH: f64 = 1.1;
+/// Small size limits, so that the database reaches them within the time.
 const SOAK_SETTINGS: &str = "metrics.listen = 9477
 [retention]
 alerts_mib = 1
@@ -138,7 +140,8 @@ fn metric(name: &str) -> Result<String> {
 }
 
 pub fn soak(stage: &Stage) -> Result<()> {
-    let sensor = Sensor::start(stage, SOAK_SETTINGS, &[])?;
+    let settings = format!("{}\n{SOAK_SETTINGS}", checkpoints_for("workload"));
+    let sensor = Sensor::start(stage, &settings, &[])?;
     let before = sensor.cpu_seconds()?;
     print_heading(&[
         "Minute",
@@ -161,12 +164,12 @@ pub fn soak(stage: &Stage) -> Result<()> {
         let minute = format!("{:.0}", began.elapsed().as_secs_f64() / 60.0);
         let (live, lost) =
             (status.get("sessions")?.to_string(), status.get("lost_events")?.to_string());
-        let descriptors = sensor.process.descriptors()?.to_string();
+        let (memory, descriptors) = (sensor.memory()?, sensor.process.descriptors()?.to_string());
         print_row(&[
             minute,
             begun.to_string(),
             live,
-            rounded(sensor.memory()?),
+            rounded(memory),
             processes?,
             sessions?,
             files?,
@@ -174,9 +177,9 @@ pub fn soak(stage: &Stage) -> Result<()> {
             rounded(sensor.database()?),
             lost,
         ]);
-        anyhow::Ok(())
+        anyhow::Ok(memory)
     };
-    let mut agents = Vec::<Process>::new();
+    let (mut agents, mut memory) = (Vec::<Process>::new(), Vec::new());
     for begun in 1..=SOAK_SESSIONS {
         // Two sessions label new files, and the third raises an alert.
         let (kind, file) = if begun % 3 == 0 {
@@ -193,7 +196,7 @@ pub fn soak(stage: &Stage) -> Result<()> {
         drop(ended);
         thread::sleep((began + pause * begun).saturating_duration_since(Instant::now()));
         if begun % (SOAK_SESSIONS / 10) == 0 {
-            sample(begun)?;
+            memory.push(sample(begun)?);
         }
     }
     agents.iter_mut().try_for_each(|agent| agent.0.wait().map(drop))?;
@@ -205,5 +208,9 @@ pub fn soak(stage: &Stage) -> Result<()> {
         sensor.status()?.get("events")?,
         sensor.cpu_seconds()? - before
     );
+    let sums: Vec<f64> = memory.rchunks(3).map(|three| three.iter().sum()).collect();
+    let growth = sums[0] / sums[1];
+    println!("The last three samples of memory under load are {growth:.2} times the three before.");
+    ensure!(growth <= SOAK_GROWTH, "memory is not level");
     Ok(())
 }

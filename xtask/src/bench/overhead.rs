@@ -37,7 +37,6 @@ const WHOLE: (&str, f64) = ("ms", 1e6);
 const UNRELATED: &str = "`getppid`";
 const ONE_FILE: &str = "open one file";
 const NEW_FILES: &str = "open new files";
-const SCRIPT: &str = "run a script";
 const WORKLOADS: [Workload; 8] = [
     Workload {
         name: UNRELATED,
@@ -70,7 +69,7 @@ const WORKLOADS: [Workload; 8] = [
         events: None,
     },
     Workload {
-        name: SCRIPT,
+        name: "run a script",
         words: &["script", MILLISECONDS, FOR_EVER],
         unit: ("µs", 1e3),
         events: None,
@@ -209,20 +208,19 @@ fn count_program_runs(stage: &Stage) -> Result<(String, Samples)> {
 }
 
 fn print_target_rows(table: &Table, (set, program_runs): (String, Samples)) {
-    let added = |is_watched, workload, kind| {
+    let added = |workload, kind| {
         let plain = &table[&(true, workload, Kind::Nothing)].wall;
-        table[&(is_watched, workload, kind)].wall.paired(plain, |own, plain| own - plain)
+        table[&(true, workload, kind)].wall.paired(plain, |own, plain| own - plain)
     };
     let share = |workload| {
-        let peers = added(true, workload, Kind::Bpftrace);
-        added(true, workload, Kind::Sensor).paired(&peers, |own, peers| own / peers * 100.0)
+        let peers = added(workload, Kind::Bpftrace);
+        added(workload, Kind::Sensor).paired(&peers, |own, peers| own / peers * 100.0)
     };
     let cpu = table[&(true, NEW_FILES, Kind::Sensor)].marginal_cpu.clone();
     print_targets(&[
         ("Added to a watched, repeated open, % of what bpftrace adds", share(ONE_FILE), "10"),
         ("Added to an open of a new file, % of what bpftrace adds", share(NEW_FILES), "20"),
         ("The daemon's CPU for each new file, ns", cpu, "1500"),
-        ("Added to an unwatched script's start, µs", added(false, SCRIPT, Kind::Sensor), "20"),
         (
             &format!("Programs that run for an unrelated syscall, on {set}"),
             program_runs,
@@ -231,7 +229,7 @@ fn print_target_rows(table: &Table, (set, program_runs): (String, Samples)) {
     ]);
 }
 
-/// A fifth of what an empty program adds is within the noise of a few rounds, so these get many.
+/// What unwatched processes pay is within the noise of a few rounds, so this has many.
 pub fn bystanders(stage: &Stage) -> Result<()> {
     let calls = [
         ("`getppid`, watched", "unrelated", true),
@@ -241,10 +239,11 @@ pub fn bystanders(stage: &Stage) -> Result<()> {
     ];
     let mut order = [Kind::Nothing, Kind::Empty, Kind::Sensor];
     let mut times = BTreeMap::<(&str, Kind), Samples>::new();
+    let script = ("a script, unwatched", "script", false);
     for _ in 0..BYSTANDER_ROUNDS {
         for kind in order {
             let watcher = Watcher::start(kind, stage)?;
-            for (name, deed, is_watched) in calls {
+            for (name, deed, is_watched) in calls.into_iter().chain([script]) {
                 let mut work = watcher.work(stage, &[deed, "40", FOR_EVER], is_watched);
                 let (deeds, time) = timed(&mut work)?;
                 times.entry((name, kind)).or_default().0.push(time / deeds);
@@ -264,6 +263,9 @@ pub fn bystanders(stage: &Stage) -> Result<()> {
         let interval = format!("{} to {}", share(low), share(high));
         print_row(&[name.into(), rounded(empty), share(more.median()), interval]);
     }
+    let [watched, plain] = [Kind::Sensor, Kind::Nothing].map(|kind| &times[&(script.0, kind)]);
+    let added = watched.paired(plain, |watched, plain| (watched - plain) / 1e3);
+    print_targets(&[("Added to an unwatched script's start, µs", added, "20")]);
     Ok(())
 }
 
