@@ -105,6 +105,38 @@ fn a_symlink_in_a_container_is_followed_for_a_command_that_has_ended() {
     );
 }
 
+/// The sandbox has ended by the time that the daemon reads of the push.
+fn alerts_for_forced_push_in_sandbox(branch: &str) -> usize {
+    let sandbox = Sandbox::new();
+    sandbox.prepare(&format!(
+        "git init -qb {branch}; git -c user.name=a -c user.email=a@b commit -qm a --allow-empty
+        git remote add origin http://127.0.0.1:9/project; git config push.default current"
+    ));
+    let daemon = Daemon::start(&sandbox, "");
+    let (before, after) = (pause("before"), pause("after"));
+    let step = format!("{before}; unshare -Urm sh -c 'git push -qf 2>&-; true'; {after}");
+    let _agent = Background::start(&mut daemon.agent(&[step]));
+    sandbox.await_pause("before");
+    daemon.only_session();
+    daemon.signal(Signal::SIGSTOP);
+    sandbox.end_pause("before");
+    sandbox.await_pause("after");
+    daemon.signal(Signal::SIGCONT);
+    daemon.only_session();
+    sandbox.end_pause("after");
+    daemon.next_ended().alerts.len()
+}
+
+#[test]
+fn a_forced_push_of_the_agents_own_branch_in_a_sandbox_is_quiet() {
+    assert_eq!(alerts_for_forced_push_in_sandbox("fix"), 0);
+}
+
+#[test]
+fn a_forced_push_of_a_shared_branch_in_a_sandbox_alerts() {
+    assert_eq!(alerts_for_forced_push_in_sandbox("main"), 1);
+}
+
 #[test]
 fn a_container_that_no_runtime_names_is_known_by_its_namespace_and_is_adopted() {
     let sandbox = Sandbox::new();

@@ -110,7 +110,7 @@ impl Capture {
                     LAUNCHED => {
                         fired.extend(
                             self.inspector
-                                .event(&record, self.time_of(&record))
+                                .event(&record, self.time_of(&record), None)
                                 .and_then(|event| probe_of(&record, &event, canary.id())),
                         );
                     }

@@ -17,20 +17,24 @@ pub fn read(repository: &str, view: &View) -> Option<Checkout> {
     let mut folder = path::join(repository, ".git");
     // A linked worktree or a submodule has a file that says where its folder is.
     if let Some(pointer) = text_of(&folder) {
-        folder = path::join(repository, pointer.strip_prefix("gitdir:")?.trim());
+        folder = linked_folder(repository, &pointer)?;
     }
     let common = text_of(&path::join(&folder, "commondir")).unwrap_or_default();
     let config = text_of(&path::join(&path::join(&folder, common.trim()), "config"));
     Some(Checkout::parse(&text_of(&path::join(&folder, "HEAD"))?, &config.unwrap_or_default()))
 }
 
-/// None where the exec is no push. The view is made only for one.
-pub fn of_push(exec: &Exec, view: impl FnOnce() -> View) -> Option<Checkout> {
+/// The folder that the text of a `.git` file names.
+pub fn linked_folder(repository: &str, pointer: &str) -> Option<String> {
+    Some(path::join(repository, pointer.strip_prefix("gitdir:")?.trim()))
+}
+
+/// None where the exec is no push.
+pub fn of_push(exec: &Exec, view: &View) -> Option<Checkout> {
     let arguments =
         Arguments(exec.args.get(1..).filter(|_| path::file_name(&exec.program.path) == "git")?);
     Push::of(arguments)?;
     let folder =
         arguments.values_of("-C").fold(exec.cwd.clone(), |folder, next| path::join(&folder, next));
-    let (view, folder) = (view(), text::to_bytes(&folder));
-    read(&text::from_bytes(view.repository(&folder)?), &view)
+    read(&text::from_bytes(view.repository(&text::to_bytes(&folder))?), view)
 }

@@ -12,8 +12,8 @@ use sensor_model::{
 };
 
 use crate::{
-    Record,
-    decode::{Decoder, Effort, Surroundings, held_sends},
+    Record, checkout,
+    decode::{Decoder, Surroundings, held_sends},
     pairing::Pairing,
     parts::Parts,
     permission_files::{PermissionFiles, PermissionRules},
@@ -40,7 +40,6 @@ pub fn events(mut bytes: &[u8]) -> Vec<Event> {
                 &header,
                 parts,
                 Surroundings { view: &|_| View::new(header.pid, true), identify: &|_| None },
-                Effort::Whole,
             )
         });
         let time = Time(0_i64.saturating_add_unsigned(header.time));
@@ -143,12 +142,20 @@ pub fn widens_permissions(text: &str, config: &sensor_model::config::Config) -> 
     ["/.claude/settings.json", "/.codex/config.toml"].iter().filter(|path| widens(path)).count() > 0
 }
 
-/// The bytes stand for a container's `passwd`, `resolv.conf` and `hosts`, and for an environment.
+/// The bytes stand for a container's `passwd`, `resolv.conf` and `hosts`, for a process's files
+/// under `/proc`, and for a `.git` file.
 pub fn system_files(bytes: &[u8]) -> bool {
     let text = sensor_model::text::from_bytes(bytes);
-    let naming = host::parse_naming(&text, &text);
-    let accounts = host::parse_accounts(&text);
-    naming.hosts.len() + accounts.len() + procfs::parse_variables(bytes).len() > 0
+    let taken = [
+        !host::parse_naming(&text, &text).hosts.is_empty(),
+        !host::parse_accounts(&text).is_empty(),
+        !procfs::parse_variables(bytes).is_empty(),
+        procfs::mapped_uid(&text, 1000).is_some(),
+        procfs::parse_thread_state(&text).is_some(),
+        procfs::field(&text, "Tgid").is_some(),
+        checkout::linked_folder("/home/tester/project", &text).is_some(),
+    ];
+    taken.contains(&true)
 }
 
 /// A request of the main process, or a report of a workspace helper. Each goes to a process with

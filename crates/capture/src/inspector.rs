@@ -15,7 +15,7 @@ use sensor_model::{
 
 use crate::{
     CaptureError, Record, checkout,
-    decode::{Decoder, Effort, Surroundings, file_id, stream},
+    decode::{Decoder, Surroundings, file_id, stream},
     permission_files::PermissionRules,
     procfs::{self, credentials, link, namespace, read},
     queries::Queries,
@@ -106,23 +106,11 @@ impl Inspector {
         self.view(std::process::id(), None)
     }
 
-    /// None where the record reports nothing that counts.
-    pub fn event(&self, record: &Record, time: Time) -> Option<Event> {
-        self.decode(record, time, Effort::Whole)
-    }
-
-    /// A candidate's exec, which lacks its repository.
-    pub fn glance(&self, record: &Record, time: Time) -> Option<Event> {
-        self.decode(record, time, Effort::Glance)
-    }
-
-    fn decode(&self, record: &Record, time: Time, effort: Effort) -> Option<Event> {
-        let surroundings = Surroundings {
-            view: &|mounts| self.view_of_actor(record.actor(), mounts),
-            identify: &|file| self.queries().identify(file),
-        };
+    /// None where the record reports nothing that counts. `agent` is the process whose files stand
+    /// in for those of a command that has ended.
+    pub fn event(&self, record: &Record, time: Time, agent: Option<u32>) -> Option<Event> {
         let header = &record.header;
-        if header.operation == Operation::Exec && effort == Effort::Whole && self.reaches_files {
+        if header.operation == Operation::Exec && self.reaches_files {
             self.shared.decoder.inherit_secrets(header.session, || {
                 // A short command has ended by now.
                 let found =
@@ -130,17 +118,32 @@ impl Inspector {
                 found.into_iter().flatten().map(|(_, value)| value).collect()
             });
         }
+        let mut event = self.glance(record, time)?;
+        if let What::Process(actor, ProcessEvent::Exec(exec)) = &mut event.what {
+            // A sandbox ends with its command, and shows the agent's repositories at the same paths.
+            let view = Some(self.view_of_actor(*actor, record.mount_namespace()?))
+                .filter(View::has_files)
+                .unwrap_or_else(|| self.view_of(agent.unwrap_or(actor.pid)));
+            // A path that was cut does not begin at the root.
+            let cwd = Some(text::to_bytes(&exec.cwd)).filter(|cwd| cwd.starts_with(b"/"));
+            exec.repository = cwd.and_then(|cwd| view.repository(&cwd).map(text::from_bytes));
+            exec.checkout = checkout::of_push(exec, &view).map(Box::new);
+        }
+        Some(event)
+    }
+
+    /// The same, but an exec's working folder is not touched, so it lacks its repository. That is
+    /// enough to tell whether it starts an agent.
+    pub fn glance(&self, record: &Record, time: Time) -> Option<Event> {
+        let surroundings = Surroundings {
+            view: &|mounts| self.view_of_actor(record.actor(), mounts),
+            identify: &|file| self.queries().identify(file),
+        };
         let mut process_event =
-            self.shared.decoder.decode(&record.header, record.parts()?, surroundings, effort)?;
+            self.shared.decoder.decode(&record.header, record.parts()?, surroundings)?;
         match &mut process_event {
             ProcessEvent::Open(open) => open.is_hurried = record.is_hurried,
-            ProcessEvent::Exec(exec) => {
-                exec.is_go = self.is_go_namesake(record.header.pid, exec);
-                if let Some(mounts) = record.mount_namespace().filter(|_| effort == Effort::Whole) {
-                    let view = || self.view_of_actor(record.actor(), mounts);
-                    exec.checkout = checkout::of_push(exec, view).map(Box::new);
-                }
-            }
+            ProcessEvent::Exec(exec) => exec.is_go = self.is_go_namesake(record.header.pid, exec),
             _ => {}
         }
         Some(Event { time, what: What::Process(record.actor(), process_event) })

@@ -36,7 +36,7 @@ pub(crate) fn link(pid: u32, name: &str) -> Option<Vec<u8>> {
     Some(target.strip_suffix(b" (deleted)").map(<[u8]>::to_vec).unwrap_or(target))
 }
 
-fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+pub(crate) fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
@@ -81,7 +81,10 @@ pub(crate) enum ThreadState {
 }
 
 pub(crate) fn thread_state(thread: u32) -> Option<ThreadState> {
-    let state = read_text(thread, "syscall")?;
+    parse_thread_state(&read_text(thread, "syscall")?)
+}
+
+pub(crate) fn parse_thread_state(state: &str) -> Option<ThreadState> {
     if state.starts_with("running") {
         return Some(ThreadState::Runnable);
     }
@@ -120,7 +123,11 @@ pub fn processes(scope: Option<&Path>) -> Vec<u32> {
 
 /// The id that a user of the host has in a process's user namespace.
 pub fn uid_inside(pid: u32, uid: u32) -> Option<u32> {
-    read_text(pid, "uid_map")?.lines().find_map(|line| {
+    mapped_uid(&read_text(pid, "uid_map")?, uid)
+}
+
+pub(crate) fn mapped_uid(uid_map: &str, uid: u32) -> Option<u32> {
+    uid_map.lines().find_map(|line| {
         let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());
         let (inside, outside, count) = (numbers.next()??, numbers.next()??, numbers.next()??);
         uid.checked_sub(outside).filter(|offset| *offset < count)?.checked_add(inside)

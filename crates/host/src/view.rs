@@ -117,6 +117,10 @@ impl View {
         nix::fcntl::open(self.outside(path)?.as_slice(), flags, Mode::empty()).ok()
     }
 
+    pub fn has_files(&self) -> bool {
+        self.root.is_some()
+    }
+
     pub fn is_hosts(&self) -> bool {
         self.root.as_ref().is_some_and(Vec::is_empty)
     }

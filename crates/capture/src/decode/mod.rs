@@ -61,20 +61,12 @@ pub struct Decoder {
     secrets: Mutex<Recent<SessionNumber, RecentSecrets>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Effort {
-    /// Enough to tell whether an exec starts an agent. Its working folder is not touched.
-    Glance,
-    Whole,
-}
-
 /// One record that is being decoded.
 struct Reading<'a> {
     decoder: &'a Decoder,
     surroundings: Surroundings<'a>,
     header: &'a Header,
     parts: Parts<'a>,
-    effort: Effort,
 }
 
 /// A name as the process passed it, and the folder it starts from.
@@ -118,10 +110,9 @@ impl Decoder {
         header: &Header,
         parts: Parts,
         surroundings: Surroundings,
-        effort: Effort,
     ) -> Option<ProcessEvent> {
         use Operation as Op;
-        let mut reading = Reading { decoder: self, surroundings, header, parts, effort };
+        let mut reading = Reading { decoder: self, surroundings, header, parts };
         match header.operation {
             Op::Candidate | Op::Receive | Op::HandOver | Op::Hold => None,
             Op::Lookup | Op::Answer => reading.conversation(),
@@ -222,7 +213,7 @@ impl<'a> Reading<'a> {
 
     fn exec(&mut self) -> Option<ProcessEvent> {
         let credentials = self.credentials()?;
-        let mounts = self.parts.take_value(Tag::MountNamespace)?;
+        self.parts.take(Tag::MountNamespace)?;
         let streams = [self.stream()?, self.stream()?, self.stream()?];
         let info: FileInfo = self.parts.take_value(Tag::File)?;
         let program = self.parts.take(Tag::Path)?;
@@ -237,9 +228,6 @@ impl<'a> Reading<'a> {
             script
         });
         let arguments = self.parts.take(Tag::Arguments)?;
-        let repository = (self.effort == Effort::Whole && !cwd.is_cut()).then(|| {
-            (self.surroundings.view)(mounts).repository(&cwd.path()).map(text::from_bytes)
-        });
         Some(ProcessEvent::Exec(Box::new(Exec {
             kind: if is_in_memory(&info, &program) { FileKind::Memory } else { FileKind::Regular },
             program: kernel_path(&program),
@@ -248,7 +236,6 @@ impl<'a> Reading<'a> {
             file,
             args: self.decoder.arguments(self.header.session, arguments.bytes, arguments.is_cut()),
             args_cut: arguments.is_cut(),
-            repository: repository.flatten(),
             cwd: kernel_path(&cwd).path.to_string(),
             credentials,
             streams,

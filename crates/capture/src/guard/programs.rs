@@ -140,7 +140,7 @@ impl GuardedSession {
             credentials: procfs::credentials(thread)?,
             ..self.inspector.complete(thread, exec)
         };
-        exec.checkout = checkout::of_push(&exec, || view).map(Box::new);
+        exec.checkout = checkout::of_push(&exec, &view).map(Box::new);
         Some(SensitiveCall {
             kind,
             process_events: [ProcessEvent::Exec(exec.into())].into_iter().chain(effects).collect(),

@@ -89,7 +89,7 @@ impl Undecided {
             _ => None,
         };
         let agent = discovery.recognise(&candidate(inspector.glance(record, *time))?, inspector)?;
-        Some((candidate(inspector.event(record, *time))?, agent))
+        Some((candidate(inspector.event(record, *time, None))?, agent))
     }
 }
 

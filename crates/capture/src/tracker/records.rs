@@ -47,13 +47,15 @@ struct Named {
     session: SessionNumber,
     record: Record,
     time: Time,
+    /// For an exec: the session's oldest process.
+    agent: Option<u32>,
     /// For an exec by a child of the launcher: the homes that are known already.
     known_homes: Option<Vec<String>>,
 }
 
 impl Named {
     fn decode(inspector: &Inspector, named: &Self) -> Option<Event> {
-        let mut event = inspector.event(&named.record, named.time)?;
+        let mut event = inspector.event(&named.record, named.time, named.agent)?;
         // `env HOME=… agent` gives the agent another home than the launcher has.
         if let (What::Process(actor, ProcessEvent::Exec(exec)), Some(known)) =
             (&mut event.what, &named.known_homes)
@@ -140,7 +142,7 @@ impl Tracker {
             return;
         }
         if !record.needs_files() {
-            let event = self.capture.without_files.event(&record, time);
+            let event = self.capture.without_files.event(&record, time, None);
             if header.may_repeat {
                 self.routing.repeating.insert((header.pid, header.start), event.is_some());
             }
@@ -149,9 +151,11 @@ impl Tracker {
         let Some(tracked) = self.sessions.get(&session) else { return };
         let is_command = header.ppid != 0 && header.ppid == tracked.start.launcher_pid;
         let known_homes = is_command.then(|| tracked.start.homes.clone());
+        let oldest = || Some(tracked.processes.values().min_by_key(|actor| actor.start)?.pid);
+        let agent = (header.operation == Operation::Exec).then(oldest).flatten();
         self.look_up(
             Subject::session(session, tracked.user()),
-            Named { session, record, time, known_homes },
+            Named { session, record, time, agent, known_homes },
             Named::decode,
             |tracker, named, event| tracker.follow(named.session, &named.record, event),
         );
