@@ -182,7 +182,8 @@ pub mod switch {
     pub const DOZING: u32 = 2;
     /// No switch: it changes whenever a watched process has moved a folder or a mount, or may have.
     pub const MOVES: u32 = 3;
-    /// The rings' reader will look again within a few milliseconds, so only a held send wakes it.
+    /// The rings' reader will look again within a few milliseconds, so only a held send or a
+    /// filling ring wakes it.
     pub const GATHERING: u32 = 4;
     pub const COUNT: u32 = 5;
 }

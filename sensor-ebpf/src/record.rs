@@ -397,9 +397,12 @@ impl Record {
                 // A wake-up interrupts this CPU, and no fork or exit is worth that.
                 let wakes = match self.header().operation {
                     Operation::Fork | Operation::Exit => is_on(switch::DOZING),
-                    // Its process waits for the verdict.
+                    // Its process may be waiting for the verdict.
                     Operation::Hold => true,
-                    _ => !is_on(switch::GATHERING),
+                    _ => {
+                        !is_on(switch::GATHERING)
+                            || PRIORITY.query(QUERY_WAITING_BYTES) >= PRIORITY.query(QUERY_SIZE) / 4
+                    }
                 };
                 self.send(&PRIORITY, wakes)
             }

@@ -21,7 +21,7 @@ use sensor_host::{clock::boot_time, waker::Waker};
 use sensor_model::event::HeldCall;
 
 use crate::{
-    pace::{Mode, Pace, Round},
+    pace::{DOZE_MILLISECONDS, Mode, Pace, Round},
     pairing::Pairing,
     parts::Parts,
     probes::Rings,
@@ -33,7 +33,7 @@ use crate::{
 /// So that neither ring waits long for the other.
 const ROUND_LIMIT: usize = 4096;
 /// The tracker goes on after this long, even if the drain has not woken it.
-const BATCH_WAIT_MILLISECONDS: u16 = 2000;
+const BATCH_WAIT_MILLISECONDS: u16 = 2 * DOZE_MILLISECONDS;
 
 struct Shared {
     queue: Mutex<Queue>,
@@ -98,7 +98,7 @@ impl Drain {
         HeldCallSender(self.0.clone())
     }
 
-    /// Waits until the drain has more, where it has had no record since `reached`.
+    /// If the drain has read nothing past the time `reached`, this first waits for it.
     pub fn next_batch(&self, reached: u64) -> RecordBatch {
         let shared = &self.0;
         shared.progress.reset();
@@ -123,7 +123,7 @@ impl HeldCallSender {
         // This thread goes round itself, so that the call does not wait for records to gather.
         let round = shared.go_round();
         shared.progress.wake();
-        if round.holds_back {
+        if round.has_deferred {
             shared.waker.wake();
         }
     }
@@ -149,7 +149,7 @@ impl Shared {
         self.reader.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Returns whether it was woken within the limit. An interruption counts as that.
+    /// Returns whether it was woken within the limit. A signal counts as a wake-up.
     fn wait(&self, milliseconds: u16) -> bool {
         // The waker needs no reset: each of its wake-ups is an edge, and its count cannot fill up.
         self.wake_ups.wait(&mut [EpollEvent::empty(); 3], milliseconds) != Ok(0)
@@ -160,9 +160,9 @@ impl Shared {
         let Reader { rings, deferred, pairing } = &mut *reader;
         // Whatever caused a record from before now was on a ring before now. So, once both rings
         // are read, those records can go on in order; later ones wait for the next round.
-        let now = boot_time();
-        let priority_until = read(&mut rings.priority, deferred);
-        let bulk_until = read(&mut rings.bulk, deferred);
+        let (now, reached) = (boot_time(), self.lock().complete_until);
+        let priority_until = read(&mut rings.priority, deferred, reached);
+        let bulk_until = read(&mut rings.bulk, deferred, reached);
         let behind = priority_until.into_iter().chain(bulk_until).min();
         let complete_until = behind.unwrap_or(now).min(now);
         let (record_count, has_urgent) = (deferred.len(), deferred.iter().any(Record::is_urgent));
@@ -179,21 +179,21 @@ impl Shared {
             record_count,
             has_urgent,
             is_behind: behind.is_some(),
-            holds_back: !deferred.is_empty(),
+            has_deferred: !deferred.is_empty(),
         }
     }
 }
 
-/// One of the probes' switches, as they have last heard of it.
+/// One of the probes' switches, with the value that was last written to it.
 struct Switch {
-    place: u32,
+    index: u32,
     is_on: bool,
 }
 
 impl Switch {
     fn set(&mut self, shared: &Shared, is_on: bool) {
         if is_on != self.is_on
-            && shared.reader().rings.switches.set(self.place, u32::from(is_on), 0).is_ok()
+            && shared.reader().rings.switches.set(self.index, u32::from(is_on), 0).is_ok()
         {
             self.is_on = is_on;
         }
@@ -202,11 +202,11 @@ impl Switch {
 
 fn run(shared: &Shared) {
     let [mut dozing, mut gathering] =
-        [switch::DOZING, switch::GATHERING].map(|place| Switch { place, is_on: false });
+        [switch::DOZING, switch::GATHERING].map(|index| Switch { index, is_on: false });
     let (mut pace, mut is_woken) = (Pace::default(), false);
     while !shared.closed.load(Relaxed) {
         let mode = pace.begin_round(Instant::now(), is_woken, shared.may_doze.load(Relaxed));
-        // Set before the rings are read, so that each record is either read now or sees the new mode.
+        // Set before the rings are read, so that only a probe that is running now sees the old mode.
         dozing.set(shared, mode == Mode::Dozing);
         gathering.set(shared, mode == Mode::Gathering);
         let round = shared.go_round();
@@ -218,15 +218,25 @@ fn run(shared: &Shared) {
     }
 }
 
-/// Where the ring still holds more, returns the time that reading has reached.
-fn read(ring: &mut RingBuf<MapData>, deferred: &mut Vec<Record>) -> Option<u64> {
-    let mut time = 0;
+/// Where the ring still holds more, returns the time that reading has reached, from `reached` on.
+fn read(ring: &mut RingBuf<MapData>, deferred: &mut Vec<Record>, mut reached: u64) -> Option<u64> {
     for _ in 0..ROUND_LIMIT {
-        let bytes = ring.next()?.to_vec();
+        let Some(bytes) = ring.next().map(|record| record.to_vec()) else {
+            // A record that a probe is still writing hides those behind it, and their wake-up is spent.
+            if is_empty(ring) {
+                return None;
+            }
+            continue;
+        };
         if let Some((header, _)) = Parts::of(&bytes) {
-            time = header.time;
+            reached = header.time;
             deferred.push(Record::new(header, bytes));
         }
     }
-    Some(time)
+    Some(reached)
+}
+
+/// Unlike reading, this also counts a record that is not finished.
+fn is_empty(ring: &RingBuf<MapData>) -> bool {
+    poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], 0_u16) != Ok(1)
 }

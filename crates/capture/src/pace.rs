@@ -1,21 +1,21 @@
 //! When the rings are read next, and whether a record wakes their reader before that.
 //!
-//! A wake-up interrupts the agent's CPU, and each thread downstream costs another. So while an agent
-//! is busy, the reader polls and lets records gather.
+//! A wake-up interrupts the agent's CPU, and each thread downstream must then be woken too. So
+//! while an agent is busy, the reader polls and lets records gather.
 
 use std::time::{Duration, Instant};
 
 /// Forks, exits and ordinary opens wake nobody, so the reader looks for them this often.
 const IDLE_MILLISECONDS: u16 = 50;
-const DOZE_MILLISECONDS: u16 = 1000;
+pub const DOZE_MILLISECONDS: u16 = 1000;
 /// After so many empty rounds the reader may doze.
 const QUIET_ROUNDS: u8 = 3;
 const GATHER_MILLISECONDS: u16 = 4;
 /// This keeps a flood's batches small, so that other sessions wait less.
 const FLOOD_MILLISECONDS: u16 = 1;
 const FLOOD_RECORDS_PER_MILLISECOND: u128 = 16;
-/// Gathering starts with a wake-up within this time of a busy round, and ends after this long
-/// without one.
+/// Gathering starts when the reader is woken within this time of a busy round. It ends when no
+/// round has been busy for this long.
 const BUSY_INTERVAL: Duration = Duration::from_millis(24);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,9 +23,9 @@ pub enum Mode {
     /// An urgent record wakes the reader.
     #[default]
     Waiting,
-    /// Only a held send or a filling ring does.
+    /// Only a held send or a filling ring wakes the reader.
     Gathering,
-    /// Every record does.
+    /// Every record wakes the reader.
     Dozing,
 }
 
@@ -34,10 +34,10 @@ pub enum Mode {
 pub struct Round {
     pub record_count: usize,
     pub has_urgent: bool,
-    /// A ring holds more.
+    /// A ring still holds unread records.
     pub is_behind: bool,
     /// Some records are newer than the round's start, and are left for the next one.
-    pub holds_back: bool,
+    pub has_deferred: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub struct Next {
 #[derive(Default)]
 pub struct Pace {
     mode: Mode,
-    was_gathering: bool,
+    previous_mode: Mode,
     is_woken: bool,
     quiet_rounds: u8,
     last_round: Option<Instant>,
@@ -66,11 +66,12 @@ fn is_recent(time: Option<Instant>, now: Instant) -> bool {
 impl Pace {
     /// `is_woken` is false where the last wait has timed out.
     pub fn begin_round(&mut self, now: Instant, is_woken: bool, may_doze: bool) -> Mode {
-        (self.was_gathering, self.is_woken) = (self.mode == Mode::Gathering, is_woken);
-        if is_woken || self.was_gathering {
+        (self.previous_mode, self.is_woken) = (self.mode, is_woken);
+        let is_active = is_woken || self.mode == Mode::Gathering;
+        if is_active {
             self.quiet_rounds = 0;
         }
-        self.mode = if (is_woken || self.was_gathering) && is_recent(self.last_busy, now) {
+        self.mode = if is_active && is_recent(self.last_busy, now) {
             Mode::Gathering
         } else if may_doze && self.quiet_rounds >= QUIET_ROUNDS {
             Mode::Dozing
@@ -90,13 +91,13 @@ impl Pace {
         self.quiet_rounds = if is_quiet { self.quiet_rounds.saturating_add(1) } else { 0 };
         let wait_milliseconds = match self.mode {
             _ if round.is_behind => 0,
-            Mode::Gathering if round.holds_back || is_recent(self.last_flood, now) => {
+            Mode::Gathering if round.has_deferred || is_recent(self.last_flood, now) => {
                 FLOOD_MILLISECONDS
             }
             Mode::Gathering => GATHER_MILLISECONDS,
-            _ if round.holds_back => 0,
-            // A probe may have read the switch just before it went off, and then wakes nobody.
-            _ if self.was_gathering => GATHER_MILLISECONDS,
+            _ if round.has_deferred => 0,
+            // A probe that has just read the previous mode may not wake the reader.
+            _ if self.mode != self.previous_mode => GATHER_MILLISECONDS,
             Mode::Dozing if is_quiet => DOZE_MILLISECONDS,
             _ => IDLE_MILLISECONDS,
         };
@@ -110,7 +111,7 @@ mod tests {
     use super::{Mode::*, *};
 
     const EMPTY: Round =
-        Round { record_count: 0, has_urgent: false, is_behind: false, holds_back: false };
+        Round { record_count: 0, has_urgent: false, is_behind: false, has_deferred: false };
     const ORDINARY: Round = Round { record_count: 5, ..EMPTY };
     const URGENT: Round = Round { has_urgent: true, ..ORDINARY };
 
@@ -170,12 +171,25 @@ mod tests {
     fn gathering_ends_by_passing_all_on_and_a_short_wait_comes_before_any_doze() {
         let mut reader = Reader::gathering();
         assert_eq!(reader.timed_out(ORDINARY), (Gathering, false, 4));
-        let rounds: Vec<_> = (0..8).map(|_| reader.timed_out(EMPTY)).collect();
+        let rounds: Vec<_> = (0..9).map(|_| reader.timed_out(EMPTY)).collect();
         assert_eq!(rounds[..4], [(Gathering, false, 4); 4]);
         assert_eq!(
             rounds[4..],
-            [(Waiting, true, 4), (Waiting, true, 50), (Waiting, true, 50), (Dozing, true, 1000)]
+            [
+                (Waiting, true, 4),
+                (Waiting, true, 50),
+                (Waiting, true, 50),
+                (Dozing, true, 4),
+                (Dozing, true, 1000)
+            ]
         );
+    }
+
+    #[test]
+    fn deferred_records_wait_a_millisecond_at_most() {
+        let deferred = Round { has_deferred: true, ..ORDINARY };
+        assert_eq!(Reader::new().timed_out(deferred), (Waiting, true, 0));
+        assert_eq!(Reader::gathering().timed_out(deferred), (Gathering, false, 1));
     }
 
     #[test]

@@ -87,7 +87,7 @@ impl Record {
         credentials.map_or(0, |credentials: Credentials| credentials.uids[0])
     }
 
-    /// That of an exec.
+    /// Only an exec's record has one.
     pub(crate) fn mount_namespace(&self) -> Option<u32> {
         u32::read_from_bytes(self.parts()?.find(Tag::MountNamespace)?.bytes).ok()
     }
@@ -113,7 +113,7 @@ impl Record {
             || self.parts().is_some_and(|parts| parts.find(Tag::Name).is_some())
     }
 
-    /// Whether the probes wake the rings' reader for such a record. The others can wait.
+    /// Whether such a record wakes a waiting reader of the rings. The others can wait.
     pub(crate) fn is_urgent(&self) -> bool {
         self.header.urgency != Urgency::Bulk
             && !matches!(self.header.operation, Operation::Fork | Operation::Exit)
