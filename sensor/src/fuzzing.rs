@@ -35,7 +35,11 @@ use sensor_model::{
 };
 use sensor_store::{PendingAlert, Store, packing};
 
-use crate::engine::{Records, seeds::Exported};
+use crate::{
+    cli::run::channel::{FromLauncher, RunRequest},
+    control,
+    engine::{Records, seeds::Exported},
+};
 
 static CONFIG: LazyLock<Arc<Config>> =
     LazyLock::new(|| Sources::default().config().expect("the shipped rules").into());
@@ -217,6 +221,27 @@ pub fn spool(bytes: &[u8]) -> bool {
     store.add_alert(&alert, &[], 0).is_ok()
 }
 
+/// A request on the control socket, or a message from the launcher of a `run`.
+pub fn requests(bytes: &[u8]) -> bool {
+    serde_json::from_slice::<control::Request>(bytes).is_ok()
+        | serde_json::from_slice::<RunRequest>(bytes).is_ok()
+        | serde_json::from_slice::<FromLauncher>(bytes).is_ok()
+}
+
+/// The first line is a webhook receiver's `Retry-After`, and the second its `Date`.
+pub fn retry_after(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let mut lines = text.lines();
+    lines
+        .next()
+        .and_then(|wait| sensor_export::webhook::parse_retry_after(wait, lines.next()))
+        .is_some()
+}
+
+fn sample_run_request() -> RunRequest {
+    RunRequest { agent: "codex".into(), homes: start().homes, ..RunRequest::default() }
+}
+
 /// Three reads, of which two are copies.
 fn sample_actions(is_for_graph: bool) -> Vec<u8> {
     let read = |name: &str| {
@@ -277,6 +302,16 @@ pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
         ("internal_messages", report),
         ("system_files", b"a:x:1000:1::/home/a/:/bin/sh\nnameserver fe80::1%eth0\nsearch a.test. # b\n203.0.113.9 A.test".to_vec()),
         ("system_files", b"HOME=/home/a\0API_KEY=b=c\0cut".to_vec()),
+        ("system_files", b"0 1000 1\n1 100000 65536".to_vec()),
+        ("requests", br#"{"detail": "e240ee88"}"#.to_vec()),
+        ("requests", json::to_bytes(&FromLauncher::Exited)),
+        ("requests", json::to_bytes(&sample_run_request())),
+        ("system_files", b"42 0x3 0x7ffc10 0x10 0x0 0x0 0x0 0x7ffc00 0x401000".to_vec()),
+        ("system_files", b"Name:\tsh\nTgid:\t7".to_vec()),
+        ("system_files", b"gitdir: ../main/.git/worktrees/a\n".to_vec()),
+        ("checkpoint", b"A=1\nexport B = 'two words'\r\n".to_vec()),
+        ("retry_after", b"120".to_vec()),
+        ("retry_after", b"Sun, 06 Nov 1994 08:49:37 GMT\nSun, 06 Nov 1994 08:48:00 GMT".to_vec()),
         ("held_calls", exec),
         ("held_calls", send),
         ("held_commands", b"pkill -u tester --signal INT -fi (node|deno)".to_vec()),
@@ -307,7 +342,7 @@ pub fn seeds() -> Vec<(&'static str, Vec<u8>)> {
 
 pub type Target = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Target); 16] = [
+pub const TARGETS: [(&str, Target); 18] = [
     ("records", records),
     ("trace", trace),
     ("messages", messages),
@@ -324,6 +359,8 @@ pub const TARGETS: [(&str, Target); 16] = [
     ("spool", spool),
     ("system_files", sensor_capture::fuzzing::system_files),
     ("internal_messages", sensor_capture::fuzzing::internal_message),
+    ("requests", requests),
+    ("retry_after", retry_after),
 ];
 
 #[cfg(test)]

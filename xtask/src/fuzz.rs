@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::host;
 
-const DECODERS: [&str; 16] = [
+const DECODERS: [&str; 18] = [
     "records",
     "trace",
     "messages",
@@ -23,6 +23,8 @@ const DECODERS: [&str; 16] = [
     "spool",
     "system_files",
     "internal_messages",
+    "requests",
+    "retry_after",
 ];
 
 /// So that it builds with the versions that ship.

@@ -265,13 +265,17 @@ impl Webhook {
     }
 }
 
-/// Seconds, or a date on the receiver's own clock.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
-    let date = |name| httpdate::parse_http_date(header(name)?).ok();
+    parse_retry_after(header("Retry-After")?, header("Date"))
+}
+
+/// `wait` is seconds, or a date on the receiver's own clock, which reads `now`.
+pub fn parse_retry_after(wait: &str, now: Option<&str>) -> Option<Duration> {
+    let date = |text| httpdate::parse_http_date(text).ok();
     let until_date =
-        || date("Retry-After")?.duration_since(date("Date").unwrap_or_else(SystemTime::now)).ok();
-    header("Retry-After")?.parse().ok().map(Duration::from_secs).or_else(until_date)
+        || date(wait)?.duration_since(now.and_then(date).unwrap_or_else(SystemTime::now)).ok();
+    wait.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 impl Client {

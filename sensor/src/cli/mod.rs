@@ -21,7 +21,7 @@ mod output;
 mod overrides;
 mod replay;
 mod report;
-mod run;
+pub(crate) mod run;
 mod schema;
 mod secret_arguments;
 mod selection;

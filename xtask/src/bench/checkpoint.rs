@@ -135,8 +135,8 @@ fn run(stage: &Stage, workspace: &Path, is_on: bool) -> Result<(f64, f64)> {
     Ok((between(timed.began, &mark)?, timed.cpu_milliseconds))
 }
 
-/// From the first record of the newest checkpoint to its list of files.
-fn duration_of_latest() -> Result<f64> {
+/// When the newest checkpoint was begun, and its folder.
+pub fn latest() -> Result<(SystemTime, PathBuf)> {
     let sessions = fs::read_dir(Path::new(CHECKPOINTS).join("v1/0/sessions"))?.flatten();
     let began = |session: fs::DirEntry| {
         Some((
@@ -144,7 +144,12 @@ fn duration_of_latest() -> Result<f64> {
             session.path(),
         ))
     };
-    let (began, folder) = sessions.filter_map(began).max().context("no checkpoint was taken")?;
+    sessions.filter_map(began).max().context("no checkpoint was taken")
+}
+
+/// From the first record of the newest checkpoint to its list of files.
+fn duration_of_latest() -> Result<f64> {
+    let (began, folder) = latest()?;
     between(began, &folder.join("start"))
 }
 

@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
+    checkpoint,
     figures::{Samples, print_heading, print_row, rounded},
     limits::start_resting,
     overhead::GREP,
@@ -197,6 +198,8 @@ pub fn soak(stage: &Stage) -> Result<()> {
         thread::sleep((began + pause * begun).saturating_duration_since(Instant::now()));
         if begun % (SOAK_SESSIONS / 10) == 0 {
             memory.push(sample(begun)?);
+            let age = checkpoint::latest()?.0.elapsed()?;
+            ensure!(age < Duration::from_secs(60), "the last checkpoint is {age:.0?} old");
         }
     }
     agents.iter_mut().try_for_each(|agent| agent.0.wait().map(drop))?;
@@ -211,6 +214,7 @@ pub fn soak(stage: &Stage) -> Result<()> {
     let sums: Vec<f64> = memory.rchunks(3).map(|three| three.iter().sum()).collect();
     let growth = sums[0] / sums[1];
     println!("The last three samples of memory under load are {growth:.2} times the three before.");
-    ensure!(growth <= SOAK_GROWTH, "memory is not level");
+    ensure!(growth <= SOAK_GROWTH, "memory is not level: the limit is {SOAK_GROWTH} times");
+    ensure!(sensor.status()?.get("lost_events")? == 0.0, "events were lost");
     Ok(())
 }

@@ -158,13 +158,7 @@ impl<'a> Holders<'a> {
         else {
             return false;
         };
-        let values = old.lines().filter_map(|line| Some(line.split_once_str("=")?.1));
-        let values: Vec<&[u8]> = values
-            .map(|value| {
-                value.trim_with(|character| character.is_whitespace() || "\"'".contains(character))
-            })
-            .filter(|value| !value.is_empty())
-            .collect();
+        let values = setting_values(&old);
         let gone = values.iter().filter(|value| !new.contains_str(value)).count();
         gone > 1 && 2 * gone > values.len()
     }
@@ -257,4 +251,11 @@ impl<'a> Holders<'a> {
         }
         first.filter(|_| missing.count() as f64 <= (1.0 - IN_OTHER_FILES) * total as f64).cloned()
     }
+}
+
+/// The values of the lines `NAME=VALUE`, without their quotes.
+pub(crate) fn setting_values(text: &[u8]) -> Vec<&[u8]> {
+    let is_padding = |character: char| character.is_whitespace() || "\"'".contains(character);
+    let values = text.lines().filter_map(|line| Some(line.split_once_str("=")?.1));
+    values.map(|value| value.trim_with(is_padding)).filter(|value| !value.is_empty()).collect()
 }

@@ -4,7 +4,7 @@ mod displaced;
 mod dropped;
 mod elsewhere;
 mod files;
-mod holders;
+pub(crate) mod holders;
 mod look;
 mod omissions;
 mod pending;

@@ -21,7 +21,7 @@ use crate::{
 /// Each also counts in lower case.
 pub const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 /// The launcher's first message. Standard error and the files of `outputs` come with it.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct RunRequest {
     pub sources: Sources,
     pub agent: String,

@@ -4,7 +4,7 @@
 //! The sensor starts as root, in a session of its own, where the command can neither stop nor trace it.
 //! It starts the capture process, and then gives up root.
 
-mod channel;
+pub(crate) mod channel;
 mod command;
 mod desktop;
 mod guarding;
