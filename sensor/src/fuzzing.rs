@@ -405,7 +405,7 @@ mod tests {
                 for (place, piece) in changes {
                     // A whole number or word makes way, so that most results still parse.
                     let is_word = |byte: &&u8| byte.is_ascii_alphanumeric();
-                    let middle = place.index(bytes.len());
+                    let middle = place.index(bytes.len() + 1);
                     let (before, after) = (
                         bytes[..middle].iter().rev().take_while(is_word).count(),
                         bytes[middle..].iter().take_while(is_word).count(),
