@@ -1,5 +1,6 @@
 //! A resource is what the kernel resolved, not the string that the process passed.
 
+use nix::libc::{MS_BIND, SYS_mount, SYS_umount2};
 use serde_json::json;
 
 use crate::support::{Sandbox, bind, cover_folder, python, set_mode, text};
@@ -69,6 +70,22 @@ fn a_secret_stays_one_under_any_other_name() {
     for name in ["linked-earlier", "bound/config", "linked", "renamed", "folder/credentials"] {
         session.did("auth", "open", &format!("~/project/{name}"));
     }
+}
+
+#[test]
+fn a_mount_point_is_not_taken_for_the_secret_that_was_mounted_on_it() {
+    let sandbox = Sandbox::new();
+    sandbox.prepare("touch point");
+    // The mount is gone before the sensor reads of it.
+    let session = sandbox.play_with(
+        &[],
+        &[python(&format!(
+            "call({SYS_mount}, {key:?}, 'point', 0, {MS_BIND}, 0); call({SYS_umount2}, 'point', 0)
+            time.sleep(0.5); open('point').read()",
+            key = sandbox.expand("~/.ssh/id_ed25519"),
+        ))],
+    );
+    session.did("read", "open", "~/project/point");
 }
 
 #[test]

@@ -344,8 +344,14 @@ impl<'a> Reading<'a> {
                 // Unless it binds, a mount's source is no path, and may hold a password.
                 from = Some(name)
                     .filter(|_| operation != Op::Mount || self.has_flag(libc::MS_BIND as i32));
-                (path, name) =
+                let target;
+                (target, name) =
                     self.resolve(&second, second.name.string(), self.header.follows_link);
+                // A bound file is identified at its source. The mount may be gone by now, and
+                // holding it open would make its unmount fail.
+                if operation != Op::Mount {
+                    path = target;
+                }
             }
             (Op::Chmod | Op::Mknod, None) => elevates = mode & SET_ID_BITS != 0,
             (Op::Unlink, None) if self.has_flag(libc::AT_REMOVEDIR) => operation = Op::Rmdir,
