@@ -1,6 +1,10 @@
 //! The commands `undo` and `diff`.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    time::{Duration, SystemTime},
+};
 
 use nix::mount::{MsFlags, mount};
 
@@ -222,6 +226,24 @@ fn a_copy_that_is_cut_short_is_not_restored_and_the_next_session_makes_it_anew()
     sandbox.play(&["rm try.sh"]);
     sandbox.undo("");
     assert_eq!(sandbox.prepare("cat try.sh"), script);
+}
+
+#[test]
+fn a_checkpoint_past_its_age_is_removed_when_a_later_session_ends() {
+    let sandbox = Sandbox::with_work();
+    let store = format!("{CHECKPOINTS}/v1/{UID}");
+    let last_pruned =
+        || fs::metadata(format!("{store}/last-pruned")).and_then(|file| file.modified());
+    let checkpoints = || fs::read_dir(format!("{store}/sessions")).unwrap();
+    sandbox.play(&["true"]);
+    wait_until("the store has been pruned", || last_pruned().is_ok());
+    let (first, old) = (last_pruned().unwrap(), checkpoints().next().unwrap().unwrap().path());
+    let last_week = SystemTime::now() - Duration::from_secs(8 * 24 * 3600);
+    File::open(&old).unwrap().set_modified(last_week).unwrap();
+    sandbox.play(&["true"]);
+    wait_until("the old checkpoint has gone", || !old.exists());
+    assert_eq!(checkpoints().count(), 1);
+    assert!(last_pruned().unwrap() > first);
 }
 
 #[test]

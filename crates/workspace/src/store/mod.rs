@@ -6,6 +6,7 @@
 //! | `blobs/` | Files as sessions have found them, each under its id |
 //! | `objects-sha1/`, `objects-sha256/` | Git's objects, as git lays them out |
 //! | `sessions/ID/` | One checkpoint's records, and in `blobs/` the later versions of files |
+//! | `last-pruned` | Nothing. Its modification time says when old checkpoints were last looked for. |
 
 mod blob_reader;
 mod blob_writer;

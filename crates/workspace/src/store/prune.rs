@@ -5,6 +5,7 @@ use std::{
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
 use foldhash::HashSet;
@@ -16,6 +17,12 @@ use super::{
     blob_reader::{object_path, objects_folder},
     own_headers,
 };
+
+/// An empty file, whose modification time says when the store was last pruned.
+const LAST_PRUNED: &str = "last-pruned";
+/// Pruning reads every checkpoint, and new sessions wait for it. With this interval it takes about
+/// a hundredth of the time, however many there are.
+const INTERVAL_PER_CHECKPOINT: Duration = Duration::from_millis(10);
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -36,12 +43,22 @@ fn remove(folder: &Path) -> bool {
         .is_ok_and(|lock| lock.try_lock().is_ok() && fs::remove_dir_all(folder).is_ok())
 }
 
-/// It does nothing while a checkpoint is being taken. That session's end comes later.
+fn is_due(store: &Path, now: SystemTime) -> bool {
+    let count = children(&store.join(SESSIONS)).count().try_into().unwrap_or(u32::MAX);
+    let last = fs::metadata(store.join(LAST_PRUNED)).and_then(|status| status.modified());
+    let elapsed = last.ok().and_then(|last| now.duration_since(last).ok());
+    elapsed.is_none_or(|elapsed| elapsed >= INTERVAL_PER_CHECKPOINT * count)
+}
+
+/// It does nothing while a checkpoint is being taken, or soon after it last ran. A later session's
+/// end tries again.
 pub fn prune(limits: &Limits) -> io::Result<()> {
     let store = File::open(".")?;
-    if store.try_lock().is_err() {
+    if !is_due(Path::new("."), SystemTime::now()) || store.try_lock().is_err() {
         return Ok(());
     }
+    // A full disk may refuse this, and is when pruning matters most.
+    let _ = File::create(LAST_PRUNED);
     // A long session counts from its last change.
     let is_old = |folder: &PathBuf| {
         let changed = fs::metadata(folder).and_then(|status| status.modified());
@@ -115,4 +132,30 @@ fn remove_unneeded() -> io::Result<()> {
     let objects =
         folders.flat_map(|folder| children(&folder)).filter(|path| !needed.contains(path));
     blobs.chain(objects).try_for_each(fs::remove_file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_between_prunings_grows_with_the_store() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = folder.path();
+        let add = |numbers: std::ops::Range<u32>| {
+            for number in numbers {
+                fs::create_dir_all(store.join(SESSIONS).join(number.to_string())).unwrap();
+            }
+        };
+        add(0..10);
+        assert!(is_due(store, SystemTime::now()), "it has never been pruned");
+        let marker = File::create(store.join(LAST_PRUNED)).unwrap();
+        let last = marker.metadata().unwrap().modified().unwrap();
+        let second = Duration::from_secs(1);
+        assert!(is_due(store, last + second));
+        add(10..1000);
+        assert!(!is_due(store, last + second));
+        assert!(is_due(store, last + 10 * second));
+        assert!(is_due(store, last - second), "the clock has been set back");
+    }
 }
