@@ -235,11 +235,15 @@ impl Stage {
 
     /// Kills all that runs in the cgroup.
     pub fn clear(&self) -> Result<()> {
-        fs::write(self.cgroup.join("cgroup.kill"), "1")?;
-        wait_until("the workloads have ended", || {
-            Ok(fs::read(self.cgroup.join("cgroup.procs"))?.is_empty())
-        })
+        kill_all(&self.cgroup)
     }
+}
+
+fn kill_all(cgroup: &Path) -> Result<()> {
+    fs::write(cgroup.join("cgroup.kill"), "1")?;
+    wait_until("the killed processes have ended", || {
+        Ok(fs::read(cgroup.join("cgroup.procs"))?.is_empty())
+    })
 }
 
 impl Drop for Stage {
@@ -247,6 +251,8 @@ impl Drop for Stage {
         // There is nothing more to do about a failure here.
         let _ = (
             self.clear(),
+            // Workspace helpers outlive their daemon.
+            kill_all(&self.daemon_cgroup()),
             fs::remove_dir(&self.cgroup),
             fs::remove_dir(self.daemon_cgroup()),
             Command::new("umount").arg(self.project()).status(),
