@@ -7,6 +7,7 @@ mod faults;
 mod footprint;
 mod losses;
 mod neighbours;
+mod permissions;
 mod processes;
 mod restarts;
 mod service;

@@ -66,12 +66,27 @@ pub struct Waiting {
     pub until: Time,
 }
 
+/// A look shows the file as it is now, so the write that has widened it may be among the records
+/// that have yet to be handled. The judge must hear of that write first.
+pub struct UnreportedWidening {
+    pub session: SessionNumber,
+    pub widening: Widening,
+    pub changed_at: Time,
+    pub seen_at: Time,
+}
+
 /// A file as it was seen.
 pub struct FileSnapshot {
     path: Arc<str>,
     version: Option<Version>,
     /// None where it is unchanged or out of reach, or does not parse and so means nothing to its agent either.
     contents: Option<Contents>,
+}
+
+impl FileSnapshot {
+    pub fn changed_at(&self) -> Option<Time> {
+        self.version.map(|version| version.changed)
+    }
 }
 
 /// Which files hold permissions, and how they are read.
@@ -177,11 +192,12 @@ impl PermissionRules {
 pub struct PermissionFiles {
     known: Recent<Arc<str>, Contents>,
     pub waiting: Vec<Waiting>,
+    pub unreported: Vec<UnreportedWidening>,
 }
 
 impl PermissionFiles {
     pub fn new() -> Self {
-        Self { known: Recent::new(FILE_LIMIT), waiting: Vec::new() }
+        Self { known: Recent::new(FILE_LIMIT), waiting: Vec::new(), unreported: Vec::new() }
     }
 
     pub fn version_of(&self, path: &str) -> Option<Version> {
@@ -189,7 +205,7 @@ impl PermissionFiles {
     }
 
     pub fn is_polling(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.waiting.is_empty() || !self.unreported.is_empty()
     }
 
     pub fn await_change(&mut self, waiting: Waiting) {

@@ -8,7 +8,7 @@ use sensor_model::{
 
 use super::{Step, Tracker, lookups::Subject};
 use crate::{
-    permission_files::{CLOCK_SLACK, FileSnapshot, Waiting},
+    permission_files::{CLOCK_SLACK, FileSnapshot, UnreportedWidening, Waiting},
     procfs,
     protocol::Message,
 };
@@ -78,10 +78,11 @@ impl Tracker {
 
     pub(super) fn check_due_permissions(&mut self) {
         let now = self.capture.reached();
+        self.report_widenings(|unreported| unreported.seen_at <= now);
         self.check_permissions(|waiting| waiting.due <= now, false);
     }
 
-    /// Looks at the chosen files, and sends an event for each that is wider than it was.
+    /// Looks at the chosen files, and notes each that is wider than it was.
     pub(super) fn check_permissions(
         &mut self,
         is_chosen: impl Fn(&Waiting) -> bool,
@@ -97,17 +98,31 @@ impl Tracker {
             waiting.due = now.plus(POLL_INTERVAL);
             now < until
         });
-        chosen.into_iter().for_each(|waiting| self.look_at(waiting, Self::report_widening));
+        chosen.into_iter().for_each(|waiting| self.look_at(waiting, Self::note_widening));
     }
 
-    fn report_widening(&mut self, waiting: &Waiting, look: FileSnapshot) {
+    fn note_widening(&mut self, waiting: &Waiting, look: FileSnapshot) {
+        let seen_at = self.capture.now();
+        // The file's clock may be another machine's.
+        let changed_at = look.changed_at().unwrap_or(waiting.due).min(seen_at).max(waiting.due);
         let Some(mut widening) = self.permissions.update(look, waiting.until <= waiting.due) else {
             return;
         };
         for name in widening.added.iter_mut().chain(&mut widening.removed) {
             *name = self.capture.inspector.redactor().text(name.as_bytes());
         }
-        let event = Event { time: waiting.due, what: What::Widened(widening) };
-        self.messages.send(&Message::Event(waiting.session, event));
+        let session = waiting.session;
+        let unreported = UnreportedWidening { session, widening, changed_at, seen_at };
+        self.permissions.unreported.push(unreported);
+        self.capture.waker().wake();
+    }
+
+    pub(super) fn report_widenings(&mut self, is_chosen: impl Fn(&UnreportedWidening) -> bool) {
+        let chosen: Vec<_> =
+            self.permissions.unreported.extract_if(.., |found| is_chosen(found)).collect();
+        for UnreportedWidening { session, widening, changed_at, .. } in chosen {
+            let event = Event { time: changed_at, what: What::Widened(widening) };
+            self.perform(Step::Send(session, Message::Event(session, event).into()));
+        }
     }
 }

@@ -12,7 +12,10 @@ use sensor_model::{
     time::Time,
 };
 
-use super::{Step, Tracked, Tracker, lookups::Subject};
+use super::{
+    Step, Tracked, Tracker,
+    lookups::{Lane, Subject},
+};
 use crate::{Record, inspector::Inspector, protocol::Message};
 
 const AWAITED_LIMIT: usize = 1024;
@@ -239,7 +242,13 @@ impl Tracker {
         if let Some(tracked) = self.sessions.remove(&session) {
             let time = time.max(self.capture.time_at(tracked.heard));
             let message = Message::Event(session, Event { time, what: What::End });
-            self.do_next([Step::Send(session, message.into())]);
+            let report_widenings = move |tracker: &mut Self| {
+                tracker.report_widenings(|unreported| unreported.session == session);
+            };
+            self.do_next([
+                Step::Task(Lane::Session(session), Box::new(report_widenings)),
+                Step::Send(session, message.into()),
+            ]);
             self.check_permissions(|waiting| waiting.session == session, true);
         }
     }
