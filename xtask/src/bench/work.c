@@ -97,12 +97,13 @@ static int crowd(long count) {
 }
 
 /* An agent's day in small: commands that read, write and connect, with a pause after each.
-   Where it is given a secret, it copies that to new files. */
+   Where it is given a secret, it copies that to new files. Those stay, to fill the table of labels.
+   They lie in the tree, which checkpoints skip, or each session would cost more than the last. */
 static int work_on(long commands, long pause_microseconds, char *secret) {
     for (long round = 0; round < commands; round++) {
         char name[64], copy[64] = "copy";
         snprintf(name, sizeof name, "tree/%d/%ld", getpid() % 10, round % 1000);
-        if (secret) snprintf(copy, sizeof copy, "made/%ld", now());
+        if (secret) snprintf(copy, sizeof copy, "tree/0/copy-%ld", now());
         run(round % 10 ? (char *[]){"/bin/cat", name, 0} : (char *[]){"/bin/cp", secret ?: name, copy, 0});
         if (round % 10 == 0) connect_loopback(round);
         usleep(pause_microseconds);
