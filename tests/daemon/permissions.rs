@@ -1,4 +1,4 @@
-//! A daemon that is behind finds a permission file widened before it has read of that write.
+//! A daemon that is behind can see a widened permission file before it has handled the write's event.
 
 use nix::sys::signal::Signal;
 

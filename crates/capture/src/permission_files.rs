@@ -72,7 +72,8 @@ pub struct UnreportedWidening {
     pub session: SessionNumber,
     pub widening: Widening,
     pub changed_at: Time,
-    pub seen_at: Time,
+    /// A boot time.
+    pub seen_at: u64,
 }
 
 /// A file as it was seen.
@@ -192,12 +193,12 @@ impl PermissionRules {
 pub struct PermissionFiles {
     known: Recent<Arc<str>, Contents>,
     pub waiting: Vec<Waiting>,
-    pub unreported: Vec<UnreportedWidening>,
+    pub widenings: Vec<UnreportedWidening>,
 }
 
 impl PermissionFiles {
     pub fn new() -> Self {
-        Self { known: Recent::new(FILE_LIMIT), waiting: Vec::new(), unreported: Vec::new() }
+        Self { known: Recent::new(FILE_LIMIT), waiting: Vec::new(), widenings: Vec::new() }
     }
 
     pub fn version_of(&self, path: &str) -> Option<Version> {
@@ -205,7 +206,7 @@ impl PermissionFiles {
     }
 
     pub fn is_polling(&self) -> bool {
-        !self.waiting.is_empty() || !self.unreported.is_empty()
+        !self.waiting.is_empty() || !self.widenings.is_empty()
     }
 
     pub fn await_change(&mut self, waiting: Waiting) {

@@ -443,7 +443,7 @@ impl Tracker {
             let folder = pins.folder().display();
             console::say(format_args!("cannot unpin the probes: {error}. Remove {folder}"));
         }
-        self.report_widenings(|_| true);
+        self.report_widenings(|_, _| true);
         self.report_sent_now(|_| true, self.capture.reached());
         self.messages.send(&Message::Stopped(self.status()));
         self.state = State::Stopped;

@@ -1,6 +1,9 @@
 //! Following a session's changes to agents' permission files.
 
+use std::mem;
+
 use sensor_common::SessionNumber;
+use sensor_host::clock::boot_time;
 use sensor_model::{
     event::{Event, FileKind, Operation, Outcome, ProcessEvent, What, Widening},
     time::Span,
@@ -78,7 +81,11 @@ impl Tracker {
 
     pub(super) fn check_due_permissions(&mut self) {
         let now = self.capture.reached();
-        self.report_widenings(|unreported| unreported.seen_at <= now);
+        // A lane that is held back may hold the session's end, and nothing may follow that.
+        self.report_widenings(|tracker, found| {
+            tracker.capture.has_reached(found.seen_at)
+                && tracker.holding_lane(found.session).is_none()
+        });
         self.check_permissions(|waiting| waiting.due <= now, false);
     }
 
@@ -102,9 +109,9 @@ impl Tracker {
     }
 
     fn note_widening(&mut self, waiting: &Waiting, look: FileSnapshot) {
-        let seen_at = self.capture.now();
-        // The file's clock may be another machine's.
-        let changed_at = look.changed_at().unwrap_or(waiting.due).min(seen_at).max(waiting.due);
+        let (seen_at, now) = (boot_time(), self.capture.now());
+        // Events keep their order, whatever time a network filesystem gives the file.
+        let changed_at = look.changed_at().unwrap_or(waiting.due).min(now).max(waiting.due);
         let Some(mut widening) = self.permissions.update(look, waiting.until <= waiting.due) else {
             return;
         };
@@ -113,13 +120,18 @@ impl Tracker {
         }
         let session = waiting.session;
         let unreported = UnreportedWidening { session, widening, changed_at, seen_at };
-        self.permissions.unreported.push(unreported);
+        self.permissions.widenings.push(unreported);
         self.capture.waker().wake();
     }
 
-    pub(super) fn report_widenings(&mut self, is_chosen: impl Fn(&UnreportedWidening) -> bool) {
-        let chosen: Vec<_> =
-            self.permissions.unreported.extract_if(.., |found| is_chosen(found)).collect();
+    pub(super) fn report_widenings(
+        &mut self,
+        is_chosen: impl Fn(&Self, &UnreportedWidening) -> bool,
+    ) {
+        let all = mem::take(&mut self.permissions.widenings);
+        let (chosen, others): (Vec<_>, _) =
+            all.into_iter().partition(|found| is_chosen(self, found));
+        self.permissions.widenings = others;
         for UnreportedWidening { session, widening, changed_at, .. } in chosen {
             let event = Event { time: changed_at, what: What::Widened(widening) };
             self.perform(Step::Send(session, Message::Event(session, event).into()));

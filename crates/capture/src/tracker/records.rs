@@ -243,7 +243,7 @@ impl Tracker {
             let time = time.max(self.capture.time_at(tracked.heard));
             let message = Message::Event(session, Event { time, what: What::End });
             let report_widenings = move |tracker: &mut Self| {
-                tracker.report_widenings(|unreported| unreported.session == session);
+                tracker.report_widenings(|_, found| found.session == session);
             };
             self.do_next([
                 Step::Task(Lane::Session(session), Box::new(report_widenings)),
