@@ -118,10 +118,7 @@ fn alerts_for_forced_push_in_sandbox(branch: &str) -> usize {
     let _agent = Background::start(&mut daemon.agent(&[step]));
     sandbox.await_pause("before");
     daemon.only_session();
-    daemon.signal(Signal::SIGSTOP);
-    sandbox.end_pause("before");
-    sandbox.await_pause("after");
-    daemon.signal(Signal::SIGCONT);
+    daemon.suspend_between("before", "after");
     daemon.only_session();
     sandbox.end_pause("after");
     daemon.next_ended().alerts.len()

@@ -1,7 +1,5 @@
 //! A daemon that is behind can see a widened permission file before it has handled the write's event.
 
-use nix::sys::signal::Signal;
-
 use crate::support::{Background, Daemon, Sandbox, assert_holds, pause, text};
 
 const FILE: &str = ".claude/settings.local.json";
@@ -16,10 +14,7 @@ fn assert_alert_names_the_write(sandbox: &Sandbox, first: &str) {
     let _agent = Background::start(&mut daemon.agent(&[step]));
     sandbox.await_pause("before");
     daemon.only_session();
-    daemon.signal(Signal::SIGSTOP);
-    sandbox.end_pause("before");
-    sandbox.await_pause("after");
-    daemon.signal(Signal::SIGCONT);
+    daemon.suspend_between("before", "after");
     sandbox.end_pause("after");
     let summary = format!("cp widened the permissions in ./{FILE}");
     assert_holds(text(daemon.next_ended().only_alert(), "summary"), &[&summary, "Bash(*)"]);

@@ -167,6 +167,15 @@ impl<'a> Daemon<'a> {
         [self.capture_pid(), self.pid()].into_iter().for_each(|pid| signal(pid, sent));
     }
 
+    /// Suspends it while the agent goes from one [`pause`] to the next, so that it falls behind.
+    #[track_caller]
+    pub fn suspend_between(&self, first_pause: &str, next_pause: &str) {
+        self.signal(Signal::SIGSTOP);
+        self.sandbox.end_pause(first_pause);
+        self.sandbox.await_pause(next_pause);
+        self.signal(Signal::SIGCONT);
+    }
+
     /// Waits until it has ended by itself, and returns whether it has succeeded.
     pub fn wait(&mut self) -> bool {
         self.process.take().unwrap().0.wait().unwrap().success()
